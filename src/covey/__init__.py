@@ -1,0 +1,1 @@
+"""Train agents that have memory, alone or as a team."""

@@ -1,0 +1,1 @@
+"""Shared records, and the mathematics as small pure functions."""

@@ -1,0 +1,112 @@
+"""What an environment declares about itself. Shapes here are those of one agent."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A flat list of numbers."""
+
+    size: int
+    dtype: str = "float32"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+
+@dataclass(frozen=True)
+class _Picture:
+    height: int
+    width: int
+    channels: int
+    dtype: str = "uint8"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.height, self.width, self.channels)
+
+
+@dataclass(frozen=True)
+class Grid(_Picture):
+    """A small board of numbers or, given `symbols`, of ids: channel c holds 0..symbols[c]-1."""
+
+    symbols: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Image(_Picture):
+    """Pixels from 0 to 255."""
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """One choice among `choices`. Agents with fewer choices mask the rest as illegal."""
+
+    choices: int
+    dtype: ClassVar[str] = "int32"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class MultiDiscrete:
+    """Several choices made at once, the k-th among `sizes[k]`."""
+
+    sizes: tuple[int, ...]
+    dtype: ClassVar[str] = "int32"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.sizes),)
+
+    @property
+    def choices(self) -> int:
+        return max(self.sizes)
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """`size` real numbers. They are clipped to [low, high] before the environment gets them."""
+
+    size: int
+    low: float = -1.0
+    high: float = 1.0
+    dtype: ClassVar[str] = "float32"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+
+Layout = Vector | Grid | Image
+Actions = Discrete | MultiDiscrete | Continuous
+TeamReward = Literal["shared", "sum"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSpec:
+    """Everything that covey needs to know about an environment.
+
+    Attributes:
+        agents: The size of the agent axis.
+        observation: One agent's observation: a layout, or a dictionary of named layouts.
+        actions: One agent's actions.
+        horizon: The most steps in an episode. covey truncates an episode that reaches it.
+        team_reward: "shared" if every agent receives the team's reward, "sum" if the team's is
+            the sum of the agents', None if the agents are opposed.
+        state: The global state, if there is one. Otherwise the joined observations serve.
+    """
+
+    agents: int
+    observation: Layout | dict[str, Layout]
+    actions: Actions
+    horizon: int
+    team_reward: TeamReward | None
+    state: Vector | None = None
+
+    def __hash__(self) -> int:
+        return hash(repr(self))

@@ -1,0 +1,1 @@
+"""The environment protocol, the built-in tasks and adapters for other suites."""

@@ -1,0 +1,97 @@
+"""The hot operations in plain JAX. These define what the tuned versions must compute.
+
+In the recurrences, `first` marks the steps that begin an episode: they start from a zero memory.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+
+def dense(
+    inputs: Float[Array, "*batch input"],
+    weight: Float[Array, "input output"],
+    bias: Float[Array, " output"],
+    *,
+    relu: bool = False,
+) -> Float[Array, "*batch output"]:
+    """An affine map, then optionally a ReLU."""
+    outputs = inputs @ weight + bias
+    return jax.nn.relu(outputs) if relu else outputs
+
+
+def gru(
+    hidden: Float[Array, "row width"],
+    inputs: Float[Array, "time row input"],
+    first: Bool[Array, "time row"],
+    input_weight: Float[Array, "input 3*width"],
+    hidden_weight: Float[Array, "width 3*width"],
+    bias: Float[Array, " 4*width"],
+) -> Float[Array, "time row width"]:
+    """The hidden state after each step of a GRU (Cho et al. 2014).
+
+    Gates are ordered reset, update, candidate. The bias ends with a fourth part, which is added
+    to the candidate's recurrent term inside the reset gate.
+    """
+    input_bias, candidate_bias = jnp.split(bias, [hidden_weight.shape[1]])
+
+    def step(h: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, restart = now
+        h = jnp.where(restart[:, None], 0, h)
+        x_reset, x_update, x_candidate = jnp.split(x @ input_weight + input_bias, 3, axis=-1)
+        h_reset, h_update, h_candidate = jnp.split(h @ hidden_weight, 3, axis=-1)
+        reset = jax.nn.sigmoid(x_reset + h_reset)
+        update = jax.nn.sigmoid(x_update + h_update)
+        candidate = jnp.tanh(x_candidate + reset * (h_candidate + candidate_bias))
+        h = candidate + update * (h - candidate)
+        return h, h
+
+    return jax.lax.scan(step, hidden, (inputs, first))[1]
+
+
+def lstm(
+    hidden: Float[Array, "row width"],
+    cell: Float[Array, "row width"],
+    inputs: Float[Array, "time row input"],
+    first: Bool[Array, "time row"],
+    input_weight: Float[Array, "input 4*width"],
+    hidden_weight: Float[Array, "width 4*width"],
+    bias: Float[Array, " 4*width"],
+) -> tuple[Float[Array, "time row width"], Float[Array, "row width"]]:
+    """The hidden state after each step of an LSTM, and its last cell state.
+
+    Gates are ordered input, forget, candidate, output (Hochreiter and Schmidhuber 1997).
+    """
+
+    def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, Array]:
+        x, restart = now
+        h, c = (jnp.where(restart[:, None], 0, part) for part in carry)
+        gates = x @ input_weight + h @ hidden_weight + bias
+        write, keep, candidate, show = jnp.split(gates, 4, axis=-1)
+        c = jax.nn.sigmoid(keep) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+        h = jax.nn.sigmoid(show) * jnp.tanh(c)
+        return (h, c), h
+
+    (_, cell), outputs = jax.lax.scan(step, (hidden, cell), (inputs, first))
+    return outputs, cell
+
+
+def mingru(
+    hidden: Float[Array, "row width"],
+    gates: Float[Array, "time row 2*width"],
+    first: Bool[Array, "time row"],
+) -> Float[Array, "time row width"]:
+    """The hidden state after each step of a minGRU (Feng et al. 2024), in parallel over time.
+
+    `gates` holds the update gate's logit z, then the candidate c, and neither depends on the
+    memory: h_t = (1 − σ(z_t)) h_{t−1} + σ(z_t) c_t.
+    """
+    logit, candidate = jnp.split(gates, 2, axis=-1)
+    update = jax.nn.sigmoid(logit)
+    keep = jnp.where(first[..., None], 0, 1 - update)
+
+    def chain(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+        return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+    kept, written = jax.lax.associative_scan(chain, (keep, update * candidate))
+    return kept * hidden + written

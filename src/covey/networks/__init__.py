@@ -1,0 +1,1 @@
+"""Encoders, memories, heads and mixers, and the policy made of them."""

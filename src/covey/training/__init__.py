@@ -1,0 +1,1 @@
+"""Experiments, the training loop, devices, evaluation and the run folder."""
