@@ -1,0 +1,293 @@
+"""Checks that an environment keeps the protocol. Each breach is an `InputError`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, PRNGKeyArray, Shaped
+
+from covey.core.batching import select
+from covey.core.errors import InputError
+from covey.core.spec import (
+    Actions,
+    Continuous,
+    Discrete,
+    EnvSpec,
+    Grid,
+    Layout,
+    MultiDiscrete,
+    Vector,
+)
+from covey.core.step import Step
+from covey.envs.protocol import Env
+
+RESERVED_METRICS = ("return", "episode_length", "episodes")
+_COPIES = 7
+
+
+def check_shapes(env: Env) -> None:
+    """Check the spec, and the shapes and dtypes of all that `env` returns, without compiling.
+
+    What a cast can mend is allowed: integer rewards, masks of 0 and 1, and Python scalars.
+    """
+    for name in ("spec", "reset", "step"):
+        _require(hasattr(env, name), f"it has no `{name}`. It needs `spec`, `reset` and `step`.")
+    spec = env.spec
+    _check_spec(spec)
+    key = jax.ShapeDtypeStruct((), jax.eval_shape(jax.random.key, 0).dtype)
+    actions = jax.ShapeDtypeStruct((spec.agents, *spec.actions.shape), spec.actions.dtype)
+
+    state, first = _trace("reset", env.reset, key)
+    _check_step("reset", first, spec)
+    calls = {"step": (key, state, actions)}
+    if hasattr(env, "restart"):
+        calls["restart"] = (key, state)  # type: ignore[assignment]
+    for method, arguments in calls.items():
+        later_state, later = _trace(method, getattr(env, method), *arguments)
+        _check_step(method, later, spec)
+        _check_same_structure(method, state, later_state)
+        if first.metrics and later.metrics:
+            _require(
+                set(first.metrics) == set(later.metrics),
+                f"the metrics are {sorted(first.metrics)} after reset and {sorted(later.metrics)} "
+                f"after {method}. Give the same names each time.",
+            )
+
+
+def check_env(env: Env, *, steps: int = 100, seed: int = 0) -> None:
+    """Play `steps` random legal moves in several compiled copies, and check what comes back."""
+    check_shapes(env)
+    key = jax.random.key(seed)
+
+    def program() -> Any:
+        return jax.jit(jax.vmap(lambda key: _play(env, key, steps))).trace(keys)
+
+    keys = jax.random.split(key, _COPIES)
+    traced, again = program(), program()
+    lowered = traced.lower()
+    _require(
+        lowered.as_text() == again.lower().as_text(),
+        "two identical calls computed different things. Take all randomness from `key`, and keep "
+        "all that changes in the state, not in the object.",
+    )
+    play = lowered.compile()
+    resets, outcomes = played = jax.device_get(play(keys))
+    _check_values("reset", resets, env.spec)
+    _check_values("step", outcomes, env.spec)
+    _require(
+        jax.tree.all(jax.tree.map(np.array_equal, played, jax.device_get(play(keys)))),
+        "two runs with the same keys differ. Take all randomness from `key`.",
+    )
+
+
+def random_actions(
+    key: PRNGKeyArray, spec: EnvSpec, legal: Bool[Array, "agent *k choice"] | None = None
+) -> Shaped[Array, "agent ..."]:
+    """One uniformly drawn legal action for each agent."""
+    actions, shape = spec.actions, (spec.agents, *spec.actions.shape)
+    if isinstance(actions, Continuous):
+        low, high = np.nan_to_num([actions.low, actions.high], neginf=-1e3, posinf=1e3)
+        return jax.random.uniform(key, shape, minval=low, maxval=high)
+    sizes = actions.sizes if isinstance(actions, MultiDiscrete) else actions.choices
+    allowed = jnp.arange(actions.choices) < jnp.asarray(sizes)[..., None]
+    if legal is not None:
+        allowed &= legal.astype(bool)
+    return jax.random.categorical(key, jnp.where(allowed, 0.0, -jnp.inf), shape=shape)
+
+
+def _require(holds: Any, breach: str) -> None:
+    if not holds:
+        raise InputError(f"The environment breaks covey's protocol: {breach}")
+
+
+def _check_spec(spec: EnvSpec) -> None:
+    _require(isinstance(spec, EnvSpec), f"`spec` must be an EnvSpec, not {type(spec).__name__}.")
+    layouts = _named(spec.observation)
+    _require(layouts, "spec.observation is empty.")
+    sizes: dict[str, tuple[int, ...]] = {"agents": (spec.agents,), "horizon": (spec.horizon,)}
+    for name, layout in layouts.items():
+        _require(
+            isinstance(layout, Layout),
+            f"spec.{name} must be a Vector, a Grid or an Image, not {layout!r}.",
+        )
+        sizes[name] = layout.shape
+        if isinstance(layout, Grid) and layout.symbols is not None:
+            _require(
+                len(layout.symbols) == layout.channels,
+                f"spec.{name} needs one count of symbols for each of {layout.channels} channels.",
+            )
+    _require(
+        isinstance(spec.actions, Actions),
+        f"spec.actions must be Discrete, MultiDiscrete or Continuous, not {spec.actions!r}.",
+    )
+    if isinstance(spec.actions, Continuous):
+        sizes["actions"] = spec.actions.shape
+        _require(spec.actions.low < spec.actions.high, "spec.actions needs low below high.")
+    elif isinstance(spec.actions, Discrete):
+        sizes["actions"] = (spec.actions.choices,)
+    else:
+        sizes["actions"] = spec.actions.sizes
+    if spec.state is not None:
+        _require(isinstance(spec.state, Vector), "spec.state must be a Vector or None.")
+        sizes["state"] = spec.state.shape
+    for name, numbers in sizes.items():
+        _require(
+            numbers and all(isinstance(n, Integral) and n >= 1 for n in numbers),
+            f"spec.{name} must be sized by whole numbers of 1 or more, not {list(numbers)}.",
+        )
+    _require(
+        spec.team_reward in ("shared", "sum", None),
+        f"spec.team_reward must be 'shared', 'sum' or None, not {spec.team_reward!r}.",
+    )
+
+
+def _named(observation: Any) -> dict[str, Any]:
+    """The parts of an observation, or of its layout, by the names that messages give them."""
+    if isinstance(observation, Mapping):
+        return {f"observation['{name}']": part for name, part in observation.items()}
+    return {"observation": observation}
+
+
+def _arrays(step: Step, spec: EnvSpec) -> Iterator[tuple[str, Any, Layout, tuple[int, ...]]]:
+    """The name, value, layout and leading axes of each array that the spec describes."""
+    parts = _named(step.observation)
+    for name, layout in _named(spec.observation).items():
+        yield name, parts[name], layout, (spec.agents,)
+    if spec.state is not None:
+        yield "state", step.state, spec.state, ()
+
+
+def _trace(method: str, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Step]:
+    def call(*arguments: Any) -> Any:
+        result = function(*arguments)
+        _require(
+            isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Step),
+            f"{method} must return a pair: the state, then a covey.Step.",
+        )
+        for path, leaf in jax.tree.leaves_with_path(result):
+            _require(
+                isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float),
+                f"{method} returns a {type(leaf).__name__} at {jax.tree_util.keystr(path)}. "
+                "Return only arrays and numbers.",
+            )
+        return result
+
+    try:
+        return jax.eval_shape(call, *arguments)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise InputError(
+            f"The environment's {method} cannot be compiled. Use jax.numpy on arrays, and "
+            f"jnp.where in place of `if`. JAX says: {str(error).splitlines()[0]}"
+        ) from error
+
+
+def _check_step(method: str, step: Step, spec: EnvSpec) -> None:
+    def check(name: str, value: Any, *shapes: tuple[int, ...]) -> None:
+        _require(hasattr(value, "shape"), f"{method} must give an array as {name}.")
+        wanted = " or ".join(map(str, shapes))
+        _require(
+            value.shape in shapes, f"{method} gives {name} of shape {value.shape}, not {wanted}."
+        )
+
+    given, declared = sorted(_named(step.observation)), sorted(_named(spec.observation))
+    _require(given == declared, f"{method} gives {given}, but the spec declares {declared}.")
+    _require(
+        (step.state is None) == (spec.state is None),
+        f"{method} must give a global state if spec.state declares one, and not otherwise.",
+    )
+    for name, value, layout, leading in _arrays(step, spec):
+        check(name, value, leading + layout.shape)
+        _require(
+            jnp.issubdtype(layout.dtype, jnp.floating)
+            or not jnp.issubdtype(value.dtype, jnp.floating),
+            f"{method} gives {name} as {value.dtype}, but the spec declares {layout.dtype}.",
+        )
+    check("reward", step.reward, (spec.agents,), (), (1,))
+    check("terminated", step.terminated, ())
+    check("truncated", step.truncated, ())
+    if step.alive is not None:
+        check("alive", step.alive, (spec.agents,))
+    if step.legal is not None:
+        _require(not isinstance(spec.actions, Continuous), "continuous actions take no `legal`.")
+        assert not isinstance(spec.actions, Continuous)
+        check("legal", step.legal, (spec.agents, *spec.actions.shape, spec.actions.choices))
+    _require(isinstance(step.metrics, Mapping | None), f"{method} must give metrics as a dict.")
+    for name, value in (step.metrics or {}).items():
+        _require(
+            isinstance(name, str) and name not in RESERVED_METRICS and "/" not in name,
+            f"rename the metric {name!r}. A name has no '/' and is none of {RESERVED_METRICS}.",
+        )
+        check(f"the metric '{name}'", value, ())
+
+
+def _check_same_structure(method: str, before: Any, after: Any) -> None:
+    _require(
+        jax.tree.structure(before) == jax.tree.structure(after),
+        f"the state's structure is {jax.tree.structure(before)} after reset and "
+        f"{jax.tree.structure(after)} after {method}. It must not change.",
+    )
+    for (path, old), new in zip(
+        jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True
+    ):
+        _require(
+            (old.shape, old.dtype) == (new.shape, new.dtype),
+            f"state{jax.tree_util.keystr(path)} is {old.dtype}{list(old.shape)} after reset and "
+            f"{new.dtype}{list(new.shape)} after {method}. It must not change.",
+        )
+
+
+def _play(env: Env, key: PRNGKeyArray, steps: int) -> tuple[Step, Step]:
+    """A reset and the steps after it. An episode that ends begins again from that reset."""
+    spec = env.spec
+    reset_key, key = jax.random.split(key)
+    state, first = jax.tree.map(jnp.asarray, env.reset(reset_key))
+
+    def mask(step: Step) -> Array | None:
+        if isinstance(spec.actions, Continuous):
+            return None
+        shape = (spec.agents, *spec.actions.shape, spec.actions.choices)
+        return jnp.ones(shape, bool) if step.legal is None else step.legal.astype(bool)
+
+    start = (state, mask(first), jnp.int32(0))
+
+    def advance(carry: Any, key: PRNGKeyArray) -> tuple[Any, Step]:
+        state, legal, time = carry
+        action_key, step_key = jax.random.split(key)
+        actions = random_actions(action_key, spec, legal)
+        state, step = jax.tree.map(jnp.asarray, env.step(step_key, state, actions))
+        ended = jnp.logical_or(step.terminated, step.truncated) | (time + 1 >= spec.horizon)
+        return select(ended, start, (state, mask(step), time + 1)), step
+
+    return first, jax.lax.scan(advance, start, jax.random.split(key, steps))[1]
+
+
+def _check_values(method: str, steps: Step, spec: EnvSpec) -> None:
+    """Check a batch of steps, whose leading axes are those of `terminated`."""
+    for path, leaf in jax.tree.leaves_with_path(steps):
+        name = jax.tree_util.keystr(path).lstrip(".")
+        _require(np.isfinite(leaf).all(), f"{method} gives NaN or infinity in {name}.")
+    for name, value, layout, _ in _arrays(steps, spec):
+        span = f"{method} gives {name} from {value.min()} to {value.max()}"
+        if not jnp.issubdtype(layout.dtype, jnp.floating):
+            fits = np.array_equal(value.astype(layout.dtype), value)
+            _require(fits, f"{span}, which does not fit the declared {layout.dtype}.")
+        if isinstance(layout, Grid) and layout.symbols is not None:
+            fits = bool(((value >= 0) & (value < np.asarray(layout.symbols))).all())
+            _require(fits, f"{span}, but its channels declare {layout.symbols} symbols.")
+    if steps.legal is not None and not isinstance(spec.actions, Continuous):
+        sizes = getattr(spec.actions, "sizes", spec.actions.choices)
+        exists = np.arange(spec.actions.choices) < np.asarray(sizes)[..., None]
+        _require(
+            np.logical_and(steps.legal, exists).any(axis=-1).all(),
+            f"{method} leaves an agent with no legal action. Allow one, even to an agent that is "
+            "dead or waiting, and on the last step.",
+        )
+    rewards = np.reshape(steps.reward, (*np.shape(steps.terminated), -1))
+    _require(
+        spec.team_reward != "shared" or np.allclose(rewards, rewards[..., :1]),
+        "spec.team_reward is 'shared', but the agents' rewards differ. Declare 'sum' if the "
+        "team's reward is their sum.",
+    )
