@@ -1,0 +1,23 @@
+"""Compiles the fused CPU kernels. Everything else about the package is in pyproject.toml."""
+
+from pathlib import Path
+
+import jaxlib
+from setuptools import Extension, setup
+
+KERNELS = Path("src/covey/kernels")
+
+# A plain shared library, opened with ctypes: it uses nothing of Python, so one build serves every
+# version. It is optional, because the plain JAX reference can stand in for it.
+native = Extension(
+    "covey.kernels._native",
+    sources=[(KERNELS / "native.cc").as_posix()],
+    depends=sorted(header.as_posix() for header in KERNELS.glob("*.h")),
+    include_dirs=[str(Path(jaxlib.__file__).parent / "include")],
+    extra_compile_args=["-std=c++17", "-O2", "-g0", "-ffp-contract=fast", "-fvisibility=hidden"],
+    language="c++",
+    optional=True,
+    py_limited_api=True,
+)
+
+setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -1,0 +1,253 @@
+// The layers of reference.py and their gradients. fused.py lists each kernel's arrays.
+// This file and those it includes are compiled once for each instruction set, by native.cc.
+
+#include "product.h"
+
+// Long arrays are worked through in chunks of about this many rows, which stay in the cache from
+// one product to the next. Wide layers take more, as each chunk makes a pass over their weights.
+inline Index chunk_rows(Index width) { return width > 128 ? 252 : 96; }
+
+template <bool Relu>
+void dense_forward(const Array* in, const Array* out) {
+  const Index rows = in[0].shape[0], input = in[1].shape[0], output = in[1].shape[1];
+  Factor weight({in[1], output}, input, output, rows);
+  multiply(rows, {in[0], input}, weight, {out[0], output, in[2], 0, Relu});
+}
+
+template <bool Relu>
+void dense_backward(const Array* in, const Array* out) {
+  const float *inputs = in[0], *weight = in[1], *d_outputs = in[2];
+  float *d_inputs = out[0], *d_weight = out[1], *d_bias = out[2];
+  const Index rows = in[0].shape[0], input = in[1].shape[0], output = in[1].shape[1];
+  const Index chunk = chunk_rows(output);
+  Factor transposed({weight, 1, output}, d_inputs ? output : 0, input, rows);
+  Scratch masked(chunk * output);
+  std::fill_n(d_weight, input * output, 0.f);
+  std::fill_n(d_bias, output, 0.f);
+  for (Index i = 0; i < rows; i += chunk) {
+    const Index count = std::min(chunk, rows - i);
+    const float* d = d_outputs + i * output;
+    if constexpr (Relu) {
+      const float* outputs = in[3] + i * output;
+      for_vectors(count * output, [&](Index j, Index n) COVEY_LAMBDA {
+        store(masked + j, load(outputs + j, n) > 0 ? load(d + j, n) : Vector{}, n);
+      });
+      d = masked;
+    }
+    add_column_sums(count, output, {d, output}, d_bias);
+    add_weight_gradient(count, inputs + i * input, input, d, output, d_weight);
+    if (d_inputs) multiply(count, {d, output}, transposed, {d_inputs + i * input, input});
+  }
+}
+
+// A cell works on one row, of width w. On entry to `forward`, `gates` holds the input's product
+// plus the bias, and `recurrent` the memory's product. It leaves in `gates` the kSaved parts
+// that `backward` needs. `backward` turns d_h into the part of the previous state's gradient that
+// bypasses the products, and gives the gradients of the two products.
+struct Gru {
+  static constexpr int kGates = 3, kSaved = 4;
+  static constexpr bool kHasCell = false;
+
+  static void forward(Index w, float* gates, const float* recurrent, const float* bias,
+                      const float* previous, float* h, float* /*cell*/) {
+    for_vectors(2 * w, [=](Index j, Index n) COVEY_LAMBDA {
+      store(gates + j, sigmoid(load(gates + j, n) + load(recurrent + j, n)), n);
+    });
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      float* g = gates + j;
+      Vector recalled = load(recurrent + 2 * w + j, n) + load(bias + 3 * w + j, n);
+      Vector candidate = tanh(load(g + 2 * w, n) + load(g, n) * recalled);
+      store(h + j, candidate + load(g + w, n) * (load(previous + j, n) - candidate), n);
+      store(g + 2 * w, candidate, n);
+      store(g + 3 * w, recalled, n);
+    });
+  }
+
+  static void backward(Index w, const float* gates, const float* previous, const float* d_output,
+                       float* d_h, float* /*d_cell*/, float* d_gates, float* d_recurrent) {
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      const float* g = gates + j;
+      Vector reset = load(g, n), update = load(g + w, n), candidate = load(g + 2 * w, n);
+      Vector d = load(d_h + j, n) + load(d_output + j, n), d_new = d * (1 - update);
+      Vector d_candidate = d_new * (1 - candidate * candidate), d_recalled = d_candidate * reset;
+      Vector d_reset = d_recalled * load(g + 3 * w, n) * (1 - reset);
+      Vector d_update = d_new * update * (load(previous + j, n) - candidate);
+      store(d_h + j, d * update, n);
+      store(d_gates + j, d_reset, n);
+      store(d_gates + w + j, d_update, n);
+      store(d_gates + 2 * w + j, d_candidate, n);
+      store(d_recurrent + j, d_reset, n);
+      store(d_recurrent + w + j, d_update, n);
+      store(d_recurrent + 2 * w + j, d_recalled, n);
+    });
+  }
+};
+
+struct Lstm {
+  static constexpr int kGates = 4, kSaved = 5;
+  static constexpr bool kHasCell = true;
+
+  static void forward(Index w, float* gates, const float* recurrent, const float* /*bias*/,
+                      const float* /*previous*/, float* h, float* cell) {
+    for (Index part = 0; part < 4 * w; part += w) {
+      for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+        Vector x = load(gates + part + j, n) + load(recurrent + part + j, n);
+        store(gates + part + j, part == 2 * w ? tanh(x) : sigmoid(x), n);
+      });
+    }
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      float* g = gates + j;
+      Vector old = load(cell + j, n), c = load(g + w, n) * old + load(g, n) * load(g + 2 * w, n);
+      store(h + j, load(g + 3 * w, n) * tanh(c), n);
+      store(cell + j, c, n);
+      store(g + 4 * w, old, n);
+    });
+  }
+
+  // Both products have the same gradient, so d_recurrent is d_gates.
+  static void backward(Index w, const float* gates, const float* /*previous*/,
+                       const float* d_output, float* d_h, float* d_cell, float* d_gates, float*) {
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      const float* g = gates + j;
+      Vector write = load(g, n), keep = load(g + w, n), candidate = load(g + 2 * w, n);
+      Vector show = load(g + 3 * w, n), old = load(g + 4 * w, n);
+      Vector squashed = tanh(keep * old + write * candidate);
+      Vector d = (load(d_h + j, n) + load(d_output + j, n)) * show;
+      Vector d_c = load(d_cell + j, n) + d * (1 - squashed * squashed);
+      store(d_h + j, Vector{}, n);
+      store(d_cell + j, d_c * keep, n);
+      store(d_gates + j, d_c * candidate * write * (1 - write), n);
+      store(d_gates + w + j, d_c * old * keep * (1 - keep), n);
+      store(d_gates + 2 * w + j, d_c * write * (1 - candidate * candidate), n);
+      store(d_gates + 3 * w + j, d * squashed * (1 - show), n);
+    });
+  }
+};
+
+// Copies a state, with zeros in the rows that begin an episode. It may be copied onto itself.
+inline void restart(Index rows, Index w, const bool* first, const float* state, float* to) {
+  if (to != state) std::copy_n(state, rows * w, to);
+  for (Index i = 0; i < rows; ++i) {
+    if (first[i]) std::fill_n(to + i * w, w, 0.f);
+  }
+}
+
+template <class Cell>
+void recurrent_forward(const Array* in, const Array* out) {
+  const float *inputs = in[0], *hidden = in[2], *bias = in[5];
+  float *outputs = out[0], *saved = out[1], *cell = nullptr;
+  const Index time = in[0].shape[0], rows = in[0].shape[1], input = in[0].shape[2];
+  const Index w = in[2].shape[1], wide = Cell::kGates * w, kept = Cell::kSaved * w;
+  const Index chunk = std::max<Index>(1, chunk_rows(w) / rows);
+  Factor input_weight({in[3], wide}, input, wide, time * rows);
+  Factor hidden_weight({in[4], wide}, w, wide, time * rows);
+  Scratch unsaved(saved ? 0 : chunk * rows * kept), recurrent(rows * wide), previous(rows * w);
+  if constexpr (Cell::kHasCell) std::copy_n(&in[6][0], rows * w, cell = out[2]);
+
+  for (Index t = 0; t < time; ++t) {
+    const bool* first = in[1].flags() + t * rows;
+    float* gates = saved ? saved + t * rows * kept : unsaved + t % chunk * rows * kept;
+    float* h = outputs + t * rows * w;
+    if (t % chunk == 0) {
+      multiply(std::min(chunk, time - t) * rows, {inputs + t * rows * input, input}, input_weight,
+               {gates, kept, bias});
+    }
+    restart(rows, w, first, t ? h - rows * w : hidden, previous);
+    if (cell) restart(rows, w, first, cell, cell);
+    multiply(rows, {previous, w}, hidden_weight, {recurrent, wide});
+    for (Index i = 0; i < rows; ++i) {
+      Cell::forward(w, gates + i * kept, recurrent + i * wide, bias, previous + i * w, h + i * w,
+                    cell ? cell + i * w : nullptr);
+    }
+  }
+}
+
+template <class Cell>
+void recurrent_backward(const Array* in, const Array* out) {
+  const float *inputs = in[0], *hidden = in[2], *outputs = in[5], *saved = in[6];
+  const float* d_outputs = in[7];
+  float *d_inputs = out[0], *d_h = out[1], *d_input_weight = out[2], *d_hidden_weight = out[3];
+  float *d_bias = out[4], *d_cell = nullptr;
+  const Index time = in[0].shape[0], rows = in[0].shape[1], input = in[0].shape[2];
+  const Index w = in[2].shape[1], wide = Cell::kGates * w, kept = Cell::kSaved * w;
+  const Index chunk = std::max<Index>(1, chunk_rows(std::max(w, input)) / rows);
+  Factor input_weight({in[3], 1, wide}, d_inputs ? wide : 0, input, time * rows);
+  Factor hidden_weight({in[4], 1, wide}, wide, w, time * rows);
+  Scratch previous(chunk * rows * w), d_gates(chunk * rows * wide);
+  Scratch separate(Cell::kHasCell ? 0 : chunk * rows * wide);
+  float* d_recurrent = Cell::kHasCell ? d_gates : separate;
+  std::fill_n(d_h, rows * w, 0.f);
+  std::fill_n(d_input_weight, input * wide, 0.f);
+  std::fill_n(d_hidden_weight, w * wide, 0.f);
+  std::fill_n(d_bias, 4 * w, 0.f);
+  if constexpr (Cell::kHasCell) std::copy_n(&in[8][0], rows * w, d_cell = out[5]);
+
+  for (Index t = time - 1; t >= 0; --t) {
+    const Index now = t * rows, slot = t % chunk * rows;
+    const bool* first = in[1].flags() + now;
+    restart(rows, w, first, t ? outputs + (now - rows) * w : hidden, previous + slot * w);
+    for (Index i = 0; i < rows; ++i) {
+      Cell::backward(w, saved + (now + i) * kept, previous + (slot + i) * w,
+                     d_outputs + (now + i) * w, d_h + i * w, d_cell ? d_cell + i * w : nullptr,
+                     d_gates + (slot + i) * wide, d_recurrent + (slot + i) * wide);
+    }
+    multiply(rows, {d_recurrent + slot * wide, wide}, hidden_weight, add_to(d_h, w));
+    restart(rows, w, first, d_h, d_h);
+    if (d_cell) restart(rows, w, first, d_cell, d_cell);
+    if (slot != 0) continue;
+
+    const Index count = std::min(chunk, time - t) * rows;
+    add_weight_gradient(count, previous, w, d_recurrent, wide, d_hidden_weight);
+    // The GRU's fourth bias; the LSTM has no such columns.
+    add_column_sums(count, 4 * w - wide, {d_recurrent + 2 * w, wide}, d_bias + wide);
+    add_column_sums(count, wide, {d_gates, wide}, d_bias);
+    add_weight_gradient(count, inputs + now * input, input, d_gates, wide, d_input_weight);
+    if (d_inputs) multiply(count, {d_gates, wide}, input_weight, {d_inputs + now * input, input});
+  }
+}
+
+inline void mingru_forward(const Array* in, const Array* out) {
+  const Index time = in[0].shape[0], rows = in[0].shape[1], w = in[2].shape[1];
+  for (Index i = 0; i < time * rows; ++i) {
+    const float* gates = in[0] + 2 * i * w;
+    const float* previous = i < rows ? in[2] + i * w : out[0] + (i - rows) * w;
+    const bool first = in[1].flags()[i];
+    float* h = out[0] + i * w;
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      Vector old = first ? Vector{} : load(previous + j, n);
+      store(h + j, old + sigmoid(load(gates + j, n)) * (load(gates + w + j, n) - old), n);
+    });
+  }
+}
+
+inline void mingru_backward(const Array* in, const Array* out) {
+  const Index time = in[0].shape[0], rows = in[0].shape[1], w = in[2].shape[1];
+  std::fill_n(&out[1][0], rows * w, 0.f);
+  for (Index i = time * rows - 1; i >= 0; --i) {
+    const float *gates = in[0] + 2 * i * w, *d_output = in[4] + i * w;
+    const float* previous = i < rows ? in[2] + i * w : in[3] + (i - rows) * w;
+    const bool first = in[1].flags()[i];
+    float *d_gates = out[0] + 2 * i * w, *d_h = out[1] + i % rows * w;
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      Vector old = first ? Vector{} : load(previous + j, n), update = sigmoid(load(gates + j, n));
+      Vector d = load(d_h + j, n) + load(d_output + j, n), d_kept = d * (1 - update);
+      store(d_gates + j, d_kept * update * (load(gates + w + j, n) - old), n);
+      store(d_gates + w + j, d * update, n);
+      store(d_h + j, first ? Vector{} : d_kept, n);
+    });
+  }
+}
+
+inline Kernel find_kernel(std::string_view name) {
+  if (name == "dense_forward") return dense_forward<false>;
+  if (name == "dense_backward") return dense_backward<false>;
+  if (name == "dense_relu_forward") return dense_forward<true>;
+  if (name == "dense_relu_backward") return dense_backward<true>;
+  if (name == "gru_forward") return recurrent_forward<Gru>;
+  if (name == "gru_backward") return recurrent_backward<Gru>;
+  if (name == "lstm_forward") return recurrent_forward<Lstm>;
+  if (name == "lstm_backward") return recurrent_backward<Lstm>;
+  if (name == "mingru_forward") return mingru_forward;
+  if (name == "mingru_backward") return mingru_backward;
+  return nullptr;
+}

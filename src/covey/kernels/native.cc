@@ -1,0 +1,139 @@
+// The library's entry points: compiles the kernels once for each instruction set, and hands
+// XLA's buffers to the one this CPU runs best. XLA flushes denormals to zero in its threads.
+
+#include "buffers.h"
+#include "xla/ffi/api/ffi.h"
+
+#define COVEY_INLINE inline __attribute__((always_inline))
+#define COVEY_LAMBDA __attribute__((always_inline))
+#define COVEY_PRAGMA(text) _Pragma(#text)
+#define COVEY_UNROLL COVEY_PRAGMA(GCC unroll 8)
+
+// With COVEY_EMULATE, wide vectors are built from baseline instructions, so that any x86 machine
+// can test every variant.
+#if defined(COVEY_EMULATE)
+#define COVEY_BEGIN_TARGET(features)
+#define COVEY_END_TARGET
+#elif defined(__clang__)
+#define COVEY_BEGIN_TARGET(features) \
+  COVEY_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define COVEY_END_TARGET COVEY_PRAGMA(clang attribute pop)
+#else
+#define COVEY_BEGIN_TARGET(features) COVEY_PRAGMA(GCC push_options) COVEY_PRAGMA(GCC target(features))
+#define COVEY_END_TARGET COVEY_PRAGMA(GCC pop_options)
+#endif
+
+#if defined(COVEY_EMULATE)
+#define COVEY_SUPPORTS(feature) true
+#else
+#define COVEY_SUPPORTS(feature) __builtin_cpu_supports(feature)
+#endif
+
+// A tile is two vectors wide where there are 16 vector registers, and four where there are 32.
+#if defined(__x86_64__)
+COVEY_BEGIN_TARGET("avx512f,avx2,fma")
+namespace covey::avx512 {
+constexpr int kLanes = 16, kTileVectors = 4;
+#include "layers.h"
+}  // namespace covey::avx512
+COVEY_END_TARGET
+
+COVEY_BEGIN_TARGET("avx2,fma")
+namespace covey::avx2 {
+constexpr int kLanes = 8, kTileVectors = 2;
+#include "layers.h"
+}  // namespace covey::avx2
+COVEY_END_TARGET
+#endif
+
+namespace covey::baseline {
+#if defined(__aarch64__)
+constexpr int kLanes = 4, kTileVectors = 4;
+#else
+constexpr int kLanes = 4, kTileVectors = 2;
+#endif
+#include "layers.h"
+}  // namespace covey::baseline
+
+namespace covey {
+namespace {
+
+namespace ffi = xla::ffi;
+
+struct Variant {
+  const char* name;
+  Kernel (*find)(std::string_view);
+};
+
+// The variants this CPU can run, fastest first.
+const std::vector<Variant> kVariants = [] {
+  std::vector<Variant> variants;
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  if (COVEY_SUPPORTS("avx512f")) variants.push_back({"avx512", avx512::find_kernel});
+  if (COVEY_SUPPORTS("avx2") && COVEY_SUPPORTS("fma"))
+    variants.push_back({"avx2", avx2::find_kernel});
+  variants.push_back({"sse2", baseline::find_kernel});
+#elif defined(__aarch64__)
+  variants.push_back({"neon", baseline::find_kernel});
+#else
+  variants.push_back({"generic", baseline::find_kernel});
+#endif
+  return variants;
+}();
+
+// One entry of a buffer under vmap, which puts the same number of leading axes on every buffer,
+// of size 1 where an argument is shared.
+Array entry(const ffi::AnyBuffer& buffer, const Index* batch, Index axes, Index index) {
+  const Index* shape = buffer.dimensions().begin();
+  Index stride = buffer.size_bytes(), offset = 0;
+  if (stride == 0) return {nullptr, shape + axes};
+  for (Index axis = 0; axis < axes; ++axis) stride /= shape[axis];
+  for (Index axis = axes - 1; axis >= 0; --axis) {
+    offset += index % shape[axis] * stride;
+    stride *= shape[axis];
+    index /= batch[axis];
+  }
+  return {static_cast<char*>(buffer.untyped_data()) + offset, shape + axes};
+}
+
+// `rank` is that of the first result without vmap. Shapes and types were checked in Python.
+ffi::Error run(ffi::RemainingArgs args, ffi::RemainingRets results, std::string_view name,
+               int64_t variant, int64_t rank) {
+  Array in[10], out[10];
+  Kernel kernel = size_t(variant) < kVariants.size() ? kVariants[variant].find(name) : nullptr;
+  if (!kernel || args.size() > std::size(in) || results.size() > std::size(out))
+    return ffi::Error::InvalidArgument("covey's compiled kernels are out of date: reinstall it");
+
+  auto batch = (*results.get<ffi::AnyBuffer>(0))->dimensions();
+  Index axes = batch.size() - rank, entries = 1;
+  for (Index axis = 0; axis < axes; ++axis) entries *= batch[axis];
+  for (Index index = 0; index < entries; ++index) {
+    for (size_t i = 0; i < args.size(); ++i)
+      in[i] = entry(*args.get<ffi::AnyBuffer>(i), batch.begin(), axes, index);
+    for (size_t i = 0; i < results.size(); ++i)
+      out[i] = entry(**results.get<ffi::AnyBuffer>(i), batch.begin(), axes, index);
+    kernel(in, out);
+  }
+  return ffi::Error::Success();
+}
+
+}  // namespace
+}  // namespace covey
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(covey_kernel, covey::run,
+                              xla::ffi::Ffi::Bind()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<std::string_view>("kernel")
+                                  .Attr<int64_t>("variant")
+                                  .Attr<int64_t>("rank"));
+
+// The name of a variant, or null past the last one.
+extern "C" const char* covey_variant(int index) {
+  return size_t(index) < covey::kVariants.size() ? covey::kVariants[index].name : nullptr;
+}
+
+#pragma GCC visibility pop

@@ -1,0 +1,135 @@
+// The matrix product. A tile of the result stays in registers while the depth is summed.
+
+#include "vectors.h"
+
+constexpr int kTileRows = 6;
+constexpr Index kPanel = kTileVectors * kLanes;  // Columns of a tile.
+// A block of the right factor fits in the L2 cache, and a tile's rows of the left one in L1.
+constexpr Index kBlockDepth = 256, kBlockColumns = 192;
+
+struct Matrix {
+  const float* data;
+  Index row_stride, column_stride = 1;
+  Matrix from(Index row, Index column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+};
+
+constexpr float kZeros[kPanel] = {};
+
+// Where a product goes: data = product + addend, then optionally a ReLU. The addend may be
+// absent, one row for all (stride 0), or the destination itself.
+struct Output {
+  float* data;
+  Index stride;
+  const float* addend = nullptr;
+  Index addend_stride = 0;
+  bool relu = false;
+};
+
+inline Output add_to(float* data, Index stride) { return {data, stride, data, stride}; }
+
+// The right factor of products with `rows` rows in all. It is copied into contiguous, padded
+// panels if that will repay the copy, or if whole vectors cannot be read from it in place.
+struct Factor {
+  Factor(Matrix source, Index depth, Index columns, Index rows)
+      : depth(depth),
+        columns(columns),
+        packed(rows > 48 || source.column_stride != 1 || columns % kLanes != 0),
+        storage(packed ? depth * (columns + kPanel) : 0),
+        data(packed ? storage : source.data),
+        stride(packed ? kPanel : source.row_stride) {
+    if (!packed) return;
+    // Bands of rows, so that each cache line of the source is fetched once in either layout.
+    for (Index band = 0; band < depth; band += 16) {
+      for (Index j = 0; j < columns; j += kLanes) {
+        Index count = std::min<Index>(kLanes, columns - j), step = source.column_stride;
+        for (Index k = band; k < std::min(band + 16, depth); ++k) {
+          const float* from = source.from(k, j).data;
+          float* to = storage + j / kPanel * kPanel * depth + k * kPanel + j % kPanel;
+          if (step == 1) {
+            store(to, load(from, count));
+          } else {
+            for (int i = 0; i < kLanes; ++i) to[i] = i < count ? from[i * step] : 0;
+          }
+        }
+      }
+    }
+  }
+  const float* panel(Index k, Index j) const { return data + k * stride + (packed ? j * depth : j); }
+
+  const Index depth, columns;
+  const bool packed;
+  const Scratch storage;
+  const float* const data;
+  const Index stride;
+};
+
+// One tile. Those at the edges of the result pass themselves down to a smaller instantiation.
+template <int Rows = kTileRows, int Vectors = kTileVectors>
+void tile(Index rows, Index columns, Index depth, const Matrix& left, const float* right,
+          Index right_stride, const Output& out) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows)
+      return tile<Rows - 1, Vectors>(rows, columns, depth, left, right, right_stride, out);
+  }
+  if constexpr (Vectors > 1) {
+    if (columns <= (Vectors - 1) * kLanes)
+      return tile<Rows, Vectors - 1>(rows, columns, depth, left, right, right_stride, out);
+  }
+  Vector sums[Rows][Vectors] = {};
+  const float* column = left.data;
+  COVEY_PRAGMA(GCC unroll 2) for (Index k = 0; k < depth; ++k) {
+    COVEY_UNROLL for (int i = 0; i < Rows; ++i) {
+      Vector x = splat(column[i * left.row_stride]);
+      COVEY_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] += x * load(right + v * kLanes);
+    }
+    column += left.column_stride;
+    right += right_stride;
+  }
+
+  const float* addend = out.addend ? out.addend : kZeros;
+  const Vector floor = splat(out.relu ? 0 : -__builtin_inff());
+  COVEY_UNROLL for (int v = 0; v < Vectors; ++v) {
+    Index j = v * kLanes, count = v + 1 < Vectors ? kLanes : std::min<Index>(kLanes, columns - j);
+    COVEY_UNROLL for (int i = 0; i < Rows; ++i) {
+      Vector y = sums[i][v] + load(addend + i * out.addend_stride + j, count);
+      store(out.data + i * out.stride + j, floor > y ? floor : y, count);
+    }
+  }
+}
+
+inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
+  for (Index k = 0; k < right.depth; k += kBlockDepth) {
+    Index depth = std::min(kBlockDepth, right.depth - k);
+    bool relu = out.relu && k + depth == right.depth;
+    Output sum = k == 0 ? out : add_to(out.data, out.stride);
+    for (Index block = 0; block < right.columns; block += kBlockColumns) {
+      Index end = std::min(block + kBlockColumns, right.columns);
+      for (Index i = 0; i < rows; i += kTileRows) {
+        Matrix strip = left.from(i, k);
+        for (Index j = block; j < end; j += kPanel) {
+          const float* addend = sum.addend ? sum.addend + i * sum.addend_stride + j : nullptr;
+          tile(rows - i, end - j, depth, strip, right.panel(k, j), right.stride,
+               {out.data + i * out.stride + j, out.stride, addend, sum.addend_stride, relu});
+        }
+      }
+    }
+  }
+}
+
+// d_weight += inputsᵀ · d_outputs
+inline void add_weight_gradient(Index rows, const float* inputs, Index input,
+                                const float* d_outputs, Index output, float* d_weight) {
+  Factor right({d_outputs, output}, rows, output, input);
+  multiply(input, Matrix{inputs, input}.transposed(), right, add_to(d_weight, output));
+}
+
+inline void add_column_sums(Index rows, Index columns, Matrix terms, float* sums) {
+  for_vectors(columns, [&](Index j, Index n) COVEY_LAMBDA {
+    Vector sum = load(sums + j, n);
+    for (Index i = 0; i < rows; ++i) sum += load(terms.from(i, j).data, n);
+    store(sums + j, sum, n);
+  });
+}

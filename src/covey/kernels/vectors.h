@@ -1,0 +1,62 @@
+// Arithmetic on vectors of kLanes floats. Every function turns NaN into NaN.
+
+using Vector = float __attribute__((vector_size(4 * kLanes)));
+using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Unaligned = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+
+COVEY_INLINE Vector splat(float x) { return x - Vector{}; }
+
+COVEY_INLINE Vector load(const float* from, Index count = kLanes) {
+  if (count == kLanes) return *reinterpret_cast<const Unaligned*>(from);
+  Vector x = {};
+  for (int i = 0; i < kLanes; ++i) x[i] = i < count ? from[i] : 0;
+  return x;
+}
+
+COVEY_INLINE void store(float* to, Vector x, Index count = kLanes) {
+  if (count == kLanes) {
+    *reinterpret_cast<Unaligned*>(to) = x;
+    return;
+  }
+  for (int i = 0; i < kLanes; ++i) {
+    if (i < count) to[i] = x[i];
+  }
+}
+
+// Calls body(offset, count) for each vector of a row. Only the last can be short.
+template <class Body>
+COVEY_INLINE void for_vectors(Index size, Body body) {
+  Index j = 0;
+  for (; j + kLanes <= size; j += kLanes) body(j, kLanes);
+  if (j < size) body(j, size - j);
+}
+
+// eˣ = scale · (even + odd) / (even − odd): a power of two times the [3/3] Padé approximant of
+// the remainder, whose error is below 1e-8. Callers merge this division with their own.
+struct Exponential {
+  Vector scale, even, odd;
+};
+
+COVEY_INLINE Exponential exponential(Vector x) {
+  // Sigmoid and tanh are flat beyond this range, and their products stay clear of denormals.
+  x = splat(30) < x ? splat(30) : x;
+  x = splat(-30) > x ? splat(-30) : x;
+  // Adding 1.5 · 2²³ rounds to an integer, left in the low bits; 127 is the exponent's bias.
+  constexpr float kRound = 12582912 + 127;
+  Vector rounded = x * 1.44269504f + kRound;
+  Vector r = x - (rounded - kRound) * 0.693147181f;
+  Vector square = r * r;
+  return {(Vector)((Bits)rounded << 23), square * 12 + 120, (square + 60) * r};
+}
+
+COVEY_INLINE Vector sigmoid(Vector x) {
+  Exponential e = exponential(x);
+  Vector top = e.scale * (e.even + e.odd);
+  return top / (top + (e.even - e.odd));
+}
+
+COVEY_INLINE Vector tanh(Vector x) {
+  Exponential e = exponential(x + x);
+  Vector below = e.scale - 1, above = e.scale + 1;
+  return (below * e.even + above * e.odd) / (above * e.even + below * e.odd);
+}
