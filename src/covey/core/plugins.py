@@ -1,0 +1,44 @@
+"""Finding the user's own code, named in a config as `py:MODULE:FACTORY`."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from covey.core.errors import InputError, suggest
+
+
+def load_factory(reference: str, setting: str) -> Callable[..., Any]:
+    """Import the module that `reference` names and return the callable in it."""
+    _, *parts = reference.split(":")
+    if len(parts) != 2 or not all(word.isidentifier() for p in parts for word in p.split(".")):
+        raise InputError(
+            f"{setting}: '{reference}' is not of the form py:MODULE:FACTORY. "
+            "For make() in tasks/maze.py, write py:tasks.maze:make."
+        )
+    module_name, name = parts
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{setting}: cannot import '{module_name}' ({error}). "
+            "Install it, or run from the folder that holds it."
+        ) from error
+    factories = {k: v for k, v in vars(module).items() if callable(v) and not k.startswith("__")}
+    if name not in factories:
+        raise InputError(f"{setting}: '{module_name}' has no '{name}'. {suggest(name, factories)}")
+    return factories[name]
+
+
+def call_with_options(factory: Callable[..., Any], options: Mapping[str, Any], setting: str) -> Any:
+    """`factory(**options)`, reporting a missing or unknown option as the user's mistake."""
+    signature = inspect.signature(factory)
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        unknown = [name for name in options if name not in signature.parameters]
+        if not unknown:
+            raise InputError(f"{setting}: {error}. Set it as {setting}.NAME=VALUE.") from error
+        hint = suggest(unknown[0], signature.parameters)
+        raise InputError(f"{setting}.{unknown[0]}: unknown option. {hint}") from error
+    return factory(**options)

@@ -1,0 +1,54 @@
+"""Targets for values."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from covey.core.choice import greedy, pick
+
+
+def lambda_returns(
+    reward: Float[Array, "time *batch"],
+    next_value: Float[Array, "time *batch"],
+    terminated: Bool[Array, "time *batch"],
+    truncated: Bool[Array, "time *batch"],
+    *,
+    gamma: float,
+    lam: float,
+    next_alive: Bool[Array, "time *batch"] | None = None,
+) -> Float[Array, "time *batch"]:
+    """The λ-returns of Sutton and Barto (2018, section 12.8), across episode ends.
+
+        G_t = r_t + γ (1 − terminated_t) [(1 − λ) V'_t + λ G_{t+1}]
+
+    V'_t, `next_value`, is the value of the true successor of step t. The bracket is V'_t alone
+    at a truncation and at the last step. Subtracting V_t from G_t gives GAE(λ).
+
+    The value of a dead agent is never learned, so it is never read: where `next_alive` is false,
+    V'_t counts as 0 and λ as 1, and the agent is credited with the rewards that still reach it.
+    The flags may broadcast over trailing axes of size 1.
+    """
+    if reward.shape != next_value.shape or not reward.ndim == terminated.ndim == truncated.ndim:
+        shapes = [array.shape for array in (reward, next_value, terminated, truncated)]
+        raise ValueError(f"Rewards, values and flags do not line up: {shapes}.")
+    trace = jnp.where(truncated, 0.0, lam)
+    if next_alive is not None:
+        next_value = jnp.where(next_alive, next_value, 0.0)
+        trace = jnp.where(next_alive | truncated, trace, 1.0)
+    own = reward + jnp.where(terminated, 0.0, gamma * (1 - trace) * next_value)
+    carried = jnp.where(terminated, 0.0, gamma * trace)
+
+    def step_back(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        target = now[0] + now[1] * later
+        return target, target
+
+    return jax.lax.scan(step_back, next_value[-1], (own, carried), reverse=True)[1]
+
+
+def best_value(
+    chooser: Float[Array, "*batch choice"],
+    valuer: Float[Array, "*batch choice"],
+    legal: Bool[Array, "*batch choice"],
+) -> Float[Array, "*batch"]:
+    """What `valuer` thinks of the legal action that `chooser` likes best (van Hasselt 2016)."""
+    return pick(valuer, greedy(chooser, legal))

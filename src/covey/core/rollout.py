@@ -1,0 +1,112 @@
+"""What a collector hands to a learner. Batch axes are [time, env], or [env] for one step."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Shaped
+
+from covey.core.spec import Continuous, Discrete, EnvSpec
+from covey.core.step import Observation, Step
+
+
+class Percept(NamedTuple):
+    """All that is known when actions are chosen.
+
+    Attributes:
+        state: The global state, or None if the environment has none. Not for acting.
+        legal: None if actions are continuous.
+        previous_action: Zero on an episode's first step, as is `previous_reward`.
+        first: This step begins an episode, so memory starts afresh.
+    """
+
+    observation: Observation
+    state: Float[Array, "*batch state"] | None
+    legal: Bool[Array, "*batch agent ... choice"] | None
+    alive: Bool[Array, "*batch agent"]
+    previous_action: Shaped[Array, "*batch agent ..."]
+    previous_reward: Float[Array, "*batch agent"]
+    first: Bool[Array, "*batch"]
+
+    def global_state(self) -> Float[Array, "*batch state"]:
+        """The environment's state or, if it has none, all agents' observations joined."""
+        if self.state is not None:
+            return self.state
+        parts = [part.reshape(*self.first.shape, -1) for part in jax.tree.leaves(self.observation)]
+        return jnp.concatenate(parts, axis=-1, dtype=jnp.float32)
+
+
+def blank_percept(spec: EnvSpec) -> Percept:
+    """A first step in one copy: zero observations, everyone alive and every action legal."""
+
+    def zeros(space: Any) -> Array:
+        return jnp.zeros((spec.agents, *space.shape), space.dtype)
+
+    legal = None
+    if not isinstance(actions := spec.actions, Continuous):
+        sizes = jnp.array(actions.choices if isinstance(actions, Discrete) else actions.sizes)
+        exists = jnp.arange(actions.choices) < sizes[..., None]
+        legal = jnp.broadcast_to(exists, (spec.agents, *exists.shape))
+    return Percept(
+        observation=jax.tree.map(zeros, spec.observation),
+        state=None if spec.state is None else jnp.zeros(spec.state.shape),
+        legal=legal,
+        alive=jnp.ones(spec.agents, bool),
+        previous_action=zeros(actions),
+        previous_reward=jnp.zeros(spec.agents),
+        first=jnp.array(True),
+    )
+
+
+def perceive(spec: EnvSpec, step: Step) -> Percept:
+    """What `step` shows, as the first percept of an episode, in the dtypes of the spec."""
+    blank = blank_percept(spec)
+    legal = blank.legal
+    if legal is not None and step.legal is not None:
+        legal &= jnp.asarray(step.legal, bool)
+    return blank._replace(
+        observation=jax.tree.map(
+            lambda like, part: jnp.asarray(part, like.dtype), blank.observation, step.observation
+        ),
+        state=None if spec.state is None or step.state is None else jnp.float32(step.state),
+        legal=legal,
+        alive=blank.alive if step.alive is None else jnp.asarray(step.alive, bool),
+    )
+
+
+class Outcome(NamedTuple):
+    """What followed from the actions.
+
+    Attributes:
+        successor: The true next percept, also when the episode ended. It is never `first`.
+        terminated: The episode ended, and nothing is to be bootstrapped.
+        truncated: The episode was cut short. Never set together with `terminated`.
+    """
+
+    successor: Percept
+    reward: Float[Array, "*batch agent"]
+    team_reward: Float[Array, "*batch"]
+    terminated: Bool[Array, "*batch"]
+    truncated: Bool[Array, "*batch"]
+    metrics: dict[str, Float[Array, "*batch"]]
+
+    @property
+    def ended(self) -> Bool[Array, "*batch"]:
+        return self.terminated | self.truncated
+
+
+class Rollout(NamedTuple):
+    """Consecutive steps from many copies of an environment, running on across episode ends.
+
+    Attributes:
+        memory: The agents' memory before each step. The networks clear it where `first` is set.
+        last_memory: Their memory after the last step, with batch axis [env].
+        extras: Whatever else the learner's `act` returned.
+    """
+
+    percept: Percept
+    memory: Any
+    action: Shaped[Array, "time env agent ..."]
+    extras: Any
+    outcome: Outcome
+    last_memory: Any

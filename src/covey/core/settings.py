@@ -1,0 +1,59 @@
+"""The base of every config, and the kinds of value that configs share."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+
+class Settings(BaseModel):
+    """Frozen, typed settings that reject unknown names. A field's docstring is its help text."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _word(value: Any) -> Any:
+    if value is None:
+        return "none"
+    if isinstance(value, str) and value.lower().startswith("py:"):
+        return "py:" + value[3:]
+    return value.lower() if isinstance(value, str) else value
+
+
+def built_in_or_factory(*names: str) -> AfterValidator:
+    """Accept one of `names`, or a reference to the user's own code."""
+
+    def check(value: str) -> str:
+        if value not in names and not value.startswith("py:"):
+            raise ValueError(f"should be {', '.join(names)} or py:MODULE:FACTORY")
+        return value
+
+    return AfterValidator(check)
+
+
+Number = BeforeValidator(_not_a_flag)
+Word = BeforeValidator(_word)
+"""A choice among names, in any letter case. YAML's null reads as 'none'."""
+
+Count = Annotated[int, Field(ge=1, lt=2**31), Number]
+CountOrZero = Annotated[int, Field(ge=0, lt=2**31), Number]
+Positive = Annotated[float, Field(gt=0), Number]
+NonNegative = Annotated[float, Field(ge=0), Number]
+Fraction = Annotated[float, Field(ge=0, le=1), Number]
+
+
+def explain(error: ValidationError, *, prefix: str = "") -> str:
+    """The first thing wrong, as one line that begins with the setting's dotted name."""
+    problem = error.errors()[0]
+    name = prefix + ".".join(str(part) for part in problem["loc"])
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if problem["type"] == "model_type":
+        reason = "should be a group of settings (see `covey config PRESET`)"
+    return f"{name}: {reason}, not {problem['input']!r}."

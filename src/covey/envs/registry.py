@@ -1,0 +1,46 @@
+"""From an `env.id` to an environment."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from covey.core.errors import InputError, suggest
+from covey.core.plugins import call_with_options, load_factory
+from covey.core.settings import explain
+from covey.envs import spread
+from covey.envs.protocol import Env
+
+BUILT_IN = {"spread": spread.make}
+SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
+"""Each suite, and the extra that installs it."""
+
+
+def make_env(env_id: str, options: Mapping[str, Any] | None = None) -> Env:
+    """Build the environment named by a built-in's name, `SUITE:NAME` or `py:MODULE:FACTORY`."""
+    prefix, _, name = env_id.partition(":")
+    prefix, options = prefix.lower(), dict(options or {})
+    if prefix in SUITES:
+        return _import_suite(prefix).make(name, options)
+    if prefix == "py":
+        factory = load_factory(env_id, "env.id")
+    elif prefix in BUILT_IN and not name:
+        factory = BUILT_IN[prefix]
+    else:
+        known = [*BUILT_IN, *(f"{suite}:{name or 'NAME'}" for suite in (*SUITES, "py"))]
+        raise InputError(f"env.id: unknown environment '{env_id}'. {suggest(env_id, known)}")
+    try:
+        return call_with_options(factory, options, "env.options")
+    except ValidationError as error:
+        raise InputError(explain(error, prefix="env.options.")) from error
+
+
+def _import_suite(suite: str) -> Any:
+    try:
+        return importlib.import_module(f"covey.envs.suites.{suite}")
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"env.id: {suite} environments need the '{SUITES[suite]}' extra ({error}). "
+            f"In covey's folder, run: pip install '.[{SUITES[suite]}]'"
+        ) from error

@@ -1,0 +1,104 @@
+"""Spread: a team must cover as many landmarks as it has members, without colliding.
+
+The cooperative navigation task of Lowe et al. (2017), with the physics, observations and rewards
+of JaxMARL's `MPE_simple_spread_v3`, so that a policy trained in one plays in the other.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from pydantic import validate_call
+
+from covey.core.settings import Count
+from covey.core.spec import Discrete, EnvSpec, Vector
+from covey.core.step import Step
+
+TIME_STEP = 0.1
+DAMPING = 0.25
+THRUST = 5.0
+TOUCHING = 0.3  # The distance between the centres of two agents that touch.
+CONTACT_FORCE = 100.0
+CONTACT_MARGIN = 1e-3
+OCCUPIED = 0.15  # A landmark is occupied when an agent's body covers its centre.
+
+
+class SpreadState(NamedTuple):
+    position: Float[Array, "agent 2"]
+    velocity: Float[Array, "agent 2"]
+    landmarks: Float[Array, "agent 2"]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Actions are stay, left, right, down and up.
+
+    An agent sees its velocity and position, then the landmarks and the other agents relative to
+    itself, then two zeros for each other agent (the original's unused messages). Its reward is
+    −½ for each agent it touches, and −½ the sum of each landmark's distance to the nearest agent.
+    """
+
+    agents: int = 3
+    horizon: int = 25
+
+    @property
+    def spec(self) -> EnvSpec:
+        return EnvSpec(
+            agents=self.agents,
+            observation=Vector(6 * self.agents),
+            actions=Discrete(5),
+            horizon=self.horizon,
+            team_reward="sum",
+        )
+
+    def reset(self, key: PRNGKeyArray) -> tuple[SpreadState, Step]:
+        position, landmarks = jax.random.uniform(key, (2, self.agents, 2), minval=-1, maxval=1)
+        state = SpreadState(position, jnp.zeros_like(position), landmarks)
+        return state, self._observe(state)
+
+    def step(
+        self, key: PRNGKeyArray, state: SpreadState, actions: Int[Array, " agent"]
+    ) -> tuple[SpreadState, Step]:
+        pressed = actions[:, None]
+        thrust = THRUST * (1.0 * (pressed == np.array([2, 4])) - (pressed == np.array([1, 3])))
+        force = thrust + self._contact_force(state.position)
+        state = state._replace(
+            position=state.position + TIME_STEP * state.velocity,
+            velocity=(1 - DAMPING) * state.velocity + TIME_STEP * force,
+        )
+        return state, self._observe(state)
+
+    def _to_others(self, position: Float[Array, "agent 2"]) -> Float[Array, "agent other 2"]:
+        """From each agent to each of the others, in their order."""
+        before_me = np.tri(self.agents, self.agents - 1, k=-1, dtype=bool)
+        return jnp.where(before_me[..., None], position[:-1], position[1:]) - position[:, None]
+
+    def _contact_force(self, position: Float[Array, "agent 2"]) -> Float[Array, "agent 2"]:
+        offset = self._to_others(position)
+        distance = _length(offset)[..., None]
+        overlap = CONTACT_MARGIN * jax.nn.softplus((TOUCHING - distance) / CONTACT_MARGIN)
+        return -(CONTACT_FORCE * offset / jnp.maximum(distance, 1e-12) * overlap).sum(1)
+
+    def _observe(self, state: SpreadState) -> Step:
+        to_landmarks = state.landmarks - state.position[:, None]
+        to_others = self._to_others(state.position)
+        parts = (state.velocity, state.position, to_landmarks, to_others, jnp.zeros_like(to_others))
+        nearest = _length(to_landmarks).min(0)
+        collisions = (_length(to_others) < TOUCHING).sum(1)
+        return Step(
+            observation=jnp.concatenate([part.reshape(self.agents, -1) for part in parts], axis=1),
+            reward=-0.5 * (collisions + nearest.sum()),
+            metrics={"occupied": (nearest < OCCUPIED).mean()},
+        )
+
+
+def _length(offset: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
+    return jnp.sqrt(offset[..., 0] ** 2 + offset[..., 1] ** 2)
+
+
+@validate_call
+def make(agents: Count = 3, horizon: Count = 25) -> Spread:
+    return Spread(agents, horizon)
