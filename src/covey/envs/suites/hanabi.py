@@ -1,0 +1,60 @@
+"""JaxMARL's Hanabi."""
+
+from typing import Any
+
+from jaxtyping import Array, Int, PRNGKeyArray
+from pydantic import Field, PositiveInt
+
+from covey.core.spec import Discrete, EnvSpec, Vector
+from covey.core.step import Step
+from covey.envs.suites.jaxmarl_base import jaxmarl, stack
+from covey.envs.suites.options import Options
+from covey.envs.suites.shapes import first_step
+
+
+class HanabiOptions(Options):
+    num_agents: int = Field(2, ge=2, le=5)
+    num_colors: int = Field(5, ge=1, le=6)
+    hand_size: PositiveInt | None = None
+    max_info_tokens: PositiveInt = 8
+    max_life_tokens: PositiveInt = 3
+
+
+class Hanabi:
+    """Players take turns. One who waits is alive, with only the last action, the no-op, legal."""
+
+    def __init__(self, options: HanabiOptions) -> None:
+        self.env = jaxmarl.make("hanabi", **options.model_dump())
+        draws = int(self.env.deck_size) - options.num_agents * self.env.hand_size
+        if draws < 1:
+            raise ValueError("The hands take the whole deck: lower hand_size or raise num_colors.")
+        first = first_step(self.reset)
+        self.spec = EnvSpec(
+            agents=options.num_agents,
+            observation=Vector(first.observation.shape[1]),
+            actions=Discrete(first.legal.shape[1]),
+            # A turn draws a card or spends a token, and each draw regains at most one token.
+            # After the last draw, whose token comes too late to count, everyone has one turn.
+            horizon=draws + options.max_info_tokens + (draws - 1) + options.num_agents,
+            team_reward="shared",
+        )
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
+        observations, state = self.env.reset(key)
+        return state, self._observe(observations, state)
+
+    def step(
+        self, key: PRNGKeyArray, state: Any, actions: Int[Array, " agent"]
+    ) -> tuple[Any, Step]:
+        observations, state, rewards, done, _ = self.env.step_env(
+            key, state, dict(zip(self.env.agents, actions, strict=True))
+        )
+        return state, self._observe(observations, state)._replace(
+            reward=stack(rewards, self.env.agents), terminated=done["__all__"]
+        )
+
+    def _observe(self, observations: dict[str, Array], state: Any) -> Step:
+        legal = stack(self.env.get_legal_moves(state), self.env.agents).astype(bool)
+        # When the game ends, the player next in turn may have neither a card nor a token.
+        legal = legal.at[:, -1].set(~legal[:, :-1].any(axis=1))
+        return Step(stack(observations, self.env.agents), legal=legal)

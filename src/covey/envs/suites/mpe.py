@@ -1,0 +1,95 @@
+"""JaxMARL's multi-agent particle environments."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, Shaped
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
+from covey.core.step import Step
+from covey.envs.suites.jaxmarl_base import jaxmarl, stack
+from covey.envs.suites.options import Options
+from covey.envs.suites.shapes import first_step
+
+
+class MpeTask(NamedTuple):
+    team_reward: TeamReward | None
+    options: tuple[str, ...] = ()
+
+
+_SIDES = ("num_good_agents", "num_adversaries", "num_obs")
+TASKS = {
+    "MPE_simple_v3": MpeTask("shared"),
+    "MPE_simple_spread_v3": MpeTask("sum", ("num_agents", "num_landmarks", "local_ratio")),
+    "MPE_simple_reference_v3": MpeTask("sum", ("local_ratio",)),
+    "MPE_simple_speaker_listener_v4": MpeTask("shared"),
+    "MPE_simple_adversary_v3": MpeTask(None, _SIDES),
+    "MPE_simple_crypto_v3": MpeTask(None),
+    "MPE_simple_push_v3": MpeTask(None),
+    "MPE_simple_tag_v3": MpeTask(None, _SIDES),
+    "MPE_simple_world_comm_v3": MpeTask(None),
+}
+
+
+class MpeOptions(Options):
+    """JaxMARL's own arguments. None leaves its default."""
+
+    action_type: Annotated[
+        Literal["discrete", "continuous"], BeforeValidator(lambda word: str(word).lower())
+    ] = "discrete"
+    max_steps: PositiveInt = 25
+    num_agents: PositiveInt | None = None
+    num_landmarks: PositiveInt | None = None
+    local_ratio: float | None = Field(None, ge=0, le=1)
+    num_good_agents: PositiveInt | None = None
+    num_adversaries: PositiveInt | None = None
+    num_obs: PositiveInt | None = None
+
+
+def make(name: str, options: dict[str, Any]) -> "Mpe":
+    others = {option for task in TASKS.values() for option in task.options}
+    return Mpe(name, MpeOptions.parse(options, without=others - set(TASKS[name].options)))
+
+
+class Mpe:
+    """Unequal observations and continuous actions are padded, and missing choices are masked."""
+
+    def __init__(self, name: str, options: MpeOptions) -> None:
+        arguments = options.model_dump(exclude_none=True)
+        self.env = jaxmarl.make(name, **arguments | {"action_type": options.action_type.title()})
+        self._continuous = options.action_type == "continuous"
+        spaces = [self.env.action_space(agent) for agent in self.env.agents]
+        self._sizes = [int(space.shape[0] if self._continuous else space.n) for space in spaces]
+        agents, size = first_step(self.reset).observation.shape
+        widest = max(self._sizes)
+        self.spec = EnvSpec(
+            agents=agents,
+            observation=Vector(size),
+            actions=Continuous(widest, 0.0, 1.0) if self._continuous else Discrete(widest),
+            # JaxMARL compares its counter with the limit before it counts the step.
+            horizon=options.max_steps + 1,
+            team_reward=TASKS[name].team_reward,
+        )
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
+        observations, state = self.env.reset(key)
+        return state, self._observe(observations)
+
+    def step(
+        self, key: PRNGKeyArray, state: Any, actions: Shaped[Array, "agent ..."]
+    ) -> tuple[Any, Step]:
+        moves = {
+            agent: action[:size] if self._continuous else action
+            for agent, action, size in zip(self.env.agents, actions, self._sizes, strict=True)
+        }
+        observations, state, rewards, done, _ = self.env.step_env(key, state, moves)
+        return state, self._observe(observations)._replace(
+            reward=stack(rewards, self.env.agents), truncated=done["__all__"]
+        )
+
+    def _observe(self, observations: dict[str, Array]) -> Step:
+        legal = None
+        if not self._continuous and len(set(self._sizes)) > 1:
+            legal = jnp.arange(max(self._sizes)) < jnp.array(self._sizes)[:, None]
+        return Step(stack(observations, self.env.agents), legal=legal)

@@ -1,0 +1,79 @@
+"""JaxMARL's Overcooked."""
+
+import copy
+import warnings
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from pydantic import NonNegativeFloat, PositiveInt
+
+from covey.core.spec import Discrete, EnvSpec, Grid
+from covey.core.step import Step
+from covey.envs.suites.jaxmarl_base import jaxmarl, stack
+from covey.envs.suites.options import Options, match
+from covey.envs.suites.shapes import first_step
+
+_DELIVERY_REWARD = jaxmarl.environments.overcooked.overcooked.DELIVERY_REWARD
+
+
+class OvercookedOptions(Options):
+    layout: str = "cramped_room"
+    max_steps: PositiveInt = 400
+    random_reset: bool = False
+    shaping: NonNegativeFloat = 0.0
+
+
+class OvercookedState(NamedTuple):
+    kitchen: Any
+    deliveries: Float[Array, ""]
+
+
+class Overcooked:
+    """Two cooks share 20 for each soup, plus `shaping` times their rewards for steps toward one."""
+
+    def __init__(self, options: OvercookedOptions) -> None:
+        layouts = jaxmarl.environments.overcooked_layouts
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "OvercookedV2", DeprecationWarning)
+            self.env = jaxmarl.make(
+                "overcooked",
+                layout=layouts[match(options.layout, layouts, "env.options.layout")],
+                max_steps=options.max_steps,
+                random_reset=options.random_reset,
+            )
+        self.shaping = options.shaping
+        agents, height, width, channels = first_step(self.reset).observation.shape
+        self.spec = EnvSpec(
+            agents=agents,
+            observation=Grid(height, width, channels),
+            actions=Discrete(len(self.env.action_set)),
+            horizon=options.max_steps,
+            team_reward="shared",
+        )
+
+    def for_evaluation(self) -> "Overcooked":
+        """The same kitchen, paying for deliveries alone."""
+        unshaped = copy.copy(self)
+        unshaped.shaping = 0.0
+        return unshaped
+
+    def reset(self, key: PRNGKeyArray) -> tuple[OvercookedState, Step]:
+        observations, kitchen = self.env.reset(key)
+        return OvercookedState(kitchen, jnp.zeros(())), Step(stack(observations, self.env.agents))
+
+    def step(
+        self, key: PRNGKeyArray, state: OvercookedState, actions: Int[Array, " agent"]
+    ) -> tuple[OvercookedState, Step]:
+        agents = self.env.agents
+        observations, kitchen, rewards, done, info = self.env.step_env(
+            key, state.kitchen, dict(zip(agents, actions, strict=True))
+        )
+        reward = stack(rewards, agents)
+        deliveries = state.deliveries + reward[0] / _DELIVERY_REWARD
+        return OvercookedState(kitchen, deliveries), Step(
+            stack(observations, agents),
+            reward=reward + self.shaping * stack(info["shaped_reward"], agents).sum(),
+            truncated=done["__all__"],
+            metrics={"deliveries": deliveries},
+        )

@@ -1,0 +1,187 @@
+"""`xland:NAME`: the MiniGrid and XLand tasks of XLand-MiniGrid."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import xminigrid
+from jaxtyping import Array, Int, PRNGKeyArray
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from xminigrid.core.constants import NUM_COLORS, NUM_TILES
+from xminigrid.types import TimeStep
+
+from covey.core.batching import take
+from covey.core.errors import InputError
+from covey.core.spec import Discrete, EnvSpec, Grid, Image, Vector
+from covey.core.step import Step
+from covey.envs.protocol import Env
+from covey.envs.suites import rulesets
+from covey.envs.suites.options import Options, blamed_on, match
+from covey.envs.suites.rulesets import Rulesets
+from covey.envs.suites.shapes import first_step
+
+_RULESET_OPTIONS = {"benchmark", "rulesets", "ruleset_id", "held_out"}
+_DIRECTIONS = 4
+
+
+def names() -> list[str]:
+    return list(xminigrid.registered_environments())
+
+
+def make(name: str, options: dict[str, Any]) -> Env:
+    env, params = xminigrid.make(match(name, names(), "env.id"))
+    has_rules = hasattr(params, "ruleset")
+    unused = set() if has_rules else set(_RULESET_OPTIONS)
+    unused |= {"num_objects"} - vars(params).keys()
+    chosen = XLandOptions.parse(options, without=unused)
+    changes = chosen.model_dump(include=set(vars(params)), exclude_none=True)
+    # Asking for the defaults again lets the time limit follow a new size.
+    params = env.default_params(**vars(params) | {"max_steps": None} | changes)
+    if chosen.view == "rgb":
+        with redirect_stdout(sys.stderr):
+            from xminigrid.experimental.img_obs import RGBImgObservationWrapper
+        env = RGBImgObservationWrapper(env)
+    training, held_out = _choose_rulesets(chosen) if has_rules else (None, None)
+    with blamed_on(changes):
+        return XLand(env, params, training, held_out, rgb=chosen.view == "rgb")
+
+
+class XLandOptions(Options):
+    """None leaves the task's default."""
+
+    view: Literal["symbolic", "rgb"] = "symbolic"
+    view_size: int | None = Field(None, ge=3)
+    max_steps: PositiveInt | None = None
+    height: int | None = Field(None, ge=5)
+    width: int | None = Field(None, ge=5)
+    num_objects: PositiveInt | None = None
+    benchmark: str | None = None
+    rulesets: Any = None
+    ruleset_id: NonNegativeInt | None = None
+    held_out: float = Field(0.2, ge=0, lt=1)
+
+    @field_validator("view_size")
+    @classmethod
+    def _has_a_middle(cls, size: int | None) -> int | None:
+        if size is not None and size % 2 == 0:
+            raise ValueError("Input should be odd, so that the agent stands in the middle column")
+        return size
+
+
+def _choose_rulesets(options: XLandOptions) -> tuple[Rulesets, Rulesets | None]:
+    if options.benchmark is not None and options.rulesets is not None:
+        raise InputError("Set env.options.benchmark or env.options.rulesets, not both.")
+    if options.benchmark is not None:
+        family = rulesets.from_benchmark(options.benchmark)
+    elif options.rulesets is not None:
+        family = rulesets.from_user(options.rulesets)
+    else:
+        raise InputError(
+            "An XLand task has no goal until it is given rulesets. Set env.options.benchmark to "
+            f"toy (built in) or to one of {', '.join(xminigrid.registered_benchmarks())} "
+            "(downloaded), or give your own as env.options.rulesets=py:MODULE:FACTORY."
+        )
+    if options.ruleset_id is not None:
+        if options.ruleset_id >= len(family.goal):
+            raise InputError(
+                f"env.options.ruleset_id cannot be {options.ruleset_id}. "
+                f"Choose from 0 to {len(family.goal) - 1}."
+            )
+        family = take(family, slice(options.ruleset_id, options.ruleset_id + 1))
+    return rulesets.split(family, options.held_out)
+
+
+class XLandState(NamedTuple):
+    world: Any
+    ruleset: Int[Array, ""]
+
+
+class XLand:
+    """One agent in a grid. A reset draws one of the rulesets, if there are any."""
+
+    def __init__(
+        self,
+        env: Any,
+        params: Any,
+        rulesets: Rulesets | None,
+        held_out: Rulesets | None,
+        *,
+        rgb: bool,
+    ) -> None:
+        if rulesets is not None and len(rulesets.goal) == 1:
+            params, rulesets = params.replace(ruleset=take(rulesets, 0)), None
+        self.env, self.params, self.rulesets = env, params, rulesets
+        self._held_out, self._rgb = held_out, rgb
+        first, self._constants = self._inspect()
+        _, height, width, channels = first.observation["view"].shape
+        symbols = Grid(height, width, channels, symbols=(NUM_TILES, NUM_COLORS))
+        self.spec = EnvSpec(
+            agents=1,
+            observation={
+                "view": Image(height, width, channels) if rgb else symbols,
+                "direction": Vector(_DIRECTIONS),
+            },
+            actions=Discrete(env.num_actions(params)),
+            horizon=params.max_steps,
+            team_reward="shared",
+        )
+
+    def for_evaluation(self) -> "XLand":
+        """The same task on the held-out rulesets."""
+        if self._held_out is None:
+            return self
+        return XLand(self.env, self.params, self._held_out, None, rgb=self._rgb)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[XLandState, Step]:
+        if self.rulesets is None:
+            return self._begin(key, jnp.int32(0))
+        key, ruleset_key = jax.random.split(key)
+        return self._begin(key, jax.random.randint(ruleset_key, (), 0, len(self.rulesets.goal)))
+
+    def restart(self, key: PRNGKeyArray, state: XLandState) -> tuple[XLandState, Step]:
+        """Begin an episode with the same ruleset, in a newly drawn world."""
+        return self._begin(key, state.ruleset)
+
+    def step(
+        self, key: PRNGKeyArray, state: XLandState, actions: Int[Array, " 1"]
+    ) -> tuple[XLandState, Step]:
+        before = TimeStep(state.world.replace(**self._constants), None, None, None, None)
+        after = self.env.step(self.params, before, actions[0])
+        terminated = after.discount == 0
+        return state._replace(world=after.state), _observe(after)._replace(
+            reward=after.reward[None],
+            terminated=terminated,
+            truncated=after.last() & ~terminated,
+            metrics={"success": (after.reward > 0).astype(jnp.float32)},
+        )
+
+    def _begin(self, key: PRNGKeyArray, ruleset: Int[Array, ""]) -> tuple[XLandState, Step]:
+        params = self.params
+        if self.rulesets is not None:
+            params = params.replace(ruleset=take(self.rulesets, ruleset))
+        timestep = self.env.reset(params, key)
+        return XLandState(timestep.state, ruleset), _observe(timestep)
+
+    def _inspect(self) -> tuple[Any, dict[str, Array]]:
+        """Trace a reset for its shapes, and for the goal and rules that it never varies.
+
+        Under `vmap`, xminigrid tries every kind of goal and of rule that it reads from a state.
+        Given as constants, only the kinds in use are compiled.
+        """
+        constants = {}
+
+        def reset(key: PRNGKeyArray) -> tuple[XLandState, Step]:
+            state, step = self.reset(key)
+            for name in ("goal_encoding", "rule_encoding"):
+                if not isinstance(encoding := getattr(state.world, name), jax.core.Tracer):
+                    constants[name] = encoding
+            return state, step
+
+        return first_step(reset), constants
+
+
+def _observe(timestep: TimeStep) -> Step:
+    direction = jax.nn.one_hot(timestep.state.agent.direction, _DIRECTIONS)
+    return Step({"view": timestep.observation[None], "direction": direction[None]})
