@@ -46,7 +46,6 @@ DENSE = [
     (432, 54, 32, False),
     (432, 32, 1, False),
     (3072, 128, 128, True),
-    (3072, 128, 1, False),
     (20_000, 128, 16, False),
     (20_000, 64, 32, True),
     (20_000, 128, 64, True),
@@ -64,10 +63,9 @@ def best_seconds(
 
     def looped(function: Callable) -> Callable:
         def step(index: Array, carry: tuple) -> tuple:
-            # The last argument depends on the index, so the call cannot leave the loop.
-            *rest, last = carry[0]
-            last = last ^ (index < 0) if last.dtype == bool else last + index * 1e-9
-            return carry[0], function(*rest, last)
+            # Tying the arguments to the index stops XLA from moving work out of the loop.
+            tied, _ = jax.lax.optimization_barrier((carry[0], index))
+            return tied, function(*tied)
 
         def run(*args: Array) -> Array:
             blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *args))

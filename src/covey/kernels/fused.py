@@ -28,7 +28,8 @@ def dense(
     relu: bool = False,
 ) -> Float[Array, "*batch output"]:
     """An affine map, then optionally a ReLU."""
-    if weight.ndim == 2:
+    # A single output would fill one lane of each vector; XLA's matrix-vector product is faster.
+    if weight.ndim == 2 and weight.shape[1] > 1:
         batch, (size, width) = inputs.shape[:-1], weight.shape
         if _fits((inputs, (*batch, size)), (weight, (size, width)), (bias, (width,))):
             return _dense(relu, inputs.reshape(-1, size), weight, bias).reshape(*batch, width)

@@ -34,8 +34,7 @@ void dense_backward(const Array* in, const Array* out) {
       });
       d = masked;
     }
-    add_column_sums(count, output, {d, output}, d_bias);
-    add_weight_gradient(count, inputs + i * input, input, d, output, d_weight);
+    add_weight_gradient(count, inputs + i * input, input, d, output, d_weight, d_bias);
     if (d_inputs) multiply(count, {d, output}, transposed, {d_inputs + i * input, input});
   }
 }
@@ -198,10 +197,8 @@ void recurrent_backward(const Array* in, const Array* out) {
 
     const Index count = std::min(chunk, time - t) * rows;
     add_weight_gradient(count, previous, w, d_recurrent, wide, d_hidden_weight);
-    // The GRU's fourth bias; the LSTM has no such columns.
-    add_column_sums(count, 4 * w - wide, {d_recurrent + 2 * w, wide}, d_bias + wide);
-    add_column_sums(count, wide, {d_gates, wide}, d_bias);
-    add_weight_gradient(count, inputs + now * input, input, d_gates, wide, d_input_weight);
+    if (Cell::kGates == 3) add_rows({{d_recurrent + 2 * w, wide}, count, w, 1}, d_bias + wide);
+    add_weight_gradient(count, inputs + now * input, input, d_gates, wide, d_input_weight, d_bias);
     if (d_inputs) multiply(count, {d_gates, wide}, input_weight, {d_inputs + now * input, input});
   }
 }

@@ -12,21 +12,19 @@
 // With COVEY_EMULATE, wide vectors are built from baseline instructions, so that any x86 machine
 // can test every variant.
 #if defined(COVEY_EMULATE)
+#define COVEY_SUPPORTS(feature) true
 #define COVEY_BEGIN_TARGET(features)
 #define COVEY_END_TARGET
 #elif defined(__clang__)
+#define COVEY_SUPPORTS __builtin_cpu_supports
 #define COVEY_BEGIN_TARGET(features) \
   COVEY_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define COVEY_END_TARGET COVEY_PRAGMA(clang attribute pop)
 #else
-#define COVEY_BEGIN_TARGET(features) COVEY_PRAGMA(GCC push_options) COVEY_PRAGMA(GCC target(features))
+#define COVEY_SUPPORTS __builtin_cpu_supports
+#define COVEY_BEGIN_TARGET(features) \
+  COVEY_PRAGMA(GCC push_options) COVEY_PRAGMA(GCC target(features))
 #define COVEY_END_TARGET COVEY_PRAGMA(GCC pop_options)
-#endif
-
-#if defined(COVEY_EMULATE)
-#define COVEY_SUPPORTS(feature) true
-#else
-#define COVEY_SUPPORTS(feature) __builtin_cpu_supports(feature)
 #endif
 
 // A tile is two vectors wide where there are 16 vector registers, and four where there are 32.

@@ -57,7 +57,9 @@ struct Factor {
       }
     }
   }
-  const float* panel(Index k, Index j) const { return data + k * stride + (packed ? j * depth : j); }
+  const float* panel(Index k, Index j) const {
+    return data + k * stride + (packed ? j * depth : j);
+  }
 
   const Index depth, columns;
   const bool packed;
@@ -90,17 +92,32 @@ void tile(Index rows, Index columns, Index depth, const Matrix& left, const floa
   }
 
   const float* addend = out.addend ? out.addend : kZeros;
-  const Vector floor = splat(out.relu ? 0 : -__builtin_inff());
+  const float floor = out.relu ? 0 : -__builtin_inff();
+  float* const data = out.data;
+  const Index stride = out.stride, addend_stride = out.addend_stride;
   COVEY_UNROLL for (int v = 0; v < Vectors; ++v) {
-    Index j = v * kLanes, count = v + 1 < Vectors ? kLanes : std::min<Index>(kLanes, columns - j);
-    COVEY_UNROLL for (int i = 0; i < Rows; ++i) {
-      Vector y = sums[i][v] + load(addend + i * out.addend_stride + j, count);
-      store(out.data + i * out.stride + j, floor > y ? floor : y, count);
+    const Index j = v * kLanes;
+    if (v + 1 < Vectors || j + kLanes <= columns) {
+      COVEY_UNROLL for (int i = 0; i < Rows; ++i) {
+        Vector y = sums[i][v] + load(addend + i * addend_stride + j);
+        store(data + i * stride + j, splat(floor) > y ? splat(floor) : y);
+      }
+      continue;
+    }
+    float edge[Rows][kLanes];
+    COVEY_UNROLL for (int i = 0; i < Rows; ++i) store(edge[i], sums[i][v]);
+    for (Index c = j; c < columns; ++c) {
+      COVEY_UNROLL for (int i = 0; i < Rows; ++i) {
+        float y = edge[i][c - j] + addend[i * addend_stride + c];
+        data[i * stride + c] = floor > y ? floor : y;
+      }
     }
   }
 }
 
 inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
+  // A long, narrow left factor comes from beyond L2, in an order the hardware does not foresee.
+  const bool streams = left.row_stride <= kBlockDepth && rows * left.row_stride > 1 << 18;
   for (Index k = 0; k < right.depth; k += kBlockDepth) {
     Index depth = std::min(kBlockDepth, right.depth - k);
     bool relu = out.relu && k + depth == right.depth;
@@ -109,6 +126,10 @@ inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
       Index end = std::min(block + kBlockColumns, right.columns);
       for (Index i = 0; i < rows; i += kTileRows) {
         Matrix strip = left.from(i, k);
+        if (streams && i + 3 * kTileRows <= rows) {
+          const float* soon = strip.from(2 * kTileRows, 0).data;
+          for (Index c = 0; c < kTileRows * depth; c += 16) __builtin_prefetch(soon + c);
+        }
         for (Index j = block; j < end; j += kPanel) {
           const float* addend = sum.addend ? sum.addend + i * sum.addend_stride + j : nullptr;
           tile(rows - i, end - j, depth, strip, right.panel(k, j), right.stride,
@@ -119,17 +140,16 @@ inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
   }
 }
 
-// d_weight += inputsᵀ · d_outputs
-inline void add_weight_gradient(Index rows, const float* inputs, Index input,
-                                const float* d_outputs, Index output, float* d_weight) {
-  Factor right({d_outputs, output}, rows, output, input);
-  multiply(input, Matrix{inputs, input}.transposed(), right, add_to(d_weight, output));
+inline void add_rows(const Factor& terms, float* sums) {
+  const float one = 1;
+  multiply(1, {&one, 0, 0}, terms, add_to(sums, terms.columns));
 }
 
-inline void add_column_sums(Index rows, Index columns, Matrix terms, float* sums) {
-  for_vectors(columns, [&](Index j, Index n) COVEY_LAMBDA {
-    Vector sum = load(sums + j, n);
-    for (Index i = 0; i < rows; ++i) sum += load(terms.from(i, j).data, n);
-    store(sums + j, sum, n);
-  });
+// d_weight += inputsᵀ · d_outputs. If given, d_bias gains the sum of the rows of d_outputs.
+inline void add_weight_gradient(Index rows, const float* inputs, Index input,
+                                const float* d_outputs, Index output, float* d_weight,
+                                float* d_bias = nullptr) {
+  Factor right({d_outputs, output}, rows, output, input);
+  multiply(input, Matrix{inputs, input}.transposed(), right, add_to(d_weight, output));
+  if (d_bias) add_rows(right, d_bias);
 }

@@ -2,7 +2,8 @@
 
 using Vector = float __attribute__((vector_size(4 * kLanes)));
 using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
-using Unaligned = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+// Clang drops the alignment if this is written with `using`.
+typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
 
 COVEY_INLINE Vector splat(float x) { return x - Vector{}; }
 
