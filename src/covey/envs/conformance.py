@@ -25,6 +25,7 @@ from covey.core.step import Step
 from covey.envs.protocol import Env
 
 RESERVED_METRICS = ("return", "episode_length", "episodes")
+_BREACH = "The environment breaks covey's protocol:"
 _COPIES = 7
 
 
@@ -42,9 +43,9 @@ def check_shapes(env: Env) -> None:
 
     state, first = _trace("reset", env.reset, key)
     _check_step("reset", first, spec)
-    calls = {"step": (key, state, actions)}
+    calls: dict[str, tuple[Any, ...]] = {"step": (key, state, actions)}
     if hasattr(env, "restart"):
-        calls["restart"] = (key, state)  # type: ignore[assignment]
+        calls["restart"] = (key, state)
     for method, arguments in calls.items():
         later_state, later = _trace(method, getattr(env, method), *arguments)
         _check_step(method, later, spec)
@@ -60,16 +61,14 @@ def check_shapes(env: Env) -> None:
 def check_env(env: Env, *, steps: int = 100, seed: int = 0) -> None:
     """Play `steps` random legal moves in several compiled copies, and check what comes back."""
     check_shapes(env)
-    key = jax.random.key(seed)
+    keys = jax.random.split(jax.random.key(seed), _COPIES)
 
-    def program() -> Any:
-        return jax.jit(jax.vmap(lambda key: _play(env, key, steps))).trace(keys)
+    def program() -> jax.stages.Lowered:
+        return jax.jit(jax.vmap(lambda key: _play(env, key, steps))).lower(keys)
 
-    keys = jax.random.split(key, _COPIES)
-    traced, again = program(), program()
-    lowered = traced.lower()
+    lowered = program()
     _require(
-        lowered.as_text() == again.lower().as_text(),
+        lowered.as_text() == program().as_text(),
         "two identical calls computed different things. Take all randomness from `key`, and keep "
         "all that changes in the state, not in the object.",
     )
@@ -91,16 +90,25 @@ def random_actions(
     if isinstance(actions, Continuous):
         low, high = np.nan_to_num([actions.low, actions.high], neginf=-1e3, posinf=1e3)
         return jax.random.uniform(key, shape, minval=low, maxval=high)
+    return jax.random.categorical(key, jnp.where(_allowed(spec, legal), 0.0, -jnp.inf))
+
+
+def _possible(spec: EnvSpec) -> Bool[np.ndarray, "agent *k choice"] | None:
+    """The choices that exist, if the actions are choices."""
+    actions = spec.actions
+    if isinstance(actions, Continuous):
+        return None
     sizes = actions.sizes if isinstance(actions, MultiDiscrete) else actions.choices
-    allowed = jnp.arange(actions.choices) < jnp.asarray(sizes)[..., None]
-    if legal is not None:
-        allowed &= legal.astype(bool)
-    return jax.random.categorical(key, jnp.where(allowed, 0.0, -jnp.inf), shape=shape)
+    return np.arange(actions.choices) < np.full((spec.agents, *actions.shape), sizes)[..., None]
+
+
+def _allowed(spec: EnvSpec, legal: Any) -> Any:
+    return _possible(spec) if legal is None else legal.astype(bool) & _possible(spec)
 
 
 def _require(holds: Any, breach: str) -> None:
     if not holds:
-        raise InputError(f"The environment breaks covey's protocol: {breach}")
+        raise InputError(f"{_BREACH} {breach}")
 
 
 def _check_spec(spec: EnvSpec) -> None:
@@ -211,9 +219,10 @@ def _check_step(method: str, step: Step, spec: EnvSpec) -> None:
     if step.alive is not None:
         check("alive", step.alive, (spec.agents,))
     if step.legal is not None:
-        _require(not isinstance(spec.actions, Continuous), "continuous actions take no `legal`.")
-        assert not isinstance(spec.actions, Continuous)
-        check("legal", step.legal, (spec.agents, *spec.actions.shape, spec.actions.choices))
+        possible = _possible(spec)
+        if possible is None:
+            raise InputError(f"{_BREACH} continuous actions take no `legal`.")
+        check("legal", step.legal, possible.shape)
     _require(isinstance(step.metrics, Mapping | None), f"{method} must give metrics as a dict.")
     for name, value in (step.metrics or {}).items():
         _require(
@@ -224,10 +233,11 @@ def _check_step(method: str, step: Step, spec: EnvSpec) -> None:
 
 
 def _check_same_structure(method: str, before: Any, after: Any) -> None:
+    trees: list[object] = [jax.tree.structure(before), jax.tree.structure(after)]
     _require(
-        jax.tree.structure(before) == jax.tree.structure(after),
-        f"the state's structure is {jax.tree.structure(before)} after reset and "
-        f"{jax.tree.structure(after)} after {method}. It must not change.",
+        trees[0] == trees[1],
+        f"the state's structure is {trees[0]} after reset and {trees[1]} after {method}. "
+        "It must not change.",
     )
     for (path, old), new in zip(
         jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True
@@ -245,13 +255,7 @@ def _play(env: Env, key: PRNGKeyArray, steps: int) -> tuple[Step, Step]:
     reset_key, key = jax.random.split(key)
     state, first = jax.tree.map(jnp.asarray, env.reset(reset_key))
 
-    def mask(step: Step) -> Array | None:
-        if isinstance(spec.actions, Continuous):
-            return None
-        shape = (spec.agents, *spec.actions.shape, spec.actions.choices)
-        return jnp.ones(shape, bool) if step.legal is None else step.legal.astype(bool)
-
-    start = (state, mask(first), jnp.int32(0))
+    start = (state, _allowed(spec, first.legal), jnp.int32(0))
 
     def advance(carry: Any, key: PRNGKeyArray) -> tuple[Any, Step]:
         state, legal, time = carry
@@ -259,7 +263,7 @@ def _play(env: Env, key: PRNGKeyArray, steps: int) -> tuple[Step, Step]:
         actions = random_actions(action_key, spec, legal)
         state, step = jax.tree.map(jnp.asarray, env.step(step_key, state, actions))
         ended = jnp.logical_or(step.terminated, step.truncated) | (time + 1 >= spec.horizon)
-        return select(ended, start, (state, mask(step), time + 1)), step
+        return select(ended, start, (state, _allowed(spec, step.legal), time + 1)), step
 
     return first, jax.lax.scan(advance, start, jax.random.split(key, steps))[1]
 
@@ -277,11 +281,9 @@ def _check_values(method: str, steps: Step, spec: EnvSpec) -> None:
         if isinstance(layout, Grid) and layout.symbols is not None:
             fits = bool(((value >= 0) & (value < np.asarray(layout.symbols))).all())
             _require(fits, f"{span}, but its channels declare {layout.symbols} symbols.")
-    if steps.legal is not None and not isinstance(spec.actions, Continuous):
-        sizes = getattr(spec.actions, "sizes", spec.actions.choices)
-        exists = np.arange(spec.actions.choices) < np.asarray(sizes)[..., None]
+    if steps.legal is not None:
         _require(
-            np.logical_and(steps.legal, exists).any(axis=-1).all(),
+            _allowed(spec, steps.legal).any(axis=-1).all(),
             f"{method} leaves an agent with no legal action. Allow one, even to an agent that is "
             "dead or waiting, and on the last step.",
         )

@@ -3,8 +3,9 @@
 from typing import Any
 
 from jaxtyping import Array, Int, PRNGKeyArray
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
+from covey.core.settings import Count
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
@@ -15,9 +16,9 @@ from covey.envs.suites.shapes import first_step
 class HanabiOptions(Options):
     num_agents: int = Field(2, ge=2, le=5)
     num_colors: int = Field(5, ge=1, le=6)
-    hand_size: PositiveInt | None = None
-    max_info_tokens: PositiveInt = 8
-    max_life_tokens: PositiveInt = 3
+    hand_size: Count | None = None
+    max_info_tokens: Count = 8
+    max_life_tokens: Count = 3
 
 
 class Hanabi:

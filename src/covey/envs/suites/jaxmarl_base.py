@@ -1,5 +1,6 @@
 """What the JaxMARL adapters share: a quiet import, and the passage from dictionaries to arrays."""
 
+import importlib
 import io
 import sys
 from collections.abc import Mapping, Sequence
@@ -14,11 +15,9 @@ _original_stdout = sys.__stdout__
 with redirect_stdout(io.StringIO()) as _discard, redirect_stderr(sys.stderr):
     sys.__stdout__ = _discard  # type: ignore[misc, assignment]
     try:
-        import jaxmarl
+        jaxmarl = importlib.import_module("jaxmarl")
     finally:
         sys.__stdout__ = _original_stdout  # type: ignore[misc]
-
-__all__ = ["jaxmarl", "stack"]
 
 
 def stack(values: Mapping[str, Array], agents: Sequence[str]) -> Shaped[Array, "agent ..."]:

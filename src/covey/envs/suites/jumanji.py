@@ -1,6 +1,7 @@
 """`jumanji:NAME`: Level-Based Foraging, Robot Warehouse and Connector."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
 from functools import partial
 from typing import Any
@@ -10,8 +11,9 @@ import jax.numpy as jnp
 import jumanji
 from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 from jumanji.environments.routing import connector, lbf, robot_warehouse
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field
 
+from covey.core.settings import Count, NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Step
 from covey.envs.protocol import Env
@@ -52,10 +54,10 @@ class Jumanji:
         self.env = build(time_limit=time_limit + 1)
         self._observe = observe
         first = first_step(self.reset)
-        agents, *shape = first.observation.shape
+        shape = first.observation.shape[1:]
         self.spec = EnvSpec(
-            agents=agents,
-            observation=Vector(shape[0]) if symbols is None else Grid(*shape, symbols=symbols),
+            agents=len(first.observation),
+            observation=replace(Grid(*shape), symbols=symbols) if symbols else Vector(*shape),
             actions=Discrete(first.legal.shape[1]),
             horizon=time_limit,
             team_reward=team_reward,
@@ -82,14 +84,14 @@ def _observe_vectors(state: Any, seen: Any) -> Step:
 
 class ForagingOptions(Options):
     grid_size: int = Field(8, ge=5)
-    agents: PositiveInt = 2
-    food: PositiveInt = 2
-    fov: PositiveInt | None = None
+    agents: Count = 2
+    food: Count = 2
+    fov: Count | None = None
     cooperative: bool = True
     max_agent_level: int = Field(2, ge=2)
-    penalty: NonNegativeFloat = 0.0
+    penalty: NonNegative = 0.0
     normalize_reward: bool = True
-    time_limit: PositiveInt = 100
+    time_limit: Count = 100
 
 
 def _foraging(given: dict[str, Any]) -> Jumanji:
@@ -117,13 +119,13 @@ def _foraging(given: dict[str, Any]) -> Jumanji:
 
 
 class WarehouseOptions(Options):
-    agents: PositiveInt = 4
-    shelf_rows: PositiveInt = 2
-    shelf_columns: PositiveInt = 3
-    column_height: PositiveInt = 8
-    sensor_range: PositiveInt = 1
-    request_queue_size: PositiveInt = 8
-    time_limit: PositiveInt = 500
+    agents: Count = 4
+    shelf_rows: Count = 2
+    shelf_columns: Count = 3
+    column_height: Count = 8
+    sensor_range: Count = 1
+    request_queue_size: Count = 8
+    time_limit: Count = 500
 
 
 def _warehouse(given: dict[str, Any]) -> Jumanji:
@@ -141,9 +143,9 @@ def _warehouse(given: dict[str, Any]) -> Jumanji:
 
 class ConnectorOptions(Options):
     grid_size: int = Field(10, ge=3)
-    agents: PositiveInt = 10
-    fov: PositiveInt | None = None
-    time_limit: PositiveInt = 50
+    agents: Count = 10
+    fov: Count | None = None
+    time_limit: Count = 50
 
 
 class Cell(IntEnum):

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, Shaped
-from pydantic import BeforeValidator, Field, PositiveInt
 
+from covey.core.settings import Count, Fraction, Word
 from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
@@ -35,16 +35,14 @@ TASKS = {
 class MpeOptions(Options):
     """JaxMARL's own arguments. None leaves its default."""
 
-    action_type: Annotated[
-        Literal["discrete", "continuous"], BeforeValidator(lambda word: str(word).lower())
-    ] = "discrete"
-    max_steps: PositiveInt = 25
-    num_agents: PositiveInt | None = None
-    num_landmarks: PositiveInt | None = None
-    local_ratio: float | None = Field(None, ge=0, le=1)
-    num_good_agents: PositiveInt | None = None
-    num_adversaries: PositiveInt | None = None
-    num_obs: PositiveInt | None = None
+    action_type: Annotated[Literal["discrete", "continuous"], Word] = "discrete"
+    max_steps: Count = 25
+    num_agents: Count | None = None
+    num_landmarks: Count | None = None
+    local_ratio: Fraction | None = None
+    num_good_agents: Count | None = None
+    num_adversaries: Count | None = None
+    num_obs: Count | None = None
 
 
 def make(name: str, options: dict[str, Any]) -> "Mpe":

@@ -4,15 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from covey.core.errors import InputError, suggest
+from covey.core.settings import Settings, explain
 
 
-class Options(BaseModel):
+class Options(Settings):
     """The options of a task. Every one is declared, as suites often swallow unknown names."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], *, without: Collection[str] = ()) -> Self:
@@ -26,9 +25,7 @@ class Options(BaseModel):
         try:
             return cls.model_validate(dict(given))
         except ValidationError as error:
-            problem = error.errors()[0]
-            name, mend = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
-            raise InputError(f"env.options.{name} cannot be {given[name]!r}. {mend}.") from None
+            raise InputError(explain(error, prefix="env.options.")) from error
 
 
 def match(word: str, known: Collection[str], setting: str) -> str:

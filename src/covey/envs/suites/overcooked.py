@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from pydantic import NonNegativeFloat, PositiveInt
 
+from covey.core.settings import Count, NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid
 from covey.core.step import Step
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
@@ -19,9 +19,9 @@ _DELIVERY_REWARD = jaxmarl.environments.overcooked.overcooked.DELIVERY_REWARD
 
 class OvercookedOptions(Options):
     layout: str = "cramped_room"
-    max_steps: PositiveInt = 400
+    max_steps: Count = 400
     random_reset: bool = False
-    shaping: NonNegativeFloat = 0.0
+    shaping: NonNegative = 0.0
 
 
 class OvercookedState(NamedTuple):

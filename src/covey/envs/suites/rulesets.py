@@ -74,9 +74,9 @@ def toy() -> Rulesets:
     """
     shapes, colors = (Tiles.BALL, Tiles.SQUARE, Tiles.PYRAMID), (Colors.RED, Colors.BLUE)
     objects = np.array(list(product(shapes, colors)), np.uint8)
-    star = np.array([Tiles.STAR, Colors.YELLOW], np.uint8)
+    star = jnp.array([Tiles.STAR, Colors.YELLOW], jnp.uint8)
 
-    def puzzles(right: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    def puzzles(right: jax.Array) -> list[tuple[np.ndarray, np.ndarray]]:
         pairs = [
             (AgentHoldGoal(right), EmptyRule()),
             (AgentNearGoal(right), EmptyRule()),
@@ -84,15 +84,15 @@ def toy() -> Rulesets:
         ]
         return [(np.asarray(goal.encode()), np.asarray(rule.encode())) for goal, rule in pairs]
 
-    about = [puzzles(right) for right in objects]
+    about = [puzzles(jnp.asarray(right)) for right in objects]
     rulesets = [
-        RuleSet(goal, rule[None], np.pad(objects[list(scene)], [(0, 3 - size), (0, 0)]))
+        (goal, rule[None], np.pad(objects[list(scene)], [(0, 3 - size), (0, 0)]))
         for size in (2, 3)
         for scene in combinations(range(len(objects)), size)
         for right in scene
         for goal, rule in about[right]
     ]
-    return jax.tree.map(lambda *parts: jnp.asarray(np.stack(parts)), *rulesets)
+    return RuleSet(*(jnp.asarray(np.stack(parts)) for parts in zip(*rulesets, strict=True)))
 
 
 def _stacked(source: Any) -> Rulesets:

@@ -1,11 +1,11 @@
 """`smax:MAP`: JaxMARL's StarCraft-like battles, against its heuristic enemy."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
-from pydantic import PositiveInt
 
+from covey.core.settings import Count, Word
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.protocol import Env
@@ -29,11 +29,11 @@ class SmaxOptions(Options):
 
     see_enemy_actions: bool = True
     walls_cause_death: bool = True
-    attack_mode: Literal["closest", "random"] = "closest"
+    attack_mode: Annotated[Literal["closest", "random"], Word] = "closest"
     enemy_shoots: bool = True
     won_battle_bonus: float = 1.0
-    observation_type: Literal["unit_list", "conic"] = "unit_list"
-    max_steps: PositiveInt = 100
+    observation_type: Annotated[Literal["unit_list", "conic"], Word] = "unit_list"
+    max_steps: Count = 100
 
 
 class Smax:

@@ -2,18 +2,19 @@
 
 import sys
 from contextlib import redirect_stdout
-from typing import Any, Literal, NamedTuple
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import xminigrid
 from jaxtyping import Array, Int, PRNGKeyArray
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, field_validator
 from xminigrid.core.constants import NUM_COLORS, NUM_TILES
-from xminigrid.types import TimeStep
 
 from covey.core.batching import take
 from covey.core.errors import InputError
+from covey.core.settings import Count, CountOrZero, Word
 from covey.core.spec import Discrete, EnvSpec, Grid, Image, Vector
 from covey.core.step import Step
 from covey.envs.protocol import Env
@@ -51,22 +52,22 @@ def make(name: str, options: dict[str, Any]) -> Env:
 class XLandOptions(Options):
     """None leaves the task's default."""
 
-    view: Literal["symbolic", "rgb"] = "symbolic"
+    view: Annotated[Literal["symbolic", "rgb"], Word] = "symbolic"
     view_size: int | None = Field(None, ge=3)
-    max_steps: PositiveInt | None = None
+    max_steps: Count | None = None
     height: int | None = Field(None, ge=5)
     width: int | None = Field(None, ge=5)
-    num_objects: PositiveInt | None = None
+    num_objects: Count | None = None
     benchmark: str | None = None
     rulesets: Any = None
-    ruleset_id: NonNegativeInt | None = None
+    ruleset_id: CountOrZero | None = None
     held_out: float = Field(0.2, ge=0, lt=1)
 
     @field_validator("view_size")
     @classmethod
     def _has_a_middle(cls, size: int | None) -> int | None:
         if size is not None and size % 2 == 0:
-            raise ValueError("Input should be odd, so that the agent stands in the middle column")
+            raise ValueError("should be odd")
         return size
 
 
@@ -147,7 +148,8 @@ class XLand:
     def step(
         self, key: PRNGKeyArray, state: XLandState, actions: Int[Array, " 1"]
     ) -> tuple[XLandState, Step]:
-        before = TimeStep(state.world.replace(**self._constants), None, None, None, None)
+        # Of the time step that it is given, xminigrid reads only the state.
+        before = SimpleNamespace(state=state.world.replace(**self._constants))
         after = self.env.step(self.params, before, actions[0])
         terminated = after.discount == 0
         return state._replace(world=after.state), _observe(after)._replace(
@@ -182,6 +184,6 @@ class XLand:
         return first_step(reset), constants
 
 
-def _observe(timestep: TimeStep) -> Step:
+def _observe(timestep: Any) -> Step:
     direction = jax.nn.one_hot(timestep.state.agent.direction, _DIRECTIONS)
     return Step({"view": timestep.observation[None], "direction": direction[None]})
