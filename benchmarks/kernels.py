@@ -139,7 +139,9 @@ def main(words: Sequence[str]) -> None:
     for name, layer, options, args, flops, is_trained in cases():
         if words and not any(word in name for word in words):
             continue
-        pair = [functools.partial(getattr(m, layer), **options) for m in (kernels, reference)]
+        pair: list[Callable] = [
+            functools.partial(getattr(m, layer), **options) for m in (kernels, reference)
+        ]
         passes = [("forward", pair, flops), ("train", list(map(trained, pair)), 3 * flops)]
         for label, functions, work in passes[: 1 + is_trained]:
             fused, plain = best_seconds(functions, args, work or 2e7)
