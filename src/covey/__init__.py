@@ -1,1 +1,42 @@
-"""Train agents that have memory, alone or as a team."""
+"""Train agents that have memory, alone or as a team. The names listed here are the public ones."""
+
+from covey.core.errors import DivergedError, InputError
+from covey.core.spec import Continuous, Discrete, EnvSpec, Grid, Image, MultiDiscrete, Vector
+from covey.core.step import Step
+from covey.envs.conformance import check_env
+from covey.envs.protocol import Env
+from covey.envs.registry import make_env
+from covey.networks.policy import Policy
+from covey.training.devices import use_all_cores
+from covey.training.experiment import Experiment
+from covey.training.launch import resume, train
+from covey.training.loading import load_experiment
+from covey.training.loop import Monitor
+from covey.training.run import Run, load_run
+from covey.training.trainer import Trainer
+
+__all__ = [
+    "Continuous",
+    "Discrete",
+    "DivergedError",
+    "Env",
+    "EnvSpec",
+    "Experiment",
+    "Grid",
+    "Image",
+    "InputError",
+    "Monitor",
+    "MultiDiscrete",
+    "Policy",
+    "Run",
+    "Step",
+    "Trainer",
+    "Vector",
+    "check_env",
+    "load_experiment",
+    "load_run",
+    "make_env",
+    "resume",
+    "train",
+    "use_all_cores",
+]

@@ -24,6 +24,10 @@ class Shards:
         return tree
 
 
+WHOLE = Shards()
+"""A run that is not split."""
+
+
 class Mean(NamedTuple):
     """A mean kept as a sum and a count, so that means can be added before dividing."""
 
@@ -44,7 +48,7 @@ def single(value: ArrayLike) -> Mean:
     return Mean(jnp.asarray(value, jnp.float32), jnp.float32(1))
 
 
-def masked_mean(values: Float[Array, "*batch ..."], mask: Bool[Array, "*batch"]) -> Mean:
+def masked_mean(values: Float[Array, "*batch item"], mask: Bool[Array, "*batch"]) -> Mean:
     """The mean over the mask's axes of the values where it is set."""
     counted = jnp.where(mask.reshape(mask.shape + (1,) * (values.ndim - mask.ndim)), values, 0)
     total = counted.sum(tuple(range(mask.ndim)), dtype=jnp.float32)
@@ -52,7 +56,7 @@ def masked_mean(values: Float[Array, "*batch ..."], mask: Bool[Array, "*batch"])
 
 
 def moments(
-    values: Float[Array, "*batch ..."], mask: Bool[Array, "*batch"], shards: Shards
+    values: Float[Array, "*batch item"], mask: Bool[Array, "*batch"], shards: Shards
 ) -> tuple[Mean, Mean]:
     """The mean and variance over all shards. Two passes, so that a large offset does no harm."""
     mean = shards.sum(masked_mean(values, mask))

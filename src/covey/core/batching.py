@@ -24,6 +24,11 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def total(tree: Tree) -> Tree:
+    """Sum every leaf over its first axis."""
+    return jax.tree.map(lambda leaf: leaf.sum(0), tree)
+
+
 @jax.custom_batching.custom_vmap
 def _any_copy(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
     return jnp.any(flags)

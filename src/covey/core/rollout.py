@@ -22,9 +22,9 @@ class Percept(NamedTuple):
 
     observation: Observation
     state: Float[Array, "*batch state"] | None
-    legal: Bool[Array, "*batch agent ... choice"] | None
+    legal: Bool[Array, "*batch agent item choice"] | None
     alive: Bool[Array, "*batch agent"]
-    previous_action: Shaped[Array, "*batch agent ..."]
+    previous_action: Shaped[Array, "*batch agent item"]
     previous_reward: Float[Array, "*batch agent"]
     first: Bool[Array, "*batch"]
 

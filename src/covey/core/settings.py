@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from covey.core.errors import InputError
+
 
 class Settings(BaseModel):
     """Frozen, typed settings that reject unknown names. A field's docstring is its help text."""
@@ -11,6 +13,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+def default(base: type[Settings], name: str, value: Any) -> Any:
+    """Another default for an inherited setting, which keeps its help text."""
+    return Field(value, description=base.model_fields[name].description)
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -52,6 +59,8 @@ Fraction = Annotated[float, Field(ge=0, le=1), Number]
 def explain(error: ValidationError, *, prefix: str = "") -> str:
     """The first thing wrong, as one line that begins with the setting's dotted name."""
     problem = error.errors()[0]
+    if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+        return str(cause)
     name = prefix + ".".join(str(part) for part in problem["loc"])
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if problem["type"] == "model_type":

@@ -110,3 +110,9 @@ class EnvSpec:
 
     def __hash__(self) -> int:
         return hash(repr(self))
+
+
+RECORDS = {
+    kind.__name__: kind
+    for kind in (EnvSpec, Vector, Grid, Image, Discrete, MultiDiscrete, Continuous)
+}

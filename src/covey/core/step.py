@@ -1,11 +1,11 @@
-"""What an environment returns."""
+"""What an environment returns. In shapes, `item` stands for any axes of one agent's own."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
-Observation = Shaped[Array, "*batch agent ..."] | dict[str, Shaped[Array, "*batch agent ..."]]
+Observation = Shaped[Array, "*batch agent item"] | dict[str, Shaped[Array, "*batch agent item"]]
 
 
 class Step(NamedTuple):

@@ -1,6 +1,7 @@
 """An environment as the rest of covey sees it: nothing left to default, and a time limit."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -51,8 +52,10 @@ class Task:
 
     def for_evaluation(self) -> "Task":
         """The variant that is scored, such as held-out levels, if the environment has one."""
-        return Task(evaluation_variant(self.env), self.spec)
+        variant = getattr(self.env, "for_evaluation", None)
+        return self if variant is None else Task(variant(), self.spec)
 
+    @cached_property
     def metric_names(self) -> list[str]:
         """The names of the environment's metrics, found without running it."""
 
@@ -62,10 +65,6 @@ class Task:
             return self.step(key, state, percept.previous_action)[1].metrics
 
         return sorted(jax.eval_shape(first_metrics))
-
-
-def evaluation_variant(env: Env) -> Env:
-    return env.for_evaluation() if hasattr(env, "for_evaluation") else env
 
 
 def _firm(state: Any) -> Any:

@@ -18,7 +18,7 @@ IMAGE_CHANNELS = (16, 32, 32, 32)
 SYMBOL_WIDTH = 16
 
 
-def as_numbers(layout: Layout, x: Shaped[Array, "*batch ..."]) -> Float[Array, "*batch ..."]:
+def as_numbers(layout: Layout, x: Shaped[Array, "*batch item"]) -> Float[Array, "*batch item"]:
     """Pixels scaled to [0, 1], symbols as one-hot channels, anything else as it is."""
     if isinstance(layout, Grid) and layout.symbols:
         planes = [jax.nn.one_hot(x[..., i], count) for i, count in enumerate(layout.symbols)]

@@ -22,8 +22,21 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def orthogonal(key: PRNGKeyArray, inputs: int, outputs: int) -> Float[Array, "inputs outputs"]:
-    """A random matrix with orthonormal rows or columns (Saxe et al. 2014)."""
-    return jax.nn.initializers.orthogonal()(key, (inputs, outputs))
+    """A random matrix with orthonormal rows or columns (Saxe et al. 2014).
+
+    It is the polar factor of a random matrix, by Newton–Schulz steps. A QR factorisation would
+    call LAPACK, which can deadlock when it is batched and every CPU core is a device.
+    """
+    tall, wide = max(inputs, outputs), min(inputs, outputs)
+
+    def step(_: Array, x: Array) -> Array:
+        with jax.default_matmul_precision("highest"):
+            return 1.5 * x - 0.5 * x @ (x.T @ x)
+
+    # Uniform on ±1, singular values are at most about 1.2 √tall; the steps need them below √3.
+    x = jax.random.uniform(key, (tall, wide), minval=-1, maxval=1) / (math.sqrt(tall) + 1)
+    x = jax.lax.fori_loop(0, 30, step, x)
+    return x if inputs >= outputs else x.T
 
 
 class Dense(eqx.Module):

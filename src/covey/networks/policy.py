@@ -15,9 +15,9 @@ from covey.core.spec import EnvSpec
 from covey.core.step import Observation, Step
 from covey.networks.network import Network
 
-Outputs = dict[str, Float[Array, "*batch agent ..."]]
-Noise = Float[Array, "*batch agent ..."]
-Action = Shaped[Array, "*batch agent ..."]
+Outputs = dict[str, Float[Array, "*batch agent item"]]
+Noise = Float[Array, "*batch agent item"]
+Action = Shaped[Array, "*batch agent item"]
 
 
 def draw_noise(key: PRNGKeyArray, spec: EnvSpec, *batch: int) -> Noise:

@@ -24,21 +24,21 @@ class Scaler(eqx.Module):
     def identity(*shape: int) -> "Scaler":
         return Scaler(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
 
-    def __call__(self, x: Float[Array, "*batch ..."]) -> Float[Array, "*batch ..."]:
+    def __call__(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
         """Standardised, and clipped so that a value rarely seen cannot swamp the rest."""
         return jnp.clip(self.standardise(x), -LIMIT, LIMIT)
 
-    def standardise(self, x: Float[Array, "*batch ..."]) -> Float[Array, "*batch ..."]:
+    def standardise(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
         mean, deviation = self._frozen()
         return (x - mean) / deviation
 
-    def restore(self, x: Float[Array, "*batch ..."]) -> Float[Array, "*batch ..."]:
+    def restore(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
         """The inverse of `standardise`."""
         mean, deviation = self._frozen()
         return x * deviation + mean
 
     def observe(
-        self, x: Float[Array, "*batch ..."], mask: Bool[Array, "*batch"], shards: Shards
+        self, x: Float[Array, "*batch item"], mask: Bool[Array, "*batch"], shards: Shards
     ) -> "Scaler":
         """Merge in the samples where `mask` is set, from all shards (Chan et al. 1979)."""
         mean, variance = moments(x.astype(jnp.float32), mask, shards)

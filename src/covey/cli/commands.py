@@ -1,0 +1,118 @@
+"""The commands and their arguments."""
+
+import json
+import shlex
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from covey.cli import process
+from covey.cli.display import ProgressDisplay, describe_result, describe_score
+from covey.envs.registry import BUILT_IN, SUITES
+from covey.studies.curve import draw_curve
+from covey.training import launch
+from covey.training.loading import commented_yaml, load_experiment, preset_names
+from covey.training.run import Run
+
+DEMO = ("vdn/spread", "seeds=2")
+
+app = typer.Typer(
+    help="Train agents that have memory, alone or as a team.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Deterministic = Annotated[
+    bool, typer.Option("--deterministic", help="On a GPU: repeatable results, more slowly.")
+]
+
+
+@app.command()
+def train(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[PRESET | FILE.yaml] [KEY=VALUE]...")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The run folder, new or empty.")] = None,
+    as_json: AsJson = False,
+    deterministic: Deterministic = False,
+) -> None:
+    """Train from a preset or a file. With neither, run the two-minute demo."""
+    arguments = arguments or []
+    if not arguments or ("=" in arguments[0] and not Path(arguments[0]).is_file()):
+        arguments = [*DEMO, *arguments]
+    _show_run(partial(launch.train, arguments[0], arguments[1:], out=out), as_json, deterministic)
+
+
+@app.command()
+def resume(
+    run: RunPath,
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[total_steps=N]")] = None,
+    as_json: AsJson = False,
+    deterministic: Deterministic = False,
+) -> None:
+    """Go on from a run's newest checkpoint."""
+    _show_run(partial(launch.resume, run, overrides or []), as_json, deterministic)
+
+
+@app.command("eval")
+def evaluate(
+    run: RunPath,
+    overrides: Overrides = None,
+    episodes: Annotated[int | None, typer.Option(help="Episodes for each seed.")] = None,
+    best: Annotated[bool, typer.Option("--best", help="The best policy, not the final.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Score a run's policies, in its own environment or another (env.id=...)."""
+    process.prepare()
+    with process.reporting():
+        score = Run(run).evaluate(overrides or [], episodes=episodes, best=best)
+    label = "Best policy" if best else "Final policy"
+    print(json.dumps(score) if as_json else describe_score(label, score))
+
+
+@app.command("list")
+def list_all() -> None:
+    """Show the presets and the environments."""
+    print("Presets (ALGO suits any environment; ALGO/TASK is tuned):")
+    for name in preset_names():
+        print(f"  {name:26}{load_experiment(name).env.id if '/' in name else ''}".rstrip())
+    print("\nEnvironments, for env.id:")
+    for name in BUILT_IN:
+        print(f"  {name:26}built in")
+    for suite, extra in SUITES.items():
+        print(f"  {suite + ':NAME':26}needs the '{extra}' extra")
+    print(f"  {'py:MODULE:FACTORY':26}your own")
+
+
+@app.command()
+def config(
+    preset: Annotated[str, typer.Argument(metavar="PRESET", help="Or a YAML file.")],
+    overrides: Overrides = None,
+) -> None:
+    """Print every setting with its value and meaning, as a file that `train` accepts."""
+    with process.reporting():
+        text = commented_yaml(load_experiment(preset, overrides or []))
+    print(text)
+
+
+def _show_run(start: Callable[..., Run], as_json: bool, deterministic: bool) -> None:
+    display = ProgressDisplay(process.catch_interrupts())
+    process.prepare(deterministic=deterministic)
+    with process.reporting(), display.bar:
+        run = start(monitor=display)
+    if run.result is None:
+        process.console.print(
+            f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"
+        )
+        raise typer.Exit(process.INTERRUPTED)
+    draw_curve(run, curve := run.path / "curve.png")
+    result = run.result | {"path": str(run.path)}
+    print(json.dumps(result) if as_json else describe_result(run.path, result, curve))

@@ -1,0 +1,96 @@
+"""What the command shows of a run: its progress, and its result."""
+
+import shlex
+import time
+from pathlib import Path
+from statistics import fmean
+from threading import Event
+
+from rich.filesize import decimal
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from covey.cli.process import console
+from covey.training.experiment import Experiment
+from covey.training.folder import Record
+from covey.training.loop import Monitor
+
+
+class ProgressDisplay(Monitor):
+    """A live bar with the latest score on a terminal; elsewhere, a line for each evaluation."""
+
+    def __init__(self, stop: Event) -> None:
+        self._stop = stop
+        self._first: tuple[float, int] | None = None
+        self._score = ""
+        self.bar = Progress(
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            disable=not console.is_terminal,
+            refresh_per_second=2,
+            transient=True,
+        )
+        self._task = self.bar.add_task("preparing", total=None)
+
+    def started(self, path: Path, experiment: Experiment, record: Record) -> None:
+        self._experiment = experiment
+        devices = record["devices"]
+        console.print(
+            f"{experiment.algo.name} on {experiment.env.id}: {experiment.total_steps:,} steps, "
+            f"{_count(experiment.seeds, 'seed')}, in {path}\n"
+            f"{len(devices)} × {devices[0]}, {record['kernels']} kernels, "
+            f"about {decimal(record['memory_bytes'])} of arrays, "
+            f"one update per {record['steps_per_update']:.4g} steps"
+        )
+        self.bar.update(self._task, description="compiling")
+
+    def progressed(self, steps: int, rows: list[Record]) -> None:
+        now, experiment = time.perf_counter(), self._experiment
+        self._first = began, start = self._first or (now, steps)
+        rate = (steps - start) * experiment.seeds / max(now - began, 1e-9)
+        evaluated = bool(rows) and "eval/return" in rows[0]
+        if evaluated:
+            names = dict.fromkeys(("return", experiment.eval.metric))
+            means = (f"{name} {fmean(row[f'eval/{name}'] for row in rows):.4g}" for name in names)
+            self._score = "  ".join(means)
+        status = f"{steps:,} steps  {rate:,.0f}/s  {self._score}"
+        self.bar.update(
+            self._task, total=experiment.total_steps, completed=steps, description=status
+        )
+        if evaluated and self.bar.disable:
+            console.print(status)
+
+    def should_stop(self) -> bool:
+        return self._stop.is_set()
+
+
+def describe_score(label: str, score: Record) -> str:
+    error = "" if score["standard_error"] is None else f" ± {score['standard_error']:.2g}"
+    metrics = "".join(f", {k} {v:.3g}" for k, v in score["metrics"].items() if "/" not in k)
+    episodes = _count(score["episodes"], "episode")
+    seeds = _count(len(score["returns"]), "seed")
+    return f"{label}: return {score['return']:.4g}{error}{metrics} ({episodes}, {seeds})"
+
+
+def describe_result(path: Path, result: Record, curve: Path) -> str:
+    folder = shlex.quote(str(path))
+    return "\n".join(
+        [
+            describe_score("Final policy", result),
+            describe_score("Best policy", result["absolute"]),
+            f"{result['steps']:,} steps at {result['steps_per_second']:,.0f} a second, "
+            f"after {result['compile_seconds']:.0f} s of compiling",
+            f"Learning curve: {curve}",
+            "",
+            "Try next:",
+            f"  covey eval {folder} --best",
+            f"  covey resume {folder} total_steps={2 * result['steps']}",
+            "  covey list",
+        ]
+    )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

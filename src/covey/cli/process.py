@@ -1,0 +1,62 @@
+"""What the command changes for the whole process. The library itself changes none of it."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from threading import Event
+from typing import Any
+
+import jax
+import platformdirs
+import typer
+from rich.console import Console
+
+from covey.core.errors import DivergedError, InputError
+from covey.training.devices import use_all_cores
+
+INTERRUPTED = 130
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+"""For progress and messages. It prints text as it is, since much of that is the user's."""
+
+
+def prepare(*, deterministic: bool = False) -> None:
+    """Use every core, keep compiled programs for next time, and find modules in this folder."""
+    if deterministic:
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true"
+    use_all_cores()
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = os.environ.get("XDG_CACHE_HOME") or platformdirs.user_cache_dir()
+        jax.config.update("jax_compilation_cache_dir", os.path.join(cache, "covey", "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    sys.path.append(os.getcwd())
+
+
+def catch_interrupts() -> Event:
+    """An event that Ctrl-C and SIGTERM set. A second signal ends the process at once."""
+    asked = Event()
+
+    def handle(number: int, frame: Any) -> None:
+        if asked.is_set():
+            os._exit(INTERRUPTED)
+        asked.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+    return asked
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Turn expected errors into one message and an exit code, and keep standard output clean."""
+    warnings.showwarning = lambda message, *_, **__: console.print(f"Warning: {message}")
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (InputError, DivergedError) as error:
+        console.print(f"Error: {error}", style="red")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

@@ -1,0 +1,185 @@
+"""Recurrent PPO. One agent, IPPO and MAPPO differ only in what the critic sees."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Int, PRNGKeyArray
+from pydantic import model_validator
+
+from covey.core.averages import WHOLE, Means, Shards, single
+from covey.core.batching import select, take, total
+from covey.core.errors import InputError
+from covey.core.returns import lambda_returns
+from covey.core.rollout import Percept, Rollout, blank_percept
+from covey.core.settings import Count, Fraction, NonNegative, Positive, Word, default
+from covey.core.spec import Continuous, EnvSpec, Vector
+from covey.learners.optimiser import Optimiser, learning_rate
+from covey.learners.ppo_loss import ActorCritic, Samples, assess, ppo_loss, successor_values
+from covey.learners.protocol import Clock, LearnerConfig, Workload
+from covey.networks.network import Head, Network
+from covey.networks.policy import Action, Noise, Policy, choose
+from covey.networks.scaler import Scaler
+
+
+class PPOConfig(LearnerConfig):
+    name: Annotated[Literal["ppo", "mappo"], Word] = "ppo"
+    """ppo (one agent, or IPPO), or mappo: a critic of the global state, and the team's reward."""
+    epochs: Count = 4
+    """Passes over each rollout."""
+    minibatches: Count = 4
+    """Gradient steps in each pass. Each takes the whole sequences of some of the environments."""
+    gae_lambda: Fraction = 0.95
+    """λ of the advantage estimate."""
+    clip: Positive = 0.2
+    """How far from 1 the probability ratio is rewarded for moving."""
+    value_clip: Positive | None = 0.2
+    """The same for the value, in the critic's units; null for no clipping."""
+    value_weight: NonNegative = 0.5
+    """The weight of the value loss."""
+    entropy_weight: NonNegative = 0.01
+    """The weight of the entropy bonus."""
+    kl_limit: Positive | None = None
+    """Skip a gradient step whose minibatch's KL from the collecting policy has reached this."""
+    standardise_values: bool = True
+    """The critic predicts returns standardised by running statistics, whatever their scale."""
+
+    num_envs: Count = default(LearnerConfig, "num_envs", 32)
+    rollout_steps: Count = default(LearnerConfig, "rollout_steps", 32)
+    adam_eps: Positive = default(LearnerConfig, "adam_eps", 1e-5)
+    max_grad_norm: Positive = default(LearnerConfig, "max_grad_norm", 0.5)
+
+    @model_validator(mode="after")
+    def _minibatches_divide(self) -> Self:
+        if self.num_envs % self.minibatches:
+            fits = max(n for n in range(1, min(self.minibatches, 4096)) if self.num_envs % n == 0)
+            raise InputError(
+                f"algo.minibatches: {self.minibatches} does not divide algo.num_envs "
+                f"({self.num_envs}), and a minibatch holds whole sequences. Try {fits}."
+            )
+        return self
+
+    @property
+    def divisible(self) -> dict[str, int]:
+        return {"algo.num_envs / algo.minibatches": self.num_envs // self.minibatches}
+
+
+class PPOState(NamedTuple):
+    model: ActorCritic
+    value_scaler: Scaler | None
+    optimiser: optax.OptState
+
+
+class PPOLearner:
+    """See `Learner`."""
+
+    def __init__(self, config: PPOConfig, spec: EnvSpec, shards: Shards = WHOLE) -> None:
+        self.config, self.spec, self.shards = config, spec, shards
+        self.optimiser = Optimiser(config, shards)
+
+    def init(self, key: PRNGKeyArray) -> PPOState:
+        config, spec, actions = self.config, self.spec, self.spec.actions
+        actor_key, critic_key = jax.random.split(key)
+        if isinstance(actions, Continuous):
+            heads = {"mean": Head(actions.shape, 0.01), "log_std": Head(actions.shape, None)}
+        else:
+            heads = {"scores": Head((*actions.shape, actions.choices), 0.01)}
+        value = {"value": Head((), 1.0)}
+        if config.name == "ppo":
+            model = ActorCritic(Network(config.network, spec, heads | value, actor_key), None)
+        else:
+            central = replace(spec, observation=Vector(blank_percept(spec).global_state().size))
+            plain = config.network.model_copy(update={"encoder": "flat"})
+            critic = Network(plain, central, value, critic_key)
+            model = ActorCritic(Network(config.network, spec, heads, actor_key), critic)
+        value_scaler = Scaler.identity() if config.standardise_values else None
+        return PPOState(model, value_scaler, self.optimiser.init(model))
+
+    def initial_memory(self, state: PPOState, envs: int) -> Any:
+        return state.model.initial_memory(envs)
+
+    def policy(self, state: PPOState) -> Policy:
+        return Policy(state.model.actor, stochastic=True)
+
+    def workload(self) -> Workload:
+        config = self.config
+        batch_steps = config.rollout_size // config.minibatches
+        return Workload(config.epochs * config.minibatches, batch_steps, "Raise algo.minibatches")
+
+    def act(
+        self, state: PPOState, memory: Any, percept: Percept, noise: Noise, clock: Clock
+    ) -> tuple[Any, Action, tuple[Array, Array]]:
+        memory, outputs = state.model.step(memory, percept)
+        action = choose(outputs, percept.legal, noise)
+        return memory, action, (assess(outputs, percept, action)[0], outputs["value"])
+
+    def update(
+        self, state: PPOState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[PPOState, Means]:
+        config = self.config
+        samples, value_scaler = self.estimate(state, rollout)
+        start = take(rollout.memory, 0)
+
+        envs, count = rollout.action.shape[1], config.epochs * config.minibatches
+        order = jnp.argsort(jax.random.bits(key, (config.epochs, envs))).reshape(count, -1)
+        steps = clock.rollouts * float(count) + jnp.arange(count)
+        rates = jax.vmap(lambda n: learning_rate(config, n, clock.total * float(count)))(steps)
+        state, figures = jax.lax.scan(
+            lambda state, plan: self._learn(state, start, samples, *plan), state, (order, rates)
+        )
+        # Only now may the input statistics change: learning had to see what acting saw.
+        model = state.model.observe(rollout.percept, self.shards)
+        return PPOState(model, value_scaler, state.optimiser), total(figures)
+
+    def estimate(self, state: PPOState, rollout: Rollout) -> tuple[Samples, Scaler | None]:
+        """Add value targets and advantages to a rollout, and update the targets' statistics."""
+        config, outcome, scaler = self.config, rollout.outcome, state.value_scaler
+        log_probability, predicted = rollout.extras
+        value, next_value = predicted, successor_values(state.model, rollout, predicted)
+        if scaler is not None:
+            value, next_value = scaler.restore(value), scaler.restore(next_value)
+        reward = outcome.reward
+        if config.name == "mappo" and self.spec.team_reward is not None:
+            reward = jnp.broadcast_to(outcome.team_reward[..., None], reward.shape)
+        target = lambda_returns(
+            config.reward_scale * reward,
+            next_value,
+            outcome.terminated[..., None],
+            outcome.truncated[..., None],
+            gamma=config.gamma,
+            lam=config.gae_lambda,
+            next_alive=outcome.successor.alive,
+        )
+        advantage = target - value
+        if scaler is not None:
+            scaler = scaler.observe(target, rollout.percept.alive, self.shards)
+            target = scaler.standardise(target)
+        seen = (rollout.percept, rollout.action, log_probability, predicted)
+        return Samples(*seen, target, advantage), scaler
+
+    def _learn(
+        self, state: PPOState, start: Any, samples: Samples, envs: Int[Array, " env"], rate: Array
+    ) -> tuple[PPOState, Means]:
+        """One gradient step on the sequences of `envs`, unless the KL limit forbids it."""
+        config = self.config
+        gradient, figures = jax.grad(ppo_loss, has_aux=True)(
+            state.model,
+            take(start, envs),
+            take(samples, (slice(None), envs)),
+            self.shards,
+            clip=config.clip,
+            value_clip=config.value_clip,
+            value_weight=config.value_weight,
+            entropy_weight=config.entropy_weight,
+        )
+        share = jnp.float32(1 / self.shards.count)  # The loss is already divided by all samples.
+        model, optimiser, more = self.optimiser.step(
+            state.model, state.optimiser, gradient, share, rate
+        )
+        stepped = state._replace(model=model, optimiser=optimiser)
+        if config.kl_limit is None:
+            return stepped, figures | more
+        skip = self.shards.sum(figures["kl"]).value >= config.kl_limit
+        return select(skip, state, stepped), figures | more | {"skipped": single(skip)}

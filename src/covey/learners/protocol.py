@@ -1,0 +1,79 @@
+"""What the training loop asks of a learner, and the settings that every learner has."""
+
+from typing import Any, NamedTuple, Protocol
+
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from covey.core.averages import Means
+from covey.core.rollout import Percept, Rollout
+from covey.core.settings import Count, Fraction, Positive
+from covey.learners.optimiser import OptimiserConfig
+from covey.networks.network import NetworkConfig
+from covey.networks.policy import Action, Noise, Policy
+
+
+class LearnerConfig(OptimiserConfig):
+    name: str
+    gamma: Fraction = 0.99
+    """The discount."""
+    num_envs: Count = 16
+    """Copies of the environment, for each seed."""
+    rollout_steps: Count = 8
+    """Steps that each copy takes between two rounds of learning."""
+    reward_scale: Positive = 1.0
+    """Rewards are multiplied by this for learning. Reports are unscaled."""
+    network: NetworkConfig = NetworkConfig()
+
+    @property
+    def rollout_size(self) -> int:
+        """Environment steps in one rollout, all copies together."""
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def divisible(self) -> dict[str, int]:
+        """The sizes that the number of shards must divide, by the settings that fix them."""
+        return {"algo.num_envs": self.num_envs}
+
+
+class Clock(NamedTuple):
+    """Where a run stands. It counts rollouts, as steps would overflow 32 bits."""
+
+    rollouts: Int[Array, ""]
+    total: Int[Array, ""]
+
+
+class Learner(Protocol):
+    """Pure functions of a learner's state. Each shard of a run has its own copy of that state."""
+
+    def init(self, key: PRNGKeyArray) -> Any: ...
+
+    def initial_memory(self, state: Any, envs: int) -> Any:
+        """The memory that `act` carries."""
+
+    def act(
+        self, state: Any, memory: Any, percept: Percept, noise: Noise, clock: Clock
+    ) -> tuple[Any, Action, Any]:
+        """One exploring step: the next memory, the actions, and extras to keep in the rollout."""
+
+    def update(
+        self, state: Any, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Any, Means]:
+        """Learn from one rollout: the next state, and this shard's figures for the log."""
+
+    def policy(self, state: Any) -> Policy: ...
+
+    def workload(self) -> "Workload": ...
+
+
+class Workload(NamedTuple):
+    """How much learning a rollout brings.
+
+    Attributes:
+        updates: Gradient steps per rollout.
+        batch_steps: Environment steps in the batch of each, over all shards.
+        setting: What to change for a smaller batch, as advice.
+    """
+
+    updates: int
+    batch_steps: int
+    setting: str

@@ -1,0 +1,137 @@
+"""Laying the seeds and shards of a run over the devices that are there."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from covey.core.averages import Shards
+from covey.core.batching import Tree, take
+from covey.core.errors import InputError
+from covey.training.experiment import Experiment
+
+SPREAD = PartitionSpec("seed_device", "shard_device")
+
+
+def use_all_cores() -> None:
+    """Make each CPU core a JAX device. Call it before anything else uses JAX.
+
+    A device count that is already set, by `JAX_NUM_CPU_DEVICES` or `XLA_FLAGS`, is left alone.
+    """
+    flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        jax.config.update("jax_num_cpu_devices", cores or 1)
+
+
+def choose_shards(experiment: Experiment) -> int:
+    """The experiment's `shards`, checked; or the most that fit the devices left over by seeds."""
+    sizes = experiment.algo.divisible
+    if experiment.shards is None:
+        return _largest_divisor(math.gcd(*sizes.values()), jax.device_count() // experiment.seeds)
+    for setting, size in sizes.items():
+        if size % experiment.shards:
+            raise InputError(
+                f"shards: {experiment.shards} does not divide {setting} ({size}). Change either."
+            )
+    return experiment.shards
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Arrays begin with the axes [seed, shard], each split evenly over its side of the mesh.
+
+    Seeds that do not divide evenly are padded with spare ones, whose results are dropped.
+    """
+
+    seeds: int
+    shards: int
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        devices = jax.devices()
+        rows = math.ceil(self.seeds / math.ceil(self.seeds / len(devices)))
+        columns = _largest_divisor(self.shards, len(devices) // rows)
+        return Mesh(np.reshape(devices[: rows * columns], (rows, columns)), tuple(SPREAD))
+
+    @property
+    def local(self) -> tuple[int, int]:
+        """How many seeds and shards each device holds."""
+        rows, columns = self.mesh.devices.shape
+        return math.ceil(self.seeds / rows), self.shards // columns
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.local[0] * len(self.mesh.devices), self.shards
+
+    @property
+    def sharding(self) -> NamedSharding:
+        return NamedSharding(self.mesh, SPREAD)
+
+    def shard_axes(self) -> Shards:
+        """How a function that is `spread` adds over its seed's shards."""
+        sizes = {"shard": self.local[1], "shard_device": self.mesh.devices.shape[1]}
+        return Shards(self.shards, tuple(axis for axis, size in sizes.items() if size > 1))
+
+    def spread(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        """Run `function(own, common)` for every seed and shard. Only `own` has their axes."""
+        seeds, shards = self.local
+        mapped = _over_axis(_over_axis(function, shards, "shard"), seeds, "seed")
+        specs = (SPREAD, PartitionSpec())
+        return jax.shard_map(
+            mapped, mesh=self.mesh, in_specs=specs, out_specs=SPREAD, check_vma=False
+        )
+
+    def place(self, tree: Tree, like: Tree | None = None) -> Tree:
+        """Put host arrays [seed, shard or 1, ...] on the devices. `like` shows which are keys."""
+        rows = np.minimum(np.arange(self.shape[0]), self.seeds - 1)
+
+        def put(leaf: np.ndarray, model: Any) -> jax.Array:
+            padded = np.broadcast_to(leaf[rows], self.shape + leaf.shape[2:])
+            array = jax.device_put(padded, self.sharding, may_alias=False)
+            return jax.random.wrap_key_data(array) if _is_key(model) else array
+
+        return jax.tree.map(put, tree, tree if like is None else like)
+
+    def fetch(self, tree: Tree) -> Tree:
+        """The inverse of `place`. The copies are the host's own, so they survive donation."""
+        return jax.tree.map(lambda leaf: _to_host(leaf)[: self.seeds], tree)
+
+    def host_shapes(self, tree: Tree) -> Tree:
+        """The shapes that `fetch` would give."""
+
+        def on_host(leaf: Any) -> jax.ShapeDtypeStruct:
+            raw = jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
+            return jax.ShapeDtypeStruct((self.seeds, *raw.shape[1:]), raw.dtype)
+
+        return jax.tree.map(on_host, tree)
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _to_host(array: jax.Array) -> np.ndarray:
+    if _is_key(array):
+        array = jax.random.key_data(array)
+    host = np.empty(array.shape, array.dtype)
+    for shard in array.addressable_shards:
+        host[shard.index] = shard.data
+    return host
+
+
+def _over_axis(function: Callable[[Any, Any], Any], size: int, name: str) -> Callable:
+    if size > 1:
+        return jax.vmap(function, in_axes=(0, None), axis_name=name)
+    # The same as a vmap, but quicker to trace and to run.
+    return lambda own, common: take(function(take(own, 0), common), None)
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(n for n in range(1, max(limit, 1) + 1) if number % n == 0)

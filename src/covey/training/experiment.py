@@ -1,0 +1,106 @@
+"""The settings of an experiment, and the task and learner that they describe."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from covey.core.averages import Shards
+from covey.core.errors import InputError, suggest
+from covey.core.settings import Count, CountOrZero, Number, Positive, Settings, Word
+from covey.core.spec import EnvSpec, TeamReward
+from covey.envs.conformance import check_shapes
+from covey.envs.protocol import Env
+from covey.envs.registry import make_env
+from covey.envs.task import Task
+from covey.envs.trials import Trials
+from covey.learners.ppo import PPOConfig, PPOLearner
+from covey.learners.protocol import Learner, LearnerConfig
+from covey.learners.q import QConfig, QLearner
+from covey.training.evaluation import EvalConfig
+
+ALGORITHMS: dict[str, type[QConfig] | type[PPOConfig]] = {
+    **dict.fromkeys(("iql", "vdn", "qmix"), QConfig),
+    **dict.fromkeys(("ppo", "mappo"), PPOConfig),
+}
+OBJECT_ID = "object"
+"""The `env.id` of a run whose environment was passed from Python."""
+
+
+class EnvConfig(Settings):
+    id: str = "spread"
+    """A built-in task, SUITE:NAME, or py:MODULE:FACTORY. `covey list` shows them."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The environment's own settings."""
+    max_steps: Count | None = None
+    """Truncate episodes that reach this many steps."""
+    team_reward: Annotated[Literal["declared"] | TeamReward, Word] = "declared"
+    """How rewards make the team's: as declared by the environment, shared, or sum."""
+    episodes_per_trial: Count = 1
+    """Meta-RL: memory and return run on through this many episodes of one task."""
+
+
+class LogConfig(Settings):
+    points: Count = 100
+    """Lines of metrics.jsonl for each seed, evenly spaced. Evaluations also make one."""
+    checkpoint_seconds: Positive = 15.0
+    """The time between checkpoints. It stretches to keep them under 5% of the run's time."""
+
+
+class Experiment(Settings):
+    """Every setting of a run. `covey config PRESET` lists them with their meanings."""
+
+    env: EnvConfig = EnvConfig()
+    algo: SerializeAsAny[LearnerConfig] = QConfig()
+    total_steps: Annotated[int, Field(ge=1), Number] = 500_000
+    """Environment steps for each seed, rounded up to whole rollouts."""
+    seed: CountOrZero = 0
+    """The root of all randomness. Runs with different values share no seed."""
+    seeds: Count = 1
+    """Independent agents to train side by side, numbered from 0."""
+    shards: Count | None = None
+    """Parts that each seed is split into. By default, as many as there are devices to spare."""
+    eval: EvalConfig = EvalConfig()
+    log: LogConfig = LogConfig()
+
+    @field_validator("algo", mode="before")
+    @classmethod
+    def _by_name(cls, algo: Any) -> Any:
+        return algo_class(algo).model_validate(algo) if isinstance(algo, dict) else algo
+
+    @property
+    def total_rollouts(self) -> int:
+        return -(-self.total_steps // self.algo.rollout_size)
+
+
+def algo_class(settings: dict[str, Any]) -> type[LearnerConfig]:
+    name = str(settings.get("name", "qmix")).lower()
+    if name not in ALGORITHMS:
+        raise InputError(f"algo.name: unknown algorithm '{name}'. {suggest(name, ALGORITHMS)}")
+    return ALGORITHMS[name]
+
+
+def make_task(config: EnvConfig, env: Env | None = None) -> Task:
+    """The environment that `config` names, or else `env`, checked and under `config`'s rules."""
+    if env is None and config.id == OBJECT_ID:
+        raise InputError(
+            "env.id: this run's environment was a Python object. "
+            "Pass it again from Python, as in covey.resume(RUN, env=...)."
+        )
+    env = make_env(config.id, config.options) if env is None else env
+    check_shapes(env)
+    spec = replace(env.spec, horizon=min(env.spec.horizon, config.max_steps or env.spec.horizon))
+    if config.team_reward != "declared":
+        spec = replace(spec, team_reward=config.team_reward)
+    task = Task(env, spec)
+    if config.episodes_per_trial == 1:
+        return task
+    trials = Trials(task, config.episodes_per_trial)
+    return Task(trials, trials.spec)
+
+
+def make_learner(config: LearnerConfig, spec: EnvSpec, shards: Shards) -> Learner:
+    if isinstance(config, PPOConfig):
+        return PPOLearner(config, spec, shards)
+    assert isinstance(config, QConfig)
+    return QLearner(config, spec, shards)

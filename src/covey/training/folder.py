@@ -1,0 +1,169 @@
+"""The files of a run folder. `docs/runs.md` describes the format."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import safetensors.numpy
+import yaml
+
+from covey.core import spec as specs
+from covey.core.errors import InputError
+from covey.training.arrays import Arrays
+from covey.training.checkpoints import Checkpoints
+from covey.training.experiment import Experiment
+from covey.training.loading import read_yaml, validate
+
+FORMAT = 1
+CONFIG, RECORD, LOCK = "config.yaml", "run.json", ".lock"
+METRICS, TIMES = "metrics.jsonl", "times.jsonl"
+
+Record = dict[str, Any]
+
+
+class RunFolder:
+    """Every file but the two logs is replaced atomically, so a kill never leaves half of one."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def check_unused(self) -> None:
+        """Refuse a path that holds anything, except a run that died before it had a config."""
+        if not self.path.exists():
+            return
+        names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
+        if CONFIG in names and RECORD in names:
+            raise InputError(
+                f"{self.path} already holds a run. Choose another folder with --out, "
+                f"or go on with: covey resume {self.path}"
+            )
+        if names and not (LOCK in names and names <= {LOCK, RECORD, ".partial"}):
+            raise InputError(f"{self.path} is not an empty folder. Choose another with --out.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when the process ends, however it does."""
+        lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"{self.path} is being written by another process. Let that finish, or stop it."
+            ) from None
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot write there ({error.strerror}).") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_record(self) -> Record:
+        if not any((self.path / name).is_file() for name in (RECORD, CONFIG)):
+            raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.")
+        with self._reading(RECORD) as path:
+            record = json.loads(path.read_bytes())
+            if record["format"] > FORMAT:
+                raise InputError(
+                    f"{path}: written in format {record['format']} by a newer covey; this one "
+                    f"reads up to format {FORMAT}. Upgrade covey."
+                )
+            return record | {"spec": _decode(record["spec"]), "status": record["status"]}
+
+    def write_record(self, record: Record) -> None:
+        content = {"format": FORMAT} | record | {"spec": _encode(record["spec"])}
+        self._replace(RECORD, (json.dumps(content, indent=2) + "\n").encode())
+
+    def read_experiment(self) -> Experiment:
+        with self._reading(CONFIG) as path:
+            tree = read_yaml(path)
+            for name in Experiment.model_fields.keys() - tree.keys():
+                raise ValueError(f"it has no `{name}`")
+            try:
+                return validate(tree)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from error
+
+    def write_experiment(self, experiment: Experiment) -> None:
+        text = yaml.safe_dump(experiment.model_dump(mode="json"), sort_keys=False)
+        self._replace(CONFIG, text.encode())
+
+    def read_policy(self, seed: int, *, best: bool) -> Arrays:
+        if not (self.path / "policies").exists():
+            raise InputError(
+                f"{self.path} has no policy yet. Train on with: covey resume {self.path}"
+            )
+        with self._reading(_policy_name(seed, best)) as path:
+            return safetensors.numpy.load(path.read_bytes())
+
+    def write_policy(self, seed: int, arrays: Arrays, *, best: bool) -> None:
+        contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
+        self._replace(_policy_name(seed, best), safetensors.numpy.save(contiguous))
+
+    def read_log(self, name: str) -> list[Record]:
+        """A log's lines, but for a last one that is still being written, or never was finished."""
+        with self._reading(name) as path:
+            lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+            rows = [json.loads(line) for line in lines if line.strip()]
+            return sorted(rows, key=lambda row: row["step"])
+
+    def append_log(self, name: str, rows: Iterable[Record]) -> None:
+        with (self.path / name).open("ab") as file:
+            file.write(_lines(rows))
+
+    def rewind_logs(self, steps: int) -> None:
+        """Forget what was logged after `steps`, as it is about to be done again."""
+        for name in (METRICS, TIMES):
+            self._replace(name, _lines(row for row in self.read_log(name) if row["step"] <= steps))
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+            reason = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"{self.path / name} is missing or damaged ({reason}). Restore it from a copy."
+            ) from error
+
+    def _replace(self, name: str, content: bytes) -> None:
+        partial, target = self.path / ".partial", self.path / name
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.replace(target)
+
+
+def _policy_name(seed: int, best: bool) -> str:
+    return f"policies/seed-{seed}/{'best' if best else 'final'}.safetensors"
+
+
+def _lines(rows: Iterable[Record]) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def _encode(value: Any) -> Any:
+    """A spec as JSON. Each record becomes an object whose "@" is the name of its class."""
+    if dataclasses.is_dataclass(value):
+        return {"@": type(value).__name__} | _encode(vars(value))
+    if isinstance(value, dict):
+        return {name: _encode(part) for name, part in value.items()}
+    return np.asarray(value).tolist()
+
+
+def _decode(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return tuple(value) if isinstance(value, list) else value
+    parts = {name: _decode(part) for name, part in value.items() if name != "@"}
+    return specs.RECORDS[value["@"]](**parts) if "@" in value else parts

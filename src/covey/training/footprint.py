@@ -1,0 +1,65 @@
+"""How much memory a run needs, worked out from shapes before anything is allocated."""
+
+import math
+from typing import Any
+
+import jax
+import psutil
+from rich.filesize import decimal
+
+from covey.core.errors import InputError
+from covey.core.spec import Vector
+from covey.training.devices import Layout
+from covey.training.trainer import Trainer, TrainState
+
+
+def footprint(trainer: Trainer, shapes: TrainState, layout: Layout) -> dict[str, int]:
+    """Bytes for all seeds, by the advice that would shrink them.
+
+    What the state holds is exact. The space to compute in is an estimate.
+    """
+    algo, seeds, work = trainer.experiment.algo, layout.shape[0], trainer.learner.workload()
+    replay = _bytes(getattr(shapes.learner, "replay", None))
+    world = _bytes(shapes.world)
+    step = (_bytes(shapes.world.envs.now[1]) * 2 + _bytes(shapes.world.memory)) // algo.num_envs
+    scored = (world // algo.num_envs + seeds * _working_bytes(trainer)) * 2
+    return {
+        "Lower algo.replay.capacity": replay,
+        "Lower algo.network.memory_width or .layers": 2 * (_bytes(shapes.learner) - replay),
+        "Lower algo.num_envs or algo.rollout_steps": world + step * algo.rollout_size,
+        work.setting: seeds * work.batch_steps * _working_bytes(trainer),
+        "Lower eval.episodes": trainer.experiment.eval.episodes * scored,
+    }
+
+
+def check_fits(parts: dict[str, int], layout: Layout) -> None:
+    devices = list(layout.mesh.devices.flat)
+    needed = sum(parts.values())
+    if devices[0].platform == "cpu":
+        # A checkpoint is written from a copy of the state, whose bulk is the replay.
+        needed += next(iter(parts.values()))
+        available = psutil.virtual_memory().total
+    else:
+        available = sum(device.memory_stats()["bytes_limit"] for device in devices)
+    if needed > available:
+        advice = max(parts, key=parts.__getitem__)
+        raise InputError(
+            f"This run needs about {decimal(needed)} of memory, and there are {decimal(available)}. "
+            f"{advice}, which takes {decimal(parts[advice])}"
+            + (f" for the {layout.seeds} seeds, or lower seeds." if layout.seeds > 1 else ".")
+        )
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def _working_bytes(trainer: Trainer) -> int:
+    """Roughly, the activations and gradients of one environment step."""
+    spec, network = trainer.task.spec, trainer.experiment.algo.network
+    seen = sum(
+        3 * part.size if isinstance(part, Vector) else 10 * math.prod(part.shape)
+        for part in jax.tree.leaves(spec.observation)
+    )
+    dense = 2 * sum(network.layers + network.head_layers)
+    return 4 * spec.agents * (seen + dense + 8 * network.memory_layers * network.memory_width)

@@ -1,0 +1,125 @@
+"""Starting and resuming runs."""
+
+import itertools
+import platform
+import re
+import sys
+import time
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from covey import kernels
+from covey.core.errors import DivergedError, InputError
+from covey.envs.protocol import Env
+from covey.training.experiment import OBJECT_ID, Experiment
+from covey.training.folder import Record, RunFolder
+from covey.training.loading import changed_settings, load_experiment
+from covey.training.loop import Loop, Monitor
+from covey.training.run import Run
+
+_PACKAGES = ("covey", "jax", "jaxlib", "equinox", "optax", "jaxmarl", "jumanji", "xminigrid")
+
+
+def train(
+    experiment: str | Path | Experiment,
+    overrides: Sequence[str] = (),
+    /,
+    *,
+    out: str | Path | None = None,
+    env: Env | dict[str, Any] | None = None,
+    monitor: Monitor | None = None,
+    **settings: Any,
+) -> Run:
+    """Train, and return the run.
+
+    Args:
+        experiment: A preset's name, a YAML file or an `Experiment`.
+        overrides: Changes to it, as on the command line: `["algo.lr=1e-3"]`.
+        out: The run folder, new or empty. By default, a new one under `runs/`.
+        env: An environment object to train on, or changes to the `env` settings.
+        monitor: Is told of progress, and can stop the run.
+        settings: More changes: `seeds=4, algo={"gamma": 0.9}`.
+    """
+    if isinstance(env, dict):
+        settings["env"], env = env, None
+    elif env is not None:
+        settings["env"] = {"id": OBJECT_ID}
+    experiment = load_experiment(experiment, overrides, **settings)
+    folder = RunFolder(_fresh_name(experiment) if out is None else out)
+    folder.check_unused()
+    loop = Loop(experiment, env, folder, monitor or Monitor())
+    with folder.writing():
+        folder.check_unused()
+        _run(loop)
+    return Run(folder.path)
+
+
+def resume(
+    path: str | Path,
+    overrides: Sequence[str] = (),
+    /,
+    *,
+    env: Env | None = None,
+    monitor: Monitor | None = None,
+    **settings: Any,
+) -> Run:
+    """Go on from a run's newest checkpoint. Only `total_steps` may be changed.
+
+    An environment that was passed to `train` as an object must be passed again.
+    """
+    run = Run(path)
+    experiment = load_experiment(run.experiment, overrides, **settings)
+    for name in changed_settings(run.experiment, experiment):
+        if name != "total_steps":
+            raise InputError(f"{name}: a resumed run can only change total_steps.")
+    folder = RunFolder(path)
+    with folder.writing():
+        loop = Loop(experiment, env, folder, monitor or Monitor())
+        loop.restore()
+        _run(loop)
+    return Run(folder.path)
+
+
+def _run(loop: Loop) -> None:
+    """Run the loop, and keep run.json true to how it goes."""
+    record = _describe(loop)
+    loop.folder.write_record(record)
+    loop.folder.write_experiment(loop.experiment)
+    loop.monitor.started(loop.folder.path, loop.experiment, record)
+    ending: Record = {"status": "failed"}
+    try:
+        result = loop.run()
+        ending = {"status": "finished", "result": result} if result else {"status": "interrupted"}
+    except KeyboardInterrupt:
+        ending = {"status": "interrupted"}
+        raise
+    except DivergedError:
+        ending = {"status": "diverged"}
+        raise
+    finally:
+        loop.folder.write_record(record | ending)
+
+
+def _describe(loop: Loop) -> Record:
+    work, rollout = loop.trainer.learner.workload(), loop.experiment.algo.rollout_size
+    devices = list(loop.layout.mesh.devices.flat)
+    versions = {name: metadata.version(name) for name in _PACKAGES if name in sys.modules}
+    return {
+        "status": "running",
+        "versions": {"python": platform.python_version()} | versions,
+        "devices": [device.device_kind for device in devices],
+        "kernels": kernels.implementation(),
+        "memory_bytes": sum(loop.memory.values()),
+        "steps_per_update": rollout / work.updates,
+        "uses_per_step": work.updates * work.batch_steps / rollout,
+        "spec": loop.trainer.task.spec,
+    }
+
+
+def _fresh_name(experiment: Experiment) -> Path:
+    task = re.sub(r"\W+", "-", experiment.env.id)
+    stem = f"runs/{experiment.algo.name}-{task}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+    return next(name for name in names if not name.exists())

@@ -1,0 +1,86 @@
+"""What the host keeps between chunks: figures not yet logged, and each seed's best policy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from covey.networks.policy import Policy
+from covey.training.arrays import Arrays, by_name, fill
+from covey.training.folder import Record
+from covey.training.programs import Figures, Scores
+
+
+@dataclass
+class Ledger:
+    """It is checkpointed with the state. Its policy's arrays have a leading seed axis."""
+
+    best: Policy
+    best_score: Float[np.ndarray, " seed"]
+    best_step: Int[np.ndarray, " seed"]
+    seconds: float = 0.0
+    tally: Float[np.ndarray, "seed column"] | None = None
+
+    @staticmethod
+    def begin(policy: Policy, seeds: int) -> "Ledger":
+        return Ledger(policy, np.full(seeds, -np.inf), np.zeros(seeds, np.int64))
+
+    def add(self, figures: Figures) -> None:
+        """Add rollouts one by one, so that the sums do not depend on where chunks were cut."""
+        for row in figures.rows.sum(1, dtype=np.float64).swapaxes(0, 1):
+            self.tally = row if self.tally is None else self.tally + row
+
+    def flush(self, figures: Figures) -> list[Record]:
+        """Each seed's means since the last flush. A figure with no samples is left out."""
+        assert self.tally is not None
+        rows = []
+        for sums in self.tally:
+            means = figures.unpack(sums)
+            row = {k: (m.total / m.weight).tolist() for k, m in means.items() if m.weight}
+            rows.append(row | {"train/episodes": int(means["train/return"].weight)})
+        self.tally = None
+        return rows
+
+    def consider(self, policy: Policy, score: Float[np.ndarray, " seed"], step: int) -> None:
+        """Keep `policy` for the seeds where it has matched or beaten the best so far."""
+        better = score >= self.best_score
+        self.best = jax.tree.map(
+            lambda new, old: np.where(better, new.T, old.T).T, policy, self.best
+        )
+        self.best_score = np.where(better, score, self.best_score)
+        self.best_step = np.where(better, step, self.best_step)
+
+    def to_arrays(self) -> Arrays:
+        return {name: np.asarray(x) for name, x in by_name({"ledger": vars(self)}).items()}
+
+    @staticmethod
+    def from_arrays(arrays: Arrays, like: Policy) -> "Ledger":
+        return Ledger(
+            best=fill(like, arrays, "ledger/best/"),
+            best_score=arrays["ledger/best_score"],
+            best_step=arrays["ledger/best_step"],
+            seconds=float(arrays["ledger/seconds"]),
+            tally=arrays.get("ledger/tally"),
+        )
+
+
+def seed_means(scores: Scores) -> dict[str, Float[np.ndarray, "seed ..."]]:
+    return {name: values.mean(1, dtype=np.float64) for name, values in scores.items()}
+
+
+def summarise(scores: Scores) -> dict[str, Any]:
+    """An evaluation as it is reported. The standard error is over seeds, never over episodes."""
+    means = seed_means(scores)
+    returns, lengths = means.pop("return"), means.pop("episode_length")
+    error = returns.std(ddof=1) / np.sqrt(len(returns)) if len(returns) > 1 else None
+    return {
+        "return": returns.mean().item(),
+        "returns": returns.tolist(),
+        "standard_error": None if error is None else error.item(),
+        "episode_length": lengths.mean().item(),
+        "episodes": scores["return"].shape[1],
+        "agent_returns": means.pop("agent_returns").mean(0).tolist(),
+        "metrics": {name: values.mean().item() for name, values in means.items()},
+    }

@@ -1,0 +1,169 @@
+"""From presets, YAML files and `key=value` overrides to an `Experiment`."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+
+from covey.core.errors import InputError, suggest
+from covey.core.settings import Settings, explain
+from covey.training.experiment import ALGORITHMS, Experiment, algo_class
+
+PRESETS = Path(__file__).parent / "presets"
+
+Tree = dict[str, Any]
+
+
+def preset_names() -> list[str]:
+    """Each algorithm, followed by its tuned presets."""
+    return [
+        name
+        for algo in ALGORITHMS
+        for name in (algo, *sorted(f"{algo}/{p.stem}" for p in (PRESETS / algo).glob("*.yaml")))
+    ]
+
+
+def load_experiment(
+    source: str | Path | Experiment, overrides: Sequence[str] = (), /, **settings: Any
+) -> Experiment:
+    """A preset, YAML file or experiment, changed by `key=value` overrides and keyword settings.
+
+    load_experiment("qmix/spread", ["algo.lr=1e-3"], seeds=4, algo={"gamma": 0.9})
+    """
+    tree = source.model_dump() if isinstance(source, Experiment) else _read_source(str(source))
+    return validate(merge(merge(tree, parse_overrides(overrides)), _nest(settings)))
+
+
+def parse_overrides(overrides: Sequence[str]) -> Tree:
+    tree: Tree = {}
+    for override in overrides:
+        key, equals, _ = override.partition("=")
+        if not key or not equals:
+            raise InputError(f"'{override}' is not a setting. Write key=value, as in seeds=3.")
+        try:
+            parsed = OmegaConf.to_container(OmegaConf.from_dotlist([override.lstrip("+")]))
+        except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
+            raise InputError(
+                f"{key}: cannot read '{override}'. Check brackets and quotes."
+            ) from error
+        tree = _overlay(tree, parsed)
+    return tree
+
+
+def read_yaml(path: Path) -> Tree:
+    """A file's settings. Nothing in them is interpolated: text stays text."""
+    try:
+        with path.open("rb") as file:
+            tree = OmegaConf.to_container(OmegaConf.load(file))
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
+        reason = " ".join(str(error).replace(f'in "{path}", ', "at ").split())
+        raise InputError(f"{path}: cannot be read as YAML settings: {reason}") from error
+    if not isinstance(tree, dict) or not all(isinstance(key, str) for key in tree):
+        raise InputError(f"{path}: expected lines of `key: value`.")
+    return _nest(tree)
+
+
+def merge(base: Tree, changes: Tree) -> Tree:
+    """`changes` laid over `base`. Naming another environment drops the old one's options."""
+    old, new = base.get("env"), changes.get("env")
+    if isinstance(old, dict) and isinstance(new, dict) and "id" in new:
+        same = str(new["id"]).lower() == str(old.get("id", "spread")).lower()
+        base = base if same else base | {"env": old | {"options": {}}}
+    return _overlay(base, changes)
+
+
+def validate(tree: Tree) -> Experiment:
+    try:
+        return Experiment.model_validate(tree)
+    except ValidationError as error:
+        unknown = [e["loc"] for e in error.errors() if e["type"] == "extra_forbidden"]
+        message = _explain_unknown(unknown[0], tree) if unknown else explain(error)
+        raise InputError(message) from error
+
+
+def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every setting's dotted name and value."""
+    for name, value in settings:
+        if isinstance(value, Settings):
+            yield from dotted(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def commented_yaml(settings: Settings, indent: str = "") -> str:
+    """Every setting as YAML, under a comment that gives its meaning."""
+    lines, values = [], settings.model_dump(mode="json")
+    for name, field in type(settings).model_fields.items():
+        if isinstance(group := getattr(settings, name), Settings):
+            lines += [f"{indent}{name}:", commented_yaml(group, indent + "  ")]
+        else:
+            lines += [
+                f"{indent}# {field.description}",
+                f"{indent}{name}: {json.dumps(values[name])}",
+            ]
+    return "\n".join(lines)
+
+
+def changed_settings(old: Experiment, new: Experiment) -> list[str]:
+    before = dict(dotted(old))
+    return [name for name, value in dotted(new) if before.get(name) != value]
+
+
+def _read_source(source: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> Tree:
+    """A preset's or a file's settings, over those of the `preset` that it names in turn."""
+    if (name := source.lower()) in ALGORITHMS:
+        return {"algo": {"name": name}}
+    path = PRESETS / f"{name}.yaml" if name in preset_names() else folder / source
+    if not path.is_file():
+        if path.suffix.lower() in (".yaml", ".yml"):
+            raise InputError(f"{path}: no such file.")
+        raise InputError(f"Unknown preset '{source}'. {suggest(source, preset_names())}")
+    if path.resolve() in seen:
+        raise InputError(f"{path}: its `preset` leads back to itself.")
+    tree = read_yaml(path)
+    if (parent := tree.pop("preset", None)) is None:
+        return tree
+    return merge(_read_source(str(parent), path.parent, (*seen, path.resolve())), tree)
+
+
+def _overlay(base: Any, changes: Any) -> Any:
+    if not isinstance(base, dict):
+        return changes
+    if not isinstance(changes, dict):
+        return base if changes is None else changes  # A heading with nothing under it.
+    return base | {key: _overlay(base.get(key), value) for key, value in changes.items()}
+
+
+def _nest(settings: Mapping[str, Any]) -> Tree:
+    """Expand dotted keys, and turn config objects into their settings."""
+    tree: Tree = {}
+    for key, value in settings.items():
+        value = value.model_dump() if isinstance(value, Settings) else value
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        tree = _overlay(tree, value)
+    return tree
+
+
+def _explain_unknown(location: tuple[int | str, ...], tree: Tree) -> str:
+    name, value = ".".join(map(str, location)), tree
+    for part in location:
+        value = value[part]  # type: ignore[index]
+    while isinstance(value, dict) and value:
+        part, value = next(iter(value.items()))
+        name += f".{part}"
+    algo = tree.get("algo")
+    defaults = Experiment(algo=algo_class(algo if isinstance(algo, dict) else {})())
+    known = [key for key, _ in dotted(defaults)]
+    misplaced = [key for key in known if key.split(".")[-1] == name.split(".")[-1].lower()]
+    if name.split(".")[0] == "env" and len(location) == 2 and not misplaced:
+        known.append(name.replace("env.", "env.options.", 1))
+    hint = f"Did you mean '{misplaced[0]}'?" if misplaced else suggest(name, known)
+    if hint.startswith("Choose"):
+        hint = "`covey config PRESET` lists the settings."
+    return f"{name}: unknown setting. {hint}"

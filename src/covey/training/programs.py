@@ -1,0 +1,148 @@
+"""The three compiled programs of a run: initialise, train for a while, evaluate."""
+
+import functools
+import math
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from covey.core.averages import Mean, Means
+from covey.envs.task import Task
+from covey.networks.policy import Policy
+from covey.training.devices import Layout
+from covey.training.evaluation import play_episodes
+from covey.training.experiment import Experiment
+from covey.training.trainer import Trainer, TrainState
+
+LONGEST_CHUNK = 256
+"""The most rollouts in one compiled call."""
+
+_TRAINING, _CHECKING, _SCORING = range(3)  # Each seed's separate streams of randomness.
+
+Scores = dict[str, Float[np.ndarray, "seed episode ..."]]
+
+
+class Figures(eqx.Module):
+    """Each rollout's figures, packed into one row, so that the host can add them up exactly."""
+
+    rows: Float[Any, "*batch rollout column"]
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
+
+    @staticmethod
+    def pack(means: Means) -> Float[Array, " column"]:
+        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(means)])
+
+    def unpack(self, row: Float[np.ndarray, " column"]) -> Means:
+        means, start = {}, 0
+        for name, shape in self.shapes:
+            end = start + math.prod(shape)
+            means[name] = Mean(row[start:end].reshape(shape), row[end])  # type: ignore[arg-type]
+            start = end + 1
+        return means
+
+
+class TrainingPrograms:
+    """Traced when made, so that shapes are known and mistakes found before anything compiles."""
+
+    def __init__(self, trainer: Trainer, layout: Layout) -> None:
+        self.trainer, self.layout = trainer, layout
+        self._seed = np.int32(trainer.experiment.seed)
+        self._init = jax.jit(layout.spread(self._init_shard)).trace(_places(layout), self._seed)
+        self.shapes: TrainState = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=layout.sharding),
+            self._init.out_info,
+        )
+        chunk = jax.jit(layout.spread(self._train_shard), donate_argnums=0)
+        self._chunk = chunk.trace(self.shapes, np.zeros(2, np.int32))
+
+    def compile(self, pool: ThreadPoolExecutor) -> None:
+        """Begin compiling in the background. Each program is waited for when first called."""
+        self._compiled_chunk = pool.submit(self._chunk.lower().compile)
+        self._compiled_init = pool.submit(self._init.lower().compile)
+
+    def init(self) -> TrainState:
+        return self._compiled_init.result()(_places(self.layout), self._seed)
+
+    def train(self, state: TrainState, rollouts: int, total: int) -> tuple[TrainState, Figures]:
+        """Run `rollouts` rollouts of `total`. This uses `state` up. The figures are the host's."""
+        state, figures = self._compiled_chunk.result()(state, np.int32([rollouts, total]))
+        rows = self.layout.fetch(figures.rows)[:, :, :rollouts]
+        return state, Figures(rows, figures.shapes)
+
+    def _init_shard(self, place: Int[Array, "2"], seed: Int[Array, ""]) -> TrainState:
+        return self.trainer.init(_key(seed, place[0], _TRAINING), place[1])
+
+    def _train_shard(self, state: TrainState, plan: Int[Array, "2"]) -> tuple[TrainState, Figures]:
+        count, total = plan
+        update = jax.jit(self.trainer.update)  # So that it is traced once for both uses.
+        means = jax.eval_shape(update, state, total)[1]
+        columns = sum(leaf.size for leaf in jax.tree.leaves(means))
+
+        def step(index: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
+            state, means = update(carry[0], total)
+            return state, carry[1].at[index].set(Figures.pack(means))
+
+        state, rows = jax.lax.fori_loop(
+            0, count, step, (state, jnp.zeros((LONGEST_CHUNK, columns)))
+        )
+        return state, Figures(rows, tuple((k, means[k].total.shape) for k in sorted(means)))
+
+
+class Evaluator:
+    """Plays `eval.episodes` episodes at a time with each seed's policy, spread over the devices."""
+
+    def __init__(self, experiment: Experiment, task: Task, layout: Layout, like: Policy) -> None:
+        self.experiment, self.task, self.layout = experiment, task.for_evaluation(), layout
+        self._per_shard = math.ceil(experiment.eval.episodes / layout.shards)
+        self._program = jax.jit(layout.spread(self._play_shard)).trace(
+            (like, _places(layout)), np.zeros(3, np.int32)
+        )
+        self._compiled: Future | None = None
+
+    def compile(self, pool: ThreadPoolExecutor) -> None:
+        self._compiled = pool.submit(self._program.lower().compile)
+
+    def check(self, policy: Policy, rollouts: int) -> Scores:
+        """The periodic evaluation after this many rollouts."""
+        return self._play(policy, _CHECKING, rollouts)
+
+    def score(self, policy: Policy, episodes: int | None = None) -> Scores:
+        """The final evaluation, on episodes that played no part in choosing the best policy."""
+        batch = self.experiment.eval.episodes
+        episodes = episodes or 10 * batch
+        rounds = [self._play(policy, _SCORING, i) for i in range(math.ceil(episodes / batch))]
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :episodes], *rounds)
+
+    def _play(self, policy: Policy, stream: int, number: int) -> Scores:
+        assert self._compiled is not None
+        draw = np.int32([self.experiment.seed, stream, number])
+        scores = self.layout.fetch(self._compiled.result()((policy, _places(self.layout)), draw))
+        return {
+            name: value.reshape(len(value), -1, *value.shape[3:])[
+                :, : self.experiment.eval.episodes
+            ]
+            for name, value in scores.items()
+        }
+
+    def _play_shard(self, own: tuple[Policy, Array], draw: Int[Array, "3"]) -> dict[str, Array]:
+        policy, (index, shard) = own
+        seed, stream, number = draw
+        episodes = shard * self._per_shard + jnp.arange(self._per_shard)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(_key(seed, index, stream, number), episodes)
+        greedy = self.experiment.eval.greedy
+        return play_episodes(self.task, policy, keys, greedy=greedy)
+
+
+def _key(seed: Array, *path: Any) -> PRNGKeyArray:
+    """The key at `path` under the root `seed`. It does not depend on how many seeds there are."""
+    return functools.reduce(jax.random.fold_in, path, jax.random.key(seed))
+
+
+def _places(layout: Layout) -> Int[Array, "seed shard 2"]:
+    """Each seed's and shard's own indices."""
+    return jax.device_put(np.stack(np.indices(layout.shape, np.int32), axis=-1), layout.sharding)
