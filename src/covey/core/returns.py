@@ -8,15 +8,15 @@ from covey.core.choice import greedy, pick
 
 
 def lambda_returns(
-    reward: Float[Array, "time *batch"],
-    next_value: Float[Array, "time *batch"],
-    terminated: Bool[Array, "time *batch"],
-    truncated: Bool[Array, "time *batch"],
+    reward: Float[Array, "time ..."],
+    next_value: Float[Array, "time ..."],
+    terminated: Bool[Array, "time ..."],
+    truncated: Bool[Array, "time ..."],
     *,
     gamma: float,
     lam: float,
-    next_alive: Bool[Array, "time *batch"] | None = None,
-) -> Float[Array, "time *batch"]:
+    next_alive: Bool[Array, "time ..."] | None = None,
+) -> Float[Array, "time ..."]:
     """The λ-returns of Sutton and Barto (2018, section 12.8), across episode ends.
 
         G_t = r_t + γ (1 − terminated_t) [(1 − λ) V'_t + λ G_{t+1}]

@@ -60,7 +60,7 @@ def q_values(agents: Network, batch: Batch, burn_in: int) -> QValues:
 def q_targets(
     target: QModel, chooser: QValues, valuer: QValues, batch: Batch, *, gamma: float, lam: float
 ) -> Float[Array, "time-1 sequence value"]:
-    """The λ-return of every row but the last. `chooser` picks next actions; `valuer` values them."""
+    """The λ-return of every row but the last. `chooser` picks actions, `valuer` values them."""
     steps, successors = take(batch.rows, slice(-1)), take(batch.rows.percept, slice(1, None))
     assert successors.legal is not None
     utilities = _flat(best_value(chooser[1:], valuer[1:], successors.legal))

@@ -66,7 +66,8 @@ class Dense(eqx.Module):
         fused = self.activation == "relu" and not self.layer_norm
         x = kernels.dense(x, self.weight, self.bias, relu=fused)
         if self.layer_norm:
-            x = jax.nn.standardize(x, algorithm="stable")
+            x = x - x.mean(-1, keepdims=True)
+            x = x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5)
         return x if fused or self.activation is None else _ACTIVATIONS[self.activation](x)
 
 

@@ -1,5 +1,6 @@
 """Memories. Each runs over a whole sequence; acting is a sequence of one step."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import equinox as eqx
@@ -92,4 +93,5 @@ class MinGRU(eqx.Module):
 def make_memory(kind: str, inputs: int, width: int, key: PRNGKeyArray) -> Memory:
     if kind.startswith("py:"):
         return CustomMemory(Custom(kind, "algo.network.memory", inputs, width, key))
-    return {"gru": GRU, "lstm": LSTM, "mingru": MinGRU}[kind](inputs, width, key)
+    kinds: dict[str, Callable[..., Memory]] = {"gru": GRU, "lstm": LSTM, "mingru": MinGRU}
+    return kinds[kind](inputs, width, key)

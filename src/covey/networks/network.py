@@ -163,7 +163,7 @@ class Network(eqx.Module):
     def __call__(
         self, memory: Any, percept: Percept
     ) -> tuple[Any, dict[str, Float[Array, "time env agent ..."]]]:
-        """Run over percepts with batch axes [time, env]: the last memory, and each head's output."""
+        """Run over percepts with batch axes [time, env]: the last memory, and every output."""
         inputs = _inputs(self.config, self.spec, self.scalers, percept)
         body, memory, inputs = _cast((self.body, memory, inputs), self.config.precision)
         batch = percept.alive.shape

@@ -1,6 +1,7 @@
 """A run's learning curve."""
 
 from pathlib import Path
+from typing import Any
 
 from covey.training.run import Run
 
@@ -12,7 +13,7 @@ def draw_curve(run: Run, path: Path) -> None:
 
     figure = Figure(figsize=(7, 4))
     axes = figure.subplots()
-    lines = {
+    lines: dict[str, dict[str, Any]] = {
         "train/return": {"label": "training episodes", "color": "0.7", "linewidth": 1},
         "eval/return": {"label": "evaluation", "color": "C0", "marker": "o", "markersize": 3},
     }

@@ -59,7 +59,7 @@ def collect(
         return (envs, next_memory), (percept, memory, action, extras, outcome)
 
     (envs, memory), history = jax.lax.scan(play, (envs, memory), draws)
-    return envs, Rollout(*history, last_memory=memory)  # type: ignore[call-arg]
+    return envs, Rollout._make((*history, memory))
 
 
 def _restart(task: Task, envs: Envs, ended: Bool[Array, " env"]) -> Envs:

@@ -44,8 +44,8 @@ def check_fits(parts: dict[str, int], layout: Layout) -> None:
     if needed > available:
         advice = max(parts, key=parts.__getitem__)
         raise InputError(
-            f"This run needs about {decimal(needed)} of memory, and there are {decimal(available)}. "
-            f"{advice}, which takes {decimal(parts[advice])}"
+            f"This run needs about {decimal(needed)} of memory, and there are "
+            f"{decimal(available)}. {advice}, which takes {decimal(parts[advice])}"
             + (f" for the {layout.seeds} seeds, or lower seeds." if layout.seeds > 1 else ".")
         )
 

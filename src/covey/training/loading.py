@@ -63,9 +63,9 @@ def read_yaml(path: Path) -> Tree:
     except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
         reason = " ".join(str(error).replace(f'in "{path}", ', "at ").split())
         raise InputError(f"{path}: cannot be read as YAML settings: {reason}") from error
-    if not isinstance(tree, dict) or not all(isinstance(key, str) for key in tree):
+    if not isinstance(tree, dict):
         raise InputError(f"{path}: expected lines of `key: value`.")
-    return _nest(tree)
+    return _nest({str(key): value for key, value in tree.items()})
 
 
 def merge(base: Tree, changes: Tree) -> Tree:
@@ -158,7 +158,9 @@ def _explain_unknown(location: tuple[int | str, ...], tree: Tree) -> str:
         part, value = next(iter(value.items()))
         name += f".{part}"
     algo = tree.get("algo")
-    defaults = Experiment(algo=algo_class(algo if isinstance(algo, dict) else {})())
+    defaults = Experiment(
+        algo=algo_class(algo if isinstance(algo, dict) else {}).model_validate({})
+    )
     known = [key for key, _ in dotted(defaults)]
     misplaced = [key for key in known if key.split(".")[-1] == name.split(".")[-1].lower()]
     if name.split(".")[0] == "env" and len(location) == 2 and not misplaced:

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from pathlib import Path
 from typing import NoReturn
 
@@ -85,8 +85,7 @@ class Loop:
 
     def run(self) -> Record | None:
         """Train to the end and return the result; or None, if asked to stop before that."""
-        with ThreadPoolExecutor(3) as pool:
-            self._start(pool)
+        self._start()
         compile_seconds = time.perf_counter() - self._began
         if not self._train():
             return None
@@ -102,17 +101,18 @@ class Loop:
             "steps_per_second": self.steps * self.experiment.seeds / self.ledger.seconds,
         }
 
-    def _start(self, pool: ThreadPoolExecutor) -> None:
-        self.programs.compile(pool)
+    def _start(self) -> None:
+        compiling = self.programs.compile()
         like = self.trainer.policy(self.programs.shapes)
         self.evaluator = Evaluator(self.experiment, self.trainer.task, self.layout, like)
-        self.evaluator.compile(pool)
+        compiling.append(self.evaluator.compile())
         if self._saved is None:
             self._begin()
         else:
             self._adopt(self._saved)
         self._saved = None
         self.folder.rewind_logs(self.steps)
+        wait(compiling)
 
     def _begin(self) -> None:
         self.state, self.rollouts = self.programs.init(), 0
@@ -120,17 +120,19 @@ class Loop:
 
     def _adopt(self, saved: Arrays) -> None:
         like = self.layout.host_shapes(self.programs.shapes)
+        stored = {name: array for name, array in saved.items() if not name.startswith("ledger/")}
         try:
-            state = fill(like, {k: v for k, v in saved.items() if not k.startswith("ledger/")})
+            state = fill(like, stored)
         except MismatchError as error:
             warnings.warn(
                 f"The environments' saved state no longer fits ({error}). Their episodes begin "
                 "afresh; all else is restored.",
                 stacklevel=1,
             )
-            world = self.layout.fetch(self.programs.init().world)
-            learner = fill(like.learner, saved, "learner/")
-            state = TrainState(learner, world, saved["key"], saved["rollouts"])
+            fresh = by_name({"world": self.layout.fetch(self.programs.init().world)})
+            state = fill(
+                like, {k: v for k, v in stored.items() if not k.startswith("world/")} | fresh
+            )
         self.state = self.layout.place(state, like=self.programs.shapes)
         self.ledger = Ledger.from_arrays(saved, self._policy())
 
@@ -212,8 +214,8 @@ class Loop:
             self._save()
         raise DivergedError(
             f"{what} by step {failed_at}, so training stopped. The last good checkpoint, from step "
-            f"{max(self.folder.checkpoints.steps(), default=0)}, is kept in {self.folder.path}. Try "
-            "a lower algo.lr, and check that the environment's rewards and observations are finite."
+            f"{max(self.folder.checkpoints.steps(), default=0)}, is kept in {self.folder.path}. "
+            "Try a lower algo.lr, and check that rewards and observations are finite."
         )
 
     def _policy(self) -> Policy:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import equinox as eqx
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from covey.core.averages import Mean, Means
 from covey.envs.task import Task
 from covey.networks.policy import Policy
+from covey.training.compiling import compile_soon
 from covey.training.devices import Layout
 from covey.training.evaluation import play_episodes
 from covey.training.experiment import Experiment
@@ -58,19 +59,20 @@ class TrainingPrograms:
             self._init.out_info,
         )
         chunk = jax.jit(layout.spread(self._train_shard), donate_argnums=0)
-        self._chunk = chunk.trace(self.shapes, np.zeros(2, np.int32))
+        self._chunk = chunk.trace(self.shapes, _ints(0, 0))
 
-    def compile(self, pool: ThreadPoolExecutor) -> None:
+    def compile(self) -> list[Future]:
         """Begin compiling in the background. Each program is waited for when first called."""
-        self._compiled_chunk = pool.submit(self._chunk.lower().compile)
-        self._compiled_init = pool.submit(self._init.lower().compile)
+        self._compiled_chunk = compile_soon(self._chunk)
+        self._compiled_init = compile_soon(self._init, runs_once=True)
+        return [self._compiled_chunk, self._compiled_init]
 
     def init(self) -> TrainState:
         return self._compiled_init.result()(_places(self.layout), self._seed)
 
     def train(self, state: TrainState, rollouts: int, total: int) -> tuple[TrainState, Figures]:
         """Run `rollouts` rollouts of `total`. This uses `state` up. The figures are the host's."""
-        state, figures = self._compiled_chunk.result()(state, np.int32([rollouts, total]))
+        state, figures = self._compiled_chunk.result()(state, _ints(rollouts, total))
         rows = self.layout.fetch(figures.rows)[:, :, :rollouts]
         return state, Figures(rows, figures.shapes)
 
@@ -100,12 +102,12 @@ class Evaluator:
         self.experiment, self.task, self.layout = experiment, task.for_evaluation(), layout
         self._per_shard = math.ceil(experiment.eval.episodes / layout.shards)
         self._program = jax.jit(layout.spread(self._play_shard)).trace(
-            (like, _places(layout)), np.zeros(3, np.int32)
+            (like, _places(layout)), _ints(0, 0, 0)
         )
-        self._compiled: Future | None = None
 
-    def compile(self, pool: ThreadPoolExecutor) -> None:
-        self._compiled = pool.submit(self._program.lower().compile)
+    def compile(self) -> Future:
+        self._compiled = compile_soon(self._program)
+        return self._compiled
 
     def check(self, policy: Policy, rollouts: int) -> Scores:
         """The periodic evaluation after this many rollouts."""
@@ -119,8 +121,7 @@ class Evaluator:
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :episodes], *rounds)
 
     def _play(self, policy: Policy, stream: int, number: int) -> Scores:
-        assert self._compiled is not None
-        draw = np.int32([self.experiment.seed, stream, number])
+        draw = _ints(self.experiment.seed, stream, number)
         scores = self.layout.fetch(self._compiled.result()((policy, _places(self.layout)), draw))
         return {
             name: value.reshape(len(value), -1, *value.shape[3:])[
@@ -138,6 +139,11 @@ class Evaluator:
         return play_episodes(self.task, policy, keys, greedy=greedy)
 
 
+def _ints(*values: int) -> Int[np.ndarray, " value"]:
+    """Passed as data, so that one compiled program serves every seed and length of run."""
+    return np.array(values, np.int32)
+
+
 def _key(seed: Array, *path: Any) -> PRNGKeyArray:
     """The key at `path` under the root `seed`. It does not depend on how many seeds there are."""
     return functools.reduce(jax.random.fold_in, path, jax.random.key(seed))
@@ -145,4 +151,4 @@ def _key(seed: Array, *path: Any) -> PRNGKeyArray:
 
 def _places(layout: Layout) -> Int[Array, "seed shard 2"]:
     """Each seed's and shard's own indices."""
-    return jax.device_put(np.stack(np.indices(layout.shape, np.int32), axis=-1), layout.sharding)
+    return jax.device_put(np.indices(layout.shape, np.int32).transpose(1, 2, 0), layout.sharding)

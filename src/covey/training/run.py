@@ -1,7 +1,6 @@
 """A run folder, opened for reading."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -85,8 +84,7 @@ class Run:
         layout = Layout(experiment.seeds, experiment.shards or 1)
         stacked = layout.place(jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *policies))
         evaluator = Evaluator(experiment, task, layout, stacked)
-        with ThreadPoolExecutor(1) as pool:
-            evaluator.compile(pool)
+        evaluator.compile()
         return summarise(evaluator.score(stacked, episodes))
 
     def _policies(self, seeds: Sequence[int], best: bool) -> list[Policy]:

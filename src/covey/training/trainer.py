@@ -43,7 +43,9 @@ class Trainer:
     state, figures = jax.jit(trainer.update)(state)
     """
 
-    def __init__(self, experiment: Experiment, env: Env | None = None, shards: Shards = WHOLE):
+    def __init__(
+        self, experiment: Experiment, env: Env | None = None, shards: Shards = WHOLE
+    ) -> None:
         self.experiment, self.shards = experiment, shards
         self.task = make_task(experiment.env, env)
         self.learner = make_learner(experiment.algo, self.task.spec, shards)

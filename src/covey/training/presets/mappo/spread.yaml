@@ -1,0 +1,2 @@
+preset: ppo/spread
+algo: {name: mappo}

@@ -1,0 +1,11 @@
+env: {id: "xland:MiniGrid-Empty-6x6"}
+total_steps: 2e5
+eval: {points: 10, episodes: 32}
+algo:
+  name: ppo
+  num_envs: 128
+  rollout_steps: 16
+  epochs: 1
+  minibatches: 8
+  lr: 2e-3
+  network: {layers: [], head_layers: [64], activation: tanh, previous_action: true, previous_reward: true}

@@ -1,0 +1,26 @@
+"""The tests see four simulated CPU devices, and share compiled programs while they run."""
+
+import os
+import shutil
+import tempfile
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_num_cpu_devices", 4)
+settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp(prefix="covey-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    jax.config.update("jax_compilation_cache_dir", f"{os.environ['XDG_CACHE_HOME']}/in-process")
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

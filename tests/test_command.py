@@ -1,0 +1,144 @@
+"""The `covey` command, as real processes."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ENVIRONMENT = {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(Path(__file__).parent)}
+TINY = [
+    *("vdn", "total_steps=1e5", "algo.num_envs=4", "algo.batch_size=4", "algo.replay.window=4"),
+    *("algo.replay.capacity=2000", "algo.network.layers=[8]", "algo.network.memory_width=8"),
+    *("eval.episodes=4", "log.checkpoint_seconds=0.1"),
+]
+
+
+def launch(*arguments):
+    command = [sys.executable, "-m", "covey", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=os.environ | ENVIRONMENT, **pipes)
+
+
+def finish(process, code=0):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == code, err
+    assert "Traceback" not in err
+    return out, err
+
+
+def covey(*arguments, code=0):
+    return finish(launch(*arguments), code)
+
+
+def wait_until(process, condition):
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.005)
+
+
+def logged(folder):
+    log = Path(folder, "metrics.jsonl")
+    return log.read_bytes().count(b"\n") if log.exists() else 0
+
+
+def outputs(folder):
+    files = sorted([*Path(folder).glob("policies/*/*"), Path(folder, "metrics.jsonl")])
+    return [file.read_bytes() for file in files]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("command") / "a [bold] run"
+    out, err = covey("train", *TINY, "--out", folder, "--json")
+    return folder, json.loads(out), err
+
+
+def test_train_and_eval_print_one_json_object(finished):
+    folder, result, progress = finished
+    assert str(folder) in progress and "100,000 steps" in progress
+    assert (result["steps"], result["episodes"], result["episode_length"]) == (100_000, 40, 25)
+    assert result["compile_seconds"] > 0 and result["steps_per_second"] > 0
+    assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
+    assert any(Path(os.environ["XDG_CACHE_HOME"], "covey").rglob("*-cache"))
+    assert json.loads(covey("eval", folder, "--json")[0])["returns"] == result["returns"]
+
+
+def test_after_ctrl_c_sigterm_and_a_kill_the_run_ends_bit_identical(finished):
+    process = launch("train", *TINY, "--out", "run")
+    wait_until(process, lambda: logged("run") >= 5)
+    process.send_signal(signal.SIGINT)
+    assert "covey resume run" in finish(process, 130)[1]
+
+    for number, code in ((signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)):
+        enough, process = logged("run") + 10, launch("resume", "run")
+        wait_until(process, lambda enough=enough: logged("run") >= enough)
+        if number == signal.SIGKILL:
+            process.send_signal(signal.SIGSTOP)
+            assert "another process" in covey("resume", "run", code=2)[1]
+        process.send_signal(number)
+        finish(process, code)
+
+    assert "Learning curve: run/curve.png" in covey("resume", "run")[0]
+    assert outputs("run") == outputs(finished[0])
+
+
+@pytest.mark.slow
+def test_kills_at_random_moments_and_in_the_middle_of_checkpoints(finished):
+    chance, process = random.Random(0), launch("train", *TINY, "--out", "run")
+    wait_until(process, Path("run/config.yaml").exists)
+    for attempt in range(8):
+        process.kill()
+        process.communicate()
+        stale, process = set(Path("run").glob("checkpoints/*")), launch("resume", "run")
+        if attempt % 2:
+            time.sleep(chance.uniform(2, 6))
+            continue
+        deadline = time.time() + 30
+        while time.time() < deadline and set(Path("run").glob("checkpoints/*")) <= stale:
+            time.sleep(0.001)
+        time.sleep(chance.uniform(0, 0.2))
+    finish(process)
+    assert outputs("run") == outputs(finished[0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [("train algo.gama=1 --json", "algo.gamma"), ("eval nowhere", "not a run folder")],
+)
+def test_bad_input_exits_2_with_one_line(arguments, message):
+    out, err = covey(*arguments.split(), code=2)
+    assert out == "" and message in err and len(err.splitlines()) == 1
+
+
+def test_a_nan_exits_1_and_says_so():
+    Path("noisy.py").write_text("from toys import Poisoned\nprint('hello')\n")
+    out, err = covey("train", *TINY, "env.id=py:noisy:Poisoned", "--json", code=1)
+    assert out == "" and "NaN" in err and "last good checkpoint" in err
+
+
+def test_list_and_config():
+    assert {"qmix/spread", "smax:NAME"} <= set(covey("list")[0].split())
+    assert "  # The discount.\n  gamma: 0.5\n" in covey("config", "ppo", "algo.gamma=.5")[0]
+
+
+def test_importing_covey_leaves_the_process_alone():
+    script = (
+        "import signal, covey, jax\n"
+        "assert signal.getsignal(signal.SIGINT) is signal.default_int_handler\n"
+        "assert jax.config.jax_compilation_cache_dir is None\n"
+        "covey.use_all_cores()\n"
+        "print(jax.device_count('cpu'))"
+    )
+    clean = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
+    output = subprocess.check_output([sys.executable, "-c", script], env=clean)
+    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    assert int(output) == usable

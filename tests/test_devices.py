@@ -1,0 +1,85 @@
+"""Seeds and shards over simulated devices."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toys
+from toys import close, same
+
+import covey
+from covey.core.batching import take
+from covey.learners.optimiser import Optimiser, OptimiserConfig
+from covey.training.devices import Layout, choose_shards
+from covey.training.programs import TrainingPrograms
+
+
+def with_devices(monkeypatch, count):
+    devices = jax.local_devices()[:count]
+    monkeypatch.setattr(jax, "devices", lambda: devices)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "shards", "mesh", "padded"),
+    [
+        ("seeds=1", 4, (1, 4), 1),
+        ("seeds=2", 2, (2, 2), 2),
+        ("seeds=3", 1, (3, 1), 3),
+        ("seeds=7", 1, (4, 1), 8),
+        ("seeds=1 algo.num_envs=6", 2, (1, 2), 1),
+        ("seeds=1 shards=8", 8, (1, 4), 1),
+    ],
+)
+def test_seeds_take_devices_first_and_shards_what_is_left(overrides, shards, mesh, padded):
+    experiment = covey.load_experiment("vdn", overrides.split())
+    layout = Layout(experiment.seeds, choose_shards(experiment))
+    assert (layout.mesh.devices.shape, layout.shape) == (mesh, (padded, shards))
+
+
+@pytest.mark.parametrize("devices", [1, 2, 4])
+def test_every_shard_moves_by_the_mean_over_all_shards_samples(monkeypatch, devices):
+    with_devices(monkeypatch, devices)
+    layout = Layout(seeds=1, shards=4)
+    # With a huge ε, Adam's step is the gradient over ε: plain SGD, here at rate 0.1.
+    optimiser = Optimiser(OptimiserConfig(adam_eps=1e7), layout.shard_axes())
+
+    def step(own, _):
+        return optimiser.step(jnp.zeros(()), optimiser.init(jnp.zeros(())), *own, 1e6)[0]
+
+    spread, sums = jax.jit(layout.spread(step)), jnp.array([[1.0, 3, 5, 7]])
+    close(spread((sums, jnp.ones((1, 4))), None), [-0.4] * 4)
+    close(spread((sums, jnp.array([[1.0, 0, 3, 4]])), None), [-0.2] * 4)
+
+
+def trained(preset, seeds, shards, seed=0):
+    algo = {"network": {"layers": [8], "memory_width": 8}}
+    algo |= {"warmup_steps": 0, "replay": {"window": 4}} if preset == "qmix" else {}
+    experiment = covey.load_experiment(preset, seed=seed, algo=algo)
+    layout = Layout(seeds, shards)
+    programs = TrainingPrograms(
+        covey.Trainer(experiment, toys.Unequal(), layout.shard_axes()), layout
+    )
+    programs.compile()
+    state = programs.train(programs.init(), 3, 10)[0]
+    return layout.fetch(state), layout.fetch(programs.trainer.policy(state))
+
+
+@pytest.mark.parametrize("preset", ["qmix", "mappo"])
+def test_a_seed_learns_the_same_wherever_it_runs_and_whoever_runs_beside_it(monkeypatch, preset):
+    state, spread_out = trained(preset, seeds=2, shards=2)
+    same(take(spread_out, (slice(None), 0)), take(spread_out, (slice(None), 1)))
+    seen = state.world.envs.now[1].observation
+    assert (
+        len({copy.tobytes() for copy in seen.reshape(-1, *seen.shape[3:])}) == seen[..., 0, 0].size
+    )
+
+    with_devices(monkeypatch, 2)
+    _, crowded = trained(preset, seeds=3, shards=2)
+    for a, b in zip(jax.tree.leaves(spread_out), jax.tree.leaves(crowded), strict=True):
+        close(b[:2], a.squeeze(), 1e-4)
+
+
+def test_seeds_from_separate_jobs_are_all_distinct():
+    jobs = trained("ppo", seeds=3, shards=1), trained("ppo", seeds=2, shards=1, seed=1)
+    weights = np.concatenate([policy.network.body.dense.layers[0].weight for _, policy in jobs])
+    assert len({member.tobytes() for member in weights}) == 5

@@ -1,0 +1,154 @@
+"""Presets, files and overrides; and bad input, which must be refused before anything is made."""
+
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+import toys
+
+import covey
+from covey import InputError, load_experiment
+from covey.training.loading import commented_yaml, preset_names
+
+CLEAN = "preset: vdn\ntotal_steps: 2000000\nalgo:\n  lr: 0.002\n  network:\n    memory: lstm\n"
+
+
+def from_file(content):
+    Path("settings.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_experiment("settings.yaml")
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_every_preset_loads_and_its_printed_form_reads_back(name):
+    experiment = load_experiment(name)
+    assert experiment.algo.name == name.split("/")[0]
+    text = commented_yaml(experiment)
+    assert from_file(text) == experiment
+    assert "# None" not in text
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("0.002", "2e-3").replace("2000000", "2e6"),
+        CLEAN.replace("2000000", "2_000_000").replace("0.002", "'0.002'"),
+        CLEAN.replace("2000000", "'2e6'"),
+        CLEAN.replace("lstm", "LSTM").replace("vdn", "VDN"),
+        "preset: vdn\ntotal_steps: 2e6\nalgo.lr: 2e-3\nalgo.network.memory: lstm\neval:\n",
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(variant):
+    assert from_file(variant) == from_file(CLEAN)
+
+
+def test_overrides_keywords_and_objects_agree():
+    expected = from_file(CLEAN)
+    assert (
+        load_experiment("VDN", ["total_steps=2e6", "algo.lr=2e-3", "+algo.network.memory=lstm"])
+        == expected
+    )
+    algo = {"lr": 2e-3, "network": {"memory": "lstm"}}
+    assert load_experiment("vdn", total_steps=2e6, algo=algo) == expected
+    assert (
+        load_experiment(covey.Experiment(total_steps=2e6, algo=algo | {"name": "vdn"})) == expected
+    )
+
+
+def test_options_are_kept_for_the_same_environment_only_and_stay_text():
+    base = load_experiment("vdn", ["env.options.agents=5", "env.options.note='${seed}'"])
+    assert load_experiment(base, ["env.id=spread"]).env.options == {"agents": 5, "note": "${seed}"}
+    assert load_experiment(base, ["env.id=smax:3m", "env.options.a=1"]).env.options == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("qmix/spred", "Did you mean 'qmix/spread'"),
+        ("missing.yaml", "missing.yaml: no such file"),
+        ("qmix algo.gama=0.9", "algo.gama: unknown setting. Did you mean 'algo.gamma'"),
+        ("qmix gamma=0.9", "Did you mean 'algo.gamma'"),
+        ("qmix algo.netwrk.memory=lstm", "Did you mean 'algo.network.memory'"),
+        ("qmix env.agents=4", "Did you mean 'env.options.agents'"),
+        ("ppo algo.epoch=3", "Did you mean 'algo.epochs'"),
+        ("qmix algo.gamma=1.5", "algo.gamma: should be less than or equal to 1, not 1.5"),
+        ("qmix algo.lr=nan", "algo.lr: should be a finite number"),
+        ("qmix seeds=0", "seeds: should be greater than or equal to 1"),
+        ("qmix seeds=true", "seeds: should be a number"),
+        ("qmix total_steps=1.5", "total_steps: should be a valid integer"),
+        ("qmix total_steps=1e18", "total_steps"),
+        ("qmix algo=3", "algo: should be a group"),
+        ("qmix seeds", "Write key=value"),
+        ("qmix algo.network.layers=[64", "algo.network.layers: cannot read"),
+        ("qmix algo.name=qmax", "Did you mean 'qmix'"),
+        ("qmix algo.network.memory=rnn", "gru, lstm, mingru, none or py:"),
+        ("qmix algo.network.memory=py:nowhere:make", "algo.network.memory: cannot import"),
+        ("qmix algo.mixer.factory=sum", "algo.mixer.factory: 'sum' is not of the form"),
+        ("qmix env.id=sprad", "Did you mean 'spread'"),
+        ("qmix env.id=py:toys:Tiker", "Did you mean 'Ticker'"),
+        ("qmix env.options.agent=4", "env.options.agent: unknown option. Did you mean 'agents'"),
+        ("qmix env.options.agents=0", "env.options.agents: should be greater"),
+        ("qmix eval.metric=ocupied", "Did you mean 'occupied'"),
+        ("qmix shards=3", "shards: 3 does not divide algo.num_envs"),
+        ("qmix algo.replay.capacity=10", "algo.replay.capacity"),
+        (
+            "qmix algo.replay.capacity=2e9 seeds=4",
+            "TB of memory.*Lower algo.replay.capacity.*seeds",
+        ),
+        ("qmix algo.batch_size=1e8", "of memory.*Lower algo.batch_size"),
+        ("ppo algo.num_envs=1e9", "of memory"),
+        ("ppo algo.network.memory_width=1e6", "of memory.*memory_width"),
+    ],
+)
+def test_bad_input_is_named_before_anything_is_compiled_or_written(arguments, message, monkeypatch):
+    monkeypatch.setattr(jax.stages.Traced, "lower", None)
+    preset, *overrides = arguments.split()
+    with pytest.raises(InputError, match=message):
+        covey.train(preset, overrides, out="run")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("algo:\n  lr: [1\nseeds: 2\n", "settings.yaml.*line 2"),
+        ("algo:\n\tlr: 1\n", "settings.yaml.*line 2"),
+        ("seeds: 2\nseeds: 3\n", "duplicate key"),
+        ("- qmix\n", "key: value"),
+        ("preset: settings.yaml\n", "back to itself"),
+        ("# é\n".encode("cp1252"), "settings.yaml"),
+    ],
+)
+def test_a_broken_file_is_named(content, message):
+    with pytest.raises(InputError, match=message):
+        from_file(content)
+
+
+def test_a_missing_extra_gives_the_install_command(monkeypatch):
+    monkeypatch.delitem(sys.modules, "covey.envs.suites.jumanji", raising=False)
+    monkeypatch.setitem(sys.modules, "jumanji", None)
+    for name in [name for name in sys.modules if name.startswith("jumanji.")]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(InputError, match=r"pip install '\.\[jumanji\]'"):
+        covey.train("iql/lbf")
+
+
+def test_the_size_reported_for_replay_is_its_true_size():
+    """5000 episodes × 120 steps × 10 agents × 100 floats are 2.4 GB a seed."""
+
+    class Wide(toys.Ticker):
+        def __init__(self):
+            self.spec = toys.spec(agents=10, observation=100, horizon=120)
+
+        def reset(self, key):
+            return (), covey.Step(jax.numpy.zeros((10, 100)))
+
+        def step(self, key, state, actions):
+            return self.reset(key)
+
+    replay = {"kind": "episodes", "capacity": 5000 * 120}
+    with pytest.raises(InputError, match=r"capacity, which takes 2\.5 TB for the 1000 seeds"):
+        covey.train("vdn", env=Wide(), seeds=1000, algo={"replay": replay})
