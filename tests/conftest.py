@@ -9,6 +9,8 @@ import pytest
 from hypothesis import settings
 
 jax.config.update("jax_num_cpu_devices", 4)
+# Compiling is most of the tests' time. The command's tests, in their own processes, optimise fully.
+jax.config.update("jax_disable_most_optimizations", True)
 settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -18,7 +20,7 @@ def pytest_configure(config):
         os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp(prefix="covey-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     jax.config.update("jax_compilation_cache_dir", f"{os.environ['XDG_CACHE_HOME']}/in-process")
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(autouse=True)

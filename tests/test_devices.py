@@ -27,6 +27,7 @@ def with_devices(monkeypatch, count):
         ("seeds=3", 1, (3, 1), 3),
         ("seeds=7", 1, (4, 1), 8),
         ("seeds=1 algo.num_envs=6", 2, (1, 2), 1),
+        ("seeds=6 shards=2", 2, (2, 2), 6),
         ("seeds=1 shards=8", 8, (1, 4), 1),
     ],
 )
@@ -73,7 +74,7 @@ def test_a_seed_learns_the_same_wherever_it_runs_and_whoever_runs_beside_it(monk
         len({copy.tobytes() for copy in seen.reshape(-1, *seen.shape[3:])}) == seen[..., 0, 0].size
     )
 
-    with_devices(monkeypatch, 2)
+    with_devices(monkeypatch, 1)
     _, crowded = trained(preset, seeds=3, shards=2)
     for a, b in zip(jax.tree.leaves(spread_out), jax.tree.leaves(crowded), strict=True):
         close(b[:2], a.squeeze(), 1e-4)

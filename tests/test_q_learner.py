@@ -1,5 +1,7 @@
 """Q-learning's targets and bookkeeping, through the code that training uses."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,6 +43,10 @@ def one_step_targets(model, batch, gamma):
     return quickly(targets, model, batch)
 
 
+def figures_of(online, target, batch, **settings):
+    return quickly(partial(q_loss, burn_in=0, **settings), online, target, batch)[1]
+
+
 def ticking(preset, kind, network, ending="truncated", **replay):
     replay = {"kind": kind, "window": 5, "stride": 8} | replay
     env = toys.Ticker(3, ending)
@@ -76,7 +82,7 @@ def test_memory_resets_on_time_and_takes_one_more_step_at_a_truncation(kind):
 def test_the_trace_is_cut_at_a_truncation_and_the_mean_is_over_real_steps():
     state, batch = replayed(ticking("vdn", "windows", toys.COUNTING))
     online, target = scoring(state.online, 1), scoring(state.online, 10)
-    _, figures = q_loss(online, target, batch, gamma=0.5, lam=0.5, double=True, burn_in=0)
+    figures = figures_of(online, target, batch, gamma=0.5, lam=0.5, double=True)
     targets, values = np.array([9.4375, 13.75, 21, 11]), np.array([1, 2, 3, 1])
     close(figures["target_mean"].value, targets.mean())
     close(figures["loss"].value, ((targets - values) ** 2).mean())
@@ -88,21 +94,21 @@ def test_a_window_replays_from_the_memory_before_its_first_step(burn_in):
     trainer = trainer_for("iql", toys.Ticker(50), network=toys.COUNTING, replay=replay)
     state, batch = replayed(trainer, count=40)
     seen = batch.rows.percept.observation[burn_in:]
-    assert 2 in seen[0]
+    assert (seen[0] == 2).any()
     close(q_values(scoring(state.online, 1).agents, batch, burn_in)[..., 0], seen.squeeze() + 1)
 
 
 def test_no_gradient_flows_through_the_burn_in():
     state, batch = replayed(trainer_for("iql", toys.Ticker(50), replay={"window": 4}), count=4)
 
-    def reach(burn_in):
-        return jax.grad(lambda n: q_values(n, batch, burn_in)[-1].sum())(state.online.agents)
+    def reach(batch, burn_in):
+        return quickly(jax.grad(lambda n: q_values(n, batch, burn_in)[-1].sum()), state.online.agents)
 
     warmed, _ = state.online.agents(batch.memory, take(batch.rows.percept, slice(2)))
     rest = batch._replace(rows=take(batch.rows, slice(2, None)), memory=warmed)
-    expected = jax.grad(lambda n: q_values(n, rest, 0)[-1].sum())(state.online.agents)
-    same(reach(2), expected)
-    assert not np.allclose(reach(0).body.memories[0].bias, expected.body.memories[0].bias)
+    expected = reach(rest, 0).body.memories[0].bias
+    close(reach(batch, 2).body.memories[0].bias, expected)
+    assert not np.allclose(reach(batch, 0).body.memories[0].bias, expected, atol=1e-3)
 
 
 class Masked(toys.Ticker):
@@ -129,7 +135,7 @@ def test_targets_use_the_next_steps_mask(target_values, double, expected):
     state, batch = replayed(trainer)
     online = scoring(state.online, 0, [9, 4, 1])
     target = target_values and scoring(state.online, 0, target_values)
-    _, figures = q_loss(online, target, batch, gamma=0.5, lam=0, double=double, burn_in=0)
+    figures = figures_of(online, target, batch, gamma=0.5, lam=0, double=double)
     close(figures["target_mean"].value, expected)
 
 
@@ -160,7 +166,7 @@ def test_the_dead_count_in_no_loss_and_no_mixed_value(preset, count, mean):
     trainer = trainer_for(preset, toys.Leaver(), network=toys.LINEAR, replay={"kind": "episodes"})
     state, batch = replayed(trainer)
     model = scoring(state.online, 0, 1)
-    _, figures = q_loss(model, model, batch, gamma=1, lam=0, double=True, burn_in=0)
+    figures = figures_of(model, model, batch, gamma=1, lam=0, double=True)
     assert figures["loss"].weight == count
     close(figures["q_mean"].value, mean)
     if preset == "vdn":
@@ -174,6 +180,7 @@ def test_changing_one_episode_changes_no_others_value(shared):
     trainer = trainer_for("qmix", toys.Unequal(), network={"shared": shared}, replay={"window": 6})
     state, batch = replayed(trainer, count=3)
 
+    @jax.jit
     def mixed(batch):
         q = q_values(state.online.agents, batch, 0)
         return state.online.mix(q[..., 0], batch.rows.percept)

@@ -70,7 +70,7 @@ def endings_of(steps, envs):
 @given(endings_of(24, 3), st.sampled_from([15, 60]))
 def test_windows_are_exactly_the_intact_ones_with_their_memory(endings, size):
     replay = Windows(size=size, rows=4, stride=3)
-    batch, seen = sample(replay, filled(replay, endings, 4))
+    batch, seen = jax.device_get(sample(replay, filled(replay, endings, 4)))
     expected = set()
     for env, column in enumerate(np.transpose(endings).tolist()):
         rows = history(column, env)
@@ -87,13 +87,13 @@ def test_episodes_are_whole_finished_uncropped_and_equally_likely(endings, size)
     endings = np.array(endings)
     endings[4::5] = np.maximum(endings[4::5], 1)  # The horizon is 5.
     replay = Episodes(size=size, rows=6)
-    batch, seen = sample(replay, filled(replay, endings, 4))
+    batch, seen = jax.device_get(sample(replay, filled(replay, endings, 4)))
     expected = set()
     for env, column in enumerate(endings.T):
         kept, ends = history(column.tolist(), env)[-size:], np.flatnonzero(column)
         episodes = [100 * env + np.arange(a + 1, b + 1) for a, b in zip([-1, *ends], ends)]  # noqa: B905
         expected |= {tuple(episode) for episode in episodes if episode[0] in kept}
-    pairs = zip(np.asarray(seen[:, :-1]), np.asarray(batch.learnable().T), strict=True)
+    pairs = zip(seen[:, :-1], batch.learnable().T, strict=True)
     drawn = [tuple(row[learnable]) for row, learnable in pairs]
     assert set(drawn) == expected
     close([drawn.count(episode) / 2000 for episode in expected], 1 / len(expected), 0.05)

@@ -216,7 +216,7 @@ def trainer_for(preset, env, **algo):
 
 
 def start(trainer, seed=0):
-    return jax.jit(trainer.init).lower(key := jax.random.key(seed)).compile(QUICKLY)(key)
+    return jax.jit(trainer.init)(jax.random.key(seed))
 
 
 def roll(trainer, state, steps=None):
@@ -235,12 +235,9 @@ def roll(trainer, state, steps=None):
     return quickly(run, state)
 
 
-QUICKLY = {"xla_backend_optimization_level": 0}
-
-
 def quickly(function, *arguments):
-    """Call a function once, compiled with little care for its speed."""
-    return jax.jit(function).lower(*arguments).compile(QUICKLY)(*arguments)
+    """Compiling a function whole is quicker than compiling its operations one by one."""
+    return jax.jit(function)(*arguments)
 
 
 def close(actual, expected, tolerance=1e-5):

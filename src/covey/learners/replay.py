@@ -146,7 +146,8 @@ class Episodes:
         env, offset = _draw(key, starts.filled - under_way, count)
         start = starts.items[env, (starts.head[env] - starts.filled[env] + offset) % self.size]
         rows = ring.read(env, start, self.rows)
-        own = jnp.cumsum(rows.percept.first, 0) == 1
+        last = rows.terminated | ~rows.played
+        own = (jnp.cumsum(last, 0) == last) & (jnp.cumsum(rows.percept.first, 0) == 1)
         return Batch(rows._replace(played=rows.played & own), None)
 
 

@@ -21,6 +21,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+@jax.jit(static_argnums=(1, 2))
 def orthogonal(key: PRNGKeyArray, inputs: int, outputs: int) -> Float[Array, "inputs outputs"]:
     """A random matrix with orthonormal rows or columns (Saxe et al. 2014).
 

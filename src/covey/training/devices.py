@@ -56,8 +56,10 @@ class Layout:
     @cached_property
     def mesh(self) -> Mesh:
         devices = jax.devices()
-        rows = math.ceil(self.seeds / math.ceil(self.seeds / len(devices)))
-        columns = _largest_divisor(self.shards, len(devices) // rows)
+        counts = range(1, min(self.seeds, len(devices)) + 1)
+        shapes = [(rows, _largest_divisor(self.shards, len(devices) // rows)) for rows in counts]
+        # The least work for each device; then the fewest shards apart, as they must communicate.
+        rows, columns = min(shapes, key=lambda s: (math.ceil(self.seeds / s[0]) / s[1], s[1]))
         return Mesh(np.reshape(devices[: rows * columns], (rows, columns)), tuple(SPREAD))
 
     @property

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import xminigrid
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 from pydantic import Field, field_validator
 from xminigrid.core.constants import NUM_COLORS, NUM_TILES
 
@@ -158,6 +159,10 @@ class XLand:
             truncated=after.last() & ~terminated,
             metrics={"success": (after.reward > 0).astype(jnp.float32)},
         )
+
+    def render(self, state: XLandState) -> UInt8[np.ndarray, "height width 3"]:
+        """A picture of the whole world, with the agent's view highlighted."""
+        return self.env.render(self.params, SimpleNamespace(state=jax.device_get(state.world)))
 
     def _begin(self, key: PRNGKeyArray, ruleset: Int[Array, ""]) -> tuple[XLandState, Step]:
         params = self.params

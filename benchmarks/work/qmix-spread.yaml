@@ -1,8 +1,9 @@
 # JaxMARL's Q-learning settings for Spread (ql_rnn_mpe.yaml), for equal work.
 env: {id: spread, options: {horizon: 26}}
-total_steps: 2e6
-eval: {episodes: 512}
+total_steps: 1e8
+eval: {points: 1}
 algo:
+  name: qmix
   gamma: 0.9
   num_envs: 8
   rollout_steps: 26

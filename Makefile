@@ -1,0 +1,35 @@
+# Each target first makes .venv, with the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/covey/kernels/*.cc src/covey/kernels/*.h)
+
+.PHONY: demo test test-slow lint
+
+demo: .venv/.base
+	@$(BIN)/covey train
+	@echo "To have the covey command in this shell: source $(BIN)/activate"
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -m slow
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: $(SOURCES) | $(BIN)/python
+	@echo "Installing covey into .venv; this takes a minute or two."
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: $(SOURCES) | $(BIN)/python
+	$(INSTALL) --editable '.[all,dev]'
+	@touch $@ .venv/.base

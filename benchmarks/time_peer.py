@@ -1,0 +1,101 @@
+"""Train a peer in turns (see turns.py): time_peer.py WORK CHECKOUT
+
+It calls the peer's own training function with the peer's own settings, from a checkout that the
+user supplies. Run it with a Python that has the peer's dependencies.
+"""
+
+import dataclasses
+import runpy
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import wandb
+from omegaconf import OmegaConf
+from turns import Turns
+
+turns = Turns()
+
+
+def compiled(function: Any, *arguments: Any) -> Any:
+    began = time.perf_counter()
+    result = function.lower(*arguments).compile()
+    turns.compile_seconds = time.perf_counter() - began
+    return result
+
+
+def read(path: Path) -> dict[str, Any]:
+    return OmegaConf.to_container(OmegaConf.load(path))
+
+
+def run_jaxmarl(train: Any, steps_per_rollout: int) -> None:
+    """JaxMARL calls `wandb.log` after each rollout: that is where it takes its turns."""
+    rollouts = 0
+
+    def log(metrics: dict[str, Any]) -> None:
+        nonlocal rollouts
+        rollouts += 1
+        if metrics.get("grad_steps", 1) > 0 and not turns.tick(rollouts * steps_per_rollout):
+            turns.leave()
+
+    wandb.log = log
+    key = jax.random.PRNGKey(0)
+    jax.block_until_ready(compiled(jax.jit(train), key)(key))
+
+
+def jaxmarl_q(checkout: Path, algorithm: str, task: str) -> None:
+    folder = checkout / "baselines/QLearning"
+    script = runpy.run_path(str(folder / f"{algorithm}_rnn.py"))
+    settings = "ql_rnn_mpe.yaml" if task == "spread" else "ql_rnn_smax.yaml"
+    config = read(folder / "config/config.yaml") | read(folder / "config/alg" / settings)
+    config |= {"MAP_NAME": "2s3z", "TEST_DURING_TRAINING": False, "WANDB_MODE": "offline"}
+    config["TOTAL_TIMESTEPS"] = 10**8
+    env, _ = script["env_from_config"](config)
+    run_jaxmarl(script["make_train"](config, env), config["NUM_ENVS"] * config["NUM_STEPS"])
+
+
+def jaxmarl_ippo(checkout: Path) -> None:
+    folder = checkout / "baselines/IPPO"
+    script = runpy.run_path(str(folder / "ippo_rnn_mpe.py"))
+    config = read(folder / "config/ippo_rnn_mpe.yaml")
+    run_jaxmarl(script["make_train"](config), config["NUM_ENVS"] * config["NUM_STEPS"])
+
+
+def xland_ppo(checkout: Path) -> None:
+    """It logs nothing while it trains, so its whole one-rollout run is called again and again."""
+    folder, steps = checkout / "training", 256 * 16
+    sys.path.insert(0, str(folder))
+    # As published it does not start: Python 3.11 rejects unhashable defaults in a dataclass.
+    array_type, make_class = type(jax.numpy.zeros(())), dataclasses.dataclass
+
+    def lenient(kind: type | None = None, **options: Any) -> Any:
+        for name, value in list(vars(kind).items()) if kind else []:
+            if isinstance(value, array_type):
+                setattr(kind, name, dataclasses.field(default_factory=lambda value=value: value))
+        return make_class(kind, **options)
+
+    dataclasses.dataclass = lenient
+    script = runpy.run_path(str(folder / "train_single_task.py"))
+    sizes = {"rnn_hidden_dim": 128, "head_hidden_dim": 128, "num_envs": 256, "num_minibatches": 4}
+    config = script["TrainConfig"](total_timesteps=steps, eval_episodes=2, **sizes)
+    key, env, parameters, memory, state = script["make_states"](config)
+    count = jax.local_device_count()
+    copies = jax.tree.map(lambda x: jax.numpy.stack([x] * count), (state, memory))
+    arguments = (jax.random.split(key, count), *copies)
+    train, done = compiled(script["make_train"](env, parameters, config), *arguments), 0
+    while turns.tick(done):
+        jax.block_until_ready(train(*arguments))
+        done += steps
+    turns.leave()
+
+
+if __name__ == "__main__":
+    work, checkout = sys.argv[1], Path(sys.argv[2])
+    if work == "ppo-xland":
+        xland_ppo(checkout)
+    elif work == "ippo-spread":
+        jaxmarl_ippo(checkout)
+    else:
+        jaxmarl_q(checkout, *work.split("-"))

@@ -1,0 +1,2 @@
+preset: qmix-spread.yaml
+algo: {name: iql}

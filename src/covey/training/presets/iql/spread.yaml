@@ -1,0 +1,2 @@
+preset: vdn/spread
+algo: {name: iql}

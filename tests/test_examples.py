@@ -1,0 +1,45 @@
+"""The notebook, and installing covey away from its checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+def test_the_notebook_trains_plots_and_shows_an_episode():
+    matplotlib.use("agg")
+    names = {}
+    for cell in json.loads((ROOT / "examples/minigrid.ipynb").read_bytes())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert names["run"].result["return"] > 0.9 and names["step"].terminated
+    assert len(names["axes"].lines[0].get_xdata()) == 10
+    assert (names["frames"][0] != names["frames"][-1]).any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_trains_with_its_kernels(source, tmp_path):
+    def run(*command):
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    run("git", "clone", "--quiet", ROOT, "clone")
+    target = f"git+{(tmp_path / 'clone').as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "clone", "--outdir", "dist")
+        (target,) = Path("dist").glob("*.whl")
+    run(sys.executable, "-m", "venv", "fresh")
+    run("fresh/bin/pip", "install", "--quiet", target)
+    shutil.rmtree("clone")
+    result = run(
+        "fresh/bin/covey", "train", "qmix/spread", "total_steps=2e5", "--out", "run", "--json"
+    )
+    assert json.loads(result)["return"] > -60
+    assert json.loads(Path("run/run.json").read_text())["kernels"].startswith("fused")
