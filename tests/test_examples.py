@@ -1,6 +1,7 @@
-"""The notebook, and installing covey away from its checkout."""
+"""The notebook, the code in the docs, and installing covey away from its checkout."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -43,3 +44,11 @@ def test_an_installed_copy_trains_with_its_kernels(source, tmp_path):
     )
     assert json.loads(result)["return"] > -60
     assert json.loads(Path("run/run.json").read_text())["kernels"].startswith("fused")
+
+
+def test_the_python_page_runs_as_written():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)
+    names = {}
+    exec("".join(blocks), names)
+    assert names["run"].result["steps"] == 30_000 and names["actions"].shape == (3,)
+    assert names["state"].rollouts == 3

@@ -30,7 +30,7 @@ def test_the_two_step_game(preset, expected):
     ("preset", "memory", "settings"),
     [
         ("iql", "gru", {"replay": {"kind": "episodes"}}),
-        ("vdn", "lstm", {"replay": {"window": 6, "burn_in": 2}, "target_tau": 0.1, "target_period": 1}),
+        ("vdn", "lstm", {"replay": {"window": 6, "burn_in": 2}, "target_tau": 0.9}),
         ("vdn", "mingru", {"replay": {"kind": "none"}, "target_network": False, "batch_size": 16}),
         ("iql", "none", {}),
         ("ppo", "gru", {}),

@@ -159,10 +159,8 @@ def test_a_policy_obeys_the_mask_and_samples_only_if_stochastic_and_given_a_key(
     net, legal = toys.with_head(network(), "scores", 0, [5, 0.1, 0]), [[0, 1, 1], [0, 1, 1]]
 
     def choices(policy, keys):
-        act = lambda key: policy.act(
-            np.zeros((2, 4)), policy.initial_memory(), legal=legal, key=key
-        )  # noqa: E731
-        return {int(action) for key in keys for action in act(key)[0]}
+        seen = np.zeros((2, 4)), policy.initial_memory()
+        return {int(a) for key in keys for a in policy.act(*seen, legal=legal, key=key)[0]}
 
     keys = jax.random.split(KEY, 10)
     assert choices(Policy(net, stochastic=True), keys) == {1, 2}

@@ -102,7 +102,9 @@ def test_no_gradient_flows_through_the_burn_in():
     state, batch = replayed(trainer_for("iql", toys.Ticker(50), replay={"window": 4}), count=4)
 
     def reach(batch, burn_in):
-        return quickly(jax.grad(lambda n: q_values(n, batch, burn_in)[-1].sum()), state.online.agents)
+        return quickly(
+            jax.grad(lambda n: q_values(n, batch, burn_in)[-1].sum()), state.online.agents
+        )
 
     warmed, _ = state.online.agents(batch.memory, take(batch.rows.percept, slice(2)))
     rest = batch._replace(rows=take(batch.rows, slice(2, None)), memory=warmed)

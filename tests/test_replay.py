@@ -118,6 +118,14 @@ def test_the_last_step_of_an_abandoned_episode_is_not_learned_from():
     close(batch._replace(rows=abandoned).learnable(), [1, 0, 1])
 
 
+def test_short_windows_still_cover_every_step():
+    replay, _ = make_replay(
+        ReplayConfig(window=2, capacity=40), num_envs=1, rollout_steps=4, horizon=9
+    )
+    _, seen = sample(replay, filled(replay, [GOES_ON] * 12, 4))
+    close(np.unique(seen[:, :-1]), np.arange(10))
+
+
 def test_a_capacity_too_small_names_one_that_will_do():
     sizes = {"num_envs": 8, "rollout_steps": 4, "horizon": 100}
     with pytest.raises(InputError, match=r"algo\.replay\.capacity.*1616"):

@@ -140,9 +140,30 @@ def test_a_damaged_checkpoint_costs_only_the_work_since_the_one_before(finished)
         assert contents(covey.resume("run").path) == contents(finished.path)
 
 
-def test_a_run_killed_before_its_first_checkpoint_starts_again(finished, copy):
+def test_a_run_that_died_before_its_first_checkpoint_starts_again(finished):
+    class Crash(covey.Monitor):
+        def progressed(self, steps, rows):
+            if rows:
+                raise OSError
+
+    with pytest.raises(OSError):
+        covey.train(finished.experiment, out="run", monitor=Crash())
+    assert covey.load_run("run").status == "failed"
+    assert contents(covey.resume("run").path) == contents(finished.path)
+
+
+def test_a_run_whose_checkpoints_were_deleted_is_not_overwritten(copy):
     shutil.rmtree(copy / "checkpoints")
-    assert contents(covey.resume(copy).path) == contents(finished.path)
+    with pytest.raises(InputError, match="would overwrite"):
+        covey.resume(copy, total_steps=2000)
+    assert len(covey.load_run(copy).metrics()) == 16
+
+
+def test_a_run_cut_down_to_where_it_stopped_keeps_that_policy_as_its_best():
+    train("run", stop=16)
+    result = covey.resume("run", total_steps=16).result
+    assert result["absolute"]["steps"] == [16, 16]
+    assert result["absolute"]["returns"] == result["returns"]
 
 
 def test_a_new_total_stretches_the_schedules(copy):
@@ -186,7 +207,8 @@ def test_steps_are_counted_past_32_bits(copy):
 
 def test_environment_state_that_no_longer_loads_is_begun_afresh(copy):
     def rename(saved):
-        return {name.replace("velocity", "speed"): array for name, array in saved.items()}
+        retired = {f"ledger/tally/train/gone/{part}": np.ones(2) for part in ("total", "weight")}
+        return {name.replace("velocity", "speed"): x for name, x in saved.items()} | retired
 
     before = rewrite_checkpoint(copy, rename)
     with pytest.warns(UserWarning, match="afresh"):

@@ -9,7 +9,7 @@ import toys
 
 import covey
 from covey import InputError, load_experiment
-from covey.training.loading import commented_yaml, preset_names
+from covey.training.loading import as_saved, commented_yaml, preset_names
 
 CLEAN = "preset: vdn\ntotal_steps: 2000000\nalgo:\n  lr: 0.002\n  network:\n    memory: lstm\n"
 
@@ -37,6 +37,7 @@ def test_every_preset_loads_and_its_printed_form_reads_back(name):
         CLEAN.replace("0.002", "2e-3").replace("2000000", "2e6"),
         CLEAN.replace("2000000", "2_000_000").replace("0.002", "'0.002'"),
         CLEAN.replace("2000000", "'2e6'"),
+        CLEAN.replace("network:\n    memory", "network.memory"),
         CLEAN.replace("lstm", "LSTM").replace("vdn", "VDN"),
         "preset: vdn\ntotal_steps: 2e6\nalgo.lr: 2e-3\nalgo.network.memory: lstm\neval:\n",
     ],
@@ -92,6 +93,14 @@ def test_options_are_kept_for_the_same_environment_only_and_stay_text():
         ("qmix env.options.agent=4", "env.options.agent: unknown option. Did you mean 'agents'"),
         ("qmix env.options.agents=0", "env.options.agents: should be greater"),
         ("qmix eval.metric=ocupied", "Did you mean 'occupied'"),
+        ("qmix/spread algo.name=ppo", "a setting of iql, vdn, qmix only"),
+        ("qmix algo.network.width=5", "Did you mean 'algo.network.memory_width'"),
+        ("qmix algo.lr_schedule=exponential algo.lr_final=0", "algo.lr_final"),
+        ("vdn algo.replay.kind=none algo.num_envs=128", "algo.updates.*Raise it to 4"),
+        ("vdn algo.network.memory=py:toys:Ticker", "algo.network.memory.*module.initial"),
+        ("vdn algo.network.encoder=py:toys:counter", r"must take \(layout, key\)"),
+        ("vdn algo.mixer.factory=py:toys:counter", "algo.mixer.factory.*one number"),
+        ("vdn env.id=py:toys:Ticker env.options.length=1000000000", "env.max_steps"),
         ("qmix shards=3", "shards: 3 does not divide algo.num_envs"),
         ("qmix algo.replay.capacity=10", "algo.replay.capacity"),
         (
@@ -125,6 +134,18 @@ def test_bad_input_is_named_before_anything_is_compiled_or_written(arguments, me
 def test_a_broken_file_is_named(content, message):
     with pytest.raises(InputError, match=message):
         from_file(content)
+
+
+def test_options_survive_the_saved_config_or_are_refused():
+    options = {"limit": float("inf"), "name": "1e3", "table": {1: 2}, "word": "no"}
+    assert as_saved(load_experiment("vdn", env={"options": options})).env.options == options
+    with pytest.raises(InputError, match=r"env\.options\.agents.*cannot be saved"):
+        covey.train("vdn", env={"options": {"agents": object()}})
+
+
+def test_a_run_that_ends_in_its_warm_up_is_warned_about():
+    with pytest.warns(UserWarning, match="Nothing will be learned"), pytest.raises(InputError):
+        covey.train("vdn", total_steps=1000, algo={"batch_size": 1e8})
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):

@@ -73,8 +73,9 @@ def evaluate(
     """Score a run's policies, in its own environment or another (env.id=...)."""
     process.prepare()
     with process.reporting():
-        score = Run(run).evaluate(overrides or [], episodes=episodes, best=best)
-    label = "Best policy" if best else "Final policy"
+        opened = Run(run)
+        score = opened.evaluate(overrides or [], episodes=episodes, best=best)
+    label = "Best policy" if best else "Final policy" if opened.result else "Latest policy"
     print(json.dumps(score) if as_json else describe_score(label, score))
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -37,13 +38,18 @@ def prepare(*, deterministic: bool = False) -> None:
 
 
 def catch_interrupts() -> Event:
-    """An event that Ctrl-C and SIGTERM set. A second signal ends the process at once."""
-    asked = Event()
+    """An event that Ctrl-C and SIGTERM set. Another signal, a second or more later, ends all.
+
+    Some tools signal both a process and its group, so two at once count as one.
+    """
+    asked, times = Event(), []
 
     def handle(number: int, frame: Any) -> None:
-        if asked.is_set():
-            os._exit(INTERRUPTED)
+        times.append(time.monotonic())
         asked.set()
+        if times[-1] - times[0] > 1:
+            os.write(2, b"\nStopped without a new checkpoint.\n")
+            os._exit(INTERRUPTED)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)

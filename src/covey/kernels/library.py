@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from covey.core.errors import InputError
+
 _TARGET = "covey_kernel"
 
 
@@ -53,7 +55,7 @@ def implementation() -> str:
         return "reference"
     names = [*(f"fused-{variant}" for variant in variants()), "reference"]
     if wanted and wanted not in names:
-        raise ValueError(f"COVEY_KERNELS is {wanted!r}; here it can be {', '.join(names)}.")
+        raise InputError(f"COVEY_KERNELS is {wanted!r}; here it can be {', '.join(names)}.")
     return wanted or names[0]
 
 

@@ -1,15 +1,17 @@
 """Adam with global-norm clipping, and the schedules of its learning rate."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
+from pydantic import model_validator
 
 from covey.core.averages import Means, Shards, single
 from covey.core.batching import Tree
+from covey.core.errors import InputError
 from covey.core.settings import Fraction, NonNegative, Positive, Settings, Word
 
 
@@ -28,6 +30,12 @@ class OptimiserConfig(Settings):
     """The term added to Adam's denominator."""
     max_grad_norm: Positive = 10.0
     """A gradient with a larger global norm is scaled down to this."""
+
+    @model_validator(mode="after")
+    def _decay_can_get_there(self) -> Self:
+        if self.lr_schedule == "exponential" and self.lr_final == 0:
+            raise InputError("algo.lr_final: an exponential schedule never reaches 0. Raise it.")
+        return self
 
 
 def learning_rate(config: OptimiserConfig, step: ArrayLike, total: ArrayLike) -> Float[Array, ""]:

@@ -72,8 +72,10 @@ class Workload(NamedTuple):
         updates: Gradient steps per rollout.
         batch_steps: Environment steps in the batch of each, over all shards.
         setting: What to change for a smaller batch, as advice.
+        idle_rollouts: The rollouts at the start that bring none.
     """
 
     updates: int
     batch_steps: int
     setting: str
+    idle_rollouts: int = 0

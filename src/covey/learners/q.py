@@ -1,13 +1,13 @@
 """Recurrent Q-learning. IQL, VDN and QMIX differ only in the mixer."""
 
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from covey.core import choice
 from covey.core.averages import WHOLE, Means, Shards, single
@@ -55,6 +55,16 @@ class QConfig(LearnerConfig):
     """The share of the run's steps over which ε falls, linearly."""
     replay: ReplayConfig = ReplayConfig()
     mixer: MixerConfig = MixerConfig()
+
+    @model_validator(mode="after")
+    def _no_replay_uses_every_environment(self) -> Self:
+        if self.replay.kind == "none" and self.updates * self.batch_size < self.num_envs:
+            raise InputError(
+                f"algo.updates: with no replay, {self.updates} × {self.batch_size} sequences would "
+                f"leave some of the {self.num_envs} environments unused. "
+                f"Raise it to {-(-self.num_envs // self.batch_size)} or more."
+            )
+        return self
 
     @property
     def divisible(self) -> dict[str, int]:
@@ -117,7 +127,9 @@ class QLearner:
 
     def workload(self) -> Workload:
         batch_steps = self.config.batch_size * (self.replay.rows - 1)
-        return Workload(self.config.updates, batch_steps, "Lower algo.batch_size")
+        return Workload(
+            self.config.updates, batch_steps, "Lower algo.batch_size", self.idle_rollouts
+        )
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         config = self.config

@@ -28,7 +28,7 @@ class ReplayConfig(Settings):
     burn_in: CountOrZero = 0
     """Windows: earlier steps that are replayed first, only to refresh the stored memory."""
     stride: Count = 4
-    """Windows: one can start at every this many steps. Memory is stored only there."""
+    """Windows: the steps, at most `window`, between the places where they can start."""
 
 
 class Row(NamedTuple):
@@ -186,8 +186,9 @@ def make_replay(
     replay: Windows | Episodes
     if config.kind == "windows":
         rows = config.burn_in + config.window + 1
-        replay = Windows(size - size % config.stride, rows, config.stride)
-        needed = max(rows, 2 * rollout_steps) + 2 * config.stride
+        stride = min(config.stride, config.window)  # Or some steps would be in no window.
+        replay = Windows(size - size % stride, rows, stride)
+        needed = max(rows, 2 * rollout_steps) + 2 * stride
     else:
         replay = Episodes(size, horizon + 1)
         needed = 2 * max(horizon + 1, rollout_steps)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from covey.core.spec import Grid, Image, Layout, Vector
-from covey.networks.custom import Custom, CustomEncoder
+from covey.networks.custom import CustomEncoder
 from covey.networks.layers import HIDDEN_GAIN, Dense
 
 Encoder = Callable[[Float[Array, "row ..."]], Float[Array, "row feature"]]
@@ -96,7 +96,7 @@ class ConvolutionStack(eqx.Module):
 
 def make_encoder(kind: str, layout: Layout, key: PRNGKeyArray) -> Encoder:
     if kind.startswith("py:"):
-        return CustomEncoder(Custom(kind, "algo.network.encoder", layout, key))
+        return CustomEncoder(kind, layout, as_numbers(layout, jnp.zeros(layout.shape, int)), key)
     if kind == "flat" or isinstance(layout, Vector):
         return Flatten()
     if isinstance(layout, Grid):

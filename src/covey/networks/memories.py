@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey import kernels
-from covey.networks.custom import Custom, CustomMemory
+from covey.networks.custom import CustomMemory
 from covey.networks.layers import Dense, orthogonal
 
 Inputs = Float[Array, "time row input"]
@@ -92,6 +92,6 @@ class MinGRU(eqx.Module):
 
 def make_memory(kind: str, inputs: int, width: int, key: PRNGKeyArray) -> Memory:
     if kind.startswith("py:"):
-        return CustomMemory(Custom(kind, "algo.network.memory", inputs, width, key))
+        return CustomMemory(kind, inputs, width, key)
     kinds: dict[str, Callable[..., Memory]] = {"gru": GRU, "lstm": LSTM, "mingru": MinGRU}
     return kinds[kind](inputs, width, key)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.settings import Count, Positive, Settings
-from covey.networks.custom import Custom, CustomMixer
+from covey.networks.custom import CustomMixer
 from covey.networks.layers import MLP, Dense
 
 Utilities = Float[Array, "time env utility"]
@@ -73,7 +73,7 @@ def make_mixer(
     algorithm: str, config: MixerConfig, utilities: int, state: int, key: PRNGKeyArray
 ) -> Mixer:
     if config.factory is not None:
-        return CustomMixer(Custom(config.factory, "algo.mixer.factory", utilities, state, key))
+        return CustomMixer(config.factory, utilities, state, key)
     if algorithm == "qmix":
         return QMix(config, utilities, state, key)
     return Independent() if algorithm == "iql" else Sum()

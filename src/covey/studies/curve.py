@@ -13,16 +13,16 @@ def draw_curve(run: Run, path: Path) -> None:
 
     figure = Figure(figsize=(7, 4))
     axes = figure.subplots()
-    lines: dict[str, dict[str, Any]] = {
-        "train/return": {"label": "training episodes", "color": "0.7", "linewidth": 1},
-        "eval/return": {"label": "evaluation", "color": "C0", "marker": "o", "markersize": 3},
+    lines: dict[str, tuple[str, dict[str, Any]]] = {
+        "train/return": ("training episodes", {"color": "0.7", "linewidth": 1}),
+        "eval/return": ("evaluation", {"color": "C0", "marker": "o", "markersize": 3}),
     }
     rows = run.metrics()
-    for name, style in lines.items():
+    for name, (label, style) in lines.items():
         for seed in range(run.experiment.seeds):
             points = [row for row in rows if row["seed"] == seed and name in row]
             steps, values = [row["step"] for row in points], [row[name] for row in points]
-            axes.plot(steps, values, **style | ({"label": None} if seed else {}))
+            axes.plot(steps, values, label=None if seed else label, **style)
     axes.set_title(f"{run.experiment.algo.name} on {run.experiment.env.id}", parse_math=False)
     axes.set(xlabel="environment steps", ylabel="team return of an episode")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

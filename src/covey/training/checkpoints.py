@@ -4,6 +4,7 @@ import shutil
 import warnings
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from covey.core.errors import InputError
 from covey.training.arrays import Arrays
@@ -26,30 +27,35 @@ class Checkpoints:
         for entry in self.path.glob("*"):
             if not entry.name.isdigit():
                 shutil.rmtree(entry, ignore_errors=True)  # What a killed process left half done.
-        filled = {name.replace("/", "|"): array for name, array in arrays.items() if array.size}
+        filled = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
         _checkpointer().save(self.path / str(steps), filled)
         for old in self.steps()[:-KEPT]:
             self._discard(old)
 
     def load_newest(self) -> Arrays | None:
-        """The newest checkpoint that can be read, or None if none was ever written."""
-        damaged: list[int] = []
+        """The newest checkpoint that can be read, or None if there are none."""
         for steps in reversed(self.steps()):
             try:
                 stored = _checkpointer().restore(self.path / str(steps))
+            except (MemoryError, PermissionError):
+                raise
             except Exception:  # Orbax reports damage with many types of exception.
-                damaged.append(steps)
                 continue
-            for lost in damaged:
-                warnings.warn(f"Checkpoint {lost} is damaged; going back to {steps}.", stacklevel=1)
-                self._discard(lost)
-            return {name.replace("|", "/"): array for name, array in stored.items()}
-        if damaged:
-            raise InputError(
-                f"{self.path}: every checkpoint is damaged. Restore the folder from a copy, or "
-                "delete it to train again from the start."
-            )
+            if steps != (newest := self.steps()[-1]):
+                warnings.warn(
+                    f"Checkpoint {newest} is damaged; going back to {steps}.", stacklevel=1
+                )
+            return {unquote(name): array for name, array in stored.items()}
+        if self.steps():
+            raise InputError(f"{self.path}: every checkpoint is damaged. Restore them from a copy.")
         return None
+
+    def rewind(self, steps: int) -> None:
+        """Drop the checkpoints after `steps`: those that could not be read."""
+        self.path.mkdir(exist_ok=True)
+        for later in self.steps():
+            if later > steps:
+                self._discard(later)
 
     def _discard(self, steps: int) -> None:
         """Rename first, so that a half-deleted folder is never taken for a checkpoint."""

@@ -19,7 +19,7 @@ from covey.learners.protocol import Learner, LearnerConfig
 from covey.learners.q import QConfig, QLearner
 from covey.training.evaluation import EvalConfig
 
-ALGORITHMS: dict[str, type[QConfig] | type[PPOConfig]] = {
+ALGORITHMS: dict[str, type[LearnerConfig]] = {
     **dict.fromkeys(("iql", "vdn", "qmix"), QConfig),
     **dict.fromkeys(("ppo", "mappo"), PPOConfig),
 }
@@ -56,7 +56,7 @@ class Experiment(Settings):
     """Environment steps for each seed, rounded up to whole rollouts."""
     seed: CountOrZero = 0
     """The root of all randomness. Runs with different values share no seed."""
-    seeds: Count = 1
+    seeds: Annotated[Count, Field(le=100_000)] = 1
     """Independent agents to train side by side, numbered from 0."""
     shards: Count | None = None
     """Parts that each seed is split into. By default, as many as there are devices to spare."""

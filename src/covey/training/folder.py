@@ -11,14 +11,13 @@ from typing import Any
 import filelock
 import numpy as np
 import safetensors.numpy
-import yaml
 
 from covey.core import spec as specs
 from covey.core.errors import InputError
 from covey.training.arrays import Arrays
 from covey.training.checkpoints import Checkpoints
 from covey.training.experiment import Experiment
-from covey.training.loading import read_yaml, validate
+from covey.training.loading import read_yaml, to_yaml, validate
 
 FORMAT = 1
 CONFIG, RECORD, LOCK = "config.yaml", "run.json", ".lock"
@@ -84,7 +83,7 @@ class RunFolder:
     def read_experiment(self) -> Experiment:
         with self._reading(CONFIG) as path:
             tree = read_yaml(path)
-            for name in Experiment.model_fields.keys() - tree.keys():
+            for name in {"env", "algo", "total_steps", "seeds", "shards"} - tree.keys():
                 raise ValueError(f"it has no `{name}`")
             try:
                 return validate(tree)
@@ -92,11 +91,13 @@ class RunFolder:
                 raise InputError(f"{path}: {error}") from error
 
     def write_experiment(self, experiment: Experiment) -> None:
-        text = yaml.safe_dump(experiment.model_dump(mode="json"), sort_keys=False)
-        self._replace(CONFIG, text.encode())
+        self._replace(CONFIG, to_yaml(experiment).encode())
+
+    def has_policies(self) -> bool:
+        return (self.path / "policies").exists()
 
     def read_policy(self, seed: int, *, best: bool) -> Arrays:
-        if not (self.path / "policies").exists():
+        if not self.has_policies():
             raise InputError(
                 f"{self.path} has no policy yet. Train on with: covey resume {self.path}"
             )
@@ -118,8 +119,9 @@ class RunFolder:
         with (self.path / name).open("ab") as file:
             file.write(_lines(rows))
 
-    def rewind_logs(self, steps: int) -> None:
-        """Forget what was logged after `steps`, as it is about to be done again."""
+    def rewind(self, steps: int) -> None:
+        """Forget what happened after `steps`, as it is about to be done again."""
+        self.checkpoints.rewind(steps)
         for name in (METRICS, TIMES):
             self._replace(name, _lines(row for row in self.read_log(name) if row["step"] <= steps))
 

@@ -23,12 +23,15 @@ def footprint(trainer: Trainer, shapes: TrainState, layout: Layout) -> dict[str,
     world = _bytes(shapes.world)
     step = (_bytes(shapes.world.envs.now[1]) * 2 + _bytes(shapes.world.memory)) // algo.num_envs
     scored = (world // algo.num_envs + seeds * _working_bytes(trainer)) * 2
+    totals = _bytes(shapes.world.tracker.totals) // algo.num_envs
+    spec, episodes = trainer.task.spec, trainer.experiment.eval.episodes
     return {
         "Lower algo.replay.capacity": replay,
         "Lower algo.network.memory_width or .layers": 2 * (_bytes(shapes.learner) - replay),
         "Lower algo.num_envs or algo.rollout_steps": world + step * algo.rollout_size,
         work.setting: seeds * work.batch_steps * _working_bytes(trainer),
-        "Lower eval.episodes": trainer.experiment.eval.episodes * scored,
+        "Lower eval.episodes": episodes * scored,
+        "Limit the horizon with env.max_steps": 3 * episodes * spec.horizon * totals,
     }
 
 

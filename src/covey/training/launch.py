@@ -13,9 +13,9 @@ from typing import Any
 from covey import kernels
 from covey.core.errors import DivergedError, InputError
 from covey.envs.protocol import Env
-from covey.training.experiment import OBJECT_ID, Experiment
+from covey.training.experiment import Experiment
 from covey.training.folder import Record, RunFolder
-from covey.training.loading import changed_settings, load_experiment
+from covey.training.loading import as_saved, changed_settings, load_experiment, split_env
 from covey.training.loop import Loop, Monitor
 from covey.training.run import Run
 
@@ -28,7 +28,7 @@ def train(
     /,
     *,
     out: str | Path | None = None,
-    env: Env | dict[str, Any] | None = None,
+    env: Env | str | dict[str, Any] | None = None,
     monitor: Monitor | None = None,
     **settings: Any,
 ) -> Run:
@@ -38,18 +38,15 @@ def train(
         experiment: A preset's name, a YAML file or an `Experiment`.
         overrides: Changes to it, as on the command line: `["algo.lr=1e-3"]`.
         out: The run folder, new or empty. By default, a new one under `runs/`.
-        env: An environment object to train on, or changes to the `env` settings.
+        env: An environment object to train on, an `env.id`, or changes to the `env` settings.
         monitor: Is told of progress, and can stop the run.
         settings: More changes: `seeds=4, algo={"gamma": 0.9}`.
     """
-    if isinstance(env, dict):
-        settings["env"], env = env, None
-    elif env is not None:
-        settings["env"] = {"id": OBJECT_ID}
-    experiment = load_experiment(experiment, overrides, **settings)
+    changes, task = split_env(env)
+    experiment = as_saved(load_experiment(experiment, overrides, **settings | changes))
     folder = RunFolder(_fresh_name(experiment) if out is None else out)
     folder.check_unused()
-    loop = Loop(experiment, env, folder, monitor or Monitor())
+    loop = Loop(experiment, task, folder, monitor or Monitor())
     with folder.writing():
         folder.check_unused()
         _run(loop)
@@ -70,7 +67,7 @@ def resume(
     An environment that was passed to `train` as an object must be passed again.
     """
     run = Run(path)
-    experiment = load_experiment(run.experiment, overrides, **settings)
+    experiment = load_experiment(run.experiment, overrides, **settings | split_env(env)[0])
     for name in changed_settings(run.experiment, experiment):
         if name != "total_steps":
             raise InputError(f"{name}: a resumed run can only change total_steps.")

@@ -1,50 +1,58 @@
 """What the host keeps between chunks: figures not yet logged, and each seed's best policy."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from covey.core.averages import Mean, Means
 from covey.networks.policy import Policy
 from covey.training.arrays import Arrays, by_name, fill
 from covey.training.folder import Record
-from covey.training.programs import Figures, Scores
+from covey.training.programs import Scores
 
 
 @dataclass
 class Ledger:
-    """It is checkpointed with the state. Its policy's arrays have a leading seed axis."""
+    """It is checkpointed with the state. All its arrays have a leading seed axis."""
 
     best: Policy
     best_score: Float[np.ndarray, " seed"]
     best_step: Int[np.ndarray, " seed"]
     seconds: float = 0.0
-    tally: Float[np.ndarray, "seed column"] | None = None
+    tally: Means = field(default_factory=dict)
 
     @staticmethod
     def begin(policy: Policy, seeds: int) -> "Ledger":
         return Ledger(policy, np.full(seeds, -np.inf), np.zeros(seeds, np.int64))
 
-    def add(self, figures: Figures) -> None:
+    def add(self, figures: Means) -> None:
         """Add rollouts one by one, so that the sums do not depend on where chunks were cut."""
-        for row in figures.rows.sum(1, dtype=np.float64).swapaxes(0, 1):
-            self.tally = row if self.tally is None else self.tally + row
 
-    def flush(self, figures: Figures) -> list[Record]:
+        def add_in_order(sums: Any, rollouts: Any) -> Any:
+            return np.concatenate([sums[:, None], rollouts], axis=1).cumsum(1)[:, -1]
+
+        for name, new in figures.items():
+            old = self.tally.get(name) or [np.zeros_like(part[:, 0]) for part in new]
+            self.tally[name] = Mean(*map(add_in_order, old, new))
+
+    def flush(self) -> list[Record]:
         """Each seed's means since the last flush. A figure with no samples is left out."""
-        assert self.tally is not None
-        rows = []
-        for sums in self.tally:
-            means = figures.unpack(sums)
-            row = {k: (m.total / m.weight).tolist() for k, m in means.items() if m.weight}
-            rows.append(row | {"train/episodes": int(means["train/return"].weight)})
-        self.tally = None
-        return rows
+        tally, self.tally = sorted(self.tally.items()), {}
+        episodes = dict(tally)["train/return"].weight
+        return [
+            {name: (m.total[seed] / m.weight[seed]).tolist() for name, m in tally if m.weight[seed]}
+            | {"train/episodes": int(count)}
+            for seed, count in enumerate(episodes)
+        ]
 
     def consider(self, policy: Policy, score: Float[np.ndarray, " seed"], step: int) -> None:
         """Keep `policy` for the seeds where it has matched or beaten the best so far."""
+        score = np.nan_to_num(score, nan=-np.inf)
         better = score >= self.best_score
         self.best = jax.tree.map(
             lambda new, old: np.where(better, new.T, old.T).T, policy, self.best
@@ -56,13 +64,14 @@ class Ledger:
         return {name: np.asarray(x) for name, x in by_name({"ledger": vars(self)}).items()}
 
     @staticmethod
-    def from_arrays(arrays: Arrays, like: Policy) -> "Ledger":
+    def from_arrays(arrays: Mapping[str, Any], like: Policy) -> "Ledger":
+        totals = filter(None, (re.fullmatch("(ledger/tally/(.+))/total", name) for name in arrays))
         return Ledger(
             best=fill(like, arrays, "ledger/best/"),
             best_score=arrays["ledger/best_score"],
             best_step=arrays["ledger/best_step"],
             seconds=float(arrays["ledger/seconds"]),
-            tally=arrays.get("ledger/tally"),
+            tally={m[2]: Mean(arrays[m[0]], arrays[f"{m[1]}/weight"]) for m in totals},
         )
 
 

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import Settings, explain
-from covey.training.experiment import ALGORITHMS, Experiment, algo_class
+from covey.envs.protocol import Env
+from covey.training.experiment import ALGORITHMS, OBJECT_ID, Experiment, algo_class
 
 PRESETS = Path(__file__).parent / "presets"
 
@@ -39,9 +40,18 @@ def load_experiment(
     return validate(merge(merge(tree, parse_overrides(overrides)), _nest(settings)))
 
 
+def split_env(env: Env | str | Tree | None) -> tuple[Tree, Env | None]:
+    """An `env=` argument as changes to the settings, and the object if it is one."""
+    if env is None:
+        return {}, None
+    if isinstance(env, str | dict):
+        return {"env": {"id": env} if isinstance(env, str) else env}, None
+    return {"env": {"id": OBJECT_ID}}, env
+
+
 def parse_overrides(overrides: Sequence[str]) -> Tree:
     tree: Tree = {}
-    for override in overrides:
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, _ = override.partition("=")
         if not key or not equals:
             raise InputError(f"'{override}' is not a setting. Write key=value, as in seeds=3.")
@@ -65,7 +75,23 @@ def read_yaml(path: Path) -> Tree:
         raise InputError(f"{path}: cannot be read as YAML settings: {reason}") from error
     if not isinstance(tree, dict):
         raise InputError(f"{path}: expected lines of `key: value`.")
-    return _nest({str(key): value for key, value in tree.items()})
+    return _nest(tree)
+
+
+def to_yaml(experiment: Experiment) -> str:
+    try:
+        return OmegaConf.to_yaml(experiment.model_dump())
+    except OmegaConfBaseException as error:
+        raise InputError(
+            f"{error.full_key}: this value cannot be saved in config.yaml. "
+            "Use plain numbers, text, lists and dictionaries."
+        ) from error
+
+
+def as_saved(experiment: Experiment) -> Experiment:
+    """The experiment as config.yaml will give it back, so that a resumed run is the same run."""
+    tree: Any = OmegaConf.to_container(OmegaConf.create(to_yaml(experiment)))
+    return validate(tree)
 
 
 def merge(base: Tree, changes: Tree) -> Tree:
@@ -139,12 +165,15 @@ def _overlay(base: Any, changes: Any) -> Any:
     return base | {key: _overlay(base.get(key), value) for key, value in changes.items()}
 
 
-def _nest(settings: Mapping[str, Any]) -> Tree:
-    """Expand dotted keys, and turn config objects into their settings."""
+def _nest(settings: Mapping[Any, Any]) -> Tree:
+    """Expand dotted keys, except in an environment's options; turn config objects into settings."""
     tree: Tree = {}
     for key, value in settings.items():
+        parts = str(key).split(".")
         value = value.model_dump() if isinstance(value, Settings) else value
-        for part in reversed(key.split(".")):
+        if isinstance(value, dict) and "options" not in parts:
+            value = _nest(value)
+        for part in reversed(parts):
             value = {part: value}
         tree = _overlay(tree, value)
     return tree
@@ -158,14 +187,23 @@ def _explain_unknown(location: tuple[int | str, ...], tree: Tree) -> str:
         part, value = next(iter(value.items()))
         name += f".{part}"
     algo = tree.get("algo")
-    defaults = Experiment(
-        algo=algo_class(algo if isinstance(algo, dict) else {}).model_validate({})
-    )
-    known = [key for key, _ in dotted(defaults)]
-    misplaced = [key for key in known if key.split(".")[-1] == name.split(".")[-1].lower()]
-    if name.split(".")[0] == "env" and len(location) == 2 and not misplaced:
-        known.append(name.replace("env.", "env.options.", 1))
-    hint = f"Did you mean '{misplaced[0]}'?" if misplaced else suggest(name, known)
-    if hint.startswith("Choose"):
-        hint = "`covey config PRESET` lists the settings."
-    return f"{name}: unknown setting. {hint}"
+    own = algo_class(algo if isinstance(algo, dict) else {})
+    known = {
+        kind: [key for key, _ in dotted(Experiment(algo=kind.model_validate({})))]
+        for kind in ALGORITHMS.values()
+    }
+    if owners := [algo for algo, kind in ALGORITHMS.items() if name in known[kind]]:
+        return f"{name}: this is a setting of {', '.join(owners)} only. Drop it, or its preset."
+    return f"{name}: unknown setting. {_nearest_setting(name, known[own])}"
+
+
+def _nearest_setting(name: str, known: list[str]) -> str:
+    """Prefer the same word in another group, then a near spelling, then an environment's option."""
+    group, _, word = name.lower().rpartition(".")
+    elsewhere = [
+        key for key in known if key.startswith(group) and key.endswith((f".{word}", f"_{word}"))
+    ]
+    if elsewhere:
+        return f"Did you mean '{min(elsewhere, key=len)}'?"
+    hint = suggest(name, known + [f"env.options.{word}"] * (group == "env"))
+    return "`covey config PRESET` lists the settings." if hint.startswith("Choose") else hint

@@ -13,14 +13,16 @@ from covey.core.batching import take
 from covey.core.errors import DivergedError, InputError, suggest
 from covey.envs.protocol import Env
 from covey.networks.policy import Policy
-from covey.training.arrays import Arrays, MismatchError, by_name, fill
+from covey.training import saving
+from covey.training.arrays import Arrays
 from covey.training.devices import Layout, choose_shards
 from covey.training.episodes import figure_names
 from covey.training.experiment import Experiment
 from covey.training.folder import METRICS, TIMES, Record, RunFolder
 from covey.training.footprint import check_fits, footprint
 from covey.training.ledger import Ledger, seed_means, summarise
-from covey.training.programs import LONGEST_CHUNK, Evaluator, Figures, TrainingPrograms
+from covey.training.programs import LONGEST_CHUNK, Evaluator, TrainingPrograms
+from covey.training.saving import Saved
 from covey.training.trainer import Trainer, TrainState
 
 CHUNK_SECONDS = 0.5
@@ -60,41 +62,32 @@ class Loop:
         self.memory = footprint(self.trainer, self.programs.shapes, self.layout)
         check_fits(self.memory, self.layout)
         self.rollouts, self.total = 0, experiment.total_rollouts
-        self._saved: Arrays | None = None
+        self._saved: Saved | None = None
 
     @property
     def steps(self) -> int:
         return self.rollouts * self.experiment.algo.rollout_size
 
     def restore(self) -> None:
-        """Read the newest checkpoint, if there is one, and check that it fits."""
-        if (saved := self.folder.checkpoints.load_newest()) is None:
-            return
-        like = self.layout.host_shapes(self.programs.shapes)
-        try:
-            fill(like.learner, saved, "learner/")
-            self.rollouts = int(saved["rollouts"][0, 0])
-        except (MismatchError, KeyError) as error:
-            raise InputError(
-                f"{self.folder.path}: the checkpoint does not fit config.yaml ({error}). "
-                "Undo any edit to that file or to the environment."
-            ) from error
+        """Have `run` go on from the newest checkpoint. This changes nothing in the folder."""
+        self._saved = saving.load(self.folder, self.programs)
+        self.rollouts = int(self._saved.state.rollouts[0, 0]) if self._saved else 0
         if self.rollouts > self.total:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
-        self._saved = saved
 
     def run(self) -> Record | None:
         """Train to the end and return the result; or None, if asked to stop before that."""
         self._start()
         compile_seconds = time.perf_counter() - self._began
-        if not self._train():
+        if self.rollouts == self.total:
+            self._evaluate()  # The run may have been cut down to where it had stopped.
+        self._train()
+        self._save()
+        if self.rollouts < self.total:
             return None
-        final, best = (
-            self.trainer.policy(self.state),
-            self.layout.place(_with_shards(self.ledger.best)),
-        )
+        best = self.layout.place(take(self.ledger.best, (slice(None), None)))
         absolute = summarise(self.evaluator.score(best))
-        return summarise(self.evaluator.score(final)) | {
+        return summarise(self.evaluator.score(self.trainer.policy(self.state))) | {
             "absolute": absolute | {"steps": self.ledger.best_step.tolist()},
             "steps": self.steps,
             "compile_seconds": compile_seconds,
@@ -109,34 +102,21 @@ class Loop:
         if self._saved is None:
             self._begin()
         else:
-            self._adopt(self._saved)
-        self._saved = None
-        self.folder.rewind_logs(self.steps)
+            (state, self.ledger), self._saved = self._saved, None
+            self.state = self.layout.place(state._replace(world=None))
+            self.state = self.state._replace(
+                world=self.programs.init().world
+                if state.world is None
+                else self.layout.place(state.world, like=self.programs.shapes.world)
+            )
+        self.folder.rewind(self.steps)
         wait(compiling)
 
     def _begin(self) -> None:
         self.state, self.rollouts = self.programs.init(), 0
         self.ledger = Ledger.begin(self._policy(), self.experiment.seeds)
 
-    def _adopt(self, saved: Arrays) -> None:
-        like = self.layout.host_shapes(self.programs.shapes)
-        stored = {name: array for name, array in saved.items() if not name.startswith("ledger/")}
-        try:
-            state = fill(like, stored)
-        except MismatchError as error:
-            warnings.warn(
-                f"The environments' saved state no longer fits ({error}). Their episodes begin "
-                "afresh; all else is restored.",
-                stacklevel=1,
-            )
-            fresh = by_name({"world": self.layout.fetch(self.programs.init().world)})
-            state = fill(
-                like, {k: v for k, v in stored.items() if not k.startswith("world/")} | fresh
-            )
-        self.state = self.layout.place(state, like=self.programs.shapes)
-        self.ledger = Ledger.from_arrays(saved, self._policy())
-
-    def _train(self) -> bool:
+    def _train(self) -> None:
         chunk, clock = 1, time.perf_counter()
         save_at = clock + self.experiment.log.checkpoint_seconds
         self.monitor.progressed(self.steps, [])
@@ -146,85 +126,67 @@ class Loop:
             count = min(chunk, log_at - self.rollouts, eval_at - self.rollouts)
 
             began = time.perf_counter()
-            figures = self._advance(count)
+            self._advance(count)
             pace = count / (time.perf_counter() - began)
             chunk = max(1, min(int(pace * CHUNK_SECONDS), 2 * chunk, LONGEST_CHUNK))
 
-            rows = []
-            if self.rollouts in (log_at, eval_at):
-                rows = self._report(figures, evaluate=self.rollouts == eval_at)
+            scores = self._evaluate() if self.rollouts == eval_at else {}
             now = time.perf_counter()
             self.ledger.seconds, clock = self.ledger.seconds + now - clock, now
-            self._log(rows)
+            rows = self._log(scores) if self.rollouts in (log_at, eval_at) else []
+            self.monitor.progressed(self.steps, rows)
+
             if now >= save_at and self.rollouts < self.total:
                 self._save()
                 pause = (time.perf_counter() - now) / CHECKPOINT_SHARE
                 save_at = now + max(self.experiment.log.checkpoint_seconds, pause)
-        self._save()
-        return self.rollouts == self.total
 
-    def _advance(self, count: int) -> Figures:
+    def _advance(self, count: int) -> None:
         self.state, figures = self.programs.train(self.state, count, self.total)
         self.rollouts += count
         self.ledger.add(figures)
-        for seed, rows in enumerate(figures.rows):
-            means = figures.unpack(rows.sum((0, 1), dtype=np.float64))
-            for name in ("loss", "grad_norm"):
-                if not np.isfinite(means[name].total):
-                    self._diverge(f"The {name} of seed {seed} became NaN or infinite")
-        return figures
+        for name in ("loss", "grad_norm"):
+            for seed, _ in np.argwhere(~np.isfinite(figures[name].total)):
+                self._diverge(f"The {name} of seed {seed} became NaN or infinite")
 
-    def _report(self, figures: Figures, *, evaluate: bool) -> list[Record]:
-        """One line of the log for each seed."""
-        scores = {}
-        if evaluate:
-            scores = seed_means(
-                self.evaluator.check(self.trainer.policy(self.state), self.rollouts)
-            )
-            self.ledger.consider(self._policy(), scores[self.experiment.eval.metric], self.steps)
-        return [
+    def _evaluate(self) -> Arrays:
+        scores = seed_means(self.evaluator.check(self.trainer.policy(self.state), self.rollouts))
+        self.ledger.consider(self._policy(), scores[self.experiment.eval.metric], self.steps)
+        return scores
+
+    def _log(self, scores: Arrays) -> list[Record]:
+        rows = [
             {"step": self.steps, "seed": seed}
             | row
             | {f"eval/{name}": values[seed].tolist() for name, values in scores.items()}
-            for seed, row in enumerate(self.ledger.flush(figures))
+            for seed, row in enumerate(self.ledger.flush())
         ]
-
-    def _log(self, rows: list[Record]) -> None:
-        if rows:
-            self.folder.append_log(METRICS, rows)
-            self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.ledger.seconds}])
-        self.monitor.progressed(self.steps, rows)
+        self.folder.append_log(METRICS, rows)
+        self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.ledger.seconds}])
+        return rows
 
     def _save(self) -> None:
-        """Write the policies and then the checkpoint, so that they are never behind it."""
         policy = self._policy()
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
             self._diverge("A weight became NaN or infinite")
-        for seed in range(self.experiment.seeds):
-            evaluated = self.ledger.best_step[seed] > 0
-            for best, kept in ((False, policy), (True, self.ledger.best if evaluated else policy)):
-                self.folder.write_policy(seed, by_name(take(kept.network, seed)), best=best)
-        arrays = by_name(self.layout.fetch(self.state)) | self.ledger.to_arrays()
-        self.folder.checkpoints.save(self.steps, arrays)
+        saved = Saved(self.layout.fetch(self.state), self.ledger)
+        saving.save(self.folder, self.steps, saved, policy)
 
     def _diverge(self, what: str) -> NoReturn:
         failed_at = self.steps
         if not self.folder.checkpoints.steps() and self.rollouts:
             self._begin()
             self._save()
+        kept = max(self.folder.checkpoints.steps(), default=0)
         raise DivergedError(
             f"{what} by step {failed_at}, so training stopped. The last good checkpoint, from step "
-            f"{max(self.folder.checkpoints.steps(), default=0)}, is kept in {self.folder.path}. "
-            "Try a lower algo.lr, and check that rewards and observations are finite."
+            f"{kept}, is kept in {self.folder.path}. Check that rewards and observations are "
+            "finite, or try a new run with a lower algo.lr."
         )
 
     def _policy(self) -> Policy:
         """Each seed's current policy, on the host."""
-        return take(self.layout.fetch(self.trainer.policy(self.state)), (slice(None), 0))
-
-
-def _with_shards(policy: Policy) -> Policy:
-    return take(policy, (slice(None), None))
+        return saving.one_shard(self.layout.fetch(self.trainer.policy(self.state)))
 
 
 def _next_point(rollouts: int, points: int, total: int) -> int:
@@ -238,7 +200,15 @@ def _check_settings(trainer: Trainer) -> None:
         raise InputError(
             f"eval.metric: nothing called '{metric}' is measured. {suggest(metric, known)}"
         )
-    if experiment.total_rollouts * trainer.learner.workload().updates >= 2**31:
+    work = trainer.learner.workload()
+    if experiment.total_rollouts <= work.idle_rollouts:
+        warnings.warn(
+            "Nothing will be learned: the run ends before its warm-up does, at "
+            f"{(work.idle_rollouts + 1) * experiment.algo.rollout_size} steps. "
+            "Raise total_steps, or lower algo.warmup_steps.",
+            stacklevel=1,
+        )
+    if experiment.total_rollouts * work.updates >= 2**31:
         raise InputError(
             "total_steps: that is over 2³¹ gradient steps. Lower it, or raise algo.num_envs."
         )

@@ -28,21 +28,23 @@ _TRAINING, _CHECKING, _SCORING = range(3)  # Each seed's separate streams of ran
 Scores = dict[str, Float[np.ndarray, "seed episode ..."]]
 
 
-class Figures(eqx.Module):
-    """Each rollout's figures, packed into one row, so that the host can add them up exactly."""
+class _Figures(eqx.Module):
+    """Each rollout's figures, packed into one row so that they cost one write and one transfer."""
 
-    rows: Float[Any, "*batch rollout column"]
+    rows: Float[Array, "*batch rollout column"]
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
 
     @staticmethod
     def pack(means: Means) -> Float[Array, " column"]:
         return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(means)])
 
-    def unpack(self, row: Float[np.ndarray, " column"]) -> Means:
+    def unpack(self, rows: Any) -> Means:
         means, start = {}, 0
         for name, shape in self.shapes:
             end = start + math.prod(shape)
-            means[name] = Mean(row[start:end].reshape(shape), row[end])  # type: ignore[arg-type]
+            means[name] = Mean(
+                rows[..., start:end].reshape(rows.shape[:-1] + shape), rows[..., end]
+            )
             start = end + 1
         return means
 
@@ -70,16 +72,19 @@ class TrainingPrograms:
     def init(self) -> TrainState:
         return self._compiled_init.result()(_places(self.layout), self._seed)
 
-    def train(self, state: TrainState, rollouts: int, total: int) -> tuple[TrainState, Figures]:
-        """Run `rollouts` rollouts of `total`. This uses `state` up. The figures are the host's."""
+    def train(self, state: TrainState, rollouts: int, total: int) -> tuple[TrainState, Means]:
+        """Run `rollouts` rollouts of `total`, using `state` up.
+
+        The figures are on the host, added over shards, with leading axes [seed, rollout].
+        """
         state, figures = self._compiled_chunk.result()(state, _ints(rollouts, total))
         rows = self.layout.fetch(figures.rows)[:, :, :rollouts]
-        return state, Figures(rows, figures.shapes)
+        return state, figures.unpack(rows.sum(1, dtype=np.float64))
 
     def _init_shard(self, place: Int[Array, "2"], seed: Int[Array, ""]) -> TrainState:
         return self.trainer.init(_key(seed, place[0], _TRAINING), place[1])
 
-    def _train_shard(self, state: TrainState, plan: Int[Array, "2"]) -> tuple[TrainState, Figures]:
+    def _train_shard(self, state: TrainState, plan: Int[Array, "2"]) -> tuple[TrainState, _Figures]:
         count, total = plan
         update = jax.jit(self.trainer.update)  # So that it is traced once for both uses.
         means = jax.eval_shape(update, state, total)[1]
@@ -87,12 +92,12 @@ class TrainingPrograms:
 
         def step(index: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
             state, means = update(carry[0], total)
-            return state, carry[1].at[index].set(Figures.pack(means))
+            return state, carry[1].at[index].set(_Figures.pack(means))
 
         state, rows = jax.lax.fori_loop(
             0, count, step, (state, jnp.zeros((LONGEST_CHUNK, columns)))
         )
-        return state, Figures(rows, tuple((k, means[k].total.shape) for k in sorted(means)))
+        return state, _Figures(rows, tuple((k, means[k].total.shape) for k in sorted(means)))
 
 
 class Evaluator:

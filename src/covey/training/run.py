@@ -17,7 +17,7 @@ from covey.training.devices import Layout
 from covey.training.experiment import Experiment, make_learner, make_task
 from covey.training.folder import METRICS, Record, RunFolder
 from covey.training.ledger import summarise
-from covey.training.loading import changed_settings, load_experiment
+from covey.training.loading import changed_settings, load_experiment, split_env
 from covey.training.programs import Evaluator
 
 
@@ -61,24 +61,24 @@ class Run:
         *,
         episodes: int | None = None,
         best: bool = False,
-        env: Env | dict[str, Any] | None = None,
+        env: Env | str | dict[str, Any] | None = None,
     ) -> Record:
         """Score every seed's policy, as `covey eval` does.
 
         Args:
             overrides: Changes to `env.*`, `eval.*` or `seed`, as `key=value`.
             episodes: For each seed. By default as many as at the end of training, and the same.
-            env: An environment to play in, or changes to the `env` settings.
+            env: An environment to play in, an `env.id`, or changes to the `env` settings.
         """
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
-        settings, env = ({"env": env}, None) if isinstance(env, dict) else ({}, env)
+        settings, given = split_env(env)
         experiment = load_experiment(self.experiment, overrides, **settings)
         for name in changed_settings(self.experiment, experiment):
             if name.split(".")[0] not in ("env", "eval", "seed"):
                 raise InputError(f"{name}: an evaluation can only change env.*, eval.* and seed.")
         policies = self._policies(range(experiment.seeds), best)
-        task = make_task(experiment.env, env)
+        task = make_task(experiment.env, given)
         _check_fits(self.spec, task.spec)
 
         layout = Layout(experiment.seeds, experiment.shards or 1)

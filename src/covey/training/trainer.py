@@ -30,7 +30,7 @@ class TrainState(NamedTuple):
     """All that one shard of one seed needs to go on."""
 
     learner: Any
-    world: World
+    world: Any  # A `World`.
     key: UInt32[Array, " key"]
     rollouts: Int[Array, ""]
 

@@ -12,4 +12,4 @@ algo:
   epsilon_decay: 0.1
   lr: 5e-3
   replay: {kind: episodes, capacity: 100000}
-  network: {previous_action: true}
+
