@@ -53,7 +53,9 @@ def test_every_shard_moves_by_the_mean_over_all_shards_samples(monkeypatch, devi
 
 
 def trained(preset, seeds, shards, seed=0):
-    algo = {"network": {"layers": [8], "memory_width": 8}}
+    algo = {
+        "network": {"layers": [8], "memory_width": 8, "activation": "tanh"}
+    }  # ReLUs amplify rounding.
     algo |= {"warmup_steps": 0, "replay": {"window": 4}} if preset == "qmix" else {}
     experiment = covey.load_experiment(preset, seed=seed, algo=algo)
     layout = Layout(seeds, shards)

@@ -1,8 +1,17 @@
 """The base of every config, and the kinds of value that configs share."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from covey.core.errors import InputError
 
@@ -14,15 +23,23 @@ class Settings(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_heading(cls, given: Any) -> Any:
+        return {} if given is None else given
+
 
 def default(base: type[Settings], name: str, value: Any) -> Any:
     """Another default for an inherited setting, which keeps its help text."""
     return Field(value, description=base.model_fields[name].description)
 
 
-def _not_a_flag(value: Any) -> Any:
+def _number(value: Any) -> Any:
+    """Refuse true and false, and read text such as '2e6' as the number that it spells."""
     if isinstance(value, bool):
         raise ValueError("should be a number")
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
     return value
 
 
@@ -45,7 +62,7 @@ def built_in_or_factory(*names: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Number = BeforeValidator(_not_a_flag)
+Number = BeforeValidator(_number)
 Word = BeforeValidator(_word)
 """A choice among names, in any letter case. YAML's null reads as 'none'."""
 

@@ -66,6 +66,7 @@ class Experiment(Settings):
     @field_validator("algo", mode="before")
     @classmethod
     def _by_name(cls, algo: Any) -> Any:
+        algo = {} if algo is None else algo
         return algo_class(algo).model_validate(algo) if isinstance(algo, dict) else algo
 
     @property

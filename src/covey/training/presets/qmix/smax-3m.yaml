@@ -1,5 +1,5 @@
 env: {id: "smax:3m"}
-total_steps: 2e6
+total_steps: 1e6
 eval: {metric: win_rate}
 algo:
   name: qmix
