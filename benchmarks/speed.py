@@ -94,7 +94,7 @@ def equal_work(works: Sequence[str], options: argparse.Namespace) -> Iterator[li
         both = [covey_on(work)]
         if checkout:
             both.append(Contestant([options.peer_python, HERE / "time_peer.py", work, checkout]))
-        rates = race(both, turns=3 if "smax" in work else TURNS)
+        rates = race(both, turns=2 if "smax" in work else TURNS)
         gflops = [2e-9 * WORK[work] * median(each) for each in rates]
         yield [
             work,

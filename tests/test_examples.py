@@ -50,5 +50,5 @@ def test_the_python_page_runs_as_written():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)
     names = {}
     exec("".join(blocks), names)
-    assert names["run"].result["steps"] == 30_000 and names["actions"].shape == (3,)
+    assert names["run"].result["steps"] == 40_000 and names["actions"].shape == (3,)
     assert names["state"].rollouts == 3

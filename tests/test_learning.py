@@ -63,7 +63,13 @@ def test_any_kind_of_action_and_any_scale_of_observation(preset, kind, offset, s
 @pytest.mark.parametrize("preset", ["iql", "qmix", "mappo"])
 def test_an_agent_with_fewer_actions_never_takes_the_others(preset):
     run = learn(
-        preset, toys.Unequal(), 4e4, "eval.greedy=true", network={"memory": "none"}, lr=5e-3
+        preset,
+        toys.Unequal(),
+        4e4,
+        "eval.greedy=true",
+        network={"memory": "none"},
+        lr=5e-3,
+        gamma=0.5,
     )
     assert run.metrics()[0]["train/illegal/mean"] == 0
     close(run.result["return"], 4 * (2 + 4), 0.02)
@@ -75,7 +81,7 @@ def test_a_value_of_ten_is_learned_through_time_limits_and_reward_scaling():
             time, step = super().step(key, time, actions)
             return time, step._replace(observation=0 * step.observation)
 
-    settings = {"gamma": 0.8, "reward_scale": 2, "lr": 0.1, "target_period": 5}
+    settings = {"gamma": 0.8, "reward_scale": 2, "lr": 0.1, "target_period": 5, "epsilon_end": 1}
     run = learn("iql", Blind(3), 6e4, network=toys.LINEAR, **settings)
     close(run.policy().network.body.heads["scores"].layers[0].bias, [10, 10], 0.01)
     assert run.result["return"] == 3

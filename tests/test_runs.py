@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import jax
@@ -308,3 +309,14 @@ def test_the_users_own_encoder_memory_and_mixer_train_resume_and_load(monkeypatc
     assert all((a != b).any() for a, b in zip(*map(jax.tree.leaves, (early, late)), strict=True))
     assert len(set(run.metrics()[-1]["credit"])) == 3
     assert late.act(np.zeros((3, 18)), late.initial_memory())[0].shape == (3,)
+
+
+@pytest.mark.parametrize("name", ["qmix", "mappo"])
+def test_runs_stored_in_format_1_open_score_and_resume(name):
+    """These folders stand for users' own. Never make them again: migrate them when they open."""
+    run = covey.load_run(shutil.copytree(Path(__file__).parent / "format-1" / name, "run"))
+    close(run.evaluate(best=True)["returns"], run.result["absolute"]["returns"], 1e-3)
+    before = run.metrics()
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        resumed = covey.resume("run", total_steps=2 * run.result["steps"])
+    assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before

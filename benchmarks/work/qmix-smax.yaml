@@ -4,6 +4,7 @@ total_steps: 1e8
 eval: {points: 1}
 algo:
   name: qmix
+  gamma: 0.99
   num_envs: 16
   rollout_steps: 128
   updates: 8

@@ -17,7 +17,7 @@ from covey.training import launch
 from covey.training.loading import commented_yaml, load_experiment, preset_names
 from covey.training.run import Run
 
-DEMO = ("vdn/spread", "seeds=2")
+DEMO = ("vdn/spread-fast", "seeds=2", "total_steps=6e6", "eval.points=30")
 
 app = typer.Typer(
     help="Train agents that have memory, alone or as a team.",

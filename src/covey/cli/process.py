@@ -1,5 +1,6 @@
 """What the command changes for the whole process. The library itself changes none of it."""
 
+import gc
 import os
 import signal
 import sys
@@ -35,6 +36,7 @@ def prepare(*, deterministic: bool = False) -> None:
         jax.config.update("jax_compilation_cache_dir", os.path.join(cache, "covey", "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     sys.path.append(os.getcwd())
+    gc.freeze()  # Tracing makes much garbage; spare the collector all that has been imported.
 
 
 def catch_interrupts() -> Event:

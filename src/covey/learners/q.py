@@ -14,7 +14,7 @@ from covey.core.averages import WHOLE, Means, Shards, single
 from covey.core.batching import if_any, select, take, total
 from covey.core.errors import InputError
 from covey.core.rollout import Percept, Rollout, blank_percept
-from covey.core.settings import Count, CountOrZero, Fraction, Word
+from covey.core.settings import Count, CountOrZero, Fraction, Word, default
 from covey.core.spec import Continuous, EnvSpec
 from covey.learners.optimiser import Optimiser, learning_rate
 from covey.learners.protocol import Clock, LearnerConfig, Workload
@@ -41,7 +41,7 @@ class QConfig(LearnerConfig):
     """The online network picks the next action that the target network values."""
     target_network: bool = True
     """If off, the online network supplies its own targets, as in PQN."""
-    target_period: Count = 50
+    target_period: Count = 100
     """Gradient steps between updates of the target network."""
     target_tau: Annotated[Fraction, Field(gt=0)] = 1.0
     """How far each of those moves it: 1 is a hard copy, less is Polyak averaging."""
@@ -55,6 +55,9 @@ class QConfig(LearnerConfig):
     """The share of the run's steps over which ε falls, linearly."""
     replay: ReplayConfig = ReplayConfig()
     mixer: MixerConfig = MixerConfig()
+
+    # Nearer 1, values can run away in a task that only ever ends by its time limit.
+    gamma: Fraction = default(LearnerConfig, "gamma", 0.95)
 
     @model_validator(mode="after")
     def _no_replay_uses_every_environment(self) -> Self:

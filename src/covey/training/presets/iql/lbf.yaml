@@ -7,7 +7,6 @@ algo:
   rollout_steps: 8
   batch_size: 64
   updates: 1
-  gamma: 0.95
   reward_scale: 10
   lr: 1e-3
   epsilon_decay: 0.3

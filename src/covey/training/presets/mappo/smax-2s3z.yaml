@@ -1,3 +1,2 @@
 preset: mappo/smax-3m
 env: {id: "smax:2s3z"}
-total_steps: 1.5e6

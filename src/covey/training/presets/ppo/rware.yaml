@@ -2,7 +2,7 @@
 env:
   id: "jumanji:RobotWarehouse-v0"
   options: {agents: 2, shelf_rows: 1, shelf_columns: 3, request_queue_size: 4}
-total_steps: 3e6
+total_steps: 2e6
 eval: {points: 10, episodes: 32}
 algo:
   name: ppo

@@ -6,7 +6,7 @@ algo:
   gae_lambda: 0.8
   num_envs: 64
   rollout_steps: 25
-  epochs: 4
+  epochs: 2
   minibatches: 4
   lr: 3e-3
   network: {head_layers: [64]}

@@ -3,7 +3,7 @@ env:
   id: "xland:XLand-MiniGrid-R1-9x9"
   options: {benchmark: toy, height: 6, width: 6, view_size: 5, max_steps: 16}
   episodes_per_trial: 4
-total_steps: 3e6
+total_steps: 2e6
 algo:
   name: ppo
   num_envs: 128

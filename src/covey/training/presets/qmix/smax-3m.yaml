@@ -3,6 +3,7 @@ total_steps: 1e6
 eval: {metric: win_rate}
 algo:
   name: qmix
+  gamma: 0.99
   num_envs: 64
   rollout_steps: 8
   batch_size: 64
