@@ -1,11 +1,12 @@
 """Trains the tuned presets, and rewrites their rows in docs/presets.md.
 
-    python benchmarks/presets.py [ROW ...]
+    python benchmarks/presets.py [--seeds N] [ROW ...]
 
 A row is a preset's name, with any overrides, as the table's first column has it. By default, all
 but those meant for a GPU are run. Run it on an otherwise idle machine.
 """
 
+import argparse
 import json
 import re
 import subprocess
@@ -27,10 +28,11 @@ def covey(*arguments: str) -> dict:
     )
 
 
-def measure(row: str) -> str:
+def measure(row: str, count: int | None) -> str:
     preset, *overrides = row.split()
     on_spread = load_experiment(preset).env.id == "spread"
-    seeds = ["seeds=3", "shards=2"] if on_spread else ["seeds=2"]
+    count = count or (3 if on_spread else 2)
+    seeds = [f"seeds={count}", f"shards={1 + count % 2}"]  # Either way, even work for two cores.
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         score = result = covey("train", preset, *overrides, *seeds, "--out", folder)
@@ -38,11 +40,12 @@ def measure(row: str) -> str:
         if on_spread:
             score = covey("eval", folder, "env.id=jaxmarl:MPE_simple_spread_v3")
     metrics = [f"`{name}` {x:.2f}" for name, x in score["metrics"].items() if "/" not in name]
+    error = "" if count == 1 else f" ± {score['standard_error']:.2f}"
     cells = [
         f"`{row}`",
         f"{result['steps'] / 1e6:.2g}M",
         str(len(score["returns"])),
-        f"{score['return']:.3g} ± {score['standard_error']:.2f}".replace("-", "−"),
+        f"{score['return']:.3g}{error}".replace("-", "−"),
         ", ".join(metrics),
         f"{seconds:.0f} s",
     ]
@@ -51,8 +54,12 @@ def measure(row: str) -> str:
 
 def main() -> None:
     every_row = [name for name in preset_names() if "/" in name] + ABLATIONS
-    for row in sys.argv[1:] or [row for row in every_row if row not in FOR_A_GPU]:
-        print(line := measure(row), end="", flush=True)
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("rows", nargs="*")
+    parser.add_argument("--seeds", type=int, help="by default 3 on Spread, and 2 elsewhere")
+    options = parser.parse_args()
+    for row in options.rows or [row for row in every_row if row not in FOR_A_GPU]:
+        print(line := measure(row, options.seeds), end="", flush=True)
         before, table, after = re.split(
             r"((?:^\| `.*\n)+)", PAGE.read_text("utf-8"), maxsplit=1, flags=re.M
         )

@@ -71,7 +71,9 @@ def xland_ppo(checkout: Path) -> None:
     array_type, make_class = type(jax.numpy.zeros(())), dataclasses.dataclass
 
     def lenient(kind: type | None = None, **options: Any) -> Any:
-        for name, value in list(vars(kind).items()) if kind else []:
+        if kind is None:
+            return lambda kind: lenient(kind, **options)
+        for name, value in list(vars(kind).items()):
             if isinstance(value, array_type):
                 setattr(kind, name, dataclasses.field(default_factory=lambda value=value: value))
         return make_class(kind, **options)

@@ -67,7 +67,7 @@ def trained(preset, seeds, shards, seed=0):
     return layout.fetch(state), layout.fetch(programs.trainer.policy(state))
 
 
-@pytest.mark.parametrize("preset", ["qmix", "mappo"])
+@pytest.mark.parametrize("preset", ["qmix", toys.slow("mappo")])
 def test_a_seed_learns_the_same_wherever_it_runs_and_whoever_runs_beside_it(monkeypatch, preset):
     state, spread_out = trained(preset, seeds=2, shards=2)
     same(take(spread_out, (slice(None), 0)), take(spread_out, (slice(None), 1)))

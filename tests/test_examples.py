@@ -46,6 +46,7 @@ def test_an_installed_copy_trains_with_its_kernels(source, tmp_path):
     assert json.loads(Path("run/run.json").read_text())["kernels"].startswith("fused")
 
 
+@pytest.mark.slow
 def test_the_python_page_runs_as_written():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)
     names = {}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toys
-from toys import close
+from toys import close, slow
 
 import covey
 
@@ -33,8 +33,8 @@ def test_the_two_step_game(preset, expected):
         ("vdn", "lstm", {"replay": {"window": 6, "burn_in": 2}, "target_tau": 0.9}),
         ("vdn", "mingru", {"replay": {"kind": "none"}, "target_network": False, "batch_size": 16}),
         ("iql", "none", {}),
-        ("ppo", "gru", {}),
-        ("ppo", "none", {}),
+        slow("ppo", "gru", {}),
+        slow("ppo", "none", {}),
     ],
 )  # fmt: skip
 def test_recall_is_solved_with_memory_and_not_without(preset, memory, settings):
@@ -42,7 +42,7 @@ def test_recall_is_solved_with_memory_and_not_without(preset, memory, settings):
     close(run.result["return"], 0.5 if memory == "none" else 1, 0.03)
 
 
-@pytest.mark.parametrize("preset", ["iql", "vdn", "qmix", "ppo", "mappo"])
+@pytest.mark.parametrize("preset", ["iql", "vdn", "qmix", slow("ppo"), slow("mappo")])
 def test_general_presets_learn_a_new_task_untuned(preset, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(Path(__file__).parents[1] / "examples")])
     run = covey.train(preset, ["env.id=py:own_environment:make"], total_steps=5e4, **BRIEF)
@@ -51,7 +51,7 @@ def test_general_presets_learn_a_new_task_untuned(preset, monkeypatch):
 
 @pytest.mark.parametrize(
     ("preset", "kind", "offset", "scale"),
-    [("qmix", "multi", 5e3, 100), ("iql", "multi", 0, 1e-3), ("mappo", "multi", 5e3, 100),
+    [("qmix", "multi", 5e3, 100), slow("iql", "multi", 0, 1e-3), ("mappo", "multi", 5e3, 100),
      ("ppo", "continuous", 0, 1)],
 )  # fmt: skip
 def test_any_kind_of_action_and_any_scale_of_observation(preset, kind, offset, scale):
@@ -60,7 +60,7 @@ def test_any_kind_of_action_and_any_scale_of_observation(preset, kind, offset, s
     assert run.result["return"] > 1.9
 
 
-@pytest.mark.parametrize("preset", ["iql", "qmix", "mappo"])
+@pytest.mark.parametrize("preset", [slow("iql"), "qmix", slow("mappo")])
 def test_an_agent_with_fewer_actions_never_takes_the_others(preset):
     run = learn(
         preset,

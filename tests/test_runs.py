@@ -177,6 +177,7 @@ def test_a_new_total_stretches_the_schedules(copy):
     assert after[8]["learning_rate"] > 8e-4 > 1e-4 > after[-1]["learning_rate"]
 
 
+@pytest.mark.slow
 def test_a_run_moved_to_fewer_devices_keeps_its_shards(finished, monkeypatch):
     train("run", stop=200)
     monkeypatch.setattr(jax, "devices", lambda: jax.local_devices()[:1])

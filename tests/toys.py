@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import covey
 from covey import Continuous, Discrete, EnvSpec, MultiDiscrete, Step, Vector
@@ -238,6 +239,11 @@ def roll(trainer, state, steps=None):
 def quickly(function, *arguments):
     """Compiling a function whole is quicker than compiling its operations one by one."""
     return jax.jit(function)(*arguments)
+
+
+def slow(*values):
+    """A case of a parametrised test that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def close(actual, expected, tolerance=1e-5):
