@@ -7,15 +7,15 @@ from typing import Any
 import jax
 
 # XLA hands reductions to a library whose overhead, at these sizes, exceeds the work.
-_FAST_TO_RUN = (("xla_cpu_experimental_ynn_fusion_type", ""),)
-# Over three times sooner compiled, which is what counts for a program that runs once.
-_FAST_TO_COMPILE = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False))
+ALWAYS = (("xla_cpu_experimental_ynn_fusion_type", ""),)
+# The older code generator takes half the time, and its code runs up to a sixth slower.
+SOMETIMES = (*ALWAYS, ("xla_cpu_use_fusion_emitters", False))
+ONCE = (*SOMETIMES, ("xla_backend_optimization_level", 0))
 
 
-def compile_soon(program: jax.stages.Traced, *, runs_once: bool = False) -> Future:
-    """Lower `program` now, and compile it on another thread."""
-    wanted = _FAST_TO_RUN + (_FAST_TO_COMPILE if runs_once else ())
-    options = dict(filter(_is_known, wanted)) if jax.default_backend() == "cpu" else {}
+def compile_soon(program: jax.stages.Traced, runs: tuple[tuple[str, Any], ...]) -> Future:
+    """Lower `program` now, and compile it on another thread, to suit how often it `runs`."""
+    options = dict(filter(_is_known, runs)) if jax.default_backend() == "cpu" else {}
     pool = ThreadPoolExecutor(1)
     future = pool.submit(program.lower().compile, options)
     pool.shutdown(wait=False)

@@ -12,6 +12,8 @@ from covey.core.spec import Vector
 from covey.training.devices import Layout
 from covey.training.trainer import Trainer, TrainState
 
+_REPLAY = "Lower algo.replay.capacity"
+
 
 def footprint(trainer: Trainer, shapes: TrainState, layout: Layout) -> dict[str, int]:
     """Bytes for all seeds, by the advice that would shrink them.
@@ -26,7 +28,7 @@ def footprint(trainer: Trainer, shapes: TrainState, layout: Layout) -> dict[str,
     totals = _bytes(shapes.world.tracker.totals) // algo.num_envs
     spec, episodes = trainer.task.spec, trainer.experiment.eval.episodes
     return {
-        "Lower algo.replay.capacity": replay,
+        _REPLAY: replay,
         "Lower algo.network.memory_width or .layers": 2 * (_bytes(shapes.learner) - replay),
         "Lower algo.num_envs or algo.rollout_steps": world + step * algo.rollout_size,
         work.setting: seeds * work.batch_steps * _working_bytes(trainer),
@@ -39,8 +41,8 @@ def check_fits(parts: dict[str, int], layout: Layout) -> None:
     devices = list(layout.mesh.devices.flat)
     needed = sum(parts.values())
     if devices[0].platform == "cpu":
-        # A checkpoint is written from a copy of the state, whose bulk is the replay.
-        needed += next(iter(parts.values()))
+        # Writing a checkpoint takes about three copies of the state, whose bulk is the replay.
+        needed += 3 * parts[_REPLAY]
         available = psutil.virtual_memory().total
     else:
         available = sum(device.memory_stats()["bytes_limit"] for device in devices)

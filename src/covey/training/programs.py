@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from covey.core.averages import Mean, Means
 from covey.envs.task import Task
 from covey.networks.policy import Policy
-from covey.training.compiling import compile_soon
+from covey.training.compiling import ALWAYS, ONCE, SOMETIMES, compile_soon
 from covey.training.devices import Layout
 from covey.training.evaluation import play_episodes
 from covey.training.experiment import Experiment
@@ -65,8 +65,8 @@ class TrainingPrograms:
 
     def compile(self) -> list[Future]:
         """Begin compiling in the background. Each program is waited for when first called."""
-        self._compiled_chunk = compile_soon(self._chunk)
-        self._compiled_init = compile_soon(self._init, runs_once=True)
+        self._compiled_chunk = compile_soon(self._chunk, ALWAYS)
+        self._compiled_init = compile_soon(self._init, ONCE)
         return [self._compiled_chunk, self._compiled_init]
 
     def init(self) -> TrainState:
@@ -111,7 +111,7 @@ class Evaluator:
         )
 
     def compile(self) -> Future:
-        self._compiled = compile_soon(self._program)
+        self._compiled = compile_soon(self._program, SOMETIMES)
         return self._compiled
 
     def check(self, policy: Policy, rollouts: int) -> Scores:

@@ -1,5 +1,5 @@
 env: {id: "smax:3m"}
-total_steps: 1e6
+total_steps: 3e6
 eval: {metric: win_rate}
 algo:
   name: mappo
@@ -8,5 +8,4 @@ algo:
   epochs: 2
   minibatches: 4
   lr: 2e-3
-  entropy_weight: 0.005
   network: {head_layers: [64]}
