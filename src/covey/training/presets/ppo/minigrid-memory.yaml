@@ -1,5 +1,5 @@
-# The 8 × 7 world, seen through a 7 × 7 view. The cue is out of sight where the choice is made.
-env: {id: "xland:MiniGrid-MemoryS8", options: {view_size: 7}}
+# With a 5 × 5 view, the cue cannot be seen from where the choice is made. With 7 × 7 it can.
+env: {id: "xland:MiniGrid-MemoryS8", options: {view_size: 5}}
 total_steps: 3e6
 eval: {metric: success, episodes: 64}
 algo:
@@ -8,7 +8,8 @@ algo:
   rollout_steps: 32
   epochs: 2
   minibatches: 16
-  lr: 1e-3
-  lr_final: 3e-4
-  entropy_weight: 0.02
+  lr: 2.5e-3
+  lr_final: 1.4e-3
+  gae_lambda: 0.9
+  entropy_weight: 0.03
   network: {encoder: flat, layers: [128], head_layers: [64]}
