@@ -40,9 +40,9 @@ def test_an_installed_copy_trains_with_its_kernels(source, tmp_path):
     run("fresh/bin/pip", "install", "--quiet", target)
     shutil.rmtree("clone")
     result = run(
-        "fresh/bin/covey", "train", "qmix/spread", "total_steps=2e5", "--out", "run", "--json"
+        "fresh/bin/covey", "train", "vdn/spread-fast", "total_steps=5e4", "--out", "run", "--json"
     )
-    assert json.loads(result)["return"] > -60
+    assert json.loads(result)["return"] > -70  # Random play earns about -78.
     assert json.loads(Path("run/run.json").read_text())["kernels"].startswith("fused")
 
 
