@@ -321,3 +321,8 @@ def test_runs_stored_in_format_1_open_score_and_resume(name):
     with warnings.catch_warnings(action="error", category=UserWarning):
         resumed = covey.resume("run", total_steps=2 * run.result["steps"])
     assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before
+
+
+def test_an_environment_with_no_metrics_trains_and_resumes_on_several_devices():
+    train("run", stop=100, env=toys.Recall())
+    assert covey.resume("run", env=toys.Recall()).result["metrics"] == {}

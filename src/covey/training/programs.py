@@ -55,12 +55,16 @@ class TrainingPrograms:
     def __init__(self, trainer: Trainer, layout: Layout) -> None:
         self.trainer, self.layout = trainer, layout
         self._seed = np.int32(trainer.experiment.seed)
-        self._init = jax.jit(layout.spread(self._init_shard)).trace(_places(layout), self._seed)
+        # Left to itself, JAX would return empty arrays laid out otherwise than it takes them.
+        init = jax.jit(layout.spread(self._init_shard), out_shardings=layout.sharding)
+        self._init = init.trace(_places(layout), self._seed)
         self.shapes: TrainState = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=layout.sharding),
             self._init.out_info,
         )
-        chunk = jax.jit(layout.spread(self._train_shard), donate_argnums=0)
+        chunk = jax.jit(
+            layout.spread(self._train_shard), donate_argnums=0, out_shardings=layout.sharding
+        )
         self._chunk = chunk.trace(self.shapes, _ints(0, 0))
 
     def compile(self) -> list[Future]:
