@@ -45,6 +45,10 @@ class LogConfig(Settings):
     """Lines of metrics.jsonl for each seed, evenly spaced. Evaluations also make one."""
     checkpoint_seconds: Positive = 15.0
     """The time between checkpoints. It stretches to keep them under 5% of the run's time."""
+    trackers: tuple[Annotated[Literal["tensorboard", "wandb"], Word], ...] = ()
+    """Also log to these, as in [tensorboard, wandb]."""
+    project: str = "covey"
+    """The Weights & Biases project."""
 
 
 class Experiment(Settings):
