@@ -83,8 +83,10 @@ class Layout:
 
     def spread(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         """Run `function(own, common)` for every seed and shard. Only `own` has their axes."""
-        seeds, shards = self.local
-        mapped = _over_axis(_over_axis(function, shards, "shard"), seeds, "seed")
+        mapped = function
+        # With several seeds, a shard axis of size 1 stays: XLA would copy the replay to restore it.
+        for name, size in (("shard", math.prod(self.local)), ("seed", self.local[0])):
+            mapped = _over_axis(mapped, size, name)
         specs = (SPREAD, PartitionSpec())
         return jax.shard_map(
             mapped, mesh=self.mesh, in_specs=specs, out_specs=SPREAD, check_vma=False
