@@ -7,6 +7,11 @@ from covey.envs.conformance import check_env
 from covey.envs.protocol import Env
 from covey.envs.registry import make_env
 from covey.networks.policy import Policy
+from covey.studies.curve import plot
+from covey.studies.export import export
+from covey.studies.report import report
+from covey.studies.sweep import sweep
+from covey.studies.video import video
 from covey.training.devices import use_all_cores
 from covey.training.experiment import Experiment
 from covey.training.launch import resume, train
@@ -33,10 +38,15 @@ __all__ = [
     "Trainer",
     "Vector",
     "check_env",
+    "export",
     "load_experiment",
     "load_run",
     "make_env",
+    "plot",
+    "report",
     "resume",
+    "sweep",
     "train",
     "use_all_cores",
+    "video",
 ]

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,8 +12,10 @@ import typer
 
 from covey.cli import process
 from covey.cli.display import ProgressDisplay, describe_result, describe_score
+from covey.core.errors import InputError
 from covey.envs.registry import BUILT_IN, SUITES
 from covey.studies.curve import draw_curve
+from covey.studies.video import video
 from covey.training import launch
 from covey.training.loading import commented_yaml, load_experiment, preset_names
 from covey.training.run import Run
@@ -46,9 +49,10 @@ def train(
 ) -> None:
     """Train from a preset or a file. With neither, run the two-minute demo."""
     arguments = arguments or []
-    if not arguments or ("=" in arguments[0] and not Path(arguments[0]).is_file()):
+    if demo := not arguments or ("=" in arguments[0] and not Path(arguments[0]).is_file()):
         arguments = [*DEMO, *arguments]
-    _show_run(partial(launch.train, arguments[0], arguments[1:], out=out), as_json, deterministic)
+    start = partial(launch.train, arguments[0], arguments[1:], out=out)
+    _show_run(start, as_json, deterministic, film=demo)
 
 
 @app.command()
@@ -104,7 +108,9 @@ def config(
     print(text)
 
 
-def _show_run(start: Callable[..., Run], as_json: bool, deterministic: bool) -> None:
+def _show_run(
+    start: Callable[..., Run], as_json: bool, deterministic: bool, *, film: bool = False
+) -> None:
     display = ProgressDisplay(process.catch_interrupts())
     process.prepare(deterministic=deterministic)
     with process.reporting(), display.bar:
@@ -114,6 +120,11 @@ def _show_run(start: Callable[..., Run], as_json: bool, deterministic: bool) -> 
             f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"
         )
         raise typer.Exit(process.INTERRUPTED)
-    draw_curve(run, curve := run.path / "curve.png")
+    pictures = {"Learning curve": run.path / "curve.png"}
+    with process.reporting():
+        draw_curve(run, pictures["Learning curve"])
+        if film:
+            with suppress(InputError):  # The demo may have been given a task that cannot be drawn.
+                pictures["An episode"] = video(run)
     result = run.result | {"path": str(run.path)}
-    print(json.dumps(result) if as_json else describe_result(run.path, result, curve))
+    print(json.dumps(result) if as_json else describe_result(run.path, result, pictures))

@@ -21,7 +21,6 @@ class ProgressDisplay(Monitor):
     def __init__(self, stop: Event) -> None:
         self._stop = stop
         self._first: tuple[float, int] | None = None
-        self._score = ""
         self.bar = Progress(
             BarColumn(bar_width=20),
             TaskProgressColumn(),
@@ -35,7 +34,7 @@ class ProgressDisplay(Monitor):
         self._task = self.bar.add_task("preparing", total=None)
 
     def started(self, path: Path, experiment: Experiment, record: Record) -> None:
-        self._experiment = experiment
+        self._experiment, self._first, self._score = experiment, None, ""
         devices = record["devices"]
         console.print(
             f"{experiment.algo.name} on {experiment.env.id}: {experiment.total_steps:,} steps, "
@@ -44,7 +43,7 @@ class ProgressDisplay(Monitor):
             f"about {decimal(record['memory_bytes'])} of arrays, "
             f"one update per {record['steps_per_update']:.4g} steps"
         )
-        self.bar.update(self._task, description="compiling")
+        self.bar.reset(self._task, description="compiling")
 
     def progressed(self, steps: int, rows: list[Record]) -> None:
         now, experiment = time.perf_counter(), self._experiment
@@ -74,7 +73,7 @@ def describe_score(label: str, score: Record) -> str:
     return f"{label}: return {score['return']:.4g}{error}{metrics} ({episodes}, {seeds})"
 
 
-def describe_result(path: Path, result: Record, curve: Path) -> str:
+def describe_result(path: Path, result: Record, pictures: dict[str, Path]) -> str:
     folder = shlex.quote(str(path))
     return "\n".join(
         [
@@ -82,11 +81,12 @@ def describe_result(path: Path, result: Record, curve: Path) -> str:
             describe_score("Best policy", result["absolute"]),
             f"{result['steps']:,} steps at {result['steps_per_second']:,.0f} a second, "
             f"after {result['compile_seconds']:.0f} s of compiling",
-            f"Learning curve: {curve}",
+            *(f"{name}: {picture}" for name, picture in pictures.items()),
             "",
             "Try next:",
             f"  covey eval {folder} --best",
             f"  covey resume {folder} total_steps={2 * result['steps']}",
+            f"  covey report {folder}",
             "  covey list",
         ]
     )

@@ -17,6 +17,9 @@ from covey.core.errors import InputError
 
 _TARGET = "covey_kernel"
 
+reference_only = jax.make_user_context(False)
+"""`with reference_only(True):` traces plain JAX, also in functions that `jit` has traced before."""
+
 
 def _open() -> ctypes.CDLL:
     spec = importlib.util.find_spec("covey.kernels._native")
@@ -51,7 +54,7 @@ def implementation() -> str:
     The environment variable COVEY_KERNELS, set to one of these names, overrides the choice.
     """
     wanted = os.environ.get("COVEY_KERNELS")
-    if wanted == "reference" or jax.default_backend() != "cpu":
+    if reference_only.value or wanted == "reference" or jax.default_backend() != "cpu":
         return "reference"
     names = [*(f"fused-{variant}" for variant in variants()), "reference"]
     if wanted and wanted not in names:

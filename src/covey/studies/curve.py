@@ -1,32 +1,101 @@
-"""A run's learning curve."""
+"""Learning curves: the mean over seeds, in a bootstrap band."""
 
+import io
+import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from covey.core.errors import InputError
+from covey.studies import statistics
+from covey.studies.comparison import Seed, Sources, Tasks, compare, find_metric
+from covey.studies.outputs import output_path, write
 from covey.training.run import Run
+
+if TYPE_CHECKING:  # Matplotlib is slow to import, and not needed to start training.
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_AXES = {"steps": ("step", "environment steps"), "time": ("seconds", "seconds of training")}
+_TITLES = {"eval/return": "team return of an episode"}
+
+
+def plot(
+    runs: Sources, out: str | Path = "curves.png", *, metric: str = "return", x: str = "steps"
+) -> Path:
+    """Draw learning curves to a PNG, PDF or SVG file: a panel for each task, a line per method.
+
+    Args:
+        metric: A figure of the evaluations, or any key of metrics.jsonl, such as "loss".
+        x: "steps" or "time".
+    """
+    path = output_path(out, ".png", ".pdf", ".svg")
+    if x.lower() not in _AXES:
+        raise InputError(f"--x: should be steps or time, not '{x}'.")
+    tasks = compare(runs)
+    return write(path, encode(curves(tasks, find_metric(tasks, metric), x.lower()), path.suffix))
 
 
 def draw_curve(run: Run, path: Path) -> None:
-    """Each seed's return against steps: in evaluations, and faintly in training episodes."""
-    from matplotlib.figure import Figure  # Slow to import, and not needed to start training.
+    """One run's return against steps: in evaluations, and faintly in training episodes."""
+    write(Path(path), encode(curves(compare(run), "eval/return"), Path(path).suffix))
+
+
+def curves(tasks: Tasks, key: str, x: str = "steps") -> "Figure":
+    from matplotlib.figure import Figure
+
+    methods = list(dict.fromkeys(method for pools in tasks.values() for method in pools))
+    columns, rows = min(len(tasks), 3), math.ceil(len(tasks) / 3)
+    size = (3 + 3.5 * columns, 3.4 * rows + 0.25 * len(methods))
+    figure, lines = Figure(figsize=size, layout="constrained"), {}
+    for place, (task, pools) in enumerate(tasks.items(), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        for method, seeds in pools.items():
+            if len(methods) == 1 and key.startswith("eval/"):
+                training = key.replace("eval/", "train/", 1)
+                lines["training episodes"] = _draw(axes, seeds, training, x, color="0.7", lw=1)
+            lap, colour = divmod(methods.index(method), 10)
+            style = {"color": f"C{colour}", "linestyle": ("-", "--", ":")[lap % 3]}
+            lines[method] = _draw(axes, seeds, key, x, **style)
+        axes.set_title(task, parse_math=False, fontsize="medium", wrap=len(task) > 40)
+        axes.set_ylabel(_TITLES.get(key, key), parse_math=False)
+        axes.set_xlabel(_AXES[x][1])
+        _tidy(axes)
+    legend = figure.legend(lines.values(), [""] * len(lines), loc="outside lower center")
+    legend.set_frame_on(False)
+    for text, name in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=name, parse_math=False)  # Given as a label, "_name" would be hidden.
+    return figure
+
+
+def encode(figure: "Figure", suffix: str) -> bytes:
+    figure.savefig(file := io.BytesIO(), format=suffix[1:].lower() or "png", dpi=120)
+    return file.getvalue()
+
+
+def align(seeds: list[Seed], key: str, against: str) -> tuple[np.ndarray, statistics.Scores]:
+    """The points in the range that all seeds cover, and each seed's values interpolated there."""
+    series = [one for seed in seeds if (one := seed.series(key, against)).size]
+    points = np.unique([point for xs, _ in series for point in xs])
+    for xs, _ in series:
+        points = points[(xs[0] <= points) & (points <= xs[-1])]
+    return points, np.array([np.interp(points, *one) for one in series]).T
+
+
+def _draw(axes: "Axes", seeds: list[Seed], key: str, x: str, **style: Any) -> Any:
+    points, values = align(seeds, key, _AXES[x][0])
+    mean = statistics.mean(values) if len(points) else statistics.Estimate([])
+    if mean.low is not None:
+        axes.fill_between(points, mean.low, mean.high, color=style["color"], alpha=0.2, lw=0)
+    return axes.plot(points, mean.value, marker="o" if len(points) < 4 else "", **style)[0]
+
+
+def _tidy(axes: "Axes") -> None:
     from matplotlib.ticker import EngFormatter
 
-    figure = Figure(figsize=(7, 4))
-    axes = figure.subplots()
-    lines: dict[str, tuple[str, dict[str, Any]]] = {
-        "train/return": ("training episodes", {"color": "0.7", "linewidth": 1}),
-        "eval/return": ("evaluation", {"color": "C0", "marker": "o", "markersize": 3}),
-    }
-    rows = run.metrics()
-    for name, (label, style) in lines.items():
-        for seed in range(run.experiment.seeds):
-            points = [row for row in rows if row["seed"] == seed and name in row]
-            steps, values = [row["step"] for row in points], [row[name] for row in points]
-            axes.plot(steps, values, label=None if seed else label, **style)
-    axes.set_title(f"{run.experiment.algo.name} on {run.experiment.env.id}", parse_math=False)
-    axes.set(xlabel="environment steps", ylabel="team return of an episode")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if axes.get_xlim()[1] >= 1000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
-    figure.subplots_adjust(left=0.11, right=0.97, bottom=0.12, top=0.92)
-    figure.savefig(path, dpi=120)
+    axes.grid(color="0.93")
+    axes.set_axisbelow(True)

@@ -18,6 +18,7 @@ from covey.training.folder import Record, RunFolder
 from covey.training.loading import as_saved, changed_settings, load_experiment, split_env
 from covey.training.loop import Loop, Monitor
 from covey.training.run import Run
+from covey.training.trackers import Trackers, check_installed
 
 _PACKAGES = ("covey", "jax", "jaxlib", "equinox", "optax", "jaxmarl", "jumanji", "xminigrid")
 
@@ -44,6 +45,7 @@ def train(
     """
     changes, task = split_env(env)
     experiment = as_saved(load_experiment(experiment, overrides, **settings | changes))
+    check_installed(experiment)
     folder = RunFolder(_fresh_name(experiment) if out is None else out)
     folder.check_unused()
     loop = Loop(experiment, task, folder, monitor or Monitor())
@@ -84,6 +86,7 @@ def _run(loop: Loop) -> None:
     record = _describe(loop)
     loop.folder.write_record(record)
     loop.folder.write_experiment(loop.experiment)
+    loop.monitor = trackers = Trackers(loop.monitor)
     loop.monitor.started(loop.folder.path, loop.experiment, record)
     ending: Record = {"status": "failed"}
     try:
@@ -97,6 +100,7 @@ def _run(loop: Loop) -> None:
         raise
     finally:
         loop.folder.write_record(record | ending)
+        trackers.close()
 
 
 def _describe(loop: Loop) -> Record:

@@ -5,7 +5,8 @@ import warnings
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
 from covey.core.settings import Count, NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid
@@ -76,4 +77,16 @@ class Overcooked:
             reward=reward + self.shaping * stack(info["shaped_reward"], agents).sum(),
             truncated=done["__all__"],
             metrics={"deliveries": deliveries},
+        )
+
+    def render(self, state: OvercookedState) -> UInt8[np.ndarray, "height width 3"]:
+        """JaxMARL's own picture. Its public methods draw only to a window or a file."""
+        from jaxmarl.viz.overcooked_visualizer import OvercookedVisualizer
+
+        kitchen, rim = state.kitchen, self.env.agent_view_size - 1
+        return OvercookedVisualizer._render_grid(
+            np.asarray(kitchen.maze_map[rim:-rim, rim:-rim]),
+            tile_size=48,
+            agent_dir_idx=kitchen.agent_dir_idx,
+            agent_inv=kitchen.agent_inv,
         )

@@ -1,0 +1,140 @@
+"""Sorting runs into tasks and methods, and pooling the seeds of those that match."""
+
+import json
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from covey.core.errors import InputError, suggest
+from covey.training.folder import TIMES, Record, RunFolder
+from covey.training.loading import dotted
+from covey.training.run import Run
+
+Source = Run | str | Path
+Sources = Source | Iterable[Source | tuple[str, Source]]
+"""A run or several. One given as `(name, run)` has its method called by that name."""
+
+# Runs that differ only in these are repeats of one experiment.
+_INCIDENTAL = ("seed", "shards", "log.", "eval.points", "eval.episodes", "eval.metric")
+
+
+class Seed(NamedTuple):
+    """One seed of a run. Its `rows` are its lines of the log, with their "seconds" added."""
+
+    run: Run
+    number: int
+    rows: list[Record]
+
+    def series(self, key: str, against: str = "step") -> Float[np.ndarray, "2 point"]:
+        points = [(row[against], row[key]) for row in self.rows if {key, against} <= row.keys()]
+        return np.array(points, float).reshape(-1, 2).T
+
+    def scores(self, *, best: bool = False) -> dict[str, float]:
+        """A finished seed's long evaluation of its final policy, or of its best."""
+        assert self.run.result is not None
+        result = self.run.result["absolute"] if best else self.run.result
+        by_seed = {"return": result["returns"]} | result.get("metrics_by_seed", {})
+        return {name: values[self.number] for name, values in by_seed.items()}
+
+
+Tasks = dict[str, dict[str, list[Seed]]]
+"""Seeds, by task and then by method."""
+
+
+def compare(sources: Sources) -> Tasks:
+    """Open and sort runs. One that has not finished is kept apart from those that have.
+
+    A task is an environment with its settings. A method is an algorithm, with the settings in
+    which its runs differ on some one task; so presets tuned for each task are still one method.
+    """
+    given = [sources] if isinstance(sources, Source) else list(sources)
+    named = [source if isinstance(source, tuple) else ("", source) for source in given]
+    if not named:
+        raise InputError("Name at least one run folder.")
+    runs = [run if isinstance(run, Run) else Run(run) for _, run in named]
+    tasks: Tasks = {}
+    seen: dict[tuple, Run] = {}
+    for (name, _), run, task, method in zip(named, runs, *_labels(runs), strict=True):
+        method = _printable(name or method) + ("" if run.result else f" ({run.status})")
+        identity = (task, method, *essentials(run).items(), run.experiment.seed)
+        pool, seeds = tasks.setdefault(task, {}).setdefault(method, []), seeds_of(run)
+        fresh = [seed for seed in seeds if (*identity, seed.number) not in seen]
+        if len(fresh) < len(seeds):
+            warnings.warn(
+                f"{run.path} repeats seeds of {seen[*identity, 0].path}; they count once. "
+                "For more seeds, train with another seed=N.",
+                stacklevel=1,
+            )
+        seen |= {(*identity, seed.number): run for seed in fresh}
+        pool += fresh
+    return tasks
+
+
+def seeds_of(run: Run) -> list[Seed]:
+    times = {row["step"]: row for row in RunFolder(run.path).read_log(TIMES)}
+    seeds = [Seed(run, number, []) for number in range(run.experiment.seeds)]
+    for row in run.metrics():
+        seeds[row["seed"]].rows.append(row | times.get(row["step"], {}))
+    return seeds
+
+
+def all_seeds(tasks: Tasks) -> list[Seed]:
+    return [seed for methods in tasks.values() for pool in methods.values() for seed in pool]
+
+
+def find_metric(tasks: Tasks, metric: str) -> str:
+    """The log's key for a metric. A bare name, such as "return", is that of the evaluations."""
+    rows = (row for seed in all_seeds(tasks) for row in seed.rows)
+    known = sorted({key for row in rows for key in row if isinstance(row[key], int | float)})
+    if not known:
+        raise InputError("These runs have logged nothing yet.")
+    keys = {key.lower(): key for key in known}
+    if key := keys.get(f"eval/{metric.lower()}") or keys.get(metric.lower()):
+        return key
+    raise InputError(f"--metric: these runs have logged no '{metric}'. {suggest(metric, known)}")
+
+
+def essentials(run: Run) -> dict[str, str]:
+    """The settings that make a run what it is, by dotted name, as text."""
+    found = {k: v for k, v in dotted(run.experiment) if not k.startswith(_INCIDENTAL)}
+    found |= {f"env.options.{k}": v for k, v in sorted(found.pop("env.options").items())}
+    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in found.items()}
+
+
+def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
+    names = dict.fromkeys(name for one in settings for name in one)
+    return [name for name in names if len({one.get(name) for one in settings}) > 1]
+
+
+def _labels(runs: list[Run]) -> tuple[list[str], list[str]]:
+    """Each run's task and method."""
+    settings = [essentials(run) for run in runs]
+    envs = [{k: v for k, v in one.items() if k.startswith("env.")} for one in settings]
+    spelling = {env["env.id"].lower(): env["env.id"] for env in envs}
+    ids = [spelling[env.pop("env.id").lower()] for env in envs]
+    tasks = _qualify(ids, envs, ids)
+    algos = [{k: v for k, v in one.items() if not k.startswith("env.")} for one in settings]
+    return tasks, _qualify([algo["algo.name"] for algo in algos], algos, tasks)
+
+
+def _qualify(names: list[str], settings: list[dict[str, str]], scopes: list[str]) -> list[str]:
+    """Each name, followed by the settings that tell apart its bearers within any one scope."""
+    groups: dict[tuple[str, str], list[dict[str, str]]] = {}
+    for name, own, scope in zip(names, settings, scopes, strict=True):
+        groups.setdefault((name, scope), []).append(own)
+    telling = {(name, key) for (name, _), group in groups.items() for key in differing(group)}
+
+    def label(name: str, own: dict[str, str]) -> str:
+        parts = (f"{key}={value}" for key, value in own.items() if (name, key) in telling)
+        short = (part.removeprefix("algo.").removeprefix("env.options.") for part in parts)
+        return _printable(" ".join([name, *short]))
+
+    return list(map(label, names, settings))
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)

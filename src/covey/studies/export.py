@@ -1,0 +1,90 @@
+"""A policy as one file that needs only JAX to run."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from covey.core.rollout import blank_percept
+from covey.core.step import Observation
+from covey.kernels.library import reference_only
+from covey.networks.policy import Action, Policy, PolicyMemory
+from covey.studies.outputs import output_path, write
+from covey.training.run import Run
+
+PLATFORMS = ("cpu", "cuda")
+
+
+def export(
+    run: Run | str | Path,
+    out: str | Path | None = None,
+    *,
+    seed: int = 0,
+    best: bool = False,
+    greedy: bool | None = None,
+) -> Path:
+    """Write a seed's policy for `jax.export.deserialize`: to RUN/policy.jax by default.
+
+    Args:
+        greedy: Whether PPO takes its likeliest action or samples. By default, as it was scored.
+    """
+    run = run if isinstance(run, Run) else Run(run)
+    path = output_path(out or run.path / "policy.jax", ".jax")
+    greedy = run.experiment.eval.greedy if greedy is None else greedy
+    return write(path, bytes(exported(run.policy(seed, best=best), greedy=greedy).serialize()))
+
+
+def exported(policy: Policy, *, greedy: bool) -> jax.export.Exported:
+    """`Policy.act` for a batch of any size. Its arguments are keywords, and all are required."""
+    blank = blank_percept(policy.spec)
+    one = {"observation": blank.observation, "memory": _pack(policy.initial_memory())}
+    if blank.legal is not None:
+        one["legal"] = blank.legal
+    if policy.network.config.previous_reward:
+        one["reward"] = blank.previous_reward
+    batch = jax.export.symbolic_shape("batch")
+    inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), one)
+    if policy.stochastic and not greedy:
+        inputs["key"] = jax.eval_shape(jax.random.key, 0)
+    # A GPU would otherwise multiply with fewer bits than a CPU.
+    with reference_only(True), jax.default_matmul_precision("highest"):
+        act = jax.jit(partial(_act_in_batch, policy))
+        return jax.export.export(act, platforms=PLATFORMS)(**inputs)
+
+
+def signature(path: Path) -> str:
+    """The arguments and results of an exported policy, a line for each."""
+    loaded = jax.export.deserialize(bytearray(path.read_bytes()))
+    shapes = [array.str_short() for array in (*loaded.in_avals, *loaded.out_avals)]
+    inputs = jax.tree.unflatten(loaded.in_tree, shapes[:-2])[1]
+    lines = [f"  {name}: {shape}" for name, shape in inputs.items()]
+    return "\n".join(
+        ["Takes", *lines, "Gives", f"  actions: {shapes[-2]}", f"  memory: {shapes[-1]}"]
+    )
+
+
+def _act_in_batch(policy: Policy, **inputs: Any) -> tuple[Action, Float[Array, "batch memory"]]:
+    if "key" in inputs:
+        inputs["key"] = jax.random.split(inputs["key"], inputs["memory"].shape[0])
+    return jax.vmap(partial(_act, policy))(**inputs)
+
+
+def _act(
+    policy: Policy, observation: Observation, memory: Float[Array, " memory"], **more: Array
+) -> tuple[Action, Float[Array, " memory"]]:
+    flat, unravel = ravel_pytree(policy.initial_memory()[:2])
+    network, previous_action = unravel(memory[1:].astype(flat.dtype))
+    before = PolicyMemory(network, previous_action, first=memory[0] == 0)
+    if "reward" in more:
+        more["reward"] = jnp.where(before.first, 0, more["reward"])
+    actions, after = policy.act(observation, before, **more)
+    return actions, _pack(after)
+
+
+def _pack(memory: PolicyMemory) -> Float[Array, " memory"]:
+    """One row of numbers. Its first is 0 when an episode begins, so a row of zeros begins one."""
+    return ravel_pytree((~memory.first, memory[:2]))[0].astype(jnp.float32)

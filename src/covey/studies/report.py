@@ -1,0 +1,142 @@
+"""One self-contained page that compares runs."""
+
+import base64
+import itertools
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covey.core.errors import InputError
+from covey.studies import statistics, tables
+from covey.studies.comparison import Sources, Tasks, compare, differing, essentials, find_metric
+from covey.studies.curve import curves, encode
+from covey.studies.outputs import output_path, write
+from covey.studies.statistics import Estimate, Scores
+from covey.studies.video import record, to_gif
+
+OVERALL = "all tasks, normalised"
+EPISODE_STEPS = 200
+
+
+def report(
+    runs: Sources, out: str | Path = "report.html", *, metric: str = "return", episodes: bool = True
+) -> list[Path]:
+    """Write the page and, beside it, its table as CSV and LaTeX, and marl-eval's JSON.
+
+    Args:
+        metric: The figure of the evaluations to compare. More of it counts as better.
+        episodes: Show an episode of each method, where the environment can be drawn.
+    """
+    path = output_path(out, ".html", ".htm")
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        tasks = compare(runs)
+    if not (key := find_metric(tasks, metric)).startswith("eval/"):
+        raise InputError(f"--metric: a report compares a figure of the evaluations, not '{key}'.")
+    scored, left_out = _scored(tasks, key)
+    shared, caveats = _shared_scores(scored, key)
+    notes = [*(str(warning.message) for warning in caught), *left_out, *caveats]
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+
+    rows = [
+        tables.row(task, method, [tables.scores(seeds, key)])
+        for task, methods in scored.items()
+        for method, seeds in methods.items()
+    ]
+    rows += [tables.row(OVERALL, *method) for method in shared.items() if len(method[1]) > 1]
+    page = _fill(
+        metric=key.removeprefix("eval/"),
+        notes=notes,
+        curves=[encode(curves(tasks, key, x), ".png") for x in ("steps", "time")],
+        tables={task: _bars(list(own)) for task, own in itertools.groupby(rows, lambda r: r.task)},
+        chances=_chances(shared),
+        episodes=_episodes(scored) if episodes else [],
+        **_settings(tasks),
+    )
+    beside = {
+        "table.csv": tables.to_csv(rows),
+        "table.tex": tables.to_latex(rows),
+        "marl-eval.json": tables.to_marl_eval(scored),
+    }
+    others = (write(path.with_name(f"{path.stem}-{name}"), text) for name, text in beside.items())
+    return [write(path, page), *others]
+
+
+def _scored(tasks: Tasks, key: str) -> tuple[Tasks, list[str]]:
+    """The methods that have a final score, and what the reader should know about the rest."""
+    scored: Tasks = {}
+    notes = []
+    for task, methods in tasks.items():
+        for method, seeds in methods.items():
+            if seeds[0].run.result is None:
+                paths = ", ".join(dict.fromkeys(str(seed.run.path) for seed in seeds))
+                notes.append(f"Not finished, so left out of the scores: {method}, in {paths}.")
+            elif not np.isfinite(tables.scores(seeds, key)).all():
+                notes.append(f"{method} on {task} has no {key}, so it is left out of the scores.")
+            else:
+                scored.setdefault(task, {})[method] = seeds
+    return scored, notes
+
+
+def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[Scores]], list[str]]:
+    """Each method's normalised scores on the tasks that all methods ran, and any caveats."""
+    methods = dict.fromkeys(method for pools in tasks.values() for method in pools)
+    complete = {t: tables.normalised(p, key) for t, p in tasks.items() if len(p) == len(methods)}
+    shared = {method: [task[method] for task in complete.values()] for method in methods}
+    notes = []
+    if partial := [task for task in tasks if task not in complete]:
+        notes.append(f"Not run by every method, so in no overall figure: {', '.join(partial)}.")
+    if any(len(set(map(len, strata))) > 1 for strata in shared.values()):
+        notes.append("In the overall IQM, tasks with more seeds weigh more.")
+    if any(len(seeds) < 5 for pools in tasks.values() for seeds in pools.values()):
+        notes.append("One seed gives no interval, and fewer than five give one that is too narrow.")
+    return shared if complete else {}, notes
+
+
+def _chances(shared: dict[str, list[Scores]]) -> list[tuple[str, str, Estimate]]:
+    return [
+        (ours, theirs, statistics.probability_of_improvement(shared[ours], shared[theirs]))
+        for ours, theirs in itertools.combinations(shared, 2)
+    ]
+
+
+def _bars(rows: list[tables.Row]) -> dict[str, Any]:
+    """One task's rows, and the range of the axis that their intervals are drawn on."""
+    ends = [end for row in rows for end in row.iqm if end is not None]
+    return {"rows": rows, "low": min(ends), "span": max(ends) - min(ends) or 1}
+
+
+def _settings(tasks: Tasks) -> dict[str, Any]:
+    """Each run with its task and method, and each setting in which the runs differ."""
+    runs = {
+        seed.run: (task, method)
+        for task, methods in tasks.items()
+        for method, seeds in methods.items()
+        for seed in seeds
+    }
+    own = [essentials(run) for run in runs]
+    return {"runs": runs, "settings": {k: [one.get(k, "") for one in own] for k in differing(own)}}
+
+
+def _episodes(tasks: Tasks) -> list[tuple[str, bytes | None]]:
+    """A caption and a GIF of each method's first seed; or the reason why there is none."""
+    shown: list[tuple[str, bytes | None]] = []
+    for task, methods in tasks.items():
+        for method, seeds in methods.items():
+            try:
+                frames = record(seeds[0].run, seed=seeds[0].number, steps=EPISODE_STEPS)
+                shown.append((f"{method} on {task}", to_gif(frames)))
+            except InputError as error:
+                shown.append((f"{method} on {task}: {error}", None))
+    return shown
+
+
+def _fill(**content: Any) -> str:
+    import jinja2
+
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    pages.filters |= {"show": tables.show, "base64": lambda data: base64.b64encode(data).decode()}
+    return pages.get_template("report.html").render(content)

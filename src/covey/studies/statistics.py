@@ -1,0 +1,63 @@
+"""The statistics of Agarwal et al. (2021). The unit is a seed, never an episode."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+RESAMPLES = 2000
+
+Scores = Float[np.ndarray, "*point seed"]
+
+
+class Estimate(NamedTuple):
+    """A figure and its 95% bootstrap interval. With a single seed there is no interval."""
+
+    value: Any
+    low: Any = None
+    high: Any = None
+
+
+def mean(*tasks: Scores) -> Estimate:
+    """The mean over seeds, and then over tasks."""
+    return _estimate(lambda *parts: np.mean([part.mean(-1) for part in parts], axis=0), tasks)
+
+
+def interquartile_mean(tasks: Sequence[Scores]) -> Estimate:
+    """The mean of the middle half of all tasks' scores."""
+    from scipy import stats  # Slow to import, and not needed to start training.
+
+    return _estimate(lambda *parts: stats.trim_mean(np.concatenate(parts, -1), 0.25, -1), tasks)
+
+
+def probability_of_improvement(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
+    """The chance that a seed of ours beats one of theirs on a random task. A tie counts half."""
+    from scipy import stats
+
+    def on_task(x: Scores, y: Scores) -> Any:
+        wins = stats.mannwhitneyu(x, y, axis=-1, method="asymptotic").statistic
+        return wins / (x.shape[-1] * y.shape[-1])
+
+    def chance(*parts: Scores) -> Any:
+        return np.mean(list(map(on_task, parts[: len(ours)], parts[len(ours) :])), axis=0)
+
+    return _estimate(chance, [*ours, *theirs])
+
+
+def _estimate(statistic: Callable[..., Any], strata: Sequence[Scores]) -> Estimate:
+    """A stratified percentile bootstrap: each stratum's seeds are resampled among themselves."""
+    from scipy import stats
+
+    if min(stratum.shape[-1] for stratum in strata) < 2:
+        return Estimate(statistic(*strata))
+    result = stats.bootstrap(
+        strata,
+        lambda *parts, axis: statistic(*parts),
+        n_resamples=RESAMPLES,
+        batch=100,
+        axis=-1,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    return Estimate(statistic(*strata), *result.confidence_interval)

@@ -1,0 +1,287 @@
+"""Searching for settings with Optuna (Akiba et al. 2019). Each trial is an ordinary run."""
+
+import itertools
+import json
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import filelock
+
+from covey.core.errors import DivergedError, InputError, suggest
+from covey.core.extras import import_extra
+from covey.envs.protocol import Env
+from covey.studies.space import Range, Space, parse_space
+from covey.training.episodes import figure_names
+from covey.training.experiment import Experiment, make_task
+from covey.training.folder import CONFIG, Record
+from covey.training.launch import resume, train
+from covey.training.loading import dotted, load_experiment, split_env, to_yaml
+from covey.training.loop import Monitor
+from covey.training.trackers import Relay
+
+SEARCHES = ("bayesian", "random", "grid")
+DEFAULT_TRIALS = 20
+UNPRUNED_TRIALS = 3
+"""No trial is pruned until this many have finished."""
+
+
+def sweep(
+    experiment: str | Path | Experiment,
+    overrides: Sequence[str] = (),
+    /,
+    *,
+    out: str | Path,
+    space: Mapping[str, Any] | str | Path | None = None,
+    trials: int | None = None,
+    search: str = "bayesian",
+    prune: bool = True,
+    storage: str | None = None,
+    env: Env | None = None,
+    monitor: Monitor | None = None,
+) -> Record:
+    """Search for the settings with the best `eval.metric`, and write them to OUT/best.yaml.
+
+    The same call resumes the sweep; made in several processes, it shares the trials among them.
+
+    Args:
+        overrides: Fixed settings, choices and ranges: `["seeds=3", "algo.gamma=.9,.99"]`.
+        space: More choices and ranges, or a YAML file of them: `{"algo.lr": "log:1e-4..1e-2"}`.
+        trials: How many the whole sweep is to have. By default 20, or all of a grid.
+        search: "bayesian", "random" or "grid".
+        prune: Stop a trial that is below the median of the finished ones at the same point.
+        storage: A database URL. By default the study is a file in `out`.
+
+    Returns:
+        "trials", best first, each with its "settings", "status", "score" and "path";
+        and "best", the path of best.yaml, or None if no trial has finished.
+    """
+    if search.lower() not in SEARCHES:
+        raise InputError(f"--search: there is no '{search}'. {suggest(search, SEARCHES)}")
+    if trials is not None and trials < 1:
+        raise InputError(f"--trials: should be 1 or more, not {trials}.")
+    worker = _Worker(experiment, *parse_space(overrides, space), env, search.lower())
+    worker.join(Path(out).expanduser(), storage, prune)
+    budget = min(trials or math.inf, len(worker.grid)) if worker.grid else trials or DEFAULT_TRIALS
+    monitor = monitor or Monitor()
+    while not monitor.should_stop() and (claimed := worker.claim(budget)):
+        trial, lock = claimed
+        try:
+            worker.run(trial, monitor)
+        finally:
+            lock.release()
+        worker.summarise()
+    return worker.summarise()
+
+
+class _Worker:
+    """One process's part in a sweep. Making it checks the settings, and writes nothing.
+
+    A worker holds a lock for the trial that it runs. So a running trial whose lock is free was
+    interrupted or killed: a new Optuna trial then takes over its folder, and resumes it.
+    """
+
+    def __init__(
+        self, source: Any, fixed: list[str], space: Space, env: Env | None, search: str
+    ) -> None:
+        self.optuna = import_extra("optuna", "sweep", "A sweep")
+        self.source, self.fixed, self.env, self.search = source, fixed, env, search
+        self._first = {key: values[0] for key, values in space.items()}
+        self.base = self.configure(self._first)
+        self.distributions = {key: self._distribution(key, space[key]) for key in space}
+        self.grid = _grid(space) if search == "grid" else []
+        self.plan = dict(dotted(self.base)) | {"search": search} | space
+        known = figure_names(make_task(self.base.env, env).metric_names)
+        if (metric := self.base.eval.metric) not in known:
+            raise InputError(f"eval.metric: '{metric}' is not measured. {suggest(metric, known)}")
+
+    def configure(self, choices: Record) -> Experiment:
+        chosen = [f"{key}={value}" for key, value in choices.items()]
+        return load_experiment(self.source, [*self.fixed, *chosen], **split_env(self.env)[0])
+
+    def join(self, out: Path, storage: str | None, prune: bool) -> None:
+        """Open the study, or make it."""
+        self.out, optuna = out, self.optuna
+        if out.exists() and not (out.is_dir() and _holds_a_sweep_or_nothing(out)):
+            raise InputError(f"{out} is neither empty nor a sweep. Choose another with --out.")
+        try:
+            (out / ".locks").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{out}: cannot write there ({error.strerror}).") from error
+        median = optuna.pruners.MedianPruner(UNPRUNED_TRIALS, self.base.eval.points // 3)
+        with self._lock("sweep"):
+            self.study = optuna.create_study(
+                study_name=out.resolve().name if storage else "sweep",
+                storage=self._storage(storage),
+                pruner=median if prune else optuna.pruners.NopPruner(),
+                direction="maximize",
+                load_if_exists=True,
+            )
+            self._check_same_plan()
+
+    def claim(self, budget: float) -> tuple[Any, filelock.BaseFileLock] | None:
+        """The next trial and its lock; or None, if the sweep has all its trials."""
+        with self._lock("sweep"):
+            self._requeue_abandoned()
+            trials = self.study.trials
+            begun = {trial.user_attrs.get("folder") for trial in trials} - {None}
+            waiting = [trial for trial in trials if trial.state.name == "WAITING"]
+            if len(begun) >= budget and not any(trial.user_attrs for trial in waiting):
+                return None
+            if not waiting and self.grid:
+                self.study.enqueue_trial(self.grid[len(begun)])
+            self.study.sampler = self._sampler(seed=(self.base.seed << 16) + len(trials))
+            trial = self.study.ask(self.distributions)
+            folder = trial.user_attrs.get("folder", f"trial-{trial.number}")
+            (lock := self._lock(folder)).acquire()
+            (self.out / folder).mkdir(exist_ok=True)
+            trial.set_user_attr("folder", folder)
+            return trial, lock
+
+    def run(self, trial: Any, monitor: Monitor) -> None:
+        """Train, and tell the study how it went. An interrupted trial is left as running."""
+        path, judge = self.out / trial.user_attrs["folder"], _Judge(monitor, trial)
+        try:
+            if (path / CONFIG).exists():
+                run = resume(path, env=self.env, monitor=judge)
+            else:
+                run = train(self.configure(trial.params), out=path, env=self.env, monitor=judge)
+        except (DivergedError, InputError) as error:
+            warnings.warn(f"{path} failed, and the sweep goes on. {error}", stacklevel=1)
+            self._drop(trial, "diverged" if isinstance(error, DivergedError) else "refused")
+            return
+        if run.result:
+            score = (run.result | run.result["metrics"])[run.experiment.eval.metric]
+            self.study.tell(trial, score) if math.isfinite(score) else self._drop(trial, "diverged")
+        elif judge.pruned:
+            self._drop(trial, "pruned")
+
+    def summarise(self) -> Record:
+        """Write the best settings so far, and list the trials."""
+        with self._lock("sweep"):
+            latest = {trial.user_attrs.get("folder"): trial for trial in self.study.trials}
+            trials = [trial for folder, trial in latest.items() if folder]
+            trials.sort(key=lambda trial: (_score(trial) is None, -(_score(trial) or 0)))
+            best = None
+            if trials and _score(trials[0]) is not None:
+                partial = self.out / ".locks" / "best.partial"
+                partial.write_text(to_yaml(self.configure(trials[0].params)), "utf-8")
+                best = str(partial.replace(self.out / "best.yaml"))
+        return {"best": best, "trials": [self._describe(trial) for trial in trials]}
+
+    def _describe(self, trial: Any) -> Record:
+        unscored = trial.user_attrs.get("status", "unfinished")
+        return {
+            "path": str(self.out / trial.user_attrs["folder"]),
+            "status": unscored if _score(trial) is None else "finished",
+            "score": _score(trial),
+            "settings": {key: json.loads(str(value)) for key, value in trial.params.items()},
+        }
+
+    def _drop(self, trial: Any, status: str) -> None:
+        """Optuna ignores a failed trial, and would try the like again; a pruned one it avoids."""
+        trial.set_user_attr("status", status)
+        self.study.tell(trial, state=self.optuna.trial.TrialState.PRUNED)
+
+    def _requeue_abandoned(self) -> None:
+        for trial in self.study.get_trials(states=[self.optuna.trial.TrialState.RUNNING]):
+            folder = trial.user_attrs.get("folder")
+            if folder and (self.out / folder).exists() and _is_free(self._lock(folder)):
+                failed = self.optuna.trial.TrialState.FAIL
+                told = self.study.tell(trial.number, state=failed, skip_if_finished=True)
+                if told.state == failed:
+                    self.study.enqueue_trial(trial.params, {"folder": folder})
+
+    def _check_same_plan(self) -> None:
+        plan = json.loads(json.dumps(self.plan))
+        if (first := self.study.user_attrs.get("plan")) is None:
+            self.study.set_user_attr("plan", first := plan)
+        for name in first.keys() & plan.keys():
+            if first[name] != plan[name]:
+                raise InputError(
+                    f"{name}: the sweep in {self.out} began with {first[name]}, not {plan[name]}. "
+                    "Give the same settings to go on with it, or choose another folder with --out."
+                )
+
+    def _distribution(self, key: str, values: Range | list[str]) -> Any:
+        """Check a setting's choices, or the ends of its range, and describe it to Optuna."""
+        if not isinstance(values, Range):
+            for value in values:
+                self.configure(self._first | {key: value})
+            return self.optuna.distributions.CategoricalDistribution(values)
+        ends = [_setting(self.configure(self._first | {key: end}), key) for end in values[:2]]
+        whole = all(isinstance(end, int) for end in ends)
+        kinds = self.optuna.distributions
+        return (kinds.IntDistribution if whole else kinds.FloatDistribution)(*ends, log=values.log)
+
+    def _sampler(self, seed: int) -> Any:
+        if self.search == "bayesian":
+            return self.optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True)
+        return self.optuna.samplers.RandomSampler(seed % 2**32)
+
+    def _storage(self, url: str | None) -> Any:
+        storages = self.optuna.storages
+        if url is None:
+            file = storages.journal.JournalFileBackend(str(self.out / "study.log"))
+            return storages.JournalStorage(file)
+        try:
+            return storages.RDBStorage(url)
+        except Exception as error:  # Each database's driver has errors of its own.
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"--storage: cannot open that database. {reason}") from error
+
+    def _lock(self, name: str) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.out / ".locks" / name)
+
+
+class _Judge(Relay):
+    """Reports each evaluation's mean over seeds to the pruner, and stops the run if it says so."""
+
+    def __init__(self, monitor: Monitor, trial: Any) -> None:
+        super().__init__(monitor)
+        self.trial, self.pruned = trial, False
+
+    def progressed(self, steps: int, rows: list[Record]) -> None:
+        settings, key = self.experiment, f"eval/{self.experiment.eval.metric}"
+        if rows and key in rows[0]:
+            point = steps // settings.algo.rollout_size * settings.eval.points
+            self.trial.report(fmean(row[key] for row in rows), point // settings.total_rollouts)
+            self.pruned = self.trial.should_prune()
+        super().progressed(steps, rows)
+
+    def should_stop(self) -> bool:
+        return self.pruned or super().should_stop()
+
+
+def _grid(space: Space) -> list[Record]:
+    for key, values in space.items():
+        if isinstance(values, Range):
+            raise InputError(f"{key}: a grid needs choices, as in {key}=1,2,3, not a range.")
+    return [dict(zip(space, point, strict=True)) for point in itertools.product(*space.values())]
+
+
+def _setting(experiment: Experiment, key: str) -> Any:
+    value = experiment.model_dump()
+    for part in key.split("."):
+        value = value[part]
+    return value
+
+
+def _score(trial: Any) -> float | None:
+    return trial.value if trial.state.name == "COMPLETE" else None
+
+
+def _holds_a_sweep_or_nothing(folder: Path) -> bool:
+    names = {entry.name for entry in folder.iterdir()}
+    return not names or ".locks" in names
+
+
+def _is_free(lock: filelock.BaseFileLock) -> bool:
+    try:
+        with lock.acquire(blocking=False):
+            return True
+    except filelock.Timeout:
+        return False

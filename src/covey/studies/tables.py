@@ -1,0 +1,115 @@
+"""The scores of finished runs, and the formats that other tools read them in."""
+
+import csv
+import io
+import json
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from covey.studies import statistics
+from covey.studies.comparison import Seed, Tasks
+from covey.studies.statistics import Estimate, Scores
+from covey.training.folder import Record
+
+_LATEX = {character: rf"\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "-": "-{}",
+    "[": "{[}",
+    "*": "{*}",
+}
+
+
+class Row(NamedTuple):
+    task: str
+    method: str
+    seeds: int
+    mean: Estimate
+    iqm: Estimate
+
+
+def score(seed: Seed, key: str) -> float:
+    """A seed's final score: from the long evaluation if that has it, or else the last logged."""
+    logged = seed.series(key)[1]
+    return seed.scores().get(key.removeprefix("eval/"), logged[-1] if logged.size else math.nan)
+
+
+def scores(seeds: list[Seed], key: str) -> Scores:
+    return np.array([score(seed, key) for seed in seeds])
+
+
+def normalised(methods: dict[str, list[Seed]], key: str) -> dict[str, Scores]:
+    """One task's scores, from 0 at any seed's worst evaluation at any time to 1 at the best."""
+    finals = {method: scores(seeds, key) for method, seeds in methods.items()}
+    logged = (seed.series(key)[1] for seeds in methods.values() for seed in seeds)
+    every = np.concatenate([*finals.values(), *logged])
+    low, high = np.nanmin(every), np.nanmax(every)
+    return {method: (final - low) / (high - low or 1) for method, final in finals.items()}
+
+
+def row(task: str, method: str, strata: list[Scores]) -> Row:
+    return Row(
+        task,
+        method,
+        sum(map(len, strata)),
+        statistics.mean(*strata),
+        statistics.interquartile_mean(strata),
+    )
+
+
+def show(estimate: Estimate) -> str:
+    """Four significant digits of the largest figure, and as many decimals in the others."""
+    figures = [figure for figure in estimate if figure is not None]
+    decimals = max(0, 3 - math.floor(math.log10(max(map(abs, figures)) or 1)))
+    value, *ends = (f"{figure:.{decimals}f}" for figure in figures)
+    return f"{value} [{', '.join(ends)}]" if ends else value
+
+
+def to_csv(rows: list[Row]) -> str:
+    def text(name: str) -> str:
+        """A spreadsheet would take some names for formulas."""
+        return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+
+    file = io.StringIO()
+    file.write("task,method,seeds,mean,mean_low,mean_high,iqm,iqm_low,iqm_high\r\n")
+    csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(
+        (text(r.task), text(r.method), r.seeds, *r.mean, *r.iqm) for r in rows
+    )
+    return file.getvalue()
+
+
+def to_latex(rows: list[Row]) -> str:
+    def line(r: Row) -> str:
+        names = (name.translate(str.maketrans(_LATEX)) for name in (r.task, r.method))
+        figures = (f"${show(figure)}$".replace(" [", r"\ [") for figure in (r.mean, r.iqm))
+        return " & ".join([*names, str(r.seeds), *figures]) + r" \\"
+
+    head = r"Task & Method & Seeds & Mean [95\% CI] & IQM [95\% CI] \\"
+    lines = [r"\begin{tabular}{llrrr}", r"\hline", head, r"\hline", *map(line, rows), r"\hline"]
+    return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def to_marl_eval(tasks: Tasks) -> str:
+    """Suite, task, method, seed, evaluation: the nesting that marl-eval (Gorsane et al.) reads."""
+    suites: dict[str, Any] = {}
+    for task, methods in tasks.items():
+        for method, seeds in methods.items():
+            suite, colon, _ = seeds[0].run.experiment.env.id.lower().partition(":")
+            place = suites.setdefault(suite if colon else "covey", {}).setdefault(task, {})
+            place[method] = {f"run_{i}": _evaluations(seed) for i, seed in enumerate(seeds)}
+    return json.dumps(suites, indent=1) + "\n"
+
+
+def _evaluations(seed: Seed) -> Record:
+    absolute = {name: [value] for name, value in seed.scores(best=True).items()}
+    rows = (row for row in seed.rows if "eval/return" in row)
+    return {
+        f"step_{i}": {"step_count": row["step"]} | {k: [row[f"eval/{k}"]] for k in absolute}
+        for i, row in enumerate(rows, 1)
+    } | {"absolute_metrics": absolute}

@@ -1,0 +1,158 @@
+"""An episode of a trained policy, as a GIF or an MP4."""
+
+import io
+import itertools
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray, UInt8
+from PIL import Image, ImageDraw, ImageOps
+
+from covey.core.errors import InputError
+from covey.core.extras import import_extra
+from covey.envs.protocol import Env
+from covey.envs.task import Task
+from covey.envs.trials import Trials
+from covey.networks.policy import Policy
+from covey.studies.outputs import output_path, write
+from covey.studies.scenes import SIZE, painter
+from covey.training.experiment import make_task
+from covey.training.loading import changed_settings, load_experiment, split_env
+from covey.training.run import Run
+
+Frame = UInt8[np.ndarray, "height width 3"]
+
+_CAPTION_HEIGHT = 24
+_LAST_FRAME_SECONDS = 1.0
+
+
+def video(
+    run: Run | str | Path,
+    overrides: Sequence[str] = (),
+    /,
+    *,
+    out: str | Path | None = None,
+    fps: float = 10,
+    **options: Any,
+) -> Path:
+    """Write an episode to a GIF or MP4 file: RUN/episode.gif by default. See `record` for more."""
+    run = run if isinstance(run, Run) else Run(run)
+    path = output_path(out or run.path / "episode.gif", ".gif", ".mp4")
+    if not 0.1 <= fps <= 50:
+        raise InputError(f"--fps: should be from 0.1 to 50, not {fps}.")
+    if path.suffix.lower() == ".gif":
+        return write(path, to_gif(record(run, overrides, **options), fps))
+    ffmpeg = import_extra("imageio_ffmpeg", "video", "An MP4, unlike a GIF,").get_ffmpeg_exe()
+    return write(path, _to_mp4(ffmpeg, record(run, overrides, **options), fps))
+
+
+def record(
+    run: Run,
+    overrides: Sequence[str] = (),
+    /,
+    *,
+    seed: int = 0,
+    best: bool = False,
+    episode: int = 0,
+    steps: int = 1000,
+    env: Env | str | dict[str, Any] | None = None,
+) -> list[Frame]:
+    """The frames of one episode, played as in an evaluation.
+
+    Args:
+        overrides: Changes to `env.*` or `eval.greedy`, as `key=value`.
+        seed: Whose policy plays: its final one, or its `best`.
+        episode: Another number gives another episode.
+        steps: Stop after this many, if the episode has not ended.
+        env: An environment to play in, an `env.id`, or changes to the `env` settings.
+    """
+    if steps < 1 or not 0 <= episode < 2**31:
+        raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
+    settings, given = split_env(env)
+    experiment = load_experiment(run.experiment, overrides, **settings)
+    for name in changed_settings(run.experiment, experiment):
+        if not name.startswith(("env.", "eval.greedy")):
+            raise InputError(f"{name}: a video can only change env.* and eval.greedy.")
+    task = make_task(experiment.env, given).for_evaluation()
+    draw, policy = _renderer(task), run.policy(seed, best=best)
+    moments = _play(task, policy, jax.random.key(episode), experiment.eval.greedy)
+    return [
+        _captioned(draw(*jax.device_get(moment)), f"step {step}   return {earned:.4g}")
+        for step, (*moment, earned) in enumerate(itertools.islice(moments, steps + 1))
+    ]
+
+
+def to_gif(frames: list[Frame], fps: float = 10) -> bytes:
+    first, *rest = map(Image.fromarray, frames)
+    seconds = [1 / fps] * len(rest) + [max(1 / fps, _LAST_FRAME_SECONDS)]
+    duration = [round(1000 * each) for each in seconds]
+    first.save(file := io.BytesIO(), "GIF", append_images=rest, duration=duration, loop=0)
+    return file.getvalue()
+
+
+def _to_mp4(ffmpeg: str, frames: list[Frame], fps: float) -> bytes:
+    height, width, _ = frames[0].shape
+    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
+    playable = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"  # What most players need.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "episode.mp4")
+        command = [ffmpeg, *f"-v error {source} {playable}".split(), str(path)]
+        subprocess.run(command, input=np.stack(frames).tobytes(), check=True)
+        return path.read_bytes()
+
+
+def _renderer(task: Task) -> Callable[[Any, Any], Any]:
+    """A function from the task's state, and the actions that led to it, to a picture."""
+    if isinstance(task.env, Trials):
+        inner = _renderer(task.env.task)
+        return lambda state, actions: inner(state.env.task, actions)
+    if render := getattr(task.env, "render", None):
+        return lambda state, _: render(state.env)
+    if (paint := painter(task.env)) is None:
+        raise InputError(
+            f"{type(task.env).__name__} cannot be drawn. An environment of your own can, "
+            "if you give it a method render(state) that returns an RGB array."
+        )
+    return lambda state, actions: paint(state.env, actions)
+
+
+def _play(
+    task: Task, policy: Policy, key: PRNGKeyArray, greedy: bool
+) -> Iterator[tuple[Any, Any, float]]:
+    """Each state of an episode, with the actions that led to it and the return so far."""
+    state, percept = jax.jit(task.reset)(key)
+    memory, advance, earned = policy.initial_memory(), jax.jit(task.step), 0.0
+    yield state, percept.previous_action, earned
+    for time in itertools.count(1):
+        noise_key, env_key = jax.random.split(jax.random.fold_in(key, time))
+        actions, memory = policy.act(
+            percept.observation,
+            memory,
+            legal=percept.legal,
+            key=None if greedy else noise_key,
+            reward=percept.previous_reward,
+        )
+        state, outcome = advance(env_key, state, actions)
+        percept, earned = outcome.successor, earned + float(outcome.team_reward)
+        yield state, actions, earned
+        if outcome.ended:
+            return
+
+
+def _captioned(picture: Any, caption: str) -> Frame:
+    """A picture, enlarged if it is small, over a line of text."""
+    pixels = np.asarray(picture)
+    if pixels.dtype.kind == "f" and pixels.max(initial=0) <= 1:
+        pixels = 255 * pixels
+    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
+        raise InputError(f"render(state) should give [height, width, 3], not {pixels.shape}.")
+    image = Image.fromarray(pixels[..., :3].clip(0, 255).astype(np.uint8))
+    image = ImageOps.scale(image, max(1, SIZE // image.width), Image.Resampling.NEAREST)
+    framed = ImageOps.expand(image, (0, 0, 0, _CAPTION_HEIGHT), "#eeeeee")
+    ImageDraw.Draw(framed).text((8, image.height + 4), caption, "#222222", font_size=13)
+    return np.asarray(framed)

@@ -1,0 +1,57 @@
+"""Run folders made without training: with chosen scores, or with a policy of random weights."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import toys
+
+import covey
+from covey.core.averages import WHOLE
+from covey.training.arrays import by_name
+from covey.training.experiment import make_learner, make_task
+from covey.training.folder import METRICS, TIMES, RunFolder
+
+STORED = Path(__file__).parent / "format-1"
+
+
+def _folder(path, experiment, spec, **record):
+    folder = RunFolder(path)
+    folder.path.mkdir(parents=True)
+    folder.write_experiment(experiment)
+    folder.write_record({"status": "finished", "spec": spec} | record)
+    return folder
+
+
+def scored(path, settings, finals, status="finished", pace=1.0):
+    """Each seed's return rises evenly from 0 to its final score, at steps 100, 200 and 300."""
+    preset, *overrides = settings.split()
+    experiment = covey.load_experiment(preset, overrides, seeds=len(finals))
+    result = {"returns": finals, "absolute": {"returns": [final + 1 for final in finals]}}
+    record = {"status": status} | ({"result": result} if status == "finished" else {})
+    folder = _folder(path, experiment, toys.spec(), **record)
+    for point in range(3):
+        step = 100 * (point + 1)
+        folder.append_log(TIMES, [{"step": step, "seconds": pace * (point + 1)}])
+        for seed, final in enumerate(finals):
+            row = {"step": step, "seed": seed, "eval/return": final * point / 2, "loss": 1.0}
+            folder.append_log(METRICS, [row | {"eval/win_rate": final * point / 200}])
+    return folder.path
+
+
+def untrained(path, settings):
+    """A run whose weights and input statistics are all random, so that each of them matters."""
+    preset, *overrides = settings.split()
+    small = ["algo.network.layers=[8]", "algo.network.memory_width=8"]
+    experiment = covey.load_experiment(preset, [*small, *overrides])
+    spec = make_task(experiment.env).spec
+    learner = make_learner(experiment.algo, spec, WHOLE)
+    shapes = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.key(0))).network)
+    chance = np.random.default_rng(0)
+    arrays = {
+        name: chance.uniform(0.5 if "scalers" in name else -1, 1, like.shape).astype(like.dtype)
+        for name, like in by_name(shapes).items()
+    }
+    folder = _folder(path, experiment, spec)
+    folder.write_policy(0, arrays, best=False)
+    return covey.load_run(path)

@@ -1,0 +1,132 @@
+"""An exported policy acts as the original does, in a process that has no covey."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import toys
+from made_runs import untrained
+from toys import close, slow
+
+import covey
+from covey.core.rollout import blank_percept
+
+PLAYER = """
+import pickle, sys
+sys.modules["covey"] = sys.modules["equinox"] = None
+import jax, numpy as np
+
+played = []
+for path, episodes in pickle.load(open("given.pickle", "rb")):
+    policy = jax.export.deserialize(bytearray(open(path, "rb").read()))
+    act = jax.jit(policy.call)
+    for steps in episodes:
+        memory = np.zeros((len(steps[0]["begins"]), policy.out_avals[1].shape[1]), np.float32)
+        for step in steps:
+            if "key" in step:
+                step["key"] = jax.random.key(step["key"])
+            memory = np.where(step.pop("begins")[:, None], 0, memory)
+            actions, memory = act(memory=memory, **step)
+            played.append(np.asarray(actions))
+pickle.dump(played, open("played.pickle", "wb"))
+"""
+
+
+class Mixed(toys.Ticker):
+    """It is never played: only its spec matters."""
+
+    def __init__(self, actions):
+        super().__init__(agents=2)
+        parts = {"board": covey.Grid(3, 4, 1, symbols=(5,)), "speed": covey.Vector(2)}
+        kinds = {"real": covey.Continuous(2, -3, 3), "multi": covey.MultiDiscrete((3, 2))}
+        self.spec = toys.spec(2, parts, kinds[actions])
+
+    def reset(self, key):
+        return 0, covey.Step(blank_percept(self.spec).observation)
+
+    def step(self, key, state, actions):
+        return self.reset(key)
+
+
+MIXED = "env.id=py:test_export:Mixed env.options.actions"
+QUICK = [
+    ("qmix algo.network.previous_action=true algo.network.previous_reward=true", None),
+    (f"ppo {MIXED}=real algo.network.memory=lstm algo.network.shared=false", False),
+]
+MORE = [
+    (f"mappo {MIXED}=multi algo.network.memory=mingru algo.network.memory_layers=2", None),
+    ("ppo algo.network.memory=none algo.network.precision=float32 eval.greedy=true", None),
+    ("ppo algo.network.memory=py:toys:forgetful algo.network.layer_norm=true", True),
+]
+
+
+def made_up_steps(policy, batch, samples):
+    """Random inputs for six steps. The first row's episode begins again on the fourth."""
+    chance, blank = np.random.default_rng(batch), blank_percept(policy.spec)
+
+    def like(x):
+        return chance.uniform(0, 5, (batch, *x.shape)).astype(x.dtype)
+
+    for time in range(6):
+        begins = (time == 0) | ((time == 3) & (np.arange(batch) == 0))
+        step = {"observation": jax.tree.map(like, blank.observation), "begins": begins}
+        if blank.legal is not None:
+            step["legal"] = chance.random((batch, *blank.legal.shape)) < 0.6
+            step["legal"][..., 1] = True
+        if policy.network.config.previous_reward:
+            step["reward"] = like(blank.previous_reward) * ~begins[:, None]
+        yield step | ({"key": time} if samples else {})
+
+
+def play_row_by_row(policy, steps):
+    memories = {}
+    for step in map(dict, steps):
+        begins, actions = step.pop("begins"), []
+        if "key" in step:
+            step["key"] = jax.random.split(jax.random.key(step["key"]), len(begins))
+        for row, first in enumerate(begins):
+            memory = policy.initial_memory() if first else memories[row]
+            own = jax.tree.map(lambda x, row=row: x[row], step)
+            action, memories[row] = policy.act(memory=memory, **own)
+            actions.append(action)
+        yield np.stack(actions)
+
+
+def check_in(python, cases):
+    given, expected = [], []
+    for number, (settings, greedy) in enumerate(cases):
+        run = untrained(f"run-{number}", settings)
+        policy = run.policy()
+        samples = policy.stochastic and not (greedy or run.experiment.eval.greedy)
+        episodes = [list(made_up_steps(policy, batch, samples)) for batch in (1, 5)]
+        # Acting first leaves a trace with the fused kernels in jit's cache.
+        expected += [actions for steps in episodes for actions in play_row_by_row(policy, steps)]
+        path = covey.export(run, greedy=greedy)
+        loaded = jax.export.deserialize(bytearray(path.read_bytes()))
+        assert loaded.platforms == ("cpu", "cuda") and "covey_kernel" not in loaded.mlir_module()
+        assert len(np.unique(expected[-6:])) > 2
+        given.append((str(path), episodes))
+    Path("given.pickle").write_bytes(pickle.dumps(given))
+    subprocess.run([python, "-I", "-c", PLAYER], check=True)
+    for played, wanted in zip(
+        pickle.loads(Path("played.pickle").read_bytes()), expected, strict=True
+    ):
+        assert (played.shape, played.dtype) == (wanted.shape, wanted.dtype)
+        close(played, wanted.squeeze(), 1e-4)
+
+
+@pytest.mark.parametrize("cases", [QUICK, slow(MORE)])
+def test_the_same_actions_at_any_batch_size_without_covey(cases):
+    check_in(sys.executable, cases)
+
+
+@pytest.mark.slow
+def test_the_same_actions_where_only_jax_is_installed():
+    subprocess.run([sys.executable, "-m", "venv", "fresh"], check=True)
+    packages = [f"jax=={jax.__version__}", f"numpy=={np.__version__}", "flatbuffers"]
+    subprocess.run(["fresh/bin/pip", "install", "--quiet", "--no-compile", *packages], check=True)
+    check_in("fresh/bin/python", QUICK)

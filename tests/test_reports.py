@@ -1,0 +1,184 @@
+"""Statistics against hand-worked values, the sorting of runs, and what plots and reports hold."""
+
+import csv
+import json
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from made_runs import STORED, scored
+from toys import close
+
+import covey
+from covey import InputError
+from covey.cli.studies import _named
+from covey.studies import statistics, tables
+from covey.studies.comparison import compare
+from covey.studies.curve import align, curves, encode
+
+pytestmark = pytest.mark.filterwarnings("ignore:One seed gives")
+
+
+def arrays(*rows):
+    return [np.array(row, float) for row in rows]
+
+
+def sizes(tasks):
+    return {
+        task: {name: len(pool) for name, pool in pools.items()} for task, pools in tasks.items()
+    }
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.sources = set(), [], []
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.append(text.strip())
+
+
+def table(path="report-table.csv"):
+    with open(path, newline="", encoding="utf-8") as file:
+        return {(row["task"], row["method"]): row for row in csv.DictReader(file)}
+
+
+def test_the_iqm_drops_a_quarter_at_each_end_of_all_tasks_together():
+    assert statistics.interquartile_mean(arrays([1, 2, 3, 100], [-50, 4, 5, 6])).value == 3.5
+
+
+def test_an_interval_is_that_of_the_resampled_seeds():
+    # The mean of three draws from {0, 1, 2} is 0, and also 2, with probability 1/27 > 2.5%.
+    assert statistics.mean(*arrays([0, 1, 2])) == (1, 0, 2)
+    # Of eight draws from {0, 1}, 0.4% have no 1, and 3.5% at most one.
+    assert statistics.mean(*arrays([0, 1] * 4)) == (0.5, 1 / 8, 7 / 8)
+    assert statistics.mean(*arrays([7])) == (7, None, None)
+
+
+def test_seeds_are_resampled_within_their_task():
+    assert statistics.interquartile_mean(arrays([0, 0], [1, 1])) == (0.5, 0.5, 0.5)
+
+
+def test_probability_of_improvement_counts_ties_half_and_tasks_equally():
+    # On the first task, 1 < 2, 1 < 3, 3 > 2, 3 = 3, 4 > 2 and 4 > 3; the second is all wins.
+    ours, theirs = arrays([1, 3, 4], [9, 9]), arrays([2, 3], [0, 1])
+    chance = statistics.probability_of_improvement(ours, theirs)
+    close(chance.value, (3.5 / 6 + 1) / 2)
+    assert 0.5 <= chance.low < chance.value < chance.high <= 1
+    assert statistics.probability_of_improvement(ours[1:], ours[1:]) == (0.5, 0.5, 0.5)
+
+
+def test_runs_sort_into_tasks_and_methods():
+    runs = [
+        scored("a", "qmix", [1, 2]),
+        scored("b", "qmix seed=1 log.points=7", [3]),
+        scored("c", "qmix env.options.agents=4 algo.gamma=.5", [1]),
+        scored("d", "vdn algo.lr=.1", [1]),
+        scored("e", "vdn algo.lr=.2", [1]),
+        scored("f", "qmix seed=2", [1], status="diverged"),
+        ("mine", scored("g", "ppo env.id=smax:3m", [1])),
+    ]
+    assert sizes(compare(runs)) == {
+        "spread": {"qmix": 3, "vdn lr=0.1": 1, "vdn lr=0.2": 1, "qmix (diverged)": 1},
+        "spread agents=4": {"qmix": 1},
+        "smax:3m": {"mine": 1},
+    }
+
+
+def test_seeds_that_repeat_count_once():
+    with pytest.warns(UserWarning, match="b repeats seeds of a"):
+        tasks = compare([scored("a", "qmix", [1, 2]), scored("b", "qmix", [1, 2, 3])])
+    assert tables.scores(tasks["spread"]["qmix"], "eval/return").tolist() == [1, 2, 3]
+
+
+def test_curves_against_time_are_interpolated_where_all_runs_overlap():
+    runs = [scored("a", "qmix", [4]), scored("b", "qmix seed=1", [8], pace=2)]
+    points, values = align(compare(runs)["spread"]["qmix"], "eval/return", "seconds")
+    assert points.tolist() == [2, 3] and values.tolist() == [[2, 0], [4, 2]]
+
+
+def test_a_plot_shows_the_mean_in_its_band_and_names_as_text():
+    name = r"_a $\nonsense$"
+    runs = [(name, scored("a", "qmix", [0, 2, 4])), scored("b", "vdn", [6])]
+    figure = curves(compare(runs), "eval/return")
+    (axes,) = figure.axes
+    assert [list(line.get_ydata()) for line in axes.lines] == [[0, 1, 2], [0, 3, 6]]
+    (band,) = axes.collections
+    assert {y for x, y in band.get_paths()[0].vertices if x == 300} == {0, 4}
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [name, "vdn"]
+    assert encode(figure, ".PDF").startswith(b"%PDF")
+
+
+def test_a_report_holds_hand_worked_figures_in_every_format():
+    runs = [
+        scored("a", "qmix", [1, 2, 4, 10]),
+        scored("b", "vdn", [2, 3, 3, 3]),
+        scored("c", "qmix env.id=smax:3m", [60, 70, 80, 100]),
+        scored("d", "vdn env.id=smax:3m", [10, 20, 30, 40]),
+        scored("e", "vdn env.id=smax:8m", [5]),
+        scored("f", "vdn seed=1", [1000], status="interrupted"),
+    ]
+    with pytest.warns(UserWarning) as caught:
+        covey.report(runs, episodes=False)
+    rows, page = table(), Page("report.html")
+    assert [rows["spread", "qmix"][name] for name in ("seeds", "mean", "iqm")] == [
+        "4",
+        "4.25",
+        "3.0",
+    ]
+    assert rows["smax:8m", "vdn"]["iqm_low"] == "" and len(rows) == 7
+    close(float(rows["all tasks, normalised", "qmix"]["iqm"]), (0.4 + 0.6 + 0.7 + 0.8) / 4)
+    assert any(text.startswith("0.766 [") for text in page.texts)  # (8.5 / 16 + 1) / 2
+    assert all(str(warning.message) in page.texts for warning in caught)
+    assert any("Not finished" in text and " f." in text for text in page.texts)
+    assert "env.id" in page.texts and "algo.gamma" not in page.texts
+    assert r"smax:8m & vdn & 1 & $5.000$ & $5.000$ \\" in Path("report-table.tex").read_text()
+    seed = json.loads(Path("report-marl-eval.json").read_text())["smax"]["smax:3m"]["vdn"]["run_1"]
+    assert list(seed) == ["step_1", "step_2", "step_3", "absolute_metrics"]
+    assert seed["step_2"] == {"step_count": 200, "return": [10]}
+    assert seed["absolute_metrics"] == {"return": [21]}
+
+
+def test_names_stay_text_and_the_page_needs_no_other_file():
+    name = r'=1+1,"<script>x</script>" {{7*7}} $\bad_%&#~^ é'
+    runs = [(name, scored("<b>", "qmix env.id='[x]'", [50])), STORED / "qmix"]
+    with pytest.warns(UserWarning, match="has no eval/win_rate"):
+        covey.report(runs, metric="Win_Rate")
+    page = Page("report.html")
+    assert name in page.texts and "<b>" in page.texts and "script" not in page.tags
+    assert all(source.startswith("data:image/") for source in page.sources)
+    assert table()["[x]", f"'{name}"]["mean"] == "0.5"
+    latex = Path("report-table.tex").read_text("utf-8").splitlines()[4]
+    assert latex.startswith("{[}x] & ") and len(re.findall(r"(?<!\\)&", latex)) == 4
+    assert r"\$\textbackslash{}bad\_\%\&\#\textasciitilde{}\textasciicircum{} é" in latex
+
+
+def test_a_folder_with_an_equals_sign_is_not_split():
+    Path("lr=1").mkdir()
+    assert _named("lr=1") == ("", "lr=1") and _named("a=2=lr=1") == ("a=2", "lr=1")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda run: covey.plot(run, "a.txt"), "ends in .png"),
+        (lambda run: covey.plot(run, x="epochs"), "steps or time"),
+        (lambda run: covey.plot(run, metric="los"), "Did you mean 'loss'"),
+        (lambda run: covey.plot(run, run / "run.json" / "a.png"), "cannot write"),
+        (lambda run: covey.report(run, "paper.tex"), "ends in .html"),
+        (lambda run: covey.report(run, metric="loss"), "figure of the evaluations"),
+        (lambda run: covey.report([run, "nowhere"]), "not a run folder"),
+        (lambda run: covey.report([]), "at least one"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(call, message):
+    with pytest.raises(InputError, match=message):
+        call(scored("a", "qmix", [1]))
+    assert [path.name for path in Path().iterdir()] == ["a"]

@@ -1,0 +1,154 @@
+"""Sweeps: their logic, on a made-up trainer with a known best, and then on real runs."""
+
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from test_command import TINY, finish, launch, wait_until
+from test_runs import StopAt
+
+import covey
+from covey import InputError
+from covey.studies.space import Range, parse_space
+from covey.training.loading import to_yaml
+
+sweeps = sys.modules["covey.studies.sweep"]
+SHORT = ["total_steps=6", "algo.num_envs=1", "algo.rollout_steps=1", "eval.points=6", "seeds=2"]
+
+
+@pytest.fixture
+def played(monkeypatch):
+    """In place of training: a mean score of −|γ − 0.6| throughout. γ = 1 diverges."""
+    steps = []
+
+    def train(experiment, out, env, monitor, start=0):
+        (out / "config.yaml").write_text(to_yaml(experiment))
+        monitor.started(out, experiment, {})
+        score = -abs(experiment.algo.gamma - 0.6)
+        if experiment.algo.gamma == 1:
+            raise covey.DivergedError("NaN")
+        for step in range(start + 1, 7):
+            if monitor.should_stop():
+                return SimpleNamespace(result=None)
+            steps.append((out.name, step))
+            time.sleep(0.001)
+            monitor.progressed(step, [{"eval/return": score + miss} for miss in (-1, 1)])
+        return SimpleNamespace(result={"return": score, "metrics": {}}, experiment=experiment)
+
+    def resume(path, env, monitor):
+        done = sum(name == path.name for name, _ in steps)
+        return train(covey.load_experiment(path / "config.yaml"), path, env, monitor, done)
+
+    monkeypatch.setattr(sweeps, "train", train)
+    monkeypatch.setattr(sweeps, "resume", resume)
+    return steps
+
+
+def sweep(*space, **options):
+    return covey.sweep("vdn", [*SHORT, *space], **{"out": "sweep"} | options)
+
+
+def outcomes(found):
+    return {trial["settings"]["algo.gamma"]: trial["status"] for trial in found["trials"]}
+
+
+def test_a_space_is_read_from_a_file_and_the_command_line():
+    text = "\ufeffalgo:\r\n  lr: LOG:1e-4..1e-2\r\n  gamma: [0.9, 99e-2]\r\nseeds: [1, 2]\r\n"
+    Path("space.yaml").write_text(text, "utf-8", newline="")
+    fixed = ["seeds=3", "algo.network.head_layers=[4,4]", "env.id='a,b'", "env.options.f=../x"]
+    varied = ["algo.network.layers=[8],[8,8]", "env.options.x=-1.5..2", "algo.name=vdn,qmix"]
+    assert parse_space(fixed + varied, "space.yaml") == (
+        fixed,
+        {
+            "algo.lr": Range(1e-4, 1e-2, log=True),
+            "algo.gamma": ["0.9", "0.99"],
+            "algo.network.layers": ["[8]", "[8, 8]"],
+            "env.options.x": Range(-1.5, 2, log=False),
+            "algo.name": ['"vdn"', '"qmix"'],
+        },
+    )
+
+
+def test_a_grid_prunes_the_poor_survives_divergence_and_writes_the_best(played):
+    with pytest.warns(UserWarning, match="trial-1 failed"):
+        found = sweep("algo.gamma=.5,1,.4,.8,.1,.6", search="grid")
+    assert outcomes(found) == dict.fromkeys((0.6, 0.5, 0.4, 0.8), "finished") | {
+        1: "diverged",
+        0.1: "pruned",
+    }
+    assert max(step for name, step in played if name == "trial-4") == 2
+    best = covey.load_experiment(found["best"])
+    assert (best.algo.gamma, best.seeds, found["trials"][0]["score"]) == (0.6, 2, 0)
+
+
+def test_a_bayesian_search_closes_in(played):
+    found = sweep("algo.gamma=0..1", trials=25, prune=False)
+    late = [t["score"] for t in found["trials"] if int(t["path"].split("-")[-1]) >= 10]
+    assert len(late) == 15 and sum(late) / 15 > -0.16  # At random, −0.26 ± 0.04.
+
+
+def test_a_range_takes_its_settings_type(played):
+    (trial,) = sweep("algo.gamma=0..1", "algo.batch_size=log:1..1e2", trials=1)["trials"]
+    assert list(map(type, trial["settings"].values())) == [float, int]
+
+
+@pytest.mark.parametrize("storage", [None, "sqlite:///study.db"])
+def test_an_interrupted_sweep_goes_on_within_its_trial(played, storage):
+    options = {"trials": 2, "storage": storage}
+    assert sweep("algo.gamma=0..1", monitor=StopAt(4), **options)["best"] is None
+    found = sweep("algo.gamma=0..1", **options)
+    assert list(outcomes(found).values()) == ["finished"] * 2
+    assert len(played) == len(set(played)) == 12
+    assert sweep("algo.gamma=0..1", **options) == found and len(played) == 12
+    with pytest.raises(InputError, match=r"algo\.lr: the sweep in sweep began with"):
+        sweep("algo.gamma=0..1", "algo.lr=0.5", **options)
+
+
+def test_workers_share_the_trials(played):
+    def work(_):
+        return sweep("algo.gamma=.1,.2,.3", "algo.double_q=true,false", search="grid", prune=False)
+
+    with ThreadPoolExecutor(3) as workers:
+        list(workers.map(work, range(3)))
+    assert len(played) == len(set(played)) == 36
+    assert len({str(trial["settings"]) for trial in work(0)["trials"]}) == 6
+
+
+@pytest.mark.parametrize(
+    ("space", "options", "message"),
+    [
+        ("seed=1", {}, "something to search"),
+        ("algo.gama=.1,.2", {}, "algo.gamma"),
+        ("algo.gamma=.5,2", {}, "algo.gamma"),
+        ("algo.gamma=0..2", {}, "algo.gamma"),
+        ("algo.lr=log:0..1", {}, "above 0"),
+        ("algo.gamma=0..1", {"search": "grid"}, "needs choices"),
+        ("algo.gamma=0..1", {"search": "bayes"}, "bayesian"),
+        ("algo.gamma=0..1 env.id=sprad", {}, "spread"),
+        ("algo.gamma=0..1 eval.metric=wins", {}, "eval.metric"),
+        ("algo.gamma=0..1", {"out": Path(__file__).parent}, "neither empty nor a sweep"),
+        ("seed=1", {"space": {"algo.lr": 0.1}}, "list of choices"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(space, options, message):
+    with pytest.raises(InputError, match=message):
+        sweep(*space.split(), **options)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.slow
+def test_real_workers_finish_a_killed_trial_and_the_best_config_trains_to_its_score():
+    command = ["sweep", *TINY, "total_steps=3e4", "algo.lr=1e-3,1e30,1e-5", "--search", "grid"]
+    killed = launch(*command)
+    wait_until(killed, lambda: any(Path("runs/sweep/trial-0").glob("policies/*")))
+    killed.kill()
+    killed.communicate()
+    for worker in [launch(*command), launch(*command)]:
+        finish(worker)
+    lines = finish(launch(*command))[0].splitlines()
+    assert len(lines) == 5 and lines[2].split()[0] == "diverged"
+    again = finish(launch("train", "runs/sweep/best.yaml"))[0]
+    assert f"Final policy: return {lines[0].split()[0]}" in again
