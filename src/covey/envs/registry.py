@@ -1,7 +1,7 @@
 """From an `env.id` to an environment."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,17 +10,23 @@ from covey.core.errors import InputError, suggest
 from covey.core.plugins import call_with_options, load_factory
 from covey.core.settings import explain
 from covey.envs import spread
+from covey.envs.host.env import HOST_SUITES, HostConfig, is_host, open_factory, open_named
 from covey.envs.protocol import Env
 
 BUILT_IN = {"spread": spread.make}
 SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
 """Each suite, and the extra that installs it."""
+SUITES |= HOST_SUITES
 
 
-def make_env(env_id: str, options: Mapping[str, Any] | None = None) -> Env:
+def make_env(
+    env_id: str, options: Mapping[str, Any] | None = None, host: HostConfig | None = None
+) -> Env:
     """Build the environment named by a built-in's name, `SUITE:NAME` or `py:MODULE:FACTORY`."""
     prefix, _, name = env_id.partition(":")
-    prefix, options = prefix.lower(), dict(options or {})
+    prefix, options, host = prefix.lower(), dict(options or {}), host or HostConfig()
+    if prefix in HOST_SUITES:
+        return open_named(prefix, name, options, host)
     if prefix in SUITES:
         return _import_suite(prefix).make(name, options)
     if prefix == "py":
@@ -30,10 +36,19 @@ def make_env(env_id: str, options: Mapping[str, Any] | None = None) -> Env:
     else:
         known = [*BUILT_IN, *(f"{suite}:{name or 'NAME'}" for suite in (*SUITES, "py"))]
         raise InputError(f"env.id: unknown environment '{env_id}'. {suggest(env_id, known)}")
+    return from_factory(factory, options, host)
+
+
+def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], host: HostConfig) -> Env:
+    """What `factory` makes. If that is a PettingZoo or Gymnasium environment, workers make more."""
     try:
-        return call_with_options(factory, options, "env.options")
+        env = call_with_options(factory, options, "env.options")
     except ValidationError as error:
         raise InputError(explain(error, prefix="env.options.")) from error
+    if not is_host(env):
+        return env
+    env.close()
+    return open_factory(factory, options, host)
 
 
 def _import_suite(suite: str) -> Any:

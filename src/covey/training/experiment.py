@@ -10,8 +10,9 @@ from covey.core.errors import InputError, suggest
 from covey.core.settings import Count, CountOrZero, Number, Positive, Settings, Word
 from covey.core.spec import EnvSpec, TeamReward
 from covey.envs.conformance import check_shapes
+from covey.envs.host.env import HostConfig, HostEnv, HostTask, is_host, open_clones
 from covey.envs.protocol import Env
-from covey.envs.registry import make_env
+from covey.envs.registry import from_factory, make_env
 from covey.envs.task import Task
 from covey.envs.trials import Trials
 from covey.learners.ppo import PPOConfig, PPOLearner
@@ -38,6 +39,7 @@ class EnvConfig(Settings):
     """How rewards make the team's: as declared by the environment, shared, or sum."""
     episodes_per_trial: Count = 1
     """Meta-RL: memory and return run on through this many episodes of one task."""
+    host: HostConfig = HostConfig()
 
 
 class LogConfig(Settings):
@@ -92,7 +94,9 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
             "env.id: this run's environment was a Python object. "
             "Pass it again from Python, as in covey.resume(RUN, env=...)."
         )
-    env = make_env(config.id, config.options) if env is None else env
+    env = _open(config, env)
+    if isinstance(env, HostEnv):
+        return _host_task(config, env)
     check_shapes(env)
     spec = replace(env.spec, horizon=min(env.spec.horizon, config.max_steps or env.spec.horizon))
     if config.team_reward != "declared":
@@ -102,6 +106,23 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
         return task
     trials = Trials(task, config.episodes_per_trial)
     return Task(trials, trials.spec)
+
+
+def _open(config: EnvConfig, given: Any) -> Env:
+    if given is None:
+        return make_env(config.id, config.options, config.host)
+    if is_host(given):
+        return open_clones(given, config.host)
+    is_factory = isinstance(given, type) or (callable(given) and not hasattr(given, "step"))
+    return from_factory(given, config.options, config.host) if is_factory else given
+
+
+def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
+    if config.episodes_per_trial > 1:
+        raise InputError("env.episodes_per_trial: trials need an environment written in JAX.")
+    horizon = min(filter(None, (env.limit, config.max_steps)), default=env.spec.horizon)
+    rule = env.spec.team_reward if config.team_reward == "declared" else config.team_reward
+    return HostTask(env, replace(env.spec, horizon=horizon, team_reward=rule))
 
 
 def make_learner(config: LearnerConfig, spec: EnvSpec, shards: Shards) -> Learner:

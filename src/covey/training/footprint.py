@@ -8,6 +8,7 @@ import psutil
 from rich.filesize import decimal
 
 from covey.core.errors import InputError
+from covey.core.rollout import blank_percept
 from covey.core.spec import Vector
 from covey.training.devices import Layout
 from covey.training.trainer import Trainer, TrainState
@@ -23,9 +24,11 @@ def footprint(trainer: Trainer, shapes: TrainState, layout: Layout) -> dict[str,
     algo, seeds, work = trainer.experiment.algo, layout.shape[0], trainer.learner.workload()
     replay = _bytes(getattr(shapes.learner, "replay", None))
     world = _bytes(shapes.world)
-    step = (_bytes(shapes.world.envs.now[1]) * 2 + _bytes(shapes.world.memory)) // algo.num_envs
+    percept = seeds * _bytes(jax.eval_shape(lambda: blank_percept(trainer.task.spec)))
+    step = 2 * percept + _bytes(shapes.world.memory) // algo.num_envs
     scored = (world // algo.num_envs + seeds * _working_bytes(trainer)) * 2
-    totals = _bytes(shapes.world.tracker.totals) // algo.num_envs
+    on_host = shapes.world.envs is None  # Then evaluation keeps no history.
+    totals = 0 if on_host else _bytes(shapes.world.tracker.totals) // algo.num_envs
     spec, episodes = trainer.task.spec, trainer.experiment.eval.episodes
     return {
         _REPLAY: replay,

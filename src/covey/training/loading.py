@@ -12,10 +12,13 @@ from pydantic import ValidationError
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import Settings, explain
+from covey.envs.host.env import HOST_SUITES
 from covey.envs.protocol import Env
 from covey.training.experiment import ALGORITHMS, OBJECT_ID, Experiment, algo_class
 
 PRESETS = Path(__file__).parent / "presets"
+HOST_EPISODES = 16
+"""The default `eval.episodes` in suites where evaluating could otherwise outlast training."""
 
 Tree = dict[str, Any]
 
@@ -37,7 +40,11 @@ def load_experiment(
     load_experiment("qmix/spread", ["algo.lr=1e-3"], seeds=4, algo={"gamma": 0.9})
     """
     tree = source.model_dump() if isinstance(source, Experiment) else _read_source(str(source))
-    return validate(merge(merge(tree, parse_overrides(overrides)), _nest(settings)))
+    tree = merge(merge(tree, parse_overrides(overrides)), _nest(settings))
+    experiment = validate(tree)
+    if experiment.env.id.lower().partition(":")[0] in HOST_SUITES:
+        return validate(_overlay({"eval": {"episodes": HOST_EPISODES}}, tree))
+    return experiment
 
 
 def split_env(env: Env | str | Tree | None) -> tuple[Tree, Env | None]:

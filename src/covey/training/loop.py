@@ -3,6 +3,7 @@
 import time
 import warnings
 from concurrent.futures import wait
+from contextlib import closing
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from covey.core.batching import take
 from covey.core.errors import DivergedError, InputError, suggest
+from covey.envs.host.processes import EnvError
 from covey.envs.protocol import Env
 from covey.networks.policy import Policy
 from covey.training import saving
@@ -20,8 +22,8 @@ from covey.training.episodes import figure_names
 from covey.training.experiment import Experiment
 from covey.training.folder import METRICS, TIMES, Record, RunFolder
 from covey.training.footprint import check_fits, footprint
+from covey.training.host import make_evaluator, make_programs
 from covey.training.ledger import Ledger, seed_means, summarise
-from covey.training.programs import LONGEST_CHUNK, Evaluator, TrainingPrograms
 from covey.training.saving import Saved
 from covey.training.trainer import Trainer, TrainState
 
@@ -58,7 +60,7 @@ class Loop:
         self.folder, self.monitor = folder, monitor
         self.trainer = Trainer(self.experiment, env, self.layout.shard_axes())
         _check_settings(self.trainer)
-        self.programs = TrainingPrograms(self.trainer, self.layout)
+        self.programs = make_programs(self.trainer, self.layout)
         self.memory = footprint(self.trainer, self.programs.shapes, self.layout)
         check_fits(self.memory, self.layout)
         self.rollouts, self.total = 0, experiment.total_rollouts
@@ -78,6 +80,15 @@ class Loop:
     def run(self) -> Record | None:
         """Train to the end and return the result; or None, if asked to stop before that."""
         self._start()
+        with closing(self.programs), closing(self.evaluator):
+            try:
+                return self._finish()
+            except EnvError as error:
+                self._save()
+                kept = f"The run is saved at step {self.steps}, in {self.folder.path}."
+                raise EnvError(f"{error}\n\n{kept}") from None
+
+    def _finish(self) -> Record | None:
         compile_seconds = time.perf_counter() - self._began
         if self.rollouts == self.total:
             self._evaluate()  # The run may have been cut down to where it had stopped.
@@ -97,7 +108,7 @@ class Loop:
     def _start(self) -> None:
         compiling = self.programs.compile()
         like = self.trainer.policy(self.programs.shapes)
-        self.evaluator = Evaluator(self.experiment, self.trainer.task, self.layout, like)
+        self.evaluator = make_evaluator(self.experiment, self.trainer.task, self.layout, like)
         compiling.append(self.evaluator.compile())
         if self._saved is None:
             self._begin()
@@ -128,7 +139,7 @@ class Loop:
             began = time.perf_counter()
             self._advance(count)
             pace = count / (time.perf_counter() - began)
-            chunk = max(1, min(int(pace * CHUNK_SECONDS), 2 * chunk, LONGEST_CHUNK))
+            chunk = max(1, min(int(pace * CHUNK_SECONDS), 2 * chunk, self.programs.longest_chunk))
 
             scores = self._evaluate() if self.rollouts == eval_at else {}
             now = time.perf_counter()

@@ -52,6 +52,8 @@ class _Figures(eqx.Module):
 class TrainingPrograms:
     """Traced when made, so that shapes are known and mistakes found before anything compiles."""
 
+    longest_chunk = LONGEST_CHUNK
+
     def __init__(self, trainer: Trainer, layout: Layout) -> None:
         self.trainer, self.layout = trainer, layout
         self._seed = np.int32(trainer.experiment.seed)
@@ -62,6 +64,10 @@ class TrainingPrograms:
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=layout.sharding),
             self._init.out_info,
         )
+        self._trace()
+
+    def _trace(self) -> None:
+        layout = self.layout
         chunk = jax.jit(
             layout.spread(self._train_shard), donate_argnums=0, out_shardings=layout.sharding
         )
@@ -84,6 +90,9 @@ class TrainingPrograms:
         state, figures = self._compiled_chunk.result()(state, _ints(rollouts, total))
         rows = self.layout.fetch(figures.rows)[:, :, :rollouts]
         return state, figures.unpack(rows.sum(1, dtype=np.float64))
+
+    def close(self) -> None:
+        """Stop any worker processes."""
 
     def _init_shard(self, place: Int[Array, "2"], seed: Int[Array, ""]) -> TrainState:
         return self.trainer.init(_key(seed, place[0], _TRAINING), place[1])
@@ -128,6 +137,9 @@ class Evaluator:
         episodes = episodes or 10 * batch
         rounds = [self._play(policy, _SCORING, i) for i in range(math.ceil(episodes / batch))]
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, :episodes], *rounds)
+
+    def close(self) -> None:
+        """Stop any worker processes."""
 
     def _play(self, policy: Policy, stream: int, number: int) -> Scores:
         draw = _ints(self.experiment.seed, stream, number)

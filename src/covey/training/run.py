@@ -1,6 +1,7 @@
 """A run folder, opened for reading."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,9 @@ from covey.training.arrays import MismatchError, fill
 from covey.training.devices import Layout
 from covey.training.experiment import Experiment, make_learner, make_task
 from covey.training.folder import METRICS, Record, RunFolder
+from covey.training.host import make_evaluator
 from covey.training.ledger import summarise
 from covey.training.loading import changed_settings, load_experiment, split_env
-from covey.training.programs import Evaluator
 
 
 class Run:
@@ -83,9 +84,9 @@ class Run:
 
         layout = Layout(experiment.seeds, experiment.shards or 1)
         stacked = layout.place(jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *policies))
-        evaluator = Evaluator(experiment, task, layout, stacked)
-        evaluator.compile()
-        return summarise(evaluator.score(stacked, episodes))
+        with closing(make_evaluator(experiment, task, layout, stacked)) as evaluator:
+            evaluator.compile()
+            return summarise(evaluator.score(stacked, episodes))
 
     def _policies(self, seeds: Sequence[int], best: bool) -> list[Policy]:
         stored = [self._folder.read_policy(seed, best=best) for seed in seeds]

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 from covey.core.averages import WHOLE, Means, Shards, masked_mean
 from covey.core.rollout import Rollout
 from covey.core.spec import Continuous
+from covey.envs.host.env import HostTask
 from covey.envs.protocol import Env
 from covey.learners.protocol import Clock
 from covey.networks.policy import Policy
@@ -21,7 +22,7 @@ from covey.training.experiment import Experiment, make_learner, make_task
 class World(NamedTuple):
     """The episodes under way. It can be thrown away and begun afresh with no loss of learning."""
 
-    envs: collector.Envs
+    envs: Any  # A `collector.Envs`, or None if worker processes hold the environments.
     memory: Any
     tracker: Tracker
 
@@ -57,7 +58,7 @@ class Trainer:
         learner = self.learner.init(learner_key)
         spec, count = self.task.spec, self.experiment.algo.num_envs // self.shards.count
         world = World(
-            collector.start(self.task, env_key, count),
+            None if isinstance(self.task, HostTask) else collector.start(self.task, env_key, count),
             self.learner.initial_memory(learner, count),
             Tracker.empty(count, spec.agents, len(self.task.metric_names), spec.horizon),
         )
@@ -69,18 +70,29 @@ class Trainer:
         Schedules end after `total` rollouts; by default, at the experiment's `total_steps`.
         """
         total = self.experiment.total_rollouts if total is None else total
-        clock = Clock(state.rollouts, jnp.asarray(total))
-        key, collect_key, learn_key = jax.random.split(jax.random.wrap_key_data(state.key), 3)
         world, steps = state.world, self.experiment.algo.rollout_steps
+        if world.envs is None:
+            self.task.reset(state.key)  # This explains why it cannot be done.
+        act, key = self.actor(state, total)
+        envs, rollout = collector.collect(self.task, act, world.envs, world.memory, key, steps)
+        return self.learn(state._replace(world=world._replace(envs=envs)), rollout, total)
 
-        act = partial(self.learner.act, state.learner, clock=clock)
-        envs, rollout = collector.collect(
-            self.task, act, world.envs, world.memory, collect_key, steps
-        )
+    def actor(self, state: TrainState, total: ArrayLike) -> tuple[collector.Act, PRNGKeyArray]:
+        """How to act during the next rollout, and the key for all that is random in it."""
+        clock = Clock(state.rollouts, jnp.asarray(total))
+        _, collect_key, _ = jax.random.split(jax.random.wrap_key_data(state.key), 3)
+        return partial(self.learner.act, state.learner, clock=clock), collect_key
+
+    def learn(
+        self, state: TrainState, rollout: Rollout, total: ArrayLike
+    ) -> tuple[TrainState, Means]:
+        """The rest of `update`, once its rollout has been collected."""
+        clock, world = Clock(state.rollouts, jnp.asarray(total)), state.world
+        key, _, learn_key = jax.random.split(jax.random.wrap_key_data(state.key), 3)
         learner, learned = self.learner.update(state.learner, rollout, learn_key, clock)
         tracker, played = self._describe(world.tracker, rollout)
 
-        world = World(envs, rollout.last_memory, tracker)
+        world = World(world.envs, rollout.last_memory, tracker)
         state = TrainState(learner, world, jax.random.key_data(key), state.rollouts + 1)
         return state, learned | played
 

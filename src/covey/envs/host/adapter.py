@@ -1,0 +1,140 @@
+"""One copy of a parallel environment, seen as covey sees it. Dictionaries of agents end here."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Shaped
+
+from covey.core.spec import Continuous, EnvSpec, Vector
+from covey.envs.host import spaces
+from covey.envs.host.records import observation_fields, record_type
+from covey.envs.host.spaces import MASK, BreachError, Mover, Observer, checked
+
+NO_HORIZON = 0
+"""The horizon of an environment that declares none."""
+
+
+def describe(env: Any, image_size: int | None) -> EnvSpec:
+    """The spec, from the spaces and one reset. covey's own wrappers add what is `declared`."""
+    observers, movers = _translators(env, image_size)
+    observation, actions = spaces.joint_observation(observers), spaces.joint_actions(movers)
+    env.reset(seed=0)
+    try:
+        state = env.state() if callable(getattr(env, "state", None)) else None
+    except NotImplementedError:
+        state = None
+    spec = EnvSpec(
+        agents=len(movers),
+        observation=observation,
+        actions=actions,
+        horizon=NO_HORIZON,
+        team_reward="sum",
+        state=None if state is None else Vector(spaces.flat_state(state, image_size).size),
+    )
+    return replace(spec, **getattr(env, "declared", {}))
+
+
+class Adapter:
+    """`reset` and `step` overwrite and return one record, of `record_type(spec)`.
+
+    It runs for every step of every copy, so it prefers plain Python to NumPy calls on tiny arrays.
+    """
+
+    def __init__(self, env: Any, spec: EnvSpec, image_size: int | None) -> None:
+        self.env, self.spec, self.image_size = env, spec, image_size
+        self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
+        self.observers, self.movers = _translators(env, image_size)
+        self.record = np.zeros((), record_type(spec))
+        self.bytes = self.record.reshape(1).view(np.uint8)
+        self._out = out = {name: self.record[name] for name in self.record.dtype.names or ()}
+        fields = observation_fields(spec)
+        self._parts = [
+            {name: out[fields.get(name, "observation")][seat] for name in observer.parts}
+            for seat, observer in enumerate(self.observers)
+        ]
+        self._legal = None
+        if not isinstance(spec.actions, Continuous):
+            self._legal = out["legal"].reshape(spec.agents, -1, spec.actions.choices)
+            self._legal[..., 0] = True  # The one choice of an absent agent, or of a head it lacks.
+        self._blank = self.bytes.copy()
+
+    def reset(self, seed: int, *, again: bool = False) -> np.ndarray:
+        """`again` allows a quicker reset, whose result may depend on the episodes before it."""
+        reset = getattr(self.env, "reset_again", self.env.reset) if again else self.env.reset
+        observations, infos = reset(seed=seed)
+        self.steps, self.playing, self.gone = 0, list(self.env.agents), set[Any]()
+        if not self.playing:
+            raise BreachError("it has no agents after a reset.")
+        self.bytes[:] = self._blank
+        self._out["first"][()] = True
+        self._show(observations, infos, self.playing)
+        return self.record
+
+    def step(self, actions: Shaped[np.ndarray, "agent ..."]) -> np.ndarray:
+        spec, out, seats, acting = self.spec, self._out, self.seats, self.playing
+        if isinstance(spec.actions, Continuous):
+            actions = actions.clip(spec.actions.low, spec.actions.high)
+        moves = {agent: self.movers[seats[agent]].action(actions[seats[agent]]) for agent in acting}
+        observations, rewards, terminations, truncations, infos = self.env.step(moves)
+        self.steps += 1
+
+        self.bytes[:] = self._blank
+        reward = [_number(rewards.get(agent, 0), agent) for agent in seats]
+        out["action"][:], out["reward"][:] = actions, reward
+        shared = spec.team_reward == "shared"
+        out["team_reward"][()] = reward[seats[acting[0]]] if shared else sum(reward)
+
+        cut = [agent for agent in acting if truncations.get(agent) and not terminations.get(agent)]
+        self.gone.update(cut, [agent for agent in seats if terminations.get(agent)])
+        self.playing = [agent for agent in self.env.agents if agent not in self.gone]
+        truncated = self.steps >= spec.horizon if self.playing else bool(cut)
+        out["terminated"][()], out["truncated"][()] = self.ended and not truncated, truncated
+        # Those whose episode is cut short stay alive in its last percept, which is bootstrapped.
+        self._show(observations, infos, self.playing + cut if truncated else self.playing)
+        return self.record
+
+    @property
+    def ended(self) -> bool:
+        return not self.playing or self.steps >= self.spec.horizon
+
+    def _show(self, observations: Mapping, infos: Mapping, alive: list) -> None:
+        for agent, seat in self.seats.items():
+            if (observation := observations.get(agent)) is not None:
+                self.observers[seat].write(observation, self._parts[seat], agent)
+        for agent in alive:
+            if agent not in self.seats:
+                raise BreachError(f"{agent} is in its agents, but not in its possible_agents.")
+            if (observation := observations.get(agent)) is None:
+                raise BreachError(f"the observation of {agent} is missing.")
+            seat = self.seats[agent]
+            self._out["alive"][seat] = True
+            if self._legal is not None:
+                mask = _mask(observation, infos.get(agent))
+                self.movers[seat].write_legal(mask, self._legal[seat], agent)
+        if self.spec.state is not None:
+            state = spaces.flat_state(self.env.state(), self.image_size)
+            self._out["state"][:] = checked(state, self.spec.state.shape, "its state()")
+
+
+def _number(reward: Any, agent: Any) -> float:
+    if isinstance(reward, (int, float)) and math.isfinite(reward):
+        return reward
+    return checked(np.squeeze(reward), (), f"the reward of {agent}").item()
+
+
+def _translators(env: Any, image_size: int | None) -> tuple[list[Observer], list[Mover]]:
+    agents = env.possible_agents
+    return (
+        [Observer(env.observation_space(agent), image_size) for agent in agents],
+        [Mover(env.action_space(agent)) for agent in agents],
+    )
+
+
+def _mask(observation: Any, info: Any) -> Any:
+    for holder in (observation, info):
+        if isinstance(holder, dict) and MASK in holder:
+            return holder[MASK]
+    return None

@@ -1,0 +1,115 @@
+"""PettingZoo's Atari games, with the usual preprocessing (Machado et al. 2018)."""
+
+import importlib.util
+import pkgutil
+import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import gymnasium
+import numpy as np
+import pettingzoo.atari
+from jaxtyping import UInt8
+
+from covey.core.errors import InputError, suggest
+from covey.core.settings import Count, Fraction, Word
+from covey.core.spec import Screen
+from covey.envs.host.spaces import shrink
+from covey.envs.suites.options import Options, match
+
+SIZE = 84
+FRAMES = 4
+RAM = 128
+
+
+class AtariOptions(Options):
+    obs_type: Annotated[Literal["ram", "pixels"], Word] = "ram"
+    frame_skip: Count = 4
+    sticky: Fraction | None = None
+    max_cycles: Count = 100_000
+    full_action_space: bool = False
+
+
+def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The game's module, and its options checked. Those that covey does not know are the game's."""
+    modules = [module.name for module in pkgutil.iter_modules(pettingzoo.atari.__path__)]
+    game = match(name, [name for name in modules if re.search(r"_v\d+$", name)], "env.id")
+    ours = {key: value for key, value in options.items() if key in AtariOptions.model_fields}
+    return game, dict(options) | dict(AtariOptions.parse(ours))
+
+
+class Atari:
+    """A parallel environment. The RAM is the observation or, beside pixels, the global state."""
+
+    def __init__(
+        self, game: str, /, obs_type: str, frame_skip: int, sticky: float | None, **options: Any
+    ) -> None:
+        ale_py: Any = importlib.util.find_spec("ale_py")  # Only its ROMs are wanted.
+        options = {"auto_rom_install_path": Path(ale_py.origin).parent} | options
+        module = importlib.import_module(f"pettingzoo.atari.{game}")
+        try:
+            # The wrappers turn the game turn-based and back, at almost the emulator's own cost.
+            self.game = module.parallel_env(obs_type="ram", **options).unwrapped
+        except TypeError as error:
+            if not (unknown := re.search("unexpected keyword argument '(.+?)'", str(error))):
+                raise
+            hint = suggest(unknown[1], AtariOptions.model_fields)
+            raise InputError(f"env.options.{unknown[1]}: unknown option. {hint}") from error
+        self.possible_agents, self.action_space = self.game.possible_agents, self.game.action_space
+        self.render, self.close = self.game.render, self.game.close
+        self.pixels, self.frame_skip = obs_type == "pixels", frame_skip
+        self.sticky = 0.25 * self.pixels if sticky is None else sticky
+        self.declared: dict[str, Any] = {
+            "horizon": -(-options["max_cycles"] // frame_skip),
+            "team_reward": "sum" if "cooperative" in game else None,
+        }
+        if self.pixels:
+            self.declared["observation"] = Screen(SIZE, SIZE, FRAMES)
+
+    @property
+    def agents(self) -> list[str]:
+        return self.game.agents
+
+    def observation_space(self, agent: str) -> gymnasium.Space:
+        return gymnasium.spaces.Box(
+            0, 255, (SIZE, SIZE, FRAMES) if self.pixels else (RAM,), np.uint8
+        )
+
+    def state(self) -> UInt8[np.ndarray, " byte"] | None:
+        return self.game.ale.getRAM() if self.pixels else None
+
+    def reset(self, seed: int) -> tuple[dict, dict]:
+        self.game.reset(seed=seed)
+        return self.reset_again(seed)
+
+    def reset_again(self, seed: int) -> tuple[dict, dict]:
+        """Press the reset switch. Seeding the console itself takes as long as 200 steps."""
+        self.game.reset()
+        self._random, self._held = np.random.default_rng(seed), dict.fromkeys(self.agents, 0)
+        self._stack = np.zeros((SIZE, SIZE, FRAMES), np.uint8)
+        return self._observe([]), {}
+
+    def step(self, actions: Mapping[str, int]) -> tuple[dict, ...]:
+        rewards, terminations, earlier = Counter[str](), dict[str, bool](), []
+        for frame in range(self.frame_skip):
+            for agent, action in actions.items():
+                if not self.sticky or self._random.random() >= self.sticky:
+                    self._held[agent] = action
+            if self.pixels and frame == self.frame_skip - 1:
+                earlier = [self.game.ale.getScreenGrayscale()]
+            _, reward, terminated, truncations, _ = self.game.step(self._held)
+            rewards.update(reward)
+            terminations |= terminated
+            if not self.agents or any(truncations.values()):
+                break
+        return self._observe(earlier), rewards, terminations, truncations, {}
+
+    def _observe(self, earlier: list[UInt8[np.ndarray, "height width 1"]]) -> dict[str, Any]:
+        if not self.pixels:
+            return dict.fromkeys(self.possible_agents, self.game.ale.getRAM())
+        # Many games draw some objects only on every other frame.
+        screen = np.max([*earlier, self.game.ale.getScreenGrayscale()], axis=0)
+        self._stack = np.concatenate([self._stack[..., 1:], shrink(screen, SIZE)], axis=-1)
+        return dict.fromkeys(self.possible_agents, self._stack)

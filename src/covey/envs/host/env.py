@@ -1,0 +1,126 @@
+"""An opened PettingZoo or Gymnasium environment: how to make copies of it, and its spec."""
+
+import importlib.util
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from covey.core.errors import InputError
+from covey.core.settings import Count, Positive, Settings
+from covey.core.spec import EnvSpec
+from covey.envs.host.processes import Workers
+from covey.envs.task import Task
+
+HOST_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
+DEFAULT_HORIZON = 10_000
+"""Where episodes are cut if nobody says how long they last, so that an evaluation always ends."""
+BUILDING = 10
+"""Making a copy may take this many times `timeout`."""
+
+_PACKAGES = {
+    "pettingzoo": ("pettingzoo", "gymnasium", "cloudpickle"),
+    "atari": ("pettingzoo", "gymnasium", "cloudpickle", "multi_agent_ale_py", "ale_py", "pygame"),
+}
+
+
+class HostConfig(Settings):
+    workers: Count | None = None
+    """PettingZoo and Gymnasium: processes that step the copies. By default, one for each core."""
+    timeout: Positive = 30.0
+    """Seconds that one step or reset may take before the environment counts as hung."""
+    image_size: Count | None = None
+    """Shrink pictures to at most this many pixels each way."""
+
+
+@dataclass(frozen=True)
+class HostEnv:
+    """It stands where an `Env` would, but only a `Pool` or an `Adapter` can step it.
+
+    Attributes:
+        recipe: The pickled pair of a factory and its options. It is never written to a file.
+        limit: The longest episode, if the environment says.
+    """
+
+    recipe: bytes
+    config: HostConfig
+    spec: EnvSpec
+    limit: int | None
+
+    def reset(self, *arguments: Any) -> NoReturn:
+        raise InputError(
+            "env: this needs an environment written in JAX. PettingZoo and Gymnasium environments "
+            "run in worker processes, and cannot be compiled."
+        )
+
+    def step(self, *arguments: Any) -> NoReturn:
+        self.reset()
+
+
+@dataclass(frozen=True)
+class HostTask(Task):
+    env: HostEnv
+
+    @property
+    def metric_names(self) -> list[str]:
+        return []
+
+
+def is_host(env: Any) -> bool:
+    """Whether `env` is an environment of either library, which need not be installed."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    return bool(libraries & {"gymnasium", "pettingzoo"})
+
+
+def open_named(suite: str, name: str, options: Mapping[str, Any], config: HostConfig) -> HostEnv:
+    _require(HOST_SUITES[suite])
+    if suite == "atari":
+        from covey.envs.host import atari
+
+        name, options = atari.parse(name, options)
+        return open_factory(partial(atari.Atari, name), options, config)
+    from covey.envs.host import sources
+
+    make = sources.make_gym if suite == "gym" else sources.make_pettingzoo
+    return open_factory(partial(make, name), options, config)
+
+
+def open_clones(env: Any, config: HostConfig) -> HostEnv:
+    return open_factory(partial(pickle.loads, _pickle(env)), {}, config)
+
+
+def open_factory(
+    factory: Callable[..., Any], options: Mapping[str, Any], config: HostConfig
+) -> HostEnv:
+    """Learn the spec from one copy, in a process of its own so that it can do this one no harm."""
+    recipe, workers = _pickle((factory, dict(options))), Workers(1, "Trial copy")
+    patience = BUILDING * config.timeout
+    spec = workers.ask("describe", np.arange(1), [recipe], config.image_size, patience=patience)
+    workers.stop()
+    limit = spec.horizon or None
+    return HostEnv(recipe, config, replace(spec, horizon=limit or DEFAULT_HORIZON), limit)
+
+
+def _pickle(value: Any) -> bytes:
+    _require("pettingzoo")
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(value)
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(
+            f"env: it cannot be sent to a worker process ({error}). Pass a function that makes "
+            "the environment, and all that it holds, afresh."
+        ) from error
+
+
+def _require(extra: str) -> None:
+    for package in _PACKAGES[extra]:
+        if importlib.util.find_spec(package) is None:
+            raise InputError(
+                f"env: this environment needs the '{extra}' extra (there is no module named "
+                f"'{package}'). In covey's folder, run: pip install '.[{extra}]'"
+            )

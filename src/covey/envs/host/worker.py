@@ -1,0 +1,91 @@
+"""A worker process: it holds some copies of an environment, and does as its parent asks."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import IO, Any
+
+import numpy as np
+
+from covey.core.errors import InputError
+from covey.core.spec import EnvSpec
+from covey.envs.host.adapter import Adapter, describe
+from covey.envs.host.records import shared_records
+from covey.envs.host.sources import build
+from covey.envs.host.spaces import BreachError
+
+
+class Worker:
+    """Each public method is a command: it takes a copy's number, then its own argument."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._adapters: dict[int, Adapter] = {}
+        self._seeds: dict[int, np.random.Generator] = {}
+
+    def describe(self, copy: int, recipe: bytes, image_size: int | None) -> EnvSpec:
+        env = build(*pickle.loads(recipe))
+        spec = describe(env, image_size)
+        env.close()
+        return spec
+
+    def build(
+        self, copy: int, recipe: bytes, image_size: int | None, spec: EnvSpec, copies: int
+    ) -> None:
+        self._adapters[copy] = Adapter(build(*pickle.loads(recipe)), spec, image_size)
+        self._records = shared_records(self._file, spec, copies)
+
+    def reset(self, copy: int, seed: int) -> None:
+        self._seeds[copy] = np.random.default_rng(seed)
+        self._adapters[copy].reset(seed)
+        self._records[1, copy] = self._adapters[copy].bytes
+
+    def step(self, copy: int, actions: np.ndarray, restart: bool) -> None:
+        adapter = self._adapters[copy]
+        adapter.step(actions)
+        self._records[0, copy] = adapter.bytes
+        if restart and adapter.ended:
+            adapter.reset(int(self._seeds[copy].integers(2**31)), again=True)
+            self._records[1, copy] = adapter.bytes
+
+    def close(self, copy: int, _: None) -> None:
+        self._adapters.pop(copy).env.close()
+
+
+def serve(pipe: int, records: int, progress: int, last_words: int) -> None:
+    """Obey commands until the pipe closes. The arguments are file descriptors.
+
+    Args:
+        progress: Holds the number of the copy that is being worked on.
+        last_words: Gets the traceback of a crash, or of a hang when the parent asks for it.
+    """
+    faulthandler.enable(last_words, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, last_words, all_threads=False, chain=True)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # The parent decides when to stop.
+    connection, worker = Connection(pipe), Worker(os.fdopen(records, "r+b"))
+    current = np.asarray(np.memmap(os.fdopen(progress, "r+b"), np.int64))
+    with suppress(EOFError, ConnectionError):
+        while True:
+            connection.send(_obey(worker, current, *connection.recv()))
+
+
+def _obey(
+    worker: Worker, current: np.ndarray, command: str, copies: list[int], own: Any, common: tuple
+) -> tuple[str, Any]:
+    result = None
+    try:
+        for copy, argument in zip(copies, own, strict=True):
+            current[0] = copy
+            result = getattr(worker, command)(copy, argument, *common)
+    except InputError as error:
+        return "refused", str(error)
+    except BreachError as error:
+        return "failed", f"broke its interface: {error}"
+    except BaseException:
+        return "failed", f"raised an error.\n\n{traceback.format_exc()}"
+    return "done", result
