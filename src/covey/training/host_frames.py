@@ -1,0 +1,53 @@
+"""Watching a policy play a PettingZoo or Gymnasium environment, in this process."""
+
+import inspect
+import pickle
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import UInt8
+
+from covey.core.errors import InputError
+from covey.envs.host.env import HostTask
+from covey.envs.host.pool import percept_of
+from covey.networks.policy import Policy
+
+
+def rendered_episode(
+    task: HostTask, policy: Policy, *, episode: int = 0, greedy: bool = False
+) -> Iterator[tuple[UInt8[np.ndarray, "height width 3"], float]]:
+    """The picture after the reset and after each step, with the team's return so far."""
+    from covey.envs.host.adapter import Adapter  # These need the extra.
+    from covey.envs.host.sources import build
+
+    factory, options = pickle.loads(task.env.recipe)
+    with suppress(TypeError):  # A factory that takes no render_mode may have set its own.
+        inspect.signature(factory).bind_partial(render_mode=None)
+        options["render_mode"] = "rgb_array"
+    with closing(build(factory, options)) as env:
+        adapter = Adapter(env, task.spec, task.env.config.image_size)
+        record, memory, earned = adapter.reset(episode), policy.initial_memory(), 0.0
+        while True:
+            yield _picture(env), earned
+            if adapter.ended:
+                return
+            key = None if greedy else jax.random.fold_in(jax.random.key(episode), adapter.steps)
+            seen = percept_of(task.spec, record)
+            actions, memory = policy.act(
+                seen.observation, memory, legal=seen.legal, key=key, reward=seen.previous_reward
+            )
+            record = adapter.step(np.asarray(actions))
+            earned += float(record["team_reward"])
+
+
+def _picture(env: Any) -> UInt8[np.ndarray, "height width 3"]:
+    with suppress(NotImplementedError):
+        if np.ndim(picture := env.render()) == 3:
+            return np.array(picture)
+    raise InputError(
+        "env: this environment cannot be drawn. Its factory should take render_mode, and with "
+        "'rgb_array' its render() should return an RGB array."
+    )
