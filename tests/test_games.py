@@ -15,6 +15,7 @@ from covey.envs.games.game import below, normal
 
 KEY = jax.random.key(0)
 NAN = float("nan")
+OPTIMISED = {"xla_backend_optimization_level": 2}  # For programs that run longer than they compile.
 LEVER, CEE, SYNC = lever.make(), cee.make(), syncsight.make()
 
 
@@ -116,7 +117,9 @@ def lever_episode(env, opening, later, key, noise):
 
 @cache
 def lever_games(env, opening, later):
-    games = jax.jit(jax.vmap(partial(lever_episode, env, opening, later), (0, None)))
+    games = jax.jit(
+        jax.vmap(partial(lever_episode, env, opening, later), (0, None)), compiler_options=OPTIMISED
+    )
     return lambda *noise: jax.device_get(games(keys(100_000), np.float32(noise)))
 
 

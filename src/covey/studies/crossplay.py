@@ -1,0 +1,215 @@
+"""Cross-play: how well agents that were trained apart do together.
+
+Each seed of each run is an entry. Entries, not episodes, are the units that intervals are over.
+"""
+
+import itertools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from covey.core.errors import InputError
+from covey.envs.protocol import Env
+from covey.envs.registry import make_env
+from covey.envs.task import Task
+from covey.studies.pairs import play_pairs
+from covey.training.experiment import OBJECT_ID, Experiment, make_task
+from covey.training.folder import Record, RunFolder
+from covey.training.lineage import lineage
+from covey.training.loading import changed_settings, load_experiment, split_env
+from covey.training.run import Run
+
+Runs = Sequence[Run | str | PathLike] | Run | str | PathLike
+Matrix = Float[np.ndarray, "entry partner"]
+
+
+class Entry(NamedTuple):
+    run: Run
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.run.path}:{self.seed}"
+
+
+def crossplay(
+    runs: Runs,
+    overrides: Sequence[str] = (),
+    /,
+    *,
+    partners: Runs = (),
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    episodes: int = 1000,
+    best: bool = False,
+    env: Env | str | dict[str, Any] | None = None,
+) -> Record:
+    """Play every ordered pair of entries, and return what `covey crossplay --json` prints.
+
+    Args:
+        runs: Run folders. The first one's environment is played.
+        overrides: Changes to `env.*`, `eval.greedy` or `seed`, as `key=value`.
+        partners: Held-out runs. Each entry then meets these in seat 1, and not the other entries.
+        grid: Values to try for some settings, in every combination: {"env.options.delay": [1, 2]}.
+        episodes: For each pair and setting.
+        env: An environment to play in, an `env.id`, or changes to the `env` settings.
+    """
+    if episodes < 1:
+        raise InputError(f"episodes: should be 1 or more, not {episodes}.")
+    rows, held_out = _entries(runs), _entries(partners)
+    if len(rows) < (1 if held_out else 2):
+        raise InputError(
+            "Cross-play needs two entries or more. Name more runs, or train with seeds=8."
+        )
+    everyone = rows + held_out
+    opened = list(dict.fromkeys(entry.run for entry in everyone))
+    points = _points(grid or {})
+    arenas = [_arena(opened, overrides, point, env) for point in points]
+    policies = [entry.run.policy(entry.seed, best=best) for entry in everyone]
+    _warn_of_ties(rows, held_out)
+
+    seated = policies[: len(rows)], policies[-len(held_out or rows) :]
+    matrices = [play_pairs(experiment, task, *seated, episodes) for experiment, task in arenas]
+    return {
+        "entries": [str(entry) for entry in rows],
+        "partners": [str(entry) for entry in held_out],
+        "episodes": episodes,
+        **_summarise(np.mean(matrices, axis=0), rows, bool(held_out)),
+        "grid": [
+            {"settings": point, "env": experiment.env.model_dump(mode="json")}
+            | _summarise(matrix, rows, bool(held_out))
+            for point, (experiment, _), matrix in zip(points, arenas, matrices, strict=True)
+        ],
+    }
+
+
+def scores(matrix: Matrix, held_out: bool = False) -> Record:
+    """Self-play, cross-play and their gap, each with a 95% interval; None if entries are too few.
+
+    The cells in an entry's row and column all depend on that entry. So the interval is Student's,
+    with the jackknife's standard error, from leaving out one entry at a time. For a plain mean
+    over entries, that is the usual standard error. Held-out partners count as fixed.
+    """
+    from scipy.special import stdtrit  # Slow to import.
+
+    def own(kept: np.ndarray) -> float:
+        return matrix[kept, kept].mean()
+
+    def crossed(kept: np.ndarray) -> float:
+        if held_out:
+            return matrix[kept].mean()
+        return matrix[np.ix_(kept, kept)][~np.eye(len(kept), dtype=bool)].mean()
+
+    everyone = np.arange(count := len(matrix))
+
+    def estimate(name: str, score: Callable[[np.ndarray], float], fewest: float) -> Record:
+        value, interval = float(score(everyone)) if count >= fewest else None, None
+        if value is not None and count > fewest:
+            without = [score(np.delete(everyone, entry)) for entry in everyone]
+            reach = float(stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * np.var(without)))
+            interval = [value - reach, value + reach]
+        return {name: value, f"{name}_interval": interval}
+
+    return {
+        **estimate("self_play", own, np.inf if held_out else 1),
+        **estimate("cross_play", crossed, 1 if held_out else 2),
+        **estimate("gap", lambda kept: own(kept) - crossed(kept), np.inf if held_out else 2),
+    }
+
+
+def _summarise(matrix: Matrix, rows: list[Entry], held_out: bool) -> Record:
+    """The scores of all entries, and of each run's seeds alone."""
+    by_run = []
+    for run in dict.fromkeys(entry.run for entry in rows):
+        own = [entry.run is run for entry in rows]
+        part = matrix[own] if held_out else matrix[own][:, own]
+        by_run.append({"path": str(run.path)} | scores(part, held_out))
+    return {"matrix": matrix.tolist(), **scores(matrix, held_out), "runs": by_run}
+
+
+def _entries(runs: Runs) -> list[Entry]:
+    listed = [runs] if isinstance(runs, Run | str | PathLike) else runs
+    opened = [Run(run.path if isinstance(run, Run) else str(run)) for run in listed]
+    return [Entry(run, seed) for run in opened for seed in range(run.experiment.seeds)]
+
+
+def _points(grid: Mapping[str, Sequence[Any]]) -> list[Record]:
+    for name, values in grid.items():
+        if not isinstance(values, list | tuple) or not values:
+            raise InputError(f"{name}: a grid needs a list of one value or more, not {values!r}.")
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def _arena(
+    runs: list[Run], overrides: Sequence[str], point: Record, env: Env | str | Record | None
+) -> tuple[Experiment, Task]:
+    """The first run's settings as changed for the test, and their task, which all runs must fit."""
+    settings, given = split_env(env)
+
+    def changed(run: Run, options: Record) -> Experiment:
+        """The user's changes come last, so they also prevail over the environment's `options`."""
+        experiment = run.experiment
+        for changes in ({}, {"env": {"options": options}, "eval": {"greedy": False}}):
+            experiment = load_experiment(load_experiment(experiment, **changes), overrides)
+            experiment = load_experiment(load_experiment(experiment, **settings), **point)
+        return experiment
+
+    options: Record = {}
+    experiment = changed(runs[0], options)
+    for name in changed_settings(runs[0].experiment, experiment):
+        if not name.startswith("env.") and name not in ("eval.greedy", "seed"):
+            raise InputError(f"{name}: cross-play can only change env.*, eval.greedy and seed.")
+    if experiment.env.id != OBJECT_ID:
+        plain = make_env(experiment.env.id, experiment.env.options)
+        options = getattr(plain, "crossplay_options", {})
+    experiment = changed(runs[0], options)
+    task = make_task(experiment.env, given)
+    _check_fit(runs, task, experiment.env.id)
+    if others := [str(run.path) for run in runs if changed(run, options).env != experiment.env]:
+        warnings.warn(
+            f"The environment's settings in {', '.join(others)} differ from those in "
+            f"{runs[0].path}, which every pair plays under.",
+            stacklevel=3,
+        )
+    return experiment, task
+
+
+def _check_fit(runs: list[Run], task: Task, name: str) -> None:
+    if task.spec.agents < 2 or task.spec.team_reward is None:
+        lack = "only one agent" if task.spec.agents < 2 else "opposed agents"
+        raise InputError(f"env: cross-play scores a team, but {name} has {lack}.")
+    for run, part in itertools.product(runs, ("agents", "observation", "actions")):
+        trained, offered = getattr(run.spec, part), getattr(task.spec, part)
+        if trained != offered:
+            raise InputError(
+                f"{run.path}: its policy was trained with {part} {trained}, but the environment "
+                f"played ({name}) has {offered}. Leave this run out, or change env.* to match."
+            )
+
+
+def _warn_of_ties(rows: list[Entry], held_out: list[Entry]) -> None:
+    """Warn, once for each two runs, of entries that are not the strangers they are taken for."""
+    everyone = rows + held_out
+    ties: dict[tuple[Run, Run, str], str] = {}
+    lineages = {entry: lineage(*entry) for entry in everyone}
+    pools = {
+        run: {member["lineage"] for member in RunFolder(run.path).read_record().get("pool") or []}
+        for run in {entry.run for entry in everyone}
+    }
+    for a, b in itertools.product(rows, held_out) if held_out else itertools.combinations(rows, 2):
+        if (a.run.experiment.seed, a.seed) == (b.run.experiment.seed, b.seed):
+            ties.setdefault(
+                (a.run, b.run, "seed"),
+                f"{a} and {b} share a seed, so they are not independent. "
+                "Train each run with another seed=N.",
+            )
+        for learner, partner in ((a, b), (b, a)):
+            if lineages[partner] in pools[learner.run]:
+                ties.setdefault(
+                    (learner.run, partner.run, "pool"),
+                    f"{learner} was trained against {partner}, so their score is not zero-shot.",
+                )
+    for message in ties.values():
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,75 @@
+"""A cross-play result as a picture."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covey.studies.curve import encode
+from covey.studies.outputs import write
+from covey.training.folder import Record
+
+_LEGIBLE = 16  # With more rows or columns than this, cells have no room for their numbers.
+
+
+def draw_heatmap(result: Record, path: Path) -> None:
+    """One panel for each setting of the grid, all on one scale of colour."""
+    from matplotlib.figure import Figure  # Slow to import.
+
+    tests, held_out = result["grid"], bool(result["partners"])
+    matrices = np.array([test["matrix"] for test in tests])
+    names = short_names(result["entries"] + result["partners"])
+    rows, columns = names[: matrices.shape[1]], names[-matrices.shape[2] :]
+    across = len(tests) if len(tests) <= 3 else math.ceil(math.sqrt(len(tests)))
+    down = math.ceil(len(tests) / across)
+    height, width = np.clip(0.45 * np.array(matrices.shape[1:]), (1.5, 3), 9)
+    margin = 0.07 * max(map(len, names))
+
+    size = (across * (width + 0.3) + 1.4 + margin, down * (height + 1 + margin) + 0.3)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = [figure.add_subplot(down, across, i + 1) for i in range(len(tests))]
+    for i, (axes, test, matrix) in enumerate(zip(panels, tests, matrices, strict=True)):
+        image = axes.imshow(matrix, vmin=matrices.min(), vmax=matrices.max(), aspect="auto")
+        _annotate(axes, image, matrix)
+        style: dict[str, Any] = {"fontsize": 8, "parse_math": False}
+        slanted = dict(style, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_xticks(range(len(columns)), columns, **slanted)
+        axes.set_yticks(range(len(rows)), rows, **style)
+        axes.tick_params(labelleft=i % across == 0, length=0)
+        axes.set_title(_title(test), fontsize=9, parse_math=False)
+    figure.supylabel("seat 0", fontsize=10)
+    figure.supxlabel("held-out partner" if held_out else "partner", fontsize=10)
+    figure.colorbar(image, ax=panels, label="team return of an episode")
+    write(path, encode(figure, path.suffix))
+
+
+def short_names(entries: list[str]) -> list[str]:
+    """Entries without the folders that all of them lie in."""
+    paths = [os.path.abspath(entry) for entry in entries]
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    return [os.path.relpath(path, shared) for path in paths]
+
+
+def describe_settings(settings: Record) -> list[str]:
+    return [f"{name}={json.dumps(value)}" for name, value in settings.items()]
+
+
+def figures(value: float) -> str:
+    """Three significant figures, but whole numbers are never cut short."""
+    return f"{value:.0f}" if abs(value) >= 100 else f"{round(value, 3) + 0.0:.3g}"
+
+
+def _title(test: Record) -> str:
+    named = {"self-play": test["self_play"], "cross-play": test["cross_play"]}
+    scores = ", ".join(f"{name} {figures(x)}" for name, x in named.items() if x is not None)
+    return "\n".join([*(describe_settings(test["settings"]) or [test["env"]["id"]]), scores])
+
+
+def _annotate(axes: Any, image: Any, matrix: np.ndarray) -> None:
+    if max(matrix.shape) <= _LEGIBLE:
+        for (row, column), value in np.ndenumerate(matrix):
+            colour = "black" if image.norm(value) > 0.5 else "white"
+            axes.text(column, row, figures(value), ha="center", va="center", color=colour, size=8)

@@ -1,0 +1,15 @@
+# Self-play on a 5 × 5 board, for a CPU. With less entropy, the pair never learns to fetch the key.
+env: {id: cee, options: {width: 5, height: 5, view: 3, metrics: main}}
+total_steps: 2e6
+eval: {points: 10}
+algo:
+  name: ppo
+  num_envs: 64
+  rollout_steps: 32
+  epochs: 1
+  minibatches: 2
+  lr: 3e-3
+  gamma: 0.98
+  gae_lambda: 0.9
+  entropy_weight: 0.1
+  network: {memory_width: 32, agent_id: false}

@@ -1,0 +1,3 @@
+preset: ppo/lever-nzsc
+env: {options: {horizon: 16}}
+algo: {network: {memory: gru, memory_width: 16}}

@@ -1,0 +1,2 @@
+preset: ppo/lever-iterated-nzsc
+env: {options: {other_play: false}}
