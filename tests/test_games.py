@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from toys import slow
 
 import covey
 from covey.envs.games import cee, lever, syncsight
@@ -15,7 +16,7 @@ from covey.envs.games.game import below, normal
 
 KEY = jax.random.key(0)
 NAN = float("nan")
-OPTIMISED = {"xla_backend_optimization_level": 2}  # For programs that run longer than they compile.
+OPTIMISED = {"xla_backend_optimization_level": 2}  # For a program that runs long.
 LEVER, CEE, SYNC = lever.make(), cee.make(), syncsight.make()
 
 
@@ -66,9 +67,9 @@ def assert_metrics(outcome, **expected):
 
 
 @pytest.mark.parametrize("env", [
-    lever.make(horizon=3, other_play=True, noise="random", noise_error=1, means=[1, 2, 3, 4]),
+    slow(lever.make(horizon=3, other_play=True, noise="random", noise_error=1, means=[1, 2, 3, 4])),
     cee.make(view=[3, 1], delay=[1, "random"], start_x=[0, 7], show_boxes=True, metrics="main"),
-    syncsight.make(sight="random", width=3, column_noise=[1, 2, 3], metrics="main"),
+    slow(syncsight.make(sight="random", width=3, column_noise=[1, 2, 3])),
 ], ids=["lever", "cee", "syncsight"])  # fmt: skip
 def test_the_games_keep_the_protocol(env):
     covey.check_env(env, steps=40)

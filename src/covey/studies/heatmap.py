@@ -35,8 +35,9 @@ def draw_heatmap(result: Record, path: Path) -> None:
         image = axes.imshow(matrix, vmin=matrices.min(), vmax=matrices.max(), aspect="auto")
         _annotate(axes, image, matrix)
         style: dict[str, Any] = {"fontsize": 8, "parse_math": False}
-        slanted = dict(style, rotation=45, ha="right", rotation_mode="anchor")
-        axes.set_xticks(range(len(columns)), columns, **slanted)
+        axes.set_xticks(
+            range(len(columns)), columns, rotation=45, ha="right", rotation_mode="anchor", **style
+        )
         axes.set_yticks(range(len(rows)), rows, **style)
         axes.tick_params(labelleft=i % across == 0, length=0)
         axes.set_title(_title(test), fontsize=9, parse_math=False)
