@@ -35,6 +35,7 @@ def prepare(*, deterministic: bool = False) -> None:
         cache = os.environ.get("XDG_CACHE_HOME") or platformdirs.user_cache_dir()
         jax.config.update("jax_compilation_cache_dir", os.path.join(cache, "covey", "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # Lowering is quicker without them.
     sys.path.append(os.getcwd())
     gc.freeze()  # Tracing makes much garbage; spare the collector all that has been imported.
 

@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+import numpy as np
+
 from covey.core.errors import InputError
 from covey.training.arrays import Arrays
 
 KEPT = 2
+PIECE_BYTES = 2**24
+"""Arrays are written in pieces of this size, so that saving takes little memory."""
 
 
 class Checkpoints:
@@ -21,14 +25,14 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdigit())
 
-    def save(self, steps: int, arrays: Arrays) -> None:
+    def save(self, steps: int, arrays: dict[str, Any]) -> None:
         if steps in self.steps():
             return
         for entry in self.path.glob("*"):
             if not entry.name.isdigit():
                 shutil.rmtree(entry, ignore_errors=True)  # What a killed process left half done.
         filled = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
-        _checkpointer().save(self.path / str(steps), filled)
+        _write(self.path / str(steps), filled)
         for old in self.steps()[:-KEPT]:
             self._discard(old)
 
@@ -36,7 +40,7 @@ class Checkpoints:
         """The newest checkpoint that can be read, or None if there are none."""
         for steps in reversed(self.steps()):
             try:
-                stored = _checkpointer().restore(self.path / str(steps))
+                stored = _read(self.path / str(steps))
             except (MemoryError, PermissionError):
                 raise
             except Exception:  # Orbax reports damage with many types of exception.
@@ -64,7 +68,19 @@ class Checkpoints:
         shutil.rmtree((self.path / str(steps)).rename(doomed))
 
 
-def _checkpointer() -> Any:
+def _write(path: Path, arrays: dict[str, Any]) -> None:
+    """Arrays that are on devices are written from where they lie, with no copy."""
     import orbax.checkpoint as ocp  # Slow to import, and not needed to start training.
 
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    how = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=PIECE_BYTES))
+    ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(path, arrays, save_args=how)
+
+
+def _read(path: Path) -> Arrays:
+    """Onto the host, whatever devices the arrays were written from."""
+    import orbax.checkpoint as ocp
+
+    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    names = reader.metadata(path).item_metadata.tree
+    how = dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray))
+    return reader.restore(path, restore_args=how)

@@ -97,7 +97,8 @@ class Layout:
         rows = np.minimum(np.arange(self.shape[0]), self.seeds - 1)
 
         def put(leaf: np.ndarray, model: Any) -> jax.Array:
-            padded = np.broadcast_to(leaf[rows], self.shape + leaf.shape[2:])
+            padded = leaf if len(leaf) == len(rows) else leaf[rows]
+            padded = np.broadcast_to(padded, self.shape + leaf.shape[2:])
             array = jax.device_put(padded, self.sharding, may_alias=False)
             return jax.random.wrap_key_data(array) if _is_key(model) else array
 
@@ -105,16 +106,19 @@ class Layout:
 
     def fetch(self, tree: Tree) -> Tree:
         """The inverse of `place`. The copies are the host's own, so they survive donation."""
-        return jax.tree.map(lambda leaf: _to_host(leaf)[: self.seeds], tree)
+        return jax.tree.map(lambda leaf: _to_host(leaf)[: self.seeds], without_keys(tree))
 
     def host_shapes(self, tree: Tree) -> Tree:
         """The shapes that `fetch` would give."""
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((self.seeds, *leaf.shape[1:]), leaf.dtype),
+            jax.eval_shape(without_keys, tree),
+        )
 
-        def on_host(leaf: Any) -> jax.ShapeDtypeStruct:
-            raw = jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
-            return jax.ShapeDtypeStruct((self.seeds, *raw.shape[1:]), raw.dtype)
 
-        return jax.tree.map(on_host, tree)
+def without_keys(tree: Tree) -> Tree:
+    """Random keys as the plain integers that they hold."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
 
 
 def _is_key(array: Any) -> bool:
@@ -122,8 +126,6 @@ def _is_key(array: Any) -> bool:
 
 
 def _to_host(array: jax.Array) -> np.ndarray:
-    if _is_key(array):
-        array = jax.random.key_data(array)
     host = np.empty(array.shape, array.dtype)
     for shard in array.addressable_shards:
         host[shard.index] = shard.data

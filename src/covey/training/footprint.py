@@ -44,8 +44,8 @@ def check_fits(parts: dict[str, int], layout: Layout) -> None:
     devices = list(layout.mesh.devices.flat)
     needed = sum(parts.values())
     if devices[0].platform == "cpu":
-        # Writing a checkpoint takes about three copies of the state, whose bulk is the replay.
-        needed += 3 * parts[_REPLAY]
+        # Reading a checkpoint takes another copy of the state, whose bulk is the replay.
+        needed += parts[_REPLAY]
         available = psutil.virtual_memory().total
     else:
         available = sum(device.memory_stats()["bytes_limit"] for device in devices)

@@ -180,8 +180,7 @@ class Loop:
         policy = self._policy()
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
             self._diverge("A weight became NaN or infinite")
-        saved = Saved(self.layout.fetch(self.state), self.ledger)
-        saving.save(self.folder, self.steps, saved, policy)
+        saving.save(self.folder, self.steps, Saved(self.state, self.ledger), policy)
 
     def _diverge(self, what: str) -> NoReturn:
         failed_at = self.steps

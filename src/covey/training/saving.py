@@ -7,6 +7,7 @@ from covey.core.batching import take
 from covey.core.errors import InputError
 from covey.networks.policy import Policy
 from covey.training.arrays import Arrays, MismatchError, by_name, fill
+from covey.training.devices import without_keys
 from covey.training.folder import RunFolder
 from covey.training.ledger import Ledger
 from covey.training.programs import TrainingPrograms
@@ -14,7 +15,7 @@ from covey.training.trainer import TrainState
 
 
 class Saved(NamedTuple):
-    """A checkpoint on the host. The state's `world` is None if it has to begin afresh."""
+    """A checkpoint. The state's `world` is None if it has to begin afresh."""
 
     state: TrainState
     ledger: Ledger
@@ -26,7 +27,7 @@ def save(folder: RunFolder, steps: int, saved: Saved, policy: Policy) -> None:
     for seed, best_step in enumerate(ledger.best_step):
         for best, kept in ((False, policy), (True, ledger.best if best_step else policy)):
             folder.write_policy(seed, by_name(take(kept.network, seed)), best=best)
-    folder.checkpoints.save(steps, by_name(saved.state) | ledger.to_arrays())
+    folder.checkpoints.save(steps, by_name(without_keys(saved.state)) | ledger.to_arrays())
 
 
 def load(folder: RunFolder, programs: TrainingPrograms) -> Saved | None:
@@ -34,6 +35,8 @@ def load(folder: RunFolder, programs: TrainingPrograms) -> Saved | None:
     if (arrays := folder.checkpoints.load_newest()) is None:
         _check_nothing_to_lose(folder)
         return None
+    # The state was saved with any spare seeds that the devices of the time needed.
+    arrays = {name: x[: programs.layout.seeds] if x.ndim else x for name, x in arrays.items()}
     like = programs.layout.host_shapes(programs.shapes)
     try:
         state = fill(like._replace(world=None), _without(arrays, "world/", "ledger/"))
