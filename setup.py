@@ -14,7 +14,10 @@ native = Extension(
     sources=[(KERNELS / "native.cc").as_posix()],
     depends=sorted(header.as_posix() for header in KERNELS.glob("*.h")),
     include_dirs=[str(Path(jaxlib.__file__).parent / "include")],
-    extra_compile_args=["-std=c++17", "-O2", "-g0", "-ffp-contract=fast", "-fvisibility=hidden"],
+    extra_compile_args=[
+        *("-std=c++17", "-O2", "-g0", "-fvisibility=hidden"),
+        *("-ffp-contract=fast", "-fno-math-errno"),
+    ],
     language="c++",
     optional=True,
     py_limited_api=True,

@@ -29,10 +29,9 @@ class Percept(NamedTuple):
     first: Bool[Array, "*batch"]
 
     def global_state(self) -> Float[Array, "*batch state"]:
-        """The environment's state or, if it has none, all agents' observations joined."""
-        if self.state is not None:
-            return self.state
-        parts = [part.reshape(*self.first.shape, -1) for part in jax.tree.leaves(self.observation)]
+        """The environment's state or, if it has none, all agents' observations, as one vector."""
+        source = self.observation if self.state is None else self.state
+        parts = [part.reshape(*self.first.shape, -1) for part in jax.tree.leaves(source)]
         return jnp.concatenate(parts, axis=-1, dtype=jnp.float32)
 
 

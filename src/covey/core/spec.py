@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
 
 @dataclass(frozen=True)
 class Vector:
@@ -38,6 +41,31 @@ class Grid(_Picture):
 @dataclass(frozen=True)
 class Image(_Picture):
     """Pixels from 0 to 255."""
+
+
+@dataclass(frozen=True)
+class Entities:
+    """A matrix with a row for each thing in the world. A transformer ignores the rows' order.
+
+    Attributes:
+        presence: The column that is 0 for an absent entity, if any can be absent.
+        targets: If the last choices of a `Discrete` action are aimed at entities, their rows.
+    """
+
+    rows: int
+    features: int
+    presence: int | None = None
+    targets: tuple[int, ...] = ()
+    dtype: ClassVar[str] = "float32"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.rows, self.features)
+
+    def present(self, rows: Float[Array, "*batch row feature"]) -> Bool[Array, "*batch row"]:
+        if self.presence is None:
+            return jnp.ones(rows.shape[:-1], bool)
+        return rows[..., self.presence] != 0
 
 
 @dataclass(frozen=True)
@@ -82,7 +110,7 @@ class Continuous:
         return (self.size,)
 
 
-Layout = Vector | Grid | Image
+Layout = Vector | Grid | Image | Entities
 Actions = Discrete | MultiDiscrete | Continuous
 TeamReward = Literal["shared", "sum"]
 
@@ -106,7 +134,7 @@ class EnvSpec:
     actions: Actions
     horizon: int
     team_reward: TeamReward | None
-    state: Vector | None = None
+    state: Vector | Entities | None = None
 
     def __hash__(self) -> int:
         return hash(repr(self))
@@ -114,5 +142,5 @@ class EnvSpec:
 
 RECORDS = {
     kind.__name__: kind
-    for kind in (EnvSpec, Vector, Grid, Image, Discrete, MultiDiscrete, Continuous)
+    for kind in (EnvSpec, Vector, Grid, Image, Entities, Discrete, MultiDiscrete, Continuous)
 }

@@ -30,7 +30,7 @@ class Step(NamedTuple):
     reward: Float[ArrayLike, "#agent"] = 0.0
     terminated: Bool[ArrayLike, ""] = False
     truncated: Bool[ArrayLike, ""] = False
-    state: Float[Array, " state"] | None = None
+    state: Float[Array, "*state"] | None = None
     legal: Bool[Array, "agent *k choice"] | None = None
     alive: Bool[Array, " agent"] | None = None
     metrics: Mapping[str, Shaped[ArrayLike, ""]] | None = None

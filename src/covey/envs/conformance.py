@@ -11,14 +11,15 @@ from jaxtyping import Array, Bool, PRNGKeyArray, Shaped
 
 from covey.core.batching import select
 from covey.core.errors import InputError
+from covey.core.rollout import blank_percept
 from covey.core.spec import (
     Actions,
     Continuous,
     Discrete,
+    Entities,
     EnvSpec,
     Grid,
     Layout,
-    MultiDiscrete,
     Vector,
 )
 from covey.core.step import Step
@@ -93,17 +94,9 @@ def random_actions(
     return jax.random.categorical(key, jnp.where(_allowed(spec, legal), 0.0, -jnp.inf))
 
 
-def _possible(spec: EnvSpec) -> Bool[np.ndarray, "agent *k choice"] | None:
-    """The choices that exist, if the actions are choices."""
-    actions = spec.actions
-    if isinstance(actions, Continuous):
-        return None
-    sizes = actions.sizes if isinstance(actions, MultiDiscrete) else actions.choices
-    return np.arange(actions.choices) < np.full((spec.agents, *actions.shape), sizes)[..., None]
-
-
 def _allowed(spec: EnvSpec, legal: Any) -> Any:
-    return _possible(spec) if legal is None else legal.astype(bool) & _possible(spec)
+    possible = blank_percept(spec).legal
+    return possible if legal is None else legal.astype(bool) & possible
 
 
 def _require(holds: Any, breach: str) -> None:
@@ -119,9 +112,11 @@ def _check_spec(spec: EnvSpec) -> None:
     for name, layout in layouts.items():
         _require(
             isinstance(layout, Layout),
-            f"spec.{name} must be a Vector, a Grid or an Image, not {layout!r}.",
+            f"spec.{name} must be a Vector, a Grid, an Image or Entities, not {layout!r}.",
         )
         sizes[name] = layout.shape
+        if isinstance(layout, Entities):
+            _check_entities(name, layout, spec.actions)
         if isinstance(layout, Grid) and layout.symbols is not None:
             _require(
                 len(layout.symbols) == layout.channels,
@@ -139,7 +134,12 @@ def _check_spec(spec: EnvSpec) -> None:
     else:
         sizes["actions"] = spec.actions.sizes
     if spec.state is not None:
-        _require(isinstance(spec.state, Vector), "spec.state must be a Vector or None.")
+        _require(
+            isinstance(spec.state, Vector | Entities),
+            "spec.state must be a Vector, Entities or None.",
+        )
+        if isinstance(spec.state, Entities):
+            _check_entities("state", spec.state, spec.actions)
         sizes["state"] = spec.state.shape
     for name, numbers in sizes.items():
         _require(
@@ -149,6 +149,19 @@ def _check_spec(spec: EnvSpec) -> None:
     _require(
         spec.team_reward in ("shared", "sum", None),
         f"spec.team_reward must be 'shared', 'sum' or None, not {spec.team_reward!r}.",
+    )
+
+
+def _check_entities(name: str, layout: Entities, actions: Actions) -> None:
+    _require(
+        layout.presence in (None, *range(layout.features)),
+        f"spec.{name}.presence must be one of its {layout.features} columns, or None.",
+    )
+    targets, choices = layout.targets, actions.choices if isinstance(actions, Discrete) else 0
+    _require(
+        len(set(targets) & set(range(layout.rows))) == len(targets) <= choices,
+        f"spec.{name}.targets must be different rows, one for each of the last choices of a "
+        f"Discrete action, not {list(targets)}.",
     )
 
 
@@ -219,7 +232,7 @@ def _check_step(method: str, step: Step, spec: EnvSpec) -> None:
     if step.alive is not None:
         check("alive", step.alive, (spec.agents,))
     if step.legal is not None:
-        possible = _possible(spec)
+        possible = jax.eval_shape(lambda: blank_percept(spec)).legal
         if possible is None:
             raise InputError(f"{_BREACH} continuous actions take no `legal`.")
         check("legal", step.legal, possible.shape)

@@ -6,6 +6,7 @@ first-order, reverse-mode derivatives only.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -79,6 +80,32 @@ def mingru(
         if _fits((gates, (time, rows, 2 * width)), (hidden, (rows, width))):
             return _mingru(gates, first, hidden)
     return reference.mingru(hidden, gates, first)
+
+
+def attention(
+    queries: Float[Array, "row query depth head"],
+    keys_values: Float[Array, "row token 2 depth head"],
+    present: Bool[Array, "row token"],
+) -> Float[Array, "row query depth head"]:
+    """See `reference.attention`."""
+    if (queries.ndim, present.ndim) == (4, 2) and present.dtype == bool:
+        tokens = (*present.shape, 2, *queries.shape[2:])
+        if _fits((queries, (len(present), *queries.shape[1:])), (keys_values, tokens)):
+            return _attention(queries, keys_values, present)
+    return reference.attention(queries, keys_values, present)
+
+
+def add_norm(
+    x: Float[Array, "*batch width"],
+    y: Float[Array, "*batch width"],
+    scale: Float[Array, " width"],
+    shift: Float[Array, " width"],
+) -> Float[Array, "*batch width"]:
+    """The layer norm of a sum."""
+    if _fits((x, y.shape), (y, x.shape), (scale, x.shape[-1:]), (shift, x.shape[-1:])):
+        rows = (-1, len(scale))
+        return _add_norm(x.reshape(rows), y.reshape(rows), scale, shift).reshape(x.shape)
+    return reference.add_norm(x, y, scale, shift)
 
 
 def _fits(*expected: tuple[Array, tuple[int, ...]]) -> bool:
@@ -190,9 +217,35 @@ def _mingru_backward(residuals: tuple, d_outputs: Array) -> tuple:
     return d_gates, None, d_hidden
 
 
-@jax.custom_vjp
-def _mingru(gates: Array, first: Array, hidden: Array) -> Array:
-    return _mingru_forward(gates, first, hidden)[0]
+def _attention_forward(queries: Array, keys_values: Array, present: Array) -> tuple[Array, tuple]:
+    arrays = (queries, keys_values, present)
+    (outputs,) = library.call("attention_forward", arrays, [queries.shape], queries.shape[-1])
+    return outputs, (*arrays, outputs)
 
 
-_mingru.defvjp(_mingru_forward, _mingru_backward)
+def _attention_backward(residuals: tuple, d_outputs: Array) -> tuple:
+    shapes, heads = [x.shape for x in residuals[:2]], d_outputs.shape[-1]
+    return *library.call("attention_backward", [*residuals, d_outputs], shapes, heads), None
+
+
+def _add_norm_forward(x: Array, y: Array, scale: Array, shift: Array) -> tuple[Array, tuple]:
+    shapes = [x.shape, x.shape, x.shape[:1]]
+    outputs, *saved = library.call("add_norm_forward", [x, y, scale, shift], shapes)
+    return outputs, (*saved, scale)
+
+
+def _add_norm_backward(residuals: tuple, d_outputs: Array) -> tuple:
+    shapes = [d_outputs.shape, *[d_outputs.shape[1:]] * 2]
+    d_sum, d_scale, d_shift = library.call("add_norm_backward", [*residuals, d_outputs], shapes)
+    return d_sum, d_sum, d_scale, d_shift
+
+
+def _differentiable(forward: Callable[..., tuple], backward: Callable) -> Callable[..., Array]:
+    function = jax.custom_vjp(lambda *arrays: forward(*arrays)[0])
+    function.defvjp(forward, backward)
+    return function
+
+
+_mingru = _differentiable(_mingru_forward, _mingru_backward)
+_attention = _differentiable(_attention_forward, _attention_backward)
+_add_norm = _differentiable(_add_norm_forward, _add_norm_backward)

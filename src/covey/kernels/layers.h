@@ -2,6 +2,7 @@
 // This file and those it includes are compiled once for each instruction set, by native.cc.
 
 #include "product.h"
+#include "tokens.h"
 
 // Long arrays are worked through in chunks of about this many rows, which stay in the cache from
 // one product to the next. Wide layers take more, as each chunk makes a pass over their weights.
@@ -246,5 +247,9 @@ inline Kernel find_kernel(std::string_view name) {
   if (name == "lstm_backward") return recurrent_backward<Lstm>;
   if (name == "mingru_forward") return mingru_forward;
   if (name == "mingru_backward") return mingru_backward;
+  if (name == "attention_forward") return attention_forward;
+  if (name == "attention_backward") return attention_backward;
+  if (name == "add_norm_forward") return add_norm_forward;
+  if (name == "add_norm_backward") return add_norm_backward;
   return nullptr;
 }

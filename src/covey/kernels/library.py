@@ -16,6 +16,7 @@ from jaxtyping import Array
 from covey.core.errors import InputError
 
 _TARGET = "covey_kernel"
+_WIDE = {"avx512": 16, "avx2": 8}
 
 reference_only = jax.make_user_context(False)
 """`with reference_only(True):` traces plain JAX, also in functions that `jit` has traced before."""
@@ -62,9 +63,16 @@ def implementation() -> str:
     return wanted or names[0]
 
 
-def call(kernel: str, arrays: Sequence[Array], shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    """Run a kernel, whose float32 results have these shapes. It trusts the arrays to fit."""
+def call(
+    kernel: str, arrays: Sequence[Array], shapes: Sequence[tuple[int, ...]], lanes: int = 0
+) -> list[Array]:
+    """Run a kernel, whose float32 results have these shapes. It trusts the arrays to fit.
+
+    If its vectors run along an axis of size `lanes`, vectors too wide to divide that are avoided.
+    """
     variant = variants().index(implementation().removeprefix("fused-"))
+    while lanes % _WIDE.get(variants()[variant], 1):
+        variant += 1
     results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
     run = jax.ffi.ffi_call(_TARGET, results, vmap_method="expand_dims")
     with jax.named_scope(kernel):

@@ -95,3 +95,26 @@ def mingru(
 
     kept, written = jax.lax.associative_scan(chain, (keep, update * candidate))
     return kept * hidden + written
+
+
+def attention(
+    queries: Float[Array, "row query depth head"],
+    keys_values: Float[Array, "row token 2 depth head"],
+    present: Bool[Array, "row token"],
+) -> Float[Array, "row query depth head"]:
+    """Scaled dot-product attention (Vaswani et al. 2017) to the tokens present: one at least."""
+    keys, values = keys_values[:, :, 0], keys_values[:, :, 1]
+    # Products this small are quicker as plain arithmetic, which the compiler can fuse.
+    scores = (queries[:, :, None] * keys[:, None]).sum(3) / queries.shape[2] ** 0.5
+    chances = jax.nn.softmax(scores, axis=2, where=present[:, None, :, None])
+    return (chances[:, :, :, None] * values[:, None]).sum(2)
+
+
+def add_norm(
+    x: Float[Array, "*batch width"],
+    y: Float[Array, "*batch width"],
+    scale: Float[Array, " width"],
+    shift: Float[Array, " width"],
+) -> Float[Array, "*batch width"]:
+    """The layer norm (Ba et al. 2016) of a sum."""
+    return jax.nn.standardize(x + y, epsilon=1e-5, algorithm="stable") * scale + shift

@@ -15,11 +15,12 @@ from covey.core.errors import InputError
 from covey.core.returns import lambda_returns
 from covey.core.rollout import Percept, Rollout, blank_percept
 from covey.core.settings import Count, Fraction, NonNegative, Positive, Word, default
-from covey.core.spec import Continuous, EnvSpec, Vector
+from covey.core.spec import Continuous, Entities, EnvSpec, Vector
 from covey.learners.optimiser import Optimiser, learning_rate
 from covey.learners.ppo_loss import ActorCritic, Samples, assess, ppo_loss, successor_values
 from covey.learners.protocol import Clock, LearnerConfig, Workload
-from covey.networks.network import Head, Network
+from covey.networks.bodies import Head, NetworkConfig
+from covey.networks.network import Network
 from covey.networks.policy import Action, Noise, Policy, choose
 from covey.networks.scaler import Scaler
 
@@ -90,9 +91,7 @@ class PPOLearner:
         if config.name == "ppo":
             model = ActorCritic(Network(config.network, spec, heads | value, actor_key), None)
         else:
-            central = replace(spec, observation=Vector(blank_percept(spec).global_state().size))
-            plain = config.network.model_copy(update={"encoder": "flat"})
-            critic = Network(plain, central, value, critic_key)
+            critic = Network(*_critic_of_state(config.network, spec), value, critic_key)
             model = ActorCritic(Network(config.network, spec, heads, actor_key), critic)
         value_scaler = Scaler.identity() if config.standardise_values else None
         return PPOState(model, value_scaler, self.optimiser.init(model))
@@ -183,3 +182,12 @@ class PPOLearner:
             return stepped, figures | more
         skip = self.shards.sum(figures["kl"]).value >= config.kl_limit
         return select(skip, state, stepped), figures | more | {"skipped": single(skip)}
+
+
+def _critic_of_state(actor: NetworkConfig, spec: EnvSpec) -> tuple[NetworkConfig, EnvSpec]:
+    """A critic like the actor; but with no entities to read, a GRU replaces a transformer."""
+    if actor.reads_entities and isinstance(spec.state, Entities):
+        return actor, replace(spec, observation=spec.state)
+    plain = {"encoder": "flat", "memory": "gru" if actor.reads_entities else actor.memory}
+    state = Vector(blank_percept(spec).global_state().size)
+    return actor.model_copy(update=plain), replace(spec, observation=state)

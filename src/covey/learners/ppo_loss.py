@@ -29,7 +29,7 @@ class ActorCritic(NamedTuple):
         actor_memory, outputs = self.actor(memory[0], percept)
         if self.critic is None:
             return (actor_memory, None), outputs
-        critic_memory, value = self.critic(memory[1], _central(percept))
+        critic_memory, value = self.critic(memory[1], _central(self.critic, percept))
         return (actor_memory, critic_memory), outputs | value
 
     def step(self, memory: tuple[Any, Any], percept: Percept) -> tuple[tuple, Outputs]:
@@ -38,15 +38,15 @@ class ActorCritic(NamedTuple):
 
     def observe(self, percept: Percept, shards: Shards) -> "ActorCritic":
         """Update the statistics of observations and of the global state."""
-        critic = self.critic and self.critic.observe(_central(percept), shards)
+        critic = self.critic and self.critic.observe(_central(self.critic, percept), shards)
         return ActorCritic(self.actor.observe(percept, shards), critic)
 
 
-def _central(percept: Percept) -> Percept:
+def _central(critic: Network, percept: Percept) -> Percept:
     """The percept with the global state as every agent's observation."""
-    state = percept.global_state()[..., None, :]
-    shape = (*percept.alive.shape, state.shape[-1])
-    return percept._replace(observation=jnp.broadcast_to(state, shape))
+    (layout,) = jax.tree.leaves(critic.spec.observation)
+    state = percept.global_state().reshape(*percept.first.shape, 1, *layout.shape)
+    return percept._replace(observation=jnp.broadcast_to(state, percept.alive.shape + layout.shape))
 
 
 class Samples(NamedTuple):

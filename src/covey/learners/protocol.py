@@ -8,7 +8,7 @@ from covey.core.averages import Means
 from covey.core.rollout import Percept, Rollout
 from covey.core.settings import Count, Fraction, Positive
 from covey.learners.optimiser import OptimiserConfig
-from covey.networks.network import NetworkConfig
+from covey.networks.bodies import NetworkConfig
 from covey.networks.policy import Action, Noise, Policy
 
 

@@ -1,4 +1,4 @@
-"""Recurrent Q-learning. IQL, VDN and QMIX differ only in the mixer."""
+"""Recurrent Q-learning. IQL, VDN, QMIX and TransfQMix differ only in network and mixer."""
 
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -15,20 +15,24 @@ from covey.core.batching import if_any, select, take, total
 from covey.core.errors import InputError
 from covey.core.rollout import Percept, Rollout, blank_percept
 from covey.core.settings import Count, CountOrZero, Fraction, Word, default
-from covey.core.spec import Continuous, EnvSpec
+from covey.core.spec import Continuous, Entities, EnvSpec
 from covey.learners.optimiser import Optimiser, learning_rate
 from covey.learners.protocol import Clock, LearnerConfig, Workload
 from covey.learners.q_loss import QModel, q_loss
 from covey.learners.replay import ReplayConfig, Row, make_replay
-from covey.networks.mixers import MixerConfig, make_mixer
-from covey.networks.network import Head, Network
+from covey.networks.mixers import Mixer, MixerConfig, TransformerMixer, make_mixer
+from covey.networks.bodies import Head
+from covey.networks.network import Network
 from covey.networks.policy import Action, Noise, Policy
 from covey.networks.scaler import Scaler
 
+# Replay has no stored tokens for the mixer, so its windows need a burn-in.
+_TRANSFQMIX = {"network": {"memory": "transformer", "memory_width": 32}, "replay": {"burn_in": 4}}
+
 
 class QConfig(LearnerConfig):
-    name: Annotated[Literal["iql", "vdn", "qmix"], Word] = "qmix"
-    """iql, vdn or qmix."""
+    name: Annotated[Literal["iql", "vdn", "qmix", "transfqmix"], Word] = "qmix"
+    """iql, vdn, qmix or transfqmix."""
     batch_size: Count = 32
     """Sequences in each gradient step."""
     updates: Count = 1
@@ -58,6 +62,24 @@ class QConfig(LearnerConfig):
 
     # Nearer 1, values can run away in a task that only ever ends by its time limit.
     gamma: Fraction = default(LearnerConfig, "gamma", 0.95)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _transfqmix_defaults(cls, given: Any) -> Any:
+        if isinstance(given, dict) and str(given.get("name")).lower() == "transfqmix":
+            for group, defaults in _TRANSFQMIX.items():
+                if isinstance(chosen := given.get(group) or {}, dict):
+                    given = given | {group: defaults | chosen}
+        return given
+
+    @model_validator(mode="after")
+    def _transfqmix_has_tokens(self) -> Self:
+        if self.name == "transfqmix" and not self.network.reads_entities:
+            raise InputError(
+                "algo.network.memory: transfqmix mixes with the tokens of transformer agents. "
+                "Set it to transformer, or use qmix."
+            )
+        return self
 
     @model_validator(mode="after")
     def _no_replay_uses_every_environment(self) -> Self:
@@ -106,9 +128,15 @@ class QLearner:
         utilities, state_size = percept.previous_action.size, percept.global_state().size
         heads = {"scores": Head((*spec.actions.shape, spec.actions.choices), gain=1.0)}
         reads_state = config.name == "qmix" or config.mixer.factory is not None
+        mixer: Mixer | TransformerMixer
+        if config.name == "transfqmix" and config.mixer.factory is None:
+            layout = spec.state if isinstance(spec.state, Entities) else Entities(1, state_size)
+            mixer = TransformerMixer(config.mixer, config.network, layout, mixer_key)
+        else:
+            mixer = make_mixer(config.name, config.mixer, utilities, state_size, mixer_key)
         model = QModel(
             Network(config.network, spec, heads, agent_key),
-            make_mixer(config.name, config.mixer, utilities, state_size, mixer_key),
+            mixer,
             Scaler.identity(state_size) if reads_state and config.network.standardise else None,
         )
         reward, flag = jnp.zeros(spec.agents if model.independent else 1), percept.first

@@ -12,18 +12,25 @@ from covey.core.choice import pick
 from covey.core.returns import best_value, lambda_returns
 from covey.core.rollout import Percept
 from covey.learners.replay import Batch
-from covey.networks.mixers import Independent, Mixer
+from covey.networks.mixers import Independent, Mixer, Mixing, TransformerMixer
 from covey.networks.network import Network
 from covey.networks.scaler import Scaler
 
 QValues = Float[Array, "time sequence agent ... choice"]
 
 
+class Reading(NamedTuple):
+    """What a model makes of a sequence: Q-values and, if its mixer is recurrent, its weights."""
+
+    q: QValues
+    mixing: Mixing | None = None
+
+
 class QModel(NamedTuple):
     """The agents and their mixer. The target network is a second copy of all of it."""
 
     agents: Network
-    mixer: Mixer
+    mixer: Mixer | TransformerMixer
     state_scaler: Scaler | None
 
     @property
@@ -32,39 +39,55 @@ class QModel(NamedTuple):
 
     def observe(self, percept: Percept, shards: Shards) -> "QModel":
         """Update the statistics of observations and of the global state."""
-        scaler, everywhere = self.state_scaler, jnp.ones_like(percept.first)
-        return self._replace(
-            agents=self.agents.observe(percept, shards),
-            state_scaler=scaler and scaler.observe(percept.global_state(), everywhere, shards),
+        mixer, scaler, everywhere = self.mixer, self.state_scaler, jnp.ones_like(percept.first)
+        return QModel(
+            self.agents.observe(percept, shards),
+            mixer.observe(percept, shards) if isinstance(mixer, TransformerMixer) else mixer,
+            scaler and scaler.observe(percept.global_state(), everywhere, shards),
         )
 
+    def __call__(self, memory: tuple[Any, Any], percept: Percept) -> tuple[tuple, Reading]:
+        """Run over a sequence, from the agents' memory and the mixer's."""
+        agents_memory, outputs = self.agents(memory[0], percept)
+        if not isinstance(self.mixer, TransformerMixer):
+            return (agents_memory, None), Reading(outputs["scores"])
+        tokens, mixing = self.mixer(memory[1], outputs["token"], percept)
+        return (agents_memory, tokens), Reading(outputs["scores"], mixing)
+
     def mix(
-        self, utilities: Float[Array, "time sequence utility"], percept: Percept
+        self,
+        utilities: Float[Array, "time sequence utility"],
+        percept: Percept,
+        mixing: Mixing | None = None,
     ) -> Float[Array, "time sequence value"]:
         """The values to learn. Dead agents contribute nothing."""
+        utilities = jnp.where(_living(percept, utilities), utilities, 0)
+        if isinstance(self.mixer, TransformerMixer):
+            assert mixing is not None
+            return mixing(utilities)
         state = percept.global_state()
-        state = self.state_scaler(state) if self.state_scaler else state
-        return self.mixer(jnp.where(_living(percept, utilities), utilities, 0), state)
+        return self.mixer(utilities, self.state_scaler(state) if self.state_scaler else state)
 
 
-def q_values(agents: Network, batch: Batch, burn_in: int) -> QValues:
-    """Q-values on the rows after the burn-in, through which no gradient flows."""
-    memory, percept = batch.memory, batch.rows.percept
-    if memory is None:
-        memory = agents.initial_memory(percept.first.shape[1])
+def read(model: QModel, batch: Batch, burn_in: int) -> Reading:
+    """The reading of the rows after the burn-in, through which no gradient flows."""
+    percept = batch.rows.percept
+    fresh = batch.memory is None
+    memory = (model.agents.initial_memory(percept.first.shape[1]) if fresh else batch.memory, None)
     if burn_in:
-        memory, _ = jax.lax.stop_gradient(agents)(memory, take(percept, slice(burn_in)))
-    return agents(memory, take(percept, slice(burn_in, None)))[1]["scores"]
+        memory, _ = jax.lax.stop_gradient(model)(memory, take(percept, slice(burn_in)))
+    return model(memory, take(percept, slice(burn_in, None)))[1]
 
 
 def q_targets(
-    target: QModel, chooser: QValues, valuer: QValues, batch: Batch, *, gamma: float, lam: float
+    target: QModel, chooser: Reading, valuer: Reading, batch: Batch, *, gamma: float, lam: float
 ) -> Float[Array, "time-1 sequence value"]:
     """The λ-return of every row but the last. `chooser` picks actions, `valuer` values them."""
-    steps, successors = take(batch.rows, slice(-1)), take(batch.rows.percept, slice(1, None))
+    steps = take(batch.rows, slice(-1))
+    successors, chooser, valuer = take((batch.rows.percept, chooser, valuer), slice(1, None))
     assert successors.legal is not None
-    utilities = _flat(best_value(chooser[1:], valuer[1:], successors.legal))
-    next_value = target.mix(utilities, successors)
+    utilities = _flat(best_value(chooser.q, valuer.q, successors.legal))
+    next_value = target.mix(utilities, successors, valuer.mixing)
     return lambda_returns(
         _per_value(steps.reward, next_value),
         next_value,
@@ -90,16 +113,16 @@ def q_loss(
 
     With no `target`, the online model supplies its own targets.
     """
-    q = q_values(online.agents, batch, burn_in)
-    own = jax.lax.stop_gradient(q)
-    valuer = own if target is None else q_values(target.agents, batch, burn_in)
+    reading = read(online, batch, burn_in)
+    own = jax.lax.stop_gradient(reading)
+    valuer = own if target is None else read(target, batch, burn_in)
     batch = Batch(take(batch.rows, slice(burn_in, None)), None)
     teacher = jax.lax.stop_gradient(online) if target is None else target
     targets = q_targets(teacher, own if double else valuer, valuer, batch, gamma=gamma, lam=lam)
 
-    steps, learnable = take(batch.rows, slice(-1)), batch.learnable()
-    utilities = _flat(pick(q[:-1], steps.action))
-    values, pull_back = jax.vjp(lambda u: online.mix(u, steps.percept), utilities)
+    (steps, (q, mixing)), learnable = take((batch.rows, reading), slice(-1)), batch.learnable()
+    utilities = _flat(pick(q, steps.action))
+    values, pull_back = jax.vjp(lambda u: online.mix(u, steps.percept, mixing), utilities)
     counted = learnable[..., None]
     if online.independent:
         counted &= _living(steps.percept, utilities)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from covey.core.spec import Grid, Image, Layout, Vector
+from covey.core.spec import Entities, Grid, Image, Layout, Vector
 from covey.networks.custom import CustomEncoder
 from covey.networks.layers import HIDDEN_GAIN, Dense
 
@@ -97,7 +97,7 @@ class ConvolutionStack(eqx.Module):
 def make_encoder(kind: str, layout: Layout, key: PRNGKeyArray) -> Encoder:
     if kind.startswith("py:"):
         return CustomEncoder(kind, layout, as_numbers(layout, jnp.zeros(layout.shape, int)), key)
-    if kind == "flat" or isinstance(layout, Vector):
+    if kind == "flat" or isinstance(layout, Vector | Entities):
         return Flatten()
     if isinstance(layout, Grid):
         return ConvolutionStack(layout, key, channels=GRID_CHANNELS, window=2, stride=1)

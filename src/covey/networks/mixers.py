@@ -1,15 +1,22 @@
 """Mixers: from the agents' utilities to the values that are learned."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from covey.core.averages import Shards
+from covey.core.rollout import Percept
 from covey.core.settings import Count, Positive, Settings
+from covey.core.spec import Entities
+from covey.networks.bodies import NetworkConfig
 from covey.networks.custom import CustomMixer
 from covey.networks.layers import MLP, Dense
+from covey.networks.transformer import Embedding, Present, Rows, Transformer
 
 Utilities = Float[Array, "time env utility"]
 State = Float[Array, "time env state"]
@@ -24,9 +31,11 @@ class MixerConfig(Settings):
     init_scale: Positive = 0.1
     """QMIX: the initial scale of those networks' last layers."""
     monotonic: bool = True
-    """QMIX: keep the mixing weights positive. Turn off only for ablations."""
+    """Keep the mixing weights positive. Turn off only for ablations."""
+    through_memory: bool = False
+    """TransfQMix: let the gradient flow from the mixer into the agents' memory tokens."""
     factory: str | None = None
-    """Your own team mixer, as py:MODULE:FACTORY. It replaces VDN's or QMIX's."""
+    """Your own team mixer, as py:MODULE:FACTORY. It replaces the algorithm's."""
 
 
 class Independent(eqx.Module):
@@ -43,8 +52,24 @@ class Sum(eqx.Module):
         return utilities.sum(-1, keepdims=True)
 
 
+class Mixing(NamedTuple):
+    """The weights of elu(q·W1 + b1)·w2 + b2, for each step."""
+
+    w1: Float[Array, "time env utility width"]
+    b1: Float[Array, "time env width"]
+    w2: Float[Array, "time env width"]
+    b2: Float[Array, "time env 1"]
+
+    def monotonic(self) -> "Mixing":
+        return self._replace(w1=jnp.abs(self.w1), w2=jnp.abs(self.w2))
+
+    def __call__(self, utilities: Utilities) -> Float[Array, "time env 1"]:
+        hidden = jax.nn.elu((utilities[..., None] * self.w1).sum(-2) + self.b1)
+        return (hidden * self.w2).sum(-1, keepdims=True) + self.b2
+
+
 class QMix(eqx.Module):
-    """QMIX (Rashid et al. 2018): elu(q·|W1| + b1)·|w2| + b2, with weights made from the state."""
+    """QMIX (Rashid et al. 2018): a `Mixing` whose weights are made from the state."""
 
     w1: MLP
     b1: Dense
@@ -62,11 +87,63 @@ class QMix(eqx.Module):
         self.monotonic = config.monotonic
 
     def __call__(self, utilities: Utilities, state: State) -> Float[Array, "time env 1"]:
-        w1, w2 = self.w1(state).reshape(*utilities.shape, -1), self.w2(state)
-        if self.monotonic:
-            w1, w2 = jnp.abs(w1), jnp.abs(w2)
-        hidden = jax.nn.elu((utilities[..., None] * w1).sum(-2) + self.b1(state))
-        return (hidden * w2).sum(-1, keepdims=True) + self.b2(state)
+        w1 = self.w1(state).reshape(*utilities.shape, -1)
+        mixing = Mixing(w1, self.b1(state), self.w2(state), self.b2(state))
+        return (mixing.monotonic() if self.monotonic else mixing)(utilities)
+
+
+class TransformerMixer(eqx.Module):
+    """TransfQMix (Gallici et al. 2023): a `Mixing` whose weights are a transformer's outputs.
+
+    Its tokens are three recurrent ones, which give b1, w2 and b2; the agents' memory tokens,
+    which give W1; and the state's entities. A state that has none counts as one entity.
+    """
+
+    embedding: Embedding
+    transformer: Transformer
+    b2: Dense
+    layout: Entities = eqx.field(static=True)
+    config: MixerConfig = eqx.field(static=True)
+
+    def __init__(
+        self, config: MixerConfig, network: NetworkConfig, layout: Entities, key: PRNGKeyArray
+    ) -> None:
+        keys, width = jax.random.split(key, 3), network.memory_width
+        self.embedding = Embedding(
+            network.transformer, layout.features, width, keys[0], standardise=network.standardise
+        )
+        self.transformer = Transformer(network.transformer, width, 3, keys[1])
+        self.b2 = Dense(width, 1, keys[2], gain=config.init_scale)
+        self.layout, self.config = layout, config
+
+    def __call__(
+        self,
+        recurrent: Float[Array, "env 3 width"] | None,
+        memories: Float[Array, "time env agent width"],
+        percept: Percept,
+    ) -> tuple[Float[Array, "env 3 width"], Mixing]:
+        """The last recurrent tokens, and each step's weights. None stands for the initial ones."""
+        if recurrent is None:
+            recurrent = jnp.tile(self.transformer.initial, (memories.shape[1], 1, 1))
+        if not self.config.through_memory:
+            memories = jax.lax.stop_gradient(memories)
+        rows, present = self._entities(percept)
+        tokens = jnp.concatenate([memories, self.embedding(rows, present)], axis=2)
+        present, agents = jnp.concatenate([percept.alive, present], axis=2), memories.shape[2]
+        recurrent, read = self.transformer(recurrent, tokens, present, percept.first, agents)
+        choices = math.prod(percept.previous_action.shape[3:])
+        # Outputs have unit variance, so unscaled, Q_tot would start at `width` times Σq.
+        w1, w2 = jnp.repeat(read[:, :, 3:], choices, axis=2), read[:, :, 1] / read.shape[-1]
+        mixing = Mixing(w1, read[:, :, 0], w2, self.b2(read[:, :, 2]))
+        return recurrent, mixing.monotonic() if self.config.monotonic else mixing
+
+    def observe(self, percept: Percept, shards: Shards) -> "TransformerMixer":
+        embedding = self.embedding.observe(*self._entities(percept), shards)
+        return eqx.tree_at(lambda mixer: mixer.embedding, self, embedding)
+
+    def _entities(self, percept: Percept) -> tuple[Rows, Present]:
+        rows = percept.global_state().reshape(*percept.first.shape, *self.layout.shape)
+        return rows, self.layout.present(rows)
 
 
 def make_mixer(

@@ -1,130 +1,21 @@
-"""The network of a team: encoder → dense layers → memory → heads, for every agent."""
+"""The network of a team: a body for every agent, and what the bodies are fed."""
 
-import math
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.averages import Shards
 from covey.core.batching import Tree, take
 from covey.core.rollout import Percept, blank_percept
-from covey.core.settings import Count, Settings, Word, built_in_or_factory
-from covey.core.spec import Continuous, EnvSpec, Vector
-from covey.networks.encoders import Encoder, as_numbers, make_encoder
-from covey.networks.layers import MLP, Activation, Constant
-from covey.networks.memories import Memory, make_memory
+from covey.core.spec import Continuous, Entities, EnvSpec, Vector
+from covey.networks.bodies import Body, EntityBody, Head, Inputs, NetworkConfig
+from covey.networks.encoders import as_numbers
 from covey.networks.scaler import Scaler
-
-
-class NetworkConfig(Settings):
-    encoder: Annotated[str, Word, built_in_or_factory("auto", "flat")] = "auto"
-    """auto (convolutions for grids and images), flat, or py:MODULE:FACTORY."""
-    layers: tuple[Count, ...] = (64,)
-    """Widths of the dense layers before the memory."""
-    memory: Annotated[str, Word, built_in_or_factory("gru", "lstm", "mingru", "none")] = "gru"
-    """gru, lstm, mingru, none, or py:MODULE:FACTORY."""
-    memory_width: Count = 64
-    """The width of the memory."""
-    memory_layers: Count = 1
-    """How many memories are stacked. Their outputs are summed."""
-    head_layers: tuple[Count, ...] = ()
-    """Widths of each head's hidden layers."""
-    activation: Annotated[Activation, Word] = "relu"
-    """relu, tanh or gelu, in the dense layers and the heads."""
-    layer_norm: bool = False
-    """Normalise each hidden dense layer before its activation."""
-    shared: bool = True
-    """All agents use the same weights."""
-    agent_id: bool = True
-    """With shared weights, tell each agent its index."""
-    previous_action: bool = False
-    """Tell each agent its last action."""
-    previous_reward: bool = False
-    """Tell each agent its last reward."""
-    standardise: bool = True
-    """Standardise vector observations, and the global state, by running statistics."""
-    precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
-    """What the agents' networks compute in. Weights and losses stay float32."""
-
-
-class Head(NamedTuple):
-    """An output to build: its shape per agent, and its initial scale (None: a learned constant)."""
-
-    shape: tuple[int, ...]
-    gain: float | None
-
-
-class Inputs(NamedTuple):
-    """What a body reads: the observation's parts, and a vector of other facts."""
-
-    parts: list[Float[Array, "time row ..."]]
-    facts: Float[Array, "time row fact"]
-    first: Bool[Array, "time row"]
-
-
-class Body(eqx.Module):
-    """One set of weights. It knows nothing of agents: each row is one agent in one episode."""
-
-    encoders: list[Encoder]
-    dense: MLP
-    memories: list[Memory]
-    heads: dict[str, Callable[[Array], Array]]
-
-    def __init__(
-        self,
-        config: NetworkConfig,
-        spec: EnvSpec,
-        heads: Mapping[str, Head],
-        example: Inputs,
-        key: PRNGKeyArray,
-    ) -> None:
-        layouts = jax.tree.leaves(spec.observation)
-        keys = iter(jax.random.split(key, len(layouts) + config.memory_layers + len(heads) + 1))
-        style: dict[str, Any] = {"activation": config.activation, "layer_norm": config.layer_norm}
-
-        self.encoders = [make_encoder(config.encoder, layout, next(keys)) for layout in layouts]
-        width = jax.eval_shape(_encode, self.encoders, example).shape[-1]
-        self.dense = MLP(width, config.layers, next(keys), **style)
-        width = (width, *config.layers)[-1]
-        self.memories = []
-        for _ in range(0 if config.memory == "none" else config.memory_layers):
-            self.memories.append(make_memory(config.memory, width, config.memory_width, next(keys)))
-            width = config.memory_width
-        self.heads = {}
-        for name, (shape, gain) in sorted(heads.items()):
-            size, hidden = math.prod(shape), config.head_layers
-            self.heads[name] = (
-                Constant(jnp.zeros(size))
-                if gain is None
-                else MLP(width, hidden, next(keys), outputs=size, output_gain=gain, **style)
-            )
-
-    def initial(self) -> list[Any]:
-        return [memory.initial() for memory in self.memories]
-
-    def __call__(
-        self, states: list[Any], inputs: Inputs
-    ) -> tuple[list[Any], dict[str, Float[Array, "time row output"]]]:
-        x = self.dense(_encode(self.encoders, inputs))
-        new_states, outputs = [], []
-        for memory, state in zip(self.memories, states, strict=True):
-            state, x = memory(state, x, inputs.first)
-            new_states.append(state)
-            outputs.append(x)
-        features = sum(outputs[:-1], start=x)
-        return new_states, {name: head(features) for name, head in self.heads.items()}
-
-
-def _encode(encoders: list[Encoder], inputs: Inputs) -> Float[Array, "time row feature"]:
-    encoded = [
-        encoder(part.reshape(-1, *part.shape[2:])).reshape(*inputs.first.shape, -1)
-        for encoder, part in zip(encoders, inputs.parts, strict=True)
-    ]
-    return jnp.concatenate([*encoded, inputs.facts], axis=-1)
 
 
 class Network(eqx.Module):
@@ -134,7 +25,7 @@ class Network(eqx.Module):
     """
 
     scalers: list[Scaler | None]
-    body: Body
+    body: Body | EntityBody
     config: NetworkConfig = eqx.field(static=True)
     spec: EnvSpec = eqx.field(static=True)
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
@@ -144,16 +35,21 @@ class Network(eqx.Module):
     ) -> None:
         self.config, self.spec = config, spec
         self.shapes = tuple((name, head.shape) for name, head in heads.items())
+        # A transformer standardises its own inputs, alike in every row.
+        kind = EntityBody if config.reads_entities else Body
+        standardise = config.standardise and kind is Body
         self.scalers = [
-            Scaler.identity(part.size) if config.standardise and isinstance(part, Vector) else None
+            Scaler.identity(*part.shape)
+            if standardise and isinstance(part, Vector | Entities)
+            else None
             for part in jax.tree.leaves(spec.observation)
         ]
         example = take(_inputs(config, spec, self.scalers, blank_percept(spec)), None)
         if config.shared:
-            self.body = Body(config, spec, heads, example, key)
+            self.body = kind(config, spec, heads, example, key)
         else:
             keys = jax.random.split(key, spec.agents)
-            self.body = jax.vmap(lambda k: Body(config, spec, heads, example, k))(keys)
+            self.body = jax.vmap(lambda k: kind(config, spec, heads, example, k))(keys)
 
     def initial_memory(self, envs: int) -> Any:
         state = (self.body if self.config.shared else take(self.body, 0)).initial()
@@ -171,9 +67,10 @@ class Network(eqx.Module):
             memory, outputs = body(_merge(memory, 0), _merge(inputs, 1))
             memory = jax.tree.map(lambda leaf: leaf.reshape(batch[1:] + leaf.shape[1:]), memory)
         else:
-            each_agent = jax.vmap(Body.__call__, in_axes=(0, 1, 2), out_axes=(1, 2))
+            each_agent = jax.vmap(type(body).__call__, in_axes=(0, 1, 2), out_axes=(1, 2))
             memory, outputs = each_agent(body, memory, inputs)
-        outputs = {name: outputs[name].reshape(batch + shape) for name, shape in self.shapes}
+        shapes = dict(self.shapes)
+        outputs = {name: x.reshape(batch + shapes.get(name, (-1,))) for name, x in outputs.items()}
         return _cast((memory, outputs), "float32")
 
     def step(
@@ -185,6 +82,14 @@ class Network(eqx.Module):
 
     def observe(self, percept: Percept, shards: Shards) -> "Network":
         """Update the input statistics with what living agents saw."""
+        if isinstance(self.body, EntityBody):
+            seen = (_inputs(self.config, self.spec, self.scalers, percept), percept.alive)
+            observe = partial(EntityBody.observe, shards=shards)
+            if self.config.shared:
+                body = observe(self.body, *_merge(seen, 1))
+            else:
+                body = jax.vmap(observe, in_axes=(0, 2, 2))(self.body, *seen)
+            return eqx.tree_at(lambda network: network.body, self, body)
         scalers = [
             scaler and scaler.observe(part, percept.alive, shards)
             for scaler, part in zip(self.scalers, jax.tree.leaves(percept.observation), strict=True)
@@ -202,7 +107,7 @@ def _inputs(
     parts = [scaler(part) if scaler else part for scaler, part in zip(scalers, parts, strict=True)]
 
     facts = [jnp.zeros((*batch, 0))]
-    if config.agent_id and config.shared and spec.agents > 1:
+    if config.agent_id and config.shared and spec.agents > 1 and not config.reads_entities:
         facts.append(jnp.broadcast_to(jnp.eye(spec.agents), (*batch, spec.agents)))
     if config.previous_action:
         action = percept.previous_action

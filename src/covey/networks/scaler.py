@@ -38,11 +38,18 @@ class Scaler(eqx.Module):
         return x * deviation + mean
 
     def observe(
-        self, x: Float[Array, "*batch item"], mask: Bool[Array, "*batch"], shards: Shards
+        self,
+        x: Float[Array, "*batch item"],
+        mask: Bool[Array, "*batch"],
+        shards: Shards,
+        keep: float = 1.0,
     ) -> "Scaler":
-        """Merge in the samples where `mask` is set, from all shards (Chan et al. 1979)."""
+        """Merge in the samples where `mask` is set, from all shards (Chan et al. 1979).
+
+        The weight of all earlier samples is first multiplied by `keep`.
+        """
         mean, variance = moments(x.astype(jnp.float32), mask, shards)
-        count = self.count + mean.weight
+        count = keep * self.count + mean.weight
         share = mean.weight / jnp.maximum(count, 1)
         shift = mean.value - self.mean
         within = (1 - share) * self.variance + share * variance.value
