@@ -7,21 +7,33 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from covey.core.batching import Tree
+from covey.core.batching import Tree, take
 
 
 @dataclass(frozen=True)
 class Shards:
-    """The parts that one run is split into: how many, and the names of the axes they lie on."""
+    """The parts that one seed is split into: how many, and the names of the axes they lie on.
+
+    Likewise, the run's seeds. Their axes are listed innermost first, and may hold spare seeds.
+    """
 
     count: int = 1
     axes: tuple[str, ...] = ()
+    seeds: int = 1
+    seed_axes: tuple[str, ...] = ()
 
     def sum(self, tree: Tree) -> Tree:
         """Add a tree up over all shards."""
         for axis in self.axes:
             tree = jax.lax.psum(tree, axis)
         return tree
+
+    def gather_seeds(self, tree: Tree) -> Tree:
+        """Every seed's copy of a tree, stacked."""
+        tree = take(tree, None)
+        for axis in self.seed_axes:
+            tree = jax.lax.all_gather(tree, axis, tiled=True)
+        return take(tree, slice(self.seeds))
 
 
 WHOLE = Shards()
@@ -32,7 +44,7 @@ class Mean(NamedTuple):
     """A mean kept as a sum and a count, so that means can be added before dividing."""
 
     total: Float[Array, "*item"]
-    weight: Float[Array, ""]
+    weight: Float[Array, "*#item"]
 
     @property
     def value(self) -> Float[Array, "*item"]:

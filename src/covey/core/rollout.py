@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from covey.core.spec import Continuous, Discrete, EnvSpec
 from covey.core.step import Observation, Step
@@ -18,6 +18,7 @@ class Percept(NamedTuple):
         legal: None if actions are continuous.
         previous_action: Zero on an episode's first step, as is `previous_reward`.
         first: This step begins an episode, so memory starts afresh.
+        seat: Each agent's index in its team, if the agent axis holds only some of the team.
     """
 
     observation: Observation
@@ -27,6 +28,7 @@ class Percept(NamedTuple):
     previous_action: Shaped[Array, "*batch agent item"]
     previous_reward: Float[Array, "*batch agent"]
     first: Bool[Array, "*batch"]
+    seat: Int[Array, "*batch agent"] | None = None
 
     def global_state(self) -> Float[Array, "*batch state"]:
         """The environment's state or, if it has none, all agents' observations, as one vector."""

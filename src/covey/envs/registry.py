@@ -11,9 +11,15 @@ from covey.core.plugins import call_with_options, load_factory
 from covey.core.settings import explain
 from covey.envs import spread
 from covey.envs.host.env import HOST_SUITES, HostConfig, is_host, open_factory, open_named
+from covey.envs.games import cee, lever, syncsight
 from covey.envs.protocol import Env
 
-BUILT_IN = {"spread": spread.make}
+BUILT_IN: dict[str, Callable[..., Env]] = {
+    "spread": spread.make,
+    "lever": lever.make,
+    "cee": cee.make,
+    "syncsight": syncsight.make,
+}
 SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
 """Each suite, and the extra that installs it."""
 SUITES |= HOST_SUITES

@@ -4,7 +4,7 @@ The cooperative navigation task of Lowe et al. (2017), with the physics, observa
 of JaxMARL's `MPE_simple_spread_v3`, so that a policy trained in one plays in the other.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -14,8 +14,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import validate_call
 
 from covey.core.settings import Count
-from covey.core.spec import Discrete, EnvSpec, Vector
+from covey.core.spec import Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
+from covey.envs.views import View
 
 TIME_STEP = 0.1
 DAMPING = 0.25
@@ -53,6 +54,9 @@ class Spread:
             horizon=self.horizon,
             team_reward="sum",
         )
+
+    def entity_view(self) -> View:
+        return View(self, entity_spec(self.spec, landmarks=self.agents), with_entities)
 
     def reset(self, key: PRNGKeyArray) -> tuple[SpreadState, Step]:
         position, landmarks = jax.random.uniform(key, (2, self.agents, 2), minval=-1, maxval=1)
@@ -93,6 +97,28 @@ class Spread:
             reward=-0.5 * (collisions + nearest.sum()),
             metrics={"occupied": (nearest < OCCUPIED).mean()},
         )
+
+
+def entity_spec(spec: EnvSpec, landmarks: int) -> EnvSpec:
+    rows = spec.agents + landmarks
+    return replace(spec, observation=Entities(rows, 4), state=Entities(rows, 5))
+
+
+def with_entities(step: Step, state: SpreadState) -> Step:
+    """The step with a row for each agent and then each landmark (Gallici et al. 2023).
+
+    An observation's row is the offset from the observer, is-self and is-agent. The state's is
+    position, velocity and is-agent.
+    """
+    position = jnp.concatenate([state.position, state.landmarks])
+    velocity = jnp.concatenate([state.velocity, jnp.zeros_like(state.landmarks)])
+    is_self = np.eye(len(state.position), len(position), dtype=np.float32)[..., None]
+    is_agent = is_self.sum(0)
+    seen = [position - state.position[:, None], is_self, np.broadcast_to(is_agent, is_self.shape)]
+    return step._replace(
+        observation=jnp.concatenate(seen, axis=-1),
+        state=jnp.concatenate([position, velocity, is_agent], axis=-1),
+    )
 
 
 def _length(offset: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from covey.core.choice import bounded
 from covey.core.rollout import Outcome, Percept, perceive
 from covey.core.spec import EnvSpec
 from covey.envs.protocol import Env
+
+Seats = dict[str, Float[Array, "*env agent"]]
 
 
 class TaskState(NamedTuple):
@@ -26,8 +28,14 @@ class Task:
     env: Env
     spec: EnvSpec
 
-    def reset(self, key: PRNGKeyArray) -> tuple[TaskState, Percept]:
-        state, step = self.env.reset(key)
+    @property
+    def seats(self) -> dict[str, tuple[float, ...]]:
+        """The settings that can differ from seat to seat, with NaN for those drawn at random."""
+        return dict(getattr(self.env, "seats", {}))
+
+    def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[TaskState, Percept]:
+        """`seats` replaces those settings for this episode."""
+        state, step = self.env.reset(key, *([seats] if seats else []))
         return TaskState(_firm(state), jnp.int32(0)), perceive(self.spec, step)
 
     def step(

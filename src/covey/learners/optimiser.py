@@ -42,7 +42,7 @@ def learning_rate(config: OptimiserConfig, step: ArrayLike, total: ArrayLike) ->
     """The rate for gradient step `step`, counting from 0, of `total`. Past the end it stays."""
     step, total = jnp.float32(step), jnp.maximum(jnp.float32(total), 1)
     progress = jnp.minimum(step / total, 1)
-    final = config.lr_final or 0.0
+    final = 0.0 if config.lr_final is None else config.lr_final
     match config.lr_schedule:
         case "constant":
             return jnp.float32(config.lr)

@@ -1,15 +1,15 @@
 """Recurrent PPO. One agent, IPPO and MAPPO differ only in what the critic sees."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 from pydantic import model_validator
 
-from covey.core.averages import WHOLE, Means, Shards, single
+from covey.core.averages import WHOLE, Means, Shards, masked_mean, single
 from covey.core.batching import select, take, total
 from covey.core.errors import InputError
 from covey.core.returns import lambda_returns
@@ -17,7 +17,9 @@ from covey.core.rollout import Percept, Rollout, blank_percept
 from covey.core.settings import Count, Fraction, NonNegative, Positive, Word, default
 from covey.core.spec import Continuous, Entities, EnvSpec, Vector
 from covey.learners.optimiser import Optimiser, learning_rate
-from covey.learners.ppo_loss import ActorCritic, Samples, assess, ppo_loss, successor_values
+from covey.learners.partners import PoolConfig
+from covey.learners.population import population_surprise
+from covey.learners.ppo_loss import ActorCritic, Samples, assess, deciding, ppo_loss, successor_values
 from covey.learners.protocol import Clock, LearnerConfig, Workload
 from covey.networks.bodies import Head, NetworkConfig
 from covey.networks.network import Network
@@ -46,6 +48,9 @@ class PPOConfig(LearnerConfig):
     """Skip a gradient step whose minibatch's KL from the collecting policy has reached this."""
     standardise_values: bool = True
     """The critic predicts returns standardised by running statistics, whatever their scale."""
+    population_entropy: NonNegative = 0.0
+    """Reward each seed for actions that the run's seeds, together, find unlikely (MEP's alpha)."""
+    pool: PoolConfig = PoolConfig()
 
     num_envs: Count = default(LearnerConfig, "num_envs", 32)
     rollout_steps: Count = default(LearnerConfig, "rollout_steps", 32)
@@ -62,39 +67,67 @@ class PPOConfig(LearnerConfig):
             )
         return self
 
+    @model_validator(mode="after")
+    def _pool_fits(self) -> Self:
+        pool = self.pool
+        if not pool.members:
+            if pool.latest_self or pool.seat is not None:
+                raise InputError("algo.pool.members: the pool is empty. Name some run folders.")
+        elif self.num_envs % pool.blocks:
+            raise InputError(
+                f"algo.pool.blocks: {pool.blocks} does not divide algo.num_envs ({self.num_envs})."
+            )
+        elif not self.network.shared:
+            raise InputError("algo.network.shared: with a pool, one network learns. Leave it on.")
+        elif self.population_entropy:
+            raise InputError("algo.population_entropy: that is for self-play, not with a pool.")
+        return self
+
     @property
     def divisible(self) -> dict[str, int]:
-        return {"algo.num_envs / algo.minibatches": self.num_envs // self.minibatches}
+        sizes = {"algo.num_envs / algo.minibatches": self.num_envs // self.minibatches}
+        return sizes | ({"algo.pool.blocks": self.pool.blocks} if self.pool.members else {})
 
 
 class PPOState(NamedTuple):
+    """With a population bonus, `watchers` are the memories with which all seeds watch this one."""
+
     model: ActorCritic
     value_scaler: Scaler | None
     optimiser: optax.OptState
+    watchers: Any = None
+
+
+def policy_heads(spec: EnvSpec) -> dict[str, Head]:
+    if isinstance(actions := spec.actions, Continuous):
+        return {"mean": Head(actions.shape, 0.01), "log_std": Head(actions.shape, None)}
+    return {"scores": Head((*actions.shape, actions.choices), 0.01)}
 
 
 class PPOLearner:
     """See `Learner`."""
+
+    weights: ClassVar[tuple[str, ...]] = ("model/actor", "model", "value_scaler")
 
     def __init__(self, config: PPOConfig, spec: EnvSpec, shards: Shards = WHOLE) -> None:
         self.config, self.spec, self.shards = config, spec, shards
         self.optimiser = Optimiser(config, shards)
 
     def init(self, key: PRNGKeyArray) -> PPOState:
-        config, spec, actions = self.config, self.spec, self.spec.actions
+        config, spec = self.config, self.spec
         actor_key, critic_key = jax.random.split(key)
-        if isinstance(actions, Continuous):
-            heads = {"mean": Head(actions.shape, 0.01), "log_std": Head(actions.shape, None)}
-        else:
-            heads = {"scores": Head((*actions.shape, actions.choices), 0.01)}
-        value = {"value": Head((), 1.0)}
+        heads, value = policy_heads(spec), {"value": Head((), 1.0)}
         if config.name == "ppo":
             model = ActorCritic(Network(config.network, spec, heads | value, actor_key), None)
         else:
             critic = Network(*_critic_of_state(config.network, spec), value, critic_key)
             model = ActorCritic(Network(config.network, spec, heads, actor_key), critic)
         value_scaler = Scaler.identity() if config.standardise_values else None
-        return PPOState(model, value_scaler, self.optimiser.init(model))
+        watchers = None
+        if config.population_entropy:
+            memory = model.actor.initial_memory(config.num_envs // self.shards.count)
+            watchers = jax.tree.map(lambda x: jnp.stack([x] * self.shards.seeds), memory)
+        return PPOState(model, value_scaler, self.optimiser.init(model), watchers)
 
     def initial_memory(self, state: PPOState, envs: int) -> Any:
         return state.model.initial_memory(envs)
@@ -117,8 +150,14 @@ class PPOLearner:
     def update(
         self, state: PPOState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
     ) -> tuple[PPOState, Means]:
-        config = self.config
-        samples, value_scaler = self.estimate(state, rollout)
+        config, watchers, bonus, more = self.config, None, jnp.float32(0), {}
+        if state.watchers is not None:
+            members = self.shards.gather_seeds(state.model.actor)
+            watchers, surprise = population_surprise(members, state.watchers, rollout)
+            acting = deciding(rollout.percept)
+            bonus = jnp.where(acting, config.population_entropy * surprise, 0)
+            more = {"population_entropy": masked_mean(surprise, acting)}
+        samples, value_scaler = self.estimate(state, rollout, bonus)
         start = take(rollout.memory, 0)
 
         envs, count = rollout.action.shape[1], config.epochs * config.minibatches
@@ -130,9 +169,9 @@ class PPOLearner:
         )
         # Only now may the input statistics change: learning had to see what acting saw.
         model = state.model.observe(rollout.percept, self.shards)
-        return PPOState(model, value_scaler, state.optimiser), total(figures)
+        return PPOState(model, value_scaler, state.optimiser, watchers), total(figures) | more
 
-    def estimate(self, state: PPOState, rollout: Rollout) -> tuple[Samples, Scaler | None]:
+    def estimate(self, state: PPOState, rollout: Rollout, bonus: ArrayLike = 0) -> tuple[Samples, Scaler | None]:
         """Add value targets and advantages to a rollout, and update the targets' statistics."""
         config, outcome, scaler = self.config, rollout.outcome, state.value_scaler
         log_probability, predicted = rollout.extras
@@ -143,7 +182,7 @@ class PPOLearner:
         if config.name == "mappo" and self.spec.team_reward is not None:
             reward = jnp.broadcast_to(outcome.team_reward[..., None], reward.shape)
         target = lambda_returns(
-            config.reward_scale * reward,
+            config.reward_scale * (reward + bonus),
             next_value,
             outcome.terminated[..., None],
             outcome.truncated[..., None],

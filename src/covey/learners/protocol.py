@@ -1,6 +1,6 @@
 """What the training loop asks of a learner, and the settings that every learner has."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jaxtyping import Array, Int, PRNGKeyArray
 
@@ -10,6 +10,9 @@ from covey.core.settings import Count, Fraction, Positive
 from covey.learners.optimiser import OptimiserConfig
 from covey.networks.bodies import NetworkConfig
 from covey.networks.policy import Action, Noise, Policy
+
+SWITCHES = ("population_entropy",)
+"""Numbers whose being 0 leaves a part of the program out."""
 
 
 class LearnerConfig(OptimiserConfig):
@@ -29,6 +32,11 @@ class LearnerConfig(OptimiserConfig):
         """Environment steps in one rollout, all copies together."""
         return self.num_envs * self.rollout_steps
 
+    def as_data(self) -> dict[str, float | int]:
+        """The settings that fix no shape and no branch, so that one compiled program serves all."""
+        numbers = {name: value for name, value in self if isinstance(value, float)}
+        return {name: value for name, value in numbers.items() if value or name not in SWITCHES}
+
     @property
     def divisible(self) -> dict[str, int]:
         """The sizes that the number of shards must divide, by the settings that fix them."""
@@ -43,7 +51,13 @@ class Clock(NamedTuple):
 
 
 class Learner(Protocol):
-    """Pure functions of a learner's state. Each shard of a run has its own copy of that state."""
+    """Pure functions of a learner's state. Each shard of a run has its own copy of that state.
+
+    Attributes:
+        weights: Where in the state its weights are, beginning with the policy's.
+    """
+
+    weights: ClassVar[tuple[str, ...]]
 
     def init(self, key: PRNGKeyArray) -> Any: ...
 

@@ -1,7 +1,7 @@
 """Recurrent Q-learning. IQL, VDN, QMIX and TransfQMix differ only in network and mixer."""
 
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -91,6 +91,9 @@ class QConfig(LearnerConfig):
             )
         return self
 
+    def as_data(self) -> dict[str, float | int]:
+        return super().as_data() | {"target_period": self.target_period}
+
     @property
     def divisible(self) -> dict[str, int]:
         return super().divisible | {"algo.batch_size": self.batch_size}
@@ -106,6 +109,8 @@ class QState(NamedTuple):
 
 class QLearner:
     """See `Learner`."""
+
+    weights: ClassVar[tuple[str, ...]] = ("online/agents", "online")
 
     def __init__(self, config: QConfig, spec: EnvSpec, shards: Shards = WHOLE) -> None:
         _check_fit(config, spec)

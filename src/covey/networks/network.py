@@ -108,7 +108,8 @@ def _inputs(
 
     facts = [jnp.zeros((*batch, 0))]
     if config.agent_id and config.shared and spec.agents > 1 and not config.reads_entities:
-        facts.append(jnp.broadcast_to(jnp.eye(spec.agents), (*batch, spec.agents)))
+        seat = jnp.arange(spec.agents) if percept.seat is None else percept.seat
+        facts.append(jax.nn.one_hot(jnp.broadcast_to(seat, batch), spec.agents))
     if config.previous_action:
         action = percept.previous_action
         if not isinstance(spec.actions, Continuous):

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
 from covey.core.batching import if_any, select
 from covey.core.rollout import Percept, Rollout
-from covey.envs.task import Task, TaskState
+from covey.envs.task import Seats, Task, TaskState
 from covey.networks.policy import Action, Noise, draw_noise
 
 Act = Callable[[Any, Percept, Noise], tuple[Any, Action, Any]]
@@ -40,9 +40,21 @@ def start(task: Task, key: PRNGKeyArray, count: int) -> Envs:
 
 
 def collect(
-    task: Task, act: Act, envs: Envs, memory: Any, key: PRNGKeyArray, steps: int
+    task: Task,
+    act: Act,
+    envs: Envs,
+    memory: Any,
+    key: PRNGKeyArray,
+    steps: int,
+    seats: Seats | None = None,
 ) -> tuple[Envs, Rollout]:
-    """Play `steps` steps in every copy, starting a new episode wherever one ends."""
+    """Play `steps` steps in every copy, starting a new episode wherever one ends.
+
+    `seats` gives each copy's per-seat settings, for the episodes that have yet to take a step.
+    """
+    if seats:
+        now = select(envs.now[1].first, _reset(task, envs.keys, envs.episode, seats), envs.now)
+        envs = envs._replace(now=now, spare_used=jnp.ones_like(envs.spare_used))
     count = len(envs.episode)
     noise_key, env_key = jax.random.split(key)
     draws = (
@@ -55,23 +67,23 @@ def collect(
         state, percept = envs.now
         next_memory, action, extras = act(memory, percept, noise)
         state, outcome = jax.vmap(task.step)(keys, state, action)
-        envs = _restart(task, envs._replace(now=(state, outcome.successor)), outcome.ended)
+        envs = _restart(task, envs._replace(now=(state, outcome.successor)), outcome.ended, seats)
         return (envs, next_memory), (percept, memory, action, extras, outcome)
 
     (envs, memory), history = jax.lax.scan(play, (envs, memory), draws)
     return envs, Rollout._make((*history, memory))
 
 
-def _restart(task: Task, envs: Envs, ended: Bool[Array, " env"]) -> Envs:
+def _restart(task: Task, envs: Envs, ended: Bool[Array, " env"], seats: Seats | None) -> Envs:
     spare, used = if_any(
         ended & envs.spare_used,
-        lambda: (_reset(task, envs.keys, envs.episode + 1), jnp.zeros_like(ended)),
+        lambda: (_reset(task, envs.keys, envs.episode + 1, seats), jnp.zeros_like(ended)),
         (envs.spare, envs.spare_used),
     )
     now = select(ended, spare, envs.now)
     return Envs(now, spare, used | ended, envs.episode + ended, envs.keys)
 
 
-def _reset(task: Task, keys: UInt32[Array, "env key"], episode: Int[Array, " env"]) -> Position:
+def _reset(task: Task, keys: UInt32[Array, "env key"], episode: Int[Array, " env"], seats: Seats | None = None) -> Position:
     episode_keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(keys), episode)
-    return jax.vmap(task.reset)(episode_keys)
+    return jax.vmap(task.reset)(episode_keys, seats)

@@ -77,9 +77,13 @@ class Layout:
         return NamedSharding(self.mesh, SPREAD)
 
     def shard_axes(self) -> Shards:
-        """How a function that is `spread` adds over its seed's shards."""
-        sizes = {"shard": self.local[1], "shard_device": self.mesh.devices.shape[1]}
-        return Shards(self.shards, tuple(axis for axis, size in sizes.items() if size > 1))
+        """How a function that is `spread` reaches its seed's other shards, and the other seeds."""
+        sizes = dict(self.mesh.shape) | {"seed": self.local[0], "shard": self.local[1]}
+
+        def axes(name: str) -> tuple[str, ...]:
+            return tuple(axis for axis in (name, f"{name}_device") if sizes[axis] > 1)
+
+        return Shards(self.shards, axes("shard"), self.seeds, axes("seed"))
 
     def spread(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         """Run `function(own, common)` for every seed and shard. Only `own` has their axes."""

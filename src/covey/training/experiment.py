@@ -1,9 +1,9 @@
 """The settings of an experiment, and the task and learner that they describe."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
 from covey.core.averages import Shards
 from covey.core.errors import InputError, suggest
@@ -15,13 +15,15 @@ from covey.envs.protocol import Env
 from covey.envs.registry import from_factory, make_env
 from covey.envs.task import Task
 from covey.envs.trials import Trials
+from covey.envs.views import entity_view
+from covey.learners.pool import PoolLearner
 from covey.learners.ppo import PPOConfig, PPOLearner
 from covey.learners.protocol import Learner, LearnerConfig
 from covey.learners.q import QConfig, QLearner
 from covey.training.evaluation import EvalConfig
 
 ALGORITHMS: dict[str, type[LearnerConfig]] = {
-    **dict.fromkeys(("iql", "vdn", "qmix"), QConfig),
+    **dict.fromkeys(("iql", "vdn", "qmix", "transfqmix"), QConfig),
     **dict.fromkeys(("ppo", "mappo"), PPOConfig),
 }
 OBJECT_ID = "object"
@@ -40,6 +42,8 @@ class EnvConfig(Settings):
     episodes_per_trial: Count = 1
     """Meta-RL: memory and return run on through this many episodes of one task."""
     host: HostConfig = HostConfig()
+    entities: bool = False
+    """Observe a row for each entity, in place of one vector. A transformer turns this on."""
 
 
 class LogConfig(Settings):
@@ -47,6 +51,8 @@ class LogConfig(Settings):
     """Lines of metrics.jsonl for each seed, evenly spaced. Evaluations also make one."""
     checkpoint_seconds: Positive = 15.0
     """The time between checkpoints. It stretches to keep them under 5% of the run's time."""
+    snapshots: bool = False
+    """Also keep the policy of every evaluation, for pools of partners."""
     trackers: tuple[Annotated[Literal["tensorboard", "wandb"], Word], ...] = ()
     """Also log to these, as in [tensorboard, wandb]."""
     project: str = "covey"
@@ -66,6 +72,10 @@ class Experiment(Settings):
     """Independent agents to train side by side, numbered from 0."""
     shards: Count | None = None
     """Parts that each seed is split into. By default, as many as there are devices to spare."""
+    init_from: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
+    """A run folder whose weights this run starts from, seed for seed."""
+    init_weights: Annotated[Literal["all", "final", "best"], Word] = "all"
+    """Which: all (mixer or critic too), or only the agents' final or best policy."""
     eval: EvalConfig = EvalConfig()
     log: LogConfig = LogConfig()
 
@@ -74,6 +84,14 @@ class Experiment(Settings):
     def _by_name(cls, algo: Any) -> Any:
         algo = {} if algo is None else algo
         return algo_class(algo).model_validate(algo) if isinstance(algo, dict) else algo
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.algo.network.reads_entities:
+            object.__setattr__(self, "env", self.env.model_copy(update={"entities": True}))
+        if isinstance(self.algo, PPOConfig) and self.algo.population_entropy and self.seeds < 2:
+            raise InputError("algo.population_entropy: the population is the seeds. Raise seeds.")
+        return self
 
     @property
     def total_rollouts(self) -> int:
@@ -98,6 +116,8 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
     if isinstance(env, HostEnv):
         return _host_task(config, env)
     check_shapes(env)
+    if config.entities:
+        check_shapes(env := entity_view(env, config.id))
     spec = replace(env.spec, horizon=min(env.spec.horizon, config.max_steps or env.spec.horizon))
     if config.team_reward != "declared":
         spec = replace(spec, team_reward=config.team_reward)
@@ -127,6 +147,7 @@ def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
 
 def make_learner(config: LearnerConfig, spec: EnvSpec, shards: Shards) -> Learner:
     if isinstance(config, PPOConfig):
-        return PPOLearner(config, spec, shards)
+        learner = PPOLearner(config, spec, shards)
+        return PoolLearner(learner) if config.pool.members else learner
     assert isinstance(config, QConfig)
     return QLearner(config, spec, shards)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from covey.core.averages import Mean, Means
+from covey.core.batching import take
 from covey.networks.policy import Policy
 from covey.training.arrays import Arrays, by_name, fill
 from covey.training.folder import Record
@@ -45,7 +46,7 @@ class Ledger:
         tally, self.tally = sorted(self.tally.items()), {}
         episodes = dict(tally)["train/return"].weight
         return [
-            {name: (m.total[seed] / m.weight[seed]).tolist() for name, m in tally if m.weight[seed]}
+            {name: _divide(*take(m, seed)) for name, m in tally if m.weight[seed].any()}
             | {"train/episodes": int(count)}
             for seed, count in enumerate(episodes)
         ]
@@ -75,6 +76,11 @@ class Ledger:
         )
 
 
+def _divide(total: np.ndarray, weight: np.ndarray) -> Any:
+    """For the log, where a mean of nothing is null."""
+    return np.where(weight > 0, total / np.where(weight > 0, weight, 1), np.array(None)).tolist()
+
+
 def seed_means(scores: Scores) -> dict[str, Float[np.ndarray, "seed ..."]]:
     return {name: values.mean(1, dtype=np.float64) for name, values in scores.items()}
 
@@ -92,4 +98,5 @@ def summarise(scores: Scores) -> dict[str, Any]:
         "episodes": scores["return"].shape[1],
         "agent_returns": means.pop("agent_returns").mean(0).tolist(),
         "metrics": {name: values.mean().item() for name, values in means.items()},
+        "metrics_by_seed": {name: values.tolist() for name, values in means.items()},
     }

@@ -8,9 +8,11 @@ from jaxtyping import Array, PRNGKeyArray, Shaped
 from covey.core.settings import Count, Fraction, Word
 from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
+from covey.envs.spread import SpreadState, entity_spec, with_entities
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
 from covey.envs.suites.options import Options
 from covey.envs.suites.shapes import first_step
+from covey.envs.views import View
 
 
 class MpeTask(NamedTuple):
@@ -47,7 +49,8 @@ class MpeOptions(Options):
 
 def make(name: str, options: dict[str, Any]) -> "Mpe":
     others = {option for task in TASKS.values() for option in task.options}
-    return Mpe(name, MpeOptions.parse(options, without=others - set(TASKS[name].options)))
+    kind = MpeSpread if name == "MPE_simple_spread_v3" else Mpe
+    return kind(name, MpeOptions.parse(options, without=others - set(TASKS[name].options)))
 
 
 class Mpe:
@@ -91,3 +94,12 @@ class Mpe:
         if not self._continuous and len(set(self._sizes)) > 1:
             legal = jnp.arange(max(self._sizes)) < jnp.array(self._sizes)[:, None]
         return Step(stack(observations, self.env.agents), legal=legal)
+
+
+class MpeSpread(Mpe):
+    def entity_view(self) -> View:
+        return View(self, entity_spec(self.spec, self.env.num_landmarks), self._with_entities)
+
+    def _with_entities(self, step: Step, state: Any) -> Step:
+        position, landmarks = jnp.split(state.p_pos, [self.spec.agents])
+        return with_entities(step, SpreadState(position, state.p_vel[: len(position)], landmarks))

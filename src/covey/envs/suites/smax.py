@@ -1,17 +1,21 @@
 """`smax:MAP`: JaxMARL's StarCraft-like battles, against its heuristic enemy."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from covey.core.errors import InputError
 from covey.core.settings import Count, Word
-from covey.core.spec import Discrete, EnvSpec, Vector
+from covey.core.spec import Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.protocol import Env
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
 from covey.envs.suites.options import Options, match
 from covey.envs.suites.shapes import first_step
+from covey.envs.views import View
 
 _MAPS = jaxmarl.environments.smax.smax_env.MAP_NAME_TO_SCENARIO
 
@@ -70,6 +74,29 @@ class Smax:
             truncated=done["__all__"] & fighting,
             metrics={"win_rate": (allies & ~enemies).astype(jnp.float32)},
         )
+
+    def entity_view(self) -> View:
+        """A row for each unit, whose first column, its health, is 0 if it is dead or unseen."""
+        if self.env.observation_type != "unit_list":
+            raise InputError("env.options.observation_type: only unit_list has an entity view.")
+        allies, units = self.env.num_allies, self.env.num_allies + self.env.num_enemies
+        enemies = tuple(range(allies - 1, units - 1))
+        observation = Entities(units, len(self.env.unit_features) + 2, presence=0, targets=enemies)
+        state = Entities(units, len(self.env.own_features) + 2, presence=0)
+        return View(self, replace(self.spec, observation=observation, state=state), self._as_rows)
+
+    def _as_rows(self, step: Step, state: Any) -> Step:
+        """Observed: other allies, enemies, then the observer (padded); with is-ally and is-self."""
+        assert isinstance(step.observation, Array) and step.state is not None
+        allies, units = self.env.num_allies, self.env.num_allies + self.env.num_enemies
+        padding = units * len(self.env.unit_features) - step.observation.shape[1]
+        seen = jnp.pad(step.observation, ((0, 0), (0, padding))).reshape(allies, units, -1)
+        is_self = np.arange(units) == units - 1
+        flags = np.stack([(np.arange(units) < allies - 1) | is_self, is_self], axis=-1)
+        seen = jnp.concatenate([seen, np.broadcast_to(flags, (allies, units, 2))], axis=-1)
+        own, teams_and_types = jnp.split(step.state, [step.state.size - 2 * units])
+        rows = jnp.concatenate([own.reshape(units, -1), teams_and_types.reshape(2, -1).T], axis=-1)
+        return step._replace(observation=seen, state=rows)
 
     def _observe(self, observations: dict[str, Array], state: Any) -> Step:
         return Step(

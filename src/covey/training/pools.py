@@ -1,0 +1,108 @@
+"""From the run folders that a pool names to its members' settings and weights."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from covey.core.errors import InputError, suggest
+from covey.learners.partners import Member
+from covey.learners.pool import PoolLearner, acting_part
+from covey.learners.ppo import PPOConfig
+from covey.training.arrays import Arrays, by_name
+from covey.training.experiment import Experiment, make_task
+from covey.training.lineage import lineage
+from covey.training.loading import dotted
+from covey.training.run import Run
+from covey.training.trainer import Trainer
+
+
+def settle_pool(experiment: Experiment, env: Any) -> Experiment:
+    """The experiment with its pool spelled out, so that it can go on without the members' folders.
+
+    There is then one member for each seed of each run, with its setting, and the pool's network.
+    """
+    algo = experiment.algo
+    if not isinstance(algo, PPOConfig) or not algo.pool.members:
+        return experiment
+    seats = make_task(experiment.env, env).seats
+    runs = [_open(member) for member in algo.pool.members]
+    networks = [(str(run.path), run.experiment.algo.network) for run in runs]
+    networks += [("this run's latest self", algo.network)] * algo.pool.latest_self
+    first, shared = networks[0]
+    for name, network in networks:
+        for (setting, value), (_, wanted) in zip(dotted(network), dotted(shared), strict=True):
+            if value != wanted:
+                raise InputError(
+                    f"algo.pool.members: partners must share one architecture, but algo.network."
+                    f"{setting} is {wanted} in {first} and {value} in {name}."
+                )
+    members = [
+        each
+        for member, run in zip(algo.pool.members, runs, strict=True)
+        for each in _each_seed(member, run, _setting(member, run, experiment, seats))
+    ]
+    pool = algo.pool.model_copy(update={"members": tuple(members), "network": shared})
+    return experiment.model_copy(update={"algo": algo.model_copy(update={"pool": pool})})
+
+
+def pool_arrays(trainer: Trainer) -> Arrays:
+    """The weights of a settled pool, under their names in the state. Every seed gets them all."""
+    if not isinstance(learner := trainer.learner, PoolLearner):
+        return {}
+    weights = []
+    for member in learner.config.members:
+        run, policy = _open(member), member.policy
+        assert member.seed is not None
+        step = policy if isinstance(policy, int) else None
+        try:
+            (played,) = run.policies([member.seed], policy == "best", step, trainer.task.spec)
+        except InputError as error:
+            raise InputError(f"algo.pool.members: {member.name} cannot play. {error}") from error
+        weights.append(by_name({"learner": {"members": acting_part(played.network)}}))
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *weights)
+    seeds = trainer.experiment.seeds
+    return {name: np.broadcast_to(x, (seeds, 1, *x.shape)) for name, x in stacked.items()}
+
+
+def _open(member: Member) -> Run:
+    try:
+        return Run(member.run)
+    except InputError as error:
+        raise InputError(f"algo.pool.members: {error}") from error
+
+
+def _each_seed(member: Member, run: Run, setting: dict[str, float | None]) -> Iterator[Member]:
+    greedy = not isinstance(run.experiment.algo, PPOConfig) or member.greedy
+    for seed in range(run.experiment.seeds) if member.seed is None else [member.seed]:
+        known = {"seed": seed, "setting": setting, "greedy": greedy, "lineage": lineage(run, seed)}
+        yield member.model_copy(update=known)
+
+
+def _setting(
+    member: Member, run: Run, experiment: Experiment, seats: dict[str, tuple[float, ...]]
+) -> dict[str, float | None]:
+    """What the member was given; and for the rest, what it had when it trained on this task."""
+    for name in member.setting.keys() - seats.keys():
+        raise InputError(
+            f"algo.pool.members: {experiment.env.id} has no per-seat setting '{name}'. "
+            + suggest(name, seats)
+        )
+    if member.setting:  # Only the environment knows which values it allows.
+        values = {name: "random" if x is None else x for name, x in member.setting.items()}
+        options = experiment.env.options | values
+        make_task(experiment.env.model_copy(update={"options": options}))
+    setting, trained = dict(member.setting), run.experiment
+    if seats.keys() - setting.keys() and trained.env.id.lower() == experiment.env.id.lower():
+        seat = trained.algo.pool.seat if isinstance(trained.algo, PPOConfig) else None
+        for name, by_seat in make_task(trained.env).seats.items():
+            own = {None if math.isnan(x) else x for i, x in enumerate(by_seat) if seat in (None, i)}
+            if len(own) > 1 and name not in setting:
+                raise InputError(
+                    f"algo.pool.members: {run.path} trained with a different {name} in each seat. "
+                    f"Say which it brings, as in {{run: {run.path}, setting: {{{name}: 1}}}}."
+                )
+            setting.setdefault(name, own.pop())
+    return setting

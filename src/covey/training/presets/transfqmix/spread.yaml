@@ -1,0 +1,16 @@
+env: {id: spread}
+total_steps: 1e6
+algo:
+  name: transfqmix
+  gamma: 0.9
+  num_envs: 16
+  rollout_steps: 25
+  batch_size: 8
+  updates: 4
+  warmup_steps: 5000
+  td_lambda: 0.6
+  target_period: 100
+  epsilon_decay: 0.1
+  lr: 2e-3
+  replay: {kind: episodes, capacity: 50000}
+  network: {transformer: {inner_width: 64}}
