@@ -1,7 +1,16 @@
 """Train agents that have memory, alone or as a team. The names listed here are the public ones."""
 
 from covey.core.errors import DivergedError, InputError
-from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, Grid, Image, MultiDiscrete, Vector
+from covey.core.spec import (
+    Continuous,
+    Discrete,
+    Entities,
+    EnvSpec,
+    Grid,
+    Image,
+    MultiDiscrete,
+    Vector,
+)
 from covey.core.step import Step
 from covey.envs.conformance import check_env
 from covey.envs.protocol import Env

@@ -91,7 +91,9 @@ class PoolLearner:
 
     def initial_memory(self, state: PoolState, envs: int) -> PoolMemory:
         own = take(self.ppo.initial_memory(state.ppo, envs), (slice(None), slice(1)))
-        return PoolMemory(own, take(state.members, 0).initial_memory(envs), self._spread(state.drawn))
+        return PoolMemory(
+            own, take(state.members, 0).initial_memory(envs), self._spread(state.drawn)
+        )
 
     def policy(self, state: PoolState) -> Policy:
         return self.ppo.policy(state.ppo)

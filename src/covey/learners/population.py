@@ -11,7 +11,7 @@ from covey.learners.ppo_loss import PerAgent, assess
 from covey.networks.network import Network
 
 
-def surprise(log_probabilities: Float[Array, "member *batch"]) -> Float[Array, "*batch"]:
+def surprise(log_probabilities: Float[Array, "member ..."]) -> Float[Array, "..."]:
     """−ln m(a), where m is the members' mean distribution. Its expectation is m's entropy."""
     return jnp.log(len(log_probabilities)) - jax.nn.logsumexp(log_probabilities, axis=0)
 

@@ -19,7 +19,14 @@ from covey.core.spec import Continuous, Entities, EnvSpec, Vector
 from covey.learners.optimiser import Optimiser, learning_rate
 from covey.learners.partners import PoolConfig
 from covey.learners.population import population_surprise
-from covey.learners.ppo_loss import ActorCritic, Samples, assess, deciding, ppo_loss, successor_values
+from covey.learners.ppo_loss import (
+    ActorCritic,
+    Samples,
+    assess,
+    deciding,
+    ppo_loss,
+    successor_values,
+)
 from covey.learners.protocol import Clock, LearnerConfig, Workload
 from covey.networks.bodies import Head, NetworkConfig
 from covey.networks.network import Network
@@ -171,7 +178,9 @@ class PPOLearner:
         model = state.model.observe(rollout.percept, self.shards)
         return PPOState(model, value_scaler, state.optimiser, watchers), total(figures) | more
 
-    def estimate(self, state: PPOState, rollout: Rollout, bonus: ArrayLike = 0) -> tuple[Samples, Scaler | None]:
+    def estimate(
+        self, state: PPOState, rollout: Rollout, bonus: ArrayLike = 0
+    ) -> tuple[Samples, Scaler | None]:
         """Add value targets and advantages to a rollout, and update the targets' statistics."""
         config, outcome, scaler = self.config, rollout.outcome, state.value_scaler
         log_probability, predicted = rollout.extras

@@ -20,8 +20,8 @@ from covey.learners.optimiser import Optimiser, learning_rate
 from covey.learners.protocol import Clock, LearnerConfig, Workload
 from covey.learners.q_loss import QModel, q_loss
 from covey.learners.replay import ReplayConfig, Row, make_replay
-from covey.networks.mixers import Mixer, MixerConfig, TransformerMixer, make_mixer
 from covey.networks.bodies import Head
+from covey.networks.mixers import Mixer, MixerConfig, TransformerMixer, make_mixer
 from covey.networks.network import Network
 from covey.networks.policy import Action, Noise, Policy
 from covey.networks.scaler import Scaler

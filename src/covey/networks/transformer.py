@@ -156,4 +156,5 @@ class Transformer(eqx.Module):
             return x[:, :count], x
 
         present = jnp.concatenate([jnp.ones((*first.shape, count), bool), present], axis=-1)
-        return jax.lax.scan(step, recurrent, (tokens, present, first))
+        # Computing a step again for its gradient is quicker than storing all its activations.
+        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), recurrent, (tokens, present, first))

@@ -84,6 +84,11 @@ def _restart(task: Task, envs: Envs, ended: Bool[Array, " env"], seats: Seats | 
     return Envs(now, spare, used | ended, envs.episode + ended, envs.keys)
 
 
-def _reset(task: Task, keys: UInt32[Array, "env key"], episode: Int[Array, " env"], seats: Seats | None = None) -> Position:
+def _reset(
+    task: Task,
+    keys: UInt32[Array, "env key"],
+    episode: Int[Array, " env"],
+    seats: Seats | None = None,
+) -> Position:
     episode_keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(keys), episode)
     return jax.vmap(task.reset)(episode_keys, seats)
