@@ -34,7 +34,7 @@ class Pairing(NamedTuple):
 
 
 class PoolState(NamedTuple):
-    """PPO's state, and the pool's.
+    """The pool's part of PPO's state.
 
     Attributes:
         members: The partners' weights, stacked.
@@ -43,7 +43,6 @@ class PoolState(NamedTuple):
         earned: The return so far of each environment's episode.
     """
 
-    ppo: PPOState
     members: Network
     returns: Float[Array, " partner"]
     drawn: Pairing
@@ -66,7 +65,7 @@ def acting_part(network: Network) -> Network:
 class PoolLearner:
     """See `Learner`. To `ppo`, the game has one agent: the learner, in whichever seat."""
 
-    weights: ClassVar[tuple[str, ...]] = tuple(f"ppo/{name}" for name in PPOLearner.weights)
+    weights: ClassVar[tuple[str, ...]] = PPOLearner.weights
 
     def __init__(self, ppo: PPOLearner) -> None:
         self.ppo, self.spec, self.shards, self.config = ppo, ppo.spec, ppo.shards, ppo.config.pool
@@ -78,7 +77,7 @@ class PoolLearner:
         if (self.config.seat or 0) >= self.spec.agents:
             raise InputError(f"algo.pool.seat: the seats are 0 to {self.spec.agents - 1}.")
 
-    def init(self, key: PRNGKeyArray) -> PoolState:
+    def init(self, key: PRNGKeyArray) -> PPOState:
         """The members' weights are left at zero, for `covey.train` to fill in."""
         ppo_key, draw_key = jax.random.split(key)
         network = self.config.network or self.ppo.config.network
@@ -86,27 +85,27 @@ class PoolLearner:
         members = jax.tree.map(lambda x: jnp.zeros((len(self.config.members), *x.shape)), like)
         returns = jnp.full(self.size, -jnp.inf, jnp.float32)
         drawn = self._draw(draw_key, priorities(returns, self.config.beta))
-        earned = jnp.zeros(self.envs)
-        return PoolState(self.ppo.init(ppo_key), members, returns, drawn, drawn.partner, earned)
+        pool = PoolState(members, returns, drawn, drawn.partner, jnp.zeros(self.envs))
+        return self.ppo.init(ppo_key)._replace(pool=pool)
 
-    def initial_memory(self, state: PoolState, envs: int) -> PoolMemory:
-        own = take(self.ppo.initial_memory(state.ppo, envs), (slice(None), slice(1)))
+    def initial_memory(self, state: PPOState, envs: int) -> PoolMemory:
+        own = take(self.ppo.initial_memory(state, envs), (slice(None), slice(1)))
         return PoolMemory(
-            own, take(state.members, 0).initial_memory(envs), self._spread(state.drawn)
+            own, take(state.pool.members, 0).initial_memory(envs), self._spread(state.pool.drawn)
         )
 
-    def policy(self, state: PoolState) -> Policy:
-        return self.ppo.policy(state.ppo)
+    def policy(self, state: PPOState) -> Policy:
+        return self.ppo.policy(state)
 
     def workload(self) -> Workload:
         return self.ppo.workload()
 
     def seats(
-        self, state: PoolState, own: Mapping[str, tuple[float, ...]]
+        self, state: PPOState, own: Mapping[str, tuple[float, ...]]
     ) -> dict[str, Float[Array, "env agent"]]:
         """Each seat's settings for new episodes: the partner's, or else the environment's `own`."""
         settings = [member.setting for member in self.config.members] + [{}]
-        partner, seat = self._spread(state.drawn)
+        partner, seat = self._spread(state.pool.drawn)
         seats = {}
         for name, by_seat in own.items():
             # None, which stands for a setting drawn at random, becomes NaN.
@@ -115,57 +114,57 @@ class PoolLearner:
         return seats
 
     def act(
-        self, state: PoolState, memory: PoolMemory, percept: Percept, noise: Noise, clock: Clock
+        self, state: PPOState, memory: PoolMemory, percept: Percept, noise: Noise, clock: Clock
     ) -> tuple[PoolMemory, Action, tuple]:
-        drawn = self._spread(state.drawn)
+        drawn = self._spread(state.pool.drawn)
         pairing = select(percept.first, drawn, memory.pairing)
         seen, own_noise = _from_seat(percept, pairing.seat), _of_seat(noise, pairing.seat)
         own_memory, own_action, extras = self.ppo.act(
-            state.ppo, memory.learner, seen, own_noise, clock
+            state, memory.learner, seen, own_noise, clock
         )
 
         def play(partners: Int[Array, " block"]) -> tuple[Any, Action]:
             return self._play_partners(state, partners, (memory.partner, percept, noise))
 
-        played, behind = play(state.drawn.partner), pairing.partner != drawn.partner
+        played, behind = play(state.pool.drawn.partner), pairing.partner != drawn.partner
         partner_memory, action = if_any(
-            behind, lambda: select(behind, play(state.earlier), played), played
+            behind, lambda: select(behind, play(state.pool.earlier), played), played
         )
         action = select(self._sits(pairing.seat), own_action, action)
         return PoolMemory(own_memory, partner_memory, pairing), action, (extras, pairing)
 
     def update(
-        self, state: PoolState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
-    ) -> tuple[PoolState, Means]:
+        self, state: PPOState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[PPOState, Means]:
         learn_key, draw_key = jax.random.split(key)
-        own, pairing = _own_rollout(rollout), rollout.extras[1]
-        ppo, figures = self.ppo.update(state.ppo, own, learn_key, clock)
+        own, pairing, pool = _own_rollout(rollout), rollout.extras[1], state.pool
+        ppo, figures = self.ppo.update(state._replace(pool=None), own, learn_key, clock)
 
-        earned, scores = self._score(state.earned, own, pairing.partner)
+        earned, scores = self._score(pool.earned, own, pairing.partner)
         new, keep = self.shards.sum(scores), self.config.smoothing
-        smoothed = keep * state.returns + (1 - keep) * new.value
-        smoothed = jnp.where(jnp.isfinite(state.returns), smoothed, new.value)
-        returns = jnp.where(new.weight > 0, smoothed, state.returns)
+        smoothed = keep * pool.returns + (1 - keep) * new.value
+        smoothed = jnp.where(jnp.isfinite(pool.returns), smoothed, new.value)
+        returns = jnp.where(new.weight > 0, smoothed, pool.returns)
         chances = priorities(returns, self.config.beta)
 
-        behind = pairing.partner[-1] != self._spread(state.drawn).partner
+        behind = pairing.partner[-1] != self._spread(pool.drawn).partner
         ready = ~(behind & ~rollout.outcome.ended[-1]).reshape(self.blocks, -1).any(1)
-        moved_on = (self._draw(draw_key, chances), state.drawn.partner)
-        drawn, earlier = select(ready, moved_on, (state.drawn, state.earlier))
+        moved_on = (self._draw(draw_key, chances), pool.drawn.partner)
+        drawn, earlier = select(ready, moved_on, (pool.drawn, pool.earlier))
         figures |= {"pool/returns": scores, "pool/probabilities": single(chances)}
-        return PoolState(ppo, state.members, returns, drawn, earlier, earned), figures
+        return ppo._replace(pool=PoolState(pool.members, returns, drawn, earlier, earned)), figures
 
     def _play_partners(
-        self, state: PoolState, partners: Int[Array, " block"], inputs: tuple[Any, Percept, Noise]
+        self, state: PPOState, partners: Int[Array, " block"], inputs: tuple[Any, Percept, Noise]
     ) -> tuple[Any, Action]:
         """One step of each block's partner, in every seat."""
         count = len(self.config.members)
         greedy = jnp.array([member.greedy for member in self.config.members] + [False])
 
         def play(partner: Array, memory: Any, percept: Percept, noise: Noise) -> tuple[Any, Action]:
-            network = take(state.members, jnp.minimum(partner, count - 1))
+            network = take(state.pool.members, jnp.minimum(partner, count - 1))
             if self.config.latest_self:
-                latest = jax.tree.leaves(acting_part(state.ppo.model.actor))
+                latest = jax.tree.leaves(acting_part(state.model.actor))
                 latest = jax.tree.unflatten(jax.tree.structure(network), latest)
                 network = select(partner == count, latest, network)
             memory, outputs = network.step(memory, percept)

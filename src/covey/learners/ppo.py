@@ -97,12 +97,18 @@ class PPOConfig(LearnerConfig):
 
 
 class PPOState(NamedTuple):
-    """With a population bonus, `watchers` are the memories with which all seeds watch this one."""
+    """What PPO keeps.
+
+    Attributes:
+        watchers: With a population bonus, the memories with which all seeds watch this one.
+        pool: With frozen partners, a `PoolState`.
+    """
 
     model: ActorCritic
     value_scaler: Scaler | None
     optimiser: optax.OptState
     watchers: Any = None
+    pool: Any = None
 
 
 def policy_heads(spec: EnvSpec) -> dict[str, Head]:

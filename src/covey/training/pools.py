@@ -61,7 +61,7 @@ def pool_arrays(trainer: Trainer) -> Arrays:
             (played,) = run.policies([member.seed], policy == "best", step, trainer.task.spec)
         except InputError as error:
             raise InputError(f"algo.pool.members: {member.name} cannot play. {error}") from error
-        weights.append(by_name({"learner": {"members": acting_part(played.network)}}))
+        weights.append(by_name({"learner": {"pool": {"members": acting_part(played.network)}}}))
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *weights)
     seeds = trainer.experiment.seeds
     return {name: np.broadcast_to(x, (seeds, 1, *x.shape)) for name, x in stacked.items()}
