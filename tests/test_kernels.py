@@ -20,7 +20,7 @@ from jax.sharding import Mesh, PartitionSpec
 from covey import kernels
 from covey.kernels import library, reference
 
-LAYERS = ["dense", "dense_relu", "gru", "lstm", "mingru"]
+LAYERS = ["dense", "dense_relu", "gru", "lstm", "mingru", "attention", "add_norm"]
 
 
 @pytest.fixture
@@ -55,6 +55,12 @@ def arguments(name, time=3, rows=5, size=7, width=11, seed=0):
     first = rng.random((time, rows)) < 0.25
     if name.startswith("dense"):
         return [inputs, weight(size, width), normal(width)]
+    if name == "add_norm":
+        return [normal(time, rows, width), 3 + normal(time, rows, width), *normal(2, width)]
+    if name == "attention":  # `rows` tokens, and `width` heads.
+        present = ~first | (np.arange(rows) == 0)
+        depth = 1 + size % 5
+        return [normal(time, 4, depth, width), normal(time, rows, 2, depth, width), present]
     if name == "mingru":
         return [hidden, normal(time, rows, 2 * width), first]
     wide = (3 if name == "gru" else 4) * width
@@ -216,7 +222,8 @@ def test_nan_reaches_the_outputs(name):
     run = jax.jit(layer(kernels, name))
     for i, clean in enumerate(arguments(name)):
         if clean.dtype != bool:
-            args = [np.zeros_like(x) if x.dtype == bool else x for x in arguments(name)]
+            flag = name == "attention"
+            args = [np.full_like(x, flag) if x.dtype == bool else x for x in arguments(name)]
             args[i].flat[0] = np.nan
             assert np.isnan(jax.tree.leaves(run(*args))[0]).any()
 
@@ -247,7 +254,7 @@ def test_only_fitting_float32_arrays_reach_a_kernel(name):
     assert uses_kernel(function, *args)
     halves = [x if x.dtype == bool else jnp.asarray(x, jnp.bfloat16) for x in args]
     assert not uses_kernel(function, *halves)
-    assert not uses_kernel(function, *arguments(name, rows=0))
+    assert not uses_kernel(function, *arguments(name, time=0))
     for i, x in enumerate(args):
         with pytest.raises((TypeError, ValueError)):
             jax.eval_shape(function, *args[:i], x[..., :-1], *args[i + 1 :])

@@ -13,10 +13,11 @@ from toys import close, quickly
 from covey import Grid, Image, InputError, Policy, Vector
 from covey.core.batching import take
 from covey.core.rollout import blank_percept
+from covey.networks.bodies import Head, NetworkConfig
 from covey.networks.encoders import Convolution, as_numbers
 from covey.networks.layers import Dense, orthogonal
 from covey.networks.mixers import MixerConfig, QMix
-from covey.networks.network import Head, Network, NetworkConfig
+from covey.networks.network import Network
 
 KEY = jax.random.key(0)
 SPEC = toys.spec(agents=2, observation=4, actions=3)

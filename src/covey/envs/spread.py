@@ -114,9 +114,9 @@ def with_entities(step: Step, state: SpreadState) -> Step:
     velocity = jnp.concatenate([state.velocity, jnp.zeros_like(state.landmarks)])
     is_self = np.eye(len(state.position), len(position), dtype=np.float32)[..., None]
     is_agent = is_self.sum(0)
-    seen = [position - state.position[:, None], is_self, np.broadcast_to(is_agent, is_self.shape)]
+    flags = np.concatenate([is_self, np.broadcast_to(is_agent, is_self.shape)], axis=-1)
     return step._replace(
-        observation=jnp.concatenate(seen, axis=-1),
+        observation=jnp.concatenate([position - state.position[:, None], flags], axis=-1),
         state=jnp.concatenate([position, velocity, is_agent], axis=-1),
     )
 

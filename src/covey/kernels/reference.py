@@ -116,5 +116,11 @@ def add_norm(
     scale: Float[Array, " width"],
     shift: Float[Array, " width"],
 ) -> Float[Array, "*batch width"]:
-    """The layer norm (Ba et al. 2016) of a sum."""
-    return jax.nn.standardize(x + y, epsilon=1e-5, algorithm="stable") * scale + shift
+    """The layer norm of a sum, scaled and shifted."""
+    return layer_norm(x + y) * scale + shift
+
+
+def layer_norm(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    """Each row with mean 0 and variance 1 (Ba et al. 2016)."""
+    x = x - x.mean(-1, keepdims=True)
+    return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5)

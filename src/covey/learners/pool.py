@@ -119,9 +119,7 @@ class PoolLearner:
         drawn = self._spread(state.pool.drawn)
         pairing = select(percept.first, drawn, memory.pairing)
         seen, own_noise = _from_seat(percept, pairing.seat), _of_seat(noise, pairing.seat)
-        own_memory, own_action, extras = self.ppo.act(
-            state, memory.learner, seen, own_noise, clock
-        )
+        own_memory, own_action, extras = self.ppo.act(state, memory.learner, seen, own_noise, clock)
 
         def play(partners: Int[Array, " block"]) -> tuple[Any, Action]:
             return self._play_partners(state, partners, (memory.partner, percept, noise))

@@ -33,6 +33,8 @@ from covey.networks.network import Network
 from covey.networks.policy import Action, Noise, Policy, choose
 from covey.networks.scaler import Scaler
 
+_VALUE = {"value": Head((), 1.0)}
+
 
 class PPOConfig(LearnerConfig):
     name: Annotated[Literal["ppo", "mappo"], Word] = "ppo"
@@ -90,6 +92,9 @@ class PPOConfig(LearnerConfig):
             raise InputError("algo.population_entropy: that is for self-play, not with a pool.")
         return self
 
+    def heads(self, spec: EnvSpec) -> dict[str, Head]:
+        return policy_heads(spec) | (_VALUE if self.name == "ppo" else {})
+
     @property
     def divisible(self) -> dict[str, int]:
         sizes = {"algo.num_envs / algo.minibatches": self.num_envs // self.minibatches}
@@ -129,12 +134,10 @@ class PPOLearner:
     def init(self, key: PRNGKeyArray) -> PPOState:
         config, spec = self.config, self.spec
         actor_key, critic_key = jax.random.split(key)
-        heads, value = policy_heads(spec), {"value": Head((), 1.0)}
-        if config.name == "ppo":
-            model = ActorCritic(Network(config.network, spec, heads | value, actor_key), None)
-        else:
-            critic = Network(*_critic_of_state(config.network, spec), value, critic_key)
-            model = ActorCritic(Network(config.network, spec, heads, actor_key), critic)
+        critic = None
+        if config.name == "mappo":
+            critic = Network(*_critic_of_state(config.network, spec), _VALUE, critic_key)
+        model = ActorCritic(Network(config.network, spec, config.heads(spec), actor_key), critic)
         value_scaler = Scaler.identity() if config.standardise_values else None
         watchers = None
         if config.population_entropy:

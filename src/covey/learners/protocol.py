@@ -7,8 +7,9 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from covey.core.averages import Means
 from covey.core.rollout import Percept, Rollout
 from covey.core.settings import Count, Fraction, Positive
+from covey.core.spec import EnvSpec
 from covey.learners.optimiser import OptimiserConfig
-from covey.networks.bodies import NetworkConfig
+from covey.networks.bodies import Head, NetworkConfig
 from covey.networks.policy import Action, Noise, Policy
 
 SWITCHES = ("population_entropy",)
@@ -31,6 +32,10 @@ class LearnerConfig(OptimiserConfig):
     def rollout_size(self) -> int:
         """Environment steps in one rollout, all copies together."""
         return self.num_envs * self.rollout_steps
+
+    def heads(self, spec: EnvSpec) -> dict[str, Head]:
+        """The outputs of the policy's network."""
+        raise NotImplementedError
 
     def as_data(self) -> dict[str, float | int]:
         """The settings that fix no shape and no branch, so that one compiled program serves all."""

@@ -27,7 +27,10 @@ from covey.networks.policy import Action, Noise, Policy
 from covey.networks.scaler import Scaler
 
 # Replay has no stored tokens for the mixer, so its windows need a burn-in.
-_TRANSFQMIX = {"network": {"memory": "transformer", "memory_width": 32}, "replay": {"burn_in": 4}}
+_TRANSFQMIX: dict[str, dict[str, Any]] = {
+    "network": {"memory": "transformer", "memory_width": 32},
+    "replay": {"burn_in": 4},
+}
 
 
 class QConfig(LearnerConfig):
@@ -91,6 +94,10 @@ class QConfig(LearnerConfig):
             )
         return self
 
+    def heads(self, spec: EnvSpec) -> dict[str, Head]:
+        assert not isinstance(spec.actions, Continuous)
+        return {"scores": Head((*spec.actions.shape, spec.actions.choices), gain=1.0)}
+
     def as_data(self) -> dict[str, float | int]:
         return super().as_data() | {"target_period": self.target_period}
 
@@ -127,11 +134,9 @@ class QLearner:
 
     def init(self, key: PRNGKeyArray) -> QState:
         config, spec = self.config, self.spec
-        assert not isinstance(spec.actions, Continuous)
         agent_key, mixer_key = jax.random.split(key)
         percept = blank_percept(spec)
         utilities, state_size = percept.previous_action.size, percept.global_state().size
-        heads = {"scores": Head((*spec.actions.shape, spec.actions.choices), gain=1.0)}
         reads_state = config.name == "qmix" or config.mixer.factory is not None
         mixer: Mixer | TransformerMixer
         if config.name == "transfqmix" and config.mixer.factory is None:
@@ -140,7 +145,7 @@ class QLearner:
         else:
             mixer = make_mixer(config.name, config.mixer, utilities, state_size, mixer_key)
         model = QModel(
-            Network(config.network, spec, heads, agent_key),
+            Network(config.network, spec, config.heads(spec), agent_key),
             mixer,
             Scaler.identity(state_size) if reads_state and config.network.standardise else None,
         )

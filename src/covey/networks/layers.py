@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey import kernels
+from covey.kernels.reference import layer_norm
 
 Activation = Literal["relu", "tanh", "gelu"]
 HIDDEN_GAIN = math.sqrt(2)
@@ -67,8 +68,7 @@ class Dense(eqx.Module):
         fused = self.activation == "relu" and not self.layer_norm
         x = kernels.dense(x, self.weight, self.bias, relu=fused)
         if self.layer_norm:
-            x = x - x.mean(-1, keepdims=True)
-            x = x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+            x = layer_norm(x)
         return x if fused or self.activation is None else _ACTIVATIONS[self.activation](x)
 
 

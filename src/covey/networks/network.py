@@ -1,5 +1,6 @@
 """The network of a team: a body for every agent, and what the bodies are fed."""
 
+import operator
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -11,8 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.averages import Shards
 from covey.core.batching import Tree, take
+from covey.core.errors import InputError
 from covey.core.rollout import Percept, blank_percept
-from covey.core.spec import Continuous, Entities, EnvSpec, Vector
+from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.networks.bodies import Body, EntityBody, Head, Inputs, NetworkConfig
 from covey.networks.encoders import as_numbers
 from covey.networks.scaler import Scaler
@@ -67,7 +69,7 @@ class Network(eqx.Module):
             memory, outputs = body(_merge(memory, 0), _merge(inputs, 1))
             memory = jax.tree.map(lambda leaf: leaf.reshape(batch[1:] + leaf.shape[1:]), memory)
         else:
-            each_agent = jax.vmap(type(body).__call__, in_axes=(0, 1, 2), out_axes=(1, 2))
+            each_agent = jax.vmap(operator.call, in_axes=(0, 1, 2), out_axes=(1, 2))
             memory, outputs = each_agent(body, memory, inputs)
         shapes = dict(self.shapes)
         outputs = {name: x.reshape(batch + shapes.get(name, (-1,))) for name, x in outputs.items()}
@@ -95,6 +97,33 @@ class Network(eqx.Module):
             for scaler, part in zip(self.scalers, jax.tree.leaves(percept.observation), strict=True)
         ]
         return eqx.tree_at(lambda network: network.scalers, self, scalers)
+
+
+def check_plays(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> None:
+    """Refuse an environment that a network trained in another cannot act in."""
+
+    def needs(spec: EnvSpec) -> dict[str, Any]:
+        needed: dict[str, Any] = {"agents": spec.agents}
+        needed |= {"observation": spec.observation, "actions": spec.actions}
+        for part in jax.tree.leaves(spec.observation) if config.reads_entities else ():
+            if isinstance(part, Entities):
+                row = f"rows of {part.features} features, with presence in column {part.presence}"
+                needed["observation"] = jax.tree.map(
+                    lambda x, row=row: row if isinstance(x, Entities) else x, spec.observation
+                )
+                if part.targets and isinstance(spec.actions, Discrete):
+                    needed["actions"] = f"{spec.actions.choices - len(part.targets)} and targets"
+                if config.shared:
+                    needed["agents"] = None
+        return needed
+
+    for (part, had), has in zip(needs(trained).items(), needs(offered).values(), strict=True):
+        if had != has:
+            hint = ", or train a transformer" if part == "agents" and config.shared else ""
+            raise InputError(
+                f"env: the policy was trained with {part} {had}, but this environment has {has}. "
+                f"Choose one that matches{hint}."
+            )
 
 
 def _inputs(

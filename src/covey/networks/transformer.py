@@ -157,4 +157,6 @@ class Transformer(eqx.Module):
 
         present = jnp.concatenate([jnp.ones((*first.shape, count), bool), present], axis=-1)
         # Computing a step again for its gradient is quicker than storing all its activations.
-        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), recurrent, (tokens, present, first))
+        return jax.lax.scan(
+            jax.checkpoint(step, prevent_cse=False), recurrent, (tokens, present, first)
+        )

@@ -96,17 +96,22 @@ class RunFolder:
     def has_policies(self) -> bool:
         return (self.path / "policies").exists()
 
-    def read_policy(self, seed: int, *, best: bool) -> Arrays:
+    def snapshots(self) -> list[int]:
+        names = (path.stem for path in self.path.glob(_policy_name(0, "*")))
+        return sorted(int(name) for name in names if name.isdigit())
+
+    def read_policy(self, seed: int, kind: str) -> Arrays:
+        """`kind` is "final", "best", or a snapshot's step."""
         if not self.has_policies():
             raise InputError(
                 f"{self.path} has no policy yet. Train on with: covey resume {self.path}"
             )
-        with self._reading(_policy_name(seed, best)) as path:
+        with self._reading(_policy_name(seed, kind)) as path:
             return safetensors.numpy.load(path.read_bytes())
 
-    def write_policy(self, seed: int, arrays: Arrays, *, best: bool) -> None:
+    def write_policy(self, seed: int, kind: str, arrays: Arrays) -> None:
         contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
-        self._replace(_policy_name(seed, best), safetensors.numpy.save(contiguous))
+        self._replace(_policy_name(seed, kind), safetensors.numpy.save(contiguous))
 
     def read_log(self, name: str) -> list[Record]:
         """A log's lines, but for a last one that is still being written, or never was finished."""
@@ -147,8 +152,8 @@ class RunFolder:
         partial.replace(target)
 
 
-def _policy_name(seed: int, best: bool) -> str:
-    return f"policies/seed-{seed}/{'best' if best else 'final'}.safetensors"
+def _policy_name(seed: int, kind: str) -> str:
+    return f"policies/seed-{seed}/{kind}.safetensors"
 
 
 def _lines(rows: Iterable[Record]) -> bytes:

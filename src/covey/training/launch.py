@@ -13,10 +13,12 @@ from typing import Any
 from covey import kernels
 from covey.core.errors import DivergedError, InputError
 from covey.envs.protocol import Env
+from covey.learners.ppo import PPOConfig
 from covey.training.experiment import Experiment
 from covey.training.folder import Record, RunFolder
 from covey.training.loading import as_saved, changed_settings, load_experiment, split_env
 from covey.training.loop import Loop, Monitor
+from covey.training.pools import settle_pool
 from covey.training.run import Run
 from covey.training.trackers import Trackers, check_installed
 
@@ -44,11 +46,13 @@ def train(
         settings: More changes: `seeds=4, algo={"gamma": 0.9}`.
     """
     changes, task = split_env(env)
-    experiment = as_saved(load_experiment(experiment, overrides, **settings | changes))
+    experiment = load_experiment(experiment, overrides, **settings | changes)
+    experiment = as_saved(settle_pool(experiment, task))
     check_installed(experiment)
     folder = RunFolder(_fresh_name(experiment) if out is None else out)
     folder.check_unused()
     loop = Loop(experiment, task, folder, monitor or Monitor())
+    loop.inherit()
     with folder.writing():
         folder.check_unused()
         _run(loop)
@@ -105,6 +109,8 @@ def _run(loop: Loop) -> None:
 
 def _describe(loop: Loop) -> Record:
     work, rollout = loop.trainer.learner.workload(), loop.experiment.algo.rollout_size
+    algo = loop.experiment.algo
+    members = algo.pool.members if isinstance(algo, PPOConfig) else ()
     devices = list(loop.layout.mesh.devices.flat)
     versions = {name: metadata.version(name) for name in _PACKAGES if name in sys.modules}
     return {
@@ -115,6 +121,7 @@ def _describe(loop: Loop) -> Record:
         "memory_bytes": sum(loop.memory.values()),
         "steps_per_update": rollout / work.updates,
         "uses_per_step": work.updates * work.batch_steps / rollout,
+        "pool": [{"name": member.name, "lineage": member.lineage} for member in members],
         "spec": loop.trainer.task.spec,
     }
 

@@ -46,7 +46,7 @@ class Ledger:
         tally, self.tally = sorted(self.tally.items()), {}
         episodes = dict(tally)["train/return"].weight
         return [
-            {name: _divide(*take(m, seed)) for name, m in tally if m.weight[seed].any()}
+            {name: _divide(take(m, seed)) for name, m in tally if m.weight[seed].any()}
             | {"train/episodes": int(count)}
             for seed, count in enumerate(episodes)
         ]
@@ -76,8 +76,9 @@ class Ledger:
         )
 
 
-def _divide(total: np.ndarray, weight: np.ndarray) -> Any:
+def _divide(mean: Mean) -> Any:
     """For the log, where a mean of nothing is null."""
+    total, weight = mean
     return np.where(weight > 0, total / np.where(weight > 0, weight, 1), np.array(None)).tolist()
 
 

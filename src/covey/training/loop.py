@@ -15,7 +15,7 @@ from covey.core.errors import DivergedError, InputError, suggest
 from covey.envs.host.processes import EnvError
 from covey.envs.protocol import Env
 from covey.networks.policy import Policy
-from covey.training import saving
+from covey.training import saving, starting
 from covey.training.arrays import Arrays
 from covey.training.devices import Layout, choose_shards
 from covey.training.episodes import figure_names
@@ -65,15 +65,22 @@ class Loop:
         check_fits(self.memory, self.layout)
         self.rollouts, self.total = 0, experiment.total_rollouts
         self._saved: Saved | None = None
+        self._inherited: Arrays = {}
 
     @property
     def steps(self) -> int:
         return self.rollouts * self.experiment.algo.rollout_size
 
+    def inherit(self) -> None:
+        """Read what a run that has no checkpoint takes from other runs."""
+        self._inherited = starting.inherited(self.programs)
+
     def restore(self) -> None:
         """Have `run` go on from the newest checkpoint. This changes nothing in the folder."""
         self._saved = saving.load(self.folder, self.programs)
         self.rollouts = int(self._saved.state.rollouts[0, 0]) if self._saved else 0
+        if self._saved is None:
+            self.inherit()
         if self.rollouts > self.total:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
 
@@ -121,10 +128,13 @@ class Loop:
                 else self.layout.place(state.world, like=self.programs.shapes.world)
             )
         self.folder.rewind(self.steps)
+        if self._inherited:
+            self._save()  # From here on the run needs no other.
         wait(compiling)
 
     def _begin(self) -> None:
-        self.state, self.rollouts = self.programs.init(), 0
+        self.state = starting.with_inherited(self.programs, self.programs.init(), self._inherited)
+        self.rollouts = 0
         self.ledger = Ledger.begin(self._policy(), self.experiment.seeds)
 
     def _train(self) -> None:
@@ -162,7 +172,10 @@ class Loop:
 
     def _evaluate(self) -> Arrays:
         scores = seed_means(self.evaluator.check(self.trainer.policy(self.state), self.rollouts))
-        self.ledger.consider(self._policy(), scores[self.experiment.eval.metric], self.steps)
+        policy = self._policy()
+        self.ledger.consider(policy, scores[self.experiment.eval.metric], self.steps)
+        if self.experiment.log.snapshots:
+            saving.save_policies(self.folder, str(self.steps), policy)
         return scores
 
     def _log(self, scores: Arrays) -> list[Record]:

@@ -15,8 +15,10 @@ from covey.training.arrays import Arrays, by_name
 from covey.training.experiment import Experiment, make_task
 from covey.training.lineage import lineage
 from covey.training.loading import dotted
-from covey.training.run import Run
+from covey.training.run import Run, open_for
 from covey.training.trainer import Trainer
+
+_SETTING = "algo.pool.members"
 
 
 def settle_pool(experiment: Experiment, env: Any) -> Experiment:
@@ -28,7 +30,7 @@ def settle_pool(experiment: Experiment, env: Any) -> Experiment:
     if not isinstance(algo, PPOConfig) or not algo.pool.members:
         return experiment
     seats = make_task(experiment.env, env).seats
-    runs = [_open(member) for member in algo.pool.members]
+    runs = [open_for(_SETTING, member.run) for member in algo.pool.members]
     networks = [(str(run.path), run.experiment.algo.network) for run in runs]
     networks += [("this run's latest self", algo.network)] * algo.pool.latest_self
     first, shared = networks[0]
@@ -36,7 +38,7 @@ def settle_pool(experiment: Experiment, env: Any) -> Experiment:
         for (setting, value), (_, wanted) in zip(dotted(network), dotted(shared), strict=True):
             if value != wanted:
                 raise InputError(
-                    f"algo.pool.members: partners must share one architecture, but algo.network."
+                    f"{_SETTING}: partners must share one architecture, but algo.network."
                     f"{setting} is {wanted} in {first} and {value} in {name}."
                 )
     members = [
@@ -54,24 +56,15 @@ def pool_arrays(trainer: Trainer) -> Arrays:
         return {}
     weights = []
     for member in learner.config.members:
-        run, policy = _open(member), member.policy
-        assert member.seed is not None
-        step = policy if isinstance(policy, int) else None
+        run = open_for(_SETTING, member.run)
         try:
-            (played,) = run.policies([member.seed], policy == "best", step, trainer.task.spec)
+            played = run.read_policy(member.seed or 0, str(member.policy), trainer.task.spec)
         except InputError as error:
-            raise InputError(f"algo.pool.members: {member.name} cannot play. {error}") from error
+            raise InputError(f"{_SETTING}: {member.name} cannot play. {error}") from error
         weights.append(by_name({"learner": {"pool": {"members": acting_part(played.network)}}}))
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *weights)
     seeds = trainer.experiment.seeds
     return {name: np.broadcast_to(x, (seeds, 1, *x.shape)) for name, x in stacked.items()}
-
-
-def _open(member: Member) -> Run:
-    try:
-        return Run(member.run)
-    except InputError as error:
-        raise InputError(f"algo.pool.members: {error}") from error
 
 
 def _each_seed(member: Member, run: Run, setting: dict[str, float | None]) -> Iterator[Member]:
@@ -87,7 +80,7 @@ def _setting(
     """What the member was given; and for the rest, what it had when it trained on this task."""
     for name in member.setting.keys() - seats.keys():
         raise InputError(
-            f"algo.pool.members: {experiment.env.id} has no per-seat setting '{name}'. "
+            f"{_SETTING}: {experiment.env.id} has no per-seat setting '{name}'. "
             + suggest(name, seats)
         )
     if member.setting:  # Only the environment knows which values it allows.
@@ -101,7 +94,7 @@ def _setting(
             own = {None if math.isnan(x) else x for i, x in enumerate(by_seat) if seat in (None, i)}
             if len(own) > 1 and name not in setting:
                 raise InputError(
-                    f"algo.pool.members: {run.path} trained with a different {name} in each seat. "
+                    f"{_SETTING}: {run.path} trained with a different {name} in each seat. "
                     f"Say which it brings, as in {{run: {run.path}, setting: {{{name}: 1}}}}."
                 )
             setting.setdefault(name, own.pop())

@@ -32,21 +32,24 @@ class _Figures(eqx.Module):
     """Each rollout's figures, packed into one row so that they cost one write and one transfer."""
 
     rows: Float[Array, "*batch rollout column"]
-    shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
+    shapes: tuple[tuple[str, tuple[int, ...], tuple[int, ...]], ...] = eqx.field(static=True)
+
+    @staticmethod
+    def of(rows: Float[Array, "rollout column"], like: Means) -> "_Figures":
+        shapes = ((name, x.total.shape, x.weight.shape) for name, x in sorted(like.items()))
+        return _Figures(rows, tuple(shapes))
 
     @staticmethod
     def pack(means: Means) -> Float[Array, " column"]:
         return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(means)])
 
     def unpack(self, rows: Any) -> Means:
-        means, start = {}, 0
-        for name, shape in self.shapes:
-            end = start + math.prod(shape)
-            means[name] = Mean(
-                rows[..., start:end].reshape(rows.shape[:-1] + shape), rows[..., end]
-            )
-            start = end + 1
-        return means
+        ends = np.cumsum([math.prod(shape) for _, *shapes in self.shapes for shape in shapes])
+        parts: Any = iter(np.split(rows, ends, axis=-1))
+        return {
+            name: Mean(*(next(parts).reshape(rows.shape[:-1] + shape) for shape in shapes))
+            for name, *shapes in self.shapes
+        }
 
 
 class TrainingPrograms:
@@ -57,6 +60,7 @@ class TrainingPrograms:
     def __init__(self, trainer: Trainer, layout: Layout) -> None:
         self.trainer, self.layout = trainer, layout
         self._seed = np.int32(trainer.experiment.seed)
+        self._numbers = trainer.experiment.algo.as_data()
         # Left to itself, JAX would return empty arrays laid out otherwise than it takes them.
         init = jax.jit(layout.spread(self._init_shard), out_shardings=layout.sharding)
         self._init = init.trace(_places(layout), self._seed)
@@ -71,7 +75,7 @@ class TrainingPrograms:
         chunk = jax.jit(
             layout.spread(self._train_shard), donate_argnums=0, out_shardings=layout.sharding
         )
-        self._chunk = chunk.trace(self.shapes, _ints(0, 0))
+        self._chunk = chunk.trace(self.shapes, (_ints(0, 0), self._numbers))
 
     def compile(self) -> list[Future]:
         """Begin compiling in the background. Each program is waited for when first called."""
@@ -87,7 +91,9 @@ class TrainingPrograms:
 
         The figures are on the host, added over shards, with leading axes [seed, rollout].
         """
-        state, figures = self._compiled_chunk.result()(state, _ints(rollouts, total))
+        state, figures = self._compiled_chunk.result()(
+            state, (_ints(rollouts, total), self._numbers)
+        )
         rows = self.layout.fetch(figures.rows)[:, :, :rollouts]
         return state, figures.unpack(rows.sum(1, dtype=np.float64))
 
@@ -95,11 +101,13 @@ class TrainingPrograms:
         """Stop any worker processes."""
 
     def _init_shard(self, place: Int[Array, "2"], seed: Int[Array, ""]) -> TrainState:
-        return self.trainer.init(_key(seed, place[0], _TRAINING), place[1])
+        return self.trainer.fresh_state(_key(seed, place[0], _TRAINING), place[1])
 
-    def _train_shard(self, state: TrainState, plan: Int[Array, "2"]) -> tuple[TrainState, _Figures]:
-        count, total = plan
-        update = jax.jit(self.trainer.update)  # So that it is traced once for both uses.
+    def _train_shard(
+        self, state: TrainState, plan: tuple[Int[Array, "2"], dict[str, Array]]
+    ) -> tuple[TrainState, _Figures]:
+        (count, total), numbers = plan
+        update = jax.jit(self.trainer.with_numbers(numbers).update)  # Traced once for both uses.
         means = jax.eval_shape(update, state, total)[1]
         columns = sum(leaf.size for leaf in jax.tree.leaves(means))
 
@@ -110,7 +118,7 @@ class TrainingPrograms:
         state, rows = jax.lax.fori_loop(
             0, count, step, (state, jnp.zeros((LONGEST_CHUNK, columns)))
         )
-        return state, _Figures(rows, tuple((k, means[k].total.shape) for k in sorted(means)))
+        return state, _Figures.of(rows, means)
 
 
 class Evaluator:

@@ -8,14 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from covey.core.averages import WHOLE
 from covey.core.errors import InputError
 from covey.core.spec import EnvSpec
 from covey.envs.protocol import Env
+from covey.learners.ppo import PPOConfig
+from covey.learners.protocol import LearnerConfig
+from covey.networks.network import Network, check_plays
 from covey.networks.policy import Policy
 from covey.training.arrays import MismatchError, fill
 from covey.training.devices import Layout
-from covey.training.experiment import Experiment, make_learner, make_task
+from covey.training.experiment import Experiment, make_task
 from covey.training.folder import METRICS, Record, RunFolder
 from covey.training.host import make_evaluator
 from covey.training.ledger import summarise
@@ -49,11 +51,23 @@ class Run:
         """The lines of metrics.jsonl, of one seed or all."""
         return [row for row in self._folder.read_log(METRICS) if seed in (None, row["seed"])]
 
-    def policy(self, seed: int = 0, *, best: bool = False) -> Policy:
-        """The latest policy of the `seed`-th seed, or its best by `eval.metric`."""
-        if not 0 <= seed < (seeds := self.experiment.seeds):
-            raise InputError(f"seed: this run's seeds are numbered 0 to {seeds - 1}, not {seed}.")
-        return jax.device_put(self._policies([seed], best)[0])
+    def policy(
+        self,
+        seed: int = 0,
+        *,
+        best: bool = False,
+        step: int | None = None,
+        spec: EnvSpec | None = None,
+    ) -> Policy:
+        """The latest policy of the `seed`-th seed.
+
+        Args:
+            best: Its best by `eval.metric` instead.
+            step: Its snapshot from that step instead, if the run kept `log.snapshots`.
+            spec: The environment to act in, such as one with another team size.
+        """
+        kind = str(step) if step is not None else "best" if best else "final"
+        return jax.device_put(self.read_policy(seed, kind, spec or self.spec))
 
     def evaluate(
         self,
@@ -78,9 +92,8 @@ class Run:
         for name in changed_settings(self.experiment, experiment):
             if name.split(".")[0] not in ("env", "eval", "seed"):
                 raise InputError(f"{name}: an evaluation can only change env.*, eval.* and seed.")
-        policies = self._policies(range(experiment.seeds), best)
-        task = make_task(experiment.env, given)
-        _check_fits(self.spec, task.spec)
+        task, kind = make_task(experiment.env, given), "best" if best else "final"
+        policies = [self.read_policy(seed, kind, task.spec) for seed in range(experiment.seeds)]
 
         layout = Layout(experiment.seeds, experiment.shards or 1)
         stacked = layout.place(jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *policies))
@@ -88,13 +101,23 @@ class Run:
             evaluator.compile()
             return summarise(evaluator.score(stacked, episodes))
 
-    def _policies(self, seeds: Sequence[int], best: bool) -> list[Policy]:
-        stored = [self._folder.read_policy(seed, best=best) for seed in seeds]
-        learner = make_learner(self.experiment.algo, self.spec, WHOLE)
-        like = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.key(0))))
+    def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> Policy:
+        """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
+        algo, seeds = self.experiment.algo, self.experiment.seeds
+        if not 0 <= seed < seeds:
+            raise InputError(f"seed: this run's seeds are numbered 0 to {seeds - 1}, not {seed}.")
+        if kind.isdigit() and int(kind) not in (kept := self._folder.snapshots()):
+            raise InputError(
+                f"{self.path} has no snapshot from step {kind}. "
+                + (f"It has {kept}." if kept else "Train with log.snapshots=true.")
+            )
+        stored = self._folder.read_policy(seed, kind)
+        check_plays(self.spec, spec, algo.network)
         try:
-            return [Policy(fill(like.network, arrays), like.stochastic) for arrays in stored]
+            return Policy(fill(_blank_network(algo, spec), stored), isinstance(algo, PPOConfig))
         except MismatchError as error:
+            if spec != self.spec:
+                raise InputError(f"env: the policy does not fit this one: {error}.") from error
             raise InputError(
                 f"{self.path}: the saved policy does not fit config.yaml ({error}). "
                 "Undo any edit to that file."
@@ -106,10 +129,13 @@ def load_run(path: str | Path) -> Run:
     return Run(path)
 
 
-def _check_fits(trained: EnvSpec, offered: EnvSpec) -> None:
-    for part in ("agents", "observation", "actions"):
-        if getattr(trained, part) != getattr(offered, part):
-            raise InputError(
-                f"env: the policy was trained with {part} {getattr(trained, part)}, but this "
-                f"environment has {getattr(offered, part)}. Choose one that matches."
-            )
+def open_for(setting: str, path: str) -> Run:
+    """Open the run that a setting names."""
+    try:
+        return Run(path)
+    except InputError as error:
+        raise InputError(f"{setting}: {error}") from error
+
+
+def _blank_network(algo: LearnerConfig, spec: EnvSpec) -> Network:
+    return jax.eval_shape(lambda: Network(algo.network, spec, algo.heads(spec), jax.random.key(0)))

@@ -24,10 +24,15 @@ class Saved(NamedTuple):
 def save(folder: RunFolder, steps: int, saved: Saved, policy: Policy) -> None:
     """Write the policies and then the checkpoint, so that they are never behind it."""
     ledger = saved.ledger
-    for seed, best_step in enumerate(ledger.best_step):
-        for best, kept in ((False, policy), (True, ledger.best if best_step else policy)):
-            folder.write_policy(seed, by_name(take(kept.network, seed)), best=best)
+    save_policies(folder, "final", policy)
+    save_policies(folder, "best", ledger.best if ledger.best_step.all() else policy)
     folder.checkpoints.save(steps, by_name(without_keys(saved.state)) | ledger.to_arrays())
+
+
+def save_policies(folder: RunFolder, kind: str, policy: Policy) -> None:
+    arrays = by_name(policy.network)
+    for seed, parts in enumerate(zip(*arrays.values(), strict=True)):
+        folder.write_policy(seed, kind, dict(zip(arrays, parts, strict=True)))
 
 
 def load(folder: RunFolder, programs: TrainingPrograms) -> Saved | None:

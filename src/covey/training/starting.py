@@ -10,7 +10,7 @@ from covey.training.arrays import Arrays, MismatchError, by_name, fill
 from covey.training.folder import RunFolder
 from covey.training.pools import pool_arrays
 from covey.training.programs import TrainingPrograms
-from covey.training.run import Run
+from covey.training.run import Run, open_for
 
 
 def inherited(programs: TrainingPrograms) -> Arrays:
@@ -18,7 +18,7 @@ def inherited(programs: TrainingPrograms) -> Arrays:
     experiment = programs.trainer.experiment
     arrays = pool_arrays(programs.trainer)
     if experiment.init_from is not None:
-        arrays |= _weights(programs, Run(experiment.init_from))
+        arrays |= _weights(programs, open_for("init_from", experiment.init_from))
     return arrays
 
 
@@ -30,15 +30,14 @@ def with_inherited(programs: TrainingPrograms, state: Any, arrays: Arrays) -> An
 def _weights(programs: TrainingPrograms, source: Run) -> Arrays:
     """The source's seeds are dealt out to the new run's in turn."""
     experiment, learner = programs.trainer.experiment, programs.trainer.learner
-    seeds = np.arange(experiment.seeds) % source.experiment.seeds
+    seeds = [seed % source.experiment.seeds for seed in range(experiment.seeds)]
     folder, everything = RunFolder(source.path), experiment.init_weights == "all"
     prefixes = tuple(f"learner/{x}/" for x in learner.weights[: None if everything else 1])
     if everything:
         stored = folder.checkpoints.load_newest() or {}
         given = {name: x[seeds, :1] for name, x in stored.items() if name.startswith(prefixes)}
     else:
-        best = experiment.init_weights == "best"
-        policies = [folder.read_policy(seed, best=best) for seed in seeds]
+        policies = [folder.read_policy(seed, experiment.init_weights) for seed in seeds]
         given = {
             prefixes[0] + name: np.stack([policy[name] for policy in policies])[:, None]
             for name in policies[0]

@@ -1,5 +1,7 @@
 """Training as pure functions of one pytree: collect a rollout, learn from it, keep count."""
 
+import copy
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,10 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 
 from covey.core.averages import WHOLE, Means, Shards, masked_mean
+from covey.core.errors import InputError
 from covey.core.rollout import Rollout
 from covey.core.spec import Continuous
 from covey.envs.host.env import HostTask
 from covey.envs.protocol import Env
+from covey.learners.pool import PoolLearner
 from covey.learners.protocol import Clock
 from covey.networks.policy import Policy
 from covey.training import collector
@@ -53,6 +57,12 @@ class Trainer:
 
     def init(self, key: PRNGKeyArray, shard: ArrayLike = 0) -> TrainState:
         """A new state. The shards of a seed share `key`, and so their weights."""
+        if self.experiment.init_from or isinstance(self.learner, PoolLearner):
+            raise InputError("init_from and algo.pool need covey.train, which reads their runs.")
+        return self.fresh_state(key, shard)
+
+    def fresh_state(self, key: PRNGKeyArray, shard: ArrayLike) -> TrainState:
+        """`init`, without the weights that come from other runs."""
         learner_key, shared_key = jax.random.split(key)
         env_key, own_key = jax.random.split(jax.random.fold_in(shared_key, shard))
         learner = self.learner.init(learner_key)
@@ -74,7 +84,10 @@ class Trainer:
         if world.envs is None:
             self.task.reset(state.key)  # This explains why it cannot be done.
         act, key = self.actor(state, total)
-        envs, rollout = collector.collect(self.task, act, world.envs, world.memory, key, steps)
+        seats = None
+        if isinstance(self.learner, PoolLearner):
+            seats = self.learner.seats(state.learner, self.task.seats)
+        envs, rollout = collector.collect(self.task, act, world.envs, world.memory, key, steps, seats)
         return self.learn(state._replace(world=world._replace(envs=envs)), rollout, total)
 
     def actor(self, state: TrainState, total: ArrayLike) -> tuple[collector.Act, PRNGKeyArray]:
@@ -95,6 +108,12 @@ class Trainer:
         world = World(world.envs, rollout.last_memory, tracker)
         state = TrainState(learner, world, jax.random.key_data(key), state.rollouts + 1)
         return state, learned | played
+
+    def with_numbers(self, numbers: Mapping[str, ArrayLike]) -> "Trainer":
+        """A trainer with other values, which may be traced, for settings of `algo.as_data()`."""
+        other, algo = copy.copy(self), self.experiment.algo.model_copy(update=numbers)
+        other.learner = make_learner(algo, self.task.spec, self.shards)
+        return other
 
     def policy(self, state: TrainState) -> Policy:
         return self.learner.policy(state.learner)
