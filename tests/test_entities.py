@@ -241,7 +241,7 @@ def test_what_does_not_fit_is_named(hunter, tmp_path):
     with pytest.raises(InputError, match=r"init_from.*mixer.*init_weights=final"):
         covey.train(hunter.experiment, [start, "algo.name=vdn"], out="new")
     wider = [start, "init_weights=best", "algo.name=vdn", "algo.network.memory_width=16"]
-    with pytest.raises(InputError, match=r"init_from.*should be float32\[2, 16\] but is .*2, 8"):
+    with pytest.raises(InputError, match=r"init_from.*should be float32\[16, 1\] but is .*8, 1"):
         covey.train(hunter.experiment, wider, out="new")
     assert not (tmp_path / "new").exists()
 

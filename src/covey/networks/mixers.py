@@ -132,9 +132,8 @@ class TransformerMixer(eqx.Module):
         present, agents = jnp.concatenate([percept.alive, present], axis=2), memories.shape[2]
         recurrent, read = self.transformer(recurrent, tokens, present, percept.first, agents)
         choices = math.prod(percept.previous_action.shape[3:])
-        # Outputs have unit variance, so unscaled, Q_tot would start at `width` times Σq.
-        w1, w2 = jnp.repeat(read[:, :, 3:], choices, axis=2), read[:, :, 1] / read.shape[-1]
-        mixing = Mixing(w1, read[:, :, 0], w2, self.b2(read[:, :, 2]))
+        w1 = jnp.repeat(read[:, :, 3:], choices, axis=2)
+        mixing = Mixing(w1, read[:, :, 0], read[:, :, 1], self.b2(read[:, :, 2]))
         return recurrent, mixing.monotonic() if self.config.monotonic else mixing
 
     def observe(self, percept: Percept, shards: Shards) -> "TransformerMixer":

@@ -66,12 +66,12 @@ class Embedding(eqx.Module):
     def observe(self, rows: Rows, present: Present, shards: Shards) -> "Embedding":
         """Update the statistics with the entities that are present."""
         before = self.before and self.before.observe(rows, present, shards)
-        after = self.after and self.after.observe(
-            self._project(rows, present), present, shards, keep=1 - 1 / EMBEDDING_MEMORY
-        )
-        return eqx.tree_at(
-            lambda e: (e.before, e.after), self, (before, after), is_leaf=lambda x: x is None
-        )
+        updated = eqx.tree_at(lambda e: e.before, self, before) if before else self
+        if self.after is None:
+            return updated
+        tokens, keep = updated._project(rows, present), 1 - 1 / EMBEDDING_MEMORY
+        after = self.after.observe(tokens, present, shards, keep)
+        return eqx.tree_at(lambda e: e.after, updated, after)
 
     def _project(self, rows: Rows, present: Present) -> Float[Array, "*batch entity width"]:
         rows = self.before(rows) if self.before else rows
