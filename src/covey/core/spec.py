@@ -44,6 +44,14 @@ class Image(_Picture):
 
 
 @dataclass(frozen=True)
+class Screen(Image):
+    """The latest `channels` grey frames of a screen that all agents see, oldest first.
+
+    Frames from before the episode began are zero. So replay need keep only the newest.
+    """
+
+
+@dataclass(frozen=True)
 class Entities:
     """A matrix with a row for each thing in the world. A transformer ignores the rows' order.
 
@@ -142,5 +150,15 @@ class EnvSpec:
 
 RECORDS = {
     kind.__name__: kind
-    for kind in (EnvSpec, Vector, Grid, Image, Entities, Discrete, MultiDiscrete, Continuous)
+    for kind in (
+        EnvSpec,
+        Vector,
+        Grid,
+        Image,
+        Screen,
+        Entities,
+        Discrete,
+        MultiDiscrete,
+        Continuous,
+    )
 }

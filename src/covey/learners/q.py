@@ -128,6 +128,7 @@ class QLearner:
             num_envs=config.num_envs,
             rollout_steps=config.rollout_steps,
             horizon=spec.horizon,
+            observation=spec.observation,
         )
         steps_needed = max(steps_needed * config.num_envs, config.warmup_steps, 1)
         self.idle_rollouts = (steps_needed - 1) // config.rollout_size

@@ -10,12 +10,14 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from covey.core.batching import Tree, take
 from covey.core.errors import InputError
 from covey.core.rollout import Percept, Rollout
 from covey.core.settings import Count, CountOrZero, Settings, Word
+from covey.core.spec import Screen
 
 
 class ReplayConfig(Settings):
@@ -92,11 +94,15 @@ class Ring(NamedTuple):
 
 @dataclass(frozen=True)
 class Windows:
-    """Uniformly drawn runs of `rows` consecutive rows, which may span episodes."""
+    """Uniformly drawn runs of `rows` consecutive rows, which may span episodes.
+
+    With a `lead`, that many earlier rows come first. The memory is still the one after them.
+    """
 
     size: int
     rows: int
     stride: int
+    lead: int = 0
 
     def init(self, row: Row, memory: Any, envs: int) -> tuple[Ring, Any]:
         return Ring.empty(row, envs, self.size), _zeros(memory, envs, self.size // self.stride)
@@ -111,11 +117,12 @@ class Windows:
 
     def sample(self, state: tuple[Ring, Any], key: PRNGKeyArray, count: int, index: Array) -> Batch:
         ring, memories = state
-        earliest = -((ring.filled - ring.head) // self.stride)
+        earliest = -((ring.filled - ring.head - self.lead) // self.stride)
         latest = (ring.head - self.rows) // self.stride
         env, offset = _draw(key, jnp.maximum(latest - earliest + 1, 0), count)
         slot = (earliest[env] + offset) % (self.size // self.stride)
-        return Batch(ring.read(env, slot * self.stride, self.rows), take(memories, (env, slot)))
+        rows = ring.read(env, slot * self.stride - self.lead, self.lead + self.rows)
+        return Batch(rows, take(memories, (env, slot)))
 
 
 @dataclass(frozen=True)
@@ -176,27 +183,69 @@ class LastRollout:
         return Batch(jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), rows), memory)
 
 
+@dataclass(frozen=True)
+class Frames:
+    """A replay of `Screen`s that keeps each frame once, not once for each agent and stack."""
+
+    inner: Windows | Episodes
+    depth: int
+
+    @property
+    def rows(self) -> int:
+        return self.inner.rows
+
+    def init(self, row: Row, memory: Any, envs: int) -> Any:
+        return self.inner.init(row._replace(percept=_newest_frame(row.percept)), memory, envs)
+
+    def add(self, state: Any, rollout: Rollout, reward: Array) -> Any:
+        outcome = rollout.outcome._replace(successor=_newest_frame(rollout.outcome.successor))
+        rollout = rollout._replace(percept=_newest_frame(rollout.percept), outcome=outcome)
+        return self.inner.add(state, rollout, reward)
+
+    def sample(self, state: Any, key: PRNGKeyArray, count: int, index: Array) -> Batch:
+        rows, memory = self.inner.sample(state, key, count, index)
+        frames: Any = rows.percept.observation
+        episode = jnp.cumsum(rows.percept.first, 0)
+        now = jnp.arange(len(episode) - self.rows, len(episode))
+        stack = []
+        for age in reversed(range(self.depth)):
+            seen = (now >= age)[:, None] & (episode[now - age] == episode[now])
+            stack.append(jnp.where(seen[..., None, None], frames[now - age], 0))
+        rows, screen = take(rows, slice(-self.rows, None)), jnp.stack(stack, axis=-1)[:, :, None]
+        screen = jnp.broadcast_to(screen, rows.percept.alive.shape + screen.shape[3:])
+        return Batch(rows._replace(percept=rows.percept._replace(observation=screen)), memory)
+
+
 def make_replay(
-    config: ReplayConfig, *, num_envs: int, rollout_steps: int, horizon: int
-) -> tuple[Windows | Episodes | LastRollout, int]:
+    config: ReplayConfig,
+    *,
+    num_envs: int,
+    rollout_steps: int,
+    horizon: int,
+    observation: Any = None,
+) -> tuple[Windows | Episodes | LastRollout | Frames, int]:
     """The replay, and how many steps each environment must take before it can be sampled."""
     if config.kind == "none":
         return LastRollout(rollout_steps + 1 - (1 - rollout_steps) // horizon), 0
     size = config.capacity // num_envs
+    lead = observation.channels - 1 if isinstance(observation, Screen) else 0
     replay: Windows | Episodes
     if config.kind == "windows":
         rows = config.burn_in + config.window + 1
         stride = min(config.stride, config.window)  # Or some steps would be in no window.
-        replay = Windows(size - size % stride, rows, stride)
-        needed = max(rows, 2 * rollout_steps) + 2 * stride
+        replay = Windows(size - size % stride, rows, stride, lead)
+        needed = max(rows, 2 * rollout_steps) + 2 * stride + lead
     else:
         replay = Episodes(size, horizon + 1)
         needed = 2 * max(horizon + 1, rollout_steps)
     if size < needed:
         raise InputError(
             f"algo.replay.capacity: {config.capacity} steps are too few for the {config.kind} and "
-            f"rollouts of {num_envs} environments. Raise it to {needed * num_envs} or more."
+            f"rollouts of {num_envs} environments. Raise it to {needed * num_envs} or more"
+            + (f", or lower env.max_steps from {horizon}." if config.kind == "episodes" else ".")
         )
+    if lead:
+        return Frames(replay, lead + 1), replay.rows + lead + config.stride
     return replay, replay.rows
 
 
@@ -212,6 +261,10 @@ def _rows(
         return jax.lax.collapse(jnp.stack([even, odd], axis=1), 0, 2)
 
     return jax.tree.map(interleave, steps, lasts), interleave(always, truncated)
+
+
+def _newest_frame(percept: Percept) -> Percept:
+    return percept._replace(observation=take(percept.observation, np.s_[..., 0, :, :, -1]))
 
 
 def _zeros(item: Tree, *batch: int) -> Tree:
