@@ -18,7 +18,7 @@ from pathlib import Path
 from covey.training.loading import load_experiment, preset_names
 
 PAGE = Path(__file__).parents[1] / "docs/presets.md"
-FOR_A_GPU = {"ppo/minigrid-fourrooms"}
+FOR_A_GPU = {"ppo/minigrid-fourrooms", "ppo/cee", "ppo/syncsight", "transfqmix/smax-5m-vs-6m"}
 ABLATIONS = ["ppo/minigrid-memory algo.network.memory=none"]
 
 

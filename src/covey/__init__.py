@@ -13,9 +13,11 @@ from covey.core.spec import (
 )
 from covey.core.step import Step
 from covey.envs.conformance import check_env
+from covey.envs.host.processes import EnvError
 from covey.envs.protocol import Env
 from covey.envs.registry import make_env
 from covey.networks.policy import Policy
+from covey.studies.crossplay import crossplay
 from covey.studies.curve import plot
 from covey.studies.export import export
 from covey.studies.report import report
@@ -35,6 +37,7 @@ __all__ = [
     "DivergedError",
     "Entities",
     "Env",
+    "EnvError",
     "EnvSpec",
     "Experiment",
     "Grid",
@@ -48,6 +51,7 @@ __all__ = [
     "Trainer",
     "Vector",
     "check_env",
+    "crossplay",
     "export",
     "load_experiment",
     "load_run",

@@ -17,6 +17,7 @@ import typer
 from rich.console import Console
 
 from covey.core.errors import DivergedError, InputError
+from covey.envs.host.processes import EnvError
 from covey.training.devices import use_all_cores
 
 INTERRUPTED = 130
@@ -66,6 +67,6 @@ def reporting() -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
-    except (InputError, DivergedError) as error:
+    except (InputError, DivergedError, EnvError) as error:
         console.print(f"Error: {error}", style="red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

@@ -10,8 +10,8 @@ from covey.core.errors import InputError, suggest
 from covey.core.plugins import call_with_options, load_factory
 from covey.core.settings import explain
 from covey.envs import spread
-from covey.envs.host.env import HOST_SUITES, HostConfig, is_host, open_factory, open_named
 from covey.envs.games import cee, lever, syncsight
+from covey.envs.host.env import HOST_SUITES, HostConfig, is_host, open_factory, open_named
 from covey.envs.protocol import Env
 
 BUILT_IN: dict[str, Callable[..., Env]] = {

@@ -18,6 +18,7 @@ from covey.core.extras import import_extra
 from covey.envs.protocol import Env
 from covey.envs.task import Task
 from covey.envs.trials import Trials
+from covey.envs.views import View
 from covey.networks.policy import Policy
 from covey.studies.outputs import output_path, write
 from covey.studies.scenes import SIZE, painter
@@ -79,7 +80,7 @@ def record(
         if not name.startswith(("env.", "eval.greedy")):
             raise InputError(f"{name}: a video can only change env.* and eval.greedy.")
     task = make_task(experiment.env, given).for_evaluation()
-    draw, policy = _renderer(task), run.policy(seed, best=best)
+    draw, policy = _renderer(task), run.policy(seed, best=best, spec=task.spec)
     moments = _play(task, policy, jax.random.key(episode), experiment.eval.greedy)
     return [
         _captioned(draw(*jax.device_get(moment)), f"step {step}   return {earned:.4g}")
@@ -111,11 +112,12 @@ def _renderer(task: Task) -> Callable[[Any, Any], Any]:
     if isinstance(task.env, Trials):
         inner = _renderer(task.env.task)
         return lambda state, actions: inner(state.env.task, actions)
-    if render := getattr(task.env, "render", None):
+    env = task.env.env if isinstance(task.env, View) else task.env
+    if render := getattr(env, "render", None):
         return lambda state, _: render(state.env)
-    if (paint := painter(task.env)) is None:
+    if (paint := painter(env)) is None:
         raise InputError(
-            f"{type(task.env).__name__} cannot be drawn. An environment of your own can, "
+            f"{type(env).__name__} cannot be drawn. An environment of your own can, "
             "if you give it a method render(state) that returns an RGB array."
         )
     return lambda state, actions: paint(state.env, actions)

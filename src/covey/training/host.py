@@ -180,8 +180,7 @@ class HostPrograms(TrainingPrograms):
         state = state._replace(world=state.world._replace(tracker=tracker))
         rollout = Rollout._make((percept, *acted.history, outcome, acted.memory))
         state, means = self.trainer.learn(state, rollout, plan[0])
-        shapes = tuple((name, means[name].total.shape) for name in sorted(means))
-        return state, _Figures(_Figures.pack(means)[None], shapes)
+        return state, _Figures.of(_Figures.pack(means)[None], means)
 
 
 class HostEvaluator(Evaluator):

@@ -12,6 +12,7 @@ from typing import Any
 
 from covey import kernels
 from covey.core.errors import DivergedError, InputError
+from covey.envs.host.env import HostTask
 from covey.envs.protocol import Env
 from covey.learners.ppo import PPOConfig
 from covey.training.experiment import Experiment
@@ -41,7 +42,8 @@ def train(
         experiment: A preset's name, a YAML file or an `Experiment`.
         overrides: Changes to it, as on the command line: `["algo.lr=1e-3"]`.
         out: The run folder, new or empty. By default, a new one under `runs/`.
-        env: An environment object to train on, an `env.id`, or changes to the `env` settings.
+        env: An environment object to train on (covey's, PettingZoo's or Gymnasium's) or a function
+            that makes one; an `env.id`; or changes to the `env` settings.
         monitor: Is told of progress, and can stop the run.
         settings: More changes: `seeds=4, algo={"gamma": 0.9}`.
     """
@@ -113,6 +115,8 @@ def _describe(loop: Loop) -> Record:
     members = algo.pool.members if isinstance(algo, PPOConfig) else ()
     devices = list(loop.layout.mesh.devices.flat)
     versions = {name: metadata.version(name) for name in _PACKAGES if name in sys.modules}
+    if isinstance(loop.trainer.task, HostTask):  # Only the workers import these.
+        versions |= {name: metadata.version(name) for name in ("pettingzoo", "gymnasium")}
     return {
         "status": "running",
         "versions": {"python": platform.python_version()} | versions,

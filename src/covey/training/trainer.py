@@ -87,7 +87,9 @@ class Trainer:
         seats = None
         if isinstance(self.learner, PoolLearner):
             seats = self.learner.seats(state.learner, self.task.seats)
-        envs, rollout = collector.collect(self.task, act, world.envs, world.memory, key, steps, seats)
+        envs, rollout = collector.collect(
+            self.task, act, world.envs, world.memory, key, steps, seats
+        )
         return self.learn(state._replace(world=world._replace(envs=envs)), rollout, total)
 
     def actor(self, state: TrainState, total: ArrayLike) -> tuple[collector.Act, PRNGKeyArray]:
