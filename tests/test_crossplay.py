@@ -27,7 +27,7 @@ from covey.training.programs import Evaluator
 
 # Lever k pays exactly 10 (k + 1), and a miss pays −2.
 LEVER = (
-    "env.id=py:covey.envs.games.lever:make",
+    "env.id=lever",
     "env.options.means=[10,20,30]",
     "env.options.spread=0",
 )
@@ -260,7 +260,9 @@ def test_other_play_coordinates_with_strangers_and_self_play_does_not():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env", ["jaxmarl:overcooked", "spread"])
+@pytest.mark.parametrize(
+    "env", ["jaxmarl:overcooked", "spread", "pettingzoo:mpe2.simple_spread_v3"]
+)
 def test_the_diagonal_agrees_with_an_evaluation(env):
     settings = [
         "seeds=2",

@@ -162,7 +162,7 @@ def _arena(
         if not name.startswith("env.") and name not in ("eval.greedy", "seed"):
             raise InputError(f"{name}: cross-play can only change env.*, eval.greedy and seed.")
     if experiment.env.id != OBJECT_ID:
-        plain = make_env(experiment.env.id, experiment.env.options)
+        plain = make_env(experiment.env.id, experiment.env.options, experiment.env.host)
         options = getattr(plain, "crossplay_options", {})
     experiment = changed(runs[0], options)
     task = make_task(experiment.env, given)

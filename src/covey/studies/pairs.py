@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from covey.envs.task import Task
 from covey.networks.policy import Action, Noise, Policy
 from covey.training.devices import Layout
 from covey.training.experiment import Experiment
-from covey.training.programs import Evaluator
+from covey.training.host import make_evaluator
 
 
 class Pair(NamedTuple):
@@ -70,10 +71,10 @@ def play_pairs(
 
     means = np.empty(len(pairs))
     for indices in builds.values():
-        evaluator = Evaluator(experiment, task, layout, placed(indices[0]))
-        evaluator.compile()
-        for index in indices:
-            pair, numbers = placed(index), range(index * rounds, (index + 1) * rounds)
-            returns = np.hstack([evaluator.check(pair, number)["return"] for number in numbers])
-            means[index] = returns[0, :episodes].mean(dtype=np.float64)
+        with closing(make_evaluator(experiment, task, layout, placed(indices[0]))) as evaluator:
+            evaluator.compile()
+            for index in indices:
+                pair, numbers = placed(index), range(index * rounds, (index + 1) * rounds)
+                returns = np.hstack([evaluator.check(pair, n)["return"] for n in numbers])
+                means[index] = returns[0, :episodes].mean(dtype=np.float64)
     return means.reshape(len(rows), len(columns))
