@@ -9,14 +9,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-import typer
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from typer.testing import CliRunner
 
 import covey
-from covey.cli import crossplay as command
-from covey.cli import process
+from covey.cli import app, process
 from covey.core.averages import WHOLE
 from covey.studies.crossplay import crossplay, scores
 from covey.training.arrays import by_name
@@ -53,27 +51,25 @@ def write_run(path, levers, *settings, algo="ppo", seed=0, best=0, weights=None,
         folder.write_experiment(experiment.model_copy(update=changes))
         for index, final in enumerate(levers):
             weight = weights[index] if weights else 0
-            for is_best, lever in ((False, final), (True, best)):
+            for kind, lever in (("final", final), ("best", best)):
                 bias = 50 * np.equal(np.array(lever)[..., None], range(spec.actions.choices))
                 head = {
                     name: zeros + np.float32(bias if name.endswith("bias") else weight)
                     for name, zeros in arrays.items()
                     if "scores" in name
                 }
-                folder.write_policy(index, arrays | head, best=is_best)
+                folder.write_policy(index, kind, arrays | head)
     return covey.load_run(path)
 
 
 @pytest.fixture
 def cli(monkeypatch):
     monkeypatch.setattr(process, "prepare", lambda: None)
-    app = typer.Typer()
-    app.command(context_settings=command.CONTEXT)(command.crossplay)
 
     def run(line, code=0):
         with warnings.catch_warnings():
             warnings.simplefilter("always")
-            result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+            result = CliRunner().invoke(app, ["crossplay", *line.split()], catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result
 
@@ -228,9 +224,9 @@ def test_a_lineage_names_one_seed_of_one_recipe():
 
 
 @pytest.mark.parametrize(("line", "message"), [
-    ("a wide", "wide: its policy was trained with observation Vector(size=13"),
-    ("a --partners=wide", "wide: its policy was trained with observation"),
-    ("a env.id=spread", "a: its policy was trained with agents 2, but the environment played"),
+    ("a wide", "wide cannot play in lever: the policy was trained with observation"),
+    ("a --partners=wide", "Vector(size=13"),
+    ("a env.id=spread", "a cannot play in spread: the policy was trained with agents 2, but"),
     ("a env.id=spread env.options.agents=1", "spread has only one agent"),
     ("a --grid env.options.noise=1,-1", "env.options.noise: should be"),
     ("a --grid env.options.noise=[1", "--grid: cannot read"),
@@ -264,14 +260,7 @@ def test_other_play_coordinates_with_strangers_and_self_play_does_not():
     "env", ["jaxmarl:overcooked", "spread", "pettingzoo:mpe2.simple_spread_v3"]
 )
 def test_the_diagonal_agrees_with_an_evaluation(env):
-    settings = [
-        "seeds=2",
-        "total_steps=2e4",
-        "env.max_steps=50",
-        "eval.points=1",
-        "eval.episodes=50",
-    ]
-    run = covey.train("ppo", settings, env=env, out="run")
-    assert_allclose(
-        np.diag(crossplay(run, episodes=500)["matrix"]), run.result["returns"], 0.1, 0.5
-    )
+    brief = ["total_steps=2e4", "env.max_steps=50", "eval.points=1", "eval.episodes=50"]
+    run = covey.train("ppo", brief, env=env, seeds=2, out="run")
+    diagonal = np.diag(crossplay(run, episodes=500)["matrix"])
+    assert_allclose(diagonal, run.result["returns"], rtol=0.1, atol=0.5)

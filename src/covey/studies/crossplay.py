@@ -16,6 +16,7 @@ from covey.core.errors import InputError
 from covey.envs.protocol import Env
 from covey.envs.registry import make_env
 from covey.envs.task import Task
+from covey.networks.network import check_plays
 from covey.studies.pairs import play_pairs
 from covey.training.experiment import OBJECT_ID, Experiment, make_task
 from covey.training.folder import Record, RunFolder
@@ -67,11 +68,16 @@ def crossplay(
     opened = list(dict.fromkeys(entry.run for entry in everyone))
     points = _points(grid or {})
     arenas = [_arena(opened, overrides, point, env) for point in points]
-    policies = [entry.run.policy(entry.seed, best=best) for entry in everyone]
+    kind = "best" if best else "final"
+    casts = [
+        [run.read_policy(seed, kind, task.spec) for run, seed in everyone] for _, task in arenas
+    ]
     _warn_of_ties(rows, held_out)
 
-    seated = policies[: len(rows)], policies[-len(held_out or rows) :]
-    matrices = [play_pairs(experiment, task, *seated, episodes) for experiment, task in arenas]
+    matrices = [
+        play_pairs(*arena, policies[: len(rows)], policies[-len(held_out or rows) :], episodes)
+        for arena, policies in zip(arenas, casts, strict=True)
+    ]
     return {
         "entries": [str(entry) for entry in rows],
         "partners": [str(entry) for entry in held_out],
@@ -180,13 +186,12 @@ def _check_fit(runs: list[Run], task: Task, name: str) -> None:
     if task.spec.agents < 2 or task.spec.team_reward is None:
         lack = "only one agent" if task.spec.agents < 2 else "opposed agents"
         raise InputError(f"env: cross-play scores a team, but {name} has {lack}.")
-    for run, part in itertools.product(runs, ("agents", "observation", "actions")):
-        trained, offered = getattr(run.spec, part), getattr(task.spec, part)
-        if trained != offered:
-            raise InputError(
-                f"{run.path}: its policy was trained with {part} {trained}, but the environment "
-                f"played ({name}) has {offered}. Leave this run out, or change env.* to match."
-            )
+    for run in runs:
+        try:
+            check_plays(run.spec, task.spec, run.experiment.algo.network)
+        except InputError as error:
+            reason = str(error).removeprefix("env: ")
+            raise InputError(f"{run.path} cannot play in {name}: {reason}") from error
 
 
 def _warn_of_ties(rows: list[Entry], held_out: list[Entry]) -> None:
