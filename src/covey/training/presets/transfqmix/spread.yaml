@@ -1,5 +1,5 @@
 env: {id: spread}
-total_steps: 1e6
+total_steps: 8e5
 algo:
   name: transfqmix
   gamma: 0.9
@@ -11,6 +11,6 @@ algo:
   td_lambda: 0.6
   target_period: 100
   epsilon_decay: 0.1
-  lr: 2e-3
+  lr: 1e-3
   replay: {kind: episodes, capacity: 50000}
   network: {transformer: {inner_width: 64}}

@@ -1,0 +1,263 @@
+"""Pools of frozen partners and the population bonus. M1 to M8 name mistakes in published code."""
+
+import json
+import shutil
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toys
+from toys import close, quickly, same
+
+import covey
+from covey import InputError, Step
+from covey.core.averages import Shards
+from covey.core.batching import take
+from covey.learners.partners import priorities
+from covey.learners.population import surprise
+from covey.learners.protocol import Clock
+from covey.networks.policy import choose
+from covey.training.collector import collect
+from covey.training.devices import Layout
+from covey.training.lineage import lineage
+
+KEY, CLOCK = jax.random.key(0), Clock(0, 100)
+SMALL = {"layers": [8], "memory": "lstm", "memory_width": 8}
+
+
+class Table:
+    """Each agent sees its own `level` and a random number. Episodes last 3 to 7 steps.
+
+    Each step pays the sum of the levels: so the return tells who the partner was.
+    """
+
+    spec = toys.spec(agents=2, observation=2, actions=4, horizon=7)
+    seats = {"level": (0.0, 0.0)}  # noqa: RUF012
+
+    def reset(self, key, seats=None):
+        level = jnp.asarray((seats or self.seats)["level"])
+        length = jax.random.randint(key, (), 3, 8)
+        return (level, length, length), self.show(key, level)
+
+    def show(self, key, level):
+        return Step(jnp.stack([level, jax.random.normal(key, (2,))], axis=1))
+
+    def step(self, key, state, actions):
+        level, length, left = state
+        step = self.show(key, level)._replace(reward=level.sum() / length, terminated=left == 1)
+        return (level, length, left - 1), step
+
+
+@pytest.fixture(scope="module")
+def played():
+    """A learner, its state and its last figures, and forty short rollouts joined into one."""
+    members = [{"run": "", "setting": {"level": k + 1}, "greedy": k < 2} for k in range(3)]
+    pool = {"members": members, "latest_self": True, "blocks": 4, "beta": 1}
+    sizes = {"num_envs": 16, "rollout_steps": 2, "epochs": 1, "minibatches": 1}
+    trainer = toys.trainer_for("ppo", Table(), pool=pool, network=SMALL, lr=1e-9, **sizes)
+    learner = trainer.learner
+
+    def advance(state, key):
+        seats, world = learner.seats(state.learner, Table.seats), state.world
+        act = partial(learner.act, state.learner, clock=CLOCK)
+        envs, rollout = collect(trainer.task, act, world.envs, world.memory, key, 2, seats)
+        learned, figures = learner.update(state.learner, rollout, key, CLOCK)
+        world = world._replace(envs=envs, memory=rollout.last_memory)
+        return state._replace(learner=learned, world=world), (rollout, figures)
+
+    def run():
+        state, rng = trainer.fresh_state(KEY, 0), np.random.default_rng(0)
+        pool = state.learner.pool
+        body = jax.tree.map(  # Random matrices, and no biases.
+            lambda x: (x.ndim > 2) * rng.standard_normal(x.shape, np.float32), pool.members.body
+        )
+        scalers = jax.tree.map(jnp.ones_like, pool.members.scalers)
+        leaves = jax.tree.leaves((scalers, body))
+        pool = pool._replace(members=jax.tree.unflatten(jax.tree.structure(pool.members), leaves))
+        state = state._replace(learner=state.learner._replace(pool=pool))
+        return jax.lax.scan(advance, state, jax.random.split(KEY, 40))
+
+    state, (rollouts, figures) = jax.device_get(quickly(run))
+    joined = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollouts._replace(last_memory=()))
+    return learner, state.learner, take(figures, -1), joined, take(rollouts, -1)
+
+
+def test_m5_m6_partner_seat_and_setting_change_only_between_episodes(played):
+    rollout = played[3]
+    (partner, seat), going_on = rollout.extras[1], ~rollout.percept.first[1:]
+    for each in (partner, seat):
+        changed = each[1:] != each[:-1]
+        assert changed.any() and not (changed & going_on).any()
+    levels = np.where(seat[..., None] == [0, 1], 0, np.array([1, 2, 3, 0])[partner][..., None])
+    same(rollout.percept.observation[..., 0], levels)
+    assert max(len(set(block)) for block in partner.reshape(-1, 4)) == 2
+
+
+@pytest.mark.parametrize("member", [0, 1])
+def test_m2_a_partner_acts_as_it_does_alone(played, member):
+    _, state, _, rollout, _ = played
+    network = take(state.pool.members, member)
+    outputs = quickly(lambda n, p: n(n.initial_memory(16), p)[1], network, rollout.percept)
+    partner, seat = rollout.extras[1]
+    its = (partner == member)[..., None] & (seat[..., None] != [0, 1])
+    assert its.sum() > 50 and len(set(rollout.action[its])) > 1
+    same(rollout.action[its], np.asarray(choose(outputs, rollout.percept.legal, None))[its])
+
+
+def test_m4_learner_and_partner_draw_apart(played):
+    rollout = played[3]
+    actions = rollout.action[rollout.extras[1].partner == 3]  # Both are still uniform.
+    close((actions[:, 0] == actions[:, 1]).mean(), 0.25, 0.07)
+
+
+def test_m3_only_the_learners_seat_is_learned_from(played):
+    learner, state, _, _, rollout = played
+    own = rollout.extras[1].seat[..., None] == [0, 1]
+
+    @jax.jit
+    def gradient(state, rollout, tampered):
+        action = (rollout.action + tampered) % 4
+        seen = rollout.percept.observation + tampered[..., None]
+        changed = rollout._replace(
+            action=action, percept=rollout.percept._replace(observation=seen)
+        )
+        new = learner.update(state, changed, KEY, CLOCK)[0]
+        return new.optimiser.mu, new.model.actor.scalers
+
+    gradient = partial(gradient, state, rollout)
+    untouched = gradient(own & False)
+    same(gradient(~own), untouched)
+    assert (gradient(own)[0] != untouched[0]).any()
+
+
+def test_m7_the_latest_self_is_the_learner_as_it_now_is(played):
+    learner, state, _, _, rollout = played
+    actor = toys.with_head(state.model.actor, "scores", 0, [0, 0, 99, 0])
+    drawn = state.pool.drawn._replace(partner=np.full(4, 3))
+    state = state._replace(
+        model=state.model._replace(actor=actor), pool=state.pool._replace(drawn=drawn)
+    )
+    percept = take(rollout.percept, 0)._replace(first=np.ones(16, bool))
+    noise = np.full((16, 2), 0.1, np.float32)
+    assert (quickly(learner.act, state, rollout.last_memory, percept, noise, CLOCK)[1] == 2).all()
+
+
+def test_m8_the_hardest_partners_are_drawn_most_by_rank(played):
+    close(priorities(jnp.array([100.0, 10, 50]), 3), np.array([1, 27, 8]) / 36)
+    close(priorities(jnp.array([-5.0, 7, -5, 7, -9]), 1), np.array([2, 1, 2, 1, 3]) / 9)
+    close(priorities(jnp.array([1.0, -jnp.inf, 3]), 0), [1 / 3] * 3)
+    _, state, figures, rollout, _ = played
+    close(state.pool.returns, [1, 2, 3, 0])
+    close(figures["pool/probabilities"].value, [0.3, 0.2, 0.1, 0.4])
+    counts = np.bincount(rollout.extras[1].partner.ravel())
+    assert counts[3] > 2 * counts[2]
+
+
+def test_m1_the_bonus_is_the_populations_surprise():
+    close(0.01 * surprise(jnp.log(jnp.array([[0.9, 0.1], [0.5, 0.5]]))), [0.003567, 0.012040], 1e-6)
+
+
+def test_m1_the_bonus_moves_a_member_away_from_the_others():
+    """With no reward, each of two biased members takes up the action that the pair takes less."""
+    algo = {"population_entropy": 1, "entropy_weight": 0, "network": toys.LINEAR, "epochs": 1}
+    experiment = covey.load_experiment("ppo", seeds=2, algo=algo | {"lr": 0.1, "minibatches": 1})
+    trainer = covey.Trainer(experiment, toys.Ticker(1, "terminated", 0), Shards(1, (), 2, ("s",)))
+
+    def learn(odds, alpha):
+        state = trainer.init(KEY)
+        actor = toys.with_head(state.learner.model.actor, "scores", 0, jnp.log(odds))
+        model = state.learner.model._replace(actor=actor)
+        state = state._replace(learner=state.learner._replace(model=model))
+        state, figures = trainer.with_numbers({"population_entropy": alpha}).update(state)
+        logits = state.learner.model.actor.body.heads["scores"].layers[-1].bias
+        return jax.nn.softmax(logits)[1], figures
+
+    both = jax.jit(jax.vmap(learn, (0, None), axis_name="s"))
+    odds = jnp.array([[0.9, 0.1], [0.5, 0.5]])
+    close(both(odds, 0.0)[0], [0.1, 0.5])
+    chances, figures = both(odds, 1.0)
+    assert (chances > np.array([0.11, 0.52])).all()
+    close(figures["population_entropy"].value, [0.441, 0.780], 0.03)
+    close(figures["train/return"].value, [0, 0])
+
+
+@pytest.mark.parametrize("seeds", [3, 7])
+def test_every_seed_sees_every_other_once_however_they_lie(seeds):
+    layout = Layout(seeds, 1)
+    gather = layout.spread(lambda own, _: layout.shard_axes().gather_seeds(own))
+    seen = layout.fetch(jax.jit(gather)(layout.place(np.arange(seeds)[:, None]), None))
+    same(seen[:, 0], np.tile(np.arange(seeds), (seeds, 1)))
+
+
+def stage(out, *overrides, delay=1, seeds=1, **pool):
+    options = {"width": 4, "height": 4, "horizon": 4, "delay": delay, "metrics": "main"}
+    sizes = {"num_envs": 4, "rollout_steps": 4, "epochs": 1, "minibatches": 1, "network": SMALL}
+    settings = {
+        "algo": sizes | {"pool": {"blocks": 2} | pool},
+        "eval": {"points": 2, "episodes": 2},
+        "log": {"points": 2, "snapshots": True},
+    }
+    base = covey.load_experiment("ppo", total_steps=64, seeds=seeds, shards=1, **settings)
+    return covey.train(base, overrides, env={"id": "cee", "options": options}, out=out)
+
+
+@pytest.fixture(scope="module")
+def population(tmp_path_factory):
+    return stage(tmp_path_factory.mktemp("pool"), "algo.population_entropy=0.01", delay=2, seeds=2)
+
+
+def test_three_stages_and_a_resume_after_the_pool_has_gone(population, tmp_path):
+    shutil.copytree(population.path, "one")
+    members = ["one", {"run": "one", "seed": 1, "policy": 32, "setting": {"delay": 4}}]
+    second = stage("two", delay=2, members=members)
+    pool = second.experiment.algo.pool.members
+    assert [(m.seed, m.setting["delay"]) for m in pool] == [(0, 2), (1, 2), (1, 4)]
+    record = json.loads((second.path / "run.json").read_text())
+    assert record["pool"][1]["lineage"] == lineage(population, 1)
+    row = second.metrics()[-1]
+    assert len(row["pool/returns"]) == 3 and any(row["pool/returns"])
+    close(sum(row["pool/probabilities"]), 1)
+    stored = second._folder.checkpoints.load_newest()["learner/pool/members/body/memories/0/bias"]
+    originals = [population.policy(0), population.policy(1), population.policy(1, step=32)]
+    same(stored[0, 0], np.stack([p.network.body.memories[0].bias for p in originals]))
+
+    third = stage("three", "init_from=two", members="two", seat=0, latest_self=True)
+    assert third.experiment.algo.pool.members[0].setting == {"delay": 2, "noise": 2}
+
+    class Stop(covey.Monitor):
+        def should_stop(self):
+            return True
+
+    covey.train(third.experiment, out="stopped", monitor=Stop())
+    shutil.rmtree("two")
+    again = covey.resume("stopped")
+    assert again.metrics() == third.metrics()
+    same(again.policy(), third.policy())
+
+
+def test_a_bad_pool_is_refused_by_name(population, tmp_path):
+    run = str(population.path)
+    for members, overrides, message in [
+        ("nowhere", [], "algo.pool.members: nowhere is not a run folder"),
+        ({"run": run, "setting": {"dealy": 2}}, [], "no per-seat setting 'dealy'.*'delay'"),
+        ({"run": run, "setting": {"delay": 0}}, [], "delay: should be a whole number"),
+        ({"run": run, "seed": 2}, [], "numbered 0 to 1"),
+        ({"run": run, "policy": 5}, [], r"no snapshot from step 5.*\[32, 64\]"),
+        (run, ["algo.pool.seat=2"], "seats are 0 to 1"),
+        (run, ["algo.pool.latest_self=true", "algo.network.layers=[4]"], "algo.network.layers"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            stage("new", *overrides, members=members)
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.slow
+def test_a_q_learners_policy_can_be_a_partner_and_is_best_answered():
+    env = {"id": "lever", "options": {"means": [1, 1, 9], "spread": 0, "other_play": False}}
+    brief = {"env": env, "total_steps": 3e4, "eval": {"points": 1}, "shards": 2}
+    partner = covey.train("vdn", **brief)
+    lever = partner.result["return"]
+    run = covey.train("mappo", algo={"pool": {"members": [partner.path]}, "lr": 5e-3}, **brief)
+    close(run.metrics()[-1]["pool/returns"], lever, 0.05)
