@@ -98,7 +98,7 @@ class Atari:
                 if not self.sticky or self._random.random() >= self.sticky:
                     self._held[agent] = action
             if self.pixels and frame == self.frame_skip - 1:
-                earlier = [self.game.ale.getImageGrayscale()]
+                earlier = [self.game.ale.getScreenGrayscale()]
             _, reward, terminated, truncations, _ = self.game.step(self._held)
             rewards.update(reward)
             terminations |= terminated
@@ -110,6 +110,6 @@ class Atari:
         if not self.pixels:
             return dict.fromkeys(self.possible_agents, self.game.ale.getRAM())
         # Many games draw some objects only on every other frame.
-        screen = np.max([*earlier, self.game.ale.getImageGrayscale()], axis=0)
+        screen = np.max([*earlier, self.game.ale.getScreenGrayscale()], axis=0)
         self._stack = np.concatenate([self._stack[..., 1:], shrink(screen, SIZE)], axis=-1)
         return dict.fromkeys(self.possible_agents, self._stack)

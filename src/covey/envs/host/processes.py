@@ -56,7 +56,7 @@ class _Process:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # Standard output is for results.
                 pass_fds=passed,
-                start_new_session=True,
+                process_group=0,
             )
 
 
@@ -76,7 +76,7 @@ class Workers:
             files.callback(process.popen.wait)
         groups = [f"-{process.popen.pid}" for process in self._processes]
         warden = ["/bin/sh", "-c", _WARDEN, "covey", *groups]
-        files.enter_context(subprocess.Popen(warden, stdin=subprocess.PIPE, start_new_session=True))
+        files.enter_context(subprocess.Popen(warden, stdin=subprocess.PIPE, process_group=0))
 
     def ask(
         self, command: str, copies: np.ndarray, own: Sequence | Any, *common: Any, patience: float
