@@ -58,8 +58,9 @@ QUICK = [
     (f"ppo {MIXED}=real algo.network.memory=lstm algo.network.shared=false", False),
 ]
 MORE = [
+    ("transfqmix", None),
     (f"mappo {MIXED}=multi algo.network.memory=mingru algo.network.memory_layers=2", None),
-    ("ppo algo.network.memory=none algo.network.precision=float32 eval.greedy=true", None),
+    ("ppo algo.network.memory=none eval.greedy=true", None),
     ("ppo algo.network.memory=py:toys:forgetful algo.network.layer_norm=true", True),
 ]
 

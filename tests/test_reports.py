@@ -92,6 +92,13 @@ def test_runs_sort_into_tasks_and_methods():
     }
 
 
+def test_a_view_or_a_pool_belongs_to_the_method_and_long_labels_are_cut():
+    pools = [f"ppo algo.pool.members=[{'x' * 60}{i}]" for i in range(2)]
+    settings = ["qmix", "transfqmix env.host.workers=3", *pools]
+    (methods,) = compare(scored(str(i), one, [1]) for i, one in enumerate(settings)).values()
+    assert len(methods) == 4 and max(map(len, methods)) == 56
+
+
 def test_seeds_that_repeat_count_once():
     with pytest.warns(UserWarning, match="b repeats seeds of a"):
         tasks = compare([scored("a", "qmix", [1, 2]), scored("b", "qmix", [1, 2, 3])])

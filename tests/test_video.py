@@ -75,6 +75,10 @@ def test_what_cannot_be_recorded_is_explained(lamp, monkeypatch):
         slow("jumanji:RobotWarehouse-v0"),
         slow("jumanji:Connector-v3"),
         slow("xland:MiniGrid-FourRooms"),
+        slow("spread env.entities=true"),
+        slow("gym:CartPole-v1"),
+        slow("pettingzoo:mpe2.simple_spread_v4"),
+        slow("atari:entombed_cooperative_v3"),
     ],
 )
 def test_each_environment_is_drawn_and_moves(env):

@@ -1,13 +1,14 @@
 """Sorting runs into tasks and methods, and pooling the seeds of those that match."""
 
-import json
 import warnings
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from pydantic_core import to_json
 
 from covey.core.errors import InputError, suggest
 from covey.training.folder import TIMES, Record, RunFolder
@@ -19,7 +20,18 @@ Sources = Source | Iterable[Source | tuple[str, Source]]
 """A run or several. One given as `(name, run)` has its method called by that name."""
 
 # Runs that differ only in these are repeats of one experiment.
-_INCIDENTAL = ("seed", "shards", "log.", "eval.points", "eval.episodes", "eval.metric")
+_INCIDENTAL: tuple[str, ...] = (
+    "seed",
+    "shards",
+    "log.",
+    "eval.points",
+    "eval.episodes",
+    "eval.metric",
+)
+_INCIDENTAL += ("env.host.workers", "env.host.timeout", "algo.pool.network")
+# These change how a method sees its task, and not the task.
+_VIEWS = ("env.entities", "env.host.")
+_LONGEST_LABEL = 56
 
 
 class Seed(NamedTuple):
@@ -102,7 +114,7 @@ def essentials(run: Run) -> dict[str, str]:
     """The settings that make a run what it is, by dotted name, as text."""
     found = {k: v for k, v in dotted(run.experiment) if not k.startswith(_INCIDENTAL)}
     found |= {f"env.options.{k}": v for k, v in sorted(found.pop("env.options").items())}
-    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in found.items()}
+    return {k: v if isinstance(v, str) else to_json(v).decode() for k, v in found.items()}
 
 
 def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
@@ -112,13 +124,16 @@ def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
 
 def _labels(runs: list[Run]) -> tuple[list[str], list[str]]:
     """Each run's task and method."""
-    settings = [essentials(run) for run in runs]
-    envs = [{k: v for k, v in one.items() if k.startswith("env.")} for one in settings]
+    algos = [essentials(run) for run in runs]
+    envs = [{key: one.pop(key) for key in list(one) if _sets_the_task(key)} for one in algos]
     spelling = {env["env.id"].lower(): env["env.id"] for env in envs}
     ids = [spelling[env.pop("env.id").lower()] for env in envs]
     tasks = _qualify(ids, envs, ids)
-    algos = [{k: v for k, v in one.items() if not k.startswith("env.")} for one in settings]
     return tasks, _qualify([algo["algo.name"] for algo in algos], algos, tasks)
+
+
+def _sets_the_task(setting: str) -> bool:
+    return setting.startswith("env.") and not setting.startswith(_VIEWS)
 
 
 def _qualify(names: list[str], settings: list[dict[str, str]], scopes: list[str]) -> list[str]:
@@ -131,7 +146,10 @@ def _qualify(names: list[str], settings: list[dict[str, str]], scopes: list[str]
     def label(name: str, own: dict[str, str]) -> str:
         parts = (f"{key}={value}" for key, value in own.items() if (name, key) in telling)
         short = (part.removeprefix("algo.").removeprefix("env.options.") for part in parts)
-        return _printable(" ".join([name, *short]))
+        text = _printable(" ".join([name, *short]))
+        if len(text) <= max(_LONGEST_LABEL, len(name)):
+            return text
+        return f"{text[: _LONGEST_LABEL - 10]}… {zlib.crc32(text.encode()):08x}"
 
     return list(map(label, names, settings))
 

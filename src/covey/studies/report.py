@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import InputError
+from covey.envs.host.processes import EnvError
 from covey.studies import statistics, tables
 from covey.studies.comparison import Sources, Tasks, compare, differing, essentials, find_metric
 from covey.studies.curve import curves, encode
@@ -128,7 +129,7 @@ def _episodes(tasks: Tasks) -> list[tuple[str, bytes | None]]:
             try:
                 frames = record(seeds[0].run, seed=seeds[0].number, steps=EPISODE_STEPS)
                 shown.append((f"{method} on {task}", to_gif(frames)))
-            except InputError as error:
+            except (InputError, EnvError) as error:
                 shown.append((f"{method} on {task}: {error}", None))
     return shown
 

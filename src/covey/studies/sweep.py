@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any
 
 import filelock
+from pydantic_core import to_jsonable_python
 
 from covey.core.errors import DivergedError, InputError, suggest
 from covey.core.extras import import_extra
@@ -196,7 +197,7 @@ class _Worker:
                     self.study.enqueue_trial(trial.params, {"folder": folder})
 
     def _check_same_plan(self) -> None:
-        plan = json.loads(json.dumps(self.plan))
+        plan = to_jsonable_python(self.plan)
         if (first := self.study.user_attrs.get("plan")) is None:
             self.study.set_user_attr("plan", first := plan)
         for name in first.keys() & plan.keys():

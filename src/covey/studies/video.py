@@ -5,16 +5,18 @@ import itertools
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray, UInt8
+from jaxtyping import UInt8
 from PIL import Image, ImageDraw, ImageOps
 
 from covey.core.errors import InputError
 from covey.core.extras import import_extra
+from covey.envs.host.env import HostTask
 from covey.envs.protocol import Env
 from covey.envs.task import Task
 from covey.envs.trials import Trials
@@ -23,6 +25,7 @@ from covey.networks.policy import Policy
 from covey.studies.outputs import output_path, write
 from covey.studies.scenes import SIZE, painter
 from covey.training.experiment import make_task
+from covey.training.host_frames import rendered_episode
 from covey.training.loading import changed_settings, load_experiment, split_env
 from covey.training.run import Run
 
@@ -80,12 +83,14 @@ def record(
         if not name.startswith(("env.", "eval.greedy")):
             raise InputError(f"{name}: a video can only change env.* and eval.greedy.")
     task = make_task(experiment.env, given).for_evaluation()
-    draw, policy = _renderer(task), run.policy(seed, best=best, spec=task.spec)
-    moments = _play(task, policy, jax.random.key(episode), experiment.eval.greedy)
-    return [
-        _captioned(draw(*jax.device_get(moment)), f"step {step}   return {earned:.4g}")
-        for step, (*moment, earned) in enumerate(itertools.islice(moments, steps + 1))
-    ]
+    policy = run.policy(seed, best=best, spec=task.spec)
+    play: Any = rendered_episode if isinstance(task, HostTask) else _play
+    pictures = play(task, policy, episode=episode, greedy=experiment.eval.greedy)
+    with closing(pictures):
+        return [
+            _captioned(picture, f"step {step}   return {earned:.4g}")
+            for step, (picture, earned) in enumerate(itertools.islice(pictures, steps + 1))
+        ]
 
 
 def to_gif(frames: list[Frame], fps: float = 10) -> bytes:
@@ -123,13 +128,12 @@ def _renderer(task: Task) -> Callable[[Any, Any], Any]:
     return lambda state, actions: paint(state.env, actions)
 
 
-def _play(
-    task: Task, policy: Policy, key: PRNGKeyArray, greedy: bool
-) -> Iterator[tuple[Any, Any, float]]:
-    """Each state of an episode, with the actions that led to it and the return so far."""
+def _play(task: Task, policy: Policy, *, episode: int, greedy: bool) -> Iterator[tuple[Any, float]]:
+    """The picture after the reset and after each step, with the team's return so far."""
+    draw, key = _renderer(task), jax.random.key(episode)
     state, percept = jax.jit(task.reset)(key)
     memory, advance, earned = policy.initial_memory(), jax.jit(task.step), 0.0
-    yield state, percept.previous_action, earned
+    yield draw(*jax.device_get((state, percept.previous_action))), earned
     for time in itertools.count(1):
         noise_key, env_key = jax.random.split(jax.random.fold_in(key, time))
         actions, memory = policy.act(
@@ -141,7 +145,7 @@ def _play(
         )
         state, outcome = advance(env_key, state, actions)
         percept, earned = outcome.successor, earned + float(outcome.team_reward)
-        yield state, actions, earned
+        yield draw(*jax.device_get((state, actions))), earned
         if outcome.ended:
             return
 
