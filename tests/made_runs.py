@@ -53,5 +53,5 @@ def untrained(path, settings):
         for name, like in by_name(shapes).items()
     }
     folder = _folder(path, experiment, spec)
-    folder.write_policy(0, arrays, best=False)
+    folder.write_policy(0, "final", arrays)
     return covey.load_run(path)

@@ -153,6 +153,15 @@ def test_a_report_holds_hand_worked_figures_in_every_format():
     assert seed["absolute_metrics"] == {"return": [21]}
 
 
+def test_a_metric_is_scored_by_the_long_evaluation_where_the_run_kept_it():
+    path = scored("a", "qmix", [10, 20]) / "run.json"
+    record = json.loads(path.read_text())
+    record["result"]["metrics_by_seed"] = {"win_rate": [0.5, 0.7]}
+    path.write_text(json.dumps(record))
+    seeds = compare(["a", scored("b", "qmix seed=1", [30])])["spread"]["qmix"]
+    assert tables.scores(seeds, "eval/win_rate").tolist() == [0.5, 0.7, 0.3]
+
+
 def test_names_stay_text_and_the_page_needs_no_other_file():
     name = r'=1+1,"<script>x</script>" {{7*7}} $\bad_%&#~^ é'
     runs = [(name, scored("<b>", "qmix env.id='[x]'", [50])), STORED / "qmix"]

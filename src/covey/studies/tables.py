@@ -99,15 +99,17 @@ def to_marl_eval(tasks: Tasks) -> str:
     """Suite, task, method, seed, evaluation: the nesting that marl-eval (Gorsane et al.) reads."""
     suites: dict[str, Any] = {}
     for task, methods in tasks.items():
+        kept = [set(seed.scores(best=True)) for seeds in methods.values() for seed in seeds]
+        names = sorted(set.intersection(*kept))
         for method, seeds in methods.items():
             suite, colon, _ = seeds[0].run.experiment.env.id.lower().partition(":")
             place = suites.setdefault(suite if colon else "covey", {}).setdefault(task, {})
-            place[method] = {f"run_{i}": _evaluations(seed) for i, seed in enumerate(seeds)}
+            place[method] = {f"run_{i}": _evaluations(s, names) for i, s in enumerate(seeds)}
     return json.dumps(suites, indent=1) + "\n"
 
 
-def _evaluations(seed: Seed) -> Record:
-    absolute = {name: [value] for name, value in seed.scores(best=True).items()}
+def _evaluations(seed: Seed, names: list[str]) -> Record:
+    absolute = {name: [seed.scores(best=True)[name]] for name in names}
     rows = (row for row in seed.rows if "eval/return" in row)
     return {
         f"step_{i}": {"step_count": row["step"]} | {k: [row[f"eval/{k}"]] for k in absolute}
