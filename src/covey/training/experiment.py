@@ -139,7 +139,7 @@ def _open(config: EnvConfig, given: Any) -> Env:
 
 def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
     if config.entities:
-        entity_view(env, config.id)  # It has none, and this says so.
+        entity_view(env, config.id)  # This only checks that it observes a table.
     if config.episodes_per_trial > 1:
         raise InputError("env.episodes_per_trial: trials need an environment written in JAX.")
     horizon = min(filter(None, (env.limit, config.max_steps)), default=env.spec.horizon)

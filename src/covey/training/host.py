@@ -16,6 +16,7 @@ from covey.core.averages import Means
 from covey.core.batching import select
 from covey.core.errors import InputError
 from covey.core.rollout import Outcome, Percept, Rollout
+from covey.core.spec import Image
 from covey.envs.host.env import HostTask
 from covey.envs.host.pool import Pool, Records, outcome_of, percept_of
 from covey.envs.host.records import record_type
@@ -99,8 +100,10 @@ class HostPrograms(TrainingPrograms):
         assert rollouts == 1
         before, after = self.collect(state, total)
         _check_rewards(self.trainer.experiment, self.task, before, after)
+        percept, outcome = self._seen(before, after)
+        _check_pictures(self.task, percept)
         learn = self._compiled_chunk.result()
-        state, figures = learn(state, _ints(total), self._acted, *self._seen(before, after))
+        state, figures = learn(state, _ints(total), self._acted, percept, outcome)
         return state, figures.unpack(self.layout.fetch(figures.rows).sum(1, dtype=np.float64))
 
     def collect(self, state: TrainState, total: int) -> tuple[Records, Records]:
@@ -272,6 +275,17 @@ def _check_rewards(experiment: Experiment, task: HostTask, before: Records, afte
             "another lost. If they are opposed, use iql or ppo. If they are a team, set "
             "env.team_reward=sum."
         )
+
+
+def _check_pictures(task: HostTask, percept: Percept) -> None:
+    for layout, seen in zip(
+        *map(jax.tree.leaves, (task.spec.observation, percept.observation)), strict=True
+    ):
+        if isinstance(layout, Image) and not seen.any():
+            _warn(
+                "The agents' pictures were all black for a whole rollout. Some environments draw "
+                "them only with env.options.render_mode=rgb_array."
+            )
 
 
 def _warn(message: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Shaped
 
-from covey.core.spec import Continuous, EnvSpec, Vector
+from covey.core.spec import Continuous, Entities, EnvSpec, Vector
 from covey.envs.host import spaces
 from covey.envs.host.records import observation_fields, record_type
 from covey.envs.host.spaces import MASK, BreachError, Mover, Observer, checked
@@ -26,13 +26,14 @@ def describe(env: Any, image_size: int | None) -> EnvSpec:
         state = env.state() if callable(getattr(env, "state", None)) else None
     except NotImplementedError:
         state = None
+    shape: Any = () if state is None else spaces.flat_state(state, image_size).shape
     spec = EnvSpec(
         agents=len(movers),
         observation=observation,
         actions=actions,
         horizon=NO_HORIZON,
         team_reward="sum",
-        state=None if state is None else Vector(spaces.flat_state(state, image_size).size),
+        state=(Entities if len(shape) == 2 else Vector)(*shape) if shape else None,
     )
     return replace(spec, **getattr(env, "declared", {}))
 

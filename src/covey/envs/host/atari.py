@@ -15,7 +15,7 @@ from jaxtyping import UInt8
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import Count, Fraction, Word
-from covey.core.spec import Image
+from covey.core.spec import Screen
 from covey.envs.host.spaces import shrink
 from covey.envs.suites.options import Options, match
 
@@ -66,7 +66,7 @@ class Atari:
             "team_reward": "sum" if "cooperative" in game else None,
         }
         if self.pixels:
-            self.declared["observation"] = Image(SIZE, SIZE, FRAMES)
+            self.declared["observation"] = Screen(SIZE, SIZE, FRAMES)
 
     @property
     def agents(self) -> list[str]:
@@ -81,7 +81,7 @@ class Atari:
         return self.game.ale.getRAM() if self.pixels else None
 
     def reset(self, seed: int) -> tuple[dict, dict]:
-        self.game.reset(seed=seed)
+        self.game.reset(seed=seed % (2**31 - 1) + 1)  # To the emulator, 0 means the time of day.
         return self.reset_again(seed)
 
     def reset_again(self, seed: int) -> tuple[dict, dict]:

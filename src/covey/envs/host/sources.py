@@ -14,6 +14,9 @@ _TURN_BASED = (
     "agents move together: a ParallelEnv, or an AECEnv whose metadata has is_parallelizable."
 )
 
+# Unless it is rendered, this environment's observations are all black (PettingZoo 1.28).
+_DEFAULTS = {"pettingzoo.butterfly.cooperative_pong_v6": {"render_mode": "rgb_array"}}
+
 
 class Solo:
     """A Gymnasium environment, as a parallel environment with one agent."""
@@ -65,7 +68,7 @@ def make_pettingzoo(name: str, /, **options: Any) -> Any:
             f"env.id: '{name}' has no parallel_env(). Add one, or name the class or function "
             f"that makes the environment: py:{name}:FACTORY."
         )
-    return factory(**options)
+    return factory(**_DEFAULTS.get(name, {}) | options)
 
 
 def build(factory: Callable[..., Any], options: Mapping[str, Any]) -> Any:

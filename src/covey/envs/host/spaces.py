@@ -16,6 +16,7 @@ from covey.core.spec import (
     Actions,
     Continuous,
     Discrete,
+    Entities,
     Grid,
     Image,
     Layout,
@@ -25,7 +26,7 @@ from covey.core.spec import (
 
 MASK = "action_mask"
 VECTOR = "vector"
-"""The part of an observation that joins all but its pictures and boards."""
+"""The part of an observation that joins all but its pictures, boards and tables."""
 
 Path = tuple[str | int, ...]
 
@@ -35,18 +36,20 @@ class BreachError(ValueError):
 
 
 class Observer:
-    """Turns one agent's observations into named `parts`: one for each picture, and a vector."""
+    """Turns one agent's observations into named `parts`: its pictures and tables, and a vector."""
 
     def __init__(self, space: spaces.Space, image_size: int | None) -> None:
         self.image_size, self.leaves = image_size, list(_leaves(space))
-        self.parts: dict[str, Vector | Grid | Image] = {}
+        self.parts: dict[str, Layout] = {}
         flat = [leaf for name, _, leaf in self.leaves if name == VECTOR]
         if flat:
             in_bytes = all(isinstance(leaf, spaces.Box) and leaf.dtype == "uint8" for leaf in flat)
             size = sum(map(spaces.flatdim, flat))
             self.parts[VECTOR] = Vector(size, "uint8" if in_bytes else "float32")
         for name, _, leaf in self.leaves:
-            if name != VECTOR:
+            if name.startswith("table"):
+                self.parts[name] = Entities(*leaf.shape)
+            elif name != VECTOR:
                 kind, dtype = (Image, "uint8") if _is_image(leaf) else (Grid, "float32")
                 height, width, depth = self._picture(leaf, np.zeros(leaf.shape, dtype)).shape
                 self.parts[name] = kind(height, width, depth, dtype)
@@ -74,11 +77,13 @@ class Observer:
             start += value.size
 
     def _picture(self, leaf: spaces.Box, value: np.ndarray) -> np.ndarray:
+        if not _is_image(leaf):
+            return value
         if value.ndim == 2:
             value = value[..., None]
-        elif _is_image(leaf) and value.shape[0] <= 4 < value.shape[2]:
+        elif value.shape[0] <= 4 < value.shape[2]:
             value = value.transpose(1, 2, 0)  # Channels, or stacked frames, came first.
-        return shrink(value, self.image_size) if _is_image(leaf) else value
+        return shrink(value, self.image_size)
 
 
 class Mover:
@@ -131,7 +136,8 @@ def joint_observation(observers: Sequence[Observer]) -> Layout | dict[str, Layou
             raise InputError(f"env: '{name}' is pixels for some agents only. Make them alike.")
         shape = np.max([part.shape for part in parts], axis=0).tolist()
         kind: Any = type(parts[0])
-        joint[name] = kind(*shape, np.result_type(*(part.dtype for part in parts)).name)
+        dtype = np.result_type(*(part.dtype for part in parts)).name
+        joint[name] = Entities(*shape) if kind is Entities else kind(*shape, dtype)
     if not joint:
         raise InputError("env: the observation space is empty.")
     return joint if len(joint) > 1 else joint.popitem()[1]
@@ -154,14 +160,15 @@ def joint_actions(movers: Sequence[Mover]) -> Actions:
     return Discrete(sizes[0]) if single else MultiDiscrete(sizes)
 
 
-def flat_state(state: Any, image_size: int | None) -> Float[np.ndarray, " state"]:
-    """What `state()` returned, as one vector. Its space is optional, so it is not consulted."""
+def flat_state(state: Any, image_size: int | None) -> Float[np.ndarray, "*row column"]:
+    """What `state()` gave, as a table or a vector. Its space is optional, so goes unused."""
     if isinstance(state, Mapping | tuple):
         parts = state.values() if isinstance(state, Mapping) else state
-        return np.concatenate([flat_state(part, image_size) for part in parts])
+        return np.concatenate([flat_state(part, image_size) for part in parts], axis=None)
     state = np.asarray(state)
-    is_image = state.ndim == 3 and state.dtype == "uint8"
-    return (shrink(state, image_size) if is_image else state).ravel()
+    if state.ndim == 3 and state.dtype == "uint8":
+        state = shrink(state, image_size)
+    return state if state.ndim == 2 else state.ravel()
 
 
 def checked(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
@@ -200,6 +207,8 @@ def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[str, Path, A
                 yield from _leaves(part, (*path, key))
     elif isinstance(space, spaces.Box) and (len(space.shape) == 3 or _is_image(space)):
         yield ".".join(map(str, ("picture", *path))), path, space
+    elif isinstance(space, spaces.Box) and len(space.shape) == 2:
+        yield ".".join(map(str, ("table", *path))), path, space
     elif isinstance(
         space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
     ):
