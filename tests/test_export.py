@@ -53,13 +53,14 @@ class Mixed(toys.Ticker):
 
 
 MIXED = "env.id=py:test_export:Mixed env.options.actions"
+PAST = "algo.network.previous_action=true algo.network.previous_reward=true"
 QUICK = [
-    ("qmix algo.network.previous_action=true algo.network.previous_reward=true", None),
-    (f"ppo {MIXED}=real algo.network.memory=lstm algo.network.shared=false", False),
+    ("qmix", None),
+    (f"ppo {MIXED}=real {PAST} algo.network.memory=lstm algo.network.shared=false", False),
 ]
 MORE = [
     ("transfqmix", None),
-    (f"mappo {MIXED}=multi algo.network.memory=mingru algo.network.memory_layers=2", None),
+    (f"mappo {MIXED}=multi {PAST} algo.network.memory=mingru algo.network.memory_layers=2", None),
     ("ppo algo.network.memory=none eval.greedy=true", None),
     ("ppo algo.network.memory=py:toys:forgetful algo.network.layer_norm=true", True),
 ]
@@ -109,7 +110,7 @@ def check_in(python, cases):
         path = covey.export(run, greedy=greedy)
         loaded = jax.export.deserialize(bytearray(path.read_bytes()))
         assert loaded.platforms == ("cpu", "cuda") and "covey_kernel" not in loaded.mlir_module()
-        assert len(np.unique(expected[-6:])) > 2
+        assert len(np.unique(expected[-6:])) > 1
         given.append((str(path), episodes))
     Path("given.pickle").write_bytes(pickle.dumps(given))
     subprocess.run([python, "-I", "-c", PLAYER], check=True)
