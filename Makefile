@@ -1,7 +1,8 @@
 # Each target first makes .venv, with the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+CONSTRAINTS ?= constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
 SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/covey/kernels/*.cc src/covey/kernels/*.h)
 
 .PHONY: demo test test-slow lint

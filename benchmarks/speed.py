@@ -21,7 +21,12 @@ from turns import Contestant
 
 HERE = Path(__file__).resolve().parent
 COVEY = [sys.executable, "-m", "covey"]
-JAXMARL_SPREAD = "env.id=jaxmarl:MPE_simple_spread_v3"
+JAXMARLdef _transformer(tokens: int, read: int) -> int:
+    """Two blocks of width 32 and inner width 128. The second computes only the outputs read."""
+    return 2 * tokens * 2 * 32 * 32 + (tokens + read) * 2 * 32 * (32 + 128 + tokens)
+
+
+_SPREAD = "env.id=jaxmarl:MPE_simple_spread_v3"
 TURNS, TURN_SECONDS = 5, 1.5
 
 
@@ -33,6 +38,11 @@ def _qmix(state: int, agents: int, width: int, hidden: int) -> int:
     return 2 * state * (hidden + width) + hidden * width * (agents + 1) + width
 
 
+def _transformer(tokens: int, read: int) -> int:
+    """Two blocks of width 32 and inner width 128. The second computes only the outputs read."""
+    return 2 * tokens * 2 * 32 * 32 + (tokens + read) * 2 * 32 * (32 + 128 + tokens)
+
+
 _SPREAD = 3 * _agent(21, 64, 64, 64 * 5)
 _SMAX = 5 * _agent(132, 512, 512, 512 * 10)
 _CONVOLUTIONS = 36 * 128 * 16 + 25 * 64 * 32 + 16 * 128 * 64
@@ -42,6 +52,7 @@ WORK = {
     "qmix-spread": _SPREAD + 4 * 4 * (_SPREAD + _qmix(54, 3, 32, 128)),
     "vdn-spread": (1 + 4 * 4) * _SPREAD,
     "iql-spread": (1 + 4 * 4) * _SPREAD,
+    "transfqmix-spread": (1 + 4 * 4) * 3 * _transformer(7, 1) + 4 * 4 * _transformer(12, 6),
     "ippo-spread": (1 + 4 * 3) * 3 * _agent(18, 128, 128, 2 * 128 * 128 + 128 * 6),
     "qmix-smax": _SMAX + 16 * 4 * (_SMAX + _qmix(120, 5, 64, 256)),
     "ppo-xland": (1 + 3) * (_CONVOLUTIONS + 3 * 128 * (1035 + 128) + 2 * 128 * 128 + 128 * 7),

@@ -37,7 +37,8 @@ def run_jaxmarl(train: Any, steps_per_rollout: int) -> None:
     def log(metrics: dict[str, Any]) -> None:
         nonlocal rollouts
         rollouts += 1
-        if metrics.get("grad_steps", 1) > 0 and not turns.tick(rollouts * steps_per_rollout):
+        learning = metrics.get("grad_steps", metrics.get("loss", 1)) != 0
+        if learning and not turns.tick(rollouts * steps_per_rollout):
             turns.leave()
 
     wandb.log = log
@@ -52,6 +53,16 @@ def jaxmarl_q(checkout: Path, algorithm: str, task: str) -> None:
     config = read(folder / "config/config.yaml") | read(folder / "config/alg" / settings)
     config |= {"MAP_NAME": "2s3z", "TEST_DURING_TRAINING": False, "WANDB_MODE": "offline"}
     config["TOTAL_TIMESTEPS"] = 10**8
+    env, _ = script["env_from_config"](config)
+    run_jaxmarl(script["make_train"](config, env), config["NUM_ENVS"] * config["NUM_STEPS"])
+
+
+def jaxmarl_transfqmix(checkout: Path) -> None:
+    folder = checkout / "baselines/QLearning"
+    sys.path.insert(0, str(folder))
+    jax.tree_leaves = jax.tree.leaves  # As published it calls this, which JAX has dropped.
+    script = runpy.run_path(str(folder / "transf_qmix.py"))
+    config = read(folder / "config/alg/transf_qmix_mpe.yaml") | {"TEST_INTERVAL": 10**7}
     env, _ = script["env_from_config"](config)
     run_jaxmarl(script["make_train"](config, env), config["NUM_ENVS"] * config["NUM_STEPS"])
 
@@ -99,5 +110,7 @@ if __name__ == "__main__":
         xland_ppo(checkout)
     elif work == "ippo-spread":
         jaxmarl_ippo(checkout)
+    elif work == "transfqmix-spread":
+        jaxmarl_transfqmix(checkout)
     else:
         jaxmarl_q(checkout, *work.split("-"))

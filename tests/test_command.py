@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import signal
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import time
 from pathlib import Path
 
 import pytest
+
+from covey.training.checkpoints import Checkpoints
 
 ENVIRONMENT = {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(Path(__file__).parent)}
 TINY = [
@@ -19,10 +22,10 @@ TINY = [
 ]
 
 
-def launch(*arguments):
+def launch(*arguments, **environment):
     command = [sys.executable, "-m", "covey", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, env=os.environ | ENVIRONMENT, **pipes)
+    return subprocess.Popen(command, env=os.environ | ENVIRONMENT | environment, **pipes)
 
 
 def finish(process, code=0):
@@ -91,13 +94,33 @@ def test_after_ctrl_c_sigterm_and_a_kill_the_run_ends_bit_identical(finished):
     assert outputs("run") == outputs(finished[0])
 
 
+def newest(folder):
+    return max(Checkpoints(Path(folder, "checkpoints")).steps(), default=0)
+
+
 @pytest.mark.slow
-def test_kills_at_random_moments_and_in_the_middle_of_checkpoints(finished):
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file sizes")
+def test_a_full_disk_stops_the_run_with_a_message_and_loses_only_unsaved_work(finished):
+    process = launch("train", *TINY, "--out", "run")
+    wait_until(process, lambda: newest("run"))
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2000, 2000))
+    saved = newest("run")
+    assert "make room on the disk" in finish(process, 1)[1]
+    assert newest("run") >= saved
+    covey("resume", "run")
+    assert outputs("run") == outputs(finished[0])
+
+
+@pytest.mark.slow
+def test_20_kills_at_random_moments_and_in_the_middle_of_checkpoints(finished):
     chance, process = random.Random(0), launch("train", *TINY, "--out", "run")
     wait_until(process, Path("run/config.yaml").exists)
-    for attempt in range(8):
+    saved = 0
+    for attempt in range(20):
         process.kill()
         process.communicate()
+        assert newest("run") >= saved
+        saved = newest("run")
         stale, process = set(Path("run").glob("checkpoints/*")), launch("resume", "run")
         if attempt % 2:
             time.sleep(chance.uniform(2, 6))

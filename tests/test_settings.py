@@ -173,3 +173,19 @@ def test_the_size_reported_for_replay_is_its_true_size():
     replay = {"kind": "episodes", "capacity": 5000 * 120}
     with pytest.raises(InputError, match=r"capacity, which takes 2\.5 TB for the 1000 seeds"):
         covey.train("vdn", env=Wide(), seeds=1000, algo={"replay": replay})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# padding\n" * 30_000, "over 200,000 bytes"),
+        ("seed: " + "[" * 50_000, "nested over 32 deep"),
+        ("- &0 [1]\n" + "".join(f"- &{i + 1} [*{i}, *{i}]\n" for i in range(60)), "expan"),
+        ("seed: &loop [*loop]", "ecursi"),
+    ],
+    ids=["size", "nesting", "alias bomb", "cycle"],
+)
+def test_a_file_too_large_to_be_settings_is_refused(tmp_path, text, message):
+    (tmp_path / "huge.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"huge.yaml.*{message}"):
+        load_experiment("huge.yaml")

@@ -16,7 +16,7 @@ from covey.core.errors import InputError
 from covey.envs.registry import BUILT_IN, SUITES
 from covey.studies.curve import draw_curve
 from covey.studies.video import video
-from covey.training import launch
+from covey.training import cluster, launch
 from covey.training.loading import commented_yaml, load_experiment, preset_names
 from covey.training.run import Run
 
@@ -113,8 +113,14 @@ def _show_run(
 ) -> None:
     display = ProgressDisplay(process.catch_interrupts())
     process.prepare(deterministic=deterministic)
-    with process.reporting(), display.bar:
-        run = start(monitor=display)
+    with process.reporting():
+        process.join_cluster()
+        if not cluster.leads():
+            display.silence()
+        with display.bar:
+            run = start(monitor=display)
+    if not cluster.leads():
+        raise typer.Exit(0 if run.result else process.INTERRUPTED)
     if run.result is None:
         process.console.print(
             f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"

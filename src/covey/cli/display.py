@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 from threading import Event
@@ -20,6 +21,7 @@ class ProgressDisplay(Monitor):
 
     def __init__(self, stop: Event) -> None:
         self._stop = stop
+        self._print: Callable[[str], None] = console.print
         self._first: tuple[float, int] | None = None
         self.bar = Progress(
             BarColumn(bar_width=20),
@@ -33,10 +35,13 @@ class ProgressDisplay(Monitor):
         )
         self._task = self.bar.add_task("preparing", total=None)
 
+    def silence(self) -> None:
+        self._print, self.bar.disable = lambda text: None, True
+
     def started(self, path: Path, experiment: Experiment, record: Record) -> None:
         self._experiment, self._first, self._score = experiment, None, ""
         devices = record["devices"]
-        console.print(
+        self._print(
             f"{experiment.algo.name} on {experiment.env.id}: {experiment.total_steps:,} steps, "
             f"{_count(experiment.seeds, 'seed')}, in {path}\n"
             f"{len(devices)} × {devices[0]}, {record['kernels']} kernels, "
@@ -59,7 +64,7 @@ class ProgressDisplay(Monitor):
             self._task, total=experiment.total_steps, completed=steps, description=status
         )
         if evaluated and self.bar.disable:
-            console.print(status)
+            self._print(status)
 
     def should_stop(self) -> bool:
         return self._stop.is_set()

@@ -21,6 +21,8 @@ from covey.envs.host.processes import EnvError
 from covey.training.devices import use_all_cores
 
 INTERRUPTED = 130
+PATIENCE = 30
+"""The seconds that a process waits for another that has fallen silent."""
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 """For progress and messages. It prints text as it is, since much of that is the user's."""
@@ -39,6 +41,33 @@ def prepare(*, deterministic: bool = False) -> None:
     jax.config.update("jax_traceback_in_locations_limit", 0)  # Lowering is quicker without them.
     sys.path.append(os.getcwd())
     gc.freeze()  # Tracing makes much garbage; spare the collector all that has been imported.
+
+
+def join_cluster() -> None:
+    """Join the other tasks of a Slurm step, or the processes that COVEY_PROCESSES counts."""
+    environ = os.environ
+    try:
+        count = int(environ.get("COVEY_PROCESSES") or environ.get("SLURM_STEP_NUM_TASKS") or 1)
+        if count <= 1:
+            return
+        place: dict[str, Any] = {"cluster_detection_method": "slurm"}
+        if environ.get("COVEY_PROCESSES"):
+            place = {
+                "cluster_detection_method": "deactivate",
+                "coordinator_address": environ["COVEY_COORDINATOR"],
+                "num_processes": count,
+                "process_id": range(count).index(int(environ["COVEY_PROCESS"])),
+            }
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            "COVEY_PROCESSES=N needs COVEY_PROCESS, from 0 to N − 1, and "
+            f"COVEY_COORDINATOR=HOST:PORT, a free port on process 0's host ({error})."
+        ) from error
+    jax.config.update("jax_cpu_collectives_implementation", "gloo")
+    jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
+    jax.distributed.initialize(
+        **place, heartbeat_timeout_seconds=PATIENCE, shutdown_timeout_seconds=PATIENCE
+    )
 
 
 def catch_interrupts() -> Event:
@@ -67,6 +96,6 @@ def reporting() -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
-    except (InputError, DivergedError, EnvError) as error:
+    except (InputError, DivergedError, EnvError, OSError) as error:
         console.print(f"Error: {error}", style="red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from covey.core.errors import InputError
+from covey.training import cluster
 from covey.training.arrays import Arrays
 
 KEPT = 2
@@ -26,14 +27,15 @@ class Checkpoints:
         return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdigit())
 
     def save(self, steps: int, arrays: dict[str, Any]) -> None:
-        if steps in self.steps():
-            return
-        for entry in self.path.glob("*"):
+        """Every process calls this, and writes the parts that it holds."""
+        for entry in self.path.glob("*") if cluster.leads() else ():
             if not entry.name.isdigit():
                 shutil.rmtree(entry, ignore_errors=True)  # What a killed process left half done.
+        if cluster.agree(steps in self.steps()) == [True]:
+            return
         filled = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
         _write(self.path / str(steps), filled)
-        for old in self.steps()[:-KEPT]:
+        for old in self.steps()[:-KEPT] if cluster.leads() else ():
             self._discard(old)
 
     def load_newest(self) -> Arrays | None:
@@ -73,7 +75,10 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
     import orbax.checkpoint as ocp  # Slow to import, and not needed to start training.
 
     how = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=PIECE_BYTES))
-    ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(path, arrays, save_args=how)
+    try:
+        ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(path, arrays, save_args=how)
+    except ValueError as error:  # This is how its storage layer reports a full disk.
+        raise OSError(str(error).partition(" [source")[0]) from error
 
 
 def _read(path: Path) -> Arrays:

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from covey.core.averages import Shards
 from covey.core.batching import Tree, take
 from covey.core.errors import InputError
+from covey.training import cluster
 from covey.training.experiment import Experiment
 
 SPREAD = PartitionSpec("seed_device", "shard_device")
@@ -60,6 +61,14 @@ class Layout:
         shapes = [(rows, _largest_divisor(self.shards, len(devices) // rows)) for rows in counts]
         # The least work for each device; then the fewest shards apart, as they must communicate.
         rows, columns = min(shapes, key=lambda s: (math.ceil(self.seeds / s[0]) / s[1], s[1]))
+        if (
+            len({device.process_index for device in devices[: rows * columns]})
+            < jax.process_count()
+        ):
+            raise InputError(
+                f"shards: {self.seeds} × {self.shards} seeds and shards would leave some of the "
+                f"{jax.process_count()} processes idle. Raise either, or algo.num_envs."
+            )
         return Mesh(np.reshape(devices[: rows * columns], (rows, columns)), tuple(SPREAD))
 
     @property
@@ -103,14 +112,14 @@ class Layout:
         def put(leaf: np.ndarray, model: Any) -> jax.Array:
             padded = leaf if len(leaf) == len(rows) else leaf[rows]
             padded = np.broadcast_to(padded, self.shape + leaf.shape[2:])
-            array = jax.device_put(padded, self.sharding, may_alias=False)
+            array = cluster.to_devices(padded, self.sharding)
             return jax.random.wrap_key_data(array) if _is_key(model) else array
 
         return jax.tree.map(put, tree, tree if like is None else like)
 
     def fetch(self, tree: Tree) -> Tree:
         """The inverse of `place`. The copies are the host's own, so they survive donation."""
-        return jax.tree.map(lambda leaf: _to_host(leaf)[: self.seeds], without_keys(tree))
+        return jax.tree.map(lambda leaf: cluster.to_host(leaf)[: self.seeds], without_keys(tree))
 
     def host_shapes(self, tree: Tree) -> Tree:
         """The shapes that `fetch` would give."""
@@ -127,13 +136,6 @@ def without_keys(tree: Tree) -> Tree:
 
 def _is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
-def _to_host(array: jax.Array) -> np.ndarray:
-    host = np.empty(array.shape, array.dtype)
-    for shard in array.addressable_shards:
-        host[shard.index] = shard.data
-    return host
 
 
 def _over_axis(function: Callable[[Any, Any], Any], size: int, name: str) -> Callable:

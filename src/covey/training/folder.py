@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from covey.core import spec as specs
 from covey.core.errors import InputError
+from covey.training import cluster
 from covey.training.arrays import Arrays
 from covey.training.checkpoints import Checkpoints
 from covey.training.experiment import Experiment
@@ -27,7 +28,10 @@ Record = dict[str, Any]
 
 
 class RunFolder:
-    """Every file but the two logs is replaced atomically, so a kill never leaves half of one."""
+    """Every file but the two logs is replaced atomically, so a kill never leaves half of one.
+
+    When several processes train one run, only the leader's writes take place.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
@@ -49,6 +53,9 @@ class RunFolder:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Be the only writer. The system frees the lock when the process ends, however it does."""
+        if not cluster.leads():
+            yield
+            return
         lock = filelock.FileLock(self.path / LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -121,11 +128,14 @@ class RunFolder:
             return sorted(rows, key=lambda row: row["step"])
 
     def append_log(self, name: str, rows: Iterable[Record]) -> None:
-        with (self.path / name).open("ab") as file:
-            file.write(_lines(rows))
+        if cluster.leads():
+            with (self.path / name).open("ab") as file:
+                file.write(_lines(rows))
 
     def rewind(self, steps: int) -> None:
         """Forget what happened after `steps`, as it is about to be done again."""
+        if not cluster.leads():
+            return
         self.checkpoints.rewind(steps)
         for name in (METRICS, TIMES):
             self._replace(name, _lines(row for row in self.read_log(name) if row["step"] <= steps))
@@ -143,6 +153,8 @@ class RunFolder:
             ) from error
 
     def _replace(self, name: str, content: bytes) -> None:
+        if not cluster.leads():
+            return
         partial, target = self.path / ".partial", self.path / name
         with partial.open("wb") as file:
             file.write(content)

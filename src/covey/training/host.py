@@ -68,6 +68,8 @@ class HostPrograms(TrainingPrograms):
 
     def _trace(self) -> None:
         assert isinstance(self.trainer.task, HostTask)
+        if jax.process_count() > 1:
+            raise InputError("env.id: only JAX environments can train across several processes.")
         self.task, algo, layout = self.trainer.task, self.trainer.experiment.algo, self.layout
         self._pool: Pool | None = None
         _check_replay(self.trainer.experiment, self.task)

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from covey.core.errors import DivergedError, InputError
 from covey.envs.host.env import HostTask
 from covey.envs.protocol import Env
 from covey.learners.ppo import PPOConfig
+from covey.training import cluster
 from covey.training.experiment import Experiment
 from covey.training.folder import Record, RunFolder
 from covey.training.loading import as_saved, changed_settings, load_experiment, split_env
@@ -56,7 +58,8 @@ def train(
     loop = Loop(experiment, task, folder, monitor or Monitor())
     loop.inherit()
     with folder.writing():
-        folder.check_unused()
+        if cluster.leads():
+            folder.check_unused()
         _run(loop)
     return Run(folder.path)
 
@@ -89,10 +92,12 @@ def resume(
 
 def _run(loop: Loop) -> None:
     """Run the loop, and keep run.json true to how it goes."""
+    cluster.check_same(f"{loop.folder.path.absolute()} {loop.experiment}")
     record = _describe(loop)
     loop.folder.write_record(record)
     loop.folder.write_experiment(loop.experiment)
-    loop.monitor = trackers = Trackers(loop.monitor)
+    trackers = Trackers(loop.monitor)
+    loop.monitor = trackers if cluster.leads() else loop.monitor
     loop.monitor.started(loop.folder.path, loop.experiment, record)
     ending: Record = {"status": "failed"}
     try:
@@ -101,12 +106,19 @@ def _run(loop: Loop) -> None:
     except KeyboardInterrupt:
         ending = {"status": "interrupted"}
         raise
+    except OSError as error:
+        raise OSError(
+            f"{loop.folder.path} could not be written ({error}). Its last checkpoint is whole: "
+            "make room on the disk, and resume."
+        ) from error
     except DivergedError:
         ending = {"status": "diverged"}
         raise
     finally:
-        loop.folder.write_record(record | ending)
         trackers.close()
+        with suppress(OSError) if ending["status"] == "failed" else nullcontext():
+            loop.folder.write_record(record | ending)
+    cluster.meet()
 
 
 def _describe(loop: Loop) -> Record:
@@ -132,6 +144,7 @@ def _describe(loop: Loop) -> Record:
 
 def _fresh_name(experiment: Experiment) -> Path:
     task = re.sub(r"\W+", "-", experiment.env.id)
-    stem = f"runs/{experiment.algo.name}-{task}-{time.strftime('%Y%m%d-%H%M%S')}"
+    now = time.localtime(2**31 + cluster.agree(int(time.time()) - 2**31)[0])
+    stem = f"runs/{experiment.algo.name}-{task}-{time.strftime('%Y%m%d-%H%M%S', now)}"
     names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
     return next(name for name in names if not name.exists())

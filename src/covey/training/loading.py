@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from covey.envs.protocol import Env
 from covey.training.experiment import ALGORITHMS, OBJECT_ID, Experiment, algo_class
 
 PRESETS = Path(__file__).parent / "presets"
+MOST_BYTES, MOST_DEPTH = 200_000, 32
 HOST_EPISODES = 16
 """The default `eval.episodes` in suites where evaluating could otherwise outlast training."""
 
@@ -76,8 +78,10 @@ def read_yaml(path: Path) -> Tree:
     """A file's settings. Nothing in them is interpolated: text stays text."""
     try:
         with path.open("rb") as file:
+            _check_size(file.read(MOST_BYTES + 1))
+            file.seek(0)
             tree = OmegaConf.to_container(OmegaConf.load(file))
-    except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError) as error:
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).replace(f'in "{path}", ', "at ").split())
         raise InputError(f"{path}: cannot be read as YAML settings: {reason}") from error
     if not isinstance(tree, dict):
@@ -145,6 +149,19 @@ def commented_yaml(settings: Settings, indent: str = "") -> str:
 def changed_settings(old: Experiment, new: Experiment) -> list[str]:
     before = dict(dotted(old))
     return [name for name, value in dotted(new) if before.get(name) != value]
+
+
+def _check_size(content: bytes) -> None:
+    """OmegaConf has its own limit, of 10,000 values once aliases are expanded."""
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"it is over {MOST_BYTES:,} bytes long")
+    depth = 0
+    with suppress(yaml.YAMLError):  # Loading will report it, with the file's name.
+        for event in yaml.parse(content, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MOST_DEPTH:
+                raise ValueError(f"it is nested over {MOST_DEPTH} deep")
 
 
 def _read_source(source: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> Tree:

@@ -15,7 +15,7 @@ from covey.core.errors import DivergedError, InputError, suggest
 from covey.envs.host.processes import EnvError
 from covey.envs.protocol import Env
 from covey.networks.policy import Policy
-from covey.training import saving, starting
+from covey.training import cluster, saving, starting
 from covey.training.arrays import Arrays
 from covey.training.devices import Layout, choose_shards
 from covey.training.episodes import figure_names
@@ -141,7 +141,8 @@ class Loop:
         chunk, clock = 1, time.perf_counter()
         save_at = clock + self.experiment.log.checkpoint_seconds
         self.monitor.progressed(self.steps, [])
-        while self.rollouts < self.total and not self.monitor.should_stop():
+        (stop,) = cluster.agree(self.monitor.should_stop())
+        while self.rollouts < self.total and not stop:
             points = (self.experiment.log.points, self.experiment.eval.points)
             log_at, eval_at = (_next_point(self.rollouts, n, self.total) for n in points)
             count = min(chunk, log_at - self.rollouts, eval_at - self.rollouts)
@@ -157,7 +158,8 @@ class Loop:
             rows = self._log(scores) if self.rollouts in (log_at, eval_at) else []
             self.monitor.progressed(self.steps, rows)
 
-            if now >= save_at and self.rollouts < self.total:
+            chunk, due, stop = cluster.agree(chunk, now >= save_at, self.monitor.should_stop())
+            if due and not stop and self.rollouts < self.total:
                 self._save()
                 pause = (time.perf_counter() - now) / CHECKPOINT_SHARE
                 save_at = now + max(self.experiment.log.checkpoint_seconds, pause)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from covey.core.averages import Mean, Means
 from covey.envs.task import Task
 from covey.networks.policy import Policy
+from covey.training import cluster
 from covey.training.compiling import ALWAYS, ONCE, SOMETIMES, compile_soon
 from covey.training.devices import Layout
 from covey.training.evaluation import play_episodes
@@ -180,4 +181,6 @@ def _key(seed: Array, *path: Any) -> PRNGKeyArray:
 
 def _places(layout: Layout) -> Int[Array, "seed shard 2"]:
     """Each seed's and shard's own indices."""
-    return jax.device_put(np.indices(layout.shape, np.int32).transpose(1, 2, 0), layout.sharding)
+    return cluster.to_devices(
+        np.indices(layout.shape, np.int32).transpose(1, 2, 0), layout.sharding
+    )

@@ -171,6 +171,6 @@ def _scalars(row: Record) -> Record:
     for name, value in row.items():
         if isinstance(value, list):
             scalars |= _scalars({f"{name}/{i}": part for i, part in enumerate(value)})
-        elif name not in ("step", "seed"):
+        elif name not in ("step", "seed") and value is not None:
             scalars[name] = value
     return scalars
