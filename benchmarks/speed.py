@@ -21,12 +21,7 @@ from turns import Contestant
 
 HERE = Path(__file__).resolve().parent
 COVEY = [sys.executable, "-m", "covey"]
-JAXMARLdef _transformer(tokens: int, read: int) -> int:
-    """Two blocks of width 32 and inner width 128. The second computes only the outputs read."""
-    return 2 * tokens * 2 * 32 * 32 + (tokens + read) * 2 * 32 * (32 + 128 + tokens)
-
-
-_SPREAD = "env.id=jaxmarl:MPE_simple_spread_v3"
+JAXMARL_SPREAD = "env.id=jaxmarl:MPE_simple_spread_v3"
 TURNS, TURN_SECONDS = 5, 1.5
 
 
