@@ -26,8 +26,12 @@ def test_the_notebook_trains_plots_and_shows_an_episode():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_with_its_kernels(source, tmp_path):
+@pytest.mark.parametrize("python", ["python3.11", "python3.12"])
+@pytest.mark.parametrize(("source", "extra"), [("wheel", ""), ("git", "[all]")])
+def test_an_installed_copy_trains_with_its_kernels(source, extra, python, tmp_path):
+    if not shutil.which(python) or subprocess.run([python, "-V"]).returncode:
+        pytest.skip(f"no {python}")
+
     def run(*command):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -35,15 +39,18 @@ def test_an_installed_copy_trains_with_its_kernels(source, tmp_path):
     target = f"git+{(tmp_path / 'clone').as_uri()}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "clone", "--outdir", "dist")
-        (target,) = Path("dist").glob("*.whl")
-    run(sys.executable, "-m", "venv", "fresh")
-    run("fresh/bin/pip", "install", "--quiet", target)
+        target = next(Path("dist").absolute().glob("*.whl")).as_uri()
+    run(python, "-m", "venv", "fresh")
+    run("fresh/bin/pip", "install", "--quiet", f"covey{extra} @ {target}")
     shutil.rmtree("clone")
     result = run(
         "fresh/bin/covey", "train", "vdn/spread-fast", "total_steps=5e4", "--out", "run", "--json"
     )
     assert json.loads(result)["return"] > -70  # Random play earns about -78.
     assert json.loads(Path("run/run.json").read_text())["kernels"].startswith("fused")
+    run("fresh/bin/covey", "export", "run")
+    run("fresh/bin/covey", "report", "run", "--out", "report.html")
+    assert "data:image/gif" in Path("report.html").read_text("utf-8")
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Presets, files and overrides; and bad input, which must be refused before anything is made."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import toys
 
 import covey
 from covey import InputError, load_experiment
-from covey.training.loading import as_saved, commented_yaml, preset_names
+from covey.training.loading import as_saved, commented_yaml, dotted, preset_names
 
 CLEAN = "preset: vdn\ntotal_steps: 2000000\nalgo:\n  lr: 0.002\n  network:\n    memory: lstm\n"
 
@@ -189,3 +190,10 @@ def test_a_file_too_large_to_be_settings_is_refused(tmp_path, text, message):
     (tmp_path / "huge.yaml").write_text(text)
     with pytest.raises(InputError, match=f"huge.yaml.*{message}"):
         load_experiment("huge.yaml")
+
+
+def test_the_table_for_users_of_other_libraries_names_real_settings():
+    page = (Path(__file__).parents[1] / "docs/migrating.md").read_text("utf-8")
+    known = {name for algo in ("qmix", "ppo") for name, _ in dotted(load_experiment(algo))}
+    named = set(re.findall(r"`((?:algo|eval)\.[\w.]+)", page))
+    assert len(named) > 30 and named <= known

@@ -1,4 +1,4 @@
-"""The commands and code of docs/studies.md and docs/tuning.md, run as they are written."""
+"""The commands and code of the docs, run as they are written."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from test_command import covey
 
+from covey import load_run
 from covey.studies.space import parse_space
 
 pytestmark = pytest.mark.slow
@@ -18,9 +19,9 @@ def blocks(page, language):
     return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.S))
 
 
-def run_commands(page):
+def run_commands(page, *shorter):
     for line in blocks(page, "sh").splitlines():
-        out, err = covey(*shlex.split(line)[1:])
+        out, err = covey(*shlex.split(line)[1:], *shorter)
         print(f"$ {line}\n{err}{out}")
         assert "Warning" not in err
 
@@ -35,6 +36,18 @@ def test_plots_reports_videos_and_export():
     names = {}
     exec(blocks("studies.md", "python"), names)
     assert names["actions"].shape == (4, 3) and names["memory"].any()
+
+
+def test_the_tutorial():
+    run_commands("tutorial.md")
+    assert "algo.network.memory" in Path("memory.html").read_text("utf-8")
+    assert load_run("runs/first").result["return"] > -40
+
+
+def test_the_three_stages_of_coordination():
+    run_commands("coordination.md", "total_steps=1e4")
+    members = load_run("runs/meta").experiment.algo.pool.members
+    assert [member.setting["delay"] for member in members] == [1, 4, 4, 4, 4]
 
 
 def test_tuning_and_tracking(monkeypatch):
