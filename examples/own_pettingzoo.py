@@ -1,6 +1,6 @@
 """A PettingZoo environment of your own, in plain Python: two agents must meet at a remembered spot.
 
-cd examples && covey train vdn env.id=pettingzoo:own_pettingzoo total_steps=5e4
+cd examples && covey train ppo env.id=pettingzoo:own_pettingzoo total_steps=5e4
 """
 
 from typing import ClassVar

@@ -18,22 +18,28 @@ NO_HORIZON = 0
 
 
 def describe(env: Any, image_size: int | None) -> EnvSpec:
-    """The spec, from the spaces and one reset. covey's own wrappers add what is `declared`."""
-    observers, movers = _translators(env, image_size)
-    observation, actions = spaces.joint_observation(observers), spaces.joint_actions(movers)
+    """The spec. Only a reset can show whether there is a global state."""
+    spec = describe_spaces(env, image_size)
     env.reset(seed=0)
     try:
         state = env.state() if callable(getattr(env, "state", None)) else None
     except NotImplementedError:
         state = None
-    shape: Any = () if state is None else spaces.flat_state(state, image_size).shape
+    if state is None:
+        return spec
+    shape = spaces.flat_state(state, image_size).shape
+    return replace(spec, state=Entities(*shape) if len(shape) == 2 else Vector(*shape))
+
+
+def describe_spaces(env: Any, image_size: int | None) -> EnvSpec:
+    """The spec without its state. covey's own wrappers add what they have `declared`."""
+    observers, movers = _translators(env, image_size)
     spec = EnvSpec(
         agents=len(movers),
-        observation=observation,
-        actions=actions,
+        observation=spaces.joint_observation(observers),
+        actions=spaces.joint_actions(movers),
         horizon=NO_HORIZON,
         team_reward="sum",
-        state=(Entities if len(shape) == 2 else Vector)(*shape) if shape else None,
     )
     return replace(spec, **getattr(env, "declared", {}))
 
@@ -69,39 +75,44 @@ class Adapter:
         self.steps, self.playing, self.gone = 0, list(self.env.agents), set[Any]()
         if not self.playing:
             raise BreachError("it has no agents after a reset.")
-        self.bytes[:] = self._blank
+        self.show(observations, infos, self.playing)
         self._out["first"][()] = True
-        self._show(observations, infos, self.playing)
         return self.record
 
     def step(self, actions: Shaped[np.ndarray, "agent ..."]) -> np.ndarray:
         spec, out, seats, acting = self.spec, self._out, self.seats, self.playing
         if isinstance(spec.actions, Continuous):
             actions = actions.clip(spec.actions.low, spec.actions.high)
-        moves = {agent: self.movers[seats[agent]].action(actions[seats[agent]]) for agent in acting}
+        moves = self.moves(actions, acting)
         observations, rewards, terminations, truncations, infos = self.env.step(moves)
         self.steps += 1
-
-        self.bytes[:] = self._blank
-        reward = [_number(rewards.get(agent, 0), agent) for agent in seats]
-        out["action"][:], out["reward"][:] = actions, reward
-        shared = spec.team_reward == "shared"
-        out["team_reward"][()] = reward[seats[acting[0]]] if shared else sum(reward)
 
         cut = [agent for agent in acting if truncations.get(agent) and not terminations.get(agent)]
         self.gone.update(cut, [agent for agent in seats if terminations.get(agent)])
         self.playing = [agent for agent in self.env.agents if agent not in self.gone]
         truncated = self.steps >= spec.horizon if self.playing else bool(cut)
-        out["terminated"][()], out["truncated"][()] = self.ended and not truncated, truncated
         # Those whose episode is cut short stay alive in its last percept, which is bootstrapped.
-        self._show(observations, infos, self.playing + cut if truncated else self.playing)
+        self.show(observations, infos, self.playing + cut if truncated else self.playing)
+
+        out["terminated"][()], out["truncated"][()] = self.ended and not truncated, truncated
+        reward = [_number(rewards.get(agent, 0), agent) for agent in seats]
+        out["action"][:], out["reward"][:] = actions, reward
+        shared = spec.team_reward == "shared"
+        out["team_reward"][()] = reward[seats[acting[0]]] if shared else sum(reward)
         return self.record
 
     @property
     def ended(self) -> bool:
         return not self.playing or self.steps >= self.spec.horizon
 
-    def _show(self, observations: Mapping, infos: Mapping, alive: list) -> None:
+    def moves(self, actions: Shaped[np.ndarray, "agent ..."], agents: list) -> dict[Any, Any]:
+        """The actions of `agents`, as the environment takes them."""
+        seats = self.seats
+        return {agent: self.movers[seats[agent]].action(actions[seats[agent]]) for agent in agents}
+
+    def show(self, observations: Mapping, infos: Mapping, alive: list) -> np.ndarray:
+        """Clear the record, and write what can be seen."""
+        self.bytes[:] = self._blank
         for agent, seat in self.seats.items():
             if (observation := observations.get(agent)) is not None:
                 self.observers[seat].write(observation, self._parts[seat], agent)
@@ -118,6 +129,7 @@ class Adapter:
         if self.spec.state is not None:
             state = spaces.flat_state(self.env.state(), self.image_size)
             self._out["state"][:] = checked(state, self.spec.state.shape, "its state()")
+        return self.record
 
 
 def _number(reward: Any, agent: Any) -> float:
