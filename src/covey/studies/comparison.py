@@ -94,13 +94,14 @@ def seeds_of(run: Run) -> list[Seed]:
     return seeds
 
 
-def all_seeds(tasks: Tasks) -> list[Seed]:
-    return [seed for methods in tasks.values() for pool in methods.values() for seed in pool]
+def method_names(tasks: Tasks) -> list[str]:
+    return list(dict.fromkeys(method for methods in tasks.values() for method in methods))
 
 
 def find_metric(tasks: Tasks, metric: str) -> str:
     """The log's key for a metric. A bare name, such as "return", is that of the evaluations."""
-    rows = (row for seed in all_seeds(tasks) for row in seed.rows)
+    seeds = (seed for methods in tasks.values() for pool in methods.values() for seed in pool)
+    rows = (row for seed in seeds for row in seed.rows)
     known = sorted({key for row in rows for key in row if isinstance(row[key], int | float)})
     if not known:
         raise InputError("These runs have logged nothing yet.")

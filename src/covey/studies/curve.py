@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from covey.core.errors import InputError
 from covey.studies import statistics
-from covey.studies.comparison import Seed, Sources, Tasks, compare, find_metric
+from covey.studies.comparison import Seed, Sources, Tasks, compare, find_metric, method_names
 from covey.studies.outputs import output_path, write
 from covey.training.run import Run
 
@@ -45,7 +46,7 @@ def draw_curve(run: Run, path: Path) -> None:
 def curves(tasks: Tasks, key: str, x: str = "steps") -> "Figure":
     from matplotlib.figure import Figure
 
-    methods = list(dict.fromkeys(method for pools in tasks.values() for method in pools))
+    methods = method_names(tasks)
     columns, rows = min(len(tasks), 3), math.ceil(len(tasks) / 3)
     size = (3 + 3.5 * columns, 3.4 * rows + 0.25 * len(methods))
     figure, lines = Figure(figsize=size, layout="constrained"), {}
@@ -58,7 +59,7 @@ def curves(tasks: Tasks, key: str, x: str = "steps") -> "Figure":
             lap, colour = divmod(methods.index(method), 10)
             style = {"color": f"C{colour}", "linestyle": ("-", "--", ":")[lap % 3]}
             lines[method] = _draw(axes, seeds, key, x, **style)
-        axes.set_title(task, parse_math=False, fontsize="medium", wrap=len(task) > 40)
+        axes.set_title(textwrap.fill(task, 44), parse_math=False, fontweight="bold", size="medium")
         axes.set_ylabel(_TITLES.get(key, key), parse_math=False)
         axes.set_xlabel(_AXES[x][1])
         _tidy(axes)

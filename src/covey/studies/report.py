@@ -11,7 +11,15 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.envs.host.processes import EnvError
 from covey.studies import statistics, tables
-from covey.studies.comparison import Sources, Tasks, compare, differing, essentials, find_metric
+from covey.studies.comparison import (
+    Sources,
+    Tasks,
+    compare,
+    differing,
+    essentials,
+    find_metric,
+    method_names,
+)
 from covey.studies.curve import curves, encode
 from covey.studies.outputs import output_path, write
 from covey.studies.statistics import Estimate, Scores
@@ -52,7 +60,7 @@ def report(
         notes=notes,
         curves=[encode(curves(tasks, key, x), ".png") for x in ("steps", "time")],
         tables={task: _bars(list(own)) for task, own in itertools.groupby(rows, lambda r: r.task)},
-        chances=_chances(shared),
+        chances=_chances(scored, key),
         episodes=_episodes(scored) if episodes else [],
         **_settings(tasks),
     )
@@ -83,12 +91,14 @@ def _scored(tasks: Tasks, key: str) -> tuple[Tasks, list[str]]:
 
 def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[Scores]], list[str]]:
     """Each method's normalised scores on the tasks that all methods ran, and any caveats."""
-    methods = dict.fromkeys(method for pools in tasks.values() for method in pools)
+    methods = method_names(tasks)
     complete = {t: tables.normalised(p, key) for t, p in tasks.items() if len(p) == len(methods)}
     shared = {method: [task[method] for task in complete.values()] for method in methods}
     notes = []
     if partial := [task for task in tasks if task not in complete]:
-        notes.append(f"Not run by every method, so in no overall figure: {', '.join(partial)}.")
+        notes.append(
+            f"Not run by every method, so not in the scores over all tasks: {', '.join(partial)}."
+        )
     if any(len(set(map(len, strata))) > 1 for strata in shared.values()):
         notes.append("In the overall IQM, tasks with more seeds weigh more.")
     if any(len(seeds) < 5 for pools in tasks.values() for seeds in pools.values()):
@@ -96,11 +106,14 @@ def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[Scores]], lis
     return shared if complete else {}, notes
 
 
-def _chances(shared: dict[str, list[Scores]]) -> list[tuple[str, str, Estimate]]:
-    return [
-        (ours, theirs, statistics.probability_of_improvement(shared[ours], shared[theirs]))
-        for ours, theirs in itertools.combinations(shared, 2)
-    ]
+def _chances(tasks: Tasks, key: str) -> list[tuple[str, str, int, Estimate]]:
+    """For two methods: how many tasks both ran, and the first's probability of improvement."""
+    chances = []
+    for pair in itertools.combinations(method_names(tasks), 2):
+        if both := [pools for pools in tasks.values() if set(pair) <= pools.keys()]:
+            scores = ([tables.scores(pools[method], key) for pools in both] for method in pair)
+            chances.append((*pair, len(both), statistics.probability_of_improvement(*scores)))
+    return chances
 
 
 def _bars(rows: list[tables.Row]) -> dict[str, Any]:
