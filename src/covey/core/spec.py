@@ -1,10 +1,12 @@
 """What an environment declares about itself. Shapes here are those of one agent."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from __future__ import annotations
 
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+if TYPE_CHECKING:  # Environments' worker processes import this file, and have no use for JAX.
+    from jaxtyping import Array, Bool, Float
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Entities:
 
     def present(self, rows: Float[Array, "*batch row feature"]) -> Bool[Array, "*batch row"]:
         if self.presence is None:
-            return jnp.ones(rows.shape[:-1], bool)
+            return rows.__array_namespace__().ones(rows.shape[:-1], bool)
         return rows[..., self.presence] != 0
 
 
