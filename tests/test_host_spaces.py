@@ -13,6 +13,7 @@ from pettingzoo import AECEnv
 from toys import close
 
 from covey import Continuous, Discrete, Entities, Grid, Image, InputError, MultiDiscrete, Vector
+from covey.core.spec import Bytes
 from covey.envs.host import atari
 from covey.envs.host.adapter import Adapter, describe
 from covey.envs.host.sources import build, make_gym, make_pettingzoo
@@ -212,7 +213,7 @@ def entombed(**options):
 
 def test_atari_repeats_each_action_and_adds_up_its_rewards():
     adapter = entombed(max_cycles=1202)
-    assert (adapter.spec.observation, adapter.spec.horizon) == (Vector(128, "uint8"), 301)
+    assert (adapter.spec.observation, adapter.spec.horizon) == (Bytes(128), 301)
     records, game = play(adapter, 5), adapter.env.game
     game.reset(seed=1)
     frames = []

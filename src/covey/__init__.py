@@ -28,6 +28,7 @@ from covey.training.experiment import Experiment
 from covey.training.launch import resume, train
 from covey.training.loading import load_experiment
 from covey.training.loop import Monitor
+from covey.training.player import Player
 from covey.training.run import Run, load_run
 from covey.training.trainer import Trainer
 
@@ -45,6 +46,7 @@ __all__ = [
     "InputError",
     "Monitor",
     "MultiDiscrete",
+    "Player",
     "Policy",
     "Run",
     "Step",

@@ -22,6 +22,13 @@ class Vector:
 
 
 @dataclass(frozen=True)
+class Bytes(Vector):
+    """A machine's memory. Like pixels it is scaled to [0, 1], and never standardised."""
+
+    dtype: str = "uint8"
+
+
+@dataclass(frozen=True)
 class _Picture:
     height: int
     width: int
@@ -155,6 +162,7 @@ RECORDS = {
     for kind in (
         EnvSpec,
         Vector,
+        Bytes,
         Grid,
         Image,
         Screen,

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from covey.core.spec import Entities, Grid, Image, Layout, Vector
+from covey.core.spec import Bytes, Entities, Grid, Image, Layout, Vector
 from covey.networks.custom import CustomEncoder
 from covey.networks.layers import HIDDEN_GAIN, Dense
 
@@ -19,12 +19,12 @@ SYMBOL_WIDTH = 16
 
 
 def as_numbers(layout: Layout, x: Shaped[Array, "*batch item"]) -> Float[Array, "*batch item"]:
-    """Pixels scaled to [0, 1], symbols as one-hot channels, anything else as it is."""
+    """Pixels and bytes scaled to [0, 1], symbols as one-hot channels, anything else as it is."""
     if isinstance(layout, Grid) and layout.symbols:
         planes = [jax.nn.one_hot(x[..., i], count) for i, count in enumerate(layout.symbols)]
         return jnp.concatenate(planes, axis=-1)
     x = x.astype(jnp.float32)
-    return x / 255 if isinstance(layout, Image) else x
+    return x / 255 if isinstance(layout, Image | Bytes) else x
 
 
 class Flatten(eqx.Module):

@@ -14,7 +14,7 @@ from covey.core.averages import Shards
 from covey.core.batching import Tree, take
 from covey.core.errors import InputError
 from covey.core.rollout import Percept, blank_percept
-from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, Vector
+from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.networks.bodies import Body, EntityBody, Head, Inputs, NetworkConfig
 from covey.networks.encoders import as_numbers
 from covey.networks.scaler import Scaler
@@ -42,7 +42,7 @@ class Network(eqx.Module):
         standardise = config.standardise and kind is Body
         self.scalers = [
             Scaler.identity(*part.shape)
-            if standardise and isinstance(part, Vector | Entities)
+            if standardise and isinstance(part, Vector | Entities) and not isinstance(part, Bytes)
             else None
             for part in jax.tree.leaves(spec.observation)
         ]

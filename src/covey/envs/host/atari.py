@@ -11,11 +11,11 @@ from typing import Annotated, Any, Literal
 import gymnasium
 import numpy as np
 import pettingzoo.atari
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import Count, Fraction, Word
-from covey.core.spec import Screen
+from covey.core.spec import Bytes, Screen
 from covey.envs.host.spaces import shrink
 from covey.envs.suites.options import Options, match
 
@@ -41,7 +41,7 @@ def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 class Atari:
-    """A parallel environment. The RAM is the observation or, beside pixels, the global state."""
+    """A parallel environment. Its global state is the RAM, whatever the players observe."""
 
     def __init__(
         self, game: str, /, obs_type: str, frame_skip: int, sticky: float | None, **options: Any
@@ -64,9 +64,8 @@ class Atari:
         self.declared: dict[str, Any] = {
             "horizon": -(-options["max_cycles"] // frame_skip),
             "team_reward": "sum" if "cooperative" in game else None,
+            "observation": Screen(SIZE, SIZE, FRAMES) if self.pixels else Bytes(RAM),
         }
-        if self.pixels:
-            self.declared["observation"] = Screen(SIZE, SIZE, FRAMES)
 
     @property
     def agents(self) -> list[str]:
@@ -77,8 +76,8 @@ class Atari:
             0, 255, (SIZE, SIZE, FRAMES) if self.pixels else (RAM,), np.uint8
         )
 
-    def state(self) -> UInt8[np.ndarray, " byte"] | None:
-        return self.game.ale.getRAM() if self.pixels else None
+    def state(self) -> Float[np.ndarray, " byte"]:
+        return self.game.ale.getRAM() / np.float32(255)
 
     def reset(self, seed: int) -> tuple[dict, dict]:
         self.game.reset(seed=seed % (2**31 - 1) + 1)  # To the emulator, 0 means the time of day.
