@@ -99,6 +99,7 @@ def test_wandb_goes_on_with_each_seeds_run_and_gets_no_step_twice():
     ]
 
 
+@pytest.mark.slow
 def test_a_real_run_is_tracked_and_outlives_a_tracker_that_fails():
     run = Path(shutil.copytree(STORED / "qmix", "run"))
     config = run / "config.yaml"
