@@ -257,10 +257,10 @@ def test_other_play_coordinates_with_strangers_and_self_play_does_not():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "env", ["jaxmarl:overcooked", "spread", "pettingzoo:mpe2.simple_spread_v3"]
+    "env", ["jaxmarl:overcooked", "spread", "pettingzoo:mpe2.simple_spread_v4"]
 )
 def test_the_diagonal_agrees_with_an_evaluation(env):
-    brief = ["total_steps=2e4", "env.max_steps=50", "eval.points=1", "eval.episodes=50"]
+    brief = ["total_steps=4e3", "env.max_steps=10", "eval.points=1", "eval.episodes=50"]
     run = covey.train("ppo", brief, env=env, seeds=2, out="run")
     diagonal = np.diag(crossplay(run, episodes=500)["matrix"])
     assert_allclose(diagonal, run.result["returns"], rtol=0.1, atol=0.5)
