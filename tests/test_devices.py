@@ -86,3 +86,15 @@ def test_seeds_from_separate_jobs_are_all_distinct():
     jobs = trained("ppo", seeds=3, shards=1), trained("ppo", seeds=2, shards=1, seed=1)
     weights = np.concatenate([policy.network.body.dense.layers[0].weight for _, policy in jobs])
     assert len({member.tobytes() for member in weights}) == 5
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes"),
+    [("qmix", {"lr": 0.1, "gamma": 0.5, "target_period": 7}), toys.slow("ppo", {"clip": 0.3})],
+)
+def test_settings_that_change_no_shape_change_no_program(preset, changes):
+    def program(**algo):
+        trainer = toys.trainer_for(preset, toys.Ticker(), network=toys.LINEAR, **algo)
+        return TrainingPrograms(trainer, Layout(1, 1))._chunk.lower().as_text()
+
+    assert program() == program(**changes)

@@ -94,8 +94,20 @@ def reporting() -> Iterator[None]:
     """Turn expected errors into one message and an exit code, and keep standard output clean."""
     warnings.showwarning = lambda message, *_, **__: console.print(f"Warning: {message}")
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), _native_output_diverted():
             yield
     except (InputError, DivergedError, EnvError, OSError) as error:
         console.print(f"Error: {error}", style="red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+@contextmanager
+def _native_output_diverted() -> Iterator[None]:
+    """Libraries such as Gloo write straight to file descriptor 1."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)

@@ -1,12 +1,12 @@
 """From an `env.id` to an environment."""
 
-import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from covey.core.errors import InputError, suggest
+from covey.core.extras import import_extra
 from covey.core.plugins import call_with_options, load_factory
 from covey.core.settings import explain
 from covey.envs import spread
@@ -34,7 +34,8 @@ def make_env(
     if prefix in HOST_SUITES:
         return open_named(prefix, name, options, host)
     if prefix in SUITES:
-        return _import_suite(prefix).make(name, options)
+        suite = import_extra(f"covey.envs.suites.{prefix}", SUITES[prefix], f"env.id: {env_id}")
+        return suite.make(name, options)
     if prefix == "py":
         factory = load_factory(env_id, "env.id")
     elif prefix in BUILT_IN and not name:
@@ -55,13 +56,3 @@ def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], host: 
         return env
     env.close()
     return open_factory(factory, options, host)
-
-
-def _import_suite(suite: str) -> Any:
-    try:
-        return importlib.import_module(f"covey.envs.suites.{suite}")
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"env.id: {suite} environments need the '{SUITES[suite]}' extra ({error}). "
-            f"In covey's folder, run: pip install '.[{SUITES[suite]}]'"
-        ) from error

@@ -16,7 +16,7 @@ from covey.core.errors import DivergedError, InputError, suggest
 from covey.core.extras import import_extra
 from covey.envs.protocol import Env
 from covey.studies.space import Range, Space, parse_space
-from covey.training.episodes import figure_names
+from covey.training.episodes import check_measured
 from covey.training.experiment import Experiment, make_task
 from covey.training.folder import CONFIG, Record
 from covey.training.launch import resume, train
@@ -95,9 +95,7 @@ class _Worker:
         self.distributions = {key: self._distribution(key, space[key]) for key in space}
         self.grid = _grid(space) if search == "grid" else []
         self.plan = dict(dotted(self.base)) | {"search": search} | space
-        known = figure_names(make_task(self.base.env, env).metric_names)
-        if (metric := self.base.eval.metric) not in known:
-            raise InputError(f"eval.metric: '{metric}' is not measured. {suggest(metric, known)}")
+        check_measured(self.base.eval.metric, make_task(self.base.env, env).metric_names)
 
     def configure(self, choices: Record) -> Experiment:
         chosen = [f"{key}={value}" for key, value in choices.items()]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from covey.core.errors import InputError, suggest
 from covey.core.rollout import Outcome
 
 TAILS = {"last_tenth": 10, "last_quarter": 4}
@@ -29,10 +30,14 @@ class Tracker(NamedTuple):
         return Tracker(jnp.zeros((envs, 2 + agents + metrics)), recent)
 
 
-def figure_names(metrics: list[str]) -> list[str]:
-    """The scalar figures of an episode. A metric's bare name is its value at the last step."""
+def check_measured(metric: str, metrics: list[str]) -> None:
+    """`metric` must be a scalar figure of an episode. A bare name is its value at the last step."""
     views = ["", "/mean", *(f"/{tail}" for tail in TAILS)]
-    return ["return", "episode_length", *(name + view for name in metrics for view in views)]
+    known = ["return", "episode_length", *(name + view for name in metrics for view in views)]
+    if metric not in known:
+        raise InputError(
+            f"eval.metric: nothing called '{metric}' is measured. {suggest(metric, known)}"
+        )
 
 
 def measures(outcome: Outcome) -> Float[Array, "*batch total"]:

@@ -11,14 +11,14 @@ import jax
 import numpy as np
 
 from covey.core.batching import take
-from covey.core.errors import DivergedError, InputError, suggest
+from covey.core.errors import DivergedError, InputError
 from covey.envs.host.processes import EnvError
 from covey.envs.protocol import Env
 from covey.networks.policy import Policy
 from covey.training import cluster, saving, starting
 from covey.training.arrays import Arrays
 from covey.training.devices import Layout, choose_shards
-from covey.training.episodes import figure_names
+from covey.training.episodes import check_measured
 from covey.training.experiment import Experiment
 from covey.training.folder import METRICS, TIMES, Record, RunFolder
 from covey.training.footprint import check_fits, footprint
@@ -220,11 +220,8 @@ def _next_point(rollouts: int, points: int, total: int) -> int:
 
 
 def _check_settings(trainer: Trainer) -> None:
-    experiment, known = trainer.experiment, figure_names(trainer.task.metric_names)
-    if (metric := experiment.eval.metric) not in known:
-        raise InputError(
-            f"eval.metric: nothing called '{metric}' is measured. {suggest(metric, known)}"
-        )
+    experiment = trainer.experiment
+    check_measured(experiment.eval.metric, trainer.task.metric_names)
     work = trainer.learner.workload()
     if experiment.total_rollouts <= work.idle_rollouts:
         warnings.warn(

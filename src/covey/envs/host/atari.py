@@ -58,7 +58,7 @@ class Atari:
             hint = suggest(unknown[1], AtariOptions.model_fields)
             raise InputError(f"env.options.{unknown[1]}: unknown option. {hint}") from error
         self.possible_agents, self.action_space = self.game.possible_agents, self.game.action_space
-        self.render, self.close = self.game.render, self.game.close
+        self.close, self._drawn = self.game.close, list[Any]()
         self.pixels, self.frame_skip = obs_type == "pixels", frame_skip
         self.sticky = 0.25 * self.pixels if sticky is None else sticky
         self.declared: dict[str, Any] = {
@@ -98,12 +98,17 @@ class Atari:
                     self._held[agent] = action
             if self.pixels and frame == self.frame_skip - 1:
                 earlier = [self.game.ale.getScreenGrayscale()]
+            if self.game.render_mode and frame == self.frame_skip - 1:
+                self._drawn = [self.game.render()]
             _, reward, terminated, truncations, _ = self.game.step(self._held)
             rewards.update(reward)
             terminations |= terminated
             if not self.agents or any(truncations.values()):
                 break
         return self._observe(earlier), rewards, terminations, truncations, {}
+
+    def render(self) -> UInt8[np.ndarray, "height width 3"]:
+        return np.max([*self._drawn, self.game.render()], axis=0)
 
     def _observe(self, earlier: list[UInt8[np.ndarray, "height width 1"]]) -> dict[str, Any]:
         if not self.pixels:
