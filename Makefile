@@ -2,8 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CONSTRAINTS ?= constraints.txt
-INSTALL := $(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS)
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONSTRAINTS)
 SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/covey/kernels/*.cc src/covey/kernels/*.h)
+
+# Python then compiles only the modules that are used, and only once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint
 
