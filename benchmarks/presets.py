@@ -15,11 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from covey.training.loading import load_experiment, preset_names
+from covey.training.loading import load_experiment
 
 PAGE = Path(__file__).parents[1] / "docs/presets.md"
-FOR_A_GPU = {"ppo/minigrid-fourrooms", "ppo/cee", "ppo/syncsight", "transfqmix/smax-5m-vs-6m"}
-ABLATIONS = ["ppo/minigrid-memory algo.network.memory=none"]
+FOR_A_GPU = {"ppo/minigrid-fourrooms", "transfqmix/smax-5m-vs-6m"}
 
 
 def covey(*arguments: str) -> dict:
@@ -53,7 +52,7 @@ def measure(row: str, count: int | None) -> str:
 
 
 def main() -> None:
-    every_row = [name for name in preset_names() if "/" in name] + ABLATIONS
+    every_row = re.findall(r"^\| `(.+?)` \| \d", PAGE.read_text("utf-8"), flags=re.M)
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--seeds", type=int, help="by default 3 on Spread, and 2 elsewhere")

@@ -191,8 +191,8 @@ def test_every_seed_sees_every_other_once_however_they_lie(seeds):
     same(seen[:, 0], np.tile(np.arange(seeds), (seeds, 1)))
 
 
-def stage(out, *overrides, delay=1, seeds=1, **pool):
-    options = {"width": 4, "height": 4, "horizon": 4, "delay": delay, "metrics": "main"}
+def stage(out, *overrides, noise=1, seeds=1, **pool):
+    options = {"horizon": 2, "noise": noise, "metrics": "main"}
     sizes = {"num_envs": 4, "rollout_steps": 4, "epochs": 1, "minibatches": 1, "network": SMALL}
     settings = {
         "algo": sizes | {"pool": {"blocks": 2} | pool},
@@ -200,20 +200,20 @@ def stage(out, *overrides, delay=1, seeds=1, **pool):
         "log": {"points": 2, "snapshots": True},
     }
     base = covey.load_experiment("ppo", total_steps=64, seeds=seeds, shards=1, **settings)
-    return covey.train(base, overrides, env={"id": "cee", "options": options}, out=out)
+    return covey.train(base, overrides, env={"id": "lever", "options": options}, out=out)
 
 
 @pytest.fixture(scope="module")
 def population(tmp_path_factory):
-    return stage(tmp_path_factory.mktemp("pool"), "algo.population_entropy=0.01", delay=2, seeds=2)
+    return stage(tmp_path_factory.mktemp("pool"), "algo.population_entropy=0.01", noise=2, seeds=2)
 
 
 def test_three_stages_and_a_resume_after_the_pool_has_gone(population, tmp_path):
     shutil.copytree(population.path, "one")
-    members = ["one", {"run": "one", "seed": 1, "policy": 32, "setting": {"delay": 4}}]
-    second = stage("two", delay=2, members=members)
+    members = ["one", {"run": "one", "seed": 1, "policy": 32, "setting": {"noise": 4}}]
+    second = stage("two", noise=2, members=members)
     pool = second.experiment.algo.pool.members
-    assert [(m.seed, m.setting["delay"]) for m in pool] == [(0, 2), (1, 2), (1, 4)]
+    assert [(m.seed, m.setting["noise"]) for m in pool] == [(0, 2), (1, 2), (1, 4)]
     record = json.loads((second.path / "run.json").read_text())
     assert record["pool"][1]["lineage"] == lineage(population, 1)
     row = second.metrics()[-1]
@@ -224,14 +224,10 @@ def test_three_stages_and_a_resume_after_the_pool_has_gone(population, tmp_path)
     same(stored[0, 0], np.stack([p.network.body.memories[0].bias for p in originals]))
 
     third = stage("three", "init_from=two", members="two", seat=0, latest_self=True)
-    assert third.experiment.algo.pool.members[0].setting == {"delay": 2, "noise": 2}
+    assert third.experiment.algo.pool.members[0].setting == {"noise": 2}
 
-    class Stop(covey.Monitor):
-        def should_stop(self):
-            return True
-
-    covey.train(third.experiment, out="stopped", monitor=Stop())
     shutil.rmtree("two")
+    shutil.copytree("three", "stopped", ignore=shutil.ignore_patterns("64"))  # Back to step 0.
     again = covey.resume("stopped")
     assert again.metrics() == third.metrics()
     same(again.policy(), third.policy())
@@ -241,8 +237,8 @@ def test_a_bad_pool_is_refused_by_name(population, tmp_path):
     run = str(population.path)
     for members, overrides, message in [
         ("nowhere", [], "algo.pool.members: nowhere is not a run folder"),
-        ({"run": run, "setting": {"dealy": 2}}, [], "no per-seat setting 'dealy'.*'delay'"),
-        ({"run": run, "setting": {"delay": 0}}, [], "delay: should be a whole number"),
+        ({"run": run, "setting": {"nosie": 2}}, [], "no per-seat setting 'nosie'.*'noise'"),
+        ({"run": run, "setting": {"noise": -1}}, [], "noise: should be a number of 0"),
         ({"run": run, "seed": 2}, [], "numbered 0 to 1"),
         ({"run": run, "policy": 5}, [], r"no snapshot from step 5.*\[32, 64\]"),
         (run, ["algo.pool.seat=2"], "seats are 0 to 1"),
@@ -251,6 +247,13 @@ def test_a_bad_pool_is_refused_by_name(population, tmp_path):
         with pytest.raises(InputError, match=message):
             stage("new", *overrides, members=members)
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.slow
+def test_cross_play_knows_who_trained_against_whom(population):
+    run = stage("run", "seed=1", noise=2, members=population.path)
+    with pytest.warns(UserWarning, match="run:0 was trained against"):
+        covey.crossplay(run, partners=population, episodes=2)
 
 
 @pytest.mark.slow
