@@ -98,3 +98,12 @@ def test_settings_that_change_no_shape_change_no_program(preset, changes):
         return TrainingPrograms(trainer, Layout(1, 1))._chunk.lower().as_text()
 
     assert program() == program(**changes)
+
+
+@pytest.mark.parametrize(("seeds", "shards"), [(2, 1), (1, 2), (3, 1), (1, 8)])
+def test_every_process_gets_as_many_devices(monkeypatch, seeds, shards):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    used = [device.id for device in Layout(seeds, shards).mesh.devices.flat]
+    assert used == ([0, 1, 2, 3] if shards == 8 else [0, 2])
+    with pytest.raises(covey.InputError, match="cannot be shared evenly by 2 processes"):
+        _ = Layout(1, 3).mesh

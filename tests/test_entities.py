@@ -221,6 +221,7 @@ def test_it_learns_to_aim_and_plays_with_more_agents_and_targets(hunter):
     close(policy.act(observation, policy.initial_memory())[0], [2] * 4)
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_another_runs_weights_and_statistics(hunter):
     changes = ["env.options.agents=3", "total_steps=32", f"init_from={hunter.path}"]
     with pytest.warns(UserWarning, match="Nothing will be learned"):
@@ -243,6 +244,10 @@ def test_what_does_not_fit_is_named(hunter, tmp_path):
     wider = [start, "init_weights=best", "algo.name=vdn", "algo.network.memory_width=16"]
     with pytest.raises(InputError, match=r"init_from.*should be float32\[16, 1\] but is .*8, 1"):
         covey.train(hunter.experiment, wider, out="new")
+    with pytest.raises(InputError, match=r"init_from.*transformer.heads=2, not 4"):
+        covey.train(hunter.experiment, [start, "algo.network.transformer.heads=4"], out="new")
+    with pytest.raises(InputError, match="entity view"):
+        hunter.policy(spec=Spread().spec)
     assert not (tmp_path / "new").exists()
 
 

@@ -226,8 +226,12 @@ def test_three_stages_and_a_resume_after_the_pool_has_gone(population, tmp_path)
     third = stage("three", "init_from=two", members="two", seat=0, latest_self=True)
     assert third.experiment.algo.pool.members[0].setting == {"noise": 2}
 
+    learned = second.policy().network.body.memories[0].bias
     shutil.rmtree("two")
     shutil.copytree("three", "stopped", ignore=shutil.ignore_patterns("64"))  # Back to step 0.
+    start = covey.load_run("stopped")._folder.checkpoints.load_newest()
+    name = "learner/model/actor/body/memories/0/bias"
+    same(start[name][0, 0], learned)
     again = covey.resume("stopped")
     assert again.metrics() == third.metrics()
     same(again.policy(), third.policy())
@@ -241,6 +245,9 @@ def test_a_bad_pool_is_refused_by_name(population, tmp_path):
         ({"run": run, "setting": {"noise": -1}}, [], "noise: should be a number of 0"),
         ({"run": run, "seed": 2}, [], "numbered 0 to 1"),
         ({"run": run, "policy": 5}, [], r"no snapshot from step 5.*\[32, 64\]"),
+        ([{"run": run, "polcy": "best"}], [], "no 'polcy'. Did you mean 'policy'"),
+        ({"0": {"run": run}}, [], "a list of folders"),
+        (run, ["env.episodes_per_trial=2"], "cannot bring their settings"),
         (run, ["algo.pool.seat=2"], "seats are 0 to 1"),
         (run, ["algo.pool.latest_self=true", "algo.network.layers=[4]"], "algo.network.layers"),
     ]:

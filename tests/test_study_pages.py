@@ -21,7 +21,7 @@ def blocks(page, language):
 
 def run_commands(page, *shorter):
     for line in blocks(page, "sh").splitlines():
-        out, err = covey(*shlex.split(line)[1:], *shorter)
+        out, err = covey(*shlex.split(line)[1:], *(shorter if " train " in line else ()))
         print(f"$ {line}\n{err}{out}")
         assert "Warning" not in err
 
@@ -48,6 +48,11 @@ def test_the_three_stages_of_coordination():
     run_commands("coordination.md", "total_steps=1e4")
     members = load_run("runs/meta").experiment.algo.pool.members
     assert [member.setting["delay"] for member in members] == [1, 4, 4, 4, 4]
+
+
+def test_transfer_to_a_larger_team():
+    run_commands("transformers.md", "total_steps=8e3", "eval.points=1", "eval.episodes=8")
+    assert load_run("runs/six").spec.agents == 6
 
 
 def test_tuning_and_tracking(monkeypatch):

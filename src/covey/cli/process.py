@@ -52,9 +52,10 @@ def join_cluster() -> None:
             return
         place: dict[str, Any] = {"cluster_detection_method": "slurm"}
         if environ.get("COVEY_PROCESSES"):
+            host, port = environ["COVEY_COORDINATOR"].rsplit(":", 1)
             place = {
                 "cluster_detection_method": "deactivate",
-                "coordinator_address": environ["COVEY_COORDINATOR"],
+                "coordinator_address": f"{host}:{int(port)}",
                 "num_processes": count,
                 "process_id": range(count).index(int(environ["COVEY_PROCESS"])),
             }

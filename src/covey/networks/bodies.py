@@ -60,6 +60,12 @@ class NetworkConfig(Settings):
                 f"algo.network.transformer.heads: {self.transformer.heads} does not divide "
                 f"algo.network.memory_width ({self.memory_width}). Change either."
             )
+        if self.reads_entities and self.memory_layers > 1:
+            raise InputError("algo.network.memory_layers: set algo.network.transformer.blocks.")
+        if not self.reads_entities and self.transformer != TransformerConfig():
+            raise InputError(
+                "algo.network.transformer: this needs algo.network.memory=transformer."
+            )
         return self
 
     @property

@@ -117,6 +117,13 @@ def check_plays(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> No
                     needed["agents"] = None
         return needed
 
+    if config.reads_entities and not any(
+        isinstance(part, Entities) for part in jax.tree.leaves(offered.observation)
+    ):
+        raise InputError(
+            "env: the policy reads entities, and this observation has none. Use the environment's "
+            "entity view: env.entities=true, or env.entity_view() from Python."
+        )
     for (part, had), has in zip(needs(trained).items(), needs(offered).values(), strict=True):
         if had != has:
             hint = ", or train a transformer" if part == "agents" and config.shared else ""

@@ -29,8 +29,9 @@ def check_same(text: str) -> None:
     digest = zlib.crc32(text.encode()) >> 1
     if agree(digest, -digest) != [digest, -digest]:
         raise InputError(
-            f"{jax.process_count()} processes have joined to train one run, but their settings or "
-            "folders differ. Give all the same command, or keep them apart with COVEY_PROCESSES=1."
+            f"{jax.process_count()} processes have joined to train one run, but their settings, "
+            "folders or checkpoints differ. Give all the same command and a shared folder, or keep "
+            "them apart with COVEY_PROCESSES=1."
         )
 
 

@@ -56,20 +56,22 @@ class Layout:
 
     @cached_property
     def mesh(self) -> Mesh:
-        devices = jax.devices()
-        counts = range(1, min(self.seeds, len(devices)) + 1)
-        shapes = [(rows, _largest_divisor(self.shards, len(devices) // rows)) for rows in counts]
+        devices, processes = jax.devices(), jax.process_count()
+        shapes = [
+            (rows, columns)
+            for rows in range(1, min(self.seeds, len(devices)) + 1)
+            for columns in range(1, len(devices) // rows + 1)
+            if self.shards % columns == 0 and rows * columns % processes == 0
+        ]
+        if not shapes:
+            raise InputError(
+                f"shards: {self.seeds} × {self.shards} seeds and shards cannot be shared evenly by "
+                f"{processes} processes. Change either, or the number of processes."
+            )
         # The least work for each device; then the fewest shards apart, as they must communicate.
         rows, columns = min(shapes, key=lambda s: (math.ceil(self.seeds / s[0]) / s[1], s[1]))
-        if (
-            len({device.process_index for device in devices[: rows * columns]})
-            < jax.process_count()
-        ):
-            raise InputError(
-                f"shards: {self.seeds} × {self.shards} seeds and shards would leave some of the "
-                f"{jax.process_count()} processes idle. Raise either, or algo.num_envs."
-            )
-        return Mesh(np.reshape(devices[: rows * columns], (rows, columns)), tuple(SPREAD))
+        used = np.reshape(devices, (processes, -1))[:, : rows * columns // processes]
+        return Mesh(used.reshape(rows, columns), tuple(SPREAD))
 
     @property
     def local(self) -> tuple[int, int]:

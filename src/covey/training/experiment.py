@@ -72,7 +72,9 @@ class Experiment(Settings):
     """Independent agents to train side by side, numbered from 0."""
     shards: Count | None = None
     """Parts that each seed is split into. By default, as many as there are devices to spare."""
-    init_from: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
+    init_from: Annotated[str | None, BeforeValidator(lambda path: str(path) if path else None)] = (
+        None
+    )
     """A run folder whose weights this run starts from, seed for seed."""
     init_weights: Annotated[Literal["all", "final", "best"], Word] = "all"
     """Which: all (mixer or critic too), or only the agents' final or best policy."""
@@ -89,6 +91,8 @@ class Experiment(Settings):
     def _parts_agree(self) -> Self:
         if self.algo.network.reads_entities:
             object.__setattr__(self, "env", self.env.model_copy(update={"entities": True}))
+        if self.init_from is None and self.init_weights != "all":
+            raise InputError("init_weights: name the run to take them from, as init_from=RUN.")
         if isinstance(self.algo, PPOConfig) and self.algo.population_entropy and self.seeds < 2:
             raise InputError("algo.population_entropy: the population is the seeds. Raise seeds.")
         return self

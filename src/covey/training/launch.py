@@ -92,7 +92,7 @@ def resume(
 
 def _run(loop: Loop) -> None:
     """Run the loop, and keep run.json true to how it goes."""
-    cluster.check_same(f"{loop.folder.path.absolute()} {loop.experiment}")
+    cluster.check_same(f"{loop.folder.path.absolute()} {loop.rollouts} {loop.experiment}")
     record = _describe(loop)
     loop.folder.write_record(record)
     loop.folder.write_experiment(loop.experiment)

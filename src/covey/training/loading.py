@@ -15,6 +15,7 @@ from covey.core.errors import InputError, suggest
 from covey.core.settings import Settings, explain
 from covey.envs.host.env import HOST_SUITES
 from covey.envs.protocol import Env
+from covey.learners.partners import Member
 from covey.training.experiment import ALGORITHMS, OBJECT_ID, Experiment, algo_class
 
 PRESETS = Path(__file__).parent / "presets"
@@ -101,7 +102,15 @@ def to_yaml(experiment: Experiment) -> str:
 
 def as_saved(experiment: Experiment) -> Experiment:
     """The experiment as config.yaml will give it back, so that a resumed run is the same run."""
-    tree: Any = OmegaConf.to_container(OmegaConf.create(to_yaml(experiment)))
+    try:
+        tree: Any = OmegaConf.to_container(OmegaConf.create(text := to_yaml(experiment)))
+        _check_size(text.encode())
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(
+            "These settings are too many for a config.yaml. Use a smaller pool, or fewer options."
+        ) from error
     return validate(tree)
 
 
@@ -118,7 +127,7 @@ def validate(tree: Tree) -> Experiment:
     try:
         return Experiment.model_validate(tree)
     except ValidationError as error:
-        unknown = [e["loc"] for e in error.errors() if e["type"] == "extra_forbidden"]
+        unknown = [e for e in error.errors() if e["type"] == "extra_forbidden"]
         message = _explain_unknown(unknown[0], tree) if unknown else explain(error)
         raise InputError(message) from error
 
@@ -203,10 +212,11 @@ def _nest(settings: Mapping[Any, Any]) -> Tree:
     return tree
 
 
-def _explain_unknown(location: tuple[int | str, ...], tree: Tree) -> str:
-    name, value = ".".join(map(str, location)), tree
-    for part in location:
-        value = value[part]  # type: ignore[index]
+def _explain_unknown(problem: Mapping[str, Any], tree: Tree) -> str:
+    name, value = ".".join(map(str, problem["loc"])), problem["input"]
+    if "members" in problem["loc"][:-1]:
+        hint = suggest(key := str(problem["loc"][-1]), Member.model_fields)
+        return f"algo.pool.members: a list of folders or of members, which have no '{key}'. {hint}"
     while isinstance(value, dict) and value:
         part, value = next(iter(value.items()))
         name += f".{part}"

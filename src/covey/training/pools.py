@@ -1,6 +1,7 @@
 """From the run folders that a pool names to its members' settings and weights."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from covey.learners.partners import Member
 from covey.learners.pool import PoolLearner, acting_part
 from covey.learners.ppo import PPOConfig
 from covey.training.arrays import Arrays, by_name
-from covey.training.experiment import Experiment, make_task
+from covey.training.experiment import OBJECT_ID, Experiment, make_task
 from covey.training.lineage import lineage
 from covey.training.loading import dotted
 from covey.training.run import Run, open_for
@@ -29,7 +30,9 @@ def settle_pool(experiment: Experiment, env: Any) -> Experiment:
     algo = experiment.algo
     if not isinstance(algo, PPOConfig) or not algo.pool.members:
         return experiment
-    seats = make_task(experiment.env, env).seats
+    seats = make_task(experiment.env.model_copy(update={"episodes_per_trial": 1}), env).seats
+    if seats and experiment.env.episodes_per_trial > 1:
+        raise InputError("env.episodes_per_trial: partners cannot bring their settings to a trial.")
     runs = [open_for(_SETTING, member.run) for member in algo.pool.members]
     networks = [(str(run.path), run.experiment.algo.network) for run in runs]
     networks += [("this run's latest self", algo.network)] * algo.pool.latest_self
@@ -83,12 +86,22 @@ def _setting(
             f"{_SETTING}: {experiment.env.id} has no per-seat setting '{name}'. "
             + suggest(name, seats)
         )
-    if member.setting:  # Only the environment knows which values it allows.
+    if (
+        member.setting and experiment.env.id != OBJECT_ID
+    ):  # Only the environment knows which values it allows.
         values = {name: "random" if x is None else x for name, x in member.setting.items()}
         options = experiment.env.options | values
         make_task(experiment.env.model_copy(update={"options": options}))
     setting, trained = dict(member.setting), run.experiment
-    if seats.keys() - setting.keys() and trained.env.id.lower() == experiment.env.id.lower():
+    if not (missing := seats.keys() - setting.keys()):
+        return setting
+    if trained.env.id == OBJECT_ID or trained.env.id.lower() != experiment.env.id.lower():
+        warnings.warn(
+            f"{run.path} did not train on an environment of the same id, so its seat takes this "
+            f"one's {', '.join(sorted(missing))}. To choose, give the member a `setting`.",
+            stacklevel=1,
+        )
+    else:
         seat = trained.algo.pool.seat if isinstance(trained.algo, PPOConfig) else None
         for name, by_seat in make_task(trained.env).seats.items():
             own = {None if math.isnan(x) else x for i, x in enumerate(by_seat) if seat in (None, i)}

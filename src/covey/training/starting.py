@@ -6,8 +6,10 @@ import jax
 import numpy as np
 
 from covey.core.errors import InputError
+from covey.networks.bodies import NetworkConfig
 from covey.training.arrays import Arrays, MismatchError, by_name, fill
 from covey.training.folder import RunFolder
+from covey.training.loading import dotted
 from covey.training.pools import pool_arrays
 from covey.training.programs import TrainingPrograms
 from covey.training.run import Run, open_for
@@ -34,7 +36,11 @@ def _weights(programs: TrainingPrograms, source: Run) -> Arrays:
     folder, everything = RunFolder(source.path), experiment.init_weights == "all"
     prefixes = tuple(f"learner/{x}/" for x in learner.weights[: None if everything else 1])
     if everything:
-        stored = folder.checkpoints.load_newest() or {}
+        if (stored := folder.checkpoints.load_newest()) is None:
+            raise InputError(
+                f"init_from: {source.path} has no checkpoint. For its policy alone, set "
+                "init_weights=final."
+            )
         given = {name: x[seeds, :1] for name, x in stored.items() if name.startswith(prefixes)}
     else:
         policies = [folder.read_policy(seed, experiment.init_weights) for seed in seeds]
@@ -55,4 +61,19 @@ def _weights(programs: TrainingPrograms, source: Run) -> Arrays:
             "algo.network and environment"
             + (", or take only the agents' weights with init_weights=final." if everything else ".")
         ) from error
+    _check_same_arithmetic(source, experiment.algo.network)
     return {name: given[name] for name in like}
+
+
+def _check_same_arithmetic(source: Run, network: NetworkConfig) -> None:
+    """Some settings change what weights mean, though not their shapes."""
+    names = ["activation", "layer_norm"]
+    if network.reads_entities:
+        names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
+    old, new = dict(dotted(source.experiment.algo.network)), dict(dotted(network))
+    for name in names:
+        if old[name] != new[name]:
+            raise InputError(
+                f"init_from: the weights of {source.path} were trained with algo.network.{name}="
+                f"{old[name]}, not {new[name]}. Match it."
+            )
