@@ -84,6 +84,10 @@ def test_a_grid_prunes_the_poor_survives_divergence_and_writes_the_best(played):
     assert (best.algo.gamma, best.seeds, found["trials"][0]["score"]) == (0.6, 2, 0)
 
 
+def test_a_few_choices_are_each_tried_once(played):
+    assert len(sweep("algo.gamma=.5,.6")["trials"]) == 2
+
+
 def test_a_bayesian_search_closes_in(played):
     found = sweep("algo.gamma=0..1", trials=25, prune=False)
     late = [t["score"] for t in found["trials"] if int(t["path"].split("-")[-1]) >= 10]
@@ -105,6 +109,8 @@ def test_an_interrupted_sweep_goes_on_within_its_trial(played, storage):
     assert sweep("algo.gamma=0..1", **options) == found and len(played) == 12
     with pytest.raises(InputError, match=r"algo\.lr: the sweep in sweep began with"):
         sweep("algo.gamma=0..1", "algo.lr=0.5", **options)
+    with pytest.raises(InputError, match="trials of another study"):
+        sweep("algo.gamma=0..1", storage="sqlite:///other.db")
 
 
 def test_workers_share_the_trials(played):

@@ -1,6 +1,6 @@
 """Train agents that have memory, alone or as a team. The names listed here are the public ones."""
 
-from covey.core.errors import DivergedError, InputError
+from covey.core.errors import DivergedError, EnvError, InputError
 from covey.core.spec import (
     Continuous,
     Discrete,
@@ -13,7 +13,6 @@ from covey.core.spec import (
 )
 from covey.core.step import Step
 from covey.envs.conformance import check_env
-from covey.envs.host.processes import EnvError
 from covey.envs.protocol import Env
 from covey.envs.registry import make_env
 from covey.networks.policy import Policy
@@ -27,7 +26,7 @@ from covey.training.devices import use_all_cores
 from covey.training.experiment import Experiment
 from covey.training.launch import resume, train
 from covey.training.loading import load_experiment
-from covey.training.loop import Monitor
+from covey.training.monitor import Monitor
 from covey.training.player import Player
 from covey.training.run import Run, load_run
 from covey.training.trainer import Trainer

@@ -1,9 +1,7 @@
 """The `covey` command."""
 
-from covey.cli import crossplay, studies  # noqa: F401 (`studies` adds its commands to the app.)
+from covey.cli import crossplay, studies  # noqa: F401 (They add their commands to the app.)
 from covey.cli.commands import app
-
-app.command(context_settings=crossplay.CONTEXT)(crossplay.crossplay)
 
 
 def main() -> None:

@@ -33,6 +33,7 @@ app = typer.Typer(
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Best = Annotated[bool, typer.Option("--best", help="The best policy, not the final.")]
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="On a GPU: repeatable results, more slowly.")
 ]
@@ -71,7 +72,7 @@ def evaluate(
     run: RunPath,
     overrides: Overrides = None,
     episodes: Annotated[int | None, typer.Option(help="Episodes for each seed.")] = None,
-    best: Annotated[bool, typer.Option("--best", help="The best policy, not the final.")] = False,
+    best: Best = False,
     as_json: AsJson = False,
 ) -> None:
     """Score a run's policies, in its own environment or another (env.id=...)."""

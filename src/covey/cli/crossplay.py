@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from covey.cli import process
+from covey.cli.commands import AsJson, Best, app
 from covey.core.errors import InputError
 from covey.studies import crossplay as study
 from covey.studies.heatmap import describe_settings, draw_heatmap, figures, short_names
@@ -15,12 +16,11 @@ from covey.studies.outputs import output_path
 from covey.training.folder import Record
 from covey.training.loading import parse_overrides
 
-CONTEXT = {"ignore_unknown_options": True}
-"""The command's `context_settings`. Click has no option of many values, as `--partners` is."""
-
 _SCORES = {"self_play": "Self-play", "cross_play": "Cross-play", "gap": "Gap"}
 
 
+# Click has no option of many values, as `--partners` is.
+@app.command(context_settings={"ignore_unknown_options": True})
 def crossplay(
     arguments: Annotated[
         list[str], typer.Argument(metavar="RUN... [--partners RUN...] [KEY=VALUE]...")
@@ -30,13 +30,11 @@ def crossplay(
         typer.Option(metavar="KEY=A,B,...", help="Repeat for each value. May be given again."),
     ] = None,
     episodes: Annotated[int, typer.Option(help="Episodes for each pair.")] = 1000,
-    best: Annotated[bool, typer.Option("--best", help="The best policies, not the final.")] = False,
+    best: Best = False,
     out: Annotated[Path, typer.Option(help="The heat map: .png, .pdf or .svg.")] = Path(
         "crossplay.png"
     ),
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the result as one JSON object.")
-    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Play each seed of each run with every other.
 

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from covey.cli.process import console
 from covey.training.experiment import Experiment
 from covey.training.folder import Record
-from covey.training.loop import Monitor
+from covey.training.monitor import Monitor
 
 
 class ProgressDisplay(Monitor):

@@ -16,8 +16,7 @@ import platformdirs
 import typer
 from rich.console import Console
 
-from covey.core.errors import DivergedError, InputError
-from covey.envs.host.processes import EnvError
+from covey.core.errors import DivergedError, EnvError, InputError, StorageError
 from covey.training.devices import use_all_cores
 
 INTERRUPTED = 130
@@ -97,7 +96,7 @@ def reporting() -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr), _native_output_diverted():
             yield
-    except (InputError, DivergedError, EnvError, OSError) as error:
+    except (InputError, DivergedError, EnvError, StorageError) as error:
         console.print(f"Error: {error}", style="red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
 

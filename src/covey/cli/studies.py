@@ -10,7 +10,7 @@ import typer
 
 import covey
 from covey.cli import process
-from covey.cli.commands import AsJson, Overrides, RunPath, app
+from covey.cli.commands import AsJson, Best, Overrides, RunPath, app
 from covey.cli.display import ProgressDisplay
 from covey.core.extras import import_extra
 from covey.studies.export import signature
@@ -21,7 +21,6 @@ Runs = Annotated[
 ]
 Metric = Annotated[str, typer.Option(help="A figure of the evaluations, or a key of the log.")]
 Seed = Annotated[int, typer.Option(help="Which seed's policy.")]
-Best = Annotated[bool, typer.Option("--best", help="The best policy, not the final.")]
 
 
 @app.command()

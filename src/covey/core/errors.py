@@ -12,6 +12,14 @@ class DivergedError(RuntimeError):
     """A loss or a weight stopped being finite."""
 
 
+class EnvError(RuntimeError):
+    """A copy of a PettingZoo or Gymnasium environment raised, hung, died or broke its interface."""
+
+
+class StorageError(OSError):
+    """A run folder could not be written, as when the disk is full."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `word`, or else lists them all."""
     names = {name.lower(): name for name in known}

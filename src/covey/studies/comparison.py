@@ -67,7 +67,7 @@ def compare(sources: Sources) -> Tasks:
     named = [source if isinstance(source, tuple) else ("", source) for source in given]
     if not named:
         raise InputError("Name at least one run folder.")
-    runs = [run if isinstance(run, Run) else Run(run) for _, run in named]
+    runs = [Run(run) for _, run in named]
     tasks: Tasks = {}
     seen: dict[tuple, Run] = {}
     for (name, _), run, task, method in zip(named, runs, *_labels(runs), strict=True):

@@ -21,7 +21,7 @@ from covey.studies.pairs import play_pairs
 from covey.training.experiment import OBJECT_ID, Experiment, make_task
 from covey.training.folder import Record, RunFolder
 from covey.training.lineage import lineage
-from covey.training.loading import changed_settings, load_experiment, split_env
+from covey.training.loading import check_changes, load_experiment, split_env
 from covey.training.run import Run
 
 Runs = Sequence[Run | str | PathLike] | Run | str | PathLike
@@ -137,7 +137,7 @@ def _summarise(matrix: Matrix, rows: list[Entry], held_out: bool) -> Record:
 
 def _entries(runs: Runs) -> list[Entry]:
     listed = [runs] if isinstance(runs, Run | str | PathLike) else runs
-    opened = [Run(run.path if isinstance(run, Run) else str(run)) for run in listed]
+    opened = [Run(run) for run in listed]
     return [Entry(run, seed) for run in opened for seed in range(run.experiment.seeds)]
 
 
@@ -164,9 +164,7 @@ def _arena(
 
     options: Record = {}
     experiment = changed(runs[0], options)
-    for name in changed_settings(runs[0].experiment, experiment):
-        if not name.startswith("env.") and name not in ("eval.greedy", "seed"):
-            raise InputError(f"{name}: cross-play can only change env.*, eval.greedy and seed.")
+    check_changes(runs[0].experiment, experiment, "cross-play", "env.*", "eval.greedy", "seed")
     if experiment.env.id != OBJECT_ID:
         plain = make_env(experiment.env.id, experiment.env.options, experiment.env.host)
         options = getattr(plain, "crossplay_options", {})

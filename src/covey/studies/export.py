@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from covey.core.errors import InputError
 from covey.core.rollout import blank_percept
 from covey.core.step import Observation
 from covey.kernels.library import reference_only
@@ -32,10 +33,13 @@ def export(
     Args:
         greedy: Whether PPO takes its likeliest action or samples. By default, as it was scored.
     """
-    run = run if isinstance(run, Run) else Run(run)
+    run = Run(run)
     path = output_path(out or run.path / "policy.jax", ".jax")
+    policy = run.policy(seed, best=best)
+    if greedy is False and not policy.stochastic:
+        raise InputError("--sample: a Q-learning policy is always greedy.")
     greedy = run.experiment.eval.greedy if greedy is None else greedy
-    return write(path, bytes(exported(run.policy(seed, best=best), greedy=greedy).serialize()))
+    return write(path, bytes(exported(policy, greedy=greedy).serialize()))
 
 
 def exported(policy: Policy, *, greedy: bool) -> jax.export.Exported:

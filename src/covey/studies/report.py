@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import InputError
-from covey.envs.host.processes import EnvError
+from covey.core.errors import EnvError, InputError
 from covey.studies import statistics, tables
 from covey.studies.comparison import (
     Sources,

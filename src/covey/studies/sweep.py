@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 from pydantic_core import to_jsonable_python
 
-from covey.core.errors import DivergedError, InputError, suggest
+from covey.core.errors import DivergedError, EnvError, InputError, suggest
 from covey.core.extras import import_extra
 from covey.envs.protocol import Env
 from covey.studies.space import Range, Space, parse_space
@@ -21,11 +21,12 @@ from covey.training.experiment import Experiment, make_task
 from covey.training.folder import CONFIG, Record
 from covey.training.launch import resume, train
 from covey.training.loading import dotted, load_experiment, split_env, to_yaml
-from covey.training.loop import Monitor
-from covey.training.trackers import Relay
+from covey.training.monitor import Monitor, Relay
+from covey.training.trackers import check_installed
 
 SEARCHES = ("bayesian", "random", "grid")
 DEFAULT_TRIALS = 20
+_FAILURES = {DivergedError: "diverged", EnvError: "failed", InputError: "refused"}
 UNPRUNED_TRIALS = 3
 """No trial is pruned until this many have finished."""
 
@@ -93,8 +94,9 @@ class _Worker:
         self._first = {key: values[0] for key, values in space.items()}
         self.base = self.configure(self._first)
         self.distributions = {key: self._distribution(key, space[key]) for key in space}
-        self.grid = _grid(space) if search == "grid" else []
-        self.plan = dict(dotted(self.base)) | {"search": search} | space
+        self.grid = _grid(space) if search == "grid" or _few_points(space) else []
+        self.plan = dict(dotted(self.base)) | {"search": search, "searched": sorted(space)} | space
+        check_installed(self.base)
         check_measured(self.base.eval.metric, make_task(self.base.env, env).metric_names)
 
     def configure(self, choices: Record) -> Experiment:
@@ -148,9 +150,9 @@ class _Worker:
                 run = resume(path, env=self.env, monitor=judge)
             else:
                 run = train(self.configure(trial.params), out=path, env=self.env, monitor=judge)
-        except (DivergedError, InputError) as error:
+        except (DivergedError, EnvError, InputError) as error:
             warnings.warn(f"{path} failed, and the sweep goes on. {error}", stacklevel=1)
-            self._drop(trial, "diverged" if isinstance(error, DivergedError) else "refused")
+            self._drop(trial, _FAILURES[type(error)])
             return
         if run.result:
             score = (run.result | run.result["metrics"])[run.experiment.eval.metric]
@@ -197,8 +199,13 @@ class _Worker:
     def _check_same_plan(self) -> None:
         plan = to_jsonable_python(self.plan)
         if (first := self.study.user_attrs.get("plan")) is None:
+            if any(self.out.glob("trial-*")):
+                raise InputError(
+                    f"{self.out} holds the trials of another study. Give the --storage that it "
+                    "began with, or choose another folder with --out."
+                )
             self.study.set_user_attr("plan", first := plan)
-        for name in first.keys() & plan.keys():
+        for name in sorted(first.keys() & plan.keys()):
             if first[name] != plan[name]:
                 raise InputError(
                     f"{name}: the sweep in {self.out} began with {first[name]}, not {plan[name]}. "
@@ -253,6 +260,12 @@ class _Judge(Relay):
 
     def should_stop(self) -> bool:
         return self.pruned or super().should_stop()
+
+
+def _few_points(space: Space) -> bool:
+    """Whether a search would only repeat itself, so that each point had better be tried once."""
+    sizes = (math.inf if isinstance(values, Range) else len(values) for values in space.values())
+    return math.prod(sizes) <= DEFAULT_TRIALS
 
 
 def _grid(space: Space) -> list[Record]:

@@ -25,8 +25,8 @@ from covey.networks.policy import Policy
 from covey.studies.outputs import output_path, write
 from covey.studies.scenes import SIZE, painter
 from covey.training.experiment import make_task
-from covey.training.host_frames import rendered_episode
-from covey.training.loading import changed_settings, load_experiment, split_env
+from covey.training.host_frames import draw, rendered_episode
+from covey.training.loading import check_changes, load_experiment, split_env
 from covey.training.run import Run
 
 Frame = UInt8[np.ndarray, "height width 3"]
@@ -45,7 +45,7 @@ def video(
     **options: Any,
 ) -> Path:
     """Write an episode to a GIF or MP4 file: RUN/episode.gif by default. See `record` for more."""
-    run = run if isinstance(run, Run) else Run(run)
+    run = Run(run)
     path = output_path(out or run.path / "episode.gif", ".gif", ".mp4")
     if not 0.1 <= fps <= 50:
         raise InputError(f"--fps: should be from 0.1 to 50, not {fps}.")
@@ -79,9 +79,7 @@ def record(
         raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
     settings, given = split_env(env)
     experiment = load_experiment(run.experiment, overrides, **settings)
-    for name in changed_settings(run.experiment, experiment):
-        if not name.startswith(("env.", "eval.greedy")):
-            raise InputError(f"{name}: a video can only change env.* and eval.greedy.")
+    check_changes(run.experiment, experiment, "a video", "env.*", "eval.greedy")
     task = make_task(experiment.env, given).for_evaluation()
     policy = run.policy(seed, best=best, spec=task.spec)
     play: Any = rendered_episode if isinstance(task, HostTask) else _play
@@ -119,7 +117,7 @@ def _renderer(task: Task) -> Callable[[Any, Any], Any]:
         return lambda state, actions: inner(state.env.task, actions)
     env = task.env.env if isinstance(task.env, View) else task.env
     if render := getattr(env, "render", None):
-        return lambda state, _: render(state.env)
+        return lambda state, _: draw(render, state.env)
     if (paint := painter(env)) is None:
         raise InputError(
             f"{type(env).__name__} cannot be drawn. An environment of your own can, "

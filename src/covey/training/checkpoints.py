@@ -1,5 +1,6 @@
 """Checkpoints: named arrays, written atomically by Orbax. The two newest are kept."""
 
+import errno
 import shutil
 import warnings
 from pathlib import Path
@@ -78,7 +79,7 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
     try:
         ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(path, arrays, save_args=how)
     except ValueError as error:  # This is how its storage layer reports a full disk.
-        raise OSError(str(error).partition(" [source")[0]) from error
+        raise OSError(errno.EIO, str(error).partition(" [source")[0]) from error
 
 
 def _read(path: Path) -> Arrays:

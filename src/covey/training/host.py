@@ -91,7 +91,12 @@ class HostPrograms(TrainingPrograms):
             lambda state, plan, *rest: learn((state, *rest), plan),
             donate_argnums=0,
             out_shardings=layout.sharding,
-        ).trace(self.shapes, _ints(0), acted, *self._placed(self._seen(history, history)))
+        ).trace(
+            self.shapes,
+            (_ints(0), self._numbers),
+            acted,
+            *self._placed(self._seen(history, history)),
+        )
 
     def compile(self) -> list[Future]:
         self._compiled_begin = compile_soon(self._begin, ONCE)
@@ -105,7 +110,7 @@ class HostPrograms(TrainingPrograms):
         percept, outcome = self._seen(before, after)
         _check_pictures(self.task, percept)
         learn = self._compiled_chunk.result()
-        state, figures = learn(state, _ints(total), self._acted, percept, outcome)
+        state, figures = learn(state, (_ints(total), self._numbers), self._acted, percept, outcome)
         return state, figures.unpack(self.layout.fetch(figures.rows).sum(1, dtype=np.float64))
 
     def collect(self, state: TrainState, total: int) -> tuple[Records, Records]:
@@ -176,15 +181,17 @@ class HostPrograms(TrainingPrograms):
         return _Acted(memory, history), action
 
     def _learn_shard(
-        self, own: tuple[TrainState, _Acted, Percept, Outcome], plan: Int[Array, "1"]
+        self,
+        own: tuple[TrainState, _Acted, Percept, Outcome],
+        plan: tuple[Int[Array, "1"], dict[str, Array]],
     ) -> tuple[TrainState, _Figures]:
-        state, acted, percept, outcome = own
+        (state, acted, percept, outcome), ((total,), numbers) = own, plan
         # A resume abandons the episodes under way, whose totals must not run on into new ones.
         tracker = state.world.tracker
         tracker = tracker._replace(totals=jnp.where(percept.first[0, :, None], 0, tracker.totals))
         state = state._replace(world=state.world._replace(tracker=tracker))
         rollout = Rollout._make((percept, *acted.history, outcome, acted.memory))
-        state, means = self.trainer.learn(state, rollout, plan[0])
+        state, means = self.trainer.with_numbers(numbers).learn(state, rollout, total)
         return state, _Figures.of(_Figures.pack(means)[None], means)
 
 

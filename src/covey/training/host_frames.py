@@ -1,9 +1,8 @@
 """Watching a policy play a PettingZoo or Gymnasium environment, in this process."""
 
-import inspect
 import pickle
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
 import jax
@@ -24,10 +23,11 @@ def rendered_episode(
     from covey.envs.host.sources import build
 
     factory, options = pickle.loads(task.env.recipe)
-    with suppress(TypeError):  # A factory that takes no render_mode may have set its own.
-        inspect.signature(factory).bind_partial(render_mode=None)
-        options["render_mode"] = "rgb_array"
-    with closing(build(factory, options)) as env:
+    try:
+        env = build(factory, options | {"render_mode": "rgb_array"})
+    except InputError:  # A factory that takes no render_mode may have set its own.
+        env = build(factory, options)
+    with closing(env):
         adapter = Adapter(env, task.spec, task.env.config.image_size)
         record, memory, earned = adapter.reset(episode), policy.initial_memory(), 0.0
         while True:
@@ -43,10 +43,17 @@ def rendered_episode(
             earned += float(record["team_reward"])
 
 
+def draw(render: Callable[..., Any], *arguments: Any) -> Any:
+    """Call an environment's renderer. Its failure must not cost a report, or a run's result."""
+    try:
+        return render(*arguments)
+    except Exception as error:
+        raise InputError(f"env: this environment cannot be drawn: {error!r}") from error
+
+
 def _picture(env: Any) -> UInt8[np.ndarray, "height width 3"]:
-    with suppress(NotImplementedError):
-        if np.ndim(picture := env.render()) == 3:
-            return np.array(picture)
+    if np.ndim(picture := draw(env.render)) == 3:
+        return np.array(picture)
     raise InputError(
         "env: this environment cannot be drawn. Its factory should take render_mode, and with "
         "'rgb_array' its render() should return an RGB array."

@@ -1,5 +1,6 @@
 """Starting and resuming runs."""
 
+import errno
 import itertools
 import platform
 import re
@@ -12,15 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from covey import kernels
-from covey.core.errors import DivergedError, InputError
+from covey.core.errors import DivergedError, StorageError
 from covey.envs.host.env import HostTask
 from covey.envs.protocol import Env
 from covey.learners.ppo import PPOConfig
 from covey.training import cluster
 from covey.training.experiment import Experiment
 from covey.training.folder import Record, RunFolder
-from covey.training.loading import as_saved, changed_settings, load_experiment, split_env
-from covey.training.loop import Loop, Monitor
+from covey.training.loading import as_saved, check_changes, load_experiment, split_env
+from covey.training.loop import Loop
+from covey.training.monitor import Monitor
 from covey.training.pools import settle_pool
 from covey.training.run import Run
 from covey.training.trackers import Trackers, check_installed
@@ -79,9 +81,7 @@ def resume(
     """
     run = Run(path)
     experiment = load_experiment(run.experiment, overrides, **settings | split_env(env)[0])
-    for name in changed_settings(run.experiment, experiment):
-        if name != "total_steps":
-            raise InputError(f"{name}: a resumed run can only change total_steps.")
+    check_changes(run.experiment, experiment, "a resumed run", "total_steps")
     folder = RunFolder(path)
     with folder.writing():
         loop = Loop(experiment, env, folder, monitor or Monitor())
@@ -107,9 +107,11 @@ def _run(loop: Loop) -> None:
         ending = {"status": "interrupted"}
         raise
     except OSError as error:
-        raise OSError(
-            f"{loop.folder.path} could not be written ({error}). Its last checkpoint is whole: "
-            "make room on the disk, and resume."
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
+            raise
+        raise StorageError(
+            f"{loop.folder.path} could not be written ({error.strerror}). "
+            "Its last checkpoint is whole: make room on the disk, and resume."
         ) from error
     except DivergedError:
         ending = {"status": "diverged"}

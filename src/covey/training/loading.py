@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -155,9 +156,12 @@ def commented_yaml(settings: Settings, indent: str = "") -> str:
     return "\n".join(lines)
 
 
-def changed_settings(old: Experiment, new: Experiment) -> list[str]:
+def check_changes(old: Experiment, new: Experiment, who: str, *allowed: str) -> None:
+    """Refuse a change to any setting but those that match a pattern such as `env.*`."""
     before = dict(dotted(old))
-    return [name for name, value in dotted(new) if before.get(name) != value]
+    for name, value in dotted(new):
+        if before.get(name) != value and not any(fnmatch(name, each) for each in allowed):
+            raise InputError(f"{name}: {who} can only change {', '.join(allowed)}.")
 
 
 def _check_size(content: bytes) -> None:

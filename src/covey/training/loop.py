@@ -4,15 +4,13 @@ import time
 import warnings
 from concurrent.futures import wait
 from contextlib import closing
-from pathlib import Path
 from typing import NoReturn
 
 import jax
 import numpy as np
 
 from covey.core.batching import take
-from covey.core.errors import DivergedError, InputError
-from covey.envs.host.processes import EnvError
+from covey.core.errors import DivergedError, EnvError, InputError
 from covey.envs.protocol import Env
 from covey.networks.policy import Policy
 from covey.training import cluster, saving, starting
@@ -24,25 +22,12 @@ from covey.training.folder import METRICS, TIMES, Record, RunFolder
 from covey.training.footprint import check_fits, footprint
 from covey.training.host import make_evaluator, make_programs
 from covey.training.ledger import Ledger, seed_means, summarise
+from covey.training.monitor import Monitor
 from covey.training.saving import Saved
 from covey.training.trainer import Trainer, TrainState
 
 CHUNK_SECONDS = 0.5
 CHECKPOINT_SHARE = 0.04
-
-
-class Monitor:
-    """Watches a run. Override what you need; this one does nothing."""
-
-    def started(self, path: Path, experiment: Experiment, record: Record) -> None:
-        """Compiling is about to begin. `record` is what the folder's run.json says."""
-
-    def progressed(self, steps: int, rows: list[Record]) -> None:
-        """Each seed has taken `steps` steps. `rows` are the new lines of the log, if any."""
-
-    def should_stop(self) -> bool:
-        """Asked between chunks. If true, the run writes a checkpoint and stops."""
-        return False
 
 
 class Loop:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from covey.training.experiment import Experiment, make_task
 from covey.training.folder import METRICS, Record, RunFolder
 from covey.training.host import make_evaluator
 from covey.training.ledger import summarise
-from covey.training.loading import changed_settings, load_experiment, split_env
+from covey.training.loading import check_changes, load_experiment, split_env
 
 
 class Run:
@@ -35,14 +36,17 @@ class Run:
         result: If finished, what `covey train --json` printed.
     """
 
-    def __init__(self, path: str | Path) -> None:
-        self._folder = RunFolder(path)
+    def __init__(self, path: str | PathLike) -> None:
+        self._folder = RunFolder(Path(path))
         record = self._folder.read_record()
         self.path: Path = self._folder.path
         self.experiment: Experiment = self._folder.read_experiment()
         self.spec: EnvSpec = record["spec"]
         self.status: str = record["status"]
         self.result: Record | None = record.get("result")
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"<covey.Run {self.path}: {self.status}>"
@@ -89,9 +93,7 @@ class Run:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
         settings, given = split_env(env)
         experiment = load_experiment(self.experiment, overrides, **settings)
-        for name in changed_settings(self.experiment, experiment):
-            if name.split(".")[0] not in ("env", "eval", "seed"):
-                raise InputError(f"{name}: an evaluation can only change env.*, eval.* and seed.")
+        check_changes(self.experiment, experiment, "an evaluation", "env.*", "eval.*", "seed")
         task, kind = make_task(experiment.env, given), "best" if best else "final"
         policies = [self.read_policy(seed, kind, task.spec) for seed in range(experiment.seeds)]
 

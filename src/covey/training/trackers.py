@@ -12,27 +12,10 @@ from typing import Any
 from covey.core.extras import import_extra
 from covey.training.experiment import Experiment
 from covey.training.folder import Record
-from covey.training.loop import Monitor
+from covey.training.monitor import Monitor, Relay
 
 _MODULES = {"tensorboard": "tensorboardX", "wandb": "wandb"}
 _WANDB_SETTINGS = {"console": "off", "quiet": True, "login_timeout": 60, "finish_timeout": 60}
-
-
-class Relay(Monitor):
-    """Passes everything on to another monitor. Subclasses add to that."""
-
-    def __init__(self, monitor: Monitor) -> None:
-        self.monitor = monitor
-
-    def started(self, path: Path, experiment: Experiment, record: Record) -> None:
-        self.path, self.experiment = path, experiment
-        self.monitor.started(path, experiment, record)
-
-    def progressed(self, steps: int, rows: list[Record]) -> None:
-        self.monitor.progressed(steps, rows)
-
-    def should_stop(self) -> bool:
-        return self.monitor.should_stop()
 
 
 class Trackers(Relay):

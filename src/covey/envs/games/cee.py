@@ -71,6 +71,8 @@ class Cee(Game):
                     f"env.options.{name}: should be [first, last], within 0 to {size - 1} on "
                     f"{board}, not {list(span)}."
                 )
+        if self.fixed_boxes and (self.box_x or self.box_y):
+            raise InputError("env.options.fixed_boxes: this leaves no use for box_x and box_y.")
         if high < 4 if self.fixed_boxes else self._box_region[1].prod() < 3:
             raise InputError(
                 f"env.options.height: {board} has no room for three boxes. Make it higher, or "

@@ -1,7 +1,6 @@
 """What the games share: settings for each seat, noisy payoffs, and the reward's metrics."""
 
 import math
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import jax
@@ -11,11 +10,11 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 from pydantic import Field, ValidationError, WrapValidator
 
 from covey.core.settings import Count, NonNegative, Number, Word
-from covey.envs.suites.options import Options
+from covey.envs.options import Options
+from covey.envs.task import Seats
 
 BEST_OF_THREE = 1.5 / math.sqrt(math.pi)  # The mean of the largest of three standard normals.
 
-Seats = Mapping[str, Float[ArrayLike, " agent"]]
 Metrics = dict[str, Shaped[Array, ""]]
 
 

@@ -17,7 +17,7 @@ from covey.core.errors import InputError, suggest
 from covey.core.settings import Count, Fraction, Word
 from covey.core.spec import Bytes, Screen
 from covey.envs.host.spaces import shrink
-from covey.envs.suites.options import Options, match
+from covey.envs.options import Options, match
 
 SIZE = 84
 FRAMES = 4

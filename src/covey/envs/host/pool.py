@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from covey.core.errors import EnvError
 from covey.core.rollout import Outcome, Percept
 from covey.core.spec import Continuous, EnvSpec
 from covey.envs.host.env import BUILDING, HostTask
-from covey.envs.host.processes import EnvError, Workers
+from covey.envs.host.processes import Workers
 from covey.envs.host.records import observation_fields, record_type, shared_records
 
 Records = Any

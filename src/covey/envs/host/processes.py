@@ -14,7 +14,7 @@ from typing import IO, Any, NoReturn
 
 import numpy as np
 
-from covey.core.errors import InputError
+from covey.core.errors import EnvError, InputError
 
 TICK = 0.25
 """Seconds between looks at a busy worker. Counting looks leaves out time spent suspended."""
@@ -37,10 +37,6 @@ serve(*files)
 # Its input closes when this process ends, however it does. It then kills each worker's group, and
 # so also a worker stuck in native code, and any simulator that an environment has started.
 _WARDEN = "trap '' INT TERM; read _; kill -s KILL -- \"$@\" 2>/dev/null"
-
-
-class EnvError(RuntimeError):
-    """A copy of a PettingZoo or Gymnasium environment raised, hung, died or broke its interface."""
 
 
 class _Process:

@@ -8,8 +8,8 @@ from pydantic import Field
 from covey.core.settings import Count
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
+from covey.envs.options import Options
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
-from covey.envs.suites.options import Options
 from covey.envs.suites.shapes import first_step
 
 

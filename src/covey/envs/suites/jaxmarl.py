@@ -3,11 +3,11 @@
 from typing import Any
 
 from covey.core.errors import InputError
+from covey.envs.options import blamed_on, match_task
 from covey.envs.protocol import Env
 from covey.envs.suites import mpe
 from covey.envs.suites.hanabi import Hanabi, HanabiOptions
 from covey.envs.suites.jaxmarl_base import jaxmarl
-from covey.envs.suites.options import blamed_on, match_task
 from covey.envs.suites.overcooked import Overcooked, OvercookedOptions
 
 

@@ -16,8 +16,8 @@ from pydantic import Field
 from covey.core.settings import Count, NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Step
+from covey.envs.options import Options, blamed_on, match_task
 from covey.envs.protocol import Env
-from covey.envs.suites.options import Options, blamed_on, match_task
 from covey.envs.suites.shapes import first_step
 
 

@@ -8,9 +8,9 @@ from jaxtyping import Array, PRNGKeyArray, Shaped
 from covey.core.settings import Count, Fraction, Word
 from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
+from covey.envs.options import Options
 from covey.envs.spread import SpreadState, entity_spec, with_entities
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
-from covey.envs.suites.options import Options
 from covey.envs.suites.shapes import first_step
 from covey.envs.views import View
 

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 from covey.core.settings import Count, NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid
 from covey.core.step import Step
+from covey.envs.options import Options, match
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
-from covey.envs.suites.options import Options, match
 from covey.envs.suites.shapes import first_step
 
 _DELIVERY_REWARD = jaxmarl.environments.overcooked.overcooked.DELIVERY_REWARD

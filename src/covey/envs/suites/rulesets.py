@@ -20,7 +20,7 @@ from xminigrid.types import RuleSet
 from covey.core.batching import take
 from covey.core.errors import InputError
 from covey.core.plugins import load_factory
-from covey.envs.suites.options import match
+from covey.envs.options import match
 
 Rulesets = RuleSet
 """Many rulesets, stacked on a first axis."""

@@ -11,9 +11,9 @@ from covey.core.errors import InputError
 from covey.core.settings import Count, Word
 from covey.core.spec import Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
+from covey.envs.options import Options, match
 from covey.envs.protocol import Env
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack
-from covey.envs.suites.options import Options, match
 from covey.envs.suites.shapes import first_step
 from covey.envs.views import View
 

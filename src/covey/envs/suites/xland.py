@@ -18,9 +18,9 @@ from covey.core.errors import InputError
 from covey.core.settings import Count, CountOrZero, Word
 from covey.core.spec import Discrete, EnvSpec, Grid, Image, Vector
 from covey.core.step import Step
+from covey.envs.options import Options, blamed_on, match
 from covey.envs.protocol import Env
 from covey.envs.suites import rulesets
-from covey.envs.suites.options import Options, blamed_on, match
 from covey.envs.suites.rulesets import Rulesets
 from covey.envs.suites.shapes import first_step
 

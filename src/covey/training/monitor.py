@@ -1,0 +1,37 @@
+"""Watching a run from outside."""
+
+from pathlib import Path
+
+from covey.training.experiment import Experiment
+from covey.training.folder import Record
+
+
+class Monitor:
+    """Watches a run. Override what you need; this one does nothing."""
+
+    def started(self, path: Path, experiment: Experiment, record: Record) -> None:
+        """Compiling is about to begin. `record` is what the folder's run.json says."""
+
+    def progressed(self, steps: int, rows: list[Record]) -> None:
+        """Each seed has taken `steps` steps. `rows` are the new lines of the log, if any."""
+
+    def should_stop(self) -> bool:
+        """Asked between chunks. If true, the run writes a checkpoint and stops."""
+        return False
+
+
+class Relay(Monitor):
+    """Passes everything on to another monitor. Subclasses add to that."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
+
+    def started(self, path: Path, experiment: Experiment, record: Record) -> None:
+        self.path, self.experiment = path, experiment
+        self.monitor.started(path, experiment, record)
+
+    def progressed(self, steps: int, rows: list[Record]) -> None:
+        self.monitor.progressed(steps, rows)
+
+    def should_stop(self) -> bool:
+        return self.monitor.should_stop()
