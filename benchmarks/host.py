@@ -1,19 +1,29 @@
-"""Time covey's collection from worker processes against the same environments stepped bare.
+"""Time covey's collection from worker processes against environments stepped bare.
 
     python benchmarks/host.py [--seconds S] [--turns N] [PRESET] [KEY=VALUE ...]
 
-Both sides use two processes, and take turns so that a drift in the machine's speed hits both.
-"Bare" is random play in the environment that the workers hold, with no exchange between processes.
-Collection is acting, stepping and gathering rollouts. Learning is left out.
+Every side uses two processes, and they take turns so that a drift in the machine's speed hits all.
+Collection is acting, stepping and gathering rollouts, without learning. The bare sides play at
+random, with no exchange between processes:
+
+    one copy     the environment that covey's workers hold, once in each process
+    all copies   as many of those as covey steps, one after another
+    pettingzoo   Atari only: the game's own `parallel_env`, once in each, with frames skipped
 """
 
 import argparse
+import importlib
 import multiprocessing
 import pickle
 import statistics
 import time
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
+from itertools import cycle
 from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
 
 import covey
 from covey.envs.host.sources import build
@@ -23,26 +33,57 @@ from covey.training.host import HostPrograms
 PROCESSES = 2
 
 
-def play_bare(recipe: bytes, pipe: Connection) -> None:
-    """For each number of seconds received, play that long and send back the steps per second."""
-    env = build(*pickle.loads(recipe))
-    plans = [{a: env.action_space(a).sample() for a in env.possible_agents} for _ in range(1009)]
-    env.reset(seed=0)
-    pipe.send(None)
-    while seconds := pipe.recv():
-        steps, began = 0, time.perf_counter()
-        while (taken := time.perf_counter() - began) < seconds:
-            _, _, terminated, truncated, _ = env.step(plans[steps % len(plans)])
+def rate(work: Callable[[], int], seconds: float) -> float:
+    """Steps per second, where `work` says how many it took."""
+    steps, began = 0, time.perf_counter()
+    while (taken := time.perf_counter() - began) < seconds:
+        steps += work()
+    return steps / taken
+
+
+def random_play(envs: list[Any], frames: int = 1) -> Callable[[], int]:
+    env, turns = envs[0], cycle(envs)
+    plans = cycle([{a: env.action_space(a).sample() for a in env.agents} for _ in range(1009)])
+
+    def step() -> int:
+        env, actions = next(turns), next(plans)
+        for _ in range(frames):
+            _, _, terminated, truncated, _ = env.step(actions)
             if all(terminated[agent] or truncated[agent] for agent in terminated):
-                getattr(env, "reset_again", env.reset)(seed=steps)
-            steps += 1
-        pipe.send(steps / taken)
+                env.reset_again(1) if hasattr(env, "reset_again") else env.reset(seed=None)
+                break
+        return 1
+
+    return step
+
+
+def serve_bare(recipe: bytes, copies: int, pipe: Connection) -> None:
+    """Send the names of the sides, then the rate of each side that is asked for."""
+    factory, options = pickle.loads(recipe)
+    envs = [build(factory, options) for _ in range(copies)]
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
+    sides = {"one copy": random_play(envs[:1]), "all copies": random_play(envs)}
+    if options.get("obs_type") == "ram":
+        module = importlib.import_module(f"pettingzoo.atari.{factory.args[0]}")
+        roms = Path(envs[0].game.rom_path).parent
+        (game := module.parallel_env(obs_type="ram", auto_rom_install_path=roms)).reset()
+        sides["pettingzoo"] = random_play([game], options["frame_skip"])
+    pipe.send(list(sides))
+    for side, seconds in iter(pipe.recv, None):
+        pipe.send(rate(sides[side], seconds))
+
+
+def ask(pipes: tuple[Connection, ...], question: Any) -> list[Any]:
+    for pipe in pipes:
+        pipe.send(question)
+    return [pipe.recv() for pipe in pipes] if question else []
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", default=["qmix/entombed"])
-    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--turns", type=int, default=5)
     args = parser.parse_args()
 
@@ -54,29 +95,26 @@ def main() -> None:
     programs.compile()
     context = multiprocessing.get_context("spawn")
     pipes, theirs = zip(*(context.Pipe() for _ in range(PROCESSES)), strict=True)
+    copies = experiment.seeds * experiment.algo.num_envs // PROCESSES
     for pipe in theirs:
-        context.Process(
-            target=play_bare, args=(programs.task.env.recipe, pipe), daemon=True
-        ).start()
+        arguments = (programs.task.env.recipe, copies, pipe)
+        context.Process(target=serve_bare, args=arguments, daemon=True).start()
 
     with closing(programs):
-        state, rates = programs.init(), []
-        programs.collect(state, experiment.total_rollouts)
-        for pipe in pipes:
-            pipe.recv()
+        collect = partial(programs.collect, programs.init(), experiment.total_rollouts)
+        collect()
+        sides, turns = [pipe.recv() for pipe in pipes][-1], []
         for _ in range(args.turns):
-            for pipe in pipes:
-                pipe.send(args.seconds)
-            bare = sum(pipe.recv() for pipe in pipes)
-            steps, began = 0, time.perf_counter()
-            while (taken := time.perf_counter() - began) < args.seconds:
-                steps += programs.collect(state, experiment.total_rollouts)[0].size
-            rates.append((bare, steps / taken, steps / taken / bare))
-            print("bare {:.0f}/s, covey {:.0f}/s: {:.0%}".format(*rates[-1]), flush=True)
-    for pipe in pipes:
-        pipe.send(0)
-    medians = map(statistics.median, zip(*rates, strict=True))
-    print("Medians: bare {:.0f}/s, covey {:.0f}/s: {:.0%}".format(*medians))
+            turns.append({side: sum(ask(pipes, (side, args.seconds))) for side in sides})
+            turns[-1]["covey"] = rate(lambda: collect()[0].size, args.seconds)
+        ask(pipes, None)
+    for side in turns[0]:
+        speed = statistics.median(turn[side] for turn in turns)
+        shares = sorted(turn["covey"] / turn[side] for turn in turns)
+        print(
+            f"{side:12}{speed:7.0f} steps/s   covey has {statistics.median(shares):.0%} of that "
+            f"({shares[0]:.0%} to {shares[-1]:.0%})"
+        )
 
 
 if __name__ == "__main__":
