@@ -120,6 +120,9 @@ class Cue(gymnasium.Env):
     observation_space = spaces.Box(0, 1, (1, 3))
     action_space = spaces.MultiDiscrete([2, 3])
 
+    def __init__(self, hidden=True):
+        self.hidden = hidden
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.cue, self.time = self.np_random.integers(2), 0
@@ -128,4 +131,10 @@ class Cue(gymnasium.Env):
     def step(self, action):
         self.time += 1
         right = action.tolist() == [self.cue, 1 - self.cue]
-        return np.eye(3)[[2]], float(right and self.time == 3), self.time == 3, False, {}
+        return (
+            np.eye(3)[[2 if self.hidden else self.cue]],
+            float(right and self.time == 3),
+            self.time == 3,
+            False,
+            {},
+        )

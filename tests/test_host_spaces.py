@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -18,6 +19,7 @@ from covey.envs.host import atari
 from covey.envs.host.adapter import Adapter, describe
 from covey.envs.host.sources import build, make_gym, make_pettingzoo
 from covey.envs.host.spaces import BreachError
+from covey.envs.spread import Spread, SpreadState
 
 ONE, TWO = Box(0, 1, (1,)), spaces.Discrete(2)
 
@@ -195,6 +197,23 @@ def test_mpe2s_speaker_and_listener_differ_and_end_by_truncation():
     assert (spec.observation, spec.actions, spec.state) == (Vector(11), Discrete(5), Vector(14))
     close(records["legal"].sum(-1), np.tile([3, 5], (26, 1)))
     assert records[-1]["truncated"] and records[-1]["alive"].all()
+
+
+def test_mpe2s_spread_is_the_built_in_one():
+    adapter, random = adapt(make_pettingzoo("mpe2.simple_spread_v4")), np.random.default_rng(0)
+    step, world, collided = jax.jit(Spread().step), adapter.env.unwrapped.world, False
+    for seed in range(4):
+        adapter.reset(seed)
+        while not adapter.ended:
+            agents, actions = [agent.state for agent in world.agents], random.integers(5, size=3)
+            parts = [[a.p_pos for a in agents], [a.p_vel for a in agents]]
+            parts.append([landmark.state.p_pos for landmark in world.landmarks])
+            _, ours = step(None, SpreadState(*np.float32(parts)), actions)
+            theirs = adapter.step(actions)
+            close(theirs["observation"], ours.observation, 1e-4)
+            close(theirs["reward"], ours.reward, 1e-4)
+            collided |= np.ptp(theirs["reward"]) > 0.1
+    assert collided and adapter.steps == Spread().horizon
 
 
 def test_cooperative_pong_is_seen_as_pixels():
