@@ -217,6 +217,8 @@ def test_what_needs_a_jax_environment_or_a_horizon_says_so(task):
         trainer.update(jax.eval_shape(trainer.init, jax.random.key(0)))
     with pytest.raises(InputError, match=r"env\.options\.colour=red"):
         covey.make_env("pettingzoo:host_toys", {"colour": "red"})
+    with pytest.raises(InputError, match=r"env\.options\.n: unknown option"):
+        covey.make_env("py:mpe2.simple_spread_v4:parallel_env", {"n": 4})
 
 
 def test_max_steps_sets_a_missing_limit_and_only_shortens_a_declared_one(task):

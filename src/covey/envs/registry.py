@@ -52,6 +52,11 @@ def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], host: 
         env = call_with_options(factory, options, "env.options")
     except ValidationError as error:
         raise InputError(explain(error, prefix="env.options.")) from error
+    except TypeError as error:  # PettingZoo's factories take any name, and pass it on.
+        for name in options:
+            if f"unexpected keyword argument '{name}'" in str(error):
+                raise InputError(f"env.options.{name}: unknown option ({error}).") from error
+        raise
     if not is_host(env):
         return env
     env.close()
