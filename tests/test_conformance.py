@@ -54,7 +54,7 @@ SHAPE_BREACHES = [
     (replacing(spec={"agents": 2}), "must be an EnvSpec"),
     (Counter({"agents": 0}), "spec.agents"),
     (Counter({"horizon": 2.5}), "spec.horizon"),
-    (Counter({"observation": 3}), "a Vector, a Grid or an Image"),
+    (Counter({"observation": 3}), "a Vector, a Grid, an Image or Entities"),
     (Counter({"observation": {}}), "spec.observation is empty"),
     (Counter({"observation": Grid(3, 3, 2, symbols=(4,))}), "each of 2 channels"),
     (Counter({"actions": 4}), "spec.actions must be Discrete"),

@@ -1,5 +1,6 @@
 """Entity observations, the transformer agent and mixer, and carrying weights to other tasks."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -15,6 +16,7 @@ from covey.core.averages import WHOLE
 from covey.core.batching import take
 from covey.core.rollout import blank_percept
 from covey.envs.spread import Spread, SpreadState
+from covey.envs.views import View
 from covey.learners.q_loss import q_loss, q_targets, read
 from covey.learners.replay import Batch, Row
 from covey.networks.transformer import Block, Embedding, TransformerConfig
@@ -258,3 +260,15 @@ def test_the_entity_agent_serves_every_algorithm(preset):
     algo = {"network": network, "lr": 5e-3}
     run = covey.train(preset, env=Hunt(), total_steps=6e4, algo=algo, **BRIEF)
     assert run.result["return"] > 0.9 * 2
+
+
+@pytest.mark.slow
+def test_the_memory_token_recalls_a_cue():
+    env = toys.Recall()
+    spec = replace(env.spec, observation=Entities(1, 2))
+    env = View(env, spec, lambda step, _: step._replace(observation=step.observation[:, None]))
+    algo = {"network": {"transformer": {"inner_width": 32}}, "replay": {"kind": "episodes"}}
+    assert (
+        covey.train("transfqmix", env=env, total_steps=6e4, algo=algo, **BRIEF).result["return"]
+        == 1
+    )

@@ -271,3 +271,13 @@ def test_a_q_learners_policy_can_be_a_partner_and_is_best_answered():
     lever = partner.result["return"]
     run = covey.train("mappo", algo={"pool": {"members": [partner.path]}, "lr": 5e-3}, **brief)
     close(run.metrics()[-1]["pool/returns"], lever, 0.05)
+
+
+@pytest.mark.slow
+def test_the_program_does_not_grow_with_the_pool():
+    def length(size):
+        trainer = toys.trainer_for("ppo", Table(), pool={"members": [""] * size}, network=SMALL)
+        state = jax.eval_shape(trainer.fresh_state, KEY, 0)
+        return jax.jit(trainer.update).lower(state).as_text().count("\n")
+
+    assert length(16) == length(2)

@@ -108,9 +108,9 @@ def test_no_gradient_flows_through_the_burn_in():
 
     warmed, _ = state.online.agents(batch.memory, take(batch.rows.percept, slice(2)))
     rest = batch._replace(rows=take(batch.rows, slice(2, None)), memory=warmed)
-    expected = reach(rest, 0).body.memories[0].bias
-    close(reach(batch, 2).body.memories[0].bias, expected)
-    assert not np.allclose(reach(batch, 0).body.memories[0].bias, expected, atol=1e-3)
+    expected = reach(rest, 0).agents.body.memories[0].bias
+    close(reach(batch, 2).agents.body.memories[0].bias, expected)
+    assert not np.allclose(reach(batch, 0).agents.body.memories[0].bias, expected, atol=1e-3)
 
 
 class Masked(toys.Ticker):

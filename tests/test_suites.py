@@ -293,3 +293,23 @@ sys.exit((sys.stdout, sys.stderr, sys.__stdout__) != (*streams, original) or sys
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
+
+
+def test_smax_rows_are_its_units_and_the_targets_are_its_enemies():
+    env = make("smax:3m").entity_view()
+    layout, state = env.spec.observation, jax.jit(env.reset)(KEY)[0]
+    positions = jnp.array([[10, 10], [10, 11], [10, 12], [30, 30], [12, 10], [12, 11]], float)
+    alive = jnp.arange(6) != 5
+    units = state.state.replace(unit_positions=positions, unit_alive=alive)
+    state = state.replace(state=units)
+    seen = env.env.env._env.get_obs(units) | {
+        "world_state": env.env.env._env.get_world_state(units)
+    }
+    step = env.show(env.env._observe(seen, state), state)
+    rows = step.observation[0]
+    np.testing.assert_array_equal(layout.present(rows), [1, 1, 0, 1, 0, 1])
+    np.testing.assert_array_equal(layout.present(rows)[np.array(layout.targets)], step.legal[0, 5:])
+    np.testing.assert_array_equal(rows[:, -2:].T, [[1, 1, 0, 0, 0, 1], [0, 0, 0, 0, 0, 1]])
+    np.testing.assert_array_equal(env.spec.state.present(step.state), alive)
+    np.testing.assert_array_equal(step.state[:5, 1:3], positions[:5])
+    np.testing.assert_array_equal(step.state[:, -2], [0, 0, 0, 1, 1, 1])

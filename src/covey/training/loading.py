@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from covey.core.settings import Settings, explain
 from covey.envs.host.env import HOST_SUITES
 from covey.envs.protocol import Env
 from covey.learners.partners import Member
-from covey.training.experiment import ALGORITHMS, OBJECT_ID, Experiment, algo_class
+from covey.training.experiment import ALGORITHMS, OBJECT_ID, EnvConfig, Experiment, algo_class
 
 PRESETS = Path(__file__).parent / "presets"
 MOST_BYTES, MOST_DEPTH = 200_000, 32
@@ -243,5 +244,7 @@ def _nearest_setting(name: str, known: list[str]) -> str:
     ]
     if elsewhere:
         return f"Did you mean '{min(elsewhere, key=len)}'?"
-    hint = suggest(name, known + [f"env.options.{word}"] * (group == "env"))
+    if group == "env" and not get_close_matches(word, EnvConfig.model_fields, cutoff=0.8):
+        return f"Did you mean 'env.options.{word}'?"
+    hint = suggest(name, known)
     return "`covey config PRESET` lists the settings." if hint.startswith("Choose") else hint

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from covey.core.errors import InputError
 from covey.core.spec import EnvSpec
 from covey.envs.protocol import Env
 from covey.learners.ppo import PPOConfig
-from covey.learners.protocol import LearnerConfig
+from covey.networks.bodies import NetworkConfig
 from covey.networks.network import Network, check_plays
 from covey.networks.policy import Policy
 from covey.training.arrays import MismatchError, fill
@@ -115,8 +116,9 @@ class Run:
             )
         stored = self._folder.read_policy(seed, kind)
         check_plays(self.spec, spec, algo.network)
+        like = _blank_network(algo.network, spec, tuple(algo.heads(spec).items()))
         try:
-            return Policy(fill(_blank_network(algo, spec), stored), isinstance(algo, PPOConfig))
+            return Policy(fill(like, stored), isinstance(algo, PPOConfig))
         except MismatchError as error:
             if spec != self.spec:
                 raise InputError(f"env: the policy does not fit this one: {error}.") from error
@@ -139,5 +141,6 @@ def open_for(setting: str, path: str) -> Run:
         raise InputError(f"{setting}: {error}") from error
 
 
-def _blank_network(algo: LearnerConfig, spec: EnvSpec) -> Network:
-    return jax.eval_shape(lambda: Network(algo.network, spec, algo.heads(spec), jax.random.key(0)))
+@lru_cache(maxsize=1)  # Seeds, and the members of a pool, are read one after another.
+def _blank_network(config: NetworkConfig, spec: EnvSpec, heads: tuple) -> Network:
+    return jax.eval_shape(lambda: Network(config, spec, dict(heads), jax.random.key(0)))
