@@ -28,7 +28,8 @@ def test_the_notebook_trains_plots_and_shows_an_episode():
 @pytest.mark.slow
 @pytest.mark.parametrize("python", ["python3.11", "python3.12"])
 @pytest.mark.parametrize(("source", "extra"), [("wheel", ""), ("git", "[all]")])
-def test_an_installed_copy_trains_with_its_kernels(source, extra, python, tmp_path):
+def test_an_installed_copy_trains_with_its_kernels(source, extra, python, tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # They suit only the pinned JAX.
     if not shutil.which(python) or subprocess.run([python, "-V"]).returncode:
         pytest.skip(f"no {python}")
 
