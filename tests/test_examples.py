@@ -37,7 +37,7 @@ def test_an_installed_copy_trains_with_its_kernels(source, extra, python, tmp_pa
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     run("git", "clone", "--quiet", ROOT, "clone")
-    target = f"git+{(tmp_path / 'clone').as_uri()}"
+    target = f"git+file://localhost{tmp_path / 'clone'}"  # Older pips insist on a host.
     if source == "wheel":
         run(sys.executable, "-m", "build", "clone", "--outdir", "dist")
         target = next(Path("dist").absolute().glob("*.whl")).as_uri()
