@@ -150,7 +150,8 @@ def test_a_nan_exits_1_and_says_so():
 
 def test_list_and_config():
     assert {"qmix/spread", "smax:NAME"} <= set(covey("list")[0].split())
-    assert "  # The discount.\n  gamma: 0.5\n" in covey("config", "ppo", "algo.gamma=.5")[0]
+    text, _ = finish(launch("config", "ppo", "algo.gamma=.5", PYTHONIOENCODING="cp1252"))
+    assert "  # The discount.\n  gamma: 0.5\n" in text and "λ" in text
 
 
 def test_importing_covey_leaves_the_process_alone():

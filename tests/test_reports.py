@@ -18,7 +18,7 @@ from covey.studies import statistics, tables
 from covey.studies.comparison import compare
 from covey.studies.curve import align, curves, encode
 
-pytestmark = pytest.mark.filterwarnings("ignore:One seed gives")
+pytestmark = pytest.mark.filterwarnings("ignore:One seed gives", "ignore:Fewer than five")
 
 
 def arrays(*rows):
@@ -103,6 +103,29 @@ def test_seeds_that_repeat_count_once():
     with pytest.warns(UserWarning, match="b repeats seeds of a"):
         tasks = compare([scored("a", "qmix", [1, 2]), scored("b", "qmix", [1, 2, 3])])
     assert tables.scores(tasks["spread"]["qmix"], "eval/return").tolist() == [1, 2, 3]
+
+
+def test_one_name_for_runs_that_differ_brings_a_warning():
+    runs = [("A", scored("a", "qmix", [1])), ("A", scored("b", "qmix algo.lr=.5", [2]))]
+    with pytest.warns(UserWarning, match=r"A pools a and b, which differ in algo\.lr\."):
+        assert len(compare(runs)["spread"]["A"]) == 2
+
+
+def test_methods_can_be_named_by_a_dictionary_and_with_numbers():
+    runs = {0.5: scored("a", "qmix", [1]), "B": scored("b", "vdn", [2])}
+    assert list(compare(runs)["spread"]) == ["0.5", "B"]
+
+
+def test_a_run_without_the_figure_gets_a_warning_and_no_empty_panel():
+    runs = [scored("a", "qmix", [1]), scored("b", "vdn env.id=lever", [2], status="diverged")]
+    Path("b", "metrics.jsonl").write_text("")
+    with pytest.warns(UserWarning, match=r"vdn \(diverged\) on lever has no eval/return"):
+        assert "lever" not in covey.plot(runs, "a.svg").read_text("utf-8")
+
+
+def test_greek_letters_in_a_name_become_latex_commands():
+    row = tables.row("spread", "TD(λ) Δε", [np.array([1.0])])
+    assert r"TD($\lambda$) $\Delta$$\varepsilon$ &" in tables.to_latex([row])
 
 
 def test_curves_against_time_are_interpolated_where_all_runs_overlap():

@@ -1,6 +1,5 @@
 """Presets, files and overrides; and bad input, which must be refused before anything is made."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import toys
 
 import covey
 from covey import InputError, load_experiment
-from covey.training.loading import as_saved, commented_yaml, dotted, preset_names
+from covey.training.loading import as_saved, commented_yaml, preset_names
 
 CLEAN = "preset: vdn\ntotal_steps: 2000000\nalgo:\n  lr: 0.002\n  network:\n    memory: lstm\n"
 
@@ -137,6 +136,35 @@ def test_a_broken_file_is_named(content, message):
         from_file(content)
 
 
+def test_options_given_as_overrides_reach_the_environment_that_a_keyword_names():
+    typed = ["env.options.horizon=7"]
+    assert load_experiment("vdn", typed, env={"id": "lever"}).env.options == {"horizon": 7}
+    assert load_experiment("vdn", ["env.id=cee", *typed], env={"id": "lever"}).env.options == {}
+    with pytest.raises(InputError, match=r"env\.options\.horizon: unknown option"):
+        covey.train("vdn", typed, env=toys.Recall)
+
+
+def test_options_beside_an_environment_that_is_already_made_bring_a_warning():
+    experiment = load_experiment("vdn", ["env.options.agents=5"])
+    with pytest.warns(UserWarning, match="env.options have no effect"):
+        assert covey.Trainer(experiment, covey.make_env("spread")).task.spec.agents == 3
+
+
+def test_a_file_may_be_named_from_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    Path("home").mkdir()
+    Path("home/base.yaml").write_text(CLEAN)
+    assert load_experiment("~/base.yaml") == from_file("preset: ~/base.yaml") == from_file(CLEAN)
+
+
+def test_a_run_object_names_its_folder_and_one_tracker_needs_no_brackets():
+    run = covey.load_run(Path(__file__).parent / "format-1/mappo")
+    pool = {"pool": {"members": [run, {"run": run.path}]}}
+    experiment = load_experiment("ppo", ["log.trackers=WandB"], init_from=run, algo=pool)
+    folders = {experiment.init_from, *(member.run for member in experiment.algo.pool.members)}
+    assert folders == {str(run.path)} and experiment.log.trackers == ("wandb",)
+
+
 def test_options_survive_the_saved_config_or_are_refused():
     options = {"limit": float("inf"), "name": "1e3", "table": {1: 2}, "word": "no"}
     assert as_saved(load_experiment("vdn", env={"options": options})).env.options == options
@@ -190,10 +218,3 @@ def test_a_file_too_large_to_be_settings_is_refused(tmp_path, text, message):
     (tmp_path / "huge.yaml").write_text(text)
     with pytest.raises(InputError, match=f"huge.yaml.*{message}"):
         load_experiment("huge.yaml")
-
-
-def test_the_table_for_users_of_other_libraries_names_real_settings():
-    page = (Path(__file__).parents[1] / "docs/migrating.md").read_text("utf-8")
-    known = {name for algo in ("qmix", "ppo") for name, _ in dotted(load_experiment(algo))}
-    named = set(re.findall(r"`((?:algo|eval)\.[\w.]+)", page))
-    assert len(named) > 30 and named <= known

@@ -1,8 +1,12 @@
 """The `covey` command."""
 
+import sys
+
 from covey.cli import crossplay, studies  # noqa: F401 (They add their commands to the app.)
 from covey.cli.commands import app
 
 
 def main() -> None:
+    # What is redirected to a file, such as a config, must not depend on the locale.
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     app(prog_name="covey")

@@ -14,7 +14,7 @@ from covey.cli import process
 from covey.cli.display import ProgressDisplay, describe_result, describe_score
 from covey.core.errors import InputError
 from covey.envs.registry import BUILT_IN, SUITES
-from covey.studies.curve import draw_curve
+from covey.studies.curve import plot
 from covey.studies.video import video
 from covey.training import cluster, launch
 from covey.training.loading import commented_yaml, load_experiment, preset_names
@@ -89,13 +89,13 @@ def list_all() -> None:
     """Show the presets and the environments."""
     print("Presets (ALGO suits any environment; ALGO/TASK is tuned):")
     for name in preset_names():
-        print(f"  {name:26}{load_experiment(name).env.id if '/' in name else ''}".rstrip())
+        print(f"  {name:30}{load_experiment(name).env.id if '/' in name else ''}".rstrip())
     print("\nEnvironments, for env.id:")
     for name in BUILT_IN:
-        print(f"  {name:26}built in")
+        print(f"  {name:30}built in")
     for suite, extra in SUITES.items():
-        print(f"  {suite + ':NAME':26}needs the '{extra}' extra")
-    print(f"  {'py:MODULE:FACTORY':26}your own")
+        print(f"  {suite + ':NAME':30}needs the '{extra}' extra")
+    print(f"  {'py:MODULE:FACTORY':30}your own")
 
 
 @app.command()
@@ -127,9 +127,8 @@ def _show_run(
             f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"
         )
         raise typer.Exit(process.INTERRUPTED)
-    pictures = {"Learning curve": run.path / "curve.png"}
     with process.reporting():
-        draw_curve(run, pictures["Learning curve"])
+        pictures = {"Learning curve": plot(run, run.path / "curve.png")}
         if film:
             with suppress(InputError):  # The demo may have been given a task that cannot be drawn.
                 pictures["An episode"] = video(run)

@@ -12,9 +12,9 @@ from covey.cli.commands import AsJson, Best, app
 from covey.core.errors import InputError
 from covey.studies import crossplay as study
 from covey.studies.heatmap import describe_settings, draw_heatmap, figures, short_names
-from covey.studies.outputs import output_path
+from covey.studies.outputs import PICTURES, output_path
+from covey.studies.space import parse_choices
 from covey.training.folder import Record
-from covey.training.loading import parse_overrides
 
 _SCORES = {"self_play": "Self-play", "cross_play": "Cross-play", "gap": "Gap"}
 
@@ -44,7 +44,7 @@ def crossplay(
     process.prepare()
     with process.reporting():
         runs, partners, overrides = _sort_arguments(arguments)
-        out, axes = output_path(out, ".png", ".pdf", ".svg"), _read_grid(grid or [])
+        out, axes = output_path(out, *PICTURES), _read_grid(grid or [])
         result = study.crossplay(
             runs, overrides, partners=partners, grid=axes, episodes=episodes, best=best
         )
@@ -80,7 +80,7 @@ def _read_grid(axes: list[str]) -> dict[str, list]:
     for axis in axes:
         name, _, values = axis.partition("=")
         try:
-            grid[name] = grid.get(name, []) + parse_overrides([f"values=[{values}]"])["values"]
+            grid[name] = grid.get(name, []) + parse_choices("values", values)
         except InputError:
             values = ""
         if not name or not values:

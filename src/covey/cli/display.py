@@ -84,8 +84,8 @@ def describe_result(path: Path, result: Record, pictures: dict[str, Path]) -> st
         [
             describe_score("Final policy", result),
             describe_score("Best policy", result["absolute"]),
-            f"{result['steps']:,} steps at {result['steps_per_second']:,.0f} a second, "
-            f"after {result['compile_seconds']:.0f} s of compiling",
+            f"{result['steps']:,} steps a seed, at {result['steps_per_second']:,.0f} a second in "
+            f"all, after {result['compile_seconds']:.0f} s of compiling",
             *(f"{name}: {picture}" for name, picture in pictures.items()),
             "",
             "Try next:",

@@ -24,6 +24,12 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def one_step(model: Any, memory: Any, inputs: Any) -> tuple[Any, Any]:
+    """Run a model of sequences on inputs that have no time axis."""
+    memory, outputs = model(memory, take(inputs, None))
+    return memory, take(outputs, 0)
+
+
 def total(tree: Tree) -> Tree:
     """Sum every leaf over its first axis."""
     return jax.tree.map(lambda leaf: leaf.sum(0), tree)

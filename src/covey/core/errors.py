@@ -1,7 +1,9 @@
 """The errors that covey raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -18,6 +20,18 @@ class EnvError(RuntimeError):
 
 class StorageError(OSError):
     """A run folder could not be written, as when the disk is full."""
+
+
+@contextmanager
+def storing(folder: Path) -> Iterator[None]:
+    """Report a failure to write to a run's folder as a `StorageError`."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"{folder} could not be written ({error.strerror or error}). "
+            "Its last checkpoint is whole: make room on the disk, and resume."
+        ) from error
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

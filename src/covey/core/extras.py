@@ -10,7 +10,11 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"{purpose} needs the '{extra}' extra ({error}). "
-            f"In covey's folder, run: pip install '.[{extra}]'"
-        ) from error
+        raise missing_extra(extra, purpose, str(error)) from error
+
+
+def missing_extra(extra: str, purpose: str, reason: str) -> InputError:
+    return InputError(
+        f"{purpose} needs the '{extra}' extra ({reason}). "
+        f"In covey's folder, run: pip install '.[{extra}]'"
+    )

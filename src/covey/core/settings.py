@@ -1,5 +1,7 @@
 """The base of every config, and the kinds of value that configs share."""
 
+import os
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -34,6 +36,15 @@ def default(base: type[Settings], name: str, value: Any) -> Any:
     return Field(value, description=base.model_fields[name].description)
 
 
+def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every setting's dotted name and value."""
+    for name, value in settings:
+        if isinstance(value, Settings):
+            yield from dotted(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
 def _number(value: Any) -> Any:
     """Refuse true and false, and read text such as '2e6' as the number that it spells."""
     if isinstance(value, bool):
@@ -51,6 +62,14 @@ def _word(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
+def _path(value: Any) -> str | None:
+    return (os.fspath(value) if isinstance(value, os.PathLike) else str(value)) if value else None
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
 def built_in_or_factory(*names: str) -> AfterValidator:
     """Accept one of `names`, or a reference to the user's own code."""
 
@@ -65,6 +84,10 @@ def built_in_or_factory(*names: str) -> AfterValidator:
 Number = BeforeValidator(_number)
 Word = BeforeValidator(_word)
 """A choice among names, in any letter case. YAML's null reads as 'none'."""
+Folder = BeforeValidator(_path)
+"""Text, a `Path` or a `Run`."""
+Listed = BeforeValidator(_listed)
+"""A list, or its only item."""
 
 Count = Annotated[int, Field(ge=1, lt=2**31), Number]
 CountOrZero = Annotated[int, Field(ge=0, lt=2**31), Number]

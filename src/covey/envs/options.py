@@ -50,7 +50,7 @@ def blamed_on(given: Mapping[str, Any]) -> Iterator[None]:
     """Report a suite's refusal of a combination of options as the user's error."""
     try:
         yield
-    except (AssertionError, ValueError) as error:
+    except (AssertionError, TypeError, ValueError) as error:
         if isinstance(error, InputError) or not given:
             raise
         settings = ", ".join(f"env.options.{name}={value}" for name, value in given.items())

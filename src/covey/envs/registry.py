@@ -41,7 +41,8 @@ def make_env(
     elif prefix in BUILT_IN and not name:
         factory = BUILT_IN[prefix]
     else:
-        known = [*BUILT_IN, *(f"{suite}:{name or 'NAME'}" for suite in (*SUITES, "py"))]
+        suites = (f"{suite}:{name or 'NAME'}" for suite in SUITES)
+        known = [*BUILT_IN, *suites, f"py:{name or 'MODULE:FACTORY'}"]
         raise InputError(f"env.id: unknown environment '{env_id}'. {suggest(env_id, known)}")
     return from_factory(factory, options, host)
 

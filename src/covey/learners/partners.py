@@ -4,14 +4,23 @@ from typing import Annotated, Any, Literal
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from covey.core.settings import Count, CountOrZero, Fraction, NonNegative, Settings, Word
+from covey.core.settings import (
+    Count,
+    CountOrZero,
+    Folder,
+    Fraction,
+    Listed,
+    NonNegative,
+    Settings,
+    Word,
+)
 from covey.networks.bodies import NetworkConfig
 
 
 class Member(Settings):
-    run: str
+    run: Annotated[str, Folder]
     """A run folder, of either learner."""
     seed: CountOrZero | None = None
     """One of its seeds. By default, each of them is a member."""
@@ -27,19 +36,15 @@ class Member(Settings):
     @model_validator(mode="before")
     @classmethod
     def _just_a_folder(cls, given: Any) -> Any:
-        return given if isinstance(given, dict | Member) else {"run": str(given)}
+        return given if isinstance(given, dict | Member) else {"run": given}
 
     @property
     def name(self) -> str:
         return f"{self.run} (seed {self.seed}, {self.policy})"
 
 
-def _listed(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [] if given is None else [given]
-
-
 class PoolConfig(Settings):
-    members: Annotated[tuple[Member, ...], BeforeValidator(_listed)] = ()
+    members: Annotated[tuple[Member, ...], Listed] = ()
     """Frozen partners for the other seats: run folders, or {run, seed, policy, setting} each."""
     latest_self: bool = False
     """The learner's latest weights are one more partner."""

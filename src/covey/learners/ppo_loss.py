@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from covey.core import choice, losses
 from covey.core.averages import Mean, Means, Shards, masked_mean
-from covey.core.batching import if_any, take
+from covey.core.batching import if_any, one_step, take
 from covey.core.rollout import Percept, Rollout
 from covey.networks.network import Network
 from covey.networks.policy import Action, Outputs
@@ -33,8 +33,7 @@ class ActorCritic(NamedTuple):
         return (actor_memory, critic_memory), outputs | value
 
     def step(self, memory: tuple[Any, Any], percept: Percept) -> tuple[tuple, Outputs]:
-        memory, outputs = self(memory, take(percept, None))
-        return memory, take(outputs, 0)
+        return one_step(self, memory, percept)
 
     def observe(self, percept: Percept, shards: Shards) -> "ActorCritic":
         """Update the statistics of observations and of the global state."""

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.averages import Shards
-from covey.core.batching import Tree, take
+from covey.core.batching import Tree, one_step, take
 from covey.core.errors import InputError
 from covey.core.rollout import Percept, blank_percept
 from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, Vector
@@ -75,12 +75,7 @@ class Network(eqx.Module):
         outputs = {name: x.reshape(batch + shapes.get(name, (-1,))) for name, x in outputs.items()}
         return _cast((memory, outputs), "float32")
 
-    def step(
-        self, memory: Any, percept: Percept
-    ) -> tuple[Any, dict[str, Float[Array, "env agent ..."]]]:
-        """One step, for percepts with batch axis [env]."""
-        memory, outputs = self(memory, take(percept, None))
-        return memory, take(outputs, 0)
+    step = one_step
 
     def observe(self, percept: Percept, shards: Shards) -> "Network":
         """Update the input statistics with what living agents saw."""

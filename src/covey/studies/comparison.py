@@ -4,31 +4,26 @@ import warnings
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from pydantic_core import to_json
 
 from covey.core.errors import InputError, suggest
-from covey.training.folder import TIMES, Record, RunFolder
-from covey.training.loading import dotted
+from covey.core.settings import dotted
+from covey.training.folder import TIMES, Record
 from covey.training.run import Run
 
 Source = Run | str | Path
-Sources = Source | Iterable[Source | tuple[str, Source]]
-"""A run or several. One given as `(name, run)` has its method called by that name."""
+Sources = Source | Mapping[str, Source] | Iterable[Source | tuple[str, Source]]
+"""A run or several. One given as `(name, run)`, or under a key, has its method called that."""
 
 # Runs that differ only in these are repeats of one experiment.
-_INCIDENTAL: tuple[str, ...] = (
-    "seed",
-    "shards",
-    "log.",
-    "eval.points",
-    "eval.episodes",
-    "eval.metric",
+_INCIDENTAL = (
+    *("seed", "shards", "log.", "eval.points", "eval.episodes", "eval.metric"),
+    *("env.host.workers", "env.host.timeout", "algo.pool.network"),
 )
-_INCIDENTAL += ("env.host.workers", "env.host.timeout", "algo.pool.network")
 # These change how a method sees its task, and not the task.
 _VIEWS = ("env.entities", "env.host.")
 _LONGEST_LABEL = 56
@@ -63,7 +58,8 @@ def compare(sources: Sources) -> Tasks:
     A task is an environment with its settings. A method is an algorithm, with the settings in
     which its runs differ on some one task; so presets tuned for each task are still one method.
     """
-    given = [sources] if isinstance(sources, Source) else list(sources)
+    given: Any = sources.items() if isinstance(sources, Mapping) else sources
+    given = [given] if isinstance(given, Source) else given
     named = [source if isinstance(source, tuple) else ("", source) for source in given]
     if not named:
         raise InputError("Name at least one run folder.")
@@ -71,9 +67,15 @@ def compare(sources: Sources) -> Tasks:
     tasks: Tasks = {}
     seen: dict[tuple, Run] = {}
     for (name, _), run, task, method in zip(named, runs, *_labels(runs), strict=True):
-        method = _printable(name or method) + ("" if run.result else f" ({run.status})")
+        method = _printable(str(name) or method) + ("" if run.result else f" ({run.status})")
         identity = (task, method, *essentials(run).items(), run.experiment.seed)
         pool, seeds = tasks.setdefault(task, {}).setdefault(method, []), seeds_of(run)
+        if pool and (unlike := differing([essentials(pool[0].run), essentials(run)])):
+            warnings.warn(
+                f"{method} pools {pool[0].run.path} and {run.path}, which differ in "
+                f"{', '.join(unlike)}. To keep them apart, give them different names.",
+                stacklevel=1,
+            )
         fresh = [seed for seed in seeds if (*identity, seed.number) not in seen]
         if len(fresh) < len(seeds):
             warnings.warn(
@@ -87,7 +89,7 @@ def compare(sources: Sources) -> Tasks:
 
 
 def seeds_of(run: Run) -> list[Seed]:
-    times = {row["step"]: row for row in RunFolder(run.path).read_log(TIMES)}
+    times = {row["step"]: row for row in run.folder.read_log(TIMES)}
     seeds = [Seed(run, number, []) for number in range(run.experiment.seeds)]
     for row in run.metrics():
         seeds[row["seed"]].rows.append(row | times.get(row["step"], {}))
@@ -108,7 +110,21 @@ def find_metric(tasks: Tasks, metric: str) -> str:
     keys = {key.lower(): key for key in known}
     if key := keys.get(f"eval/{metric.lower()}") or keys.get(metric.lower()):
         return key
+    if not any(key.startswith("eval/") for key in known):
+        raise InputError("These runs have had no evaluation yet. Resume them, or plot their loss.")
     raise InputError(f"--metric: these runs have logged no '{metric}'. {suggest(metric, known)}")
+
+
+def with_figure(tasks: Tasks, key: str) -> Tasks:
+    """The tasks and methods that have logged `key`."""
+    kept: Tasks = {}
+    for task, methods in tasks.items():
+        for method, seeds in methods.items():
+            if any(seed.series(key).size for seed in seeds):
+                kept.setdefault(task, {})[method] = seeds
+            else:
+                warnings.warn(f"{method} on {task} has no {key}, so it has no curve.", stacklevel=1)
+    return kept
 
 
 def essentials(run: Run) -> dict[str, str]:

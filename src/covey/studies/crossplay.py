@@ -13,15 +13,15 @@ import numpy as np
 from jaxtyping import Float
 
 from covey.core.errors import InputError
-from covey.envs.protocol import Env
 from covey.envs.registry import make_env
 from covey.envs.task import Task
 from covey.networks.network import check_plays
 from covey.studies.pairs import play_pairs
+from covey.studies.space import grid_points
 from covey.training.experiment import OBJECT_ID, Experiment, make_task
-from covey.training.folder import Record, RunFolder
+from covey.training.folder import Record
 from covey.training.lineage import lineage
-from covey.training.loading import check_changes, load_experiment, split_env
+from covey.training.loading import EnvArgument, check_changes, load_experiment, split_env
 from covey.training.run import Run
 
 Runs = Sequence[Run | str | PathLike] | Run | str | PathLike
@@ -45,7 +45,7 @@ def crossplay(
     grid: Mapping[str, Sequence[Any]] | None = None,
     episodes: int = 1000,
     best: bool = False,
-    env: Env | str | dict[str, Any] | None = None,
+    env: EnvArgument = None,
 ) -> Record:
     """Play every ordered pair of entries, and return what `covey crossplay --json` prints.
 
@@ -66,7 +66,7 @@ def crossplay(
         )
     everyone = rows + held_out
     opened = list(dict.fromkeys(entry.run for entry in everyone))
-    points = _points(grid or {})
+    points = grid_points(grid or {})
     arenas = [_arena(opened, overrides, point, env) for point in points]
     kind = "best" if best else "final"
     casts = [
@@ -141,15 +141,8 @@ def _entries(runs: Runs) -> list[Entry]:
     return [Entry(run, seed) for run in opened for seed in range(run.experiment.seeds)]
 
 
-def _points(grid: Mapping[str, Sequence[Any]]) -> list[Record]:
-    for name, values in grid.items():
-        if not isinstance(values, list | tuple) or not values:
-            raise InputError(f"{name}: a grid needs a list of one value or more, not {values!r}.")
-    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-
-
 def _arena(
-    runs: list[Run], overrides: Sequence[str], point: Record, env: Env | str | Record | None
+    runs: list[Run], overrides: Sequence[str], point: Record, env: EnvArgument
 ) -> tuple[Experiment, Task]:
     """The first run's settings as changed for the test, and their task, which all runs must fit."""
     settings, given = split_env(env)
@@ -158,8 +151,8 @@ def _arena(
         """The user's changes come last, so they also prevail over the environment's `options`."""
         experiment = run.experiment
         for changes in ({}, {"env": {"options": options}, "eval": {"greedy": False}}):
-            experiment = load_experiment(load_experiment(experiment, **changes), overrides)
-            experiment = load_experiment(load_experiment(experiment, **settings), **point)
+            experiment = load_experiment(experiment, **changes)
+            experiment = load_experiment(experiment, overrides, **settings | point)
         return experiment
 
     options: Record = {}
@@ -198,7 +191,7 @@ def _warn_of_ties(rows: list[Entry], held_out: list[Entry]) -> None:
     ties: dict[tuple[Run, Run, str], str] = {}
     lineages = {entry: lineage(*entry) for entry in everyone}
     pools = {
-        run: {member["lineage"] for member in RunFolder(run.path).read_record().get("pool") or []}
+        run: {member["lineage"] for member in run.folder.read_record().get("pool") or []}
         for run in {entry.run for entry in everyone}
     }
     for a, b in itertools.product(rows, held_out) if held_out else itertools.combinations(rows, 2):

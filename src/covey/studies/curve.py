@@ -1,6 +1,5 @@
 """Learning curves: the mean over seeds, in a bootstrap band."""
 
-import io
 import math
 import textwrap
 from pathlib import Path
@@ -10,9 +9,16 @@ import numpy as np
 
 from covey.core.errors import InputError
 from covey.studies import statistics
-from covey.studies.comparison import Seed, Sources, Tasks, compare, find_metric, method_names
-from covey.studies.outputs import output_path, write
-from covey.training.run import Run
+from covey.studies.comparison import (
+    Seed,
+    Sources,
+    Tasks,
+    compare,
+    find_metric,
+    method_names,
+    with_figure,
+)
+from covey.studies.outputs import PICTURES, encode, output_path, write
 
 if TYPE_CHECKING:  # Matplotlib is slow to import, and not needed to start training.
     from matplotlib.axes import Axes
@@ -31,16 +37,12 @@ def plot(
         metric: A figure of the evaluations, or any key of metrics.jsonl, such as "loss".
         x: "steps" or "time".
     """
-    path = output_path(out, ".png", ".pdf", ".svg")
+    path = output_path(out, *PICTURES)
     if x.lower() not in _AXES:
         raise InputError(f"--x: should be steps or time, not '{x}'.")
     tasks = compare(runs)
-    return write(path, encode(curves(tasks, find_metric(tasks, metric), x.lower()), path.suffix))
-
-
-def draw_curve(run: Run, path: Path) -> None:
-    """One run's return against steps: in evaluations, and faintly in training episodes."""
-    write(Path(path), encode(curves(compare(run), "eval/return"), Path(path).suffix))
+    key = find_metric(tasks, metric)
+    return write(path, encode(curves(with_figure(tasks, key), key, x.lower()), path.suffix))
 
 
 def curves(tasks: Tasks, key: str, x: str = "steps") -> "Figure":
@@ -68,11 +70,6 @@ def curves(tasks: Tasks, key: str, x: str = "steps") -> "Figure":
     for text, name in zip(legend.get_texts(), lines, strict=True):
         text.set(text=name, parse_math=False)  # Given as a label, "_name" would be hidden.
     return figure
-
-
-def encode(figure: "Figure", suffix: str) -> bytes:
-    figure.savefig(file := io.BytesIO(), format=suffix[1:].lower() or "png", dpi=120)
-    return file.getvalue()
 
 
 def align(seeds: list[Seed], key: str, against: str) -> tuple[np.ndarray, statistics.Scores]:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.studies.curve import encode
-from covey.studies.outputs import write
+from covey.studies.outputs import encode, write
 from covey.training.folder import Record
 
 _LEGIBLE = 16  # With more rows or columns than this, cells have no room for their numbers.

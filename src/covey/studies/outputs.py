@@ -1,8 +1,13 @@
 """The files that studies write."""
 
+import io
 from pathlib import Path
+from typing import Any
 
 from covey.core.errors import InputError
+from covey.core.system import replace_file
+
+PICTURES = (".png", ".pdf", ".svg")
 
 
 def output_path(out: str | Path, *suffixes: str) -> Path:
@@ -13,10 +18,15 @@ def output_path(out: str | Path, *suffixes: str) -> Path:
     return path
 
 
+def encode(figure: Any, suffix: str) -> bytes:
+    """A Matplotlib figure as a file of one of the `PICTURES`."""
+    figure.savefig(file := io.BytesIO(), format=suffix[1:].lower(), dpi=120)
+    return file.getvalue()
+
+
 def write(path: Path, content: bytes | str) -> Path:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        replace_file(path, content.encode() if isinstance(content, str) else content)
     except OSError as error:
         raise InputError(f"{path}: cannot write there ({error.strerror}).") from error
     return path

@@ -17,7 +17,7 @@ from covey.envs.task import Task
 from covey.networks.policy import Action, Noise, Policy
 from covey.training.devices import Layout
 from covey.training.experiment import Experiment
-from covey.training.host import make_evaluator
+from covey.training.host_evaluator import make_evaluator
 
 
 class Pair(NamedTuple):

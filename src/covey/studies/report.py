@@ -18,9 +18,10 @@ from covey.studies.comparison import (
     essentials,
     find_metric,
     method_names,
+    with_figure,
 )
-from covey.studies.curve import curves, encode
-from covey.studies.outputs import output_path, write
+from covey.studies.curve import curves
+from covey.studies.outputs import encode, output_path, write
 from covey.studies.statistics import Estimate, Scores
 from covey.studies.video import record, to_gif
 
@@ -40,7 +41,8 @@ def report(
     path = output_path(out, ".html", ".htm")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         tasks = compare(runs)
-    if not (key := find_metric(tasks, metric)).startswith("eval/"):
+        drawn = with_figure(tasks, key := find_metric(tasks, metric))
+    if not key.startswith("eval/"):
         raise InputError(f"--metric: a report compares a figure of the evaluations, not '{key}'.")
     scored, left_out = _scored(tasks, key)
     shared, caveats = _shared_scores(scored, key)
@@ -57,7 +59,8 @@ def report(
     page = _fill(
         metric=key.removeprefix("eval/"),
         notes=notes,
-        curves=[encode(curves(tasks, key, x), ".png") for x in ("steps", "time")],
+        overall=OVERALL,
+        curves=[encode(curves(drawn, key, x), ".png") for x in ("steps", "time")],
         tables={task: _bars(list(own)) for task, own in itertools.groupby(rows, lambda r: r.task)},
         chances=_chances(scored, key),
         episodes=_episodes(scored) if episodes else [],
@@ -100,8 +103,11 @@ def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[Scores]], lis
         )
     if any(len(set(map(len, strata))) > 1 for strata in shared.values()):
         notes.append("In the overall IQM, tasks with more seeds weigh more.")
-    if any(len(seeds) < 5 for pools in tasks.values() for seeds in pools.values()):
-        notes.append("One seed gives no interval, and fewer than five give one that is too narrow.")
+    counts = {len(seeds) for pools in tasks.values() for seeds in pools.values()}
+    if 1 in counts:
+        notes.append("One seed gives no interval.")
+    if counts & {2, 3, 4}:
+        notes.append("Fewer than five seeds give an interval that is too narrow.")
     return shared if complete else {}, notes
 
 

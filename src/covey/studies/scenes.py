@@ -108,23 +108,26 @@ def _lever(env: Any, state: Any, actions: Any) -> Canvas:
 
 def _cee(env: Any, state: Any, actions: Any) -> Canvas:
     key = (env.key_cell or (env.width - 1, env.height - 1), "key")
-    return _walk(env, state, state.boxes, key, (env.safe, "safe"))
+    signs = (key, (env.safe, "safe"))
+    return _walk(env, state, state.boxes, signs, np.where(state.has_key, "k", ""))
 
 
 def _syncsight(env: Any, state: Any, actions: Any) -> Canvas:
     return _walk(env, state, enumerate(state.rows))
 
 
-def _walk(env: Any, state: Any, boxes: Any, *signs: tuple[Any, str]) -> Canvas:
-    """Two agents side by side in their cells, under the boxes' payoffs and any signs."""
+def _walk(env: Any, state: Any, boxes: Any, signs: Any = (), badges: Any = ("", "")) -> Canvas:
+    """Two agents side by side in their cells. A cell can hold both a box's payoff and a sign."""
     canvas = _board(env.height, env.width, upward=True)
-    payoffs = [(box, f"{payoff:.1f}") for box, payoff in zip(boxes, state.payoffs, strict=True)]
-    for marks, colour in ((signs, "#cfe8cf"), (payoffs, _BOX)):
-        for cell, text in marks:
-            canvas.square(cell, 0.46, colour)
-            canvas.text(np.add(cell, (0, 0.25)), text, 0.28)
+    for cell, _ in signs:
+        canvas.square(cell, 0.46, "#cfe8cf")
+    for cell, payoff in zip(boxes, state.payoffs, strict=True):
+        canvas.square(cell, 0.46, _BOX)
+        canvas.text(np.add(cell, (0, 0.28)), f"{payoff:.1f}", 0.26)
+    for cell, sign in signs:
+        canvas.text(cell, sign, 0.22, _COLOURS[2])
     for agent, cell in enumerate(state.walk.cells):
-        canvas.disc(np.add(cell, (0.44 * agent - 0.22, -0.18)), 0.21, _colour(agent))
+        canvas.disc(np.add(cell, (0.44 * agent - 0.22, -0.28)), 0.17, _colour(agent), badges[agent])
     return canvas
 
 

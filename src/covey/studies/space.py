@@ -1,5 +1,6 @@
-"""A sweep's search space: for each setting, a list of choices or a range."""
+"""What a sweep or a cross-play grid covers: for each setting, a list of choices or a range."""
 
+import itertools
 import json
 import math
 import re
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 
 from covey.core.errors import InputError
-from covey.training.loading import parse_overrides, read_yaml
+from covey.training.loading import look_up, parse_overrides, read_yaml
 
 _RANGE = re.compile(r"(log:)?\s*([-+]?[\d.][\d.e+-]*?)\s*\.\.\s*([-+]?[\d.][\d.e+-]*)", re.I)
 
@@ -29,7 +30,7 @@ def parse_space(
     overrides: Sequence[str], more: Mapping[str, Any] | str | Path | None
 ) -> tuple[list[str], Space]:
     """The overrides that are fixed, and the space that the others and `more` span."""
-    tree = read_yaml(Path(more)) if isinstance(more, str | Path) else dict(more or {})
+    tree = read_yaml(Path(more).expanduser()) if isinstance(more, str | Path) else dict(more or {})
     leaves = jax.tree.leaves_with_path(tree, is_leaf=lambda value: not isinstance(value, dict))
     given = {jax.tree_util.keystr(path, simple=True, separator="."): v for path, v in leaves}
     fixed = []
@@ -38,22 +39,35 @@ def parse_space(
         given.pop(key, None)
         if _RANGE.fullmatch(text):
             given[key] = text
-        elif "," in text and len(choices := _listed(key, text)) > 1:
+        elif "," in text and len(choices := parse_choices(key, text)) > 1:
             given[key] = choices
         else:
             fixed.append(override)
     if not given:
         raise InputError(
-            "Give something to search, as in algo.lr=log:1e-4..1e-2 or algo.gamma=.9,.99."
+            "Give something to search, as in algo.lr=log:1e-4..1e-2 or algo.gamma=.9,.99 "
+            "(with no brackets)."
         )
     return fixed, {key: _dimension(key, value) for key, value in given.items()}
 
 
-def _listed(key: str, text: str) -> list[Any]:
-    value: Any = parse_overrides([f"{key}=[{text}]"])
-    for part in key.split("."):
-        value = value[part]
-    return value
+def count_points(space: Space) -> float:
+    return math.prod(math.inf if isinstance(x, Range) else len(x) for x in space.values())
+
+
+def grid_points(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    """Every combination of the settings' choices."""
+    for key, values in axes.items():
+        if isinstance(values, Range):
+            raise InputError(f"{key}: a grid needs choices, as in {key}=1,2,3, not a range.")
+        if not isinstance(values, list | tuple) or not values:
+            raise InputError(f"{key}: a grid needs a list of one value or more, not {values!r}.")
+    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+
+
+def parse_choices(key: str, text: str) -> list[Any]:
+    """The values in `A,B,C`, each read as an override's is."""
+    return look_up(parse_overrides([f"{key}=[{text}]"]), key)
 
 
 def _dimension(key: str, value: Any) -> Range | list[str]:

@@ -1,6 +1,5 @@
 """Searching for settings with Optuna (Akiba et al. 2019). Each trial is an ordinary run."""
 
-import itertools
 import json
 import math
 import warnings
@@ -14,13 +13,15 @@ from pydantic_core import to_jsonable_python
 
 from covey.core.errors import DivergedError, EnvError, InputError, suggest
 from covey.core.extras import import_extra
+from covey.core.settings import dotted
 from covey.envs.protocol import Env
-from covey.studies.space import Range, Space, parse_space
+from covey.studies.outputs import write
+from covey.studies.space import Range, Space, count_points, grid_points, parse_space
 from covey.training.episodes import check_measured
 from covey.training.experiment import Experiment, make_task
 from covey.training.folder import CONFIG, Record
 from covey.training.launch import resume, train
-from covey.training.loading import dotted, load_experiment, split_env, to_yaml
+from covey.training.loading import load_experiment, look_up, split_env, to_yaml
 from covey.training.monitor import Monitor, Relay
 from covey.training.trackers import check_installed
 
@@ -94,7 +95,8 @@ class _Worker:
         self._first = {key: values[0] for key, values in space.items()}
         self.base = self.configure(self._first)
         self.distributions = {key: self._distribution(key, space[key]) for key in space}
-        self.grid = _grid(space) if search == "grid" or _few_points(space) else []
+        few = count_points(space) <= DEFAULT_TRIALS  # Then a search would only repeat itself.
+        self.grid = grid_points(space) if search == "grid" or few else []
         self.plan = dict(dotted(self.base)) | {"search": search, "searched": sorted(space)} | space
         check_installed(self.base)
         check_measured(self.base.eval.metric, make_task(self.base.env, env).metric_names)
@@ -168,9 +170,7 @@ class _Worker:
             trials.sort(key=lambda trial: (_score(trial) is None, -(_score(trial) or 0)))
             best = None
             if trials and _score(trials[0]) is not None:
-                partial = self.out / ".locks" / "best.partial"
-                partial.write_text(to_yaml(self.configure(trials[0].params)), "utf-8")
-                best = str(partial.replace(self.out / "best.yaml"))
+                best = str(write(self.out / "best.yaml", to_yaml(self.configure(trials[0].params))))
         return {"best": best, "trials": [self._describe(trial) for trial in trials]}
 
     def _describe(self, trial: Any) -> Record:
@@ -218,7 +218,8 @@ class _Worker:
             for value in values:
                 self.configure(self._first | {key: value})
             return self.optuna.distributions.CategoricalDistribution(values)
-        ends = [_setting(self.configure(self._first | {key: end}), key) for end in values[:2]]
+        tried = (self.configure(self._first | {key: end}) for end in values[:2])
+        ends = [look_up(experiment.model_dump(), key) for experiment in tried]
         whole = all(isinstance(end, int) for end in ends)
         kinds = self.optuna.distributions
         return (kinds.IntDistribution if whole else kinds.FloatDistribution)(*ends, log=values.log)
@@ -237,7 +238,8 @@ class _Worker:
             return storages.RDBStorage(url)
         except Exception as error:  # Each database's driver has errors of its own.
             reason = str(error).partition("\n")[0]
-            raise InputError(f"--storage: cannot open that database. {reason}") from error
+            hint = "" if "://" in url else f" For a file, write sqlite:///{url}."
+            raise InputError(f"--storage: cannot open that database: {reason}.{hint}") from error
 
     def _lock(self, name: str) -> filelock.BaseFileLock:
         return filelock.FileLock(self.out / ".locks" / name)
@@ -260,26 +262,6 @@ class _Judge(Relay):
 
     def should_stop(self) -> bool:
         return self.pruned or super().should_stop()
-
-
-def _few_points(space: Space) -> bool:
-    """Whether a search would only repeat itself, so that each point had better be tried once."""
-    sizes = (math.inf if isinstance(values, Range) else len(values) for values in space.values())
-    return math.prod(sizes) <= DEFAULT_TRIALS
-
-
-def _grid(space: Space) -> list[Record]:
-    for key, values in space.items():
-        if isinstance(values, Range):
-            raise InputError(f"{key}: a grid needs choices, as in {key}=1,2,3, not a range.")
-    return [dict(zip(space, point, strict=True)) for point in itertools.product(*space.values())]
-
-
-def _setting(experiment: Experiment, key: str) -> Any:
-    value = experiment.model_dump()
-    for part in key.split("."):
-        value = value[part]
-    return value
 
 
 def _score(trial: Any) -> float | None:

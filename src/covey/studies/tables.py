@@ -24,6 +24,12 @@ _LATEX = {character: rf"\{character}" for character in "&%$#_{}"} | {
     "[": "{[}",
     "*": "{*}",
 }
+_GREEK = (
+    "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi "
+    "πpi ρrho σsigma τtau υupsilon φphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi "
+    "ΣSigma ΦPhi ΨPsi ΩOmega"
+)
+_LATEX |= {letter[0]: rf"$\{letter[1:]}$" for letter in _GREEK.split()}  # Unknown to pdfLaTeX.
 
 
 class Row(NamedTuple):

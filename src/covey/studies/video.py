@@ -17,16 +17,14 @@ from PIL import Image, ImageDraw, ImageOps
 from covey.core.errors import InputError
 from covey.core.extras import import_extra
 from covey.envs.host.env import HostTask
-from covey.envs.protocol import Env
 from covey.envs.task import Task
 from covey.envs.trials import Trials
 from covey.envs.views import View
 from covey.networks.policy import Policy
 from covey.studies.outputs import output_path, write
 from covey.studies.scenes import SIZE, painter
-from covey.training.experiment import make_task
 from covey.training.host_frames import draw, rendered_episode
-from covey.training.loading import check_changes, load_experiment, split_env
+from covey.training.loading import EnvArgument
 from covey.training.run import Run
 
 Frame = UInt8[np.ndarray, "height width 3"]
@@ -64,7 +62,7 @@ def record(
     best: bool = False,
     episode: int = 0,
     steps: int = 1000,
-    env: Env | str | dict[str, Any] | None = None,
+    env: EnvArgument = None,
 ) -> list[Frame]:
     """The frames of one episode, played as in an evaluation.
 
@@ -77,10 +75,8 @@ def record(
     """
     if steps < 1 or not 0 <= episode < 2**31:
         raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
-    settings, given = split_env(env)
-    experiment = load_experiment(run.experiment, overrides, **settings)
-    check_changes(run.experiment, experiment, "a video", "env.*", "eval.greedy")
-    task = make_task(experiment.env, given).for_evaluation()
+    experiment, task = run.stage(overrides, env, "a video", "eval.greedy")
+    task = task.for_evaluation()
     policy = run.policy(seed, best=best, spec=task.spec)
     play: Any = rendered_episode if isinstance(task, HostTask) else _play
     pictures = play(task, policy, episode=episode, greedy=experiment.eval.greedy)
@@ -128,10 +124,10 @@ def _renderer(task: Task) -> Callable[[Any, Any], Any]:
 
 def _play(task: Task, policy: Policy, *, episode: int, greedy: bool) -> Iterator[tuple[Any, float]]:
     """The picture after the reset and after each step, with the team's return so far."""
-    draw, key = _renderer(task), jax.random.key(episode)
+    picture, key = _renderer(task), jax.random.key(episode)
     state, percept = jax.jit(task.reset)(key)
     memory, advance, earned = policy.initial_memory(), jax.jit(task.step), 0.0
-    yield draw(*jax.device_get((state, percept.previous_action))), earned
+    yield picture(*jax.device_get((state, percept.previous_action))), earned
     for time in itertools.count(1):
         noise_key, env_key = jax.random.split(jax.random.fold_in(key, time))
         actions, memory = policy.act(
@@ -143,7 +139,7 @@ def _play(task: Task, policy: Policy, *, episode: int, greedy: bool) -> Iterator
         )
         state, outcome = advance(env_key, state, actions)
         percept, earned = outcome.successor, earned + float(outcome.team_reward)
-        yield draw(*jax.device_get((state, actions))), earned
+        yield picture(*jax.device_get((state, actions))), earned
         if outcome.ended:
             return
 

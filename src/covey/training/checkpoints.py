@@ -1,6 +1,5 @@
 """Checkpoints: named arrays, written atomically by Orbax. The two newest are kept."""
 
-import errno
 import shutil
 import warnings
 from pathlib import Path
@@ -9,7 +8,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, storing
 from covey.training import cluster
 from covey.training.arrays import Arrays
 
@@ -35,15 +34,16 @@ class Checkpoints:
         if cluster.agree(steps in self.steps()) == [True]:
             return
         filled = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
-        _write(self.path / str(steps), filled)
+        with storing(self.path.parent):
+            _write(self.path / str(steps), filled)
         for old in self.steps()[:-KEPT] if cluster.leads() else ():
             self._discard(old)
 
-    def load_newest(self) -> Arrays | None:
-        """The newest checkpoint that can be read, or None if there are none."""
+    def load_newest(self, prefixes: tuple[str, ...] = ("",)) -> Arrays | None:
+        """The arrays so named in the newest checkpoint that can be read; None if there is none."""
         for steps in reversed(self.steps()):
             try:
-                stored = _read(self.path / str(steps))
+                stored = _read(self.path / str(steps), prefixes)
             except (MemoryError, PermissionError):
                 raise
             except Exception:  # Orbax reports damage with many types of exception.
@@ -79,14 +79,15 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
     try:
         ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(path, arrays, save_args=how)
     except ValueError as error:  # This is how its storage layer reports a full disk.
-        raise OSError(errno.EIO, str(error).partition(" [source")[0]) from error
+        raise OSError(str(error).partition(" [source")[0]) from error
 
 
-def _read(path: Path) -> Arrays:
+def _read(path: Path, prefixes: tuple[str, ...]) -> Arrays:
     """Onto the host, whatever devices the arrays were written from."""
     import orbax.checkpoint as ocp
 
     reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
-    names = reader.metadata(path).item_metadata.tree
+    stored = reader.metadata(path).item_metadata.tree
+    names = [name for name in stored if unquote(name).startswith(prefixes)]
     how = dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray))
-    return reader.restore(path, restore_args=how)
+    return reader.restore(path, ocp.args.PyTreeRestore(how, how, partial_restore=True))

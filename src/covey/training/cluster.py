@@ -1,5 +1,6 @@
 """One run across several processes, which all take the same steps. Alone, all this does nothing."""
 
+import time
 import zlib
 
 import jax
@@ -19,6 +20,11 @@ def agree(*values: int) -> list[int]:
     if jax.process_count() == 1:
         return list(values)
     return multihost_utils.process_allgather(np.array(values, np.int32)).max(0).tolist()
+
+
+def clock() -> int:
+    """The same time of day in all processes, in seconds since the epoch."""
+    return 2**31 + agree(int(time.time()) - 2**31)[0]  # Shifted, to fit 32 bits until 2106.
 
 
 def meet() -> None:
@@ -48,7 +54,5 @@ def to_host(array: jax.Array) -> np.ndarray:
 def to_devices(array: np.ndarray, sharding: jax.NamedSharding) -> jax.Array:
     """Each process copies its own devices' parts."""
     places = sharding.addressable_devices_indices_map(array.shape).items()
-    parts = [
-        jax.device_put(array[index or ()], device, may_alias=False) for device, index in places
-    ]
+    parts = [jax.device_put(array[index], device, may_alias=False) for device, index in places]
     return jax.make_array_from_single_device_arrays(array.shape, sharding, parts)

@@ -10,10 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int
 
 from covey.core.averages import Shards
 from covey.core.batching import Tree, take
 from covey.core.errors import InputError
+from covey.core.system import cores
 from covey.training import cluster
 from covey.training.experiment import Experiment
 
@@ -27,8 +29,7 @@ def use_all_cores() -> None:
     """
     flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", cores or 1)
+        jax.config.update("jax_num_cpu_devices", cores())
 
 
 def choose_shards(experiment: Experiment) -> int:
@@ -87,6 +88,22 @@ class Layout:
     def sharding(self) -> NamedSharding:
         return NamedSharding(self.mesh, SPREAD)
 
+    @property
+    def sources(self) -> Int[np.ndarray, " seed"]:
+        """The seed that each row of the arrays holds. Spare rows repeat the last."""
+        return np.minimum(np.arange(self.shape[0]), self.seeds - 1)
+
+    def places(self) -> Int[Array, "seed shard 2"]:
+        """Each seed's and shard's own indices."""
+        indices = np.indices(self.shape, np.int32).transpose(1, 2, 0)
+        return cluster.to_devices(indices, self.sharding)
+
+    def placed_shapes(self, tree: Tree) -> Tree:
+        """Stand-ins to trace with, for arrays of these shapes on the devices."""
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self.sharding), tree
+        )
+
     def shard_axes(self) -> Shards:
         """How a function that is `spread` reaches its seed's other shards, and the other seeds."""
         sizes = dict(self.mesh.shape) | {"seed": self.local[0], "shard": self.local[1]}
@@ -98,21 +115,25 @@ class Layout:
 
     def spread(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         """Run `function(own, common)` for every seed and shard. Only `own` has their axes."""
-        mapped = function
+        seeds, shards = self.local
         # With several seeds, a shard axis of size 1 stays: XLA would copy the replay to restore it.
-        for name, size in (("shard", math.prod(self.local)), ("seed", self.local[0])):
-            mapped = _over_axis(mapped, size, name)
+        mapped = _over_axis(function, "shard", squeeze=seeds == shards == 1)
+        mapped = _over_axis(mapped, "seed", squeeze=seeds == 1)
         specs = (SPREAD, PartitionSpec())
         return jax.shard_map(
             mapped, mesh=self.mesh, in_specs=specs, out_specs=SPREAD, check_vma=False
         )
 
+    def jit(self, function: Callable, *, donate: bool = False) -> Any:
+        """Compile something that was `spread`. `donate` lets it use up its first argument."""
+        # Left to itself, JAX would return empty arrays laid out otherwise than it takes them.
+        return jax.jit(function, donate_argnums=0 if donate else (), out_shardings=self.sharding)
+
     def place(self, tree: Tree, like: Tree | None = None) -> Tree:
         """Put host arrays [seed, shard or 1, ...] on the devices. `like` shows which are keys."""
-        rows = np.minimum(np.arange(self.shape[0]), self.seeds - 1)
 
         def put(leaf: np.ndarray, model: Any) -> jax.Array:
-            padded = leaf if len(leaf) == len(rows) else leaf[rows]
+            padded = leaf if len(leaf) == self.shape[0] else leaf[self.sources]
             padded = np.broadcast_to(padded, self.shape + leaf.shape[2:])
             array = cluster.to_devices(padded, self.sharding)
             return jax.random.wrap_key_data(array) if _is_key(model) else array
@@ -140,11 +161,10 @@ def _is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _over_axis(function: Callable[[Any, Any], Any], size: int, name: str) -> Callable:
-    if size > 1:
-        return jax.vmap(function, in_axes=(0, None), axis_name=name)
-    # The same as a vmap, but quicker to trace and to run.
-    return lambda own, common: take(function(take(own, 0), common), None)
+def _over_axis(function: Callable[[Any, Any], Any], name: str, *, squeeze: bool) -> Callable:
+    if squeeze:  # The same as a vmap over an axis of size 1, but quicker to trace and to run.
+        return lambda own, common: take(function(take(own, 0), common), None)
+    return jax.vmap(function, in_axes=(0, None), axis_name=name)
 
 
 def _largest_divisor(number: int, limit: int) -> int:

@@ -1,13 +1,14 @@
 """The settings of an experiment, and the task and learner that they describe."""
 
+import warnings
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from covey.core.averages import Shards
 from covey.core.errors import InputError, suggest
-from covey.core.settings import Count, CountOrZero, Number, Positive, Settings, Word
+from covey.core.settings import Count, CountOrZero, Folder, Listed, Number, Positive, Settings, Word
 from covey.core.spec import EnvSpec, TeamReward
 from covey.envs.conformance import check_shapes
 from covey.envs.host.env import HostConfig, HostEnv, HostTask, is_host, open_clones
@@ -53,7 +54,7 @@ class LogConfig(Settings):
     """The time between checkpoints. It stretches to keep them under 5% of the run's time."""
     snapshots: bool = False
     """Also keep the policy of every evaluation, for pools of partners."""
-    trackers: tuple[Annotated[Literal["tensorboard", "wandb"], Word], ...] = ()
+    trackers: Annotated[tuple[Annotated[Literal["tensorboard", "wandb"], Word], ...], Listed] = ()
     """Also log to these, as in [tensorboard, wandb]."""
     project: str = "covey"
     """The Weights & Biases project."""
@@ -72,9 +73,7 @@ class Experiment(Settings):
     """Independent agents to train side by side, numbered from 0."""
     shards: Count | None = None
     """Parts that each seed is split into. By default, as many as there are devices to spare."""
-    init_from: Annotated[str | None, BeforeValidator(lambda path: str(path) if path else None)] = (
-        None
-    )
+    init_from: Annotated[str | None, Folder] = None
     """A run folder whose weights this run starts from, seed for seed."""
     init_weights: Annotated[Literal["all", "final", "best"], Word] = "all"
     """Which: all (mixer or critic too), or only the agents' final or best policy."""
@@ -122,10 +121,7 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
     check_shapes(env)
     if config.entities:
         check_shapes(env := entity_view(env, config.id))
-    spec = replace(env.spec, horizon=min(env.spec.horizon, config.max_steps or env.spec.horizon))
-    if config.team_reward != "declared":
-        spec = replace(spec, team_reward=config.team_reward)
-    task = Task(env, spec)
+    task = Task(env, _under_rules(config, env.spec, env.spec.horizon))
     if config.episodes_per_trial == 1:
         return task
     trials = Trials(task, config.episodes_per_trial)
@@ -135,10 +131,15 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
 def _open(config: EnvConfig, given: Any) -> Env:
     if given is None:
         return make_env(config.id, config.options, config.host)
-    if is_host(given):
-        return open_clones(given, config.host)
-    is_factory = isinstance(given, type) or (callable(given) and not hasattr(given, "step"))
-    return from_factory(given, config.options, config.host) if is_factory else given
+    if isinstance(given, type) or (callable(given) and not hasattr(given, "step")):
+        return from_factory(given, config.options, config.host)
+    if config.options:
+        warnings.warn(
+            "env.options have no effect on an environment that is already made. To use them, "
+            "pass its class, or a function that makes it.",
+            stacklevel=1,
+        )
+    return open_clones(given, config.host) if is_host(given) else given
 
 
 def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
@@ -146,9 +147,14 @@ def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
         entity_view(env, config.id)  # This only checks that it observes a table.
     if config.episodes_per_trial > 1:
         raise InputError("env.episodes_per_trial: trials need an environment written in JAX.")
-    horizon = min(filter(None, (env.limit, config.max_steps)), default=env.spec.horizon)
-    rule = env.spec.team_reward if config.team_reward == "declared" else config.team_reward
-    return HostTask(env, replace(env.spec, horizon=horizon, team_reward=rule))
+    return HostTask(env, _under_rules(config, env.spec, env.limit))
+
+
+def _under_rules(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:
+    """`spec` with the config's time limit and team reward. `limit` is the environment's own."""
+    horizon = min(filter(None, (limit, config.max_steps)), default=spec.horizon)
+    rule = spec.team_reward if config.team_reward == "declared" else config.team_reward
+    return replace(spec, horizon=horizon, team_reward=rule)
 
 
 def make_learner(config: LearnerConfig, spec: EnvSpec, shards: Shards) -> Learner:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,8 @@ import numpy as np
 import safetensors.numpy
 
 from covey.core import spec as specs
-from covey.core.errors import InputError
+from covey.core.errors import InputError, storing
+from covey.core.system import PARTIAL, replace_file
 from covey.training import cluster
 from covey.training.arrays import Arrays
 from covey.training.checkpoints import Checkpoints
@@ -47,7 +47,8 @@ class RunFolder:
                 f"{self.path} already holds a run. Choose another folder with --out, "
                 f"or go on with: covey resume {self.path}"
             )
-        if names and not (LOCK in names and names <= {LOCK, RECORD, ".partial"}):
+        whole = {name for name in names if not name.endswith(PARTIAL)}
+        if names and not (LOCK in names and whole <= {LOCK, RECORD}):
             raise InputError(f"{self.path} is not an empty folder. Choose another with --out.")
 
     @contextmanager
@@ -73,7 +74,9 @@ class RunFolder:
 
     def read_record(self) -> Record:
         if not any((self.path / name).is_file() for name in (RECORD, CONFIG)):
-            raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.")
+            inner = next(self.path.glob(f"*/{RECORD}"), None)
+            hint = f" Name the runs inside it, such as {inner.parent}." if inner else ""
+            raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.{hint}")
         with self._reading(RECORD) as path:
             record = json.loads(path.read_bytes())
             if record["format"] > FORMAT:
@@ -101,7 +104,7 @@ class RunFolder:
         self._replace(CONFIG, to_yaml(experiment).encode())
 
     def has_policies(self) -> bool:
-        return (self.path / "policies").exists()
+        return any(self.path.glob(_policy_name("*", "*")))
 
     def snapshots(self) -> list[int]:
         names = (path.stem for path in self.path.glob(_policy_name(0, "*")))
@@ -129,7 +132,7 @@ class RunFolder:
 
     def append_log(self, name: str, rows: Iterable[Record]) -> None:
         if cluster.leads():
-            with (self.path / name).open("ab") as file:
+            with storing(self.path), (self.path / name).open("ab") as file:
                 file.write(_lines(rows))
 
     def rewind(self, steps: int) -> None:
@@ -153,18 +156,12 @@ class RunFolder:
             ) from error
 
     def _replace(self, name: str, content: bytes) -> None:
-        if not cluster.leads():
-            return
-        partial, target = self.path / ".partial", self.path / name
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial.replace(target)
+        if cluster.leads():
+            with storing(self.path):
+                replace_file(self.path / name, content)
 
 
-def _policy_name(seed: int, kind: str) -> str:
+def _policy_name(seed: int | str, kind: str) -> str:
     return f"policies/seed-{seed}/{kind}.safetensors"
 
 

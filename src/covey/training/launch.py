@@ -1,6 +1,5 @@
 """Starting and resuming runs."""
 
-import errno
 import itertools
 import platform
 import re
@@ -20,7 +19,7 @@ from covey.learners.ppo import PPOConfig
 from covey.training import cluster
 from covey.training.experiment import Experiment
 from covey.training.folder import Record, RunFolder
-from covey.training.loading import as_saved, check_changes, load_experiment, split_env
+from covey.training.loading import EnvArgument, as_saved, check_changes, load_experiment, split_env
 from covey.training.loop import Loop
 from covey.training.monitor import Monitor
 from covey.training.pools import settle_pool
@@ -36,7 +35,7 @@ def train(
     /,
     *,
     out: str | Path | None = None,
-    env: Env | str | dict[str, Any] | None = None,
+    env: EnvArgument = None,
     monitor: Monitor | None = None,
     **settings: Any,
 ) -> Run:
@@ -44,20 +43,20 @@ def train(
 
     Args:
         experiment: A preset's name, a YAML file or an `Experiment`.
-        overrides: Changes to it, as on the command line: `["algo.lr=1e-3"]`.
+        overrides: Changes to it, by position, as on the command line: `["algo.lr=1e-3"]`.
         out: The run folder, new or empty. By default, a new one under `runs/`.
         env: An environment object to train on (covey's, PettingZoo's or Gymnasium's) or a function
             that makes one; an `env.id`; or changes to the `env` settings.
         monitor: Is told of progress, and can stop the run.
         settings: More changes: `seeds=4, algo={"gamma": 0.9}`.
     """
-    changes, task = split_env(env)
+    changes, given = split_env(env)
     experiment = load_experiment(experiment, overrides, **settings | changes)
-    experiment = as_saved(settle_pool(experiment, task))
+    experiment = as_saved(settle_pool(experiment, given))
     check_installed(experiment)
     folder = RunFolder(_fresh_name(experiment) if out is None else out)
     folder.check_unused()
-    loop = Loop(experiment, task, folder, monitor or Monitor())
+    loop = Loop(experiment, given, folder, monitor or Monitor())
     loop.inherit()
     with folder.writing():
         if cluster.leads():
@@ -80,14 +79,14 @@ def resume(
     An environment that was passed to `train` as an object must be passed again.
     """
     run = Run(path)
-    experiment = load_experiment(run.experiment, overrides, **settings | split_env(env)[0])
+    changes, given = split_env(env)
+    experiment = load_experiment(run.experiment, overrides, **settings | changes)
     check_changes(run.experiment, experiment, "a resumed run", "total_steps")
-    folder = RunFolder(path)
-    with folder.writing():
-        loop = Loop(experiment, env, folder, monitor or Monitor())
+    with run.folder.writing():
+        loop = Loop(experiment, given, run.folder, monitor or Monitor())
         loop.restore()
         _run(loop)
-    return Run(folder.path)
+    return Run(path)
 
 
 def _run(loop: Loop) -> None:
@@ -96,8 +95,7 @@ def _run(loop: Loop) -> None:
     record = _describe(loop)
     loop.folder.write_record(record)
     loop.folder.write_experiment(loop.experiment)
-    trackers = Trackers(loop.monitor)
-    loop.monitor = trackers if cluster.leads() else loop.monitor
+    loop.monitor = trackers = Trackers(loop.monitor)
     loop.monitor.started(loop.folder.path, loop.experiment, record)
     ending: Record = {"status": "failed"}
     try:
@@ -106,19 +104,12 @@ def _run(loop: Loop) -> None:
     except KeyboardInterrupt:
         ending = {"status": "interrupted"}
         raise
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
-            raise
-        raise StorageError(
-            f"{loop.folder.path} could not be written ({error.strerror}). "
-            "Its last checkpoint is whole: make room on the disk, and resume."
-        ) from error
     except DivergedError:
         ending = {"status": "diverged"}
         raise
     finally:
         trackers.close()
-        with suppress(OSError) if ending["status"] == "failed" else nullcontext():
+        with suppress(StorageError) if ending["status"] == "failed" else nullcontext():
             loop.folder.write_record(record | ending)
     cluster.meet()
 
@@ -146,7 +137,7 @@ def _describe(loop: Loop) -> Record:
 
 def _fresh_name(experiment: Experiment) -> Path:
     task = re.sub(r"\W+", "-", experiment.env.id)
-    now = time.localtime(2**31 + cluster.agree(int(time.time()) - 2**31)[0])
+    now = time.localtime(cluster.clock())
     stem = f"runs/{experiment.algo.name}-{task}-{time.strftime('%Y%m%d-%H%M%S', now)}"
     names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
     return next(name for name in names if not name.exists())

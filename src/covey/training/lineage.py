@@ -2,15 +2,13 @@
 
 import hashlib
 import json
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from covey.training.run import Run
+from covey.training.run import Run
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
 
 
-def lineage(run: "Run", seed: int) -> str:
+def lineage(run: Run, seed: int) -> str:
     """An identifier of one seed of a run, the same after its folder is moved, copied or resumed.
 
     It is a hash of the settings that decide what the seed learns. Those at their defaults are

@@ -1,9 +1,10 @@
 """From presets, YAML files and `key=value` overrides to an `Experiment`."""
 
+import functools
 import json
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,11 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from covey.core.errors import InputError, suggest
-from covey.core.settings import Settings, explain
+from covey.core.settings import Settings, dotted, explain
 from covey.envs.host.env import HOST_SUITES
 from covey.envs.protocol import Env
-from covey.learners.partners import Member
-from covey.training.experiment import ALGORITHMS, OBJECT_ID, EnvConfig, Experiment, algo_class
+from covey.training.experiment import ALGORITHMS, OBJECT_ID, EnvConfig, Experiment
+from covey.training.hints import explain_unknown
 
 PRESETS = Path(__file__).parent / "presets"
 MOST_BYTES, MOST_DEPTH = 200_000, 32
@@ -26,6 +27,8 @@ HOST_EPISODES = 16
 """The default `eval.episodes` in suites where evaluating could otherwise outlast training."""
 
 Tree = dict[str, Any]
+EnvArgument = Env | str | Tree | None
+"""An environment or its factory, an `env.id`, or changes to the `env` settings."""
 
 
 def preset_names() -> list[str]:
@@ -45,14 +48,17 @@ def load_experiment(
     load_experiment("qmix/spread", ["algo.lr=1e-3"], seeds=4, algo={"gamma": 0.9})
     """
     tree = source.model_dump() if isinstance(source, Experiment) else _read_source(str(source))
-    tree = merge(merge(tree, parse_overrides(overrides)), _nest(settings))
+    typed, keywords = parse_overrides(overrides), _nest(settings)
+    if _env_id(typed) is None:  # Their options are then for the environment that a keyword names.
+        typed, keywords = {}, _overlay(typed, keywords)
+    tree = merge(merge(tree, typed), keywords)
     experiment = validate(tree)
     if experiment.env.id.lower().partition(":")[0] in HOST_SUITES:
         return validate(_overlay({"eval": {"episodes": HOST_EPISODES}}, tree))
     return experiment
 
 
-def split_env(env: Env | str | Tree | None) -> tuple[Tree, Env | None]:
+def split_env(env: EnvArgument) -> tuple[Tree, Env | None]:
     """An `env=` argument as changes to the settings, and the object if it is one."""
     if env is None:
         return {}, None
@@ -118,10 +124,9 @@ def as_saved(experiment: Experiment) -> Experiment:
 
 def merge(base: Tree, changes: Tree) -> Tree:
     """`changes` laid over `base`. Naming another environment drops the old one's options."""
-    old, new = base.get("env"), changes.get("env")
-    if isinstance(old, dict) and isinstance(new, dict) and "id" in new:
-        same = str(new["id"]).lower() == str(old.get("id", "spread")).lower()
-        base = base if same else base | {"env": old | {"options": {}}}
+    old, new = _env_id(base) or EnvConfig().id, _env_id(changes)
+    if new not in (None, old) and isinstance(base.get("env"), dict):
+        base = base | {"env": base["env"] | {"options": {}}}
     return _overlay(base, changes)
 
 
@@ -130,17 +135,13 @@ def validate(tree: Tree) -> Experiment:
         return Experiment.model_validate(tree)
     except ValidationError as error:
         unknown = [e for e in error.errors() if e["type"] == "extra_forbidden"]
-        message = _explain_unknown(unknown[0], tree) if unknown else explain(error)
+        message = explain_unknown(unknown[0], tree) if unknown else explain(error)
         raise InputError(message) from error
 
 
-def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every setting's dotted name and value."""
-    for name, value in settings:
-        if isinstance(value, Settings):
-            yield from dotted(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+def look_up(tree: Tree, name: str) -> Any:
+    """The value that has this dotted name."""
+    return functools.reduce(operator.getitem, name.split("."), tree)
 
 
 def commented_yaml(settings: Settings, indent: str = "") -> str:
@@ -157,11 +158,16 @@ def commented_yaml(settings: Settings, indent: str = "") -> str:
     return "\n".join(lines)
 
 
+def differences(old: Settings, new: Settings) -> Iterator[tuple[str, Any, Any]]:
+    """The dotted name of each of `new`'s settings that `old` has otherwise, and both values."""
+    before = dict(dotted(old))
+    return ((name, before.get(name), x) for name, x in dotted(new) if before.get(name) != x)
+
+
 def check_changes(old: Experiment, new: Experiment, who: str, *allowed: str) -> None:
     """Refuse a change to any setting but those that match a pattern such as `env.*`."""
-    before = dict(dotted(old))
-    for name, value in dotted(new):
-        if before.get(name) != value and not any(fnmatch(name, each) for each in allowed):
+    for name, _, _ in differences(old, new):
+        if not any(fnmatch(name, each) for each in allowed):
             raise InputError(f"{name}: {who} can only change {', '.join(allowed)}.")
 
 
@@ -182,7 +188,9 @@ def _read_source(source: str, folder: Path = Path(), seen: tuple[Path, ...] = ()
     """A preset's or a file's settings, over those of the `preset` that it names in turn."""
     if (name := source.lower()) in ALGORITHMS:
         return {"algo": {"name": name}}
-    path = PRESETS / f"{name}.yaml" if name in preset_names() else folder / source
+    path = (
+        PRESETS / f"{name}.yaml" if name in preset_names() else folder / Path(source).expanduser()
+    )
     if not path.is_file():
         if path.suffix.lower() in (".yaml", ".yml"):
             raise InputError(f"{path}: no such file.")
@@ -193,6 +201,11 @@ def _read_source(source: str, folder: Path = Path(), seen: tuple[Path, ...] = ()
     if (parent := tree.pop("preset", None)) is None:
         return tree
     return merge(_read_source(str(parent), path.parent, (*seen, path.resolve())), tree)
+
+
+def _env_id(tree: Tree) -> str | None:
+    env = tree.get("env")
+    return str(env["id"]).lower() if isinstance(env, dict) and "id" in env else None
 
 
 def _overlay(base: Any, changes: Any) -> Any:
@@ -215,36 +228,3 @@ def _nest(settings: Mapping[Any, Any]) -> Tree:
             value = {part: value}
         tree = _overlay(tree, value)
     return tree
-
-
-def _explain_unknown(problem: Mapping[str, Any], tree: Tree) -> str:
-    name, value = ".".join(map(str, problem["loc"])), problem["input"]
-    if "members" in problem["loc"][:-1]:
-        hint = suggest(key := str(problem["loc"][-1]), Member.model_fields)
-        return f"algo.pool.members: a list of folders or of members, which have no '{key}'. {hint}"
-    while isinstance(value, dict) and value:
-        part, value = next(iter(value.items()))
-        name += f".{part}"
-    algo = tree.get("algo")
-    own = algo_class(algo if isinstance(algo, dict) else {})
-    known = {
-        kind: [key for key, _ in dotted(Experiment(algo=kind.model_validate({})))]
-        for kind in ALGORITHMS.values()
-    }
-    if owners := [algo for algo, kind in ALGORITHMS.items() if name in known[kind]]:
-        return f"{name}: this is a setting of {', '.join(owners)} only. Drop it, or its preset."
-    return f"{name}: unknown setting. {_nearest_setting(name, known[own])}"
-
-
-def _nearest_setting(name: str, known: list[str]) -> str:
-    """Prefer the same word in another group, then a near spelling, then an environment's option."""
-    group, _, word = name.lower().rpartition(".")
-    elsewhere = [
-        key for key in known if key.startswith(group) and key.endswith((f".{word}", f"_{word}"))
-    ]
-    if elsewhere:
-        return f"Did you mean '{min(elsewhere, key=len)}'?"
-    if group == "env" and not get_close_matches(word, EnvConfig.model_fields, cutoff=0.8):
-        return f"Did you mean 'env.options.{word}'?"
-    hint = suggest(name, known)
-    return "`covey config PRESET` lists the settings." if hint.startswith("Choose") else hint

@@ -20,7 +20,8 @@ from covey.training.episodes import check_measured
 from covey.training.experiment import Experiment
 from covey.training.folder import METRICS, TIMES, Record, RunFolder
 from covey.training.footprint import check_fits, footprint
-from covey.training.host import make_evaluator, make_programs
+from covey.training.host import make_programs
+from covey.training.host_evaluator import make_evaluator
 from covey.training.ledger import Ledger, seed_means, summarise
 from covey.training.monitor import Monitor
 from covey.training.saving import Saved

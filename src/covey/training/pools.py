@@ -15,7 +15,7 @@ from covey.learners.ppo import PPOConfig
 from covey.training.arrays import Arrays, by_name
 from covey.training.experiment import OBJECT_ID, Experiment, make_task
 from covey.training.lineage import lineage
-from covey.training.loading import dotted
+from covey.training.loading import differences
 from covey.training.run import Run, open_for
 from covey.training.trainer import Trainer
 
@@ -38,12 +38,11 @@ def settle_pool(experiment: Experiment, env: Any) -> Experiment:
     networks += [("this run's latest self", algo.network)] * algo.pool.latest_self
     first, shared = networks[0]
     for name, network in networks:
-        for (setting, value), (_, wanted) in zip(dotted(network), dotted(shared), strict=True):
-            if value != wanted:
-                raise InputError(
-                    f"{_SETTING}: partners must share one architecture, but algo.network."
-                    f"{setting} is {wanted} in {first} and {value} in {name}."
-                )
+        for setting, wanted, value in differences(shared, network):
+            raise InputError(
+                f"{_SETTING}: partners must share one architecture, but algo.network."
+                f"{setting} is {wanted} in {first} and {value} in {name}."
+            )
     members = [
         each
         for member, run in zip(algo.pool.members, runs, strict=True)
@@ -57,9 +56,10 @@ def pool_arrays(trainer: Trainer) -> Arrays:
     """The weights of a settled pool, under their names in the state. Every seed gets them all."""
     if not isinstance(learner := trainer.learner, PoolLearner):
         return {}
-    weights = []
-    for member in learner.config.members:
-        run = open_for(_SETTING, member.run)
+    members, weights = learner.config.members, []
+    runs = {path: open_for(_SETTING, path) for path in {member.run for member in members}}
+    for member in members:
+        run = runs[member.run]
         try:
             played = run.read_policy(member.seed or 0, str(member.policy), trainer.task.spec)
         except InputError as error:
@@ -86,9 +86,8 @@ def _setting(
             f"{_SETTING}: {experiment.env.id} has no per-seat setting '{name}'. "
             + suggest(name, seats)
         )
-    if (
-        member.setting and experiment.env.id != OBJECT_ID
-    ):  # Only the environment knows which values it allows.
+    # Only the environment knows which values it allows.
+    if member.setting and experiment.env.id != OBJECT_ID:
         values = {name: "random" if x is None else x for name, x in member.setting.items()}
         options = experiment.env.options | values
         make_task(experiment.env.model_copy(update={"options": options}))

@@ -5,14 +5,13 @@ from contextlib import closing
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from covey.core.errors import InputError
 from covey.core.spec import EnvSpec
-from covey.envs.protocol import Env
+from covey.envs.task import Task
 from covey.learners.ppo import PPOConfig
 from covey.networks.bodies import NetworkConfig
 from covey.networks.network import Network, check_plays
@@ -21,9 +20,9 @@ from covey.training.arrays import MismatchError, fill
 from covey.training.devices import Layout
 from covey.training.experiment import Experiment, make_task
 from covey.training.folder import METRICS, Record, RunFolder
-from covey.training.host import make_evaluator
+from covey.training.host_evaluator import make_evaluator
 from covey.training.ledger import summarise
-from covey.training.loading import check_changes, load_experiment, split_env
+from covey.training.loading import EnvArgument, check_changes, load_experiment, split_env
 
 
 class Run:
@@ -38,10 +37,10 @@ class Run:
     """
 
     def __init__(self, path: str | PathLike) -> None:
-        self._folder = RunFolder(Path(path))
-        record = self._folder.read_record()
-        self.path: Path = self._folder.path
-        self.experiment: Experiment = self._folder.read_experiment()
+        self.folder = RunFolder(Path(path))
+        record = self.folder.read_record()
+        self.path: Path = self.folder.path
+        self.experiment: Experiment = self.folder.read_experiment()
         self.spec: EnvSpec = record["spec"]
         self.status: str = record["status"]
         self.result: Record | None = record.get("result")
@@ -54,7 +53,7 @@ class Run:
 
     def metrics(self, seed: int | None = None) -> list[Record]:
         """The lines of metrics.jsonl, of one seed or all."""
-        return [row for row in self._folder.read_log(METRICS) if seed in (None, row["seed"])]
+        return [row for row in self.folder.read_log(METRICS) if seed in (None, row["seed"])]
 
     def policy(
         self,
@@ -81,7 +80,7 @@ class Run:
         *,
         episodes: int | None = None,
         best: bool = False,
-        env: Env | str | dict[str, Any] | None = None,
+        env: EnvArgument = None,
     ) -> Record:
         """Score every seed's policy, as `covey eval` does.
 
@@ -92,10 +91,8 @@ class Run:
         """
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
-        settings, given = split_env(env)
-        experiment = load_experiment(self.experiment, overrides, **settings)
-        check_changes(self.experiment, experiment, "an evaluation", "env.*", "eval.*", "seed")
-        task, kind = make_task(experiment.env, given), "best" if best else "final"
+        experiment, task = self.stage(overrides, env, "an evaluation", "eval.*", "seed")
+        kind = "best" if best else "final"
         policies = [self.read_policy(seed, kind, task.spec) for seed in range(experiment.seeds)]
 
         layout = Layout(experiment.seeds, experiment.shards or 1)
@@ -104,17 +101,26 @@ class Run:
             evaluator.compile()
             return summarise(evaluator.score(stacked, episodes))
 
+    def stage(
+        self, overrides: Sequence[str], env: EnvArgument, who: str, *allowed: str
+    ) -> tuple[Experiment, Task]:
+        """The run's settings with changes to `env.*` and those `allowed`, and their task."""
+        settings, given = split_env(env)
+        experiment = load_experiment(self.experiment, overrides, **settings)
+        check_changes(self.experiment, experiment, who, "env.*", *allowed)
+        return experiment, make_task(experiment.env, given)
+
     def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> Policy:
         """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
         algo, seeds = self.experiment.algo, self.experiment.seeds
         if not 0 <= seed < seeds:
             raise InputError(f"seed: this run's seeds are numbered 0 to {seeds - 1}, not {seed}.")
-        if kind.isdigit() and int(kind) not in (kept := self._folder.snapshots()):
+        if kind.isdigit() and int(kind) not in (kept := self.folder.snapshots()):
             raise InputError(
                 f"{self.path} has no snapshot from step {kind}. "
                 + (f"It has {kept}." if kept else "Train with log.snapshots=true.")
             )
-        stored = self._folder.read_policy(seed, kind)
+        stored = self.folder.read_policy(seed, kind)
         check_plays(self.spec, spec, algo.network)
         like = _blank_network(algo.network, spec, tuple(algo.heads(spec).items()))
         try:

@@ -1,18 +1,16 @@
 """What a new run takes from earlier ones: its first weights, and its pool of partners."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from covey.core.errors import InputError
 from covey.networks.bodies import NetworkConfig
 from covey.training.arrays import Arrays, MismatchError, by_name, fill
-from covey.training.folder import RunFolder
-from covey.training.loading import dotted
+from covey.training.loading import differences
 from covey.training.pools import pool_arrays
 from covey.training.programs import TrainingPrograms
 from covey.training.run import Run, open_for
+from covey.training.trainer import TrainState
 
 
 def inherited(programs: TrainingPrograms) -> Arrays:
@@ -24,24 +22,24 @@ def inherited(programs: TrainingPrograms) -> Arrays:
     return arrays
 
 
-def with_inherited(programs: TrainingPrograms, state: Any, arrays: Arrays) -> Any:
+def with_inherited(programs: TrainingPrograms, state: TrainState, arrays: Arrays) -> TrainState:
     leaves = by_name(state) | programs.layout.place(arrays)
-    return jax.tree.unflatten(jax.tree.structure(state), [leaves[name] for name in by_name(state)])
+    return jax.tree.unflatten(jax.tree.structure(state), leaves.values())
 
 
 def _weights(programs: TrainingPrograms, source: Run) -> Arrays:
     """The source's seeds are dealt out to the new run's in turn."""
     experiment, learner = programs.trainer.experiment, programs.trainer.learner
     seeds = [seed % source.experiment.seeds for seed in range(experiment.seeds)]
-    folder, everything = RunFolder(source.path), experiment.init_weights == "all"
+    folder, everything = source.folder, experiment.init_weights == "all"
     prefixes = tuple(f"learner/{x}/" for x in learner.weights[: None if everything else 1])
     if everything:
-        if (stored := folder.checkpoints.load_newest()) is None:
+        if (stored := folder.checkpoints.load_newest(prefixes)) is None:
             raise InputError(
                 f"init_from: {source.path} has no checkpoint. For its policy alone, set "
                 "init_weights=final."
             )
-        given = {name: x[seeds, :1] for name, x in stored.items() if name.startswith(prefixes)}
+        given = {name: x[seeds, :1] for name, x in stored.items()}
     else:
         policies = [folder.read_policy(seed, experiment.init_weights) for seed in seeds]
         given = {
@@ -70,10 +68,9 @@ def _check_same_arithmetic(source: Run, network: NetworkConfig) -> None:
     names = ["activation", "layer_norm"]
     if network.reads_entities:
         names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
-    old, new = dict(dotted(source.experiment.algo.network)), dict(dotted(network))
-    for name in names:
-        if old[name] != new[name]:
+    for name, old, new in differences(source.experiment.algo.network, network):
+        if name in names:
             raise InputError(
                 f"init_from: the weights of {source.path} were trained with algo.network.{name}="
-                f"{old[name]}, not {new[name]}. Match it."
+                f"{old}, not {new}. Match it."
             )

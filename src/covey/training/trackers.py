@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from covey.core.extras import import_extra
+from covey.core.system import replace_file
+from covey.training import cluster
 from covey.training.experiment import Experiment
 from covey.training.folder import Record
 from covey.training.monitor import Monitor, Relay
@@ -29,7 +31,7 @@ class Trackers(Relay):
         name: str
         if self._open is None:  # The first call tells where a resumed run goes on from.
             self._open = {}
-            for name in dict.fromkeys(self.experiment.log.trackers):
+            for name in dict.fromkeys(self.experiment.log.trackers) if cluster.leads() else ():
                 with self._guard(name):
                     self._open[name] = _TRACKERS[name](self.path / name)
                     self._open[name].begin(self.experiment, steps)
@@ -128,9 +130,7 @@ class WeightsAndBiases:
 
     def _remember(self, step: int) -> None:
         self._sent["step"] = step
-        self._note.parent.mkdir(exist_ok=True)
-        (partial := self._note.with_suffix(".partial")).write_text(json.dumps(self._sent))
-        partial.replace(self._note)
+        replace_file(self._note, json.dumps(self._sent).encode())
 
 
 _TRACKERS: dict[str, type[TensorBoard | WeightsAndBiases]] = {

@@ -81,8 +81,8 @@ class Trainer:
         """
         total = self.experiment.total_rollouts if total is None else total
         world, steps = state.world, self.experiment.algo.rollout_steps
-        if world.envs is None:
-            self.task.reset(state.key)  # This explains why it cannot be done.
+        if isinstance(self.task, HostTask):
+            self.task.env.refuse()
         act, key = self.actor(state, total)
         seats = None
         if isinstance(self.learner, PoolLearner):

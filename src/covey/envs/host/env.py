@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from covey.core.errors import InputError
+from covey.core.extras import missing_extra
 from covey.core.settings import Count, Positive, Settings
 from covey.core.spec import EnvSpec
 from covey.envs.host.processes import Workers
@@ -50,14 +51,13 @@ class HostEnv:
     spec: EnvSpec
     limit: int | None
 
-    def reset(self, *arguments: Any) -> NoReturn:
+    def refuse(self, *arguments: Any) -> NoReturn:
         raise InputError(
             "env: this needs an environment written in JAX. PettingZoo and Gymnasium environments "
             "run in worker processes, and cannot be compiled."
         )
 
-    def step(self, *arguments: Any) -> NoReturn:
-        self.reset()
+    reset = step = refuse
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,7 @@ def _pickle(value: Any) -> bytes:
 
 
 def _require(extra: str) -> None:
+    """Look for the packages without importing them: only the workers need to."""
     for package in _PACKAGES[extra]:
         if importlib.util.find_spec(package) is None:
-            raise InputError(
-                f"env: this environment needs the '{extra}' extra (there is no module named "
-                f"'{package}'). In covey's folder, run: pip install '.[{extra}]'"
-            )
+            raise missing_extra(extra, "env: this environment", f"No module named '{package}'")

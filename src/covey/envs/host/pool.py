@@ -1,6 +1,5 @@
 """Many copies of a PettingZoo or Gymnasium environment, stepped together by worker processes."""
 
-import os
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +9,7 @@ from jaxtyping import Bool, Int, Shaped
 from covey.core.errors import EnvError
 from covey.core.rollout import Outcome, Percept
 from covey.core.spec import Continuous, EnvSpec
+from covey.core.system import cores
 from covey.envs.host.env import BUILDING, HostTask
 from covey.envs.host.processes import Workers
 from covey.envs.host.records import observation_fields, record_type, shared_records
@@ -24,7 +24,7 @@ class Pool:
     def __init__(self, task: HostTask, copies: int, label: str = "Copy") -> None:
         config = task.env.config
         self._all, self._patience = np.arange(copies), config.timeout
-        self._workers = Workers(min(config.workers or _cores(), copies), label)
+        self._workers = Workers(min(config.workers or cores(), copies), label)
         self._shared = shared_records(self._workers.records, task.spec, copies)
         self._type = record_type(task.spec)
         recipes, common = [task.env.recipe] * copies, (config.image_size, task.spec, copies)
@@ -57,10 +57,6 @@ class Pool:
 
     def _read(self, side: int | Int[np.ndarray, " copy"]) -> Records:
         return self._shared[side, self._all].view(self._type)[:, 0]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def percept_of(spec: EnvSpec, records: Records) -> Percept:

@@ -8,6 +8,7 @@ import gymnasium
 import pettingzoo
 
 from covey.core.errors import InputError
+from covey.envs.options import blamed_on
 
 _TURN_BASED = (
     "is turn-based only (PettingZoo's AEC interface). covey trains on environments in which "
@@ -73,13 +74,8 @@ def make_pettingzoo(name: str, /, **options: Any) -> Any:
 
 def build(factory: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     """`factory(**options)`, as a parallel environment."""
-    try:
+    with blamed_on(options):
         env = factory(**options)
-    except (AssertionError, TypeError, ValueError) as error:
-        if isinstance(error, InputError) or not options:
-            raise
-        given = ", ".join(f"env.options.{name}={value}" for name, value in options.items())
-        raise InputError(f"The task cannot be built with {given}. {error}") from error
     if isinstance(env, gymnasium.Env):
         return Solo(env)
     if isinstance(env, pettingzoo.AECEnv):

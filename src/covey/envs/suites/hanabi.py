@@ -9,7 +9,7 @@ from covey.core.settings import Count
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.options import Options
-from covey.envs.suites.jaxmarl_base import jaxmarl, stack
+from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 
 
@@ -47,12 +47,8 @@ class Hanabi:
     def step(
         self, key: PRNGKeyArray, state: Any, actions: Int[Array, " agent"]
     ) -> tuple[Any, Step]:
-        observations, state, rewards, done, _ = self.env.step_env(
-            key, state, dict(zip(self.env.agents, actions, strict=True))
-        )
-        return state, self._observe(observations, state)._replace(
-            reward=stack(rewards, self.env.agents), terminated=done["__all__"]
-        )
+        observations, state, reward, done, _ = advance(self.env, key, state, actions)
+        return state, self._observe(observations, state)._replace(reward=reward, terminated=done)
 
     def _observe(self, observations: dict[str, Array], state: Any) -> Step:
         legal = stack(self.env.get_legal_moves(state), self.env.agents).astype(bool)

@@ -10,7 +10,7 @@ from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
 from covey.envs.options import Options
 from covey.envs.spread import SpreadState, entity_spec, with_entities
-from covey.envs.suites.jaxmarl_base import jaxmarl, stack
+from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 from covey.envs.views import View
 
@@ -80,14 +80,10 @@ class Mpe:
     def step(
         self, key: PRNGKeyArray, state: Any, actions: Shaped[Array, "agent ..."]
     ) -> tuple[Any, Step]:
-        moves = {
-            agent: action[:size] if self._continuous else action
-            for agent, action, size in zip(self.env.agents, actions, self._sizes, strict=True)
-        }
-        observations, state, rewards, done, _ = self.env.step_env(key, state, moves)
-        return state, self._observe(observations)._replace(
-            reward=stack(rewards, self.env.agents), truncated=done["__all__"]
-        )
+        own = zip(actions, self._sizes, strict=True)
+        moves = [action[:size] if self._continuous else action for action, size in own]
+        observations, state, reward, done, _ = advance(self.env, key, state, moves)
+        return state, self._observe(observations)._replace(reward=reward, truncated=done)
 
     def _observe(self, observations: dict[str, Array]) -> Step:
         legal = None

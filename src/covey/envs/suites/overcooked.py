@@ -12,7 +12,7 @@ from covey.core.settings import Count, NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid
 from covey.core.step import Step
 from covey.envs.options import Options, match
-from covey.envs.suites.jaxmarl_base import jaxmarl, stack
+from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 
 _DELIVERY_REWARD = jaxmarl.environments.overcooked.overcooked.DELIVERY_REWARD
@@ -67,15 +67,12 @@ class Overcooked:
         self, key: PRNGKeyArray, state: OvercookedState, actions: Int[Array, " agent"]
     ) -> tuple[OvercookedState, Step]:
         agents = self.env.agents
-        observations, kitchen, rewards, done, info = self.env.step_env(
-            key, state.kitchen, dict(zip(agents, actions, strict=True))
-        )
-        reward = stack(rewards, agents)
+        observations, kitchen, reward, done, info = advance(self.env, key, state.kitchen, actions)
         deliveries = state.deliveries + reward[0] / _DELIVERY_REWARD
         return OvercookedState(kitchen, deliveries), Step(
             stack(observations, agents),
             reward=reward + self.shaping * stack(info["shaped_reward"], agents).sum(),
-            truncated=done["__all__"],
+            truncated=done,
             metrics={"deliveries": deliveries},
         )
 

@@ -13,7 +13,7 @@ from covey.core.spec import Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.options import Options, match
 from covey.envs.protocol import Env
-from covey.envs.suites.jaxmarl_base import jaxmarl, stack
+from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 from covey.envs.views import View
 
@@ -63,15 +63,13 @@ class Smax:
     def step(
         self, key: PRNGKeyArray, state: Any, actions: Int[Array, " agent"]
     ) -> tuple[Any, Step]:
-        observations, state, rewards, done, _ = self.env.step_env(
-            key, state, dict(zip(self.env.agents, actions, strict=True))
-        )
+        observations, state, reward, done, _ = advance(self.env, key, state, actions)
         allies, enemies = map(jnp.any, jnp.split(state.state.unit_alive, [self.env.num_allies]))
         fighting = allies & enemies
         return state, self._observe(observations, state)._replace(
-            reward=stack(rewards, self.env.agents),
+            reward=reward,
             terminated=~fighting,
-            truncated=done["__all__"] & fighting,
+            truncated=done & fighting,
             metrics={"win_rate": (allies & ~enemies).astype(jnp.float32)},
         )
 
