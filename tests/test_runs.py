@@ -1,6 +1,8 @@
 """Run folders through the Python API: what is written, and resuming from it."""
 
+import errno
 import json
+import os
 import shutil
 import warnings
 from pathlib import Path
@@ -13,6 +15,7 @@ from toys import close, same
 
 import covey
 from covey import InputError
+from covey.core.errors import StorageError
 from covey.training.folder import RunFolder
 
 TINY = {"num_envs": 4, "rollout_steps": 4, "network": {"layers": [8], "memory_width": 8}}
@@ -312,7 +315,7 @@ def test_the_users_own_encoder_memory_and_mixer_train_resume_and_load(monkeypatc
     assert late.act(np.zeros((3, 18)), late.initial_memory())[0].shape == (3,)
 
 
-@pytest.mark.parametrize("name", ["qmix", "mappo"])
+@pytest.mark.parametrize("name", ["qmix", "mappo", "transfqmix", "population", "pool", "gym"])
 def test_runs_stored_in_format_1_open_score_and_resume(name):
     """These folders stand for users' own. Never make them again: migrate them when they open."""
     run = covey.load_run(shutil.copytree(Path(__file__).parent / "format-1" / name, "run"))
@@ -321,6 +324,24 @@ def test_runs_stored_in_format_1_open_score_and_resume(name):
     with warnings.catch_warnings(action="error", category=UserWarning):
         resumed = covey.resume("run", total_steps=2 * run.result["steps"])
     assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before
+
+
+def test_a_checkpoint_can_be_read_in_part(finished):
+    checkpoints = finished.folder.checkpoints
+    whole, part = checkpoints.load_newest(), checkpoints.load_newest(("learner/online/", "key"))
+    assert 1 < len(part) < len(whole)
+    same(part, {k: v for k, v in whole.items() if k.startswith("learner/online/") or k == "key"})
+
+
+def test_a_file_that_cannot_be_written_keeps_its_old_content(copy, monkeypatch):
+    def full(file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = {path: path.read_bytes() for path in copy.iterdir() if path.is_file()}
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(StorageError, match=r"moved could not be written \(No space left"):
+        covey.resume(copy, total_steps=1000)
+    assert {path: path.read_bytes() for path in copy.iterdir() if path.is_file()} == before
 
 
 def test_an_environment_with_no_metrics_trains_and_resumes_on_several_devices():

@@ -1,0 +1,119 @@
+env:
+  id: lever
+  options:
+    horizon: 3
+  max_steps: null
+  team_reward: declared
+  episodes_per_trial: 1
+  host:
+    workers: null
+    timeout: 30.0
+    image_size: null
+  entities: false
+algo:
+  optimiser: adam
+  lr: 0.001
+  lr_schedule: linear
+  lr_final: null
+  lr_warmup: 0.05
+  adam_eps: 1.0e-05
+  max_grad_norm: 0.5
+  name: ppo
+  gamma: 0.99
+  num_envs: 2
+  rollout_steps: 4
+  reward_scale: 1.0
+  network:
+    encoder: auto
+    layers:
+    - 4
+    memory: lstm
+    memory_width: 4
+    memory_layers: 1
+    head_layers: []
+    activation: relu
+    layer_norm: false
+    shared: true
+    agent_id: true
+    previous_action: false
+    previous_reward: false
+    standardise: true
+    precision: float32
+    transformer:
+      blocks: 2
+      heads: 8
+      inner_width: 128
+      attention: softmax
+      embedding_relu: false
+      standardise_embeddings: false
+  epochs: 1
+  minibatches: 1
+  gae_lambda: 0.95
+  clip: 0.2
+  value_clip: 0.2
+  value_weight: 0.5
+  entropy_weight: 0.01
+  kl_limit: null
+  standardise_values: true
+  population_entropy: 0.0
+  pool:
+    members:
+    - run: population
+      seed: 0
+      policy: final
+      setting:
+        noise: 0.0
+      greedy: false
+      lineage: 787e730085ef0e45
+    - run: population
+      seed: 1
+      policy: final
+      setting:
+        noise: 0.0
+      greedy: false
+      lineage: dab457192b3baa60
+    latest_self: true
+    seat: null
+    blocks: 2
+    beta: 3.0
+    smoothing: 0.9
+    network:
+      encoder: auto
+      layers:
+      - 4
+      memory: lstm
+      memory_width: 4
+      memory_layers: 1
+      head_layers: []
+      activation: relu
+      layer_norm: false
+      shared: true
+      agent_id: true
+      previous_action: false
+      previous_reward: false
+      standardise: true
+      precision: float32
+      transformer:
+        blocks: 2
+        heads: 8
+        inner_width: 128
+        attention: softmax
+        embedding_relu: false
+        standardise_embeddings: false
+total_steps: 64
+seed: 1
+seeds: 1
+shards: 1
+init_from: null
+init_weights: all
+eval:
+  points: 2
+  episodes: 2
+  metric: return
+  greedy: false
+log:
+  points: 2
+  checkpoint_seconds: 15.0
+  snapshots: false
+  trackers: []
+  project: covey
