@@ -1,7 +1,6 @@
-"""The notebook, the code in the docs, and installing covey away from its checkout."""
+"""The notebook, and installing covey away from its checkout."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -27,7 +26,8 @@ def test_the_notebook_trains_plots_and_shows_an_episode():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("python", ["python3.11", "python3.12"])
-@pytest.mark.parametrize(("source", "extra"), [("wheel", ""), ("git", "[all]")])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("extra", ["", "[all]"])
 def test_an_installed_copy_trains_with_its_kernels(source, extra, python, tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)  # They suit only the pinned JAX.
     if not shutil.which(python) or subprocess.run([python, "-V"]).returncode:
@@ -52,12 +52,10 @@ def test_an_installed_copy_trains_with_its_kernels(source, extra, python, tmp_pa
     run("fresh/bin/covey", "export", "run")
     run("fresh/bin/covey", "report", "run", "--out", "report.html")
     assert "data:image/gif" in Path("report.html").read_text("utf-8")
-
-
-@pytest.mark.slow
-def test_the_python_page_runs_as_written():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)
-    names = {}
-    exec("".join(blocks), names)
-    assert names["run"].result["steps"] == 40_000 and names["actions"].shape == (3,)
-    assert names["state"].rollouts == 3
+    if extra:
+        run("fresh/bin/covey", "video", "run", "--out", "episode.mp4")
+        score = run(
+            "fresh/bin/covey", "eval", "run", "env.id=jaxmarl:MPE_simple_spread_v3", "--json"
+        )
+        assert json.loads(score)["return"] > -75
+    shutil.rmtree("fresh")

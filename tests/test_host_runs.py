@@ -274,11 +274,3 @@ def test_the_command_exits_1_on_a_fault_and_2_on_a_turn_based_game():
     failed = command("env.id=pettingzoo:host_toys", "env.options.fault=raise_anywhere")
     assert failed.returncode == 1 and "the toy's own words" in failed.stderr
     assert RunFolder("run").checkpoints.steps() == [0]
-
-
-@pytest.mark.slow
-def test_the_five_minute_page_runs_as_written(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    page, names = (ROOT / "docs/pettingzoo.md").read_text("utf-8"), {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
-    assert names["run"].result["return"] > 0.95 and sum(names["rewards"].values()) == 1

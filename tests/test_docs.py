@@ -1,0 +1,160 @@
+"""The docs: what they name exists, and their commands and code run as they are written."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+from test_command import covey
+
+from covey import load_experiment, load_run
+from covey.cli import app
+from covey.core.settings import dotted
+from covey.studies.space import parse_space
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+BRIEF = ("eval.points=1", "eval.episodes=4")
+
+
+def read(page):
+    return (ROOT / page).read_text("utf-8")
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", read(page), re.S))
+
+
+def commands(page):
+    """The arguments of each call of covey in the page's shell blocks."""
+    lines = (line.strip().removeprefix("srun ") for line in blocks(page, "(?:ba)?sh").splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("covey ")]
+
+
+def run_commands(page, *shorter):
+    assert commands(page)
+    for arguments in commands(page):
+        out, err = covey(*arguments, *(shorter if arguments[0] == "train" else ()))
+        print(f"$ covey {shlex.join(arguments)}\n{err}{out}")
+        assert "Warning" not in err
+
+
+def run_python(page, **names):
+    exec(blocks(page, "python"), names)
+    return names
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)"#]*)#?([^)"]*)', read(page)):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(path).lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_commands_have_real_flags_presets_and_settings(page):
+    for name, *arguments in commands(page):
+        given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+        if name == "train" and given["arguments"] and not given["arguments"][0].endswith(".yaml"):
+            load_experiment(given["arguments"][0], given["arguments"][1:])
+
+
+def test_every_setting_that_is_named_exists():
+    settings = {name for algo in ("qmix", "ppo") for name, _ in dotted(load_experiment(algo))}
+    groups = {name.rsplit(".", depth)[0] for name in settings for depth in (1, 2)}
+    text = "".join(map(read, PAGES))
+    named = set(re.findall(r"`((?:algo|eval|log|env)(?:\.(?!options)\w+)+)[`=]", text))
+    assert len(named) > 50 and named <= settings | groups
+
+
+def test_the_settings_file():
+    Path("mine.yaml").write_text(blocks("docs/configuration.md", "yaml"))
+    experiment = load_experiment("mine.yaml")
+    assert (experiment.total_steps, experiment.algo.network.memory) == (2_000_000, "lstm")
+
+
+@pytest.mark.slow
+def test_the_readme():
+    run_commands("README.md", "total_steps=2e4", *BRIEF)
+    assert "data:image/gif" in Path("a.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_from_python():
+    names = run_python("docs/python.md")
+    assert names["run"].result["steps"] == 40_000 and names["actions"].shape == (3,)
+    assert names["state"].rollouts == 3
+
+
+@pytest.mark.slow
+def test_environments(monkeypatch):
+    run_commands("docs/environments.md", "total_steps=4e3", *BRIEF)
+    assert [load_run(path).status for path in Path("runs").iterdir()] == ["finished"] * 3
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    run_python("docs/environments.md")
+
+
+@pytest.mark.slow
+def test_pettingzoo(monkeypatch):
+    shutil.copy(ROOT / "examples/own_pettingzoo.py", ".")
+    run_commands("docs/pettingzoo.md", "env.max_steps=20", *BRIEF, "total_steps=2.5e4")
+    assert Path("meeting/episode.gif").exists()
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    names = run_python("docs/pettingzoo.md")
+    assert names["run"].result["return"] > 0.95 and sum(names["rewards"].values()) == 1
+
+
+@pytest.mark.slow
+def test_games_and_cross_play():
+    run_commands("docs/games.md", "total_steps=2e4", *BRIEF)
+    assert Path("crossplay.png").stat().st_size > 5000
+
+
+@pytest.mark.slow
+def test_plots_reports_videos_and_export():
+    run_commands("docs/studies.md")
+    for name in ("curves.pdf", "curves.png", "runs/fast/episode.gif", "spread.mp4"):
+        assert Path(name).stat().st_size > 5000
+    assert Path("paper/spread.html").read_text("utf-8").count("data:image/gif") == 2
+    methods = json.loads(Path("paper/spread-marl-eval.json").read_bytes())["covey"]["spread"]
+    assert list(map(len, methods.values())) == [5, 5]
+    names = run_python("docs/studies.md")
+    assert names["actions"].shape == (4, 3) and names["memory"].any()
+
+
+@pytest.mark.slow
+def test_the_tutorial():
+    run_commands("docs/tutorial.md")
+    assert "algo.network.memory" in Path("memory.html").read_text("utf-8")
+    assert load_run("runs/first").result["return"] > -40
+
+
+@pytest.mark.slow
+def test_the_three_stages_of_coordination():
+    run_commands("docs/coordination.md", "total_steps=1e4")
+    members = load_run("runs/meta").experiment.algo.pool.members
+    assert [member.setting["delay"] for member in members] == [1, 4, 4, 4, 4]
+
+
+@pytest.mark.slow
+def test_transfer_to_a_larger_team():
+    run_commands("docs/transformers.md", "total_steps=8e3", "eval.points=1", "eval.episodes=8")
+    assert load_run("runs/six").spec.agents == 6
+
+
+@pytest.mark.slow
+def test_tuning_and_tracking(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    run_commands("docs/tuning.md")
+    assert len(list(Path("runs/tune").glob("trial-*/policies"))) == 3
+    assert len(list(Path("runs/tracked").glob("tensorboard/seed-*/*tfevents*"))) == 4
+    assert len(list(Path("runs/tracked").glob("wandb/offline-run-*"))) == 4
+    Path("space.yaml").write_text(blocks("docs/tuning.md", "yaml"))
+    assert list(parse_space([], "space.yaml")[1]) == ["algo.gamma", "algo.lr"]
