@@ -36,7 +36,12 @@ def test_an_installed_copy_trains_with_its_kernels(source, extra, python, tmp_pa
     def run(*command):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
+    # A repository of one commit: pip's partial clone of a shallow checkout never ends.
     run("git", "clone", "--quiet", ROOT, "clone")
+    shutil.rmtree("clone/.git")
+    author = ("-c", "user.name=covey", "-c", "user.email=")
+    for command in ("init --quiet", "add .", "commit --quiet --message=covey"):
+        run("git", "-C", "clone", *author, *command.split())
     target = f"git+file://localhost{tmp_path / 'clone'}"  # Older pips insist on a host.
     if source == "wheel":
         run(sys.executable, "-m", "build", "clone", "--outdir", "dist")

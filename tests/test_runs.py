@@ -327,7 +327,7 @@ def test_runs_stored_in_format_1_open_score_and_resume(name):
 
 
 def test_a_checkpoint_can_be_read_in_part(finished):
-    checkpoints = finished.folder.checkpoints
+    checkpoints = RunFolder(finished.path).checkpoints
     whole, part = checkpoints.load_newest(), checkpoints.load_newest(("learner/online/", "key"))
     assert 1 < len(part) < len(whole)
     same(part, {k: v for k, v in whole.items() if k.startswith("learner/online/") or k == "key"})

@@ -1,8 +1,10 @@
 """Sweeps: their logic, on a made-up trainer with a known best, and then on real runs."""
 
+import sqlite3
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +14,7 @@ from test_runs import StopAt
 
 import covey
 from covey import InputError
+from covey.core.errors import StorageError
 from covey.studies.space import Range, parse_space
 from covey.training.loading import to_yaml
 
@@ -111,6 +114,33 @@ def test_an_interrupted_sweep_goes_on_within_its_trial(played, storage):
         sweep("algo.gamma=0..1", "algo.lr=0.5", **options)
     with pytest.raises(InputError, match="trials of another study"):
         sweep("algo.gamma=0..1", storage="sqlite:///other.db")
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [("study.db", "sqlite:///study.db"), ("sqlite://me:pass@word@here/a", "password as %40.$")],
+)
+def test_a_mistyped_database_is_refused_with_the_mend(url, message):
+    with pytest.raises(InputError, match=message):
+        sweep("algo.gamma=0..1", storage=url)
+
+
+def test_a_database_that_fails_in_a_trial_gives_one_message_and_loses_nothing(played):
+    def rename(old, new):
+        with closing(sqlite3.connect("study.db")) as database:
+            database.execute(f"ALTER TABLE {old} RENAME TO {new}")
+
+    class Breaker(covey.Monitor):
+        def progressed(self, steps, rows):
+            if steps == 3:
+                rename("trials", "away")
+
+    options = {"trials": 1, "storage": "sqlite:///study.db"}
+    with pytest.raises(StorageError, match=r"database failed.*no such table: trials$"):
+        sweep("algo.gamma=0..1", monitor=Breaker(), **options)
+    rename("away", "trials")
+    assert list(outcomes(sweep("algo.gamma=0..1", **options)).values()) == ["finished"]
+    assert len(played) == len(set(played)) == 6
 
 
 def test_workers_share_the_trials(played):

@@ -34,6 +34,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version: |  # The install tests use both. The last runs the rest.
+            3.11
+            3.12
       - run: make test
       - run: make test-slow
+        if: ${{ !cancelled() }}

@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from threading import Event
+from threading import Event, Timer
 from typing import Any
 
 import jax
@@ -65,9 +65,16 @@ def join_cluster() -> None:
         ) from error
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
-    jax.distributed.initialize(
-        **place, heartbeat_timeout_seconds=PATIENCE, shutdown_timeout_seconds=PATIENCE
-    )
+    hint = f"Waiting for all {count} processes to join. To train alone, set COVEY_PROCESSES=1."
+    (waiting := Timer(PATIENCE, console.print, [hint])).start()
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's cannot run while JAX waits.
+    try:
+        jax.distributed.initialize(
+            **place, heartbeat_timeout_seconds=PATIENCE, shutdown_timeout_seconds=PATIENCE
+        )
+    finally:
+        waiting.cancel()
+        signal.signal(signal.SIGINT, handler)
 
 
 def catch_interrupts() -> Event:

@@ -19,7 +19,7 @@ class EnvError(RuntimeError):
 
 
 class StorageError(OSError):
-    """A run folder could not be written, as when the disk is full."""
+    """A run folder or a sweep's database could not be written, as when the disk is full."""
 
 
 @contextmanager

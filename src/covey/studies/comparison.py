@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import dotted
-from covey.training.folder import TIMES, Record
+from covey.training.folder import TIMES, Record, RunFolder
 from covey.training.run import Run
 
 Source = Run | str | Path
@@ -89,7 +89,7 @@ def compare(sources: Sources) -> Tasks:
 
 
 def seeds_of(run: Run) -> list[Seed]:
-    times = {row["step"]: row for row in run.folder.read_log(TIMES)}
+    times = {row["step"]: row for row in RunFolder(run.path).read_log(TIMES)}
     seeds = [Seed(run, number, []) for number in range(run.experiment.seeds)]
     for row in run.metrics():
         seeds[row["seed"]].rows.append(row | times.get(row["step"], {}))

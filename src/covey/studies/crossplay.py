@@ -19,7 +19,7 @@ from covey.networks.network import check_plays
 from covey.studies.pairs import play_pairs
 from covey.studies.space import grid_points
 from covey.training.experiment import OBJECT_ID, Experiment, make_task
-from covey.training.folder import Record
+from covey.training.folder import Record, RunFolder
 from covey.training.lineage import lineage
 from covey.training.loading import EnvArgument, check_changes, load_experiment, split_env
 from covey.training.run import Run
@@ -191,7 +191,7 @@ def _warn_of_ties(rows: list[Entry], held_out: list[Entry]) -> None:
     ties: dict[tuple[Run, Run, str], str] = {}
     lineages = {entry: lineage(*entry) for entry in everyone}
     pools = {
-        run: {member["lineage"] for member in run.folder.read_record().get("pool") or []}
+        run: {member["lineage"] for member in RunFolder(run.path).read_record().get("pool") or []}
         for run in {entry.run for entry in everyone}
     }
     for a, b in itertools.product(rows, held_out) if held_out else itertools.combinations(rows, 2):

@@ -67,17 +67,18 @@ def sweep(
     if trials is not None and trials < 1:
         raise InputError(f"--trials: should be 1 or more, not {trials}.")
     worker = _Worker(experiment, *parse_space(overrides, space), env, search.lower())
-    worker.join(Path(out).expanduser(), storage, prune)
     budget = min(trials or math.inf, len(worker.grid)) if worker.grid else trials or DEFAULT_TRIALS
     monitor = monitor or Monitor()
-    while not monitor.should_stop() and (claimed := worker.claim(budget)):
-        trial, lock = claimed
-        try:
-            worker.run(trial, monitor)
-        finally:
-            lock.release()
-        worker.summarise()
-    return worker.summarise()
+    with worker.storages.watching_database():
+        worker.join(Path(out).expanduser(), storage, prune)
+        while not monitor.should_stop() and (claimed := worker.claim(budget)):
+            trial, lock = claimed
+            try:
+                worker.run(trial, monitor)
+            finally:
+                lock.release()
+            worker.summarise()
+        return worker.summarise()
 
 
 class _Worker:
@@ -91,6 +92,7 @@ class _Worker:
         self, source: Any, fixed: list[str], space: Space, env: Env | None, search: str
     ) -> None:
         self.optuna = import_extra("optuna", "sweep", "A sweep")
+        self.storages = import_extra("covey.studies.storage", "sweep", "A sweep")
         self.source, self.fixed, self.env, self.search = source, fixed, env, search
         self._first = {key: values[0] for key, values in space.items()}
         self.base = self.configure(self._first)
@@ -118,7 +120,7 @@ class _Worker:
         with self._lock("sweep"):
             self.study = optuna.create_study(
                 study_name=out.resolve().name if storage else "sweep",
-                storage=self._storage(storage),
+                storage=self.storages.open_storage(storage, out),
                 pruner=median if prune else optuna.pruners.NopPruner(),
                 direction="maximize",
                 load_if_exists=True,
@@ -228,18 +230,6 @@ class _Worker:
         if self.search == "bayesian":
             return self.optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True)
         return self.optuna.samplers.RandomSampler(seed % 2**32)
-
-    def _storage(self, url: str | None) -> Any:
-        storages = self.optuna.storages
-        if url is None:
-            file = storages.journal.JournalFileBackend(str(self.out / "study.log"))
-            return storages.JournalStorage(file)
-        try:
-            return storages.RDBStorage(url)
-        except Exception as error:  # Each database's driver has errors of its own.
-            reason = str(error).partition("\n")[0]
-            hint = "" if "://" in url else f" For a file, write sqlite:///{url}."
-            raise InputError(f"--storage: cannot open that database: {reason}.{hint}") from error
 
     def _lock(self, name: str) -> filelock.BaseFileLock:
         return filelock.FileLock(self.out / ".locks" / name)

@@ -25,7 +25,7 @@ from covey.studies.outputs import output_path, write
 from covey.studies.scenes import SIZE, painter
 from covey.training.host_frames import draw, rendered_episode
 from covey.training.loading import EnvArgument
-from covey.training.run import Run
+from covey.training.run import Run, stage
 
 Frame = UInt8[np.ndarray, "height width 3"]
 
@@ -75,7 +75,7 @@ def record(
     """
     if steps < 1 or not 0 <= episode < 2**31:
         raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
-    experiment, task = run.stage(overrides, env, "a video", "eval.greedy")
+    experiment, task = stage(run, overrides, env, "a video", "eval.greedy")
     task = task.for_evaluation()
     policy = run.policy(seed, best=best, spec=task.spec)
     play: Any = rendered_episode if isinstance(task, HostTask) else _play

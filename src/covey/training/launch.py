@@ -82,8 +82,9 @@ def resume(
     changes, given = split_env(env)
     experiment = load_experiment(run.experiment, overrides, **settings | changes)
     check_changes(run.experiment, experiment, "a resumed run", "total_steps")
-    with run.folder.writing():
-        loop = Loop(experiment, given, run.folder, monitor or Monitor())
+    folder = RunFolder(path)
+    with folder.writing():
+        loop = Loop(experiment, given, folder, monitor or Monitor())
         loop.restore()
         _run(loop)
     return Run(path)

@@ -37,10 +37,10 @@ class Run:
     """
 
     def __init__(self, path: str | PathLike) -> None:
-        self.folder = RunFolder(Path(path))
-        record = self.folder.read_record()
-        self.path: Path = self.folder.path
-        self.experiment: Experiment = self.folder.read_experiment()
+        self._folder = RunFolder(Path(path))
+        record = self._folder.read_record()
+        self.path: Path = self._folder.path
+        self.experiment: Experiment = self._folder.read_experiment()
         self.spec: EnvSpec = record["spec"]
         self.status: str = record["status"]
         self.result: Record | None = record.get("result")
@@ -53,7 +53,7 @@ class Run:
 
     def metrics(self, seed: int | None = None) -> list[Record]:
         """The lines of metrics.jsonl, of one seed or all."""
-        return [row for row in self.folder.read_log(METRICS) if seed in (None, row["seed"])]
+        return [row for row in self._folder.read_log(METRICS) if seed in (None, row["seed"])]
 
     def policy(
         self,
@@ -91,7 +91,7 @@ class Run:
         """
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
-        experiment, task = self.stage(overrides, env, "an evaluation", "eval.*", "seed")
+        experiment, task = stage(self, overrides, env, "an evaluation", "eval.*", "seed")
         kind = "best" if best else "final"
         policies = [self.read_policy(seed, kind, task.spec) for seed in range(experiment.seeds)]
 
@@ -101,26 +101,17 @@ class Run:
             evaluator.compile()
             return summarise(evaluator.score(stacked, episodes))
 
-    def stage(
-        self, overrides: Sequence[str], env: EnvArgument, who: str, *allowed: str
-    ) -> tuple[Experiment, Task]:
-        """The run's settings with changes to `env.*` and those `allowed`, and their task."""
-        settings, given = split_env(env)
-        experiment = load_experiment(self.experiment, overrides, **settings)
-        check_changes(self.experiment, experiment, who, "env.*", *allowed)
-        return experiment, make_task(experiment.env, given)
-
     def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> Policy:
         """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
         algo, seeds = self.experiment.algo, self.experiment.seeds
         if not 0 <= seed < seeds:
             raise InputError(f"seed: this run's seeds are numbered 0 to {seeds - 1}, not {seed}.")
-        if kind.isdigit() and int(kind) not in (kept := self.folder.snapshots()):
+        if kind.isdigit() and int(kind) not in (kept := self._folder.snapshots()):
             raise InputError(
                 f"{self.path} has no snapshot from step {kind}. "
                 + (f"It has {kept}." if kept else "Train with log.snapshots=true.")
             )
-        stored = self.folder.read_policy(seed, kind)
+        stored = self._folder.read_policy(seed, kind)
         check_plays(self.spec, spec, algo.network)
         like = _blank_network(algo.network, spec, tuple(algo.heads(spec).items()))
         try:
@@ -137,6 +128,16 @@ class Run:
 def load_run(path: str | Path) -> Run:
     """Open a run folder."""
     return Run(path)
+
+
+def stage(
+    run: Run, overrides: Sequence[str], env: EnvArgument, who: str, *allowed: str
+) -> tuple[Experiment, Task]:
+    """The run's settings with changes to `env.*` and those `allowed`, and their task."""
+    settings, given = split_env(env)
+    experiment = load_experiment(run.experiment, overrides, **settings)
+    check_changes(run.experiment, experiment, who, "env.*", *allowed)
+    return experiment, make_task(experiment.env, given)
 
 
 def open_for(setting: str, path: str) -> Run:

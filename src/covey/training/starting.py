@@ -6,6 +6,7 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.networks.bodies import NetworkConfig
 from covey.training.arrays import Arrays, MismatchError, by_name, fill
+from covey.training.folder import RunFolder
 from covey.training.loading import differences
 from covey.training.pools import pool_arrays
 from covey.training.programs import TrainingPrograms
@@ -31,7 +32,7 @@ def _weights(programs: TrainingPrograms, source: Run) -> Arrays:
     """The source's seeds are dealt out to the new run's in turn."""
     experiment, learner = programs.trainer.experiment, programs.trainer.learner
     seeds = [seed % source.experiment.seeds for seed in range(experiment.seeds)]
-    folder, everything = source.folder, experiment.init_weights == "all"
+    folder, everything = RunFolder(source.path), experiment.init_weights == "all"
     prefixes = tuple(f"learner/{x}/" for x in learner.weights[: None if everything else 1])
     if everything:
         if (stored := folder.checkpoints.load_newest(prefixes)) is None:
