@@ -1,6 +1,7 @@
 """One run in two real processes, which talk over the loopback interface."""
 
 import json
+import signal
 import socket
 from pathlib import Path
 
@@ -14,9 +15,13 @@ from covey import load_run
 SHORT = [*TINY, "total_steps=16000", "eval.points=2", "log.points=20"]
 
 
-def pair(*arguments, slurm=False):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def pair(*arguments, slurm=False):
+    port = free_port()
 
     def place(rank):
         if not slurm:
@@ -60,6 +65,16 @@ def test_two_processes_equal_one_with_two_devices_and_resume_after_one_is_killed
 
     for a, b in zip(*(jax.tree.leaves(outcome(run)) for run in (ours, theirs)), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_process_that_waits_for_another_says_so_and_can_be_stopped(number):
+    address = f"127.0.0.1:{free_port()}"
+    process = launch("train", COVEY_PROCESSES="2", COVEY_PROCESS="0", COVEY_COORDINATOR=address)
+    assert any("Waiting for all 2 processes" in line for line in process.stderr)
+    process.send_signal(number)
+    finish(process, -number)
 
 
 def test_processes_with_different_commands_are_told_so():

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -94,6 +95,13 @@ def test_after_ctrl_c_sigterm_and_a_kill_the_run_ends_bit_identical(finished):
     assert outputs("run") == outputs(finished[0])
 
 
+def test_a_picture_that_cannot_be_written_does_not_cost_the_result(finished):
+    shutil.copytree(finished[0], "run", ignore=shutil.ignore_patterns("curve.png"))
+    Path("run/curve.png").mkdir()
+    out, err = covey("resume", "run", "--json")
+    assert json.loads(out)["steps"] == 100_000 and "A picture is left out" in err
+
+
 def newest(folder):
     return max(Checkpoints(Path(folder, "checkpoints")).steps(), default=0)
 
@@ -112,25 +120,28 @@ def test_a_full_disk_stops_the_run_with_a_message_and_loses_only_unsaved_work(fi
 
 
 @pytest.mark.slow
-def test_20_kills_at_random_moments_and_in_the_middle_of_checkpoints(finished):
-    chance, process = random.Random(0), launch("train", *TINY, "--out", "run")
+def test_20_kills_at_random_moments_and_in_the_middle_of_checkpoints():
+    settings = [*TINY, "total_steps=8e5"]  # Long enough to outlast them all.
+    covey("train", *settings, "--out", "whole")
+    chance, process = random.Random(0), launch("train", *settings, "--out", "run")
     wait_until(process, Path("run/config.yaml").exists)
-    saved = 0
+    saved = start_up = 0
     for attempt in range(20):
+        assert process.poll() is None
         process.kill()
         process.communicate()
         assert newest("run") >= saved
         saved = newest("run")
         stale, process = set(Path("run").glob("checkpoints/*")), launch("resume", "run")
         if attempt % 2:
-            time.sleep(chance.uniform(2, 6))
+            time.sleep(chance.uniform(0.3, 1.1) * start_up)
             continue
-        deadline = time.time() + 30
-        while time.time() < deadline and set(Path("run").glob("checkpoints/*")) <= stale:
-            time.sleep(0.001)
+        began = time.time()
+        wait_until(process, lambda stale=stale: set(Path("run").glob("checkpoints/*")) - stale)
+        start_up = time.time() - began
         time.sleep(chance.uniform(0, 0.2))
     finish(process)
-    assert outputs("run") == outputs(finished[0])
+    assert saved > 0 and outputs("run") == outputs("whole")
 
 
 @pytest.mark.parametrize(

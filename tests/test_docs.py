@@ -1,9 +1,12 @@
 """The docs: what they name exists, and their commands and code run as they are written."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -34,12 +37,13 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("covey ")]
 
 
-def run_commands(page, *shorter):
+def run_commands(page, *shorter, longer=()):
     assert commands(page)
     for arguments in commands(page):
-        out, err = covey(*arguments, *(shorter if arguments[0] == "train" else ()))
+        last = {"train": shorter, "resume": longer}.get(arguments[0], ())
+        out, err = covey(*arguments, *last)
         print(f"$ covey {shlex.join(arguments)}\n{err}{out}")
-        assert "Warning" not in err
+        assert "Warning" not in err.replace("Warning: Fewer than five seeds", "")
 
 
 def run_python(page, **names):
@@ -79,9 +83,20 @@ def test_the_settings_file():
     assert (experiment.total_steps, experiment.algo.network.memory) == (2_000_000, "lstm")
 
 
+def test_the_job_script_trains_and_when_submitted_again_resumes(tmp_path):
+    script = 'srun() { echo "$@"; }\n' + blocks("docs/cluster.md", "bash")
+    place = {"HOME": str(tmp_path), "SLURM_JOB_NAME": "a"}
+    submit = partial(subprocess.check_output, ["bash", "-c", script], env=os.environ | place)
+    run = tmp_path / "runs/a"
+    assert re.fullmatch(f"covey train .* --out {run}\n", submit(text=True))
+    run.mkdir(parents=True)
+    (run / "config.yaml").touch()
+    assert submit(text=True) == f"covey resume {run}\n"
+
+
 @pytest.mark.slow
 def test_the_readme():
-    run_commands("README.md", "total_steps=2e4", *BRIEF)
+    run_commands("README.md", "total_steps=2e4", *BRIEF, longer=["total_steps=3e4"])
     assert "data:image/gif" in Path("a.html").read_text("utf-8")
 
 

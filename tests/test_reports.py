@@ -114,6 +114,7 @@ def test_one_name_for_runs_that_differ_brings_a_warning():
 def test_methods_can_be_named_by_a_dictionary_and_with_numbers():
     runs = {0.5: scored("a", "qmix", [1]), "B": scored("b", "vdn", [2])}
     assert list(compare(runs)["spread"]) == ["0.5", "B"]
+    assert list(compare([(None, "a"), (None, "b")])["spread"]) == ["qmix", "vdn"]
 
 
 def test_a_run_without_the_figure_gets_a_warning_and_no_empty_panel():

@@ -333,10 +333,25 @@ def test_a_checkpoint_can_be_read_in_part(finished):
     same(part, {k: v for k, v in whole.items() if k.startswith("learner/online/") or k == "key"})
 
 
-def test_a_file_that_cannot_be_written_keeps_its_old_content(copy, monkeypatch):
-    def full(file):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def test_another_learners_checkpoint_is_said_not_to_fit(finished):
+    with pytest.raises(InputError, match=r"init_from.*do not fit.*init_weights=final"):
+        train("run", "ppo", init_from=finished)
 
+
+def full(*arguments):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_disk_that_fills_at_a_checkpoint_costs_only_the_work_since_the_last(copy, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="make room"):
+        patch.setattr("covey.training.checkpoints._write", full)
+        covey.resume(copy, total_steps=800)
+    assert covey.load_run(copy).status == "failed"
+    assert RunFolder(copy).checkpoints.steps()[-1] == 640
+    assert covey.resume(copy).result["steps"] == 800
+
+
+def test_a_file_that_cannot_be_written_keeps_its_old_content(copy, monkeypatch):
     before = {path: path.read_bytes() for path in copy.iterdir() if path.is_file()}
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(StorageError, match=r"moved could not be written \(No space left"):

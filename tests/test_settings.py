@@ -162,6 +162,8 @@ def test_a_run_object_names_its_folder_and_one_tracker_needs_no_brackets():
     pool = {"pool": {"members": [run, {"run": run.path}]}}
     experiment = load_experiment("ppo", ["log.trackers=WandB"], init_from=run, algo=pool)
     folders = {experiment.init_from, *(member.run for member in experiment.algo.pool.members)}
+    numbered = load_experiment("ppo", ["algo.pool.members=[0]"], log={"trackers": {"wandb"}})
+    assert numbered.algo.pool.members[0].run == "0" and numbered.log == experiment.log
     assert folders == {str(run.path)} and experiment.log.trackers == ("wandb",)
 
 

@@ -143,6 +143,14 @@ def test_a_database_that_fails_in_a_trial_gives_one_message_and_loses_nothing(pl
     assert len(played) == len(set(played)) == 6
 
 
+def test_a_study_file_that_a_full_disk_cut_short_still_opens(played):
+    sweep("algo.gamma=0..1", trials=1)
+    with Path("sweep/study.log").open("ab") as file:
+        file.write(b'{"op_code":4,"worker')
+    for _ in range(2):
+        assert list(outcomes(sweep("algo.gamma=0..1", trials=2)).values()) == ["finished"] * 2
+
+
 def test_workers_share_the_trials(played):
     def work(_):
         return sweep("algo.gamma=.1,.2,.3", "algo.double_q=true,false", search="grid", prune=False)

@@ -1,5 +1,6 @@
 """The `covey` command."""
 
+import io
 import sys
 
 from covey.cli import crossplay, studies  # noqa: F401 (They add their commands to the app.)
@@ -8,5 +9,6 @@ from covey.cli.commands import app
 
 def main() -> None:
     # What is redirected to a file, such as a config, must not depend on the locale.
-    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     app(prog_name="covey")

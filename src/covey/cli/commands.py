@@ -2,8 +2,8 @@
 
 import json
 import shlex
+import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -112,10 +112,10 @@ def config(
 def _show_run(
     start: Callable[..., Run], as_json: bool, deterministic: bool, *, film: bool = False
 ) -> None:
-    display = ProgressDisplay(process.catch_interrupts())
     process.prepare(deterministic=deterministic)
     with process.reporting():
         process.join_cluster()
+        display = ProgressDisplay(process.catch_interrupts())
         if not cluster.leads():
             display.silence()
         with display.bar:
@@ -127,10 +127,13 @@ def _show_run(
             f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"
         )
         raise typer.Exit(process.INTERRUPTED)
+    pictures = {}
     with process.reporting():
-        pictures = {"Learning curve": plot(run, run.path / "curve.png")}
-        if film:
-            with suppress(InputError):  # The demo may have been given a task that cannot be drawn.
+        try:
+            pictures["Learning curve"] = plot(run, run.path / "curve.png")
+            if film:
                 pictures["An episode"] = video(run)
+        except InputError as error:  # The result matters more than its pictures.
+            warnings.warn(f"A picture is left out. {error}", stacklevel=1)
     result = run.result | {"path": str(run.path)}
     print(json.dumps(result) if as_json else describe_result(run.path, result, pictures))

@@ -63,18 +63,17 @@ def join_cluster() -> None:
             "COVEY_PROCESSES=N needs COVEY_PROCESS, from 0 to N − 1, and "
             f"COVEY_COORDINATOR=HOST:PORT, a free port on process 0's host ({error})."
         ) from error
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler cannot run while JAX waits.
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
     hint = f"Waiting for all {count} processes to join. To train alone, set COVEY_PROCESSES=1."
     (waiting := Timer(PATIENCE, console.print, [hint])).start()
-    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's cannot run while JAX waits.
     try:
         jax.distributed.initialize(
             **place, heartbeat_timeout_seconds=PATIENCE, shutdown_timeout_seconds=PATIENCE
         )
     finally:
         waiting.cancel()
-        signal.signal(signal.SIGINT, handler)
 
 
 def catch_interrupts() -> Event:

@@ -1,6 +1,7 @@
 """The errors that covey raises on purpose."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,13 +25,15 @@ class StorageError(OSError):
 
 @contextmanager
 def storing(folder: Path) -> Iterator[None]:
-    """Report a failure to write to a run's folder as a `StorageError`."""
+    """Report a full or failing disk under a run or a sweep as a `StorageError`."""
     try:
         yield
     except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
+            raise
         raise StorageError(
-            f"{folder} could not be written ({error.strerror or error}). "
-            "Its last checkpoint is whole: make room on the disk, and resume."
+            f"{folder} could not be written ({error.strerror}). "
+            "What it had saved is whole: make room on the disk, and go on."
         ) from error
 
 

@@ -1,7 +1,7 @@
 """The base of every config, and the kinds of value that configs share."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -63,11 +63,14 @@ def _word(value: Any) -> Any:
 
 
 def _path(value: Any) -> str | None:
-    return (os.fspath(value) if isinstance(value, os.PathLike) else str(value)) if value else None
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return None if value is None or value is False else str(value) or None
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+    several = isinstance(value, Iterable) and not isinstance(value, str | dict | BaseModel)
+    return value if several else [] if value is None else [value]
 
 
 def built_in_or_factory(*names: str) -> AfterValidator:

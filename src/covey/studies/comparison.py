@@ -67,15 +67,13 @@ def compare(sources: Sources) -> Tasks:
     tasks: Tasks = {}
     seen: dict[tuple, Run] = {}
     for (name, _), run, task, method in zip(named, runs, *_labels(runs), strict=True):
-        method = _printable(str(name) or method) + ("" if run.result else f" ({run.status})")
+        method = _printable(method if name in (None, "") else str(name)) + (
+            "" if run.result else f" ({run.status})"
+        )
         identity = (task, method, *essentials(run).items(), run.experiment.seed)
         pool, seeds = tasks.setdefault(task, {}).setdefault(method, []), seeds_of(run)
-        if pool and (unlike := differing([essentials(pool[0].run), essentials(run)])):
-            warnings.warn(
-                f"{method} pools {pool[0].run.path} and {run.path}, which differ in "
-                f"{', '.join(unlike)}. To keep them apart, give them different names.",
-                stacklevel=1,
-            )
+        if pool:
+            _check_alike(method, pool[0].run, run)
         fresh = [seed for seed in seeds if (*identity, seed.number) not in seen]
         if len(fresh) < len(seeds):
             warnings.warn(
@@ -111,7 +109,7 @@ def find_metric(tasks: Tasks, metric: str) -> str:
     if key := keys.get(f"eval/{metric.lower()}") or keys.get(metric.lower()):
         return key
     if not any(key.startswith("eval/") for key in known):
-        raise InputError("These runs have had no evaluation yet. Resume them, or plot their loss.")
+        raise InputError("These runs have logged no evaluation. Train on, or plot their loss.")
     raise InputError(f"--metric: these runs have logged no '{metric}'. {suggest(metric, known)}")
 
 
@@ -123,7 +121,7 @@ def with_figure(tasks: Tasks, key: str) -> Tasks:
             if any(seed.series(key).size for seed in seeds):
                 kept.setdefault(task, {})[method] = seeds
             else:
-                warnings.warn(f"{method} on {task} has no {key}, so it has no curve.", stacklevel=1)
+                warnings.warn(f"{method} on {task} has no {key}, so it is left out.", stacklevel=1)
     return kept
 
 
@@ -137,6 +135,16 @@ def essentials(run: Run) -> dict[str, str]:
 def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
     names = dict.fromkeys(name for one in settings for name in one)
     return [name for name in names if len({one.get(name) for one in settings}) > 1]
+
+
+def _check_alike(method: str, first: Run, other: Run) -> None:
+    settings = differing([essentials(first), essentials(other)])
+    if unlike := [name for name in settings if not _sets_the_task(name)]:
+        warnings.warn(
+            f"{method} pools {first.path} and {other.path}, which differ in {', '.join(unlike)}. "
+            "To keep them apart, give them different names.",
+            stacklevel=1,
+        )
 
 
 def _labels(runs: list[Run]) -> tuple[list[str], list[str]]:

@@ -149,11 +149,9 @@ def _arena(
 
     def changed(run: Run, options: Record) -> Experiment:
         """The user's changes come last, so they also prevail over the environment's `options`."""
-        experiment = run.experiment
-        for changes in ({}, {"env": {"options": options}, "eval": {"greedy": False}}):
-            experiment = load_experiment(experiment, **changes)
-            experiment = load_experiment(experiment, overrides, **settings | point)
-        return experiment
+        chosen = load_experiment(run.experiment, overrides, **settings | point)
+        usual = load_experiment(chosen, env={"options": options}, eval={"greedy": False})
+        return load_experiment(usual, overrides, **settings | point)
 
     options: Record = {}
     experiment = changed(runs[0], options)

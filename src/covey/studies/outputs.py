@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from covey.core.errors import InputError
-from covey.core.system import replace_file
 
 PICTURES = (".png", ".pdf", ".svg")
 
@@ -26,7 +25,8 @@ def encode(figure: Any, suffix: str) -> bytes:
 
 def write(path: Path, content: bytes | str) -> Path:
     try:
-        replace_file(path, content.encode() if isinstance(content, str) else content)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
     except OSError as error:
         raise InputError(f"{path}: cannot write there ({error.strerror}).") from error
     return path

@@ -44,7 +44,7 @@ def report(
         drawn = with_figure(tasks, key := find_metric(tasks, metric))
     if not key.startswith("eval/"):
         raise InputError(f"--metric: a report compares a figure of the evaluations, not '{key}'.")
-    scored, left_out = _scored(tasks, key)
+    scored, left_out = _scored(drawn, key)
     shared, caveats = _shared_scores(scored, key)
     notes = [*(str(warning.message) for warning in caught), *left_out, *caveats]
     for note in notes:
@@ -85,7 +85,7 @@ def _scored(tasks: Tasks, key: str) -> tuple[Tasks, list[str]]:
                 paths = ", ".join(dict.fromkeys(str(seed.run.path) for seed in seeds))
                 notes.append(f"Not finished, so left out of the scores: {method}, in {paths}.")
             elif not np.isfinite(tables.scores(seeds, key)).all():
-                notes.append(f"{method} on {task} has no {key}, so it is left out of the scores.")
+                notes.append(f"{method} on {task} has no finite score, and so no row.")
             else:
                 scored.setdefault(task, {})[method] = seeds
     return scored, notes

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,7 +31,11 @@ def parse_space(
     overrides: Sequence[str], more: Mapping[str, Any] | str | Path | None
 ) -> tuple[list[str], Space]:
     """The overrides that are fixed, and the space that the others and `more` span."""
-    tree = read_yaml(Path(more).expanduser()) if isinstance(more, str | Path) else dict(more or {})
+    tree = (
+        read_yaml(Path(os.path.expanduser(more)))
+        if isinstance(more, str | Path)
+        else dict(more or {})
+    )
     leaves = jax.tree.leaves_with_path(tree, is_leaf=lambda value: not isinstance(value, dict))
     given = {jax.tree_util.keystr(path, simple=True, separator="."): v for path, v in leaves}
     fixed = []

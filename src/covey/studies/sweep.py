@@ -11,11 +11,11 @@ from typing import Any
 import filelock
 from pydantic_core import to_jsonable_python
 
-from covey.core.errors import DivergedError, EnvError, InputError, suggest
+from covey.core.errors import DivergedError, EnvError, InputError, storing, suggest
 from covey.core.extras import import_extra
 from covey.core.settings import dotted
+from covey.core.system import replace_file
 from covey.envs.protocol import Env
-from covey.studies.outputs import write
 from covey.studies.space import Range, Space, count_points, grid_points, parse_space
 from covey.training.episodes import check_measured
 from covey.training.experiment import Experiment, make_task
@@ -68,9 +68,9 @@ def sweep(
         raise InputError(f"--trials: should be 1 or more, not {trials}.")
     worker = _Worker(experiment, *parse_space(overrides, space), env, search.lower())
     budget = min(trials or math.inf, len(worker.grid)) if worker.grid else trials or DEFAULT_TRIALS
-    monitor = monitor or Monitor()
-    with worker.storages.watching_database():
-        worker.join(Path(out).expanduser(), storage, prune)
+    monitor, out = monitor or Monitor(), Path(out).expanduser()
+    with worker.storages.watching_database(), storing(out):
+        worker.join(out, storage, prune)
         while not monitor.should_stop() and (claimed := worker.claim(budget)):
             trial, lock = claimed
             try:
@@ -100,6 +100,8 @@ class _Worker:
         few = count_points(space) <= DEFAULT_TRIALS  # Then a search would only repeat itself.
         self.grid = grid_points(space) if search == "grid" or few else []
         self.plan = dict(dotted(self.base)) | {"search": search, "searched": sorted(space)} | space
+        if env is not None:  # The settings do not say which task an object is.
+            del self.plan["env.options"]
         check_installed(self.base)
         check_measured(self.base.eval.metric, make_task(self.base.env, env).metric_names)
 
@@ -172,7 +174,8 @@ class _Worker:
             trials.sort(key=lambda trial: (_score(trial) is None, -(_score(trial) or 0)))
             best = None
             if trials and _score(trials[0]) is not None:
-                best = str(write(self.out / "best.yaml", to_yaml(self.configure(trials[0].params))))
+                best = str(self.out / "best.yaml")
+                replace_file(Path(best), to_yaml(self.configure(trials[0].params)).encode())
         return {"best": best, "trials": [self._describe(trial) for trial in trials]}
 
     def _describe(self, trial: Any) -> Record:

@@ -1,5 +1,6 @@
 """Checkpoints: named arrays, written atomically by Orbax. The two newest are kept."""
 
+import errno
 import shutil
 import warnings
 from pathlib import Path
@@ -8,7 +9,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from covey.core.errors import InputError, storing
+from covey.core.errors import InputError
 from covey.training import cluster
 from covey.training.arrays import Arrays
 
@@ -34,8 +35,7 @@ class Checkpoints:
         if cluster.agree(steps in self.steps()) == [True]:
             return
         filled = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
-        with storing(self.path.parent):
-            _write(self.path / str(steps), filled)
+        _write(self.path / str(steps), filled)
         for old in self.steps()[:-KEPT] if cluster.leads() else ():
             self._discard(old)
 
@@ -79,7 +79,7 @@ def _write(path: Path, arrays: dict[str, Any]) -> None:
     try:
         ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(path, arrays, save_args=how)
     except ValueError as error:  # This is how its storage layer reports a full disk.
-        raise OSError(str(error).partition(" [source")[0]) from error
+        raise OSError(errno.EIO, str(error).partition(" [source")[0]) from error
 
 
 def _read(path: Path, prefixes: tuple[str, ...]) -> Arrays:
@@ -89,5 +89,7 @@ def _read(path: Path, prefixes: tuple[str, ...]) -> Arrays:
     reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
     stored = reader.metadata(path).item_metadata.tree
     names = [name for name in stored if unquote(name).startswith(prefixes)]
+    if stored and not names:
+        return {}
     how = dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray))
     return reader.restore(path, ocp.args.PyTreeRestore(how, how, partial_restore=True))

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from covey.core import spec as specs
-from covey.core.errors import InputError, storing
+from covey.core.errors import InputError
 from covey.core.system import PARTIAL, replace_file
 from covey.training import cluster
 from covey.training.arrays import Arrays
@@ -132,7 +132,7 @@ class RunFolder:
 
     def append_log(self, name: str, rows: Iterable[Record]) -> None:
         if cluster.leads():
-            with storing(self.path), (self.path / name).open("ab") as file:
+            with (self.path / name).open("ab") as file:
                 file.write(_lines(rows))
 
     def rewind(self, steps: int) -> None:
@@ -157,8 +157,7 @@ class RunFolder:
 
     def _replace(self, name: str, content: bytes) -> None:
         if cluster.leads():
-            with storing(self.path):
-                replace_file(self.path / name, content)
+            replace_file(self.path / name, content)
 
 
 def _policy_name(seed: int | str, kind: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from covey import kernels
-from covey.core.errors import DivergedError, StorageError
+from covey.core.errors import DivergedError, storing
 from covey.envs.host.env import HostTask
 from covey.envs.protocol import Env
 from covey.learners.ppo import PPOConfig
@@ -58,7 +58,7 @@ def train(
     folder.check_unused()
     loop = Loop(experiment, given, folder, monitor or Monitor())
     loop.inherit()
-    with folder.writing():
+    with folder.writing(), storing(folder.path):
         if cluster.leads():
             folder.check_unused()
         _run(loop)
@@ -83,7 +83,7 @@ def resume(
     experiment = load_experiment(run.experiment, overrides, **settings | changes)
     check_changes(run.experiment, experiment, "a resumed run", "total_steps")
     folder = RunFolder(path)
-    with folder.writing():
+    with folder.writing(), storing(folder.path):
         loop = Loop(experiment, given, folder, monitor or Monitor())
         loop.restore()
         _run(loop)
@@ -110,7 +110,7 @@ def _run(loop: Loop) -> None:
         raise
     finally:
         trackers.close()
-        with suppress(StorageError) if ending["status"] == "failed" else nullcontext():
+        with suppress(OSError) if ending["status"] == "failed" else nullcontext():
             loop.folder.write_record(record | ending)
     cluster.meet()
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import operator
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -189,7 +190,7 @@ def _read_source(source: str, folder: Path = Path(), seen: tuple[Path, ...] = ()
     if (name := source.lower()) in ALGORITHMS:
         return {"algo": {"name": name}}
     path = (
-        PRESETS / f"{name}.yaml" if name in preset_names() else folder / Path(source).expanduser()
+        PRESETS / f"{name}.yaml" if name in preset_names() else folder / os.path.expanduser(source)
     )
     if not path.is_file():
         if path.suffix.lower() in (".yaml", ".yml"):
