@@ -1,5 +1,6 @@
 """Run folders through the Python API: what is written, and resuming from it."""
 
+import asyncio
 import errno
 import json
 import os
@@ -16,6 +17,7 @@ from toys import close, same
 import covey
 from covey import InputError
 from covey.core.errors import StorageError
+from covey.training.checkpoints import Checkpoints
 from covey.training.folder import RunFolder
 
 TINY = {"num_envs": 4, "rollout_steps": 4, "network": {"layers": [8], "memory_width": 8}}
@@ -315,7 +317,9 @@ def test_the_users_own_encoder_memory_and_mixer_train_resume_and_load(monkeypatc
     assert late.act(np.zeros((3, 18)), late.initial_memory())[0].shape == (3,)
 
 
-@pytest.mark.parametrize("name", ["qmix", "mappo", "transfqmix", "population", "pool", "gym"])
+@pytest.mark.parametrize(
+    "name", ["qmix", "mappo", "transfqmix", "population", "pool", "gym", "brackets"]
+)
 def test_runs_stored_in_format_1_open_score_and_resume(name):
     """These folders stand for users' own. Never make them again: migrate them when they open."""
     run = covey.load_run(shutil.copytree(Path(__file__).parent / "format-1" / name, "run"))
@@ -324,6 +328,28 @@ def test_runs_stored_in_format_1_open_score_and_resume(name):
     with warnings.catch_warnings(action="error", category=UserWarning):
         resumed = covey.resume("run", total_steps=2 * run.result["steps"])
     assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before
+
+
+@pytest.mark.parametrize("name", ["lr[0.1]", "a**b", "what?", "100% #é"])
+def test_a_checkpoint_is_whole_in_a_folder_of_any_name(name):
+    arrays = {"a/b": np.arange(5.0)}
+    checkpoints = Checkpoints(Path(name, "checkpoints"))
+    checkpoints.save(7, arrays)
+    assert (checkpoints.path / "7" / "manifest.ocdbt").exists()
+    same(checkpoints.load_newest(), arrays)
+    same(Checkpoints(Path(name).rename("moved") / "checkpoints").load_newest(), arrays)
+
+
+def test_a_checkpoint_that_lacks_its_index_is_read_unchanged_also_in_a_notebook():
+    stored = Path(__file__).parent / "format-1" / "brackets" / "checkpoints"
+    copy = shutil.copytree(stored, Path("lr[0.1]"))
+    before = sorted(copy.rglob("*"))
+    assert not any(copy.glob("*/manifest.ocdbt"))
+
+    async def cell():
+        return Checkpoints(copy).load_newest()
+
+    assert "key" in asyncio.run(cell()) and sorted(copy.rglob("*")) == before
 
 
 def test_a_checkpoint_can_be_read_in_part(finished):

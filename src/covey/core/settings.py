@@ -65,7 +65,7 @@ def _word(value: Any) -> Any:
 def _path(value: Any) -> str | None:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return None if value is None or value is False else str(value) or None
+    return None if value is None or value is False else str(value)
 
 
 def _listed(value: Any) -> Any:
