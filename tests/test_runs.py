@@ -352,6 +352,16 @@ def test_a_checkpoint_that_lacks_its_index_is_read_unchanged_also_in_a_notebook(
     assert "key" in asyncio.run(cell()) and sorted(copy.rglob("*")) == before
 
 
+def test_a_truncated_index_gives_one_warning_and_no_tracebacks(copy, monkeypatch):
+    monkeypatch.setattr("sys.unraisablehook", (noise := []).append)
+    checkpoints = RunFolder(copy).checkpoints
+    shutil.copytree(checkpoints.path / "640", checkpoints.path / "656")
+    os.truncate(checkpoints.path / "656/manifest.ocdbt", 20)
+    with pytest.warns(UserWarning, match="656 is damaged; going back to 640"):
+        assert "key" in checkpoints.load_newest()
+    assert not noise
+
+
 def test_a_checkpoint_can_be_read_in_part(finished):
     checkpoints = RunFolder(finished.path).checkpoints
     whole, part = checkpoints.load_newest(), checkpoints.load_newest(("learner/online/", "key"))

@@ -1,14 +1,8 @@
 """Checkpoints: named arrays, written atomically by Orbax. The two newest are kept."""
 
-import asyncio
 import errno
-import glob
 import shutil
-import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -16,7 +10,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from covey.core.errors import InputError
-from covey.training import cluster
+from covey.training import cluster, orbax_faults
 from covey.training.arrays import Arrays
 
 KEPT = 2
@@ -41,16 +35,17 @@ class Checkpoints:
         if cluster.agree(steps in self.steps()) == [True]:
             return
         filled = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
-        with _writable(self.path) as path:
+        with orbax_faults.writable(self.path) as path:
             _write(path / str(steps), filled)
         for old in self.steps()[:-KEPT] if cluster.leads() else ():
             self._discard(old)
 
+    @orbax_faults.without_late_reads()
     def load_newest(self, prefixes: tuple[str, ...] = ("",)) -> Arrays | None:
         """The arrays so named in the newest checkpoint that can be read; None if there is none."""
         for steps in reversed(self.steps()):
             try:
-                with _readable(self.path / str(steps)) as path:
+                with orbax_faults.readable(self.path / str(steps)) as path:
                     stored = _read(path, prefixes)
             except (MemoryError, PermissionError):
                 raise
@@ -77,46 +72,6 @@ class Checkpoints:
         doomed = self.path / f"{steps}.old"
         shutil.rmtree(doomed, ignore_errors=True)
         shutil.rmtree((self.path / str(steps)).rename(doomed))
-
-
-@contextmanager
-def _links(targets: Iterable[Path]) -> Iterator[Path]:
-    """A temporary folder of links, for Orbax takes a `[` or `*` in a path to be a pattern."""
-    with tempfile.TemporaryDirectory() as folder:
-        for target in targets:
-            Path(folder, target.name).symlink_to(target)
-        yield Path(folder)
-
-
-@contextmanager
-def _writable(folder: Path) -> Iterator[Path]:
-    if not glob.has_magic(str(folder)):
-        yield folder
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    with _links([folder]) as links:
-        yield links / folder.name
-
-
-@contextmanager
-def _readable(checkpoint: Path) -> Iterator[Path]:
-    """Format 1 includes checkpoints that Orbax wrote straight to such a path, with no index."""
-    indexed = (checkpoint / "manifest.ocdbt").exists()
-    if indexed and not glob.has_magic(str(checkpoint)):
-        yield checkpoint
-        return
-    with _links(part for part in checkpoint.iterdir() if indexed or part.name != "d") as links:
-        if not indexed:
-            _index(links)  # It is written as manifest.ocdbt and d/, beside the links.
-        yield links
-
-
-def _index(path: Path) -> None:
-    from orbax.checkpoint.type_handlers import get_ts_context, merge_ocdbt_per_process_files
-
-    merging = merge_ocdbt_per_process_files(path, get_ts_context(), use_zarr3=False)
-    with ThreadPoolExecutor() as thread:  # A notebook's own thread already runs a loop.
-        thread.submit(asyncio.run, merging).result()
 
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:
