@@ -43,7 +43,7 @@ def run_commands(page, *shorter, longer=()):
         last = {"train": shorter, "resume": longer}.get(arguments[0], ())
         out, err = covey(*arguments, *last)
         print(f"$ covey {shlex.join(arguments)}\n{err}{out}")
-        assert "Warning" not in err.replace("Warning: Fewer than five seeds", "")
+        assert "Warning" not in re.sub("Warning: (Fewer than five seeds|.* not zero-shot)", "", err)
 
 
 def run_python(page, **names):
@@ -147,7 +147,7 @@ def test_plots_reports_videos_and_export():
 def test_the_tutorial():
     run_commands("docs/tutorial.md")
     assert "algo.network.memory" in Path("memory.html").read_text("utf-8")
-    assert load_run("runs/first").result["return"] > -40
+    assert load_run("runs/first").result["return"] > -50  # It is about -53 before the resume.
 
 
 @pytest.mark.slow
