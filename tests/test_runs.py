@@ -330,7 +330,7 @@ def test_runs_stored_in_format_1_open_score_and_resume(name):
     assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before
 
 
-@pytest.mark.parametrize("name", ["lr[0.1]", "a**b", "what?", "100% #é"])
+@pytest.mark.parametrize("name", ["lr[0.1]", "a**b", "what?", "a\\b", "100% #é"])
 def test_a_checkpoint_is_whole_in_a_folder_of_any_name(name):
     arrays = {"a/b": np.arange(5.0)}
     checkpoints = Checkpoints(Path(name, "checkpoints"))
@@ -350,6 +350,19 @@ def test_a_checkpoint_that_lacks_its_index_is_read_unchanged_also_in_a_notebook(
         return Checkpoints(copy).load_newest()
 
     assert "key" in asyncio.run(cell()) and sorted(copy.rglob("*")) == before
+
+
+def test_a_full_temporary_folder_is_not_taken_for_damage(monkeypatch):
+    checkpoints = Checkpoints(Path(__file__).parent / "format-1/brackets/checkpoints")
+
+    async def refused(*arguments, **options):
+        raise ValueError("RESOURCE_EXHAUSTED: Failed writing [os_error_code='28']")
+
+    merge = "orbax.checkpoint.type_handlers.merge_ocdbt_per_process_files"
+    for name, fault in ((merge, refused), ("tempfile.mkdtemp", full)):
+        with monkeypatch.context() as patch, pytest.raises(StorageError, match="temporary folder"):
+            patch.setattr(name, fault)
+            checkpoints.load_newest()
 
 
 def test_a_truncated_index_gives_one_warning_and_no_tracebacks(copy, monkeypatch):

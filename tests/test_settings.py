@@ -164,7 +164,7 @@ def test_a_run_object_names_its_folder_and_one_tracker_needs_no_brackets():
     folders = {experiment.init_from, *(member.run for member in experiment.algo.pool.members)}
     numbered = load_experiment("ppo", ["algo.pool.members=[0]"], log={"trackers": {"wandb"}})
     assert numbered.algo.pool.members[0].run == "0" and numbered.log == experiment.log
-    assert load_experiment("ppo", init_from="").init_from is None
+    assert {load_experiment("ppo", init_from=no).init_from for no in ("", [], False)} == {None}
     assert folders == {str(run.path)} and experiment.log.trackers == ("wandb",)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
 
 class InputError(ValueError):
     """The user's input is wrong. The message names the setting or file, and the mend."""
@@ -29,7 +31,7 @@ def storing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
+        if error.errno not in DISK_FAULTS:
             raise
         raise StorageError(
             f"{folder} could not be written ({error.strerror}). "

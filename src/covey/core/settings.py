@@ -62,10 +62,8 @@ def _word(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
-def _path(value: Any) -> str | None:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return None if value is None or value is False else str(value)
+def _path(value: Any) -> str:
+    return os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)
 
 
 def _listed(value: Any) -> Any:
@@ -89,6 +87,7 @@ Word = BeforeValidator(_word)
 """A choice among names, in any letter case. YAML's null reads as 'none'."""
 Folder = BeforeValidator(_path)
 """Text, a `Path` or a `Run`."""
+FolderOrNone = BeforeValidator(lambda value: _path(value) if value else None)
 Listed = BeforeValidator(_listed)
 """A list, or its only item."""
 

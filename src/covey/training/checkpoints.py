@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, StorageError
 from covey.training import cluster, orbax_faults
 from covey.training.arrays import Arrays
 
@@ -47,7 +47,7 @@ class Checkpoints:
             try:
                 with orbax_faults.readable(self.path / str(steps)) as path:
                     stored = _read(path, prefixes)
-            except (MemoryError, PermissionError):
+            except (MemoryError, PermissionError, StorageError):
                 raise
             except Exception:  # Orbax reports damage with many types of exception.
                 continue

@@ -4,11 +4,20 @@ import warnings
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from covey.core.averages import Shards
 from covey.core.errors import InputError, suggest
-from covey.core.settings import Count, CountOrZero, Folder, Listed, Number, Positive, Settings, Word
+from covey.core.settings import (
+    Count,
+    CountOrZero,
+    FolderOrNone,
+    Listed,
+    Number,
+    Positive,
+    Settings,
+    Word,
+)
 from covey.core.spec import EnvSpec, TeamReward
 from covey.envs.conformance import check_shapes
 from covey.envs.host.env import HostConfig, HostEnv, HostTask, is_host, open_clones
@@ -73,7 +82,7 @@ class Experiment(Settings):
     """Independent agents to train side by side, numbered from 0."""
     shards: Count | None = None
     """Parts that each seed is split into. By default, as many as there are devices to spare."""
-    init_from: Annotated[str | None, Folder, AfterValidator(lambda path: path or None)] = None
+    init_from: Annotated[str | None, FolderOrNone] = None
     """A run folder whose weights this run starts from, seed for seed."""
     init_weights: Annotated[Literal["all", "final", "best"], Word] = "all"
     """Which: all (mixer or critic too), or only the agents' final or best policy."""

@@ -1,27 +1,44 @@
-"""Two faults of Orbax, kept from the user: paths taken for patterns, and noise after damage."""
+"""Two faults of Orbax, kept from the user: paths that it misreads, and noise after damage."""
 
 import asyncio
-import glob
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from covey.core.errors import DISK_FAULTS, StorageError
+
+
+def _misread(path: Path) -> bool:
+    """Orbax takes `[`, `*` and `?` for a pattern, and a backslash for a separator."""
+    return any(character in path.as_posix() for character in "[*?\\")
+
+
+def _no_room(error: Exception) -> StorageError:
+    return StorageError(
+        f"The temporary folder could not be written ({error}). The run's checkpoints are whole: "
+        "make room there, or set TMPDIR, and go on."
+    )
 
 
 @contextmanager
-def _links(targets: Iterable[Path]) -> Iterator[Path]:
-    """A temporary folder of links, for Orbax takes a `[` or `*` in a path to be a pattern."""
-    with tempfile.TemporaryDirectory() as folder:
-        for target in targets:
-            Path(folder, target.name).symlink_to(target)
-        yield Path(folder)
+def _links(targets: list[Path]) -> Iterator[Path]:
+    """A temporary folder with a plain name, and in it a link to each target."""
+    with ExitStack() as stack:
+        try:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            for target in targets:
+                (folder / target.name).symlink_to(target)
+        except OSError as error:
+            raise _no_room(error) from error
+        yield folder
 
 
 @contextmanager
 def writable(folder: Path) -> Iterator[Path]:
-    if not glob.has_magic(str(folder)):
+    if not _misread(folder):
         yield folder
         return
     folder.mkdir(parents=True, exist_ok=True)
@@ -31,12 +48,12 @@ def writable(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def readable(checkpoint: Path) -> Iterator[Path]:
-    """Format 1 includes checkpoints that Orbax wrote straight to such a path, with no index."""
+    """Format 1 includes checkpoints that Orbax wrote straight to a pattern, with no index."""
     indexed = (checkpoint / "manifest.ocdbt").exists()
-    if indexed and not glob.has_magic(str(checkpoint)):
+    if indexed and not _misread(checkpoint):
         yield checkpoint
         return
-    with _links(part for part in checkpoint.iterdir() if indexed or part.name != "d") as links:
+    with _links([part for part in checkpoint.iterdir() if indexed or part.name != "d"]) as links:
         if not indexed:
             _index(links)  # It is written as manifest.ocdbt and d/, beside the links.
         yield links
@@ -46,8 +63,13 @@ def _index(path: Path) -> None:
     from orbax.checkpoint.type_handlers import get_ts_context, merge_ocdbt_per_process_files
 
     merging = merge_ocdbt_per_process_files(path, get_ts_context(), use_zarr3=False)
-    with ThreadPoolExecutor() as thread:  # A notebook's own thread already runs a loop.
-        thread.submit(asyncio.run, merging).result()
+    try:
+        with ThreadPoolExecutor() as thread:  # A notebook's own thread already runs a loop.
+            thread.submit(asyncio.run, merging).result()
+    except ValueError as error:  # Damage and a full disk have the same type.
+        if any(f"os_error_code='{code}'" in str(error) for code in DISK_FAULTS):
+            raise _no_room(error) from error
+        raise
 
 
 @contextmanager
