@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 import toys
+from made_runs import STORED
 from toys import close, same
 
 import covey
@@ -322,7 +323,7 @@ def test_the_users_own_encoder_memory_and_mixer_train_resume_and_load(monkeypatc
 )
 def test_runs_stored_in_format_1_open_score_and_resume(name):
     """These folders stand for users' own. Never make them again: migrate them when they open."""
-    run = covey.load_run(shutil.copytree(Path(__file__).parent / "format-1" / name, "run"))
+    run = covey.load_run(shutil.copytree(STORED / name, "run"))
     close(run.evaluate(best=True)["returns"], run.result["absolute"]["returns"], 1e-3)
     before = run.metrics()
     with warnings.catch_warnings(action="error", category=UserWarning):
@@ -341,7 +342,7 @@ def test_a_checkpoint_is_whole_in_a_folder_of_any_name(name):
 
 
 def test_a_checkpoint_that_lacks_its_index_is_read_unchanged_also_in_a_notebook():
-    stored = Path(__file__).parent / "format-1" / "brackets" / "checkpoints"
+    stored = STORED / "brackets/checkpoints"
     copy = shutil.copytree(stored, Path("lr[0.1]"))
     before = sorted(copy.rglob("*"))
     assert not any(copy.glob("*/manifest.ocdbt"))
@@ -353,7 +354,7 @@ def test_a_checkpoint_that_lacks_its_index_is_read_unchanged_also_in_a_notebook(
 
 
 def test_a_full_temporary_folder_is_not_taken_for_damage(monkeypatch):
-    checkpoints = Checkpoints(Path(__file__).parent / "format-1/brackets/checkpoints")
+    checkpoints = Checkpoints(STORED / "brackets/checkpoints")
 
     async def refused(*arguments, **options):
         raise ValueError("RESOURCE_EXHAUSTED: Failed writing [os_error_code='28']")

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import pytest
 import toys
+from made_runs import STORED
 
 import covey
 from covey import InputError, load_experiment
@@ -158,7 +159,7 @@ def test_a_file_may_be_named_from_the_home_folder(monkeypatch):
 
 
 def test_a_run_object_names_its_folder_and_one_tracker_needs_no_brackets():
-    run = covey.load_run(Path(__file__).parent / "format-1/mappo")
+    run = covey.load_run(STORED / "mappo")
     pool = {"pool": {"members": [run, {"run": run.path}]}}
     experiment = load_experiment("ppo", ["log.trackers=WandB"], init_from=run, algo=pool)
     folders = {experiment.init_from, *(member.run for member in experiment.algo.pool.members)}

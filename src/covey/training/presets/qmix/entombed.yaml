@@ -1,5 +1,5 @@
 # From the console's RAM. Both players get the same reward, so the return is each player's score.
-# Nothing is standardised, since that lets the loss grow fiftyfold within 70,000 steps.
+# standardise is off: with it on, the loss can grow fiftyfold within 70,000 steps.
 env: {id: "atari:entombed_cooperative_v3", team_reward: shared, max_steps: 3000}
 total_steps: 1e6
 eval: {points: 10, episodes: 8}
