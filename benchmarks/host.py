@@ -26,9 +26,10 @@ from pathlib import Path
 from typing import Any
 
 import covey
+from covey.devices.mesh import DeviceMesh, choose_shards
 from covey.envs.host.sources import build
-from covey.training.devices import Layout, choose_shards
-from covey.training.host import HostPrograms
+from covey.rollouts.streams import TRAINING, Draw
+from covey.training.programs import Programs
 
 PROCESSES = 2
 
@@ -90,23 +91,27 @@ def main() -> None:
     covey.use_all_cores()
     preset, *overrides = args.settings
     experiment = covey.load_experiment(preset, [*overrides, f"env.host.workers={PROCESSES}"])
-    layout = Layout(experiment.seeds, choose_shards(experiment))
-    programs = HostPrograms(covey.Trainer(experiment, shards=layout.shard_axes()), layout)
-    programs.compile()
+    shards = choose_shards(experiment.shards, experiment.seeds, experiment.algo.divisible)
+    mesh = DeviceMesh(experiment.seeds, shards)
+    trainer = covey.Trainer(experiment, shards=mesh.shard_axes())
+    state, start = Programs(trainer, mesh).init(), partial(Draw, experiment.seed, TRAINING, 0)
     context = multiprocessing.get_context("spawn")
     pipes, theirs = zip(*(context.Pipe() for _ in range(PROCESSES)), strict=True)
     copies = experiment.seeds * experiment.algo.num_envs // PROCESSES
     for pipe in theirs:
-        arguments = (programs.task.env.recipe, copies, pipe)
+        arguments = (trainer.task.env.recipe, copies, pipe)
         context.Process(target=serve_bare, args=arguments, daemon=True).start()
 
-    with closing(programs):
-        collect = partial(programs.collect, programs.init(), experiment.total_rollouts)
+    def collect() -> int:
+        trainer.collector.play_ahead(state, experiment.total_rollouts, start)
+        return experiment.seeds * experiment.algo.rollout_size
+
+    with closing(trainer.collector):
         collect()
         sides, turns = [pipe.recv() for pipe in pipes][-1], []
         for _ in range(args.turns):
             turns.append({side: sum(ask(pipes, (side, args.seconds))) for side in sides})
-            turns[-1]["covey"] = rate(lambda: collect()[0].size, args.seconds)
+            turns[-1]["covey"] = rate(collect, args.seconds)
         ask(pipes, None)
     for side in turns[0]:
         speed = statistics.median(turn[side] for turn in turns)

@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from covey.training.loading import load_experiment
+from covey.config.loading import load_experiment
 
 PAGE = Path(__file__).parents[1] / "docs/presets.md"
 FOR_A_GPU = {"ppo/minigrid-fourrooms", "transfqmix/smax-5m-vs-6m"}

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 
 import covey
-from covey.training.evaluation import play_episodes
-from covey.training.experiment import make_task
+from covey.config.tasks import make_task
+from covey.rollouts.compiled import play_episodes
 
 EPISODES = 1280
 PUBLISHED = {3: 0.98, 4: 0.88, 5: 0.80, 6: 0.75}

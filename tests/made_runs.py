@@ -7,10 +7,11 @@ import numpy as np
 import toys
 
 import covey
-from covey.core.averages import WHOLE
-from covey.training.arrays import by_name
-from covey.training.experiment import make_learner, make_task
-from covey.training.folder import METRICS, TIMES, RunFolder
+from covey.config.registry import make_learner
+from covey.config.tasks import make_task
+from covey.maths.arrays import by_name
+from covey.maths.averages import WHOLE
+from covey.runs.folder import METRICS, TIMES, RunFolder
 
 STORED = Path(__file__).parent / "format-1"
 

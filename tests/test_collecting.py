@@ -1,4 +1,4 @@
-"""Rollouts, episode figures and evaluation."""
+"""Rollouts, episode metrics and evaluation."""
 
 import jax
 import jax.numpy as jnp
@@ -8,21 +8,21 @@ import toys
 from toys import close, roll, start, trainer_for
 
 import covey
-from covey.training.episodes import Tracker, track
-from covey.training.evaluation import play_episodes
-from covey.training.ledger import summarise
+from covey.rollouts.compiled import play_episodes
+from covey.rollouts.episodes import EpisodeAccumulator
+from covey.rollouts.evaluation import summarise
 
 
 def test_the_actor_sees_the_reset_and_the_learner_the_true_last_observation():
     trainer = trainer_for("vdn", toys.Ticker(3), num_envs=1, network=toys.COUNTING)
     rollout, _ = roll(trainer, start(trainer), 5)
-    close(rollout.percept.observation, [0, 1, 2, 0, 1])
+    close(rollout.timestep.observation, [0, 1, 2, 0, 1])
     close(rollout.outcome.successor.observation, [1, 2, 3, 1, 2])
-    close(rollout.percept.first, [1, 0, 0, 1, 0])
+    close(rollout.timestep.first, [1, 0, 0, 1, 0])
     close(rollout.outcome.truncated, [0, 0, 1, 0, 0])
-    close(rollout.percept.previous_reward, [0, 1, 1, 0, 1])
+    close(rollout.timestep.previous_reward, [0, 1, 1, 0, 1])
     assert not rollout.outcome.terminated.any()
-    close(jnp.concatenate([rollout.memory[0][1:], rollout.last_memory[0][None]]), [1, 2, 3, 1, 2])
+    close(jnp.concatenate([rollout.carry[0][1:], rollout.last_carry[0][None]]), [1, 2, 3, 1, 2])
 
 
 def test_max_steps_truncates_and_a_termination_on_that_step_stays_one():
@@ -36,9 +36,9 @@ def test_max_steps_truncates_and_a_termination_on_that_step_stays_one():
 def test_every_episode_has_a_start_of_its_own_however_the_copies_are_batched():
     def tickets(num_envs):
         trainer = trainer_for("iql", toys.Lottery(), num_envs=num_envs, network=toys.LINEAR)
-        percept = roll(trainer, start(trainer), 400)[0].percept
-        drawn = np.asarray(percept.observation[:, :, 0, 0])
-        return [drawn[np.asarray(percept.first[:, env]), env] for env in range(num_envs)]
+        timestep = roll(trainer, start(trainer), 400)[0].timestep
+        drawn = np.asarray(timestep.observation[:, :, 0, 0])
+        return [drawn[np.asarray(timestep.first[:, env]), env] for env in range(num_envs)]
 
     many = tickets(16)
     everything = np.concatenate(many)
@@ -51,11 +51,11 @@ def test_an_agent_that_leaves():
     trainer = trainer_for("vdn", toys.Leaver(), num_envs=1, rollout_steps=5)
     state = start(trainer)
     rollout, _ = roll(trainer, state)
-    close(rollout.percept.alive[:, 0, 2], [1, 1, 0, 0, 0])
+    close(rollout.timestep.alive[:, 0, 2], [1, 1, 0, 0, 0])
     close(rollout.outcome.reward[:, 0, 2], [0, -1, 0, 0, 0])
-    figures = toys.quickly(trainer.update, state)[1]
-    assert figures["train/episode_length"].value == 5 and figures["train/return"].value == -1
-    assert figures["action_frequencies"].weight == 12
+    metrics = toys.quickly(trainer.update, state)[1]
+    assert metrics["train/episode_length"].value == 5 and metrics["train/return"].value == -1
+    assert metrics["action_frequencies"].weight == 12
 
 
 @pytest.mark.parametrize(("rule", "expected"), [("declared", -25), ("sum", -75)])
@@ -70,11 +70,11 @@ def test_figures_cover_whole_episodes_across_rollouts():
     time = np.r_[1:21, 1:7].astype(np.float32)
     steps = np.stack([np.ones(26), 2 * np.ones(26), np.ones(26), time], axis=-1)[:, None]
     ended = np.isin(np.arange(26), [19, 25])[:, None]
-    tracker, found = Tracker.empty(1, 1, 1, horizon=20), []
-    advance = jax.jit(lambda *now: track(*now, ["time"]))
+    episodes, found = EpisodeAccumulator.empty(1, 1, 1, horizon=20), []
+    advance = jax.jit(lambda episodes, *now: episodes.add(*now, ["time"]))
     for t in range(0, 26, 2):
-        tracker, figures = advance(tracker, steps[t : t + 2], ended[t : t + 2])
-        found += [{k: v[1].item() for k, v in figures.items()}] if ended[t + 1] else []
+        episodes, metrics = advance(episodes, steps[t : t + 2], ended[t : t + 2])
+        found += [{k: v[1].item() for k, v in metrics.items()}] if ended[t + 1] else []
     names = [
         "episode_length",
         "return",
@@ -90,11 +90,11 @@ def test_figures_cover_whole_episodes_across_rollouts():
 def test_evaluation_plays_every_episode_to_its_end_not_the_first_to_finish():
     trainer = trainer_for("iql", toys.Lottery(), network=toys.LINEAR)
     keys = jax.random.split(jax.random.key(0), 200)
-    figures = play_episodes(trainer.task, trainer.policy(start(trainer)), keys, greedy=True)
+    metrics = play_episodes(trainer.task, trainer.policy(start(trainer)), keys, greedy=True)
     long = jax.vmap(jax.random.uniform)(keys) >= 0.5
-    close(figures["return"], long)
-    close(figures["episode_length"], np.where(long, 10, 1))
-    assert 0.4 < figures["return"].mean() < 0.6
+    close(metrics["return"], long)
+    close(metrics["episode_length"], np.where(long, 10, 1))
+    assert 0.4 < metrics["return"].mean() < 0.6
 
 
 def test_the_standard_error_is_over_seeds():

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from covey.training.checkpoints import Checkpoints
+from covey.runs.checkpoints import Checkpoints
 
 ENVIRONMENT = {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(Path(__file__).parent)}
 TINY = [

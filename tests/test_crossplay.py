@@ -15,13 +15,14 @@ from typer.testing import CliRunner
 
 import covey
 from covey.cli import app, process
-from covey.core.averages import WHOLE
+from covey.config.registry import make_learner
+from covey.config.tasks import make_task
+from covey.maths.arrays import by_name
+from covey.maths.averages import WHOLE
+from covey.rollouts.compiled import JaxCollector
+from covey.runs.folder import RunFolder
+from covey.runs.identity import policy_id
 from covey.studies.crossplay import crossplay, scores
-from covey.training.arrays import by_name
-from covey.training.experiment import make_learner, make_task
-from covey.training.folder import RunFolder
-from covey.training.lineage import lineage
-from covey.training.programs import Evaluator
 
 # Lever k pays exactly 10 (k + 1), and a miss pays −2.
 LEVER = (
@@ -91,8 +92,8 @@ def played(monkeypatch):
 
 @pytest.fixture
 def programs(monkeypatch):
-    compiled, compile_one = [], Evaluator.compile
-    monkeypatch.setattr(Evaluator, "compile", lambda self: compiled.append(compile_one(self)))
+    compiled, prepare = [], JaxCollector.prepare_episodes
+    monkeypatch.setattr(JaxCollector, "prepare_episodes", lambda *a: compiled.append(prepare(*a)))
     return compiled
 
 
@@ -199,7 +200,7 @@ def test_the_command_scores_each_run_with_held_out_partners(cli, played):
 def test_entries_that_are_not_strangers_are_warned_of(played):
     teacher = write_run("teacher", [0, 1], seed=1)
     write_run("twin", [0], "env.options.noise=1", seed=1)
-    write_run("pupil", [0], seed=2, pool=[{"name": "x", "lineage": lineage(teacher, 1)}])
+    write_run("pupil", [0], seed=2, pool=[{"name": "x", "lineage": policy_id(teacher, 1)}])
     shutil.move("teacher", "moved")
     with pytest.warns(UserWarning) as caught:
         crossplay(["moved", "twin", "pupil"])
@@ -214,13 +215,13 @@ def test_entries_that_are_not_strangers_are_warned_of(played):
 
 def test_a_lineage_names_one_seed_of_one_recipe():
     run = write_run("a", [0, 1])
-    assert lineage(run, 1) == lineage(write_run("longer", [0] * 3, "total_steps=1e7"), 1)
+    assert policy_id(run, 1) == policy_id(write_run("longer", [0] * 3, "total_steps=1e7"), 1)
     others = [
         write_run("b", [0], seed=1),
         write_run("c", [0], "algo.lr=1"),
         write_run("d", [0], algo="qmix"),
     ]
-    assert len({lineage(run, 1), *(lineage(other, 0) for other in [run, *others])}) == 5
+    assert len({policy_id(run, 1), *(policy_id(other, 0) for other in [run, *others])}) == 5
 
 
 @pytest.mark.parametrize(("line", "message"), [

@@ -8,10 +8,11 @@ import toys
 from toys import close, same
 
 import covey
-from covey.core.batching import take
-from covey.learners.optimiser import Optimiser, OptimiserConfig
-from covey.training.devices import Layout, choose_shards
-from covey.training.programs import TrainingPrograms
+from covey.devices.mesh import DeviceMesh, choose_shards
+from covey.learning.optimiser import Optimiser, OptimiserConfig
+from covey.maths.averages import Mean
+from covey.maths.batching import take
+from covey.training.programs import Programs
 
 
 def with_devices(monkeypatch, count):
@@ -20,7 +21,7 @@ def with_devices(monkeypatch, count):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "shards", "mesh", "padded"),
+    ("overrides", "shards", "grid", "padded"),
     [
         ("seeds=1", 4, (1, 4), 1),
         ("seeds=2", 2, (2, 2), 2),
@@ -31,23 +32,31 @@ def with_devices(monkeypatch, count):
         ("seeds=1 shards=8", 8, (1, 4), 1),
     ],
 )
-def test_seeds_take_devices_first_and_shards_what_is_left(overrides, shards, mesh, padded):
+def test_seeds_take_devices_first_and_shards_what_is_left(overrides, shards, grid, padded):
     experiment = covey.load_experiment("vdn", overrides.split())
-    layout = Layout(experiment.seeds, choose_shards(experiment))
-    assert (layout.mesh.devices.shape, layout.shape) == (mesh, (padded, shards))
+    mesh = DeviceMesh(
+        experiment.seeds,
+        choose_shards(experiment.shards, experiment.seeds, experiment.algo.divisible),
+    )
+    assert (mesh.grid.devices.shape, mesh.shape) == (grid, (padded, shards))
 
 
 @pytest.mark.parametrize("devices", [1, 2, 4])
 def test_every_shard_moves_by_the_mean_over_all_shards_samples(monkeypatch, devices):
     with_devices(monkeypatch, devices)
-    layout = Layout(seeds=1, shards=4)
+    mesh = DeviceMesh(seeds=1, shards=4)
     # With a huge ε, Adam's step is the gradient over ε: plain SGD, here at rate 0.1.
-    optimiser = Optimiser(OptimiserConfig(adam_eps=1e7), layout.shard_axes())
+    optimiser = Optimiser(OptimiserConfig(adam_eps=1e7), mesh.shard_axes())
 
     def step(own, _):
-        return optimiser.step(jnp.zeros(()), optimiser.init(jnp.zeros(())), *own, 1e6)[0]
+        weights = {"w": jnp.zeros(())}
 
-    spread, sums = jax.jit(layout.spread(step)), jnp.array([[1.0, 3, 5, 7]])
+        def loss(weights):
+            return Mean(own[0] * weights["w"], own[1]), {}
+
+        return optimiser.minimise(loss, weights, optimiser.init(weights), 1e6)[0]["w"]
+
+    spread, sums = jax.jit(mesh.spread(step)), jnp.array([[1.0, 3, 5, 7]])
     close(spread((sums, jnp.ones((1, 4))), None), [-0.4] * 4)
     close(spread((sums, jnp.array([[1.0, 0, 3, 4]])), None), [-0.2] * 4)
 
@@ -58,20 +67,17 @@ def trained(preset, seeds, shards, seed=0):
     }  # ReLUs amplify rounding.
     algo |= {"warmup_steps": 0, "replay": {"window": 4}} if preset == "qmix" else {}
     experiment = covey.load_experiment(preset, seed=seed, algo=algo)
-    layout = Layout(seeds, shards)
-    programs = TrainingPrograms(
-        covey.Trainer(experiment, toys.Unequal(), layout.shard_axes()), layout
-    )
-    programs.compile()
+    mesh = DeviceMesh(seeds, shards)
+    programs = Programs(covey.Trainer(experiment, toys.Unequal(), mesh.shard_axes()), mesh)
     state = programs.train(programs.init(), 3, 10)[0]
-    return layout.fetch(state), layout.fetch(programs.trainer.policy(state))
+    return mesh.fetch(state), mesh.fetch(programs.trainer.policy(state))
 
 
 @pytest.mark.parametrize("preset", ["qmix", toys.slow("mappo")])
 def test_a_seed_learns_the_same_wherever_it_runs_and_whoever_runs_beside_it(monkeypatch, preset):
     state, spread_out = trained(preset, seeds=2, shards=2)
     same(take(spread_out, (slice(None), 0)), take(spread_out, (slice(None), 1)))
-    seen = state.world.envs.now[1].observation
+    seen = state.collector.envs.now[1].observation
     assert (
         len({copy.tobytes() for copy in seen.reshape(-1, *seen.shape[3:])}) == seen[..., 0, 0].size
     )
@@ -95,7 +101,7 @@ def test_seeds_from_separate_jobs_are_all_distinct():
 def test_settings_that_change_no_shape_change_no_program(preset, changes):
     def program(**algo):
         trainer = toys.trainer_for(preset, toys.Ticker(), network=toys.LINEAR, **algo)
-        return TrainingPrograms(trainer, Layout(1, 1))._chunk.lower().as_text()
+        return Programs(trainer, DeviceMesh(1, 1))._chunk.traced.lower().as_text()
 
     assert program() == program(**changes)
 
@@ -103,7 +109,7 @@ def test_settings_that_change_no_shape_change_no_program(preset, changes):
 @pytest.mark.parametrize(("seeds", "shards"), [(2, 1), (1, 2), (3, 1), (1, 8)])
 def test_every_process_gets_as_many_devices(monkeypatch, seeds, shards):
     monkeypatch.setattr(jax, "process_count", lambda: 2)
-    used = [device.id for device in Layout(seeds, shards).mesh.devices.flat]
+    used = [device.id for device in DeviceMesh(seeds, shards).grid.devices.flat]
     assert used == ([0, 1, 2, 3] if shards == 8 else [0, 2])
     with pytest.raises(covey.InputError, match="cannot be shared evenly by 2 processes"):
-        _ = Layout(1, 3).mesh
+        _ = DeviceMesh(1, 3).grid

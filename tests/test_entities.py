@@ -12,13 +12,13 @@ from toys import close, quickly, same, slow, trainer_for
 
 import covey
 from covey import Discrete, Entities, EnvSpec, InputError, Step
-from covey.core.averages import WHOLE
-from covey.core.batching import take
-from covey.core.rollout import blank_percept
+from covey.core.rollout import blank_timestep
 from covey.envs.spread import Spread, SpreadState
-from covey.envs.views import View
-from covey.learners.q_loss import q_loss, q_targets, read
-from covey.learners.replay import Batch, Row
+from covey.envs.wrappers import View
+from covey.learning.q_loss import q_loss, q_targets, read
+from covey.learning.replay import Batch, ReplayRow
+from covey.maths.averages import WHOLE
+from covey.maths.batching import take
 from covey.networks.transformer import Block, Embedding, TransformerConfig
 
 KEY = jax.random.key(0)
@@ -57,22 +57,22 @@ def build(env, **algo):
     return quickly(lambda: learner.init(KEY).online)
 
 
-def percepts(spec, seed=0, time=4, envs=3):
+def timesteps(spec, seed=0, time=4, envs=3):
     """Random ones, in which the second entity is absent and the last agent is dead."""
-    rng, blank = np.random.default_rng(seed), blank_percept(spec)
-    percept = jax.tree.map(lambda x: np.array(np.broadcast_to(x, (time, envs, *x.shape))), blank)
-    observation = rng.standard_normal(percept.observation.shape, np.float32)
+    rng, blank = np.random.default_rng(seed), blank_timestep(spec)
+    timestep = jax.tree.map(lambda x: np.array(np.broadcast_to(x, (time, envs, *x.shape))), blank)
+    observation = rng.standard_normal(timestep.observation.shape, np.float32)
     observation[..., 1, 0] = 0
-    percept.first[1:] = percept.alive[..., -1] = False
-    state = rng.standard_normal(percept.state.shape, np.float32)
-    return percept._replace(observation=observation, state=state)
+    timestep.first[1:] = timestep.alive[..., -1] = False
+    state = rng.standard_normal(timestep.state.shape, np.float32)
+    return timestep._replace(observation=observation, state=state)
 
 
 @jax.jit
-def evaluate(model, percept):
+def evaluate(model, timestep):
     """Each action's Q-value, and Q_tot and its slopes if all take their first action."""
-    reading = model((model.agents.initial_memory(percept.first.shape[1]), None), percept)[1]
-    total, pull_back = jax.vjp(lambda u: model.mix(u, percept, reading.mixing), reading.q[..., 0])
+    reading = model((model.agents.initial_memory(timestep.first.shape[1]), None), timestep)[1]
+    total, pull_back = jax.vjp(lambda u: model.mix(u, timestep, reading.mixing), reading.q[..., 0])
     return reading.q, total, pull_back(jnp.ones_like(total))[0]
 
 
@@ -83,49 +83,49 @@ def model(request):
 
 
 def test_reordering_entities_keeps_fixed_actions_and_reorders_the_targeted(model):
-    percept, order = percepts(model.agents.spec), [0, 3, 1, 4, 2]
-    shuffled = percept._replace(
-        observation=percept.observation[..., order, :], state=percept.state[..., ::-1, :]
+    timestep, order = timesteps(model.agents.spec), [0, 3, 1, 4, 2]
+    shuffled = timestep._replace(
+        observation=timestep.observation[..., order, :], state=timestep.state[..., ::-1, :]
     )
-    (q, total, _), (new_q, new_total, _) = evaluate(model, percept), evaluate(model, shuffled)
+    (q, total, _), (new_q, new_total, _) = evaluate(model, timestep), evaluate(model, shuffled)
     assert np.ptp(q, axis=-1).min() > 0.01
     close(new_q, q[..., order], 1e-4)
     close(new_total, total.squeeze(), 1e-4)
 
 
 def test_absent_rows_and_dead_agents_change_nothing_and_present_ones_do(model):
-    percept = percepts(model.agents.spec)
-    q, total, _ = evaluate(model, percept)
-    percept.observation[..., 1, 1] = np.nan
-    same(evaluate(model, percept)[:2], (q, total))
-    percept.observation[..., -1, 2, 1] += 1
-    same(evaluate(model, percept)[1], total)
-    percept.observation[..., 0, 2, 1] += 1
-    assert (evaluate(model, percept)[0][:, :, 0, 0] != q[:, :, 0, 0]).all()
+    timestep = timesteps(model.agents.spec)
+    q, total, _ = evaluate(model, timestep)
+    timestep.observation[..., 1, 1] = np.nan
+    same(evaluate(model, timestep)[:2], (q, total))
+    timestep.observation[..., -1, 2, 1] += 1
+    same(evaluate(model, timestep)[1], total)
+    timestep.observation[..., 0, 2, 1] += 1
+    assert (evaluate(model, timestep)[0][:, :, 0, 0] != q[:, :, 0, 0]).all()
 
 
 def test_the_mix_is_monotonic(model):
     for seed in range(5):
-        slopes = evaluate(model, percepts(model.agents.spec, seed))[2]
+        slopes = evaluate(model, timesteps(model.agents.spec, seed))[2]
         assert (slopes[..., :-1] > 0).all() and (slopes[..., -1] == 0).all()
 
 
 def test_episodes_are_apart_and_tokens_last_until_the_next_begins(model):
-    percept = percepts(model.agents.spec)
-    percept.first[3] = True
-    before = evaluate(model, percept)[1]
-    percept.state[0, 1] += 1  # Only the mixer's own tokens can carry this on.
-    changed = (evaluate(model, percept)[1] != before).squeeze()
+    timestep = timesteps(model.agents.spec)
+    timestep.first[3] = True
+    before = evaluate(model, timestep)[1]
+    timestep.state[0, 1] += 1  # Only the mixer's own tokens can carry this on.
+    changed = (evaluate(model, timestep)[1] != before).squeeze()
     same(changed, np.outer([1, 1, 1, 0], [0, 1, 0]))
-    percept.observation[:, 1] *= 2
-    same(evaluate(model, percept)[1][:, ::2], before[:, ::2])
+    timestep.observation[:, 1] *= 2
+    same(evaluate(model, timestep)[1][:, ::2], before[:, ::2])
     assert len(np.unique(model.mixer.transformer.initial, axis=0)) == 3
 
 
 def batch_of(model):
-    percept = percepts(model.agents.spec)
-    no = np.zeros_like(percept.first)
-    return Batch(Row(percept, percept.previous_action, 1.0 + no[..., None], no, ~no), None)
+    timestep = timesteps(model.agents.spec)
+    no = np.zeros_like(timestep.first)
+    return Batch(ReplayRow(timestep, timestep.previous_action, 1.0 + no[..., None], no, ~no), None)
 
 
 def test_the_target_mixer_has_seen_the_whole_sequence_and_so_has_a_burn_in(model):
@@ -133,7 +133,7 @@ def test_the_target_mixer_has_seen_the_whole_sequence_and_so_has_a_burn_in(model
     def run(model, batch):
         reading = read(model, batch, 0)
         targets = q_targets(model, reading, reading, batch, gamma=0.5, lam=0)
-        best = model.mix(reading.q.max(-1), batch.rows.percept, reading.mixing)
+        best = model.mix(reading.q.max(-1), batch.rows.timestep, reading.mixing)
         return (targets, read(model, batch, 2)), (1 + 0.5 * best[1:], take(reading, slice(2, None)))
 
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), *run(model, batch_of(model)))
@@ -144,8 +144,11 @@ def test_the_target_mixer_has_seen_the_whole_sequence_and_so_has_a_burn_in(model
 def test_the_mixers_gradient_reaches_the_agents_tokens_only_if_asked(through):
     model = build(Hunt(), mixer={"through_memory": through})
     model = model._replace(agents=toys.with_head(model.agents, "scores", 0, 1))
-    loss = partial(q_loss, gamma=0.5, lam=0, double=True, burn_in=0)
-    gradient = quickly(jax.grad(loss, has_aux=True), model, None, batch_of(model))[0]
+
+    def loss(model, batch):
+        return q_loss(model, None, batch, gamma=0.5, lam=0, double=True, burn_in=0)[0]["loss"].total
+
+    gradient = quickly(jax.grad(loss), model, batch_of(model))
     assert gradient.agents.body.embedding.dense.weight.any() == through
 
 

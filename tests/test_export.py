@@ -13,7 +13,7 @@ from made_runs import untrained
 from toys import close, slow
 
 import covey
-from covey.core.rollout import blank_percept
+from covey.core.rollout import blank_timestep
 
 PLAYER = """
 import pickle, sys
@@ -46,7 +46,7 @@ class Mixed(toys.Ticker):
         self.spec = toys.spec(2, parts, kinds[actions])
 
     def reset(self, key):
-        return 0, covey.Step(blank_percept(self.spec).observation)
+        return 0, covey.Step(blank_timestep(self.spec).observation)
 
     def step(self, key, state, actions):
         return self.reset(key)
@@ -68,7 +68,7 @@ MORE = [
 
 def made_up_steps(policy, batch, samples):
     """Random inputs for six steps. The first row's episode begins again on the fourth."""
-    chance, blank = np.random.default_rng(batch), blank_percept(policy.spec)
+    chance, blank = np.random.default_rng(batch), blank_timestep(policy.spec)
 
     def like(x):
         return chance.uniform(0, 5, (batch, *x.shape)).astype(x.dtype)

@@ -5,8 +5,11 @@ Never make either again: migrate them when they open.
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,9 +17,12 @@ import pytest
 import safetensors.numpy
 from jax.flatten_util import ravel_pytree
 from made_runs import STORED
-from toys import close, same
+from toys import close, same, slow
 
 import covey
+from covey.maths.arrays import Flat, by_name, fill
+from covey.runs.identity import policy_id
+from covey.runs.migrations import upgrade_checkpoint
 
 PINNED = Path(__file__).parent / "pinned"
 LEAVES = json.loads((PINNED / "leaves.json").read_bytes())
@@ -45,3 +51,62 @@ def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     assert stepped.keys() == pinned.keys()
     for leaf, weights in pinned.items():  # The step itself is about 1e-4.
         close(stepped[leaf], weights.squeeze(), 3e-6)
+
+
+def load(kind):
+    preset, *overrides = kind.split()
+    return covey.load_experiment(preset, overrides)
+
+
+@pytest.mark.parametrize("kind", [slow(x) if "/" in x or ":MPE" in x else x for x in LEAVES])
+def test_every_leaf_of_format_1_has_its_place_and_every_moment_its_weight(kind):
+    """Each weight holds its own number, and the moments hold the numbers in format 1's order."""
+    old = LEAVES[kind].split()
+    weights = [name for name in old if name.startswith(("learner/model/", "learner/online/"))]
+    arrays = {name: np.full((1, 1, 1), number) for number, name in enumerate(old)}
+    for moment in ("mu", "nu"):
+        arrays[f"learner/optimiser/{moment}"] = np.concatenate([arrays[x] for x in weights], -1)
+
+    state = jax.eval_shape(covey.Trainer(load(kind)).fresh_state, jax.random.key(0), 0)
+    names = list(by_name(state))
+    reordered = sorted(names, key=lambda name: "" if "/custom/" in name else name[::-1])
+    new = upgrade_checkpoint(arrays, reordered)
+    moments = {name: new.pop(name) for name in list(new) if re.search("/[mn]u/", name)}
+    assert sorted(new) == sorted(name for name in names if not name.endswith(("/mu", "/nu")))
+    parts = [name for name, _ in state.learner.optimiser.mu.shapes]
+    assert parts == [name.split("/", 2)[2] for name in weights]
+    for part, name in zip(parts, weights, strict=True):
+        assert (
+            moments[f"learner/optimiser/mu/{part}"]
+            == moments[f"learner/optimiser/nu/{part}"]
+            == new[name]
+        )
+
+
+def test_moments_follow_their_weights_when_fields_change_places():
+    class Before(NamedTuple):
+        a: np.ndarray
+        b: np.ndarray
+
+    class After(NamedTuple):
+        b: np.ndarray
+        a: np.ndarray
+
+    moments = Flat.of(np.array([[1.0, 2, 3]]), Before(np.zeros(2), np.zeros(1)))
+    stored = {f"mu/{name}": part for name, part in moments.parts().items()}
+    like = Flat.of(np.zeros((1, 3)), After(np.zeros(1), np.zeros(2)))
+    close(fill({"mu": like}, stored)["mu"].vector, [3, 1, 2])
+
+
+def test_policies_keep_the_identities_that_pools_have_stored():
+    pinned = json.loads((PINNED / "policy-ids.json").read_bytes())
+    assert {kind: policy_id(SimpleNamespace(experiment=load(kind)), 1) for kind in pinned} == pinned
+
+
+def test_a_resumed_run_can_go_back_to_its_checkpoint_of_format_1():
+    shutil.copytree(STORED / "qmix", "run")
+    first = covey.resume("run", total_steps=72)
+    assert json.loads(Path("run/run.json").read_bytes())["format"] == 2
+    policy = first.policy()
+    shutil.rmtree("run/checkpoints/72")
+    same(covey.resume("run").policy(), policy)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from toys import close, spec
 
-from covey.core.rollout import Outcome, Rollout, blank_percept
+from covey.core.rollout import Outcome, Rollout, blank_timestep
 from covey.core.spec import Screen
-from covey.learners.replay import ReplayConfig, Row, make_replay
+from covey.learning.replay import ReplayConfig, ReplayRow, make_replay
 
 STEPS, ENVS, SCREEN = 60, 2, Screen(5, 1, 4)
 
@@ -23,13 +23,15 @@ def played():
         seen[0, time, env] = now = [0, 0, 0, frame] if fresh else seen[1, time - 1, env]
         seen[1, time, env] = then = [*now[1:], frame + 1]
         stacks |= {int(now[-1]): list(now), frame + 1: then}
-    blank = blank_percept(spec(agents=3, observation=SCREEN))
-    percept = jax.tree.map(lambda x: np.broadcast_to(x, (STEPS, ENVS, *x.shape)), blank)
-    before, after = np.broadcast_to(seen[..., None, None, None, :], (2, *percept.observation.shape))
-    percept = percept._replace(observation=before, first=seen[0, ..., 2] == 0)
-    successor = percept._replace(observation=after, first=percept.first & False)
+    blank = blank_timestep(spec(agents=3, observation=SCREEN))
+    timestep = jax.tree.map(lambda x: np.broadcast_to(x, (STEPS, ENVS, *x.shape)), blank)
+    before, after = np.broadcast_to(
+        seen[..., None, None, None, :], (2, *timestep.observation.shape)
+    )
+    timestep = timestep._replace(observation=before, first=seen[0, ..., 2] == 0)
+    successor = timestep._replace(observation=after, first=timestep.first & False)
     outcome = Outcome(successor, None, None, endings == 1, endings == 2, {})
-    rollout = Rollout(percept, seen[0, ..., 3], percept.previous_action, None, outcome, None)
+    rollout = Rollout(timestep, seen[0, ..., 3], timestep.previous_action, None, outcome, None)
     return blank, rollout, stacks
 
 
@@ -41,20 +43,20 @@ def test_stacks_are_rebuilt_across_episodes_and_the_rings_end(kind):
 
     @jax.jit
     def fill_and_sample(rollouts):
-        row = Row(blank, blank.previous_action, jnp.zeros(1), blank.first, blank.first)
+        row = ReplayRow(blank, blank.previous_action, jnp.zeros(1), blank.first, blank.first)
         state, _ = jax.lax.scan(
             lambda state, part: (replay.add(state, part, jnp.zeros((6, ENVS, 1))), None),
             replay.init(row, jnp.uint8(0), ENVS),
             rollouts,
         )
-        return state[0].items.percept.observation, replay.sample(state, jax.random.key(0), 400, 0)
+        return state[0].items.timestep.observation, replay.sample(state, jax.random.key(0), 400, 0)
 
     parts = jax.tree.map(lambda x: x.reshape(-1, 6, *x.shape[1:]), rollout)
     stored, batch = jax.device_get(fill_and_sample(parts))
     assert (stored.shape, stored.dtype) == ((ENVS, 42, 5, 1), np.uint8)
     rows = batch.rows
-    assert rows.percept.observation.shape == (replay.rows, 400, 3, 5, 1, 4)
-    seen = rows.percept.observation[:, :, 2, 4, 0]
+    assert rows.timestep.observation.shape == (replay.rows, 400, 3, 5, 1, 4)
+    seen = rows.timestep.observation[:, :, 2, 4, 0]
     used = rows.played | np.roll(rows.played & ~rows.terminated, 1, axis=0)
     close(seen[used], [stacks[stack[-1]] for stack in seen[used].tolist()])
     if kind == "windows":

@@ -20,12 +20,12 @@ from toys import close
 
 import covey
 from covey import InputError
-from covey.envs.host.pool import Pool
-from covey.envs.host.processes import EnvError
-from covey.training.experiment import EnvConfig, make_task
-from covey.training.folder import RunFolder
-from covey.training.host_frames import rendered_episode
-from covey.training.player import Player
+from covey.config.tasks import EnvConfig, make_task
+from covey.core.errors import EnvError
+from covey.envs.host.vector_env import VectorEnv
+from covey.rollouts.evaluation import film
+from covey.runs.folder import RunFolder
+from covey.runs.player import Player
 
 ROOT = Path(__file__).parents[1]
 NETWORK = {"layers": [8], "memory_width": 8, "previous_action": True}
@@ -58,7 +58,7 @@ def variant(task, options, **host):
 
 
 def collected(task, workers):
-    with closing(Pool(variant(task, {}, workers=workers), 3)) as pool:
+    with closing(VectorEnv(variant(task, {}, workers=workers), 3)) as pool:
         pool.reset(np.array([5, 6, 7]))
         return np.array([pool.step(np.array([[0, 1, 1], [1, 2, 2], [0, 3, 3]])) for _ in range(11)])
 
@@ -85,7 +85,7 @@ def test_copies_restart_themselves_and_play_alike_in_any_number_of_workers(task)
     ],
 )
 def test_a_fault_names_its_copy_and_stops_every_worker(task, fault, message):
-    pool = Pool(variant(task, {"fault": fault}, workers=1), 4)
+    pool = VectorEnv(variant(task, {"fault": fault}, workers=1), 4)
     pool.reset(np.array([5, 6, 7, 8]))
     pool._patience = 1 if "hung" in message else 60
     with pytest.raises(EnvError, match=f"(?s)^Copy 2 of the environment {message}"):
@@ -108,12 +108,12 @@ def wait_until(condition):
 
 UNGUARDED = """
 import numpy, covey, host_toys
-from covey.envs.host.pool import Pool
-from covey.training.experiment import EnvConfig, make_task
+from covey.envs.host.vector_env import VectorEnv
+from covey.config.tasks import EnvConfig, make_task
 class Mine(host_toys.Shifts):
     pass
 print("once", flush=True)
-pool = Pool(make_task(EnvConfig(), Mine(fault="spin_in_native_code")), 1)
+pool = VectorEnv(make_task(EnvConfig(), Mine(fault="spin_in_native_code")), 1)
 pool.reset(numpy.array([7]))
 pool.step(numpy.zeros((1, 3), int))
 """
@@ -185,11 +185,11 @@ def test_a_player_speaks_the_environments_own_language(finished):
 
 
 def test_an_episode_can_be_watched(finished, task):
-    frames, earned = zip(*rendered_episode(task, finished.policy()), strict=True)
+    frames, rewards = zip(*film(task, finished.policy(), 0, 1000, False), strict=True)
     assert [frame[0, 0, 0] for frame in frames] == [0, 1, 2, 3, 4, 5]
-    assert earned == (0, 2, 2, 3, 5, 7)
+    assert np.cumsum(rewards).tolist() == [0, 2, 2, 3, 5, 7]
     with pytest.raises(InputError, match="cannot be drawn"):
-        next(rendered_episode(make_task(EnvConfig(), lambda: Shifts()), finished.policy()))
+        film(make_task(EnvConfig(), lambda: Shifts()), finished.policy(), 0, 1000, False)
 
 
 def test_a_fault_gives_its_own_traceback_and_leaves_a_checkpoint(story):

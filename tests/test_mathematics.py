@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toys import close
 
-from covey.core import choice, losses
-from covey.core.averages import WHOLE, masked_mean
-from covey.core.batching import if_any
-from covey.core.returns import best_value, lambda_returns
-from covey.learners.optimiser import Optimiser, OptimiserConfig, learning_rate
-from covey.networks.scaler import Scaler
+from covey.learning.optimiser import Optimiser, OptimiserConfig, learning_rate
+from covey.maths import choice, losses
+from covey.maths.averages import WHOLE, Mean, masked_mean
+from covey.maths.batching import if_any
+from covey.maths.returns import best_value, lambda_returns
+from covey.networks.normaliser import RunningNormaliser
 
 MASK = jnp.array([False, True, True])
 
@@ -114,7 +114,7 @@ def test_running_statistics_equal_those_of_all_the_data(seed, offset):
     random = np.random.default_rng(seed)
     data = (offset + random.normal(size=(3, 20, 2)) * [1, 5]).astype(np.float32)
     counted = random.random((3, 20)) < 0.7
-    scaler = Scaler.identity(2)
+    scaler = RunningNormaliser.identity(2)
     for batch, mask in zip(data, counted, strict=True):
         scaler = scaler.observe(batch, mask, WHOLE)
     close(scaler.mean, data[counted].mean(0, dtype=float))
@@ -138,10 +138,14 @@ def test_the_rate_at_the_first_middle_and_last_update_and_after(settings, expect
 
 def test_the_gradient_is_averaged_and_then_clipped_by_its_global_norm():
     optimiser = Optimiser(OptimiserConfig(max_grad_norm=1), WHOLE)
-    weights, gradient = [floats(0), floats(0)], [floats(6), floats(8)]
-    moved, state, figures = optimiser.step(weights, optimiser.init(weights), gradient, 2.0, 0.1)
-    assert figures["grad_norm"].value == 5
-    close(state.mu, [0.06, 0.08])
+    weights = [floats(0), floats(0)]
+
+    def loss(weights):
+        return Mean((6 * weights[0] + 8 * weights[1]).sum(), 2.0), {}
+
+    moved, state, metrics = optimiser.minimise(loss, weights, optimiser.init(weights), 0.1)
+    assert metrics["grad_norm"].value == 5
+    close(state.mu.vector, [0.06, 0.08])
     close(moved, [-0.1, -0.1])
 
 

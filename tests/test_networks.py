@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from toys import close, quickly
 
 from covey import Grid, Image, InputError, Policy, Vector
-from covey.core.batching import take
-from covey.core.rollout import blank_percept
+from covey.core.rollout import blank_timestep
+from covey.maths.batching import take
 from covey.networks.bodies import Head, NetworkConfig
 from covey.networks.encoders import Convolution, as_numbers
 from covey.networks.layers import Dense, orthogonal
-from covey.networks.mixers import MixerConfig, QMix
+from covey.networks.mixers import HyperMixer, MixerConfig
 from covey.networks.network import Network
 
 KEY = jax.random.key(0)
@@ -28,9 +28,11 @@ def network(spec=SPEC, **settings):
     return quickly(lambda key: Network(config, spec, {"scores": Head((3,), 1.0)}, key), KEY)
 
 
-def percepts(spec, steps=5, envs=3):
+def timesteps(spec, steps=5, envs=3):
     random = np.random.default_rng(0)
-    blank = jax.tree.map(lambda x: np.broadcast_to(x, (steps, envs, *x.shape)), blank_percept(spec))
+    blank = jax.tree.map(
+        lambda x: np.broadcast_to(x, (steps, envs, *x.shape)), blank_timestep(spec)
+    )
     observation = jax.tree.map(
         lambda x: random.integers(0, 3, x.shape).astype(x.dtype), blank.observation
     )
@@ -39,8 +41,8 @@ def percepts(spec, steps=5, envs=3):
 
 
 @jax.jit
-def scores(network, percept):
-    return network(network.initial_memory(percept.first.shape[1]), percept)[1]["scores"]
+def scores(network, timestep):
+    return network(network.initial_memory(timestep.first.shape[1]), timestep)[1]["scores"]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (64, 5), (3, 40), (128, 128)])
@@ -60,32 +62,32 @@ def test_initial_weights_are_orthogonal(shape):
     ids=lambda settings: settings["memory"],
 )
 def test_a_sequence_equals_its_steps_and_a_restart_forgets_all(settings):
-    net, percept = network(**settings), percepts(SPEC)
-    whole, memory, step = scores(net, percept), net.initial_memory(3), jax.jit(Network.step)
+    net, timestep = network(**settings), timesteps(SPEC)
+    whole, memory, step = scores(net, timestep), net.initial_memory(3), jax.jit(Network.step)
     for t in range(5):
-        memory, outputs = step(net, memory, take(percept, t))
+        memory, outputs = step(net, memory, take(timestep, t))
         close(outputs["scores"], whole[t])
-        fresh = step(net, net.initial_memory(3), take(percept, t))[1]["scores"]
+        fresh = step(net, net.initial_memory(3), take(timestep, t))[1]["scores"]
         matches = np.isclose(fresh, whole[t], atol=1e-5).all((1, 2))
-        close(matches, percept.first[t] | (settings["memory"] == "none"))
+        close(matches, timestep.first[t] | (settings["memory"] == "none"))
 
 
 def test_agents_that_share_weights_differ_only_by_their_index():
-    percept = percepts(SPEC)
-    percept = percept._replace(observation=percept.observation[:, :, [0, 0]])
+    timestep = timesteps(SPEC)
+    timestep = timestep._replace(observation=timestep.observation[:, :, [0, 0]])
     for settings, alike in (({}, False), ({"agent_id": False}, True), ({"shared": False}, False)):
-        q = scores(network(**settings), percept)
+        q = scores(network(**settings), timestep)
         assert np.allclose(q[:, :, 0], q[:, :, 1]) == alike
 
 
 def test_stacked_memories_are_summed():
     net = network(**toys.COUNTING, memory_layers=3)
-    percept = percepts(SPEC)._replace(first=np.zeros((5, 3), bool))
-    close(scores(toys.with_head(net, "scores", 1), percept)[:, 0, 0, 0], [3, 6, 9, 12, 15])
+    timestep = timesteps(SPEC)._replace(first=np.zeros((5, 3), bool))
+    close(scores(toys.with_head(net, "scores", 1), timestep)[:, 0, 0, 0], [3, 6, 9, 12, 15])
 
 
 def test_bfloat16_is_close_to_float32_but_not_it():
-    exact, rough = (scores(network(precision=p), percepts(SPEC)) for p in ("float32", "bfloat16"))
+    exact, rough = (scores(network(precision=p), timesteps(SPEC)) for p in ("float32", "bfloat16"))
     assert rough.dtype == jnp.float32 and (rough != exact).any()
     close(rough, exact, 0.05)
 
@@ -110,10 +112,10 @@ def test_pixels_are_scaled_and_symbols_are_one_hot():
 def test_every_part_of_an_observation_is_read(encoder):
     parts = {"board": Grid(3, 5, 2, symbols=(4, 4)), "photo": Image(9, 9, 3), "dials": Vector(2)}
     spec = toys.spec(agents=2, observation=parts, actions=3)
-    net, percept = network(spec, encoder=encoder), percepts(spec)
-    for name, part in percept.observation.items():
-        changed = percept._replace(observation=percept.observation | {name: part + 1})
-        assert not np.allclose(scores(net, changed), scores(net, percept)), name
+    net, timestep = network(spec, encoder=encoder), timesteps(spec)
+    for name, part in timestep.observation.items():
+        changed = timestep._replace(observation=timestep.observation | {name: part + 1})
+        assert not np.allclose(scores(net, changed), scores(net, timestep)), name
 
 
 @given(st.integers(0, 1000))
@@ -125,13 +127,13 @@ def test_qmix_rises_with_every_utility_unless_told_not_to(seed):
 @jax.jit(static_argnums=1)
 def _slopes(seed, monotonic):
     keys = jax.random.split(jax.random.key(seed), 3)
-    mixer = QMix(MixerConfig(init_scale=1, monotonic=monotonic), 3, 4, keys[0])
+    mixer = HyperMixer(MixerConfig(init_scale=1, monotonic=monotonic), 3, 4, keys[0])
     utilities, state = jax.random.normal(keys[1], (5, 7, 3)), jax.random.normal(keys[2], (5, 7, 4))
     return jax.grad(lambda u: mixer(u, state).sum())(utilities)
 
 
 def test_qmix_against_a_hand_worked_value():
-    mixer = jax.tree.map(jnp.zeros_like, QMix(MixerConfig(width=2), 2, 1, KEY))
+    mixer = jax.tree.map(jnp.zeros_like, HyperMixer(MixerConfig(width=2), 2, 1, KEY))
     mixer = eqx.tree_at(
         lambda m: (m.w1.layers[-1].bias, m.b1.bias, m.w2.layers[-1].bias, m.b2.layers[-1].bias),
         mixer,
@@ -143,17 +145,17 @@ def test_qmix_against_a_hand_worked_value():
 
 def test_a_policy_acts_as_the_network_does_and_remembers_its_own_actions():
     net = network(previous_action=True, previous_reward=True)
-    policy, percept = Policy(net, stochastic=False), percepts(SPEC, steps=8, envs=1)
+    policy, timestep = Policy(net, stochastic=False), timesteps(SPEC, steps=8, envs=1)
     memory, actions = policy.initial_memory(), []
     for t in range(8):
-        action, memory = policy.act(percept.observation[t, 0].tolist(), memory, reward=t)
+        action, memory = policy.act(timestep.observation[t, 0].tolist(), memory, reward=t)
         actions.append(action)
-    percept = percept._replace(
+    timestep = timestep._replace(
         first=(np.arange(8) == 0)[:, None],
         previous_action=np.roll(actions, 1, axis=0)[:, None],
         previous_reward=np.broadcast_to(np.arange(8.0)[:, None, None], (8, 1, 2)),
     )
-    close(scores(net, percept).argmax(-1), actions)
+    close(scores(net, timestep).argmax(-1), actions)
 
 
 def test_a_policy_obeys_the_mask_and_samples_only_if_stochastic_and_given_a_key():

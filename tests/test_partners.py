@@ -13,15 +13,14 @@ from toys import close, quickly, same
 
 import covey
 from covey import InputError, Step
-from covey.core.averages import Shards
-from covey.core.batching import take
-from covey.learners.partners import priorities
-from covey.learners.population import surprise
-from covey.learners.protocol import Clock
+from covey.devices.mesh import DeviceMesh
+from covey.learning.partners import priorities
+from covey.learning.population import surprise
+from covey.learning.protocol import Clock
+from covey.maths.averages import Shards
+from covey.maths.batching import take
 from covey.networks.policy import choose
-from covey.training.collector import collect
-from covey.training.devices import Layout
-from covey.training.lineage import lineage
+from covey.runs.identity import policy_id
 
 KEY, CLOCK = jax.random.key(0), Clock(0, 100)
 SMALL = {"layers": [8], "memory": "lstm", "memory_width": 8}
@@ -52,7 +51,7 @@ class Table:
 
 @pytest.fixture(scope="module")
 def played():
-    """A learner, its state and its last figures, and forty short rollouts joined into one."""
+    """A learner, its state and its last metrics, and forty short rollouts joined into one."""
     members = [{"run": "", "setting": {"level": k + 1}, "greedy": k < 2} for k in range(3)]
     pool = {"members": members, "latest_self": True, "blocks": 4, "beta": 1}
     sizes = {"num_envs": 16, "rollout_steps": 2, "epochs": 1, "minibatches": 1}
@@ -60,12 +59,12 @@ def played():
     learner = trainer.learner
 
     def advance(state, key):
-        seats, world = learner.seats(state.learner, Table.seats), state.world
+        seats, (envs, carry, _) = learner.reset_options(state.learner, Table.seats), state.collector
         act = partial(learner.act, state.learner, clock=CLOCK)
-        envs, rollout = collect(trainer.task, act, world.envs, world.memory, key, 2, seats)
-        learned, figures = learner.update(state.learner, rollout, key, CLOCK)
-        world = world._replace(envs=envs, memory=rollout.last_memory)
-        return state._replace(learner=learned, world=world), (rollout, figures)
+        envs, rollout = trainer.collector.collect(envs, act, carry, key, 2, seats)
+        learned, metrics = learner.update(state.learner, rollout, key, CLOCK)
+        collector = state.collector._replace(envs=envs, carry=rollout.last_carry)
+        return state._replace(learner=learned, collector=collector), (rollout, metrics)
 
     def run():
         state, rng = trainer.fresh_state(KEY, 0), np.random.default_rng(0)
@@ -79,19 +78,19 @@ def played():
         state = state._replace(learner=state.learner._replace(pool=pool))
         return jax.lax.scan(advance, state, jax.random.split(KEY, 40))
 
-    state, (rollouts, figures) = jax.device_get(quickly(run))
-    joined = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollouts._replace(last_memory=()))
-    return learner, state.learner, take(figures, -1), joined, take(rollouts, -1)
+    state, (rollouts, metrics) = jax.device_get(quickly(run))
+    joined = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollouts._replace(last_carry=()))
+    return learner, state.learner, take(metrics, -1), joined, take(rollouts, -1)
 
 
 def test_m5_m6_partner_seat_and_setting_change_only_between_episodes(played):
     rollout = played[3]
-    (partner, seat), going_on = rollout.extras[1], ~rollout.percept.first[1:]
+    (partner, seat), going_on = rollout.extras[1], ~rollout.timestep.first[1:]
     for each in (partner, seat):
         changed = each[1:] != each[:-1]
         assert changed.any() and not (changed & going_on).any()
     levels = np.where(seat[..., None] == [0, 1], 0, np.array([1, 2, 3, 0])[partner][..., None])
-    same(rollout.percept.observation[..., 0], levels)
+    same(rollout.timestep.observation[..., 0], levels)
     assert max(len(set(block)) for block in partner.reshape(-1, 4)) == 2
 
 
@@ -99,11 +98,11 @@ def test_m5_m6_partner_seat_and_setting_change_only_between_episodes(played):
 def test_m2_a_partner_acts_as_it_does_alone(played, member):
     _, state, _, rollout, _ = played
     network = take(state.pool.members, member)
-    outputs = quickly(lambda n, p: n(n.initial_memory(16), p)[1], network, rollout.percept)
+    outputs = quickly(lambda n, p: n(n.initial_memory(16), p)[1], network, rollout.timestep)
     partner, seat = rollout.extras[1]
     its = (partner == member)[..., None] & (seat[..., None] != [0, 1])
     assert its.sum() > 50 and len(set(rollout.action[its])) > 1
-    same(rollout.action[its], np.asarray(choose(outputs, rollout.percept.legal, None))[its])
+    same(rollout.action[its], np.asarray(choose(outputs, rollout.timestep.legal, None))[its])
 
 
 def test_m4_learner_and_partner_draw_apart(played):
@@ -119,12 +118,12 @@ def test_m3_only_the_learners_seat_is_learned_from(played):
     @jax.jit
     def gradient(state, rollout, tampered):
         action = (rollout.action + tampered) % 4
-        seen = rollout.percept.observation + tampered[..., None]
+        seen = rollout.timestep.observation + tampered[..., None]
         changed = rollout._replace(
-            action=action, percept=rollout.percept._replace(observation=seen)
+            action=action, timestep=rollout.timestep._replace(observation=seen)
         )
         new = learner.update(state, changed, KEY, CLOCK)[0]
-        return new.optimiser.mu, new.model.actor.scalers
+        return new.optimiser.mu.vector, new.model.actor.scalers
 
     gradient = partial(gradient, state, rollout)
     untouched = gradient(own & False)
@@ -139,18 +138,18 @@ def test_m7_the_latest_self_is_the_learner_as_it_now_is(played):
     state = state._replace(
         model=state.model._replace(actor=actor), pool=state.pool._replace(drawn=drawn)
     )
-    percept = take(rollout.percept, 0)._replace(first=np.ones(16, bool))
+    timestep = take(rollout.timestep, 0)._replace(first=np.ones(16, bool))
     noise = np.full((16, 2), 0.1, np.float32)
-    assert (quickly(learner.act, state, rollout.last_memory, percept, noise, CLOCK)[1] == 2).all()
+    assert (quickly(learner.act, state, rollout.last_carry, timestep, noise, CLOCK)[1] == 2).all()
 
 
 def test_m8_the_hardest_partners_are_drawn_most_by_rank(played):
     close(priorities(jnp.array([100.0, 10, 50]), 3), np.array([1, 27, 8]) / 36)
     close(priorities(jnp.array([-5.0, 7, -5, 7, -9]), 1), np.array([2, 1, 2, 1, 3]) / 9)
     close(priorities(jnp.array([1.0, -jnp.inf, 3]), 0), [1 / 3] * 3)
-    _, state, figures, rollout, _ = played
+    _, state, metrics, rollout, _ = played
     close(state.pool.returns, [1, 2, 3, 0])
-    close(figures["pool/probabilities"].value, [0.3, 0.2, 0.1, 0.4])
+    close(metrics["pool/probabilities"].value, [0.3, 0.2, 0.1, 0.4])
     counts = np.bincount(rollout.extras[1].partner.ravel())
     assert counts[3] > 2 * counts[2]
 
@@ -170,24 +169,24 @@ def test_m1_the_bonus_moves_a_member_away_from_the_others():
         actor = toys.with_head(state.learner.model.actor, "scores", 0, jnp.log(odds))
         model = state.learner.model._replace(actor=actor)
         state = state._replace(learner=state.learner._replace(model=model))
-        state, figures = trainer.with_numbers({"population_entropy": alpha}).update(state)
+        state, metrics = trainer.with_numbers({"population_entropy": alpha}).update(state)
         logits = state.learner.model.actor.body.heads["scores"].layers[-1].bias
-        return jax.nn.softmax(logits)[1], figures
+        return jax.nn.softmax(logits)[1], metrics
 
     both = jax.jit(jax.vmap(learn, (0, None), axis_name="s"))
     odds = jnp.array([[0.9, 0.1], [0.5, 0.5]])
     close(both(odds, 0.0)[0], [0.1, 0.5])
-    chances, figures = both(odds, 1.0)
+    chances, metrics = both(odds, 1.0)
     assert (chances > np.array([0.11, 0.52])).all()
-    close(figures["population_entropy"].value, [0.441, 0.780], 0.03)
-    close(figures["train/return"].value, [0, 0])
+    close(metrics["population_entropy"].value, [0.441, 0.780], 0.03)
+    close(metrics["train/return"].value, [0, 0])
 
 
 @pytest.mark.parametrize("seeds", [3, 7])
 def test_every_seed_sees_every_other_once_however_they_lie(seeds):
-    layout = Layout(seeds, 1)
-    gather = layout.spread(lambda own, _: layout.shard_axes().gather_seeds(own))
-    seen = layout.fetch(jax.jit(gather)(layout.place(np.arange(seeds)[:, None]), None))
+    mesh = DeviceMesh(seeds, 1)
+    gather = mesh.spread(lambda own, _: mesh.shard_axes().gather_seeds(own))
+    seen = mesh.fetch(jax.jit(gather)(mesh.place(np.arange(seeds)[:, None]), None))
     same(seen[:, 0], np.tile(np.arange(seeds), (seeds, 1)))
 
 
@@ -215,7 +214,7 @@ def test_three_stages_and_a_resume_after_the_pool_has_gone(population, tmp_path)
     pool = second.experiment.algo.pool.members
     assert [(m.seed, m.setting["noise"]) for m in pool] == [(0, 2), (1, 2), (1, 4)]
     record = json.loads((second.path / "run.json").read_text())
-    assert record["pool"][1]["lineage"] == lineage(population, 1)
+    assert record["pool"][1]["lineage"] == policy_id(population, 1)
     row = second.metrics()[-1]
     assert len(row["pool/returns"]) == 3 and any(row["pool/returns"])
     close(sum(row["pool/probabilities"]), 1)

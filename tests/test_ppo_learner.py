@@ -1,5 +1,7 @@
 """PPO's estimates and bookkeeping, through the code that training uses."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,11 +10,13 @@ import pytest
 import toys
 from toys import close, quickly, roll, same, start, trainer_for, with_head
 
+import covey
 from covey import InputError
-from covey.core.averages import WHOLE
-from covey.core.batching import take
-from covey.learners.ppo_loss import assess, ppo_loss
-from covey.learners.protocol import Clock
+from covey.learning.ppo_loss import ppo_loss
+from covey.learning.protocol import Clock
+from covey.maths.averages import WHOLE
+from covey.maths.batching import take
+from covey.networks.policy import assess
 
 PRESETS = ["ppo", "mappo"]
 PLAIN = {"num_envs": 1, "minibatches": 1, "standardise_values": False}
@@ -53,7 +57,7 @@ def test_memory_resets_on_time_and_takes_one_more_step_at_a_truncation(preset):
     close(samples.value, [1, 2, 3, 1, 2])
     close(samples.target - 1, [2, 3, 4, 2, 3])
     rollout, _ = roll(trainer, later, 2)
-    close(later.learner.model(take(rollout.memory, 0), rollout.percept)[1]["value"], [3, 1])
+    close(later.learner.model(take(rollout.carry, 0), rollout.timestep)[1]["value"], [3, 1])
 
 
 @pytest.mark.parametrize(
@@ -79,37 +83,37 @@ def test_the_probability_ratio_is_one_before_any_update(preset, env, network):
         lambda n: n.body.heads[head].layers[-1].weight, actor, replace_fn=lambda w: 100 * w
     )
     state = with_model(state, state.learner.model._replace(actor=actor))
-    figures = quickly(lambda s: jax.lax.scan(lambda s, _: trainer.update(s), s, length=3)[1], state)
-    assert (figures["kl"].weight > 0).all()
-    close(figures["clip_fraction"].total, 0)
-    close(figures["kl"].value, 0, tight**2)
+    metrics = quickly(lambda s: jax.lax.scan(lambda s, _: trainer.update(s), s, length=3)[1], state)
+    assert (metrics["kl"].weight > 0).all()
+    close(metrics["clip_fraction"].total, 0)
+    close(metrics["kl"].value, 0, tight**2)
 
 
 def test_each_critic_row_holds_its_own_environments_state_and_resets_with_it():
     env = toys.Ticker(agents=2)
     trainer = trainer_for("mappo", env, **PLAIN, network=toys.LINEAR)
     state = valuing(start(trainer), [[1], [0]])
-    percept = take(roll(trainer, state, 1)[0].percept, (0, jnp.zeros(3, int)))
+    timestep = take(roll(trainer, state, 1)[0].timestep, (0, jnp.zeros(3, int)))
     observation = jnp.array([[10.0, 0], [20, 0], [30, 0]])[..., None]
-    percept = percept._replace(observation=observation, first=jnp.array([True, False, False]))
+    timestep = timestep._replace(observation=observation, first=jnp.array([True, False, False]))
     model = state.learner.model
-    close(model.step(model.initial_memory(3), percept)[1]["value"], [[10, 10], [20, 20], [30, 30]])
+    close(model.step(model.initial_memory(3), timestep)[1]["value"], [[10, 10], [20, 20], [30, 30]])
 
     model = valuing(
         start(trainer_for("mappo", env, **PLAIN, network=toys.COUNTING)), 1
     ).learner.model
     memory = jax.tree.map(lambda count: count + 5, model.initial_memory(3))
-    close(model.step(memory, percept)[1]["value"], [[1, 1], [6, 6], [6, 6]])
+    close(model.step(memory, timestep)[1]["value"], [[1, 1], [6, 6], [6, 6]])
 
 
 def test_minibatches_are_whole_sequences_and_each_epoch_uses_every_one(monkeypatch):
     seen = []
 
-    def spy(model, memory, samples, *arguments, **settings):
-        jax.debug.callback(seen.append, samples.percept.observation[:, :, 0])
-        return ppo_loss(model, memory, samples, *arguments, **settings)
+    def spy(self, state, samples, outputs):
+        jax.debug.callback(seen.append, samples.timestep.observation[:, :, 0])
+        return {}
 
-    monkeypatch.setattr("covey.learners.ppo.ppo_loss", spy)
+    monkeypatch.setattr(covey.extend.PPO, "aux_losses", spy)
     settings = {"num_envs": 6, "minibatches": 3, "epochs": 2, "rollout_steps": 4}
     trainer = trainer_for("ppo", toys.Lottery(), network=toys.LINEAR, **settings)
     state = start(trainer)
@@ -123,7 +127,7 @@ def test_minibatches_are_whole_sequences_and_each_epoch_uses_every_one(monkeypat
             np.asarray(batch[:, i]).tobytes() for batch in batches for i in range(batch.shape[1])
         ]
 
-    everything = sorted(sequences([rollout.percept.observation[:, :, 0]]))
+    everything = sorted(sequences([rollout.timestep.observation[:, :, 0]]))
     assert sorted(sequences(seen[:3])) == sorted(sequences(seen[3:])) == everything
     assert sequences(seen[:3]) != sequences(seen[3:])
 
@@ -137,17 +141,19 @@ def test_the_mask_holds_in_sampling_and_in_the_loss():
     close(
         np.bincount(rollout.action[..., 0].ravel(), minlength=5) / 3200, [1 / 3] * 3 + [0, 0], 0.03
     )
-    outputs = state.learner.model(take(rollout.memory, 0), samples.percept)[1]
-    log_probability, entropy = assess(outputs, samples.percept, samples.action)
+    outputs = state.learner.model(take(rollout.carry, 0), samples.timestep)[1]
+    log_probability, entropy = assess(outputs, samples.timestep, samples.action)
     close(log_probability[..., 0], -np.log(3))
     close(entropy[..., 0], np.log(3))
 
 
 def loss_of(state, rollout):
-    def loss(samples):
-        gradient = jax.grad(ppo_loss, has_aux=True)
-        return gradient(state.learner.model, take(rollout.memory, 0), samples, WHOLE, **WEIGHTS)
+    def total(model, samples):
+        outputs = model(take(rollout.carry, 0), samples.timestep)[1]
+        mean, metrics = ppo_loss(outputs, samples, WHOLE, **WEIGHTS)
+        return mean.total, metrics
 
+    loss = partial(jax.grad(total, has_aux=True), state.learner.model)
     return jax.jit(loss)
 
 
@@ -156,7 +162,7 @@ def test_nothing_about_a_dead_agent_reaches_the_loss(preset):
     trainer = trainer_for(preset, toys.Leaver(), **PLAIN)
     state = start(trainer)
     samples, rollout, _ = estimated(trainer, state, 5)
-    loss, wild = loss_of(state, rollout), 100.0 * ~samples.percept.alive
+    loss, wild = loss_of(state, rollout), 100.0 * ~samples.timestep.alive
     spoilt = samples._replace(
         advantage=samples.advantage + wild,
         target=samples.target + wild,
@@ -171,21 +177,21 @@ def test_a_move_is_credited_with_later_turns_and_waiting_adds_no_policy_gradient
     state = start(trainer)
     samples, rollout, _ = estimated(trainer, state, 3)
     close(samples.target[0, 0, 0], 1)
-    loss, waiting = loss_of(state, rollout), samples.percept.legal.sum(-1) == 1
+    loss, waiting = loss_of(state, rollout), samples.timestep.legal.sum(-1) == 1
     same(loss(samples), loss(samples._replace(advantage=samples.advantage + 100.0 * waiting)))
-    figures = loss(samples)[1]
-    assert figures["entropy"].weight == figures["policy_loss"].weight == figures["kl"].weight == 3
-    close(figures["entropy"].value, np.log(2), 1e-3)
+    metrics = loss(samples)[1]
+    assert metrics["entropy"].weight == metrics["policy_loss"].weight == metrics["kl"].weight == 3
+    close(metrics["entropy"].value, np.log(2), 1e-3)
 
 
 def test_the_kl_limit_skips_steps_but_logs_the_true_kl_and_keeps_the_schedule():
     settings = {"kl_limit": 1e-6, "lr": 0.1, "epochs": 4, "minibatches": 1}
     trainer = trainer_for("ppo", toys.Match(), **settings)
-    state, figures = quickly(lambda state: trainer.update(state, 1), start(trainer))
+    state, metrics = quickly(lambda state: trainer.update(state, 1), start(trainer))
     assert state.learner.optimiser.count == 1
-    close(figures["skipped"].value, 0.75)
-    assert figures["kl"].value > 1e-4
-    close(figures["learning_rate"].value, 0.0625)
+    close(metrics["skipped"].value, 0.75)
+    assert metrics["kl"].value > 1e-4
+    close(metrics["learning_rate"].value, 0.0625)
 
 
 def test_standardised_values_give_advantages_in_the_rewards_own_units():

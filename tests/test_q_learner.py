@@ -10,9 +10,9 @@ import toys
 from toys import close, quickly, roll, same, start, trainer_for, with_head
 
 from covey import InputError, Step
-from covey.core.batching import take
-from covey.learners.protocol import Clock
-from covey.learners.q_loss import q_loss, q_targets, read
+from covey.learning.protocol import Clock
+from covey.learning.q_loss import q_loss, q_targets, read
+from covey.maths.batching import take
 
 KEY = jax.random.key(0)
 KINDS = ["windows", "episodes", "none"]
@@ -43,8 +43,8 @@ def one_step_targets(model, batch, gamma):
     return quickly(targets, model, batch)
 
 
-def figures_of(online, target, batch, **settings):
-    return quickly(partial(q_loss, burn_in=0, **settings), online, target, batch)[1]
+def metrics_of(online, target, batch, **settings):
+    return quickly(partial(q_loss, burn_in=0, **settings), online, target, batch)[0]
 
 
 def ticking(preset, kind, network, ending="truncated", **replay):
@@ -82,10 +82,10 @@ def test_memory_resets_on_time_and_takes_one_more_step_at_a_truncation(kind):
 def test_the_trace_is_cut_at_a_truncation_and_the_mean_is_over_real_steps():
     state, batch = replayed(ticking("vdn", "windows", toys.COUNTING))
     online, target = scoring(state.online, 1), scoring(state.online, 10)
-    figures = figures_of(online, target, batch, gamma=0.5, lam=0.5, double=True)
+    metrics = metrics_of(online, target, batch, gamma=0.5, lam=0.5, double=True)
     targets, values = np.array([9.4375, 13.75, 21, 11]), np.array([1, 2, 3, 1])
-    close(figures["target_mean"].value, targets.mean())
-    close(figures["loss"].value, ((targets - values) ** 2).mean())
+    close(metrics["target_mean"].value, targets.mean())
+    close(metrics["loss"].value, ((targets - values) ** 2).mean())
 
 
 @pytest.mark.parametrize("burn_in", [0, 2])
@@ -93,7 +93,7 @@ def test_a_window_replays_from_the_memory_before_its_first_step(burn_in):
     replay = {"window": 2, "stride": 1, "burn_in": burn_in}
     trainer = trainer_for("iql", toys.Ticker(50), network=toys.COUNTING, replay=replay)
     state, batch = replayed(trainer, count=40)
-    seen = batch.rows.percept.observation[burn_in:]
+    seen = batch.rows.timestep.observation[burn_in:]
     assert (seen[0] == 2).any()
     close(read(scoring(state.online, 1), batch, burn_in).q[..., 0], seen.squeeze() + 1)
 
@@ -106,7 +106,7 @@ def test_no_gradient_flows_through_the_burn_in():
             jax.grad(lambda model: read(model, batch, burn_in).q[-1].sum()), state.online
         )
 
-    warmed, _ = state.online.agents(batch.memory, take(batch.rows.percept, slice(2)))
+    warmed, _ = state.online.agents(batch.memory, take(batch.rows.timestep, slice(2)))
     rest = batch._replace(rows=take(batch.rows, slice(2, None)), memory=warmed)
     expected = reach(rest, 0).agents.body.memories[0].bias
     close(reach(batch, 2).agents.body.memories[0].bias, expected)
@@ -137,8 +137,8 @@ def test_targets_use_the_next_steps_mask(target_values, double, expected):
     state, batch = replayed(trainer)
     online = scoring(state.online, 0, [9, 4, 1])
     target = target_values and scoring(state.online, 0, target_values)
-    figures = figures_of(online, target, batch, gamma=0.5, lam=0, double=double)
-    close(figures["target_mean"].value, expected)
+    metrics = metrics_of(online, target, batch, gamma=0.5, lam=0, double=double)
+    close(metrics["target_mean"].value, expected)
 
 
 @pytest.mark.parametrize(
@@ -168,11 +168,11 @@ def test_the_dead_count_in_no_loss_and_no_mixed_value(preset, count, mean):
     trainer = trainer_for(preset, toys.Leaver(), network=toys.LINEAR, replay={"kind": "episodes"})
     state, batch = replayed(trainer)
     model = scoring(state.online, 0, 1)
-    figures = figures_of(model, model, batch, gamma=1, lam=0, double=True)
-    assert figures["loss"].weight == count
-    close(figures["q_mean"].value, mean)
+    metrics = metrics_of(model, model, batch, gamma=1, lam=0, double=True)
+    assert metrics["loss"].weight == count
+    close(metrics["q_mean"].value, mean)
     if preset == "vdn":
-        close(figures["credit"].value, [13 / 30, 13 / 30, 4 / 30])
+        close(metrics["credit"].value, [13 / 30, 13 / 30, 4 / 30])
     else:
         close(one_step_targets(model, batch, gamma=1)[:2, 0, 2], [1, -1])
 
@@ -185,18 +185,18 @@ def test_changing_one_episode_changes_no_others_value(shared):
     @jax.jit
     def mixed(batch):
         q = read(state.online, batch, 0).q
-        return state.online.mix(q[..., 0], batch.rows.percept)
+        return state.online.mix(q[..., 0], batch.rows.timestep)
 
-    percept = batch.rows.percept
-    percept = percept._replace(observation=percept.observation.at[:, 1].add(1))
-    changed = mixed(batch._replace(rows=batch.rows._replace(percept=percept))) != mixed(batch)
+    timestep = batch.rows.timestep
+    timestep = timestep._replace(observation=timestep.observation.at[:, 1].add(1))
+    changed = mixed(batch._replace(rows=batch.rows._replace(timestep=timestep))) != mixed(batch)
     close(changed.any(0), [0, 1, 0])
 
 
 def states_of(trainer, rollouts):
     def update(state, _):
-        state, figures = trainer.update(state, rollouts)
-        return state, (state.learner._replace(replay=None), figures)
+        state, metrics = trainer.update(state, rollouts)
+        return state, (state.learner._replace(replay=None), metrics)
 
     return quickly(lambda state: jax.lax.scan(update, state, length=rollouts)[1], start(trainer))
 
@@ -217,10 +217,10 @@ def test_the_target_follows_every_period_with_statistics_of_its_own(tau):
 
 def test_learning_waits_for_the_warm_up_and_its_rate_follows_the_true_gradient_steps():
     settings = {"updates": 5, "warmup_steps": 3 * 128, "lr": 1.0, "replay": {"window": 2}}
-    states, figures = states_of(trainer_for("vdn", toys.Ticker(), **settings), 6)
+    states, metrics = states_of(trainer_for("vdn", toys.Ticker(), **settings), 6)
     close(states.updates, [0, 0, 5, 10, 15, 20])
-    close(figures["loss"].weight[:2], 0)
-    close(figures["learning_rate"].value[2:], [0.9, 0.65, 0.4, 0.15])
+    close(metrics["loss"].weight[:2], 0)
+    close(metrics["learning_rate"].value[2:], [0.9, 0.65, 0.4, 0.15])
 
 
 @pytest.mark.parametrize("preset", ["vdn", "qmix"])
@@ -230,5 +230,5 @@ def test_a_team_mixer_refuses_opposed_rewards(preset):
 
 
 def test_continuous_actions_are_refused_with_the_mend():
-    with pytest.raises(InputError, match=r"discrete.*ppo"):
+    with pytest.raises(InputError, match=r"takes Discrete.*are Continuous.*ppo"):
         trainer_for("iql", toys.Match(kind="continuous"))

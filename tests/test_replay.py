@@ -9,27 +9,37 @@ from hypothesis import strategies as st
 from toys import close, spec
 
 from covey import InputError
-from covey.core.rollout import Outcome, Rollout, blank_percept
-from covey.learners.replay import Episodes, LastRollout, ReplayConfig, Row, Windows, make_replay
+from covey.core.rollout import Outcome, Rollout, blank_timestep
+from covey.learning.replay import (
+    Episodes,
+    LastRollout,
+    ReplayConfig,
+    ReplayRow,
+    Windows,
+    make_replay,
+)
 
 KEY = jax.random.key(0)
 GOES_ON, TERMINATES, TRUNCATES = range(3)
 
 
 def filled(replay, endings, rollout_steps):
-    """Write steps that observe and remember 100 × env + time; a last percept adds ½ to that."""
+    """Write steps that observe and remember 100 × env + time; a last timestep adds ½ to that."""
     endings = np.array(endings).reshape(len(endings), -1)
     steps, envs = endings.shape
     label = (np.arange(steps)[:, None] + 100 * np.arange(envs)).astype(np.float32)
-    blank = blank_percept(spec())
-    percept = jax.tree.map(lambda x: np.broadcast_to(x, (steps, envs, *x.shape)), blank)
+    blank = blank_timestep(spec())
+    timestep = jax.tree.map(lambda x: np.broadcast_to(x, (steps, envs, *x.shape)), blank)
     first = np.concatenate([np.ones((1, envs), bool), endings[:-1] != GOES_ON])
-    percept = percept._replace(observation=label[..., None, None], first=first)
-    successor = percept._replace(observation=percept.observation + 0.5, first=first & False)
+    timestep = timestep._replace(observation=label[..., None, None], first=first)
+    successor = timestep._replace(observation=timestep.observation + 0.5, first=first & False)
     outcome = Outcome(successor, None, None, endings == TERMINATES, endings == TRUNCATES, {})
-    whole = Rollout(percept, label, percept.previous_action, None, outcome, None), label[..., None]
+    whole = (
+        Rollout(timestep, label, timestep.previous_action, None, outcome, None),
+        label[..., None],
+    )
     rollouts = jax.tree.map(lambda x: x.reshape(-1, rollout_steps, *x.shape[1:]), whole)
-    row = Row(blank, blank.previous_action, jnp.zeros(1), blank.first, blank.first)
+    row = ReplayRow(blank, blank.previous_action, jnp.zeros(1), blank.first, blank.first)
     return _add_all(replay, replay.init(row, jnp.float32(0), envs), rollouts)
 
 
@@ -41,7 +51,7 @@ def _add_all(replay, state, rollouts):
 @jax.jit(static_argnums=(0, 2))
 def sample(replay, state, count=2000, index=0):
     batch = replay.sample(state, KEY, count, index)
-    return batch, batch.rows.percept.observation[..., 0, 0].T
+    return batch, batch.rows.timestep.observation[..., 0, 0].T
 
 
 def test_windows_never_cross_the_write_position():

@@ -16,7 +16,8 @@ from covey import InputError
 from covey.cli.studies import _named
 from covey.studies import statistics, tables
 from covey.studies.comparison import compare
-from covey.studies.curve import align, curves, encode
+from covey.studies.curve import align, curves
+from covey.studies.outputs import encode
 
 pytestmark = pytest.mark.filterwarnings("ignore:One seed gives", "ignore:Fewer than five")
 

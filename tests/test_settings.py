@@ -10,7 +10,7 @@ from made_runs import STORED
 
 import covey
 from covey import InputError, load_experiment
-from covey.training.loading import as_saved, commented_yaml, preset_names
+from covey.config.loading import as_saved, commented_yaml, preset_names
 
 CLEAN = "preset: vdn\ntotal_steps: 2000000\nalgo:\n  lr: 0.002\n  network:\n    memory: lstm\n"
 

@@ -14,9 +14,9 @@ from test_runs import StopAt
 
 import covey
 from covey import InputError
+from covey.config.loading import to_yaml
 from covey.core.errors import StorageError
 from covey.studies.space import Range, parse_space
-from covey.training.loading import to_yaml
 
 sweeps = sys.modules["covey.studies.sweep"]
 SHORT = ["total_steps=6", "algo.num_envs=1", "algo.rollout_steps=1", "eval.points=6", "seeds=2"]

@@ -8,8 +8,8 @@ import pytest
 
 import covey
 from covey import Continuous, Discrete, EnvSpec, MultiDiscrete, Step, Vector
-from covey.learners.protocol import Clock
-from covey.training.collector import collect
+from covey.learning.protocol import Clock
+from covey.training.trainer import CollectorState
 
 
 def spec(agents=1, observation=1, actions=2, horizon=100, team_reward="shared", state=None):
@@ -227,11 +227,11 @@ def roll(trainer, state, steps=None):
         def act(*now):
             return trainer.learner.act(state.learner, *now, Clock(jnp.int32(0), jnp.int32(100)))
 
-        world, key = state.world, jax.random.key(state.rollouts)
+        (envs, carry, episodes), key = state.collector, jax.random.key(state.rollouts)
         length = steps or trainer.experiment.algo.rollout_steps
-        envs, rollout = collect(trainer.task, act, world.envs, world.memory, key, length)
-        world = world._replace(envs=envs, memory=rollout.last_memory)
-        return rollout, state._replace(world=world, rollouts=state.rollouts + 1)
+        envs, rollout = trainer.collector.collect(envs, act, carry, key, length, None)
+        collector = CollectorState(envs, rollout.last_carry, episodes)
+        return rollout, state._replace(collector=collector, rollouts=state.rollouts + 1)
 
     return quickly(run, state)
 

@@ -1,5 +1,8 @@
 """Train agents that have memory, alone or as a team. The names listed here are the public ones."""
 
+from covey import extend
+from covey.config.experiment import Experiment
+from covey.config.loading import load_experiment
 from covey.core.errors import DivergedError, EnvError, InputError
 from covey.core.spec import (
     Continuous,
@@ -12,23 +15,22 @@ from covey.core.spec import (
     Vector,
 )
 from covey.core.step import Step
+from covey.devices.mesh import use_all_cores
 from covey.envs.conformance import check_env
 from covey.envs.protocol import Env
 from covey.envs.registry import make_env
+from covey.envs.wrappers import Wrapper
 from covey.networks.policy import Policy
+from covey.runs.player import Player
+from covey.runs.run import Run, load_run
 from covey.studies.crossplay import crossplay
 from covey.studies.curve import plot
 from covey.studies.export import export
 from covey.studies.report import report
 from covey.studies.sweep import sweep
 from covey.studies.video import video
-from covey.training.devices import use_all_cores
-from covey.training.experiment import Experiment
 from covey.training.launch import resume, train
-from covey.training.loading import load_experiment
 from covey.training.monitor import Monitor
-from covey.training.player import Player
-from covey.training.run import Run, load_run
 from covey.training.trainer import Trainer
 
 __all__ = [
@@ -51,9 +53,11 @@ __all__ = [
     "Step",
     "Trainer",
     "Vector",
+    "Wrapper",
     "check_env",
     "crossplay",
     "export",
+    "extend",
     "load_experiment",
     "load_run",
     "make_env",

@@ -1,7 +1,9 @@
 """The commands and their arguments."""
 
 import json
+import os
 import shlex
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -12,13 +14,14 @@ import typer
 
 from covey.cli import process
 from covey.cli.display import ProgressDisplay, describe_result, describe_score
+from covey.config.loading import commented_yaml, load_experiment, preset_names
 from covey.core.errors import InputError
+from covey.devices import cluster
 from covey.envs.registry import BUILT_IN, SUITES
+from covey.runs.run import Run
 from covey.studies.curve import plot
 from covey.studies.video import video
-from covey.training import cluster, launch
-from covey.training.loading import commented_yaml, load_experiment, preset_names
-from covey.training.run import Run
+from covey.training import launch
 
 DEMO = ("vdn/spread-fast", "seeds=2", "total_steps=6e6", "eval.points=30")
 
@@ -37,6 +40,11 @@ Best = Annotated[bool, typer.Option("--best", help="The best policy, not the fin
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="On a GPU: repeatable results, more slowly.")
 ]
+
+
+@app.callback()
+def _find_modules_in_this_folder() -> None:
+    sys.path.append(os.getcwd())
 
 
 @app.command()
@@ -90,6 +98,7 @@ def list_all() -> None:
     print("Presets (ALGO suits any environment; ALGO/TASK is tuned):")
     for name in preset_names():
         print(f"  {name:30}{load_experiment(name).env.id if '/' in name else ''}".rstrip())
+    print(f"  {'py:MODULE:NAME':30}your own algorithm")
     print("\nEnvironments, for env.id:")
     for name in BUILT_IN:
         print(f"  {name:30}built in")

@@ -10,11 +10,11 @@ import typer
 from covey.cli import process
 from covey.cli.commands import AsJson, Best, app
 from covey.core.errors import InputError
+from covey.core.settings import JsonDict
 from covey.studies import crossplay as study
-from covey.studies.heatmap import describe_settings, draw_heatmap, figures, short_names
+from covey.studies.heatmap import describe_settings, draw_heatmap, short_names, three_digits
 from covey.studies.outputs import PICTURES, output_path
 from covey.studies.space import parse_choices
-from covey.training.folder import Record
 
 _SCORES = {"self_play": "Self-play", "cross_play": "Cross-play", "gap": "Gap"}
 
@@ -88,7 +88,7 @@ def _read_grid(axes: list[str]) -> dict[str, list]:
     return grid
 
 
-def _describe(result: Record) -> Iterator[str]:
+def _describe(result: JsonDict) -> Iterator[str]:
     count, held_out = len(result["entries"]), bool(result["partners"])
     names = short_names(result["entries"] + result["partners"])
     for test in result["grid"]:
@@ -97,7 +97,8 @@ def _describe(result: Record) -> Iterator[str]:
         yield f"{' '.join(heading)}: mean return of {result['episodes']:,} episodes, rows in seat 0"
         table = [["", *names[count if held_out else 0 :]]]
         table += [
-            [name, *map(figures, row)] for name, row in zip(names, test["matrix"], strict=False)
+            [name, *map(three_digits, row)]
+            for name, row in zip(names, test["matrix"], strict=False)
         ]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for name, *cells in table:
@@ -109,7 +110,7 @@ def _describe(result: Record) -> Iterator[str]:
     yield "In brackets are 95% intervals over entries, where there are enough entries."
 
 
-def _describe_scores(test: Record) -> Iterator[str]:
+def _describe_scores(test: JsonDict) -> Iterator[str]:
     yield from _scores(test)
     for run in test["runs"] if len(test["runs"]) > 1 else []:
         if run["cross_play"] is not None:
@@ -117,8 +118,8 @@ def _describe_scores(test: Record) -> Iterator[str]:
     yield ""
 
 
-def _scores(test: Record) -> Iterator[str]:
+def _scores(test: JsonDict) -> Iterator[str]:
     for key, label in _SCORES.items():
         if test[key] is not None:
-            interval = " to ".join(map(figures, test[f"{key}_interval"] or []))
-            yield f"{label} {figures(test[key])}" + (f" ({interval})" if interval else "")
+            interval = " to ".join(map(three_digits, test[f"{key}_interval"] or []))
+            yield f"{label} {three_digits(test[key])}" + (f" ({interval})" if interval else "")

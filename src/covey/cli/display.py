@@ -11,8 +11,8 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from covey.cli.process import console
-from covey.training.experiment import Experiment
-from covey.training.folder import Record
+from covey.config.experiment import Experiment
+from covey.core.settings import JsonDict
 from covey.training.monitor import Monitor
 
 
@@ -38,7 +38,7 @@ class ProgressDisplay(Monitor):
     def silence(self) -> None:
         self._print, self.bar.disable = lambda text: None, True
 
-    def started(self, path: Path, experiment: Experiment, record: Record) -> None:
+    def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
         self._experiment, self._first, self._score = experiment, None, ""
         devices = record["devices"]
         self._print(
@@ -50,7 +50,7 @@ class ProgressDisplay(Monitor):
         )
         self.bar.reset(self._task, description="compiling")
 
-    def progressed(self, steps: int, rows: list[Record]) -> None:
+    def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         now, experiment = time.perf_counter(), self._experiment
         self._first = began, start = self._first or (now, steps)
         rate = (steps - start) * experiment.seeds / max(now - began, 1e-9)
@@ -70,7 +70,7 @@ class ProgressDisplay(Monitor):
         return self._stop.is_set()
 
 
-def describe_score(label: str, score: Record) -> str:
+def describe_score(label: str, score: JsonDict) -> str:
     error = "" if score["standard_error"] is None else f" ± {score['standard_error']:.2g}"
     metrics = "".join(f", {k} {v:.3g}" for k, v in score["metrics"].items() if "/" not in k)
     episodes = _count(score["episodes"], "episode")
@@ -78,7 +78,7 @@ def describe_score(label: str, score: Record) -> str:
     return f"{label}: return {score['return']:.4g}{error}{metrics} ({episodes}, {seeds})"
 
 
-def describe_result(path: Path, result: Record, pictures: dict[str, Path]) -> str:
+def describe_result(path: Path, result: JsonDict, pictures: dict[str, Path]) -> str:
     folder = shlex.quote(str(path))
     return "\n".join(
         [

@@ -17,7 +17,7 @@ import typer
 from rich.console import Console
 
 from covey.core.errors import DivergedError, EnvError, InputError, StorageError
-from covey.training.devices import use_all_cores
+from covey.devices.mesh import use_all_cores
 
 INTERRUPTED = 130
 PATIENCE = 30
@@ -28,7 +28,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def prepare(*, deterministic: bool = False) -> None:
-    """Use every core, keep compiled programs for next time, and find modules in this folder."""
+    """Use every core, and keep compiled programs for next time."""
     if deterministic:
         flags = os.environ.get("XLA_FLAGS", "")
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true"
@@ -38,7 +38,6 @@ def prepare(*, deterministic: bool = False) -> None:
         jax.config.update("jax_compilation_cache_dir", os.path.join(cache, "covey", "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     jax.config.update("jax_traceback_in_locations_limit", 0)  # Lowering is quicker without them.
-    sys.path.append(os.getcwd())
     gc.freeze()  # Tracing makes much garbage; spare the collector all that has been imported.
 
 

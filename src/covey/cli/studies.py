@@ -12,7 +12,7 @@ import covey
 from covey.cli import process
 from covey.cli.commands import AsJson, Best, Overrides, RunPath, app
 from covey.cli.display import ProgressDisplay
-from covey.core.extras import import_extra
+from covey.core.plugins import import_extra
 from covey.studies.export import signature
 
 Runs = Annotated[
@@ -61,7 +61,7 @@ def video(
     steps: Annotated[int, typer.Option(help="The most steps to show.")] = 1000,
     fps: Annotated[float, typer.Option(help="Frames a second.")] = 10,
 ) -> None:
-    """Record an episode, in the run's own environment or another (env.id=...)."""
+    """JsonDict an episode, in the run's own environment or another (env.id=...)."""
     process.prepare()
     with process.reporting():
         options = {"seed": seed, "best": best, "episode": episode, "steps": steps}

@@ -1,1 +1,1 @@
-"""Shared records, and the mathematics as small pure functions."""
+"""Shared records, errors and kinds of setting."""

@@ -39,6 +39,24 @@ def storing(folder: Path) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def blamed_on_setting(setting: str) -> Iterator[None]:
+    """Say which setting led to an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{setting}: {error}") from error
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """The failure of an environment's renderer must not cost a report, or a run's result."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"env: this environment cannot be drawn: {error!r}") from error
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `word`, or else lists them all."""
     names = {name.lower(): name for name in known}

@@ -1,4 +1,4 @@
-"""Finding the user's own code, named in a config as `py:MODULE:FACTORY`."""
+"""Importing what a config names: the user's own `py:MODULE:FACTORY`, or one of covey's extras."""
 
 import importlib
 import inspect
@@ -42,3 +42,17 @@ def call_with_options(factory: Callable[..., Any], options: Mapping[str, Any], s
         hint = suggest(unknown[0], signature.parameters)
         raise InputError(f"{setting}.{unknown[0]}: unknown option. {hint}") from error
     return factory(**options)
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(extra, purpose, str(error)) from error
+
+
+def missing_extra(extra: str, purpose: str, reason: str) -> InputError:
+    return InputError(
+        f"{purpose} needs the '{extra}' extra ({reason}). "
+        f"In covey's folder, run: pip install '.[{extra}]'"
+    )

@@ -10,7 +10,7 @@ from covey.core.spec import Continuous, Discrete, EnvSpec
 from covey.core.step import Observation, Step
 
 
-class Percept(NamedTuple):
+class TimeStep(NamedTuple):
     """All that is known when actions are chosen.
 
     Attributes:
@@ -36,8 +36,14 @@ class Percept(NamedTuple):
         parts = [part.reshape(*self.first.shape, -1) for part in jax.tree.leaves(source)]
         return jnp.concatenate(parts, axis=-1, dtype=jnp.float32)
 
+    def deciding(self) -> Bool[Array, "*batch agent"]:
+        """Who has a decision to make: not the dead, nor those waiting with one legal action."""
+        if self.legal is None:
+            return self.alive
+        return self.alive & (self.legal.sum(-1) > 1).reshape(*self.alive.shape, -1).any(-1)
 
-def blank_percept(spec: EnvSpec) -> Percept:
+
+def blank_timestep(spec: EnvSpec) -> TimeStep:
     """A first step in one copy: zero observations, everyone alive and every action legal."""
 
     def zeros(space: Any) -> Array:
@@ -48,7 +54,7 @@ def blank_percept(spec: EnvSpec) -> Percept:
         sizes = jnp.array(actions.choices if isinstance(actions, Discrete) else actions.sizes)
         exists = jnp.arange(actions.choices) < sizes[..., None]
         legal = jnp.broadcast_to(exists, (spec.agents, *exists.shape))
-    return Percept(
+    return TimeStep(
         observation=jax.tree.map(zeros, spec.observation),
         state=None if spec.state is None else jnp.zeros(spec.state.shape),
         legal=legal,
@@ -59,9 +65,9 @@ def blank_percept(spec: EnvSpec) -> Percept:
     )
 
 
-def perceive(spec: EnvSpec, step: Step) -> Percept:
-    """What `step` shows, as the first percept of an episode, in the dtypes of the spec."""
-    blank = blank_percept(spec)
+def first_timestep(spec: EnvSpec, step: Step) -> TimeStep:
+    """What `step` shows, as the first time step of an episode, in the dtypes of the spec."""
+    blank = blank_timestep(spec)
     legal = blank.legal
     if legal is not None and step.legal is not None:
         legal &= jnp.asarray(step.legal, bool)
@@ -79,12 +85,12 @@ class Outcome(NamedTuple):
     """What followed from the actions.
 
     Attributes:
-        successor: The true next percept, also when the episode ended. It is never `first`.
+        successor: The true next time step, also when the episode ended. It is never `first`.
         terminated: The episode ended, and nothing is to be bootstrapped.
         truncated: The episode was cut short. Never set together with `terminated`.
     """
 
-    successor: Percept
+    successor: TimeStep
     reward: Float[Array, "*batch agent"]
     team_reward: Float[Array, "*batch"]
     terminated: Bool[Array, "*batch"]
@@ -100,14 +106,15 @@ class Rollout(NamedTuple):
     """Consecutive steps from many copies of an environment, running on across episode ends.
 
     Attributes:
-        memory: The agents' memory before each step. The networks clear it where `first` is set.
-        last_memory: Their memory after the last step, with batch axis [env].
+        carry: What `act` was handed at each step: the agents' memory, as a rule. Networks clear it
+            where `first` is set.
+        last_carry: The same after the last step, with no time axis.
         extras: Whatever else the learner's `act` returned.
     """
 
-    percept: Percept
-    memory: Any
+    timestep: TimeStep
+    carry: Any
     action: Shaped[Array, "time env agent ..."]
     extras: Any
     outcome: Outcome
-    last_memory: Any
+    last_carry: Any

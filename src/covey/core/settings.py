@@ -17,6 +17,8 @@ from pydantic import (
 
 from covey.core.errors import InputError
 
+JsonDict = dict[str, Any]
+
 
 class Settings(BaseModel):
     """Frozen, typed settings that reject unknown names. A field's docstring is its help text."""
@@ -27,13 +29,23 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_heading(cls, given: Any) -> Any:
-        return {} if given is None else given
+    def _over_the_defaults(cls, given: Any) -> Any:
+        """Changing one setting of a group keeps the rest as this class's default group has them."""
+        groups = {
+            name: field.default.model_dump(exclude_unset=True)
+            for name, field in cls.model_fields.items()
+            if isinstance(field.default, Settings) and field.default.model_fields_set
+        }
+        return overlay(groups, given)
 
 
-def default(base: type[Settings], name: str, value: Any) -> Any:
-    """Another default for an inherited setting, which keeps its help text."""
-    return Field(value, description=base.model_fields[name].description)
+def overlay(base: Any, changes: Any) -> Any:
+    """Nested dictionaries, merged."""
+    if not isinstance(base, dict):
+        return changes
+    if not isinstance(changes, dict):
+        return base if changes is None else changes  # A heading with nothing under it.
+    return base | {key: overlay(base.get(key), value) for key, value in changes.items()}
 
 
 def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -43,6 +55,12 @@ def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from dotted(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
+
+
+def differences(old: Settings, new: Settings) -> Iterator[tuple[str, Any, Any]]:
+    """The dotted name of each of `new`'s settings that `old` has otherwise, and both values."""
+    before = dict(dotted(old))
+    return ((name, before.get(name), x) for name, x in dotted(new) if before.get(name) != x)
 
 
 def _number(value: Any) -> Any:
@@ -107,4 +125,6 @@ def explain(error: ValidationError, *, prefix: str = "") -> str:
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if problem["type"] == "model_type":
         reason = "should be a group of settings (see `covey config PRESET`)"
+    if problem["type"] == "missing":
+        return f"{name}: this setting has no default. Give it, as in {name}=VALUE."
     return f"{name}: {reason}, not {problem['input']!r}."

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from dataclasses import dataclass, is_dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 if TYPE_CHECKING:  # Environments' worker processes import this file, and have no use for JAX.
     from jaxtyping import Array, Bool, Float
@@ -127,7 +127,7 @@ class Continuous:
         return (self.size,)
 
 
-Layout = Vector | Grid | Image | Entities
+ObservationSpec = Vector | Grid | Image | Entities
 Actions = Discrete | MultiDiscrete | Continuous
 TeamReward = Literal["shared", "sum"]
 
@@ -147,7 +147,7 @@ class EnvSpec:
     """
 
     agents: int
-    observation: Layout | dict[str, Layout]
+    observation: ObservationSpec | dict[str, ObservationSpec]
     actions: Actions
     horizon: int
     team_reward: TeamReward | None
@@ -157,18 +157,5 @@ class EnvSpec:
         return hash(repr(self))
 
 
-RECORDS = {
-    kind.__name__: kind
-    for kind in (
-        EnvSpec,
-        Vector,
-        Bytes,
-        Grid,
-        Image,
-        Screen,
-        Entities,
-        Discrete,
-        MultiDiscrete,
-        Continuous,
-    )
-}
+RECORDS: dict[str, Any] = {name: x for name, x in globals().items() if is_dataclass(x)}
+"""The classes above, by the names under which run.json stores them."""

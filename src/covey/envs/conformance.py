@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray, Shaped
 
-from covey.core.batching import select
 from covey.core.errors import InputError
-from covey.core.rollout import blank_percept
+from covey.core.rollout import blank_timestep
 from covey.core.spec import (
     Actions,
     Continuous,
@@ -19,11 +18,12 @@ from covey.core.spec import (
     Entities,
     EnvSpec,
     Grid,
-    Layout,
+    ObservationSpec,
     Vector,
 )
 from covey.core.step import Step
 from covey.envs.protocol import Env
+from covey.maths.batching import select
 
 RESERVED_METRICS = ("return", "episode_length", "episodes")
 _BREACH = "The environment breaks covey's protocol:"
@@ -95,7 +95,7 @@ def random_actions(
 
 
 def _allowed(spec: EnvSpec, legal: Any) -> Any:
-    possible = blank_percept(spec).legal
+    possible = blank_timestep(spec).legal
     return possible if legal is None else legal.astype(bool) & possible
 
 
@@ -111,7 +111,7 @@ def _check_spec(spec: EnvSpec) -> None:
     sizes: dict[str, tuple[int, ...]] = {"agents": (spec.agents,), "horizon": (spec.horizon,)}
     for name, layout in layouts.items():
         _require(
-            isinstance(layout, Layout),
+            isinstance(layout, ObservationSpec),
             f"spec.{name} must be a Vector, a Grid, an Image or Entities, not {layout!r}.",
         )
         sizes[name] = layout.shape
@@ -172,7 +172,9 @@ def _named(observation: Any) -> dict[str, Any]:
     return {"observation": observation}
 
 
-def _arrays(step: Step, spec: EnvSpec) -> Iterator[tuple[str, Any, Layout, tuple[int, ...]]]:
+def _arrays(
+    step: Step, spec: EnvSpec
+) -> Iterator[tuple[str, Any, ObservationSpec, tuple[int, ...]]]:
     """The name, value, layout and leading axes of each array that the spec describes."""
     parts = _named(step.observation)
     for name, layout in _named(spec.observation).items():
@@ -232,7 +234,7 @@ def _check_step(method: str, step: Step, spec: EnvSpec) -> None:
     if step.alive is not None:
         check("alive", step.alive, (spec.agents,))
     if step.legal is not None:
-        possible = jax.eval_shape(lambda: blank_percept(spec)).legal
+        possible = jax.eval_shape(lambda: blank_timestep(spec)).legal
         if possible is None:
             raise InputError(f"{_BREACH} continuous actions take no `legal`.")
         check("legal", step.legal, possible.shape)

@@ -1,4 +1,4 @@
-"""Reading the task's name and `env.options`, with errors that name the setting."""
+"""QOutputs the task's name and `env.options`, with errors that name the setting."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager

@@ -6,8 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from covey.core.errors import InputError, suggest
-from covey.core.extras import import_extra
-from covey.core.plugins import call_with_options, load_factory
+from covey.core.plugins import call_with_options, import_extra, load_factory
 from covey.core.settings import explain
 from covey.envs import spread
 from covey.envs.games import cee, lever, syncsight

@@ -16,7 +16,7 @@ from pydantic import validate_call
 from covey.core.settings import Count
 from covey.core.spec import Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
-from covey.envs.views import View
+from covey.envs.wrappers import View
 
 TIME_STEP = 0.1
 DAMPING = 0.25

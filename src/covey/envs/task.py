@@ -1,19 +1,20 @@
 """An environment as the rest of covey sees it: nothing left to default, and a time limit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
-from covey.core.choice import bounded
-from covey.core.rollout import Outcome, Percept, perceive
+from covey.core.rollout import Outcome, TimeStep, first_timestep
 from covey.core.spec import EnvSpec
+from covey.core.step import Step
 from covey.envs.protocol import Env
-
-Seats = dict[str, Float[Array, "*env agent"]]
+from covey.envs.wrappers import Seats, Wrapper
+from covey.maths.batching import as_arrays
+from covey.maths.choice import bounded
 
 
 class TaskState(NamedTuple):
@@ -27,16 +28,20 @@ class Task:
 
     env: Env
     spec: EnvSpec
+    horizon_known: bool = True
+    packages: ClassVar[tuple[str, ...]] = ()
+    """What it runs on, besides what this process imports."""
 
-    @property
-    def seats(self) -> dict[str, tuple[float, ...]]:
-        """The settings that can differ from seat to seat, with NaN for those drawn at random."""
-        return dict(getattr(self.env, "seats", {}))
+    def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[TaskState, TimeStep]:
+        """`seats` replaces the environment's per-seat settings, for this episode."""
+        env = Wrapper(self.env)
+        return self._begin(*(env.reset_seats(key, seats) if seats else env.reset(key)))
 
-    def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[TaskState, Percept]:
-        """`seats` replaces those settings for this episode."""
-        state, step = self.env.reset(key, *([seats] if seats else []))
-        return TaskState(_firm(state), jnp.int32(0)), perceive(self.spec, step)
+    def restart(self, key: PRNGKeyArray, state: TaskState) -> tuple[TaskState, TimeStep]:
+        return self._begin(*Wrapper(self.env).restart(key, state.env))
+
+    def _begin(self, state: Any, step: Step) -> tuple[TaskState, TimeStep]:
+        return TaskState(as_arrays(state), jnp.int32(0)), first_timestep(self.spec, step)
 
     def step(
         self, key: PRNGKeyArray, state: TaskState, actions: Shaped[Array, "agent ..."]
@@ -47,7 +52,7 @@ class Task:
         terminated = jnp.asarray(step.terminated, bool)
         out_of_time = jnp.asarray(step.truncated, bool) | (state.steps + 1 >= self.spec.horizon)
         outcome = Outcome(
-            successor=perceive(self.spec, step)._replace(
+            successor=first_timestep(self.spec, step)._replace(
                 previous_action=actions, previous_reward=reward, first=jnp.array(False)
             ),
             reward=reward,
@@ -56,12 +61,11 @@ class Task:
             truncated=out_of_time & ~terminated,
             metrics={k: jnp.asarray(v, jnp.float32) for k, v in (step.metrics or {}).items()},
         )
-        return TaskState(_firm(env_state), state.steps + 1), outcome
+        return TaskState(as_arrays(env_state), state.steps + 1), outcome
 
     def for_evaluation(self) -> "Task":
         """The variant that is scored, such as held-out levels, if the environment has one."""
-        variant = getattr(self.env, "for_evaluation", None)
-        return self if variant is None else Task(variant(), self.spec)
+        return replace(self, env=Wrapper(self.env).for_evaluation().env)
 
     @cached_property
     def metric_names(self) -> list[str]:
@@ -69,13 +73,7 @@ class Task:
 
         def first_metrics() -> dict[str, Array]:
             key = jax.random.key(0)
-            state, percept = self.reset(key)
-            return self.step(key, state, percept.previous_action)[1].metrics
+            state, timestep = self.reset(key)
+            return self.step(key, state, timestep.previous_action)[1].metrics
 
         return sorted(jax.eval_shape(first_metrics))
-
-
-def _firm(state: Any) -> Any:
-    """Turn Python scalars into arrays whose dtype cannot drift, which would compile twice."""
-    arrays = jax.tree.map(jnp.asarray, state)
-    return jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, arrays)

@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from covey.core.batching import if_any, select
-from covey.core.rollout import Percept, perceive
+from covey.core.rollout import TimeStep
 from covey.core.spec import EnvSpec, Vector
 from covey.core.step import Step
+from covey.envs.protocol import Env
 from covey.envs.task import Task, TaskState
+from covey.envs.wrappers import Wrapper
+from covey.maths.batching import if_any, select
 
 
 class TrialState(NamedTuple):
@@ -21,8 +23,8 @@ class TrialState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trials:
-    """An environment whose one episode is a trial: `episodes` episodes of `task` in a row.
+class Trials(Wrapper):
+    """An environment whose one episode is a trial: `episodes` episodes of `env` in a row.
 
     So memory and returns run on through the trial. The observation gains the part "new_episode",
     which is 1 on each episode's first step, and the metrics gain each episode's return. Between
@@ -30,8 +32,13 @@ class Trials:
     no such method, its `reset`.
     """
 
-    task: Task
+    env: Env
+    rules: EnvSpec
     episodes: int
+
+    @property
+    def task(self) -> Task:
+        return Task(self.env, self.rules)
 
     @property
     def spec(self) -> EnvSpec:
@@ -40,8 +47,8 @@ class Trials:
         return replace(spec, observation=observation, horizon=spec.horizon * self.episodes)
 
     def reset(self, key: PRNGKeyArray) -> tuple[TrialState, Step]:
-        state, percept = self.task.reset(key)
-        return TrialState(state, jnp.int32(0), jnp.zeros(self.episodes)), self._show(percept)
+        state, timestep = self.task.reset(key)
+        return TrialState(state, jnp.int32(0), jnp.zeros(self.episodes)), self._show(timestep)
 
     def step(
         self, key: PRNGKeyArray, state: TrialState, actions: Shaped[Array, "agent ..."]
@@ -53,10 +60,12 @@ class Trials:
         again = outcome.ended & ~playing[-1]
 
         going_on = (task_state, outcome.successor)
-        task_state, percept = if_any(
-            again, lambda: select(again, self._restart(restart_key, task_state), going_on), going_on
+        task_state, timestep = if_any(
+            again,
+            lambda: select(again, self.task.restart(restart_key, task_state), going_on),
+            going_on,
         )
-        step = self._show(percept)._replace(
+        step = self._show(timestep)._replace(
             reward=outcome.reward,
             terminated=outcome.terminated & ~again,
             truncated=outcome.truncated & ~again,
@@ -65,19 +74,13 @@ class Trials:
         )
         return TrialState(task_state, state.episode + again, returns), step
 
-    def for_evaluation(self) -> "Trials":
-        return Trials(self.task.for_evaluation(), self.episodes)
+    def unwrap(self, state: TrialState) -> Any:
+        return state.task.env
 
-    def _restart(self, key: PRNGKeyArray, state: TaskState) -> tuple[TaskState, Percept]:
-        if not hasattr(self.task.env, "restart"):
-            return self.task.reset(key)
-        env_state, step = self.task.env.restart(key, state.env)
-        return TaskState(env_state, jnp.int32(0)), perceive(self.task.spec, step)
-
-    def _show(self, percept: Percept) -> Step:
-        flag = jnp.full((self.task.spec.agents, 1), percept.first, jnp.float32)
-        observation = _with_flag(percept.observation, flag)
-        return Step(observation, state=percept.state, legal=percept.legal, alive=percept.alive)
+    def _show(self, timestep: TimeStep) -> Step:
+        flag = jnp.full((self.task.spec.agents, 1), timestep.first, jnp.float32)
+        observation = _with_flag(timestep.observation, flag)
+        return Step(observation, state=timestep.state, legal=timestep.legal, alive=timestep.alive)
 
 
 def _with_flag(observation: Any, flag: Any) -> dict[str, Any]:

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pydantic import model_validator
 
-from covey.core.averages import Shards
 from covey.core.errors import InputError
 from covey.core.settings import Count, Settings, Word, built_in_or_factory
 from covey.core.spec import Entities, EnvSpec
+from covey.maths.averages import Shards
 from covey.networks.encoders import Encoder, make_encoder
 from covey.networks.layers import MLP, Activation, Constant
 from covey.networks.memories import Memory, make_memory

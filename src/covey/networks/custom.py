@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from covey.core.batching import select
 from covey.core.errors import InputError
 from covey.core.plugins import load_factory
-from covey.core.spec import Layout
+from covey.core.spec import ObservationSpec
+from covey.maths.batching import select
 
 
 class Custom(eqx.Module):
@@ -55,7 +55,9 @@ class CustomEncoder(eqx.Module):
 
     custom: Custom
 
-    def __init__(self, reference: str, layout: Layout, example: Array, key: PRNGKeyArray) -> None:
+    def __init__(
+        self, reference: str, layout: ObservationSpec, example: Array, key: PRNGKeyArray
+    ) -> None:
         setting = "algo.network.encoder"
         self.custom = Custom(reference, setting, layout=layout, key=key).check(
             setting,

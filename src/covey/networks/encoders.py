@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from covey.core.spec import Bytes, Entities, Grid, Image, Layout, Vector
+from covey.core.spec import Bytes, Entities, Grid, Image, ObservationSpec, Vector
 from covey.networks.custom import CustomEncoder
 from covey.networks.layers import HIDDEN_GAIN, Dense
 
@@ -18,7 +18,9 @@ IMAGE_CHANNELS = (16, 32, 32, 32)
 SYMBOL_WIDTH = 16
 
 
-def as_numbers(layout: Layout, x: Shaped[Array, "*batch item"]) -> Float[Array, "*batch item"]:
+def as_numbers(
+    layout: ObservationSpec, x: Shaped[Array, "*batch item"]
+) -> Float[Array, "*batch item"]:
     """Pixels and bytes scaled to [0, 1], symbols as one-hot channels, anything else as it is."""
     if isinstance(layout, Grid) and layout.symbols:
         planes = [jax.nn.one_hot(x[..., i], count) for i, count in enumerate(layout.symbols)]
@@ -94,7 +96,7 @@ class ConvolutionStack(eqx.Module):
         return x.reshape(len(x), -1)
 
 
-def make_encoder(kind: str, layout: Layout, key: PRNGKeyArray) -> Encoder:
+def make_encoder(kind: str, layout: ObservationSpec, key: PRNGKeyArray) -> Encoder:
     if kind.startswith("py:"):
         return CustomEncoder(kind, layout, as_numbers(layout, jnp.zeros(layout.shape, int)), key)
     if kind == "flat" or isinstance(layout, Vector | Entities):

@@ -12,9 +12,9 @@ from covey import kernels
 from covey.networks.custom import CustomMemory
 from covey.networks.layers import Dense, orthogonal
 
-Inputs = Float[Array, "time row input"]
+Features = Float[Array, "time row input"]
 First = Bool[Array, "time row"]
-Outputs = Float[Array, "time row width"]
+Hiddens = Float[Array, "time row width"]
 Hidden = Float[Array, "row width"]
 
 
@@ -22,7 +22,7 @@ class Memory(Protocol):
     def initial(self) -> Any:
         """The state of one row at the start of an episode."""
 
-    def __call__(self, state: Any, inputs: Inputs, first: First) -> tuple[Any, Outputs]:
+    def __call__(self, state: Any, inputs: Features, first: First) -> tuple[Any, Hiddens]:
         """The state after the last step, and every step's output. `first` steps start afresh."""
 
 
@@ -46,7 +46,7 @@ class GRU(eqx.Module):
     def initial(self) -> Float[Array, " width"]:
         return jnp.zeros(len(self.hidden_weight))
 
-    def __call__(self, state: Hidden, inputs: Inputs, first: First) -> tuple[Hidden, Outputs]:
+    def __call__(self, state: Hidden, inputs: Features, first: First) -> tuple[Hidden, Hiddens]:
         weights = (self.input_weight, self.hidden_weight, self.bias)
         outputs = kernels.gru(state, inputs, first, *weights)
         return outputs[-1], outputs
@@ -67,8 +67,8 @@ class LSTM(eqx.Module):
         return (jnp.zeros(len(self.hidden_weight)),) * 2
 
     def __call__(
-        self, state: tuple[Hidden, Hidden], inputs: Inputs, first: First
-    ) -> tuple[tuple[Hidden, Hidden], Outputs]:
+        self, state: tuple[Hidden, Hidden], inputs: Features, first: First
+    ) -> tuple[tuple[Hidden, Hidden], Hiddens]:
         weights = (self.input_weight, self.hidden_weight, self.bias)
         outputs, cell = kernels.lstm(*state, inputs, first, *weights)
         return (outputs[-1], cell), outputs
@@ -85,7 +85,7 @@ class MinGRU(eqx.Module):
     def initial(self) -> Float[Array, " width"]:
         return jnp.zeros(len(self.gates.bias) // 2)
 
-    def __call__(self, state: Hidden, inputs: Inputs, first: First) -> tuple[Hidden, Outputs]:
+    def __call__(self, state: Hidden, inputs: Features, first: First) -> tuple[Hidden, Hiddens]:
         outputs = kernels.mingru(state, self.gates(inputs), first)
         return outputs[-1], outputs
 

@@ -9,12 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.averages import Shards
-from covey.core.rollout import Percept
+from covey.core.rollout import TimeStep
 from covey.core.settings import Count, Positive, Settings
 from covey.core.spec import Entities
+from covey.maths.averages import Shards
 from covey.networks.bodies import NetworkConfig
-from covey.networks.custom import CustomMixer
 from covey.networks.layers import MLP, Dense
 from covey.networks.transformer import Embedding, Present, Rows, Transformer
 
@@ -45,7 +44,7 @@ class Independent(eqx.Module):
         return utilities
 
 
-class Sum(eqx.Module):
+class SumMixer(eqx.Module):
     """VDN (Sunehag et al. 2018)."""
 
     def __call__(self, utilities: Utilities, state: State) -> Float[Array, "time env 1"]:
@@ -68,7 +67,7 @@ class Mixing(NamedTuple):
         return (hidden * self.w2).sum(-1, keepdims=True) + self.b2
 
 
-class QMix(eqx.Module):
+class HyperMixer(eqx.Module):
     """QMIX (Rashid et al. 2018): a `Mixing` whose weights are made from the state."""
 
     w1: MLP
@@ -120,36 +119,26 @@ class TransformerMixer(eqx.Module):
         self,
         recurrent: Float[Array, "env 3 width"] | None,
         memories: Float[Array, "time env agent width"],
-        percept: Percept,
+        timestep: TimeStep,
     ) -> tuple[Float[Array, "env 3 width"], Mixing]:
         """The last recurrent tokens, and each step's weights. None stands for the initial ones."""
         if recurrent is None:
             recurrent = jnp.tile(self.transformer.initial, (memories.shape[1], 1, 1))
         if not self.config.through_memory:
             memories = jax.lax.stop_gradient(memories)
-        rows, present = self._entities(percept)
+        rows, present = self._entities(timestep)
         tokens = jnp.concatenate([memories, self.embedding(rows, present)], axis=2)
-        present, agents = jnp.concatenate([percept.alive, present], axis=2), memories.shape[2]
-        recurrent, read = self.transformer(recurrent, tokens, present, percept.first, agents)
-        choices = math.prod(percept.previous_action.shape[3:])
+        present, agents = jnp.concatenate([timestep.alive, present], axis=2), memories.shape[2]
+        recurrent, read = self.transformer(recurrent, tokens, present, timestep.first, agents)
+        choices = math.prod(timestep.previous_action.shape[3:])
         w1 = jnp.repeat(read[:, :, 3:], choices, axis=2)
         mixing = Mixing(w1, read[:, :, 0], read[:, :, 1], self.b2(read[:, :, 2]))
         return recurrent, mixing.monotonic() if self.config.monotonic else mixing
 
-    def observe(self, percept: Percept, shards: Shards) -> "TransformerMixer":
-        embedding = self.embedding.observe(*self._entities(percept), shards)
+    def observe(self, timestep: TimeStep, shards: Shards) -> "TransformerMixer":
+        embedding = self.embedding.observe(*self._entities(timestep), shards)
         return eqx.tree_at(lambda mixer: mixer.embedding, self, embedding)
 
-    def _entities(self, percept: Percept) -> tuple[Rows, Present]:
-        rows = percept.global_state().reshape(*percept.first.shape, *self.layout.shape)
+    def _entities(self, timestep: TimeStep) -> tuple[Rows, Present]:
+        rows = timestep.global_state().reshape(*timestep.first.shape, *self.layout.shape)
         return rows, self.layout.present(rows)
-
-
-def make_mixer(
-    algorithm: str, config: MixerConfig, utilities: int, state: int, key: PRNGKeyArray
-) -> Mixer:
-    if config.factory is not None:
-        return CustomMixer(config.factory, utilities, state, key)
-    if algorithm == "qmix":
-        return QMix(config, utilities, state, key)
-    return Independent() if algorithm == "iql" else Sum()

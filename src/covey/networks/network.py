@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey.core.averages import Shards
-from covey.core.batching import Tree, one_step, take
 from covey.core.errors import InputError
-from covey.core.rollout import Percept, blank_percept
+from covey.core.rollout import TimeStep, blank_timestep
 from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, Vector
+from covey.maths.averages import Shards
+from covey.maths.batching import Tree, one_step, take
 from covey.networks.bodies import Body, EntityBody, Head, Inputs, NetworkConfig
 from covey.networks.encoders import as_numbers
-from covey.networks.scaler import Scaler
+from covey.networks.normaliser import RunningNormaliser
 
 
 class Network(eqx.Module):
@@ -26,7 +26,7 @@ class Network(eqx.Module):
     Its memory is a pytree whose leaves begin with the axes [env, agent].
     """
 
-    scalers: list[Scaler | None]
+    scalers: list[RunningNormaliser | None]
     body: Body | EntityBody
     config: NetworkConfig = eqx.field(static=True)
     spec: EnvSpec = eqx.field(static=True)
@@ -41,12 +41,12 @@ class Network(eqx.Module):
         kind = EntityBody if config.reads_entities else Body
         standardise = config.standardise and kind is Body
         self.scalers = [
-            Scaler.identity(*part.shape)
+            RunningNormaliser.identity(*part.shape)
             if standardise and isinstance(part, Vector | Entities) and not isinstance(part, Bytes)
             else None
             for part in jax.tree.leaves(spec.observation)
         ]
-        example = take(_inputs(config, spec, self.scalers, blank_percept(spec)), None)
+        example = take(_inputs(config, spec, self.scalers, blank_timestep(spec)), None)
         if config.shared:
             self.body = kind(config, spec, heads, example, key)
         else:
@@ -59,12 +59,12 @@ class Network(eqx.Module):
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, batch + leaf.shape), state)
 
     def __call__(
-        self, memory: Any, percept: Percept
+        self, memory: Any, timestep: TimeStep
     ) -> tuple[Any, dict[str, Float[Array, "time env agent ..."]]]:
-        """Run over percepts with batch axes [time, env]: the last memory, and every output."""
-        inputs = _inputs(self.config, self.spec, self.scalers, percept)
+        """Run over time steps with batch axes [time, env]: the last memory, and every output."""
+        inputs = _inputs(self.config, self.spec, self.scalers, timestep)
         body, memory, inputs = _cast((self.body, memory, inputs), self.config.precision)
-        batch = percept.alive.shape
+        batch = timestep.alive.shape
         if self.config.shared:
             memory, outputs = body(_merge(memory, 0), _merge(inputs, 1))
             memory = jax.tree.map(lambda leaf: leaf.reshape(batch[1:] + leaf.shape[1:]), memory)
@@ -77,10 +77,10 @@ class Network(eqx.Module):
 
     step = one_step
 
-    def observe(self, percept: Percept, shards: Shards) -> "Network":
+    def observe(self, timestep: TimeStep, shards: Shards) -> "Network":
         """Update the input statistics with what living agents saw."""
         if isinstance(self.body, EntityBody):
-            seen = (_inputs(self.config, self.spec, self.scalers, percept), percept.alive)
+            seen = (_inputs(self.config, self.spec, self.scalers, timestep), timestep.alive)
             observe = partial(EntityBody.observe, shards=shards)
             if self.config.shared:
                 body = observe(self.body, *_merge(seen, 1))
@@ -88,8 +88,10 @@ class Network(eqx.Module):
                 body = jax.vmap(observe, in_axes=(0, 2, 2))(self.body, *seen)
             return eqx.tree_at(lambda network: network.body, self, body)
         scalers = [
-            scaler and scaler.observe(part, percept.alive, shards)
-            for scaler, part in zip(self.scalers, jax.tree.leaves(percept.observation), strict=True)
+            scaler and scaler.observe(part, timestep.alive, shards)
+            for scaler, part in zip(
+                self.scalers, jax.tree.leaves(timestep.observation), strict=True
+            )
         ]
         return eqx.tree_at(lambda network: network.scalers, self, scalers)
 
@@ -129,25 +131,28 @@ def check_plays(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> No
 
 
 def _inputs(
-    config: NetworkConfig, spec: EnvSpec, scalers: list[Scaler | None], percept: Percept
+    config: NetworkConfig,
+    spec: EnvSpec,
+    scalers: list[RunningNormaliser | None],
+    timestep: TimeStep,
 ) -> Inputs:
-    """A percept as numbers, with the agent axis where a body has its rows."""
-    batch = percept.alive.shape
-    first = jnp.broadcast_to(percept.first[..., None], batch)
-    parts = jax.tree.leaves(jax.tree.map(as_numbers, spec.observation, percept.observation))
+    """A timestep as numbers, with the agent axis where a body has its rows."""
+    batch = timestep.alive.shape
+    first = jnp.broadcast_to(timestep.first[..., None], batch)
+    parts = jax.tree.leaves(jax.tree.map(as_numbers, spec.observation, timestep.observation))
     parts = [scaler(part) if scaler else part for scaler, part in zip(scalers, parts, strict=True)]
 
     facts = [jnp.zeros((*batch, 0))]
     if config.agent_id and config.shared and spec.agents > 1 and not config.reads_entities:
-        seat = jnp.arange(spec.agents) if percept.seat is None else percept.seat
+        seat = jnp.arange(spec.agents) if timestep.seat is None else timestep.seat
         facts.append(jax.nn.one_hot(jnp.broadcast_to(seat, batch), spec.agents))
     if config.previous_action:
-        action = percept.previous_action
+        action = timestep.previous_action
         if not isinstance(spec.actions, Continuous):
             action = jax.nn.one_hot(action, spec.actions.choices)
         facts.append(jnp.where(first[..., None], 0, action.reshape(*batch, -1)))
     if config.previous_reward:
-        facts.append(percept.previous_reward[..., None])
+        facts.append(timestep.previous_reward[..., None])
     return Inputs(parts, jnp.concatenate(facts, axis=-1), first)
 
 

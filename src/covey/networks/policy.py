@@ -1,28 +1,38 @@
-"""A trained network, with the rule that turns its outputs into actions."""
+"""Policies: trained weights, with the rule that turns them into actions."""
 
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
-from covey.core import choice
-from covey.core.batching import take
 from covey.core.errors import InputError
-from covey.core.rollout import Percept, blank_percept, perceive
-from covey.core.spec import EnvSpec
+from covey.core.rollout import TimeStep, blank_timestep, first_timestep
+from covey.core.spec import Continuous, EnvSpec
 from covey.core.step import Observation, Step
+from covey.maths import choice
+from covey.maths.batching import take
+from covey.networks.bodies import Head
 from covey.networks.network import Network
 
 Outputs = dict[str, Float[Array, "*batch agent item"]]
 Noise = Float[Array, "*batch agent item"]
 Action = Shaped[Array, "*batch agent item"]
+PerAgent = Float[Array, "*batch agent"]
 
 
 def draw_noise(key: PRNGKeyArray, spec: EnvSpec, *batch: int) -> Noise:
     """One uniform number for each choice that each agent makes."""
     return jax.random.uniform(key, (*batch, spec.agents, *spec.actions.shape))
+
+
+def policy_heads(spec: EnvSpec) -> dict[str, Head]:
+    """The outputs that `choose` and `assess` read."""
+    if isinstance(actions := spec.actions, Continuous):
+        return {"mean": Head(actions.shape, 0.01), "log_std": Head(actions.shape, None)}
+    return {"scores": Head((*actions.shape, actions.choices), 0.01)}
 
 
 def choose(outputs: Outputs, legal: choice.Legal | None, noise: Noise | None) -> Action:
@@ -35,6 +45,19 @@ def choose(outputs: Outputs, legal: choice.Legal | None, noise: Noise | None) ->
     return choice.sample(jnp.exp(choice.log_softmax(outputs["scores"], legal)), noise)
 
 
+def assess(outputs: Outputs, timestep: TimeStep, action: Action) -> tuple[PerAgent, PerAgent]:
+    """The log-probability of each agent's whole action, and the entropy of its policy."""
+    if timestep.legal is None:
+        log_probability = choice.gaussian_log_density(outputs["mean"], outputs["log_std"], action)
+        entropy = choice.gaussian_entropy(outputs["log_std"])
+    else:
+        log_probabilities = choice.log_softmax(outputs["scores"], timestep.legal)
+        log_probability = choice.pick(log_probabilities, action)
+        entropy = choice.entropy(log_probabilities)
+    per_agent = (*timestep.alive.shape, -1)
+    return log_probability.reshape(per_agent).sum(-1), entropy.reshape(per_agent).sum(-1)
+
+
 class PolicyMemory(NamedTuple):
     """What a policy carries from one call of `act` to the next."""
 
@@ -43,25 +66,40 @@ class PolicyMemory(NamedTuple):
     first: Bool[Array, ""]
 
 
-class Policy(eqx.Module):
-    """A team's behaviour. It needs no trainer and no environment.
+class AbstractPolicy(eqx.Module):
+    """A team's behaviour. It needs no trainer and no environment. Its arrays are saved by name.
 
     Attributes:
-        stochastic: The outputs are a distribution to sample (PPO), not values (Q-learning).
+        spec: The environment that it was made for.
+        stochastic: It samples its actions when it is given noise.
+        decentralised: Each agent's action depends on its own history alone, so it can take some
+            seats beside another policy.
+        reads_reward: It may use `previous_reward`, so `act` and an export ask for rewards.
     """
 
-    network: Network
-    stochastic: bool = eqx.field(static=True)
+    if TYPE_CHECKING:  # Which would take these for fields.
+        spec = stochastic = cast(Any, None)
+    else:
+        spec: eqx.AbstractVar[EnvSpec]
+        stochastic: eqx.AbstractVar[bool]
+    decentralised: ClassVar[bool] = False
 
     @property
-    def spec(self) -> EnvSpec:
-        """The environment that the policy was made for."""
-        return self.network.spec
+    def reads_reward(self) -> bool:
+        return True
+
+    @abstractmethod
+    def initial_carry(self, envs: int) -> Any:
+        """What `decide` first takes, for `envs` copies: any tree of arrays."""
+
+    @abstractmethod
+    def decide(self, carry: Any, timestep: TimeStep, noise: Noise | None, /) -> tuple[Any, Action]:
+        """One step in many copies: the next carry, and the actions. With no noise, the best."""
 
     def initial_memory(self) -> PolicyMemory:
         """The memory with which to begin each episode."""
-        blank = blank_percept(self.spec)
-        return PolicyMemory(self.network.initial_memory(1), blank.previous_action, blank.first)
+        blank = blank_timestep(self.spec)
+        return PolicyMemory(self.initial_carry(1), blank.previous_action, blank.first)
 
     def act(
         self,
@@ -80,30 +118,56 @@ class Policy(eqx.Module):
                 A Q-learning policy is always greedy.
             reward: The last step's rewards (0 at first), for a policy that was trained to see them.
         """
-        if reward is None and self.network.config.previous_reward:
+        if reward is None and self.reads_reward:
             raise InputError("This policy sees its last reward: pass reward= (0 on a first step).")
         observation = jax.tree.map(lambda _, x: jnp.asarray(x), self.spec.observation, observation)
         _check_shapes(self.spec, observation, legal)
         step = Step(observation, legal=None if legal is None else jnp.asarray(legal))
         return _act(self, step, memory, jnp.float32(0 if reward is None else reward), key)
 
-    def decide(self, memory: Any, percept: Percept, noise: Noise | None) -> tuple[Any, Action]:
-        """One step in many copies of an environment: the next memory, and the actions."""
-        memory, outputs = self.network.step(memory, percept)
-        return memory, choose(outputs, percept.legal, noise if self.stochastic else None)
+
+class Policy(AbstractPolicy):
+    """The policy of one `Network`.
+
+    Attributes:
+        stochastic: The outputs are a distribution to sample (PPO), not values (Q-learning).
+    """
+
+    network: Network
+    stochastic: bool = eqx.field(static=True)
+    decentralised: ClassVar[bool] = True
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.network.spec
+
+    @property
+    def reads_reward(self) -> bool:
+        return self.network.config.previous_reward
+
+    def initial_carry(self, envs: int) -> Any:
+        return self.network.initial_memory(envs)
+
+    def decide(self, memory: Any, timestep: TimeStep, noise: Noise | None) -> tuple[Any, Action]:
+        memory, outputs = self.network.step(memory, timestep)
+        return memory, choose(outputs, timestep.legal, noise if self.stochastic else None)
 
 
 @jax.jit
 def _act(
-    policy: Policy, step: Step, memory: PolicyMemory, reward: Array, key: PRNGKeyArray | None
+    policy: AbstractPolicy,
+    step: Step,
+    memory: PolicyMemory,
+    reward: Array,
+    key: PRNGKeyArray | None,
 ) -> tuple[Action, PolicyMemory]:
-    percept = perceive(policy.spec, step)._replace(
+    timestep = first_timestep(policy.spec, step)._replace(
         previous_action=memory.previous_action,
         previous_reward=jnp.broadcast_to(reward, policy.spec.agents),
         first=memory.first,
     )
     noise = None if key is None else draw_noise(key, policy.spec, 1)
-    network_memory, actions = policy.decide(memory.network, take(percept, None), noise)
+    network_memory, actions = policy.decide(memory.network, take(timestep, None), noise)
     actions = choice.bounded(actions[0], policy.spec.actions)
     return actions, PolicyMemory(network_memory, actions, jnp.array(False))
 

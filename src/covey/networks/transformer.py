@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey import kernels
-from covey.core.averages import Shards
 from covey.core.settings import Count, Settings, Word
+from covey.maths.averages import Shards
 from covey.networks.layers import MLP, Activation, Dense
-from covey.networks.scaler import Scaler
+from covey.networks.normaliser import RunningNormaliser
 
 Rows = Float[Array, "*batch entity feature"]
 Present = Bool[Array, "*batch entity"]
@@ -41,9 +41,9 @@ class TransformerConfig(Settings):
 class Embedding(eqx.Module):
     """One linear map for all rows, between two optional standardisations."""
 
-    before: Scaler | None
+    before: RunningNormaliser | None
     dense: Dense
-    after: Scaler | None
+    after: RunningNormaliser | None
 
     def __init__(
         self,
@@ -54,10 +54,10 @@ class Embedding(eqx.Module):
         *,
         standardise: bool,
     ) -> None:
-        self.before = Scaler.identity(features) if standardise else None
+        self.before = RunningNormaliser.identity(features) if standardise else None
         activation: Activation | None = "relu" if config.embedding_relu else None
         self.dense = Dense(features, width, key, activation=activation)
-        self.after = Scaler.identity(width) if config.standardise_embeddings else None
+        self.after = RunningNormaliser.identity(width) if config.standardise_embeddings else None
 
     def __call__(self, rows: Rows, present: Present) -> Float[Array, "*batch entity width"]:
         tokens = self._project(rows, present)

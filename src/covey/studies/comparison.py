@@ -11,9 +11,9 @@ from jaxtyping import Float
 from pydantic_core import to_json
 
 from covey.core.errors import InputError, suggest
-from covey.core.settings import dotted
-from covey.training.folder import TIMES, Record, RunFolder
-from covey.training.run import Run
+from covey.core.settings import JsonDict, dotted
+from covey.runs.folder import TIMES, RunFolder
+from covey.runs.run import Run
 
 Source = Run | str | Path
 Sources = Source | Mapping[str, Source] | Iterable[Source | tuple[str, Source]]
@@ -34,7 +34,7 @@ class Seed(NamedTuple):
 
     run: Run
     number: int
-    rows: list[Record]
+    rows: list[JsonDict]
 
     def series(self, key: str, against: str = "step") -> Float[np.ndarray, "2 point"]:
         points = [(row[against], row[key]) for row in self.rows if {key, against} <= row.keys()]

@@ -12,17 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from covey.config.experiment import Experiment
+from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env
+from covey.config.tasks import OBJECT_ID, make_task
 from covey.core.errors import InputError
+from covey.core.settings import JsonDict
 from covey.envs.registry import make_env
 from covey.envs.task import Task
+from covey.envs.wrappers import Wrapper
 from covey.networks.network import check_plays
+from covey.runs.folder import RunFolder
+from covey.runs.identity import policy_id
+from covey.runs.run import Run, blank_policy
 from covey.studies.pairs import play_pairs
 from covey.studies.space import grid_points
-from covey.training.experiment import OBJECT_ID, Experiment, make_task
-from covey.training.folder import Record, RunFolder
-from covey.training.lineage import lineage
-from covey.training.loading import EnvArgument, check_changes, load_experiment, split_env
-from covey.training.run import Run
 
 Runs = Sequence[Run | str | PathLike] | Run | str | PathLike
 Matrix = Float[np.ndarray, "entry partner"]
@@ -46,7 +49,7 @@ def crossplay(
     episodes: int = 1000,
     best: bool = False,
     env: EnvArgument = None,
-) -> Record:
+) -> JsonDict:
     """Play every ordered pair of entries, and return what `covey crossplay --json` prints.
 
     Args:
@@ -91,7 +94,7 @@ def crossplay(
     }
 
 
-def scores(matrix: Matrix, held_out: bool = False) -> Record:
+def scores(matrix: Matrix, held_out: bool = False) -> JsonDict:
     """Self-play, cross-play and their gap, each with a 95% interval; None if entries are too few.
 
     The cells in an entry's row and column all depend on that entry. So the interval is Student's,
@@ -110,7 +113,7 @@ def scores(matrix: Matrix, held_out: bool = False) -> Record:
 
     everyone = np.arange(count := len(matrix))
 
-    def estimate(name: str, score: Callable[[np.ndarray], float], fewest: float) -> Record:
+    def estimate(name: str, score: Callable[[np.ndarray], float], fewest: float) -> JsonDict:
         value, interval = float(score(everyone)) if count >= fewest else None, None
         if value is not None and count > fewest:
             without = [score(np.delete(everyone, entry)) for entry in everyone]
@@ -125,7 +128,7 @@ def scores(matrix: Matrix, held_out: bool = False) -> Record:
     }
 
 
-def _summarise(matrix: Matrix, rows: list[Entry], held_out: bool) -> Record:
+def _summarise(matrix: Matrix, rows: list[Entry], held_out: bool) -> JsonDict:
     """The scores of all entries, and of each run's seeds alone."""
     by_run = []
     for run in dict.fromkeys(entry.run for entry in rows):
@@ -142,23 +145,23 @@ def _entries(runs: Runs) -> list[Entry]:
 
 
 def _arena(
-    runs: list[Run], overrides: Sequence[str], point: Record, env: EnvArgument
+    runs: list[Run], overrides: Sequence[str], point: JsonDict, env: EnvArgument
 ) -> tuple[Experiment, Task]:
     """The first run's settings as changed for the test, and their task, which all runs must fit."""
     settings, given = split_env(env)
 
-    def changed(run: Run, options: Record) -> Experiment:
+    def changed(run: Run, options: JsonDict) -> Experiment:
         """The user's changes come last, so they also prevail over the environment's `options`."""
         chosen = load_experiment(run.experiment, overrides, **settings | point)
         usual = load_experiment(chosen, env={"options": options}, eval={"greedy": False})
         return load_experiment(usual, overrides, **settings | point)
 
-    options: Record = {}
+    options: JsonDict = {}
     experiment = changed(runs[0], options)
     check_changes(runs[0].experiment, experiment, "cross-play", "env.*", "eval.greedy", "seed")
     if experiment.env.id != OBJECT_ID:
         plain = make_env(experiment.env.id, experiment.env.options, experiment.env.host)
-        options = getattr(plain, "crossplay_options", {})
+        options = Wrapper(plain).crossplay_options
     experiment = changed(runs[0], options)
     task = make_task(experiment.env, given)
     _check_fit(runs, task, experiment.env.id)
@@ -181,13 +184,18 @@ def _check_fit(runs: list[Run], task: Task, name: str) -> None:
         except InputError as error:
             reason = str(error).removeprefix("env: ")
             raise InputError(f"{run.path} cannot play in {name}: {reason}") from error
+        if not blank_policy(run.experiment.algo, task.spec).decentralised:
+            raise InputError(
+                f"{run.path}: its policy does not declare itself `decentralised`, so it cannot "
+                "share a team with another."
+            )
 
 
 def _warn_of_ties(rows: list[Entry], held_out: list[Entry]) -> None:
     """Warn, once for each two runs, of entries that are not the strangers they are taken for."""
     everyone = rows + held_out
     ties: dict[tuple[Run, Run, str], str] = {}
-    lineages = {entry: lineage(*entry) for entry in everyone}
+    lineages = {entry: policy_id(*entry) for entry in everyone}
     pools = {
         run: {member["lineage"] for member in RunFolder(run.path).read_record().get("pool") or []}
         for run in {entry.run for entry in everyone}

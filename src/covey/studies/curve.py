@@ -72,7 +72,7 @@ def curves(tasks: Tasks, key: str, x: str = "steps") -> "Figure":
     return figure
 
 
-def align(seeds: list[Seed], key: str, against: str) -> tuple[np.ndarray, statistics.Scores]:
+def align(seeds: list[Seed], key: str, against: str) -> tuple[np.ndarray, statistics.SeedScores]:
     """The points in the range that all seeds cover, and each seed's values interpolated there."""
     series = [one for seed in seeds if (one := seed.series(key, against)).size]
     points = np.unique([point for xs, _ in series for point in xs])

@@ -10,12 +10,12 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from covey.core.errors import InputError
-from covey.core.rollout import blank_percept
+from covey.core.rollout import blank_timestep
 from covey.core.step import Observation
 from covey.kernels.library import reference_only
-from covey.networks.policy import Action, Policy, PolicyMemory
+from covey.networks.policy import AbstractPolicy, Action, PolicyMemory
+from covey.runs.run import Run
 from covey.studies.outputs import output_path, write
-from covey.training.run import Run
 
 PLATFORMS = ("cpu", "cuda")
 
@@ -37,18 +37,18 @@ def export(
     path = output_path(out or run.path / "policy.jax", ".jax")
     policy = run.policy(seed, best=best)
     if greedy is False and not policy.stochastic:
-        raise InputError("--sample: a Q-learning policy is always greedy.")
+        raise InputError("--sample: this policy is always greedy, as Q-learning's are.")
     greedy = run.experiment.eval.greedy if greedy is None else greedy
     return write(path, bytes(exported(policy, greedy=greedy).serialize()))
 
 
-def exported(policy: Policy, *, greedy: bool) -> jax.export.Exported:
+def exported(policy: AbstractPolicy, *, greedy: bool) -> jax.export.Exported:
     """`Policy.act` for a batch of any size. Its arguments are keywords, and all are required."""
-    blank = blank_percept(policy.spec)
+    blank = blank_timestep(policy.spec)
     one = {"observation": blank.observation, "memory": _pack(policy.initial_memory())}
     if blank.legal is not None:
         one["legal"] = blank.legal
-    if policy.network.config.previous_reward:
+    if policy.reads_reward:
         one["reward"] = blank.previous_reward
     batch = jax.export.symbolic_shape("batch")
     inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), one)
@@ -71,14 +71,16 @@ def signature(path: Path) -> str:
     )
 
 
-def _act_in_batch(policy: Policy, **inputs: Any) -> tuple[Action, Float[Array, "batch memory"]]:
+def _act_in_batch(
+    policy: AbstractPolicy, **inputs: Any
+) -> tuple[Action, Float[Array, "batch memory"]]:
     if "key" in inputs:
         inputs["key"] = jax.random.split(inputs["key"], inputs["memory"].shape[0])
     return jax.vmap(partial(_act, policy))(**inputs)
 
 
 def _act(
-    policy: Policy, observation: Observation, memory: Float[Array, " memory"], **more: Array
+    policy: AbstractPolicy, observation: Observation, memory: Float[Array, " memory"], **more: Array
 ) -> tuple[Action, Float[Array, " memory"]]:
     flat, unravel = ravel_pytree(policy.initial_memory()[:2])
     network, previous_action = unravel(memory[1:].astype(flat.dtype))

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from covey.core.settings import JsonDict
 from covey.studies.outputs import encode, write
-from covey.training.folder import Record
 
 _LEGIBLE = 16  # With more rows or columns than this, cells have no room for their numbers.
 
 
-def draw_heatmap(result: Record, path: Path) -> None:
+def draw_heatmap(result: JsonDict, path: Path) -> None:
     """One panel for each setting of the grid, all on one scale of colour."""
     from matplotlib.figure import Figure  # Slow to import.
 
@@ -53,18 +53,18 @@ def short_names(entries: list[str]) -> list[str]:
     return [os.path.relpath(path, shared) for path in paths]
 
 
-def describe_settings(settings: Record) -> list[str]:
+def describe_settings(settings: JsonDict) -> list[str]:
     return [f"{name}={json.dumps(value)}" for name, value in settings.items()]
 
 
-def figures(value: float) -> str:
+def three_digits(value: float) -> str:
     """Three significant figures, but whole numbers are never cut short."""
     return f"{value:.0f}" if abs(value) >= 100 else f"{round(value, 3) + 0.0:.3g}"
 
 
-def _title(test: Record) -> str:
+def _title(test: JsonDict) -> str:
     named = {"self-play": test["self_play"], "cross-play": test["cross_play"]}
-    scores = ", ".join(f"{name} {figures(x)}" for name, x in named.items() if x is not None)
+    scores = ", ".join(f"{name} {three_digits(x)}" for name, x in named.items() if x is not None)
     return "\n".join([*(describe_settings(test["settings"]) or [test["env"]["id"]]), scores])
 
 
@@ -72,4 +72,6 @@ def _annotate(axes: Any, image: Any, matrix: np.ndarray) -> None:
     if max(matrix.shape) <= _LEGIBLE:
         for (row, column), value in np.ndenumerate(matrix):
             colour = "black" if image.norm(value) > 0.5 else "white"
-            axes.text(column, row, figures(value), ha="center", va="center", color=colour, size=8)
+            axes.text(
+                column, row, three_digits(value), ha="center", va="center", color=colour, size=8
+            )

@@ -22,7 +22,7 @@ from covey.studies.comparison import (
 )
 from covey.studies.curve import curves
 from covey.studies.outputs import encode, output_path, write
-from covey.studies.statistics import Estimate, Scores
+from covey.studies.statistics import Estimate, SeedScores
 from covey.studies.video import record, to_gif
 
 OVERALL = "all tasks, normalised"
@@ -91,7 +91,7 @@ def _scored(tasks: Tasks, key: str) -> tuple[Tasks, list[str]]:
     return scored, notes
 
 
-def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[Scores]], list[str]]:
+def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[SeedScores]], list[str]]:
     """Each method's normalised scores on the tasks that all methods ran, and any caveats."""
     methods = method_names(tasks)
     complete = {t: tables.normalised(p, key) for t, p in tasks.items() if len(p) == len(methods)}

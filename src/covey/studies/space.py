@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from covey.config.loading import look_up, parse_overrides, read_yaml
 from covey.core.errors import InputError
-from covey.training.loading import look_up, parse_overrides, read_yaml
 
 _RANGE = re.compile(r"(log:)?\s*([-+]?[\d.][\d.e+-]*?)\s*\.\.\s*([-+]?[\d.][\d.e+-]*)", re.I)
 

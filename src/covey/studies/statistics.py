@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 RESAMPLES = 2000
 
-Scores = Float[np.ndarray, "*point seed"]
+SeedScores = Float[np.ndarray, "*point seed"]
 
 
 class Estimate(NamedTuple):
@@ -19,33 +19,35 @@ class Estimate(NamedTuple):
     high: Any = None
 
 
-def mean(*tasks: Scores) -> Estimate:
+def mean(*tasks: SeedScores) -> Estimate:
     """The mean over seeds, and then over tasks."""
     return _estimate(lambda *parts: np.mean([part.mean(-1) for part in parts], axis=0), tasks)
 
 
-def interquartile_mean(tasks: Sequence[Scores]) -> Estimate:
+def interquartile_mean(tasks: Sequence[SeedScores]) -> Estimate:
     """The mean of the middle half of all tasks' scores."""
     from scipy import stats  # Slow to import, and not needed to start training.
 
     return _estimate(lambda *parts: stats.trim_mean(np.concatenate(parts, -1), 0.25, -1), tasks)
 
 
-def probability_of_improvement(ours: Sequence[Scores], theirs: Sequence[Scores]) -> Estimate:
+def probability_of_improvement(
+    ours: Sequence[SeedScores], theirs: Sequence[SeedScores]
+) -> Estimate:
     """The chance that a seed of ours beats one of theirs on a random task. A tie counts half."""
     from scipy import stats
 
-    def on_task(x: Scores, y: Scores) -> Any:
+    def on_task(x: SeedScores, y: SeedScores) -> Any:
         wins = stats.mannwhitneyu(x, y, axis=-1, method="asymptotic").statistic
         return wins / (x.shape[-1] * y.shape[-1])
 
-    def chance(*parts: Scores) -> Any:
+    def chance(*parts: SeedScores) -> Any:
         return np.mean(list(map(on_task, parts[: len(ours)], parts[len(ours) :])), axis=0)
 
     return _estimate(chance, [*ours, *theirs])
 
 
-def _estimate(statistic: Callable[..., Any], strata: Sequence[Scores]) -> Estimate:
+def _estimate(statistic: Callable[..., Any], strata: Sequence[SeedScores]) -> Estimate:
     """A stratified percentile bootstrap: each stratum's seeds are resampled among themselves."""
     from scipy import stats
 

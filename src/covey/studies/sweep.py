@@ -11,19 +11,20 @@ from typing import Any
 import filelock
 from pydantic_core import to_jsonable_python
 
+from covey.config.experiment import Experiment
+from covey.config.loading import Recipe, load_experiment, look_up, split_env, to_yaml
+from covey.config.tasks import make_task
 from covey.core.errors import DivergedError, EnvError, InputError, storing, suggest
-from covey.core.extras import import_extra
-from covey.core.settings import dotted
+from covey.core.plugins import import_extra
+from covey.core.settings import JsonDict, dotted
 from covey.core.system import replace_file
 from covey.envs.protocol import Env
+from covey.rollouts.episodes import check_measured
+from covey.runs.folder import CONFIG
 from covey.studies.space import Range, Space, count_points, grid_points, parse_space
-from covey.training.episodes import check_measured
-from covey.training.experiment import Experiment, make_task
-from covey.training.folder import CONFIG, Record
 from covey.training.launch import resume, train
-from covey.training.loading import load_experiment, look_up, split_env, to_yaml
+from covey.training.loggers import check_installed
 from covey.training.monitor import Monitor, Relay
-from covey.training.trackers import check_installed
 
 SEARCHES = ("bayesian", "random", "grid")
 DEFAULT_TRIALS = 20
@@ -33,7 +34,7 @@ UNPRUNED_TRIALS = 3
 
 
 def sweep(
-    experiment: str | Path | Experiment,
+    experiment: Recipe,
     overrides: Sequence[str] = (),
     /,
     *,
@@ -45,7 +46,7 @@ def sweep(
     storage: str | None = None,
     env: Env | None = None,
     monitor: Monitor | None = None,
-) -> Record:
+) -> JsonDict:
     """Search for the settings with the best `eval.metric`, and write them to OUT/best.yaml.
 
     The same call resumes the sweep; made in several processes, it shares the trials among them.
@@ -105,7 +106,7 @@ class _Worker:
         check_installed(self.base)
         check_measured(self.base.eval.metric, make_task(self.base.env, env).metric_names)
 
-    def configure(self, choices: Record) -> Experiment:
+    def configure(self, choices: JsonDict) -> Experiment:
         chosen = [f"{key}={value}" for key, value in choices.items()]
         return load_experiment(self.source, [*self.fixed, *chosen], **split_env(self.env)[0])
 
@@ -166,7 +167,7 @@ class _Worker:
         elif judge.pruned:
             self._drop(trial, "pruned")
 
-    def summarise(self) -> Record:
+    def summarise(self) -> JsonDict:
         """Write the best settings so far, and list the trials."""
         with self._lock("sweep"):
             latest = {trial.user_attrs.get("folder"): trial for trial in self.study.trials}
@@ -178,7 +179,7 @@ class _Worker:
                 replace_file(Path(best), to_yaml(self.configure(trials[0].params)).encode())
         return {"best": best, "trials": [self._describe(trial) for trial in trials]}
 
-    def _describe(self, trial: Any) -> Record:
+    def _describe(self, trial: Any) -> JsonDict:
         unscored = trial.user_attrs.get("status", "unfinished")
         return {
             "path": str(self.out / trial.user_attrs["folder"]),
@@ -245,7 +246,7 @@ class _Judge(Relay):
         super().__init__(monitor)
         self.trial, self.pruned = trial, False
 
-    def progressed(self, steps: int, rows: list[Record]) -> None:
+    def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         settings, key = self.experiment, f"eval/{self.experiment.eval.metric}"
         if rows and key in rows[0]:
             point = steps // settings.algo.rollout_size * settings.eval.points

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from covey.core.settings import JsonDict
 from covey.studies import statistics
 from covey.studies.comparison import Seed, Tasks
-from covey.studies.statistics import Estimate, Scores
-from covey.training.folder import Record
+from covey.studies.statistics import Estimate, SeedScores
 
 _LATEX = {character: rf"\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -46,11 +46,11 @@ def score(seed: Seed, key: str) -> float:
     return seed.scores().get(key.removeprefix("eval/"), logged[-1] if logged.size else math.nan)
 
 
-def scores(seeds: list[Seed], key: str) -> Scores:
+def scores(seeds: list[Seed], key: str) -> SeedScores:
     return np.array([score(seed, key) for seed in seeds])
 
 
-def normalised(methods: dict[str, list[Seed]], key: str) -> dict[str, Scores]:
+def normalised(methods: dict[str, list[Seed]], key: str) -> dict[str, SeedScores]:
     """One task's scores, from 0 at any seed's worst evaluation at any time to 1 at the best."""
     finals = {method: scores(seeds, key) for method, seeds in methods.items()}
     logged = (seed.series(key)[1] for seeds in methods.values() for seed in seeds)
@@ -59,7 +59,7 @@ def normalised(methods: dict[str, list[Seed]], key: str) -> dict[str, Scores]:
     return {method: (final - low) / (high - low or 1) for method, final in finals.items()}
 
 
-def row(task: str, method: str, strata: list[Scores]) -> Row:
+def row(task: str, method: str, strata: list[SeedScores]) -> Row:
     return Row(
         task,
         method,
@@ -114,7 +114,7 @@ def to_marl_eval(tasks: Tasks) -> str:
     return json.dumps(suites, indent=1) + "\n"
 
 
-def _evaluations(seed: Seed, names: list[str]) -> Record:
+def _evaluations(seed: Seed, names: list[str]) -> JsonDict:
     absolute = {name: [seed.scores(best=True)[name]] for name in names}
     rows = (row for row in seed.rows if "eval/return" in row)
     return {

@@ -4,28 +4,21 @@ import io
 import itertools
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageDraw, ImageOps
 
+from covey.config.loading import EnvArgument
 from covey.core.errors import InputError
-from covey.core.extras import import_extra
-from covey.envs.host.env import HostTask
-from covey.envs.task import Task
-from covey.envs.trials import Trials
-from covey.envs.views import View
-from covey.networks.policy import Policy
+from covey.core.plugins import import_extra
+from covey.envs.scenes import SIZE
+from covey.rollouts.evaluation import film
+from covey.runs.run import Run, stage
 from covey.studies.outputs import output_path, write
-from covey.studies.scenes import SIZE, painter
-from covey.training.host_frames import draw, rendered_episode
-from covey.training.loading import EnvArgument
-from covey.training.run import Run, stage
 
 Frame = UInt8[np.ndarray, "height width 3"]
 
@@ -76,15 +69,10 @@ def record(
     if steps < 1 or not 0 <= episode < 2**31:
         raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
     experiment, task = stage(run, overrides, env, "a video", "eval.greedy")
-    task = task.for_evaluation()
-    policy = run.policy(seed, best=best, spec=task.spec)
-    play: Any = rendered_episode if isinstance(task, HostTask) else _play
-    pictures = play(task, policy, episode=episode, greedy=experiment.eval.greedy)
-    with closing(pictures):
-        return [
-            _captioned(picture, f"step {step}   return {earned:.4g}")
-            for step, (picture, earned) in enumerate(itertools.islice(pictures, steps + 1))
-        ]
+    policy, greedy = run.policy(seed, best=best, spec=task.spec), experiment.eval.greedy
+    pictures, rewards = zip(*film(task, policy, episode, steps, greedy), strict=True)
+    captions = (f"step {i}   return {x:.4g}" for i, x in enumerate(itertools.accumulate(rewards)))
+    return list(map(_captioned, pictures, captions))
 
 
 def to_gif(frames: list[Frame], fps: float = 10) -> bytes:
@@ -104,44 +92,6 @@ def _to_mp4(ffmpeg: str, frames: list[Frame], fps: float) -> bytes:
         command = [ffmpeg, *f"-v error {source} {playable}".split(), str(path)]
         subprocess.run(command, input=np.stack(frames).tobytes(), check=True)
         return path.read_bytes()
-
-
-def _renderer(task: Task) -> Callable[[Any, Any], Any]:
-    """A function from the task's state, and the actions that led to it, to a picture."""
-    if isinstance(task.env, Trials):
-        inner = _renderer(task.env.task)
-        return lambda state, actions: inner(state.env.task, actions)
-    env = task.env.env if isinstance(task.env, View) else task.env
-    if render := getattr(env, "render", None):
-        return lambda state, _: draw(render, state.env)
-    if (paint := painter(env)) is None:
-        raise InputError(
-            f"{type(env).__name__} cannot be drawn. An environment of your own can, "
-            "if you give it a method render(state) that returns an RGB array."
-        )
-    return lambda state, actions: paint(state.env, actions)
-
-
-def _play(task: Task, policy: Policy, *, episode: int, greedy: bool) -> Iterator[tuple[Any, float]]:
-    """The picture after the reset and after each step, with the team's return so far."""
-    picture, key = _renderer(task), jax.random.key(episode)
-    state, percept = jax.jit(task.reset)(key)
-    memory, advance, earned = policy.initial_memory(), jax.jit(task.step), 0.0
-    yield picture(*jax.device_get((state, percept.previous_action))), earned
-    for time in itertools.count(1):
-        noise_key, env_key = jax.random.split(jax.random.fold_in(key, time))
-        actions, memory = policy.act(
-            percept.observation,
-            memory,
-            legal=percept.legal,
-            key=None if greedy else noise_key,
-            reward=percept.previous_reward,
-        )
-        state, outcome = advance(env_key, state, actions)
-        percept, earned = outcome.successor, earned + float(outcome.team_reward)
-        yield picture(*jax.device_get((state, actions))), earned
-        if outcome.ended:
-            return
 
 
 def _captioned(picture: Any, caption: str) -> Frame:

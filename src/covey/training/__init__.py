@@ -1,1 +1,1 @@
-"""Experiments, the training loop, devices, evaluation and the run folder."""
+"""The loop. It names no algorithm and no kind of environment."""

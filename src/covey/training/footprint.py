@@ -8,43 +8,43 @@ import psutil
 from rich.filesize import decimal
 
 from covey.core.errors import InputError
-from covey.core.rollout import blank_percept
+from covey.core.rollout import blank_timestep
 from covey.core.spec import Vector
-from covey.training.devices import Layout
+from covey.devices.mesh import DeviceMesh
 from covey.training.trainer import Trainer, TrainState
 
 _REPLAY = "Lower algo.replay.capacity"
 
 
-def footprint(trainer: Trainer, shapes: TrainState, layout: Layout) -> dict[str, int]:
+def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[str, int]:
     """Bytes for all seeds, by the advice that would shrink them.
 
     What the state holds is exact. The space to compute in is an estimate.
     """
-    algo, seeds, work = trainer.experiment.algo, layout.shape[0], trainer.learner.workload()
-    replay = _bytes(getattr(shapes.learner, "replay", None))
-    world = _bytes(shapes.world)
-    percept = seeds * _bytes(jax.eval_shape(lambda: blank_percept(trainer.task.spec)))
-    step = 2 * percept + _bytes(shapes.world.memory) // algo.num_envs
-    scored = (world // algo.num_envs + seeds * _working_bytes(trainer)) * 2
-    on_host = shapes.world.envs is None  # Then evaluation keeps no history.
-    totals = 0 if on_host else _bytes(shapes.world.tracker.totals) // algo.num_envs
+    algo, seeds, work = trainer.experiment.algo, mesh.shape[0], trainer.learner.workload()
+    replay = _bytes(trainer.learner.buffer(shapes.learner))
+    playing = _bytes(shapes.collector)
+    timestep = seeds * _bytes(jax.eval_shape(lambda: blank_timestep(trainer.task.spec)))
+    step = 2 * timestep + _bytes(shapes.collector.carry) // algo.num_envs
+    scored = (playing // algo.num_envs + seeds * _working_bytes(trainer)) * 2
+    compiled = shapes.collector.envs is not None  # Only then does evaluation keep a history.
+    totals = compiled * _bytes(shapes.collector.episodes.totals) // algo.num_envs
     spec, episodes = trainer.task.spec, trainer.experiment.eval.episodes
     return {
         _REPLAY: replay,
         "Lower algo.network.memory_width or .layers": 2 * (_bytes(shapes.learner) - replay),
-        "Lower algo.num_envs or algo.rollout_steps": world + step * algo.rollout_size,
+        "Lower algo.num_envs or algo.rollout_steps": playing + step * algo.rollout_size,
         work.setting: seeds * work.batch_steps * _working_bytes(trainer),
         "Lower eval.episodes": episodes * scored,
         "Limit the horizon with env.max_steps": 3 * episodes * spec.horizon * totals,
     }
 
 
-def check_fits(parts: dict[str, int], layout: Layout) -> None:
-    devices = list(layout.mesh.devices.flat)
+def check_fits(parts: dict[str, int], mesh: DeviceMesh) -> None:
+    devices = list(mesh.grid.devices.flat)
     needed = sum(parts.values())
     if devices[0].platform == "cpu":
-        # Reading a checkpoint takes another copy of the state, whose bulk is the replay.
+        # QOutputs a checkpoint takes another copy of the state, whose bulk is the replay.
         needed += parts[_REPLAY]
         available = psutil.virtual_memory().total
     else:
@@ -54,7 +54,7 @@ def check_fits(parts: dict[str, int], layout: Layout) -> None:
         raise InputError(
             f"This run needs about {decimal(needed)} of memory, and there are "
             f"{decimal(available)}. {advice}, which takes {decimal(parts[advice])}"
-            + (f" for the {layout.seeds} seeds, or lower seeds." if layout.seeds > 1 else ".")
+            + (f" for the {mesh.seeds} seeds, or lower seeds." if mesh.seeds > 1 else ".")
         )
 
 

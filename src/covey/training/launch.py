@@ -12,25 +12,31 @@ from pathlib import Path
 from typing import Any
 
 from covey import kernels
+from covey.config.experiment import Experiment
+from covey.config.loading import (
+    EnvArgument,
+    Recipe,
+    as_saved,
+    check_changes,
+    load_experiment,
+    split_env,
+)
 from covey.core.errors import DivergedError, storing
-from covey.envs.host.env import HostTask
+from covey.core.settings import JsonDict
+from covey.devices import cluster
 from covey.envs.protocol import Env
-from covey.learners.ppo import PPOConfig
-from covey.training import cluster
-from covey.training.experiment import Experiment
-from covey.training.folder import Record, RunFolder
-from covey.training.loading import EnvArgument, as_saved, check_changes, load_experiment, split_env
+from covey.runs.folder import RunFolder
+from covey.runs.run import Run
+from covey.runs.sources import settle_sources
+from covey.training.loggers import Loggers, check_installed
 from covey.training.loop import Loop
 from covey.training.monitor import Monitor
-from covey.training.pools import settle_pool
-from covey.training.run import Run
-from covey.training.trackers import Trackers, check_installed
 
 _PACKAGES = ("covey", "jax", "jaxlib", "equinox", "optax", "jaxmarl", "jumanji", "xminigrid")
 
 
 def train(
-    experiment: str | Path | Experiment,
+    experiment: Recipe,
     overrides: Sequence[str] = (),
     /,
     *,
@@ -42,7 +48,8 @@ def train(
     """Train, and return the run.
 
     Args:
-        experiment: A preset's name, a YAML file or an `Experiment`.
+        experiment: A preset's name, a YAML file, an `Experiment`, or your own algorithm: its
+            class, or py:MODULE:NAME.
         overrides: Changes to it, by position, as on the command line: `["algo.lr=1e-3"]`.
         out: The run folder, new or empty. By default, a new one under `runs/`.
         env: An environment object to train on (covey's, PettingZoo's or Gymnasium's) or a function
@@ -52,7 +59,7 @@ def train(
     """
     changes, given = split_env(env)
     experiment = load_experiment(experiment, overrides, **settings | changes)
-    experiment = as_saved(settle_pool(experiment, given))
+    experiment = as_saved(settle_sources(experiment, given))
     check_installed(experiment)
     folder = RunFolder(_fresh_name(experiment) if out is None else out)
     folder.check_unused()
@@ -96,9 +103,9 @@ def _run(loop: Loop) -> None:
     record = _describe(loop)
     loop.folder.write_record(record)
     loop.folder.write_experiment(loop.experiment)
-    loop.monitor = trackers = Trackers(loop.monitor)
+    loop.monitor = loggers = Loggers(loop.monitor)
     loop.monitor.started(loop.folder.path, loop.experiment, record)
-    ending: Record = {"status": "failed"}
+    ending: JsonDict = {"status": "failed"}
     try:
         result = loop.run()
         ending = {"status": "finished", "result": result} if result else {"status": "interrupted"}
@@ -109,20 +116,18 @@ def _run(loop: Loop) -> None:
         ending = {"status": "diverged"}
         raise
     finally:
-        trackers.close()
+        loggers.close()
         with suppress(OSError) if ending["status"] == "failed" else nullcontext():
             loop.folder.write_record(record | ending)
     cluster.meet()
 
 
-def _describe(loop: Loop) -> Record:
+def _describe(loop: Loop) -> JsonDict:
     work, rollout = loop.trainer.learner.workload(), loop.experiment.algo.rollout_size
-    algo = loop.experiment.algo
-    members = algo.pool.members if isinstance(algo, PPOConfig) else ()
-    devices = list(loop.layout.mesh.devices.flat)
-    versions = {name: metadata.version(name) for name in _PACKAGES if name in sys.modules}
-    if isinstance(loop.trainer.task, HostTask):  # Only the workers import these.
-        versions |= {name: metadata.version(name) for name in ("pettingzoo", "gymnasium")}
+    members = itertools.chain(*loop.experiment.algo.sources().values())
+    devices = list(loop.mesh.grid.devices.flat)
+    used = [name for name in _PACKAGES if name in sys.modules] + [*loop.trainer.task.packages]
+    versions = {name: metadata.version(name) for name in used}
     return {
         "status": "running",
         "versions": {"python": platform.python_version()} | versions,
@@ -137,8 +142,8 @@ def _describe(loop: Loop) -> Record:
 
 
 def _fresh_name(experiment: Experiment) -> Path:
-    task = re.sub(r"\W+", "-", experiment.env.id)
+    what = re.sub(r"\W+", "-", f"{experiment.algo.name}-{experiment.env.id}")
     now = time.localtime(cluster.clock())
-    stem = f"runs/{experiment.algo.name}-{task}-{time.strftime('%Y%m%d-%H%M%S', now)}"
+    stem = f"runs/{what}-{time.strftime('%Y%m%d-%H%M%S', now)}"
     names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
     return next(name for name in names if not name.exists())

@@ -9,21 +9,24 @@ from typing import NoReturn
 import jax
 import numpy as np
 
-from covey.core.batching import take
+from covey.config.experiment import Experiment
 from covey.core.errors import DivergedError, EnvError, InputError
+from covey.core.settings import JsonDict
+from covey.devices import cluster
+from covey.devices.mesh import DeviceMesh, choose_shards, one_shard
 from covey.envs.protocol import Env
-from covey.networks.policy import Policy
-from covey.training import cluster, saving, starting
-from covey.training.arrays import Arrays
-from covey.training.devices import Layout, choose_shards
-from covey.training.episodes import check_measured
-from covey.training.experiment import Experiment
-from covey.training.folder import METRICS, TIMES, Record, RunFolder
+from covey.maths.arrays import Arrays, with_leaves
+from covey.maths.batching import take
+from covey.networks.policy import AbstractPolicy
+from covey.rollouts.episodes import check_measured
+from covey.rollouts.evaluation import Evaluator, seed_means
+from covey.rollouts.streams import CHECKING, Draw
+from covey.runs.folder import METRICS, TIMES, RunFolder
+from covey.training import saving, starting
 from covey.training.footprint import check_fits, footprint
-from covey.training.host import make_programs
-from covey.training.host_evaluator import make_evaluator
-from covey.training.ledger import Ledger, seed_means, summarise
 from covey.training.monitor import Monitor
+from covey.training.programs import Programs
+from covey.training.progress import BestPolicy, MetricsAccumulator
 from covey.training.saving import Saved
 from covey.training.trainer import Trainer, TrainState
 
@@ -35,20 +38,23 @@ class Loop:
     """One process's work on a run. Making it checks everything that can be checked beforehand."""
 
     state: TrainState
-    ledger: Ledger
+    best: BestPolicy
+    metrics: MetricsAccumulator
+    seconds: float
 
     def __init__(
         self, experiment: Experiment, env: Env | None, folder: RunFolder, monitor: Monitor
     ) -> None:
         self._began = time.perf_counter()
-        self.layout = Layout(experiment.seeds, choose_shards(experiment))
-        self.experiment = experiment.model_copy(update={"shards": self.layout.shards})
+        shards = choose_shards(experiment.shards, experiment.seeds, experiment.algo.divisible)
+        self.mesh = DeviceMesh(experiment.seeds, shards)
+        self.experiment = experiment.model_copy(update={"shards": shards})
         self.folder, self.monitor = folder, monitor
-        self.trainer = Trainer(self.experiment, env, self.layout.shard_axes())
+        self.trainer = Trainer(self.experiment, env, self.mesh.shard_axes())
         _check_settings(self.trainer)
-        self.programs = make_programs(self.trainer, self.layout)
-        self.memory = footprint(self.trainer, self.programs.shapes, self.layout)
-        check_fits(self.memory, self.layout)
+        self.programs = Programs(self.trainer, self.mesh)
+        self.memory = footprint(self.trainer, self.programs.shapes, self.mesh)
+        check_fits(self.memory, self.mesh)
         self.rollouts, self.total = 0, experiment.total_rollouts
         self._saved: Saved | None = None
         self._inherited: Arrays = {}
@@ -70,10 +76,10 @@ class Loop:
         if self.rollouts > self.total:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
 
-    def run(self) -> Record | None:
+    def run(self) -> JsonDict | None:
         """Train to the end and return the result; or None, if asked to stop before that."""
         self._start()
-        with closing(self.programs), closing(self.evaluator):
+        with closing(self.trainer.collector), closing(self.evaluator):
             try:
                 return self._finish()
             except EnvError as error:
@@ -81,7 +87,7 @@ class Loop:
                 kept = f"The run is saved at step {self.steps}, in {self.folder.path}."
                 raise EnvError(f"{error}\n\n{kept}") from None
 
-    def _finish(self) -> Record | None:
+    def _finish(self) -> JsonDict | None:
         compile_seconds = time.perf_counter() - self._began
         if self.rollouts == self.total:
             self._evaluate()  # The run may have been cut down to where it had stopped.
@@ -89,29 +95,33 @@ class Loop:
         self._save()
         if self.rollouts < self.total:
             return None
-        best = self.layout.place(take(self.ledger.best, (slice(None), None)))
-        absolute = summarise(self.evaluator.score(best))
-        return summarise(self.evaluator.score(self.trainer.policy(self.state))) | {
-            "absolute": absolute | {"steps": self.ledger.best_step.tolist()},
+        best, seed = (
+            self.mesh.place(take(self.best.policy, (slice(None), None))),
+            self.experiment.seed,
+        )
+        absolute = self.evaluator.score(best, seed) | {"steps": self.best.step.tolist()}
+        return self.evaluator.score(self.programs.policy(self.state), seed) | {
+            "absolute": absolute,
             "steps": self.steps,
             "compile_seconds": compile_seconds,
-            "steps_per_second": self.steps * self.experiment.seeds / self.ledger.seconds,
+            "steps_per_second": self.steps * self.experiment.seeds / self.seconds,
         }
 
     def _start(self) -> None:
-        compiling = self.programs.compile()
-        like = self.trainer.policy(self.programs.shapes)
-        self.evaluator = make_evaluator(self.experiment, self.trainer.task, self.layout, like)
-        compiling.append(self.evaluator.compile())
+        compiling = [program.compiling for program in self.programs.all]
+        like = self.programs.policy_shapes
+        self.evaluator = Evaluator(self.trainer.task, self.mesh, like, self.experiment.eval)
+        compiling += [program.compiling for program in self.evaluator.collector.programs]
         if self._saved is None:
             self._begin()
         else:
-            (state, self.ledger), self._saved = self._saved, None
-            self.state = self.layout.place(state._replace(world=None))
-            self.state = self.state._replace(
-                world=self.programs.init().world
-                if state.world is None
-                else self.layout.place(state.world, like=self.programs.shapes.world)
+            (state, self.best, self.metrics, self.seconds), self._saved = self._saved, None
+            collector, shapes = state.collector, self.programs.shapes
+            state = self.mesh.place(state._replace(collector=None), shapes._replace(collector=None))
+            self.state = state._replace(
+                collector=self.programs.init().collector
+                if collector is None
+                else self.mesh.place(collector, shapes.collector)
             )
         self.folder.rewind(self.steps)
         if self._inherited:
@@ -119,9 +129,9 @@ class Loop:
         wait(compiling)
 
     def _begin(self) -> None:
-        self.state = starting.with_inherited(self.programs, self.programs.init(), self._inherited)
-        self.rollouts = 0
-        self.ledger = Ledger.begin(self._policy(), self.experiment.seeds)
+        self.state = with_leaves(self.programs.init(), self.mesh.place(self._inherited))
+        self.rollouts, self.seconds, self.metrics = 0, 0.0, MetricsAccumulator({})
+        self.best = BestPolicy.unscored(self._policy(), self.experiment.seeds)
 
     def _train(self) -> None:
         chunk, clock = 1, time.perf_counter()
@@ -140,7 +150,7 @@ class Loop:
 
             scores = self._evaluate() if self.rollouts == eval_at else {}
             now = time.perf_counter()
-            self.ledger.seconds, clock = self.ledger.seconds + now - clock, now
+            self.seconds, clock = self.seconds + now - clock, now
             rows = self._log(scores) if self.rollouts in (log_at, eval_at) else []
             self.monitor.progressed(self.steps, rows)
 
@@ -151,37 +161,39 @@ class Loop:
                 save_at = now + max(self.experiment.log.checkpoint_seconds, pause)
 
     def _advance(self, count: int) -> None:
-        self.state, figures = self.programs.train(self.state, count, self.total)
+        self.state, metrics = self.programs.train(self.state, count, self.total)
         self.rollouts += count
-        self.ledger.add(figures)
-        for name in ("loss", "grad_norm"):
-            for seed, _ in np.argwhere(~np.isfinite(figures[name].total)):
+        self.metrics.add(metrics)
+        for name in [name for name in ("loss", "grad_norm") if name in metrics]:
+            for seed, *_ in np.argwhere(~np.isfinite(metrics[name].total)):
                 self._diverge(f"The {name} of seed {seed} became NaN or infinite")
 
     def _evaluate(self) -> Arrays:
-        scores = seed_means(self.evaluator.check(self.trainer.policy(self.state), self.rollouts))
+        draw = Draw(self.experiment.seed, CHECKING, self.rollouts)
+        scores = seed_means(self.evaluator.play(self.programs.policy(self.state), draw))
         policy = self._policy()
-        self.ledger.consider(policy, scores[self.experiment.eval.metric], self.steps)
+        self.best = self.best.consider(policy, scores[self.experiment.eval.metric], self.steps)
         if self.experiment.log.snapshots:
             saving.save_policies(self.folder, str(self.steps), policy)
         return scores
 
-    def _log(self, scores: Arrays) -> list[Record]:
+    def _log(self, scores: Arrays) -> list[JsonDict]:
         rows = [
             {"step": self.steps, "seed": seed}
             | row
             | {f"eval/{name}": values[seed].tolist() for name, values in scores.items()}
-            for seed, row in enumerate(self.ledger.flush())
+            for seed, row in enumerate(self.metrics.flush())
         ]
         self.folder.append_log(METRICS, rows)
-        self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.ledger.seconds}])
+        self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.seconds}])
         return rows
 
     def _save(self) -> None:
         policy = self._policy()
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
             self._diverge("A weight became NaN or infinite")
-        saving.save(self.folder, self.steps, Saved(self.state, self.ledger), policy)
+        saved = Saved(self.state, self.best, self.metrics, self.seconds)
+        saving.save(self.folder, self.steps, saved, policy)
 
     def _diverge(self, what: str) -> NoReturn:
         failed_at = self.steps
@@ -195,9 +207,18 @@ class Loop:
             "finite, or try a new run with a lower algo.lr."
         )
 
-    def _policy(self) -> Policy:
+    def _policy(self) -> AbstractPolicy:
         """Each seed's current policy, on the host."""
-        return saving.one_shard(self.layout.fetch(self.trainer.policy(self.state)))
+        policy = self.mesh.fetch(self.programs.policy(self.state))
+        if not all(
+            np.allclose(x, x[:, :1], 1e-4, 1e-6, equal_nan=True) for x in jax.tree.leaves(policy)
+        ):
+            warnings.warn(
+                "The shards of a seed hold different policies, and only the first is saved. "
+                f"{self.experiment.algo.name} should pass what changes them through shards.sum.",
+                stacklevel=1,
+            )
+        return one_shard(policy)
 
 
 def _next_point(rollouts: int, points: int, total: int) -> int:
@@ -209,6 +230,11 @@ def _check_settings(trainer: Trainer) -> None:
     experiment = trainer.experiment
     check_measured(experiment.eval.metric, trainer.task.metric_names)
     work = trainer.learner.workload()
+    if work.whole_episodes and not trainer.task.horizon_known:
+        raise InputError(
+            "env.max_steps: a replay of whole episodes must know how long they can be, and this "
+            "environment does not say. Set it, or set algo.replay.kind=windows."
+        )
     if experiment.total_rollouts <= work.idle_rollouts:
         warnings.warn(
             "Nothing will be learned: the run ends before its warm-up does, at "

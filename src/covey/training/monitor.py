@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from covey.training.experiment import Experiment
-from covey.training.folder import Record
+from covey.config.experiment import Experiment
+from covey.core.settings import JsonDict
 
 
 class Monitor:
     """Watches a run. Override what you need; this one does nothing."""
 
-    def started(self, path: Path, experiment: Experiment, record: Record) -> None:
+    def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
         """Compiling is about to begin. `record` is what the folder's run.json says."""
 
-    def progressed(self, steps: int, rows: list[Record]) -> None:
+    def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         """Each seed has taken `steps` steps. `rows` are the new lines of the log, if any."""
 
     def should_stop(self) -> bool:
@@ -26,11 +26,11 @@ class Relay(Monitor):
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
 
-    def started(self, path: Path, experiment: Experiment, record: Record) -> None:
+    def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
         self.path, self.experiment = path, experiment
         self.monitor.started(path, experiment, record)
 
-    def progressed(self, steps: int, rows: list[Record]) -> None:
+    def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         self.monitor.progressed(steps, rows)
 
     def should_stop(self) -> bool:

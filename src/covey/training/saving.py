@@ -3,72 +3,80 @@
 import warnings
 from typing import NamedTuple
 
-from covey.core.batching import take
+import jax
+import numpy as np
+
 from covey.core.errors import InputError
-from covey.networks.policy import Policy
-from covey.training.arrays import Arrays, MismatchError, by_name, fill
-from covey.training.devices import without_keys
-from covey.training.folder import RunFolder
-from covey.training.ledger import Ledger
-from covey.training.programs import TrainingPrograms
+from covey.devices import cluster
+from covey.devices.mesh import one_shard, without_keys
+from covey.maths.arrays import MismatchError, by_name, fill, is_flat
+from covey.networks.policy import AbstractPolicy
+from covey.runs.folder import RunFolder
+from covey.runs.migrations import FORMAT, upgrade_checkpoint
+from covey.runs.run import stored_name
+from covey.training.programs import Programs
+from covey.training.progress import BestPolicy, MetricsAccumulator
 from covey.training.trainer import TrainState
 
 
 class Saved(NamedTuple):
-    """A checkpoint. The state's `world` is None if it has to begin afresh."""
+    """A checkpoint. The state's `collector` is None if it has to begin afresh."""
 
     state: TrainState
-    ledger: Ledger
+    best: BestPolicy
+    metrics: MetricsAccumulator
+    seconds: float
 
 
-def save(folder: RunFolder, steps: int, saved: Saved, policy: Policy) -> None:
+def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) -> None:
     """Write the policies and then the checkpoint, so that they are never behind it."""
-    ledger = saved.ledger
+    state, best, metrics, seconds = saved
     save_policies(folder, "final", policy)
-    save_policies(folder, "best", ledger.best if ledger.best_step.all() else policy)
-    folder.checkpoints.save(steps, by_name(without_keys(saved.state)) | ledger.to_arrays())
+    save_policies(folder, "best", best.policy if best.step.all() else policy)
+    arrays = {"format": np.array(FORMAT), "seconds": np.array(seconds)}
+    arrays |= by_name({"best": best, "metrics": metrics.sums}) | by_name(without_keys(state))
+    for name in [name for name, leaf in arrays.items() if is_flat(leaf)]:
+        parts = jax.tree.map(cluster.to_host, arrays.pop(name)).parts()
+        arrays |= {f"{name}/{part}": array for part, array in parts.items()}
+    folder.checkpoints.save(steps, arrays)
 
 
-def save_policies(folder: RunFolder, kind: str, policy: Policy) -> None:
-    arrays = by_name(policy.network)
+def save_policies(folder: RunFolder, kind: str, policy: AbstractPolicy) -> None:
+    arrays = by_name(policy)
     for seed, parts in enumerate(zip(*arrays.values(), strict=True)):
-        folder.write_policy(seed, kind, dict(zip(arrays, parts, strict=True)))
+        folder.write_policy(seed, kind, dict(zip(map(stored_name, arrays), parts, strict=True)))
 
 
-def load(folder: RunFolder, programs: TrainingPrograms) -> Saved | None:
+def load(folder: RunFolder, programs: Programs) -> Saved | None:
     """The newest checkpoint, checked against the programs; None if the run died before one."""
     if (arrays := folder.checkpoints.load_newest()) is None:
         _check_nothing_to_lose(folder)
         return None
+    mesh = programs.mesh
     # The state was saved with any spare seeds that the devices of the time needed.
-    arrays = {name: x[: programs.layout.seeds] if x.ndim else x for name, x in arrays.items()}
-    like = programs.layout.host_shapes(programs.shapes)
+    arrays = {name: x[: mesh.seeds] if x.ndim else x for name, x in arrays.items()}
+    like, policy = mesh.host_shapes((programs.shapes, programs.policy_shapes))
     try:
-        state = fill(like._replace(world=None), _without(arrays, "world/", "ledger/"))
-        ledger = Ledger.from_arrays(arrays, one_shard(programs.trainer.policy(state)))
+        arrays = upgrade_checkpoint(arrays, list(by_name(like)))
+        own = {k: x for k, x in arrays.items() if k.split("/")[0] in ("learner", "key", "rollouts")}
+        state = fill(like._replace(collector=None), own)
+        best = fill(
+            BestPolicy.unscored(jax.eval_shape(one_shard, policy), mesh.seeds), arrays, "best/"
+        )
     except (MismatchError, KeyError) as error:
         raise InputError(
             f"{folder.path}: the checkpoint does not fit config.yaml ({error}). "
-            "Undo any edit to that file or to the environment."
+            "Undo any edit to that file, the environment or the algorithm."
         ) from error
     try:
-        return Saved(state._replace(world=fill(like.world, arrays, "world/")), ledger)
+        state = state._replace(collector=fill(like.collector, arrays, "collector/"))
     except MismatchError as error:
         warnings.warn(
             f"The environments' saved state no longer fits ({error}). Their episodes begin "
             "afresh; all else is restored.",
             stacklevel=1,
         )
-        return Saved(state, ledger)
-
-
-def one_shard(policy: Policy) -> Policy:
-    """Each seed's policy, from arrays [seed, shard, ...]: a seed's shards all hold the same."""
-    return take(policy, (slice(None), 0))
-
-
-def _without(arrays: Arrays, *prefixes: str) -> Arrays:
-    return {name: array for name, array in arrays.items() if not name.startswith(prefixes)}
+    return Saved(state, best, MetricsAccumulator(arrays), float(arrays["seconds"]))
 
 
 def _check_nothing_to_lose(folder: RunFolder) -> None:

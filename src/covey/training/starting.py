@@ -1,44 +1,64 @@
-"""What a new run takes from earlier ones: its first weights, and its pool of partners."""
+"""What a new run takes from earlier ones: its first weights, and its sources' policies."""
 
 import jax
 import numpy as np
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, blamed_on_setting
+from covey.core.settings import differences
+from covey.maths.arrays import Arrays, MismatchError, by_name, fill
+from covey.maths.batching import take
 from covey.networks.bodies import NetworkConfig
-from covey.training.arrays import Arrays, MismatchError, by_name, fill
-from covey.training.folder import RunFolder
-from covey.training.loading import differences
-from covey.training.pools import pool_arrays
-from covey.training.programs import TrainingPrograms
-from covey.training.run import Run, open_for
-from covey.training.trainer import TrainState
+from covey.runs.folder import RunFolder
+from covey.runs.run import Run
+from covey.runs.sources import read_sources
+from covey.training.programs import Programs
 
 
-def inherited(programs: TrainingPrograms) -> Arrays:
+def inherited(programs: Programs) -> Arrays:
     """Arrays [seed, 1, ...] that replace those of the same names in a new state."""
-    experiment = programs.trainer.experiment
-    arrays = pool_arrays(programs.trainer)
+    trainer = programs.trainer
+    arrays: Arrays = {}
+    experiment, sources = (
+        trainer.experiment,
+        read_sources(trainer.experiment.algo, trainer.task.spec),
+    )
+    for place, part in trainer.learner.inherit(sources).items() if sources else ():
+        given = by_name({f"learner/{place}": part})
+        try:
+            _check_fit(programs, (f"learner/{place}/",), given)
+        except MismatchError as error:
+            raise InputError(
+                f"algo.{next(iter(sources))}: those policies do not fit: {error}."
+            ) from error
+        arrays |= {k: np.broadcast_to(x, (experiment.seeds, 1, *x.shape)) for k, x in given.items()}
     if experiment.init_from is not None:
-        arrays |= _weights(programs, open_for("init_from", experiment.init_from))
+        with blamed_on_setting("init_from"):
+            arrays |= _weights(programs, Run(experiment.init_from))
     return arrays
 
 
-def with_inherited(programs: TrainingPrograms, state: TrainState, arrays: Arrays) -> TrainState:
-    leaves = by_name(state) | programs.layout.place(arrays)
-    return jax.tree.unflatten(jax.tree.structure(state), leaves.values())
+def _check_fit(programs: Programs, prefixes: tuple[str, ...], given: Arrays) -> None:
+    """`given` must be all of one shard's arrays under `prefixes`."""
+    like = {
+        name: jax.ShapeDtypeStruct(x.shape[2:], x.dtype)
+        for name, x in by_name(programs.shapes).items()
+        if name.startswith(prefixes)
+    }
+    fill(like, given)
 
 
-def _weights(programs: TrainingPrograms, source: Run) -> Arrays:
+def _weights(programs: Programs, source: Run) -> Arrays:
     """The source's seeds are dealt out to the new run's in turn."""
     experiment, learner = programs.trainer.experiment, programs.trainer.learner
+    if not learner.weights:
+        raise InputError(f"{experiment.algo.name} must say where its `weights` are.")
     seeds = [seed % source.experiment.seeds for seed in range(experiment.seeds)]
     folder, everything = RunFolder(source.path), experiment.init_weights == "all"
     prefixes = tuple(f"learner/{x}/" for x in learner.weights[: None if everything else 1])
     if everything:
         if (stored := folder.checkpoints.load_newest(prefixes)) is None:
             raise InputError(
-                f"init_from: {source.path} has no checkpoint. For its policy alone, set "
-                "init_weights=final."
+                f"{source.path} has no checkpoint. For its policy, set init_weights=final."
             )
         given = {name: x[seeds, :1] for name, x in stored.items()}
     else:
@@ -47,21 +67,16 @@ def _weights(programs: TrainingPrograms, source: Run) -> Arrays:
             prefixes[0] + name: np.stack([policy[name] for policy in policies])[:, None]
             for name in policies[0]
         }
-    like = {
-        name: jax.ShapeDtypeStruct(x.shape[2:], x.dtype)
-        for name, x in by_name(programs.shapes).items()
-        if name.startswith(prefixes) and x.size
-    }
     try:
-        fill(like, {name: x[0, 0] for name, x in given.items() if x.size})
+        _check_fit(programs, prefixes, take(given, (0, 0)))
     except MismatchError as error:
         raise InputError(
-            f"init_from: the weights of {source.path} do not fit this run: {error}. Match its "
+            f"the weights of {source.path} do not fit this run: {error}. Match its "
             "algo.network and environment"
             + (", or take only the agents' weights with init_weights=final." if everything else ".")
         ) from error
     _check_same_arithmetic(source, experiment.algo.network)
-    return {name: given[name] for name in like}
+    return given
 
 
 def _check_same_arithmetic(source: Run, network: NetworkConfig) -> None:
@@ -72,6 +87,6 @@ def _check_same_arithmetic(source: Run, network: NetworkConfig) -> None:
     for name, old, new in differences(source.experiment.algo.network, network):
         if name in names:
             raise InputError(
-                f"init_from: the weights of {source.path} were trained with algo.network.{name}="
+                f"the weights of {source.path} were trained with algo.network.{name}="
                 f"{old}, not {new}. Match it."
             )

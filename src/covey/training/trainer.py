@@ -1,41 +1,49 @@
 """Training as pure functions of one pytree: collect a rollout, learn from it, keep count."""
 
 import copy
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 
-from covey.core.averages import WHOLE, Means, Shards, masked_mean
+from covey.config.experiment import Experiment
+from covey.config.registry import make_learner
+from covey.config.tasks import make_task
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout
 from covey.core.spec import Continuous
-from covey.envs.host.env import HostTask
 from covey.envs.protocol import Env
-from covey.learners.pool import PoolLearner
-from covey.learners.protocol import Clock
-from covey.networks.policy import Policy
-from covey.training import collector
-from covey.training.episodes import Tracker, measures, track
-from covey.training.experiment import Experiment, make_learner, make_task
+from covey.envs.wrappers import Wrapper
+from covey.learning.protocol import Clock
+from covey.maths.arrays import by_name, is_flat
+from covey.maths.averages import WHOLE, Mean, Metrics, Shards, masked_mean, single
+from covey.maths.batching import as_arrays
+from covey.networks.policy import AbstractPolicy
+from covey.rollouts.episodes import EpisodeAccumulator, measures
+from covey.rollouts.evaluation import make_collector
+from covey.rollouts.protocol import Act
+
+_NOT_A_LEARNERS = re.compile("step|seed|seconds|action_frequencies|(train|eval)/.*")
 
 
-class World(NamedTuple):
+class CollectorState(NamedTuple):
     """The episodes under way. It can be thrown away and begun afresh with no loss of learning."""
 
-    envs: Any  # A `collector.Envs`, or None if worker processes hold the environments.
-    memory: Any
-    tracker: Tracker
+    envs: Any
+    carry: Any
+    episodes: EpisodeAccumulator
 
 
 class TrainState(NamedTuple):
     """All that one shard of one seed needs to go on."""
 
     learner: Any
-    world: Any  # A `World`.
+    collector: Any  # A `CollectorState`.
     key: UInt32[Array, " key"]
     rollouts: Int[Array, ""]
 
@@ -45,7 +53,7 @@ class Trainer:
 
     trainer = covey.Trainer(covey.load_experiment("vdn/spread"))
     state = trainer.init(jax.random.key(0))
-    state, figures = jax.jit(trainer.update)(state)
+    state, metrics = jax.jit(trainer.update)(state)
     """
 
     def __init__(
@@ -53,11 +61,12 @@ class Trainer:
     ) -> None:
         self.experiment, self.shards = experiment, shards
         self.task = make_task(experiment.env, env)
+        self.collector = make_collector(self.task)
         self.learner = make_learner(experiment.algo, self.task.spec, shards)
 
     def init(self, key: PRNGKeyArray, shard: ArrayLike = 0) -> TrainState:
         """A new state. The shards of a seed share `key`, and so their weights."""
-        if self.experiment.init_from or isinstance(self.learner, PoolLearner):
+        if self.experiment.init_from or self.experiment.algo.sources():
             raise InputError("init_from and algo.pool need covey.train, which reads their runs.")
         return self.fresh_state(key, shard)
 
@@ -65,34 +74,31 @@ class Trainer:
         """`init`, without the weights that come from other runs."""
         learner_key, shared_key = jax.random.split(key)
         env_key, own_key = jax.random.split(jax.random.fold_in(shared_key, shard))
-        learner = self.learner.init(learner_key)
+        learner = _only_arrays(self.learner.init(learner_key), self.experiment.algo.name)
         spec, count = self.task.spec, self.experiment.algo.num_envs // self.shards.count
-        world = World(
-            None if isinstance(self.task, HostTask) else collector.start(self.task, env_key, count),
-            self.learner.initial_memory(learner, count),
-            Tracker.empty(count, spec.agents, len(self.task.metric_names), spec.horizon),
+        collector = CollectorState(
+            self.collector.init(env_key, count),
+            as_arrays(self.learner.initial_carry(learner, count)),
+            EpisodeAccumulator.empty(count, spec.agents, len(self.task.metric_names), spec.horizon),
         )
-        return TrainState(learner, world, jax.random.key_data(own_key), jnp.int32(0))
+        return TrainState(learner, collector, jax.random.key_data(own_key), jnp.int32(0))
 
-    def update(self, state: TrainState, total: ArrayLike | None = None) -> tuple[TrainState, Means]:
-        """One rollout and the learning that follows it, and figures for the log.
+    def update(
+        self, state: TrainState, total: ArrayLike | None = None
+    ) -> tuple[TrainState, Metrics]:
+        """One rollout and the learning that follows it, and metrics for the log.
 
         Schedules end after `total` rollouts; by default, at the experiment's `total_steps`.
         """
         total = self.experiment.total_rollouts if total is None else total
-        world, steps = state.world, self.experiment.algo.rollout_steps
-        if isinstance(self.task, HostTask):
-            self.task.env.refuse()
+        (envs, carry, _), steps = state.collector, self.experiment.algo.rollout_steps
         act, key = self.actor(state, total)
-        seats = None
-        if isinstance(self.learner, PoolLearner):
-            seats = self.learner.seats(state.learner, self.task.seats)
-        envs, rollout = collector.collect(
-            self.task, act, world.envs, world.memory, key, steps, seats
-        )
-        return self.learn(state._replace(world=world._replace(envs=envs)), rollout, total)
+        seats = self.learner.reset_options(state.learner, Wrapper(self.task.env).seats)
+        envs, rollout = self.collector.collect(envs, act, carry, key, steps, seats)
+        state = state._replace(collector=state.collector._replace(envs=envs))
+        return self.learn(state, rollout, total)
 
-    def actor(self, state: TrainState, total: ArrayLike) -> tuple[collector.Act, PRNGKeyArray]:
+    def actor(self, state: TrainState, total: ArrayLike) -> tuple[Act, PRNGKeyArray]:
         """How to act during the next rollout, and the key for all that is random in it."""
         clock = Clock(state.rollouts, jnp.asarray(total))
         _, collect_key, _ = jax.random.split(jax.random.wrap_key_data(state.key), 3)
@@ -100,15 +106,20 @@ class Trainer:
 
     def learn(
         self, state: TrainState, rollout: Rollout, total: ArrayLike
-    ) -> tuple[TrainState, Means]:
+    ) -> tuple[TrainState, Metrics]:
         """The rest of `update`, once its rollout has been collected."""
-        clock, world = Clock(state.rollouts, jnp.asarray(total)), state.world
+        clock, (envs, _, episodes) = Clock(state.rollouts, jnp.asarray(total)), state.collector
         key, _, learn_key = jax.random.split(jax.random.wrap_key_data(state.key), 3)
         learner, learned = self.learner.update(state.learner, rollout, learn_key, clock)
-        tracker, played = self._describe(world.tracker, rollout)
+        for name in filter(_NOT_A_LEARNERS.fullmatch, learned):
+            raise InputError(
+                f"{self.experiment.algo.name}: rename the metric '{name}': it is covey's."
+            )
+        learned = {name: x if isinstance(x, Mean) else single(x) for name, x in learned.items()}
+        episodes, played = self._describe(episodes, rollout)
 
-        world = World(world.envs, rollout.last_memory, tracker)
-        state = TrainState(learner, world, jax.random.key_data(key), state.rollouts + 1)
+        collector = CollectorState(envs, rollout.last_carry, episodes)
+        state = TrainState(learner, collector, jax.random.key_data(key), state.rollouts + 1)
         return state, learned | played
 
     def with_numbers(self, numbers: Mapping[str, ArrayLike]) -> "Trainer":
@@ -117,15 +128,31 @@ class Trainer:
         other.learner = make_learner(algo, self.task.spec, self.shards)
         return other
 
-    def policy(self, state: TrainState) -> Policy:
+    def policy(self, state: TrainState) -> AbstractPolicy:
         return self.learner.policy(state.learner)
 
-    def _describe(self, tracker: Tracker, rollout: Rollout) -> tuple[Tracker, Means]:
-        """Figures of the episodes that ended, and of the actions that living agents took."""
+    def _describe(
+        self, episodes: EpisodeAccumulator, rollout: Rollout
+    ) -> tuple[EpisodeAccumulator, Metrics]:
+        """Metrics of the episodes that ended, and of the actions that living agents took."""
         ended, actions = rollout.outcome.ended, self.task.spec.actions
-        tracker, episodes = track(tracker, measures(rollout.outcome), ended, self.task.metric_names)
-        figures = {f"train/{name}": masked_mean(value, ended) for name, value in episodes.items()}
+        # A resume may abandon the episodes under way, whose totals must not run on into new ones.
+        totals = jnp.where(rollout.timestep.first[0, :, None], 0, episodes.totals)
+        episodes, stats = episodes._replace(totals=totals).add(
+            measures(rollout.outcome), ended, self.task.metric_names
+        )
+        metrics = {f"train/{name}": masked_mean(value, ended) for name, value in stats.items()}
         if not isinstance(actions, Continuous):
             taken = jax.nn.one_hot(rollout.action, actions.choices)
-            figures["action_frequencies"] = masked_mean(taken, rollout.percept.alive)
-        return tracker, figures
+            metrics["action_frequencies"] = masked_mean(taken, rollout.timestep.alive)
+        return episodes, metrics
+
+
+def _only_arrays(state: Any, algorithm: str) -> Any:
+    for name, leaf in by_name(state).items():
+        if not (is_flat(leaf) or eqx.is_array_like(leaf)):
+            raise InputError(
+                f"{algorithm}: its state's {name} is a {type(leaf).__name__}, not an array. "
+                "Make that a static field, or use covey.extend.MLP in place of Equinox's."
+            )
+    return as_arrays(state)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from covey.envs.games.game import Metrics, each_agent
+from covey.envs.games.game import GameMetrics, each_agent
 
 UP, DOWN, RIGHT, LEFT, STAY = range(5)
 
@@ -43,7 +43,7 @@ class Walk(NamedTuple):
         in_step = self.in_step + (moved[0] & moved[1] & same(cells[0], cells[1]))
         return Walk(cells, time, jnp.where(moved, time, self.last_move), in_step), actions
 
-    def metrics(self, actions: Int[Array, " agent"]) -> Metrics:
+    def metrics(self, actions: Int[Array, " agent"]) -> GameMetrics:
         return {
             **each_agent("true_action{}", actions),
             **each_agent("agent{}_pos_x", self.cells[:, 0]),

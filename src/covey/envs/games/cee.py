@@ -14,7 +14,8 @@ from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.games import game
 from covey.envs.games.board import DOWN, LEFT, RIGHT, STAY, UP, Walk, on_board, same, value_of
-from covey.envs.games.game import Counts, Game, Metrics, Real, SeatCounts, Seats
+from covey.envs.games.game import Counts, Game, GameMetrics, Real, SeatCounts
+from covey.envs.wrappers import Seats
 
 Pair = tuple[CountOrZero, CountOrZero]
 
@@ -178,7 +179,7 @@ class Cee(Game):
 
     def _measure(
         self, state: CeeState, actions: Array, reward: Array, shared: Bool[Array, " box"]
-    ) -> Metrics:
+    ) -> GameMetrics:
         metrics = {
             **state.walk.metrics(actions),
             **game.reward_metrics(reward, state.total, state.payoffs),

@@ -11,11 +11,11 @@ from pydantic import Field, ValidationError, WrapValidator
 
 from covey.core.settings import Count, NonNegative, Number, Word
 from covey.envs.options import Options
-from covey.envs.task import Seats
+from covey.envs.wrappers import Seats
 
 BEST_OF_THREE = 1.5 / math.sqrt(math.pi)  # The mean of the largest of three standard normals.
 
-Metrics = dict[str, Shaped[Array, ""]]
+GameMetrics = dict[str, Shaped[Array, ""]]
 
 
 def for_each_seat(wanted: str) -> WrapValidator:
@@ -83,7 +83,7 @@ class Game(Options):
         payoffs = jnp.asarray(means) + self.spread * errors[0]
         return payoffs, payoffs + noise * errors[1:]
 
-    def _logged(self, metrics: Metrics) -> Metrics:
+    def _logged(self, metrics: GameMetrics) -> GameMetrics:
         return metrics if self.metrics == "all" else {k: metrics[k] for k in self.main_metrics}
 
 
@@ -116,12 +116,12 @@ def observation(*parts: Shaped[ArrayLike, "..."]) -> Float[Array, "agent slot"]:
     return jnp.concatenate([jnp.broadcast_to(row, (2, row.shape[1])) for row in rows], axis=1)
 
 
-def each_agent(pattern: str, values: Shaped[Array, " agent"]) -> Metrics:
+def each_agent(pattern: str, values: Shaped[Array, " agent"]) -> GameMetrics:
     """A metric for each agent. Their names count from 1, as in the games' original code."""
     return {pattern.format(seat + 1): values[seat] for seat in range(2)}
 
 
-def reward_metrics(reward: Array, total: Array, payoffs: Float[Array, " prize"]) -> Metrics:
+def reward_metrics(reward: Array, total: Array, payoffs: Float[Array, " prize"]) -> GameMetrics:
     best = payoffs.max()
     return {
         "reward": reward,

@@ -7,12 +7,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import Field
 
-from covey.core.choice import pick
 from covey.core.settings import Count, NonNegative
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.games import game
-from covey.envs.games.game import Game, Metrics, Real, SeatLevels, Seats
+from covey.envs.games.game import Game, GameMetrics, Real, SeatLevels
+from covey.envs.wrappers import Seats
+from covey.maths.choice import pick
 
 
 class LeverState(NamedTuple):
@@ -97,7 +98,9 @@ class Lever(Game):
             self.show_noise * jnp.stack([state.noise, state.partner_noise], axis=1),
         )
 
-    def _measure(self, state: LeverState, pulled: Int[Array, " agent"], reward: Array) -> Metrics:
+    def _measure(
+        self, state: LeverState, pulled: Int[Array, " agent"], reward: Array
+    ) -> GameMetrics:
         benchmark = self.horizon * (self.means[0] + self.spread * game.BEST_OF_THREE)
         metrics = {
             **game.reward_metrics(reward, state.total, state.payoffs),

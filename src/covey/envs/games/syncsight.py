@@ -14,7 +14,8 @@ from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.games import game
 from covey.envs.games.board import STAY, Walk, on_board, same, value_of
-from covey.envs.games.game import Counts, Game, Metrics, SeatCounts, Seats
+from covey.envs.games.game import Counts, Game, GameMetrics, SeatCounts
+from covey.envs.wrappers import Seats
 
 ACTIONS = 13  # Four moves, then nine codes, of which the first is also "stay".
 COLUMN_STEP = 4.0  # Column x's box is worth this times x + 1, on average.
@@ -138,7 +139,7 @@ class SyncSight(Game):
         reward: Array,
         right: Bool[Array, ""],
         on_box: Bool[Array, ""],
-    ) -> Metrics:
+    ) -> GameMetrics:
         best = state.payoffs.argmax()
         benchmark = COLUMN_STEP * self.width + self.spread * game.BEST_OF_THREE
         return {

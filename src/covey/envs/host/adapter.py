@@ -91,7 +91,7 @@ class Adapter:
         self.gone.update(cut, [agent for agent in seats if terminations.get(agent)])
         self.playing = [agent for agent in self.env.agents if agent not in self.gone]
         truncated = self.steps >= spec.horizon if self.playing else bool(cut)
-        # Those whose episode is cut short stay alive in its last percept, which is bootstrapped.
+        # Those whose episode is cut short stay alive in its last timestep, which is bootstrapped.
         self.show(observations, infos, self.playing + cut if truncated else self.playing)
 
         out["terminated"][()], out["truncated"][()] = self.ended and not truncated, truncated

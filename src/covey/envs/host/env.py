@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from covey.core.errors import InputError
-from covey.core.extras import missing_extra
+from covey.core.plugins import missing_extra
 from covey.core.settings import Count, Positive, Settings
 from covey.core.spec import EnvSpec
 from covey.envs.host.processes import Workers
@@ -39,7 +39,7 @@ class HostConfig(Settings):
 
 @dataclass(frozen=True)
 class HostEnv:
-    """It stands where an `Env` would, but only a `Pool` or an `Adapter` can step it.
+    """It stands where an `Env` would, but only a `VectorEnv` or an `Adapter` can step it.
 
     Attributes:
         recipe: The pickled pair of a factory and its options. It is never written to a file.
@@ -62,7 +62,11 @@ class HostEnv:
 
 @dataclass(frozen=True)
 class HostTask(Task):
+    """`rule` is the setting `env.team_reward`."""
+
     env: HostEnv
+    rule: str = "declared"
+    packages = ("pettingzoo", "gymnasium")
 
     @property
     def metric_names(self) -> list[str]:

@@ -14,7 +14,7 @@ def observation_fields(spec: EnvSpec) -> dict[str, str]:
 
 
 def record_type(spec: EnvSpec) -> np.dtype:
-    """A percept, and the actions and outcome that led to it."""
+    """A timestep, and the actions and outcome that led to it."""
     team, actions, observation = (spec.agents,), spec.actions, spec.observation
     per_agent: dict[str, Any] = {"observation": observation}
     if isinstance(observation, dict):

@@ -19,8 +19,8 @@ from covey.core.spec import (
     Entities,
     Grid,
     Image,
-    Layout,
     MultiDiscrete,
+    ObservationSpec,
     Vector,
 )
 
@@ -40,7 +40,7 @@ class Observer:
 
     def __init__(self, space: spaces.Space, image_size: int | None) -> None:
         self.image_size, self.leaves = image_size, list(_leaves(space))
-        self.parts: dict[str, Layout] = {}
+        self.parts: dict[str, ObservationSpec] = {}
         flat = [leaf for name, _, leaf in self.leaves if name == VECTOR]
         if flat:
             in_bytes = all(isinstance(leaf, spaces.Box) and leaf.dtype == "uint8" for leaf in flat)
@@ -127,9 +127,11 @@ class Mover:
             start += size
 
 
-def joint_observation(observers: Sequence[Observer]) -> Layout | dict[str, Layout]:
+def joint_observation(
+    observers: Sequence[Observer],
+) -> ObservationSpec | dict[str, ObservationSpec]:
     """A layout with room for any agent's observation."""
-    joint: dict[str, Layout] = {}
+    joint: dict[str, ObservationSpec] = {}
     for name in sorted({name for observer in observers for name in observer.parts}):
         parts = [observer.parts[name] for observer in observers if name in observer.parts]
         if len(set(map(type, parts))) > 1:

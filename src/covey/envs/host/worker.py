@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, drawing
 from covey.core.spec import EnvSpec
 from covey.envs.host.adapter import Adapter, describe
 from covey.envs.host.records import shared_records
@@ -34,9 +34,15 @@ class Worker:
         return spec
 
     def build(
-        self, copy: int, recipe: bytes, image_size: int | None, spec: EnvSpec, copies: int
+        self, copy: int, task: tuple[bytes, int | None, EnvSpec], copies: int, filmed: bool
     ) -> None:
-        self._adapters[copy] = Adapter(build(*pickle.loads(recipe)), spec, image_size)
+        (recipe, image_size, spec), env = task, None
+        factory, options = pickle.loads(recipe)
+        with suppress(InputError):  # A factory that takes no render_mode may have set its own.
+            env = build(factory, options | {"render_mode": "rgb_array"}) if filmed else None
+        self._adapters[copy] = Adapter(
+            build(factory, options) if env is None else env, spec, image_size
+        )
         self._records = shared_records(self._file, spec, copies)
 
     def reset(self, copy: int, seed: int) -> None:
@@ -51,6 +57,16 @@ class Worker:
         if restart and adapter.ended:
             adapter.reset(int(self._seeds[copy].integers(2**31)), again=True)
             self._records[1, copy] = adapter.bytes
+
+    def render(self, copy: int, _: None) -> np.ndarray:
+        with drawing():
+            picture = self._adapters[copy].env.render()
+        if np.ndim(picture) != 3:
+            raise InputError(
+                "env: this environment cannot be drawn. Its factory should take render_mode, and "
+                "with 'rgb_array' its render() should return an RGB array."
+            )
+        return np.array(picture)
 
     def close(self, copy: int, _: None) -> None:
         self._adapters.pop(copy).env.close()

@@ -12,7 +12,7 @@ from covey.envs.options import Options
 from covey.envs.spread import SpreadState, entity_spec, with_entities
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
-from covey.envs.views import View
+from covey.envs.wrappers import View
 
 
 class MpeTask(NamedTuple):

@@ -17,10 +17,10 @@ from xminigrid.core.goals import MAX_GOAL_ENCODING_LEN, AgentHoldGoal, AgentNear
 from xminigrid.core.rules import MAX_RULE_ENCODING_LEN, AgentNearRule, EmptyRule
 from xminigrid.types import RuleSet
 
-from covey.core.batching import take
 from covey.core.errors import InputError
 from covey.core.plugins import load_factory
 from covey.envs.options import match
+from covey.maths.batching import take
 
 Rulesets = RuleSet
 """Many rulesets, stacked on a first axis."""

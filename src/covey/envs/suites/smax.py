@@ -15,7 +15,7 @@ from covey.envs.options import Options, match
 from covey.envs.protocol import Env
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
-from covey.envs.views import View
+from covey.envs.wrappers import View
 
 _MAPS = jaxmarl.environments.smax.smax_env.MAP_NAME_TO_SCENARIO
 

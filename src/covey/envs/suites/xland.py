@@ -13,7 +13,6 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 from pydantic import Field, field_validator
 from xminigrid.core.constants import NUM_COLORS, NUM_TILES
 
-from covey.core.batching import take
 from covey.core.errors import InputError
 from covey.core.settings import Count, CountOrZero, Word
 from covey.core.spec import Discrete, EnvSpec, Grid, Image, Vector
@@ -23,6 +22,7 @@ from covey.envs.protocol import Env
 from covey.envs.suites import rulesets
 from covey.envs.suites.rulesets import Rulesets
 from covey.envs.suites.shapes import first_step
+from covey.maths.batching import take
 
 _RULESET_OPTIONS = {"benchmark", "rulesets", "ruleset_id", "held_out"}
 _DIRECTIONS = 4

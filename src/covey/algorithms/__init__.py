@@ -1,0 +1,1 @@
+"""The built-in algorithms. Like anyone's, they import from covey only `covey.extend`."""

@@ -1,0 +1,104 @@
+"""From `algo.name` to an algorithm and its settings."""
+
+import inspect
+import sys
+from typing import Any
+
+from pydantic import ConfigDict
+
+from covey.algorithms.mappo import MAPPO
+from covey.algorithms.mixing import QMIX, VDN, TransfQMix
+from covey.core.errors import InputError, suggest
+from covey.core.plugins import load_factory
+from covey.core.settings import JsonDict
+from covey.core.spec import EnvSpec
+from covey.learning.config import LearnerConfig
+from covey.learning.ppo import PPO
+from covey.learning.protocol import Algorithm, Learner
+from covey.learning.q import QLearning
+from covey.maths.averages import Shards
+
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    "iql": QLearning,
+    "vdn": VDN,
+    "qmix": QMIX,
+    "transfqmix": TransfQMix,
+    "ppo": PPO,
+    "mappo": MAPPO,
+}
+_GIVEN: dict[str, type[Algorithm]] = {}
+"""Classes that were passed from Python, and that importing their names would not find."""
+
+
+class UnloadedConfig(LearnerConfig):
+    """A stored run's settings, where its algorithm cannot be imported. Its logs can be read."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def find_algorithm(name: str) -> type[Algorithm]:
+    if name[:3].lower() != "py:":
+        if name.lower() not in ALGORITHMS:
+            known = [*ALGORITHMS, f"py:{name if ':' in name else 'MODULE:NAME'}"]
+            raise InputError(f"algo.name: unknown algorithm '{name}'. {suggest(name, known)}")
+        return ALGORITHMS[name.lower()]
+    found: Any = _GIVEN.get(name) or load_factory(name, "algo.name")
+    if not (inspect.isclass(found) and issubclass(found, Algorithm)):
+        raise InputError(f"algo.name: {name} should be a subclass of covey.extend.Algorithm.")
+    if missing := ", ".join(sorted(found.__abstractmethods__)):
+        raise InputError(f"algo.name: {name} must define {missing}.")
+    if not issubclass(found.Config, LearnerConfig):
+        raise InputError(f"algo.name: the Config of {name} should subclass extend.LearnerConfig.")
+    return found
+
+
+def name_of(algorithm: type[Algorithm]) -> str:
+    """What `algo.name` calls a class."""
+    built_in = {kind: name for name, kind in ALGORITHMS.items()}
+    name = built_in.get(algorithm, f"py:{algorithm.__module__}:{algorithm.__qualname__}")
+    if (
+        getattr(sys.modules.get(algorithm.__module__), algorithm.__qualname__, None)
+        is not algorithm
+    ):
+        _GIVEN[name] = algorithm
+    else:
+        _GIVEN.pop(name, None)
+    return name
+
+
+def read_config(given: Any, *, stored: bool = False) -> Any:
+    """The settings under `algo`, as the class that their algorithm has for them."""
+    if isinstance(given, LearnerConfig):
+        given = dump_config(given)
+    if not isinstance(given := {} if given is None else given, dict):
+        return given
+    try:
+        kind = find_algorithm(str(given.get("name", "qmix"))).Config
+    except InputError:
+        if not stored:
+            raise
+        kind = UnloadedConfig
+    return kind.model_validate(given)
+
+
+def dump_config(config: LearnerConfig) -> JsonDict:
+    """Refuses settings whose class would be lost, as only their `name` is saved."""
+    kinds = [kind.Config for kind in (*ALGORITHMS.values(), find_algorithm(config.name))]
+    if type(config) not in (*kinds, UnloadedConfig):
+        raise InputError(
+            f"algo.name: {config.name} does not take a {type(config).__qualname__}. Make that the "
+            "Config of an algorithm of your own, and give that one's name, as py:MODULE:NAME."
+        )
+    return config.model_dump()
+
+
+def make_learner(config: LearnerConfig, spec: EnvSpec, shards: Shards) -> Learner:
+    algorithm = find_algorithm(config.name)
+    if not isinstance(spec.actions, algorithm.actions):
+        takes = " or ".join(kind.__name__ for kind in algorithm.actions)
+        able = [name for name, kind in ALGORITHMS.items() if isinstance(spec.actions, kind.actions)]
+        raise InputError(
+            f"algo.name: {config.name} takes {takes} actions, and this environment's are "
+            f"{type(spec.actions).__name__}. Use the preset {' or '.join(able)}."
+        )
+    return algorithm.make_learner(config, spec, shards)

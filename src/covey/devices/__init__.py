@@ -1,0 +1,1 @@
+"""Where arrays lie and programs run: the mesh, several processes, and compiling."""

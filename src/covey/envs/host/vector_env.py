@@ -1,0 +1,86 @@
+"""Many copies of a PettingZoo or Gymnasium environment, stepped together by worker processes."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from covey.core.errors import EnvError
+from covey.core.rollout import Outcome, TimeStep
+from covey.core.spec import Continuous, EnvSpec
+from covey.core.system import cores
+from covey.envs.host.env import BUILDING, HostTask
+from covey.envs.host.processes import Workers
+from covey.envs.host.records import observation_fields, record_type, shared_records
+
+StepBuffer = Any
+"""A NumPy array of `record_type`."""
+
+
+class VectorEnv:
+    """What a copy plays depends on its seed and its actions, not on which worker holds it."""
+
+    def __init__(
+        self, task: HostTask, copies: int, label: str = "Copy", filmed: bool = False
+    ) -> None:
+        config = task.env.config
+        self._all, self._patience = np.arange(copies), config.timeout
+        self._workers = Workers(min(config.workers or cores(), copies), label)
+        self._shared = shared_records(self._workers.records, task.spec, copies)
+        self._type = record_type(task.spec)
+        tasks = [(task.env.recipe, config.image_size, task.spec)] * copies
+        self._workers.ask(
+            "build", self._all, tasks, copies, filmed, patience=BUILDING * config.timeout
+        )
+
+    def reset(self, seeds: Int[np.ndarray, " copy"]) -> StepBuffer:
+        """Begin an episode in every copy. Its seed also fixes the seeds of those that follow."""
+        self._workers.ask("reset", self._all, seeds.tolist(), patience=self._patience)
+        return self._read(1)
+
+    def step(self, actions: Shaped[np.ndarray, "copy agent ..."]) -> tuple[StepBuffer, StepBuffer]:
+        """What followed, and what to act on next: the same, or a new start where one was due."""
+        self._workers.ask("step", self._all, actions, True, patience=self._patience)
+        after = self._read(0)
+        return after, self._read((after["terminated"] | after["truncated"]).astype(int))
+
+    def step_some(
+        self, actions: Shaped[np.ndarray, "copy agent ..."], playing: Bool[np.ndarray, " copy"]
+    ) -> StepBuffer:
+        """Step only the copies that are `playing`, and begin no new episodes."""
+        self._workers.ask("step", self._all[playing], actions, False, patience=self._patience)
+        return self._read(0)
+
+    def render(self) -> np.ndarray:
+        """A picture of the first copy."""
+        return self._workers.ask("render", self._all[:1], self._all, patience=self._patience)
+
+    def close(self) -> None:
+        """Give the copies a moment to close, then end their processes."""
+        if self._workers.stop.alive:
+            with suppress(EnvError):
+                self._workers.ask("close", self._all, self._all, patience=min(self._patience, 5))
+            self._workers.stop()
+
+    def _read(self, side: int | Int[np.ndarray, " copy"]) -> StepBuffer:
+        return self._shared[side, self._all].view(self._type)[:, 0]
+
+
+def timestep_of(spec: EnvSpec, records: StepBuffer) -> TimeStep:
+    parts = {name: records[field].copy() for name, field in observation_fields(spec).items()}
+    return TimeStep(
+        observation=parts or records["observation"].copy(),
+        state=None if spec.state is None else records["state"].copy(),
+        legal=None if isinstance(spec.actions, Continuous) else records["legal"].copy(),
+        alive=records["alive"].copy(),
+        previous_action=records["action"].copy(),
+        previous_reward=records["reward"].copy(),
+        first=records["first"].copy(),
+    )
+
+
+def outcome_of(spec: EnvSpec, records: StepBuffer) -> Outcome:
+    names = ("reward", "team_reward", "terminated", "truncated")
+    fields = {name: records[name].copy() for name in names}
+    return Outcome(timestep_of(spec, records), metrics={}, **fields)

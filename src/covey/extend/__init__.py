@@ -1,0 +1,45 @@
+"""All that covey's algorithms are made of, for writing your own: see docs/extending.md."""
+
+import importlib
+from typing import Any
+
+from covey.core.errors import InputError
+from covey.core.rollout import Outcome, Rollout, TimeStep, blank_timestep
+from covey.core.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Settings, Word
+from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, MultiDiscrete, Vector
+from covey.envs.wrappers import Wrapper
+from covey.learning.config import LearnerConfig, PolicySources
+from covey.learning.optimiser import Optimiser, OptimiserConfig, learning_rate
+from covey.learning.ppo import PPO, VALUE_HEAD, PPOConfig
+from covey.learning.ppo_loss import ActorCritic, PPOSamples, ppo_loss, successor_values
+from covey.learning.protocol import ABILITIES, Algorithm, Clock, Learner, Workload
+from covey.learning.q import QConfig, QLearning
+from covey.learning.q_loss import QModel, QSamples, q_loss
+from covey.learning.replay import Batch, ReplayConfig, ReplayRow, make_replay
+from covey.maths import choice, losses
+from covey.maths.averages import Mean, Metrics, Shards, masked_mean, single
+from covey.maths.batching import if_any, select, take, total
+from covey.maths.returns import best_value, lambda_returns
+from covey.networks.bodies import Head, NetworkConfig
+from covey.networks.encoders import as_numbers, make_encoder
+from covey.networks.layers import MLP, Dense
+from covey.networks.memories import make_memory
+from covey.networks.mixers import HyperMixer, MixerConfig, SumMixer, TransformerMixer
+from covey.networks.network import Network
+from covey.networks.normaliser import RunningNormaliser
+from covey.networks.policy import AbstractPolicy, Policy, assess, choose, policy_heads
+from covey.networks.transformer import Transformer, TransformerConfig
+from covey.rollouts.protocol import Collector
+
+# These are themselves built on this module, so they are imported when they are first asked for.
+_LATER = dict.fromkeys(("VDN", "QMIX", "TransfQMix"), "covey.algorithms.mixing")
+_LATER |= {"MAPPO": "covey.algorithms.mappo", "check_algorithm": "covey.training.abilities"}
+__all__ = [
+    name for name in [*dir(), *_LATER] if name[0] != "_" and name not in ("Any", "importlib")
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATER:
+        raise AttributeError(f"module 'covey.extend' has no attribute '{name}'")
+    return getattr(importlib.import_module(_LATER[name]), name)

@@ -1,1 +1,0 @@
-"""The learners, and what they keep: replay and optimiser."""

@@ -1,0 +1,1 @@
+"""What algorithms are made of. `covey.extend` is its public face."""

@@ -1,0 +1,161 @@
+"""The optimiser, with global-norm clipping, and the schedules of its learning rate."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, Float
+from pydantic import Field, model_validator
+
+from covey.core.errors import InputError
+from covey.core.plugins import call_with_options, load_factory
+from covey.core.settings import (
+    Fraction,
+    JsonDict,
+    NonNegative,
+    Positive,
+    Settings,
+    Word,
+    built_in_or_factory,
+)
+from covey.maths.arrays import Flat, by_name, with_leaves
+from covey.maths.averages import WHOLE, Mean, Metrics, Shards, single
+from covey.maths.batching import Tree
+from covey.networks.normaliser import RunningNormaliser
+
+
+class OptimiserConfig(Settings):
+    optimiser: Annotated[str, Word, built_in_or_factory("adam", "radam", "adamw")] = "adam"
+    """adam, radam, adamw, or py:MODULE:FACTORY for any of Optax's, as in py:optax:lion."""
+    optimiser_options: JsonDict = Field(default_factory=dict)
+    """A factory's arguments, besides learning_rate."""
+    weight_decay: NonNegative | None = None
+    """adamw or a factory: a step shrinks the weights by this times its rate. adamw's is 0.01."""
+    lr: Positive = 1e-3
+    """The learning rate, at its highest."""
+    lr_schedule: Annotated[Literal["constant", "linear", "exponential", "cosine"], Word] = "linear"
+    """constant, linear, exponential or cosine, over the run's gradient steps."""
+    lr_final: NonNegative | None = None
+    """The rate that the schedule ends at. By default 0, or lr / 100 if exponential."""
+    lr_warmup: Fraction = 0.05
+    """Cosine only: the share of the gradient steps over which the rate first rises to lr."""
+    adam_eps: Positive = 1e-8
+    """The term added to Adam's denominator."""
+    max_grad_norm: Positive = 10.0
+    """A gradient with a larger global norm is scaled down to this."""
+
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        if self.lr_schedule == "exponential" and self.lr_final == 0:
+            raise InputError("algo.lr_final: an exponential schedule never reaches 0. Raise it.")
+        if self.weight_decay and self.optimiser in ("adam", "radam"):
+            raise InputError("algo.weight_decay: this needs algo.optimiser=adamw.")
+        if self.optimiser_options and not self.optimiser.startswith("py:"):
+            raise InputError("algo.optimiser_options: these need algo.optimiser=py:MODULE:FACTORY.")
+        return self
+
+
+def learning_rate(config: OptimiserConfig, step: ArrayLike, total: ArrayLike) -> Float[Array, ""]:
+    """The rate for gradient step `step`, counting from 0, of `total`. Past the end it stays."""
+    step, total = jnp.float32(step), jnp.maximum(jnp.float32(total), 1)
+    progress = jnp.minimum(step / total, 1)
+    final = 0.0 if config.lr_final is None else config.lr_final
+    match config.lr_schedule:
+        case "constant":
+            return jnp.float32(config.lr)
+        case "linear":
+            return config.lr + (final - config.lr) * progress
+        case "exponential":
+            return config.lr * (0.01 if config.lr_final is None else final / config.lr) ** progress
+        case "cosine":
+            rising = config.lr_warmup * total
+            fallen = jnp.clip((step - rising) / jnp.maximum(total - rising, 1), 0, 1)
+            rate = final + (config.lr - final) * 0.5 * (1 + jnp.cos(jnp.pi * fallen))
+            return rate * jnp.minimum((step + 1) / jnp.maximum(rising, 1), 1)
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """Gradient steps on any tree of weights, alike in every shard. Input statistics never move.
+
+    Adam works on one flat vector, which leaves little to compile. A factory's transformation gets
+    a dictionary of the weights by name, and so can treat layers differently.
+    """
+
+    config: OptimiserConfig
+    shards: Shards = WHOLE
+
+    def init(self, weights: Tree) -> optax.OptState:
+        if self.config.optimiser.startswith("py:"):
+            return self._from_factory(self.config.lr).init(_trained(weights))
+        return self._adam().init(Flat.of(ravel_pytree(weights)[0], weights))
+
+    def minimise(
+        self,
+        loss: Callable[[Tree], tuple[Mean, Metrics]],
+        weights: Tree,
+        state: optax.OptState,
+        rate: Float[Array, ""],
+    ) -> tuple[Tree, optax.OptState, Metrics]:
+        """One step down the mean of `loss(weights)` over all shards' samples, with its metrics."""
+
+        def total(weights: Tree) -> tuple[Array, tuple[Array, Metrics]]:
+            mean, metrics = loss(weights)
+            return mean.total, (mean.weight, metrics)
+
+        gradients, (samples, metrics) = jax.grad(total, has_aux=True)(weights)
+        gradient, samples = self.shards.sum((ravel_pytree(gradients)[0], samples))
+        gradient /= jnp.maximum(samples, 1)
+        norm = jnp.sqrt(gradient @ gradient)
+        gradient *= jnp.minimum(1, self.config.max_grad_norm / norm)
+        moved, state = self._descend(weights, state, gradient, rate)
+        metrics = metrics | {"grad_norm": single(norm), "learning_rate": single(rate)}
+        return with_leaves(weights, moved), state, metrics
+
+    def _descend(
+        self, weights: Any, state: optax.OptState, gradient: Float[Array, " size"], rate: Array
+    ) -> tuple[Any, optax.OptState]:
+        config, (flat, unravel) = self.config, ravel_pytree(weights)
+        if config.optimiser.startswith("py:"):
+            old, slopes = _trained(weights), _trained(unravel(gradient))
+            updates, state = self._from_factory(rate).update(slopes, state, old)
+            return optax.apply_updates(old, updates), state
+        direction, state = self._adam().update(Flat.of(gradient, weights), state)
+        if config.optimiser == "adamw":  # Loshchilov and Hutter (2019).
+            flat *= 1 - rate * (0.01 if config.weight_decay is None else config.weight_decay)
+        return _trained(unravel(flat - rate * direction.vector)), state
+
+    def _adam(self) -> optax.GradientTransformation:
+        kind = optax.scale_by_radam if self.config.optimiser == "radam" else optax.scale_by_adam
+        return kind(eps=self.config.adam_eps)
+
+    def _from_factory(self, rate: ArrayLike) -> optax.GradientTransformation:
+        config = self.config
+        factory, given = load_factory(config.optimiser, "algo.optimiser"), {"learning_rate": rate}
+        given |= {} if config.weight_decay is None else {"weight_decay": config.weight_decay}
+        for name in given.keys() - inspect.signature(factory).parameters.keys():
+            raise InputError(f"algo.optimiser: {config.optimiser} must take an argument `{name}`.")
+        for name in given.keys() & config.optimiser_options.keys():
+            raise InputError(f"algo.optimiser_options.{name}: use algo.lr and algo.weight_decay.")
+        made = call_with_options(
+            factory, config.optimiser_options | given, "algo.optimiser_options"
+        )
+        if not isinstance(made, optax.GradientTransformation):
+            raise InputError(f"algo.optimiser: {config.optimiser} must return an Optax optimiser.")
+        return made
+
+
+def _trained(weights: Any) -> dict[str, Array]:
+    """The weights by name, without the statistics that live among them."""
+
+    def statistics(node: Any) -> bool:
+        return isinstance(node, RunningNormaliser)
+
+    return by_name(
+        jax.tree.map(lambda x: None if statistics(x) else x, weights, is_leaf=statistics)
+    )

@@ -1,0 +1,238 @@
+"""A learner in one seat, with frozen partners in the others (Anwar et al. 2024).
+
+Each block of environments draws a partner and a seat between rollouts, and each environment takes
+them up when its next episode begins. So a block has at most two partners at a time, whatever the
+size of the pool.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from covey.core.errors import InputError
+from covey.core.rollout import Rollout, TimeStep
+from covey.envs.wrappers import Seats
+from covey.learning.partners import PoolConfig, priorities
+from covey.learning.protocol import Algorithm, Clock, Learner, Workload
+from covey.maths import choice
+from covey.maths.arrays import by_name
+from covey.maths.averages import Mean, Metrics, single
+from covey.maths.batching import Tree, if_any, select, take
+from covey.networks.network import Network
+from covey.networks.policy import AbstractPolicy, Action, Noise, Policy, choose, policy_heads
+
+
+class Pairing(NamedTuple):
+    """Who plays: a partner's index, and the learner's seat. For each block or environment."""
+
+    partner: Int[Array, " place"]
+    seat: Int[Array, " place"]
+
+
+class PoolState(NamedTuple):
+    """The `pool` of the learner's state.
+
+    Attributes:
+        members: The partners' weights, stacked.
+        returns: The smoothed return with each partner; −∞ until it has been played.
+        drawn: What each block's new episodes take up. Older ones may have its `earlier` partner.
+        earned: The return so far of each environment's episode.
+    """
+
+    members: Network
+    returns: Float[Array, " partner"]
+    drawn: Pairing
+    earlier: Int[Array, " block"]
+    earned: Float[Array, " env"]
+
+
+class PoolCarry(NamedTuple):
+    learner: Any
+    partner: Any
+    pairing: Pairing
+
+
+class PartnerPool(Learner):
+    """To `learner`, the game has one agent: itself, in whichever seat."""
+
+    def __init__(self, learner: Algorithm, config: PoolConfig) -> None:
+        self.learner, self.config, self.weights = learner, config, learner.weights
+        self.spec, self.shards = learner.spec, learner.shards
+        self.size = len(self.config.members) + self.config.latest_self
+        self.blocks = self.config.blocks // self.shards.count
+        self.envs = learner.config.num_envs // self.shards.count
+        if self.spec.agents < 2:
+            raise InputError("algo.pool.members: this environment has no seat for a partner.")
+        if (self.config.seat or 0) >= self.spec.agents:
+            raise InputError(f"algo.pool.seat: the seats are 0 to {self.spec.agents - 1}.")
+
+    def init(self, key: PRNGKeyArray) -> Any:
+        """The members' weights are left at zero, for `inherit`."""
+        own_key, draw_key = jax.random.split(key)
+        network = self.config.network or self.learner.config.network
+        like = jax.eval_shape(lambda: Network(network, self.spec, policy_heads(self.spec), key))
+        members = jax.tree.map(lambda x: jnp.zeros((len(self.config.members), *x.shape)), like)
+        returns = jnp.full(self.size, -jnp.inf, jnp.float32)
+        drawn = self._draw(draw_key, priorities(returns, self.config.beta))
+        pool = PoolState(members, returns, drawn, drawn.partner, jnp.zeros(self.envs))
+        return self.learner.init(own_key)._replace(pool=pool)
+
+    def inherit(self, sources: Mapping[str, list[AbstractPolicy]]) -> dict[str, Any]:
+        members = [self._acting_part(policy) for policy in sources["pool.members"]]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *map(by_name, members))
+        return self.learner.inherit(sources) | {"pool/members": stacked}
+
+    def initial_carry(self, state: Any, envs: int) -> PoolCarry:
+        own = take(self.learner.initial_carry(state, envs), (slice(None), slice(1)))
+        return PoolCarry(
+            own, take(state.pool.members, 0).initial_memory(envs), self._spread(state.pool.drawn)
+        )
+
+    def policy(self, state: Any) -> AbstractPolicy:
+        return self.learner.policy(state)
+
+    def workload(self) -> Workload:
+        return self.learner.workload()
+
+    def reset_options(self, state: Any, own: Mapping[str, tuple[float, ...]]) -> Seats:
+        """Each seat's settings for new episodes: the partner's, or else the environment's `own`."""
+        settings = [member.setting for member in self.config.members] + [{}]
+        partner, seat = self._spread(state.pool.drawn)
+        seats = {}
+        for name, by_seat in own.items():
+            # None, which stands for a setting drawn at random, becomes NaN.
+            table = np.array([[s.get(name, x) for x in by_seat] for s in settings], np.float32)
+            seats[name] = jnp.where(self._sits(seat), table[-1], jnp.asarray(table)[partner])
+        return seats
+
+    def act(
+        self, state: Any, memory: PoolCarry, timestep: TimeStep, noise: Noise, clock: Clock
+    ) -> tuple[PoolCarry, Action, tuple]:
+        drawn = self._spread(state.pool.drawn)
+        pairing = select(timestep.first, drawn, memory.pairing)
+        seen, own_noise = _from_seat(timestep, pairing.seat), _of_seat(noise, pairing.seat)
+        own_memory, own_action, extras = self.learner.act(
+            state, memory.learner, seen, own_noise, clock
+        )
+
+        def play(partners: Int[Array, " block"]) -> tuple[Any, Action]:
+            return self._play_partners(state, partners, (memory.partner, timestep, noise))
+
+        played, behind = play(state.pool.drawn.partner), pairing.partner != drawn.partner
+        partner_memory, action = if_any(
+            behind, lambda: select(behind, play(state.pool.earlier), played), played
+        )
+        action = select(self._sits(pairing.seat), own_action, action)
+        return PoolCarry(own_memory, partner_memory, pairing), action, (extras, pairing)
+
+    def update(
+        self, state: Any, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Any, Metrics]:
+        learn_key, draw_key = jax.random.split(key)
+        own, pairing, pool = _own_rollout(rollout), rollout.extras[1], state.pool
+        state, metrics = self.learner.update(state._replace(pool=None), own, learn_key, clock)
+
+        earned, scores = self._score(pool.earned, own, pairing.partner)
+        new, keep = self.shards.sum(scores), self.config.smoothing
+        smoothed = keep * pool.returns + (1 - keep) * new.value
+        smoothed = jnp.where(jnp.isfinite(pool.returns), smoothed, new.value)
+        returns = jnp.where(new.weight > 0, smoothed, pool.returns)
+        chances = priorities(returns, self.config.beta)
+
+        behind = pairing.partner[-1] != self._spread(pool.drawn).partner
+        ready = ~(behind & ~rollout.outcome.ended[-1]).reshape(self.blocks, -1).any(1)
+        moved_on = (self._draw(draw_key, chances), pool.drawn.partner)
+        drawn, earlier = select(ready, moved_on, (pool.drawn, pool.earlier))
+        metrics |= {"pool/returns": scores, "pool/probabilities": single(chances)}
+        return state._replace(
+            pool=PoolState(pool.members, returns, drawn, earlier, earned)
+        ), metrics
+
+    def _play_partners(
+        self, state: Any, partners: Int[Array, " block"], inputs: tuple[Any, TimeStep, Noise]
+    ) -> tuple[Any, Action]:
+        """One step of each block's partner, in every seat."""
+        count = len(self.config.members)
+        greedy = jnp.array([member.greedy for member in self.config.members] + [False])
+
+        def play(
+            partner: Array, memory: Any, timestep: TimeStep, noise: Noise
+        ) -> tuple[Any, Action]:
+            network = take(state.pool.members, jnp.minimum(partner, count - 1))
+            if self.config.latest_self:
+                latest = jax.tree.leaves(self._acting_part(self.policy(state)))
+                latest = jax.tree.unflatten(jax.tree.structure(network), latest)
+                network = select(partner == count, latest, network)
+            memory, outputs = network.step(memory, timestep)
+            best, sampled = (choose(outputs, timestep.legal, each) for each in (None, noise))
+            return memory, jnp.where(greedy[partner], best, sampled)
+
+        size = self.envs // self.blocks
+        inputs = jax.tree.map(lambda x: x.reshape(self.blocks, size, *x.shape[1:]), inputs)
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.vmap(play)(partners, *inputs))
+
+    def _acting_part(self, policy: AbstractPolicy) -> Network:
+        """The weights without other heads, so that the policies of all algorithms look alike."""
+        if type(policy) is not Policy:
+            raise InputError(f"algo.pool.members: a {type(policy).__name__} cannot be a partner.")
+        heads = {k: v for k, v in policy.network.body.heads.items() if k in policy_heads(self.spec)}
+        return eqx.tree_at(lambda network: network.body.heads, policy.network, heads)
+
+    def _score(
+        self, earned: Float[Array, " env"], own: Rollout, partner: Int[Array, "time env"]
+    ) -> tuple[Float[Array, " env"], Mean]:
+        """The returns so far, and each partner's mean over the episodes that ended."""
+        outcome = own.outcome
+        reward = outcome.reward[..., 0] if self.spec.team_reward is None else outcome.team_reward
+
+        def add(earned: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            earned = jnp.where(now[0], 0, earned) + now[1]
+            return earned, earned
+
+        earned, so_far = jax.lax.scan(add, earned, (own.timestep.first, reward))
+        counted = jax.nn.one_hot(jnp.where(outcome.ended, partner, -1).ravel(), self.size)
+        return earned, Mean(so_far.ravel() @ counted, counted.sum(0))
+
+    def _draw(self, key: PRNGKeyArray, chances: Float[Array, " partner"]) -> Pairing:
+        who, where = jax.random.uniform(key, (2, self.blocks))
+        seat = (where * self.spec.agents).astype(int)
+        if self.config.seat is not None:
+            seat = jnp.full_like(seat, self.config.seat)
+        return Pairing(choice.sample(chances, who), seat)
+
+    def _spread(self, by_block: Tree) -> Tree:
+        return jax.tree.map(lambda x: jnp.repeat(x, self.envs // self.blocks), by_block)
+
+    def _sits(self, seat: Int[Array, " env"]) -> Bool[Array, "env agent"]:
+        return seat[:, None] == jnp.arange(self.spec.agents)
+
+
+def _of_seat(tree: Tree, seat: Int[Array, "*batch"]) -> Tree:
+    """One seat's part of arrays [*batch, agent, ...], with an agent axis of size 1."""
+
+    def gather(x: Array) -> Array:
+        index = seat.reshape(seat.shape + (1,) * (x.ndim - seat.ndim))
+        return jnp.take_along_axis(x, index, axis=seat.ndim, mode="promise_in_bounds")
+
+    return jax.tree.map(gather, tree)
+
+
+def _from_seat(timestep: TimeStep, seat: Int[Array, "*batch"]) -> TimeStep:
+    own = _of_seat(timestep._replace(state=None, first=None), seat)  # type: ignore[arg-type]
+    return own._replace(state=timestep.global_state(), first=timestep.first, seat=seat[..., None])
+
+
+def _own_rollout(rollout: Rollout) -> Rollout:
+    """The learner's seat alone, so that no partner's step can be learned from."""
+    (extras, (_, seat)), outcome = rollout.extras, rollout.outcome
+    outcome = outcome._replace(
+        successor=_from_seat(outcome.successor, seat), reward=_of_seat(outcome.reward, seat)
+    )
+    timestep, action = _from_seat(rollout.timestep, seat), _of_seat(rollout.action, seat)
+    memory, last_carry = rollout.carry.learner, rollout.last_carry.learner
+    return Rollout(timestep, memory, action, extras, outcome, last_carry)

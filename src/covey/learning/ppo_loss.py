@@ -1,0 +1,126 @@
+"""What PPO fits, the targets that it takes from a rollout, and its loss on a minibatch."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from covey.core.rollout import Rollout, TimeStep
+from covey.maths import losses
+from covey.maths.averages import Mean, Metrics, Shards, masked_mean
+from covey.maths.batching import if_any, one_step, take
+from covey.networks.network import Network
+from covey.networks.policy import Action, Outputs, PerAgent, assess
+
+
+class ActorCritic(NamedTuple):
+    """The actor and, for MAPPO, a critic of the global state. Else the actor has a value head."""
+
+    actor: Network
+    critic: Network | None
+    aux: Any = None
+
+    def initial_memory(self, envs: int) -> tuple[Any, Any]:
+        return self.actor.initial_memory(envs), self.critic and self.critic.initial_memory(envs)
+
+    def __call__(self, memory: tuple[Any, Any], timestep: TimeStep) -> tuple[tuple, Outputs]:
+        actor_memory, outputs = self.actor(memory[0], timestep)
+        if self.critic is None:
+            return (actor_memory, None), outputs
+        critic_memory, value = self.critic(memory[1], _central(self.critic, timestep))
+        return (actor_memory, critic_memory), outputs | value
+
+    def step(self, memory: tuple[Any, Any], timestep: TimeStep) -> tuple[tuple, Outputs]:
+        return one_step(self, memory, timestep)
+
+    def observe(self, timestep: TimeStep, shards: Shards) -> "ActorCritic":
+        """Update the statistics of observations and of the global state."""
+        critic = self.critic and self.critic.observe(_central(self.critic, timestep), shards)
+        return self._replace(actor=self.actor.observe(timestep, shards), critic=critic)
+
+
+def _central(critic: Network, timestep: TimeStep) -> TimeStep:
+    """The timestep with the global state as every agent's observation."""
+    (layout,) = jax.tree.leaves(critic.spec.observation)
+    state = timestep.global_state().reshape(*timestep.first.shape, 1, *layout.shape)
+    return timestep._replace(
+        observation=jnp.broadcast_to(state, timestep.alive.shape + layout.shape)
+    )
+
+
+class PPOSamples(NamedTuple):
+    """Whole sequences to learn from, with batch axes [time, env].
+
+    `value` and `target` are in the critic's own units, which may be standardised. `aux` is for a
+    subclass's `estimate` to fill.
+    """
+
+    timestep: TimeStep
+    action: Action
+    log_probability: PerAgent
+    value: PerAgent
+    target: PerAgent
+    advantage: PerAgent
+    successor: TimeStep
+    aux: Any = None
+
+
+def successor_values(model: ActorCritic | Network, rollout: Rollout, values: PerAgent) -> PerAgent:
+    """The value of each step's true successor, by the model's output "value".
+
+    Mostly that is the next step's value. At a truncation and at the rollout's end it takes one
+    more step of the memory as it stood before any reset, which is run only at such times.
+    """
+    outcome, steps = rollout.outcome, len(values)
+    needed = outcome.truncated.at[-1].set(True)
+
+    def value_at(t: Array) -> Float[Array, "env agent"]:
+        def one_more_step() -> Float[Array, "env agent"]:
+            later = take(rollout.carry, jnp.minimum(t + 1, steps - 1))
+            memory = jax.tree.map(
+                lambda last, other: jnp.where(t == steps - 1, last, other),
+                rollout.last_carry,
+                later,
+            )
+            return model.step(memory, take(outcome.successor, t))[1]["value"]
+
+        return if_any(needed[t], one_more_step, values[0])
+
+    extra = jax.lax.map(value_at, jnp.arange(steps))
+    return jnp.where(needed[..., None], extra, jnp.roll(values, -1, axis=0))
+
+
+def ppo_loss(
+    outputs: Outputs,
+    samples: PPOSamples,
+    shards: Shards,
+    *,
+    clip: float,
+    value_clip: float | None,
+    value_weight: float,
+    entropy_weight: float,
+) -> tuple[Mean, Metrics]:
+    """This shard's part of the mean loss over the minibatch, and metrics for the log.
+
+    The policy's terms average over deciding agents. The value's averages over living ones:
+    a waiting agent's value is what its last move bootstraps from.
+    """
+    log_probability, entropy = assess(outputs, samples.timestep, samples.action)
+    log_ratio = log_probability - samples.log_probability
+    acting, alive = samples.timestep.deciding(), samples.timestep.alive
+    advantage = losses.standardise(samples.advantage, acting, shards)
+    errors = losses.clipped_value_loss(outputs["value"], samples.value, samples.target, value_clip)
+    metrics = {
+        "policy_loss": masked_mean(losses.clipped_policy_loss(log_ratio, advantage, clip), acting),
+        "value_loss": masked_mean(errors, alive),
+        "entropy": masked_mean(entropy, acting),
+        "kl": masked_mean(losses.approximate_kl(log_ratio), acting),
+        "clip_fraction": masked_mean(jnp.abs(jnp.expm1(log_ratio)) > clip, acting),
+    }
+    actors, living = shards.sum((metrics["entropy"].weight, metrics["value_loss"].weight))
+    policy_term = metrics["policy_loss"].total - entropy_weight * metrics["entropy"].total
+    value_term = value_weight * metrics["value_loss"].total
+    loss = Mean(policy_term, actors).value + Mean(value_term, living).value
+    share = jnp.float32(1 / shards.count)  # The loss is already divided by all shards' samples.
+    return Mean(loss, share), metrics | {"loss": Mean(loss * shards.count, jnp.float32(1))}

@@ -1,0 +1,256 @@
+"""Recurrent Q-learning. Its variants differ in their mixer."""
+
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from pydantic import Field, model_validator
+
+from covey.core.errors import InputError
+from covey.core.rollout import Rollout, TimeStep, blank_timestep
+from covey.core.settings import Count, CountOrZero, Fraction, Word
+from covey.core.spec import EnvSpec
+from covey.learning.config import LearnerConfig
+from covey.learning.hooks import Hooks
+from covey.learning.optimiser import learning_rate
+from covey.learning.protocol import Clock, Workload
+from covey.learning.q_loss import QModel, q_loss
+from covey.learning.replay import Batch, ReplayConfig, ReplayRow, make_replay
+from covey.maths import choice
+from covey.maths.averages import WHOLE, Mean, Metrics, Shards, single
+from covey.maths.batching import if_any, select, take, total
+from covey.networks.bodies import Head
+from covey.networks.custom import CustomMixer
+from covey.networks.mixers import Independent, MixerConfig
+from covey.networks.normaliser import RunningNormaliser
+from covey.networks.policy import Action, Noise, Policy, policy_heads
+
+
+class QConfig(LearnerConfig):
+    name: Annotated[str, Word] = "qmix"
+    batch_size: Count = 32
+    """Sequences in each gradient step."""
+    updates: Count = 1
+    """Gradient steps after each rollout."""
+    warmup_steps: CountOrZero = 2000
+    """Environment steps taken before learning starts."""
+    td_lambda: Fraction = 0.6
+    """λ of the TD(λ) target; 0 is the one-step target."""
+    double_q: bool = True
+    """The online network picks the next action that the target network values."""
+    target_network: bool = True
+    """If off, the online network supplies its own targets, as in PQN."""
+    target_period: Count = 100
+    """Gradient steps between updates of the target network."""
+    target_tau: Annotated[Fraction, Field(gt=0)] = 1.0
+    """How far each of those moves it: 1 is a hard copy, less is Polyak averaging."""
+    exploration: Annotated[Literal["epsilon", "boltzmann"], Word] = "epsilon"
+    """epsilon (ε-greedy), or boltzmann: sampling from softmax(Q / ε), with ε as the temperature."""
+    epsilon_start: Fraction = 1.0
+    """ε at the start."""
+    epsilon_end: Fraction = 0.05
+    """ε after it has fallen."""
+    epsilon_decay: Fraction = 0.2
+    """The share of the run's steps over which ε falls, linearly."""
+    replay: ReplayConfig = ReplayConfig()
+    mixer: MixerConfig = MixerConfig()
+
+    # Nearer 1, values can run away in a task that only ever ends by its time limit.
+    gamma: Fraction = 0.95
+
+    @model_validator(mode="after")
+    def _no_replay_uses_every_environment(self) -> Self:
+        if self.replay.kind == "none" and self.updates * self.batch_size < self.num_envs:
+            raise InputError(
+                f"algo.updates: with no replay, {self.updates} × {self.batch_size} sequences would "
+                f"leave some of the {self.num_envs} environments unused. "
+                f"Raise it to {-(-self.num_envs // self.batch_size)} or more."
+            )
+        return self
+
+    def as_data(self) -> dict[str, float | int]:
+        return super().as_data() | {"target_period": self.target_period}
+
+    @property
+    def divisible(self) -> dict[str, int]:
+        return super().divisible | {"algo.batch_size": self.batch_size}
+
+
+class QState(NamedTuple):
+    online: QModel
+    target: QModel | None
+    optimiser: optax.OptState
+    updates: Int[Array, ""]
+    replay: Any
+    aux: Any = None
+
+    @property
+    def model(self) -> QModel:
+        return self.online
+
+
+class QLearning(Hooks):
+    """As it stands, IQL (Tan 1993). A team's variant sets `team`, and overrides `make_mixer`.
+
+    Attributes:
+        mixes_state: The mixer reads the global state, which is then standardised for it.
+    """
+
+    Config: ClassVar[type[LearnerConfig]] = QConfig
+    config: QConfig
+    weights: tuple[str, ...] = ("online/agents", "online")
+    stochastic = False
+    mixes_state: ClassVar[bool] = False
+
+    def __init__(self, config: QConfig, spec: EnvSpec, shards: Shards = WHOLE) -> None:
+        super().__init__(config, spec, shards)
+        if self.team and spec.team_reward is None:
+            raise InputError(
+                f"algo.name: {config.name} learns one value for the whole team, but this "
+                "environment's agents have opposed rewards, so there is no team reward. "
+                "Use iql or ppo."
+            )
+        if not self.team and config.mixer.factory is not None:
+            raise InputError(
+                f"algo.mixer.factory: {config.name} has no mixer. Start from vdn or qmix."
+            )
+        self.replay, steps_needed = make_replay(
+            config.replay,
+            num_envs=config.num_envs,
+            rollout_steps=config.rollout_steps,
+            horizon=spec.horizon,
+            observation=spec.observation,
+        )
+        steps_needed = max(steps_needed * config.num_envs, config.warmup_steps, 1)
+        self.idle_rollouts = (steps_needed - 1) // config.rollout_size
+
+    @classmethod
+    def heads(cls, config: QConfig, spec: EnvSpec) -> dict[str, Head]:
+        return {name: head._replace(gain=1.0) for name, head in policy_heads(spec).items()}
+
+    def make_mixer(self, utilities: int, state_size: int, key: PRNGKeyArray) -> Any:
+        """A module that takes utilities and states, [time, env, ...], to the values to learn."""
+        return Independent()
+
+    def init(self, key: PRNGKeyArray) -> QState:
+        config, (agent_key, mixer_key, *aux_keys) = self.config, jax.random.split(key, 4)
+        timestep, factory = blank_timestep(self.spec), config.mixer.factory
+        utilities, state_size = timestep.previous_action.size, timestep.global_state().size
+        make_mixer = partial(CustomMixer, factory) if factory is not None else self.make_mixer
+        standardise = config.network.standardise and (self.mixes_state or factory is not None)
+        model = QModel(
+            self.make_policy(config, self.spec, agent_key).network,
+            make_mixer(utilities, state_size, mixer_key),
+            RunningNormaliser.identity(state_size) if standardise else None,
+            self.aux_weights(aux_keys[0]),
+        )
+        reward, flag = jnp.zeros(1 if self.team else self.spec.agents), timestep.first
+        row = ReplayRow(timestep, timestep.previous_action, reward, flag, flag)
+        memory = take(model.agents.initial_memory(1), 0)
+        return QState(
+            online=model,
+            target=model if config.target_network else None,
+            optimiser=self.optimiser.init(model),
+            updates=jnp.int32(0),
+            replay=self.replay.init(row, memory, config.num_envs // self.shards.count),
+            aux=self.aux_state(aux_keys[1]),
+        )
+
+    def buffer(self, state: QState) -> Any:
+        return state.replay
+
+    def policy(self, state: QState) -> Policy:
+        return Policy(state.online.agents, self.stochastic)
+
+    def workload(self) -> Workload:
+        config = self.config
+        steps, whole = config.batch_size * (self.replay.rows - 1), config.replay.kind == "episodes"
+        return Workload(config.updates, steps, "Lower algo.batch_size", self.idle_rollouts, whole)
+
+    def epsilon(self, clock: Clock) -> Float[Array, ""]:
+        config = self.config
+        fallen = jnp.minimum(clock.rollouts / jnp.maximum(config.epsilon_decay * clock.total, 1), 1)
+        return config.epsilon_start + (config.epsilon_end - config.epsilon_start) * fallen
+
+    def act(
+        self, state: QState, memory: Any, timestep: TimeStep, noise: Noise, clock: Clock
+    ) -> tuple[Any, Action, None]:
+        assert timestep.legal is not None
+        memory, outputs = state.online.agents.step(memory, timestep)
+        q, epsilon = outputs["scores"], self.epsilon(clock)
+        if self.config.exploration == "epsilon":
+            chances = choice.epsilon_greedy(q, timestep.legal, epsilon)
+        else:
+            chances = jnp.exp(choice.log_softmax(q / jnp.maximum(epsilon, 1e-6), timestep.legal))
+        return memory, choice.sample(chances, noise), None
+
+    def update(
+        self, state: QState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[QState, Metrics]:
+        outcome, (bonus, more) = rollout.outcome, self._bonus(state, rollout)
+        reward = (
+            (outcome.team_reward + bonus.sum(-1))[..., None]
+            if self.team
+            else outcome.reward + bonus
+        )
+        replay = self.replay.add(state.replay, rollout, self.config.reward_scale * reward)
+        online = state.online.observe(rollout.timestep, self.shards)
+        # Until learning starts the target is the online model, statistics and all.
+        target = state.target and select(state.updates == 0, online, state.target)
+        state = state._replace(online=online, target=target, replay=None)
+
+        # Traced once, though it is needed both for the metrics' shapes and for the branch.
+        learn = partial(jax.jit(self._learn_round), state, replay, key, clock)
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(learn)[1])
+        state, metrics = if_any(clock.rollouts >= self.idle_rollouts, learn, (state, nothing))
+        return state._replace(replay=replay), metrics | more | {
+            "epsilon": single(self.epsilon(clock))
+        }
+
+    def loss(self, state: QState, batch: Batch) -> tuple[Mean, Metrics]:
+        """The loss of `state.online` on a batch from the replay."""
+        config = self.config
+        metrics, samples, outputs = q_loss(
+            state.online,
+            state.target,
+            batch,
+            gamma=config.gamma,
+            lam=config.td_lambda,
+            double=config.double_q,
+            burn_in=config.replay.burn_in if config.replay.kind == "windows" else 0,
+        )
+        return self._with_aux(metrics["loss"], metrics, state, samples, outputs)
+
+    def _learn_round(
+        self, state: QState, replay: Any, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[QState, Metrics]:
+        count = self.config.updates
+        state, metrics = jax.lax.scan(
+            lambda state, draw: self._learn(state, replay, *draw, clock),
+            state,
+            (jax.random.split(key, count), jnp.arange(count)),
+        )
+        return state, total(metrics)
+
+    def _learn(
+        self, state: QState, replay: Any, key: PRNGKeyArray, index: Array, clock: Clock
+    ) -> tuple[QState, Metrics]:
+        """One gradient step, and the target's step after it."""
+        config = self.config
+        batch = self.replay.sample(replay, key, config.batch_size // self.shards.count, index)
+        planned = (clock.total - self.idle_rollouts) * float(config.updates)
+        rate = learning_rate(config, state.updates, planned)
+        online, optimiser, metrics = self.optimiser.minimise(
+            lambda online: self.loss(state._replace(online=online), batch),
+            state.online,
+            state.optimiser,
+            rate,
+        )
+        updates, target = state.updates + 1, state.target
+        if target is not None:
+            moved = optax.incremental_update(online, target, config.target_tau)
+            target = select(updates % config.target_period == 0, moved, target)
+        return QState(online, target, optimiser, updates, None, state.aux), metrics

@@ -1,0 +1,189 @@
+"""What Q-learning fits, and its loss on a batch of replayed sequences."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from covey.core.rollout import TimeStep
+from covey.learning.replay import Batch
+from covey.maths.averages import Metrics, Shards, masked_mean
+from covey.maths.batching import take
+from covey.maths.choice import pick
+from covey.maths.returns import best_value, lambda_returns
+from covey.networks.mixers import Independent, Mixer, Mixing, TransformerMixer
+from covey.networks.network import Network
+from covey.networks.normaliser import RunningNormaliser
+from covey.networks.policy import Action, Outputs
+
+QValues = Float[Array, "time sequence agent ... choice"]
+
+
+class QOutputs(NamedTuple):
+    """What a model makes of a sequence: its agents' outputs, and a recurrent mixer's weights."""
+
+    heads: Outputs
+    mixing: Mixing | None = None
+
+    @property
+    def q(self) -> QValues:
+        return self.heads["scores"]
+
+
+class QSamples(NamedTuple):
+    """Replayed steps, [time, sequence].
+
+    Attributes:
+        played: The step is real, not padding. Leave the others out of every mean.
+        terminated: Replay keeps no `successor` for such a step: it is the next episode's start.
+    """
+
+    timestep: TimeStep
+    action: Action
+    successor: TimeStep
+    target: Float[Array, "time sequence value"]
+    played: Bool[Array, "time sequence"]
+    terminated: Bool[Array, "time sequence"]
+
+
+class QModel(NamedTuple):
+    """The agents and their mixer. The target network is a second copy of all of it."""
+
+    agents: Network
+    mixer: Mixer | TransformerMixer
+    state_scaler: RunningNormaliser | None
+    aux: Any = None
+
+    @property
+    def independent(self) -> bool:
+        return isinstance(self.mixer, Independent)
+
+    def observe(self, timestep: TimeStep, shards: Shards) -> "QModel":
+        """Update the statistics of observations and of the global state."""
+        mixer, scaler, everywhere = self.mixer, self.state_scaler, jnp.ones_like(timestep.first)
+        return QModel(
+            self.agents.observe(timestep, shards),
+            mixer.observe(timestep, shards) if isinstance(mixer, TransformerMixer) else mixer,
+            scaler and scaler.observe(timestep.global_state(), everywhere, shards),
+            self.aux,
+        )
+
+    def __call__(self, memory: tuple[Any, Any], timestep: TimeStep) -> tuple[tuple, QOutputs]:
+        """Run over a sequence, from the agents' memory and the mixer's."""
+        agents_memory, outputs = self.agents(memory[0], timestep)
+        if not isinstance(self.mixer, TransformerMixer):
+            return (agents_memory, None), QOutputs(outputs)
+        tokens, mixing = self.mixer(memory[1], outputs["token"], timestep)
+        return (agents_memory, tokens), QOutputs(outputs, mixing)
+
+    def mix(
+        self,
+        utilities: Float[Array, "time sequence utility"],
+        timestep: TimeStep,
+        mixing: Mixing | None = None,
+    ) -> Float[Array, "time sequence value"]:
+        """The values to learn. Dead agents contribute nothing."""
+        utilities = jnp.where(_living(timestep, utilities), utilities, 0)
+        if isinstance(self.mixer, TransformerMixer):
+            assert mixing is not None
+            return mixing(utilities)
+        state = timestep.global_state()
+        return self.mixer(utilities, self.state_scaler(state) if self.state_scaler else state)
+
+
+def read(model: QModel, batch: Batch, burn_in: int) -> QOutputs:
+    """The outputs for the rows after the burn-in, through which no gradient flows."""
+    timestep = batch.rows.timestep
+    fresh = batch.memory is None
+    memory = (model.agents.initial_memory(timestep.first.shape[1]) if fresh else batch.memory, None)
+    if burn_in:
+        memory, _ = jax.lax.stop_gradient(model)(memory, take(timestep, slice(burn_in)))
+    return model(memory, take(timestep, slice(burn_in, None)))[1]
+
+
+def q_targets(
+    target: QModel,
+    q_selector: QOutputs,
+    q_target: QOutputs,
+    batch: Batch,
+    *,
+    gamma: float,
+    lam: float,
+) -> Float[Array, "time-1 sequence value"]:
+    """The λ-return of every row but the last. `q_selector` picks what `q_target` values."""
+    steps = take(batch.rows, slice(-1))
+    successors, q_selector, q_target = take(
+        (batch.rows.timestep, q_selector, q_target), slice(1, None)
+    )
+    assert successors.legal is not None
+    utilities = _flat(best_value(q_selector.q, q_target.q, successors.legal))
+    next_value = target.mix(utilities, successors, q_target.mixing)
+    return lambda_returns(
+        _per_value(steps.reward, next_value),
+        next_value,
+        steps.terminated[..., None],
+        ~jnp.roll(batch.learnable(), -1, axis=0)[..., None],
+        gamma=gamma,
+        lam=lam,
+        next_alive=_living(successors, utilities) if target.independent else None,
+    )
+
+
+def q_loss(
+    online: QModel,
+    target: QModel | None,
+    batch: Batch,
+    *,
+    gamma: float,
+    lam: float,
+    double: bool,
+    burn_in: int,
+) -> tuple[Metrics, QSamples, Outputs]:
+    """Metrics, whose "loss" is the squared error; the steps; the outputs.
+
+    With no `target`, the online model supplies its own targets.
+    """
+    outputs = read(online, batch, burn_in)
+    own = jax.lax.stop_gradient(outputs)
+    q_target = own if target is None else read(target, batch, burn_in)
+    batch = Batch(take(batch.rows, slice(burn_in, None)), None)
+    teacher = jax.lax.stop_gradient(online) if target is None else target
+    targets = q_targets(teacher, own if double else q_target, q_target, batch, gamma=gamma, lam=lam)
+
+    (steps, (heads, mixing)), learnable = take((batch.rows, outputs), slice(-1)), batch.learnable()
+    utilities = _flat(pick(heads["scores"], steps.action))
+    values, pull_back = jax.vjp(lambda u: online.mix(u, steps.timestep, mixing), utilities)
+    counted = learnable[..., None]
+    if online.independent:
+        counted &= _living(steps.timestep, utilities)
+    metrics = {
+        "loss": masked_mean((values - targets) ** 2, counted),
+        "q_mean": masked_mean(values, counted),
+        "target_mean": masked_mean(targets, counted),
+    }
+    if not online.independent:
+        metrics["credit"] = masked_mean(_credit(pull_back, steps.timestep), learnable)
+    successor = take(batch.rows.timestep, slice(1, None))
+    seen = QSamples(steps.timestep, steps.action, successor, targets, learnable, steps.terminated)
+    return metrics, seen, heads
+
+
+def _credit(pull_back: Any, timestep: TimeStep) -> Float[Array, "time sequence agent"]:
+    """Each agent's share of ∂Q_tot/∂q."""
+    (slopes,) = pull_back(jnp.ones((*timestep.first.shape, 1)))
+    slopes = jnp.abs(jax.lax.stop_gradient(slopes)).reshape(*timestep.alive.shape, -1).sum(-1)
+    return slopes / jnp.maximum(slopes.sum(-1, keepdims=True), 1e-30)
+
+
+def _flat(chosen: Float[Array, "time sequence agent ..."]) -> Float[Array, "time sequence utility"]:
+    """One utility for each of each agent's k choices."""
+    return chosen.reshape(*chosen.shape[:2], -1)
+
+
+def _per_value(per_agent: Array, values: Array) -> Array:
+    return jnp.repeat(per_agent, values.shape[-1] // per_agent.shape[-1], axis=-1)
+
+
+def _living(timestep: TimeStep, utilities: Array) -> Bool[Array, "time sequence utility"]:
+    return _per_value(timestep.alive, utilities)

@@ -1,0 +1,1 @@
+"""The mathematics, and helpers for trees of arrays, as small pure functions."""

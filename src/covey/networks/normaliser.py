@@ -1,0 +1,62 @@
+"""Standardising inputs by their running mean and variance."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from covey.maths.averages import Shards, moments
+
+LIMIT = 10.0
+
+
+class RunningNormaliser(eqx.Module):
+    """Statistics that live among the weights, so that they are copied and saved with them.
+
+    No gradient reaches them; only `observe` changes them. Until it is called they change nothing.
+    """
+
+    mean: Float[Array, "*item"]
+    variance: Float[Array, "*item"]
+    count: Float[Array, ""]
+
+    @staticmethod
+    def identity(*shape: int) -> "RunningNormaliser":
+        return RunningNormaliser(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
+
+    def __call__(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
+        """Standardised, and clipped so that a value rarely seen cannot swamp the rest."""
+        return jnp.clip(self.standardise(x), -LIMIT, LIMIT)
+
+    def standardise(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
+        mean, deviation = self._frozen()
+        return (x - mean) / deviation
+
+    def restore(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
+        """The inverse of `standardise`."""
+        mean, deviation = self._frozen()
+        return x * deviation + mean
+
+    def observe(
+        self,
+        x: Float[Array, "*batch item"],
+        mask: Bool[Array, "*batch"],
+        shards: Shards,
+        keep: float = 1.0,
+    ) -> "RunningNormaliser":
+        """Merge in the samples where `mask` is set, from all shards (Chan et al. 1979).
+
+        The weight of all earlier samples is first multiplied by `keep`.
+        """
+        mean, variance = moments(x.astype(jnp.float32), mask, shards)
+        count = keep * self.count + mean.weight
+        share = mean.weight / jnp.maximum(count, 1)
+        shift = mean.value - self.mean
+        within = (1 - share) * self.variance + share * variance.value
+        return RunningNormaliser(
+            self.mean + share * shift, within + share * (1 - share) * shift**2, count
+        )
+
+    def _frozen(self) -> tuple[Array, Array]:
+        mean, variance = jax.lax.stop_gradient((self.mean, self.variance))
+        return mean, jnp.sqrt(variance + 1e-8)

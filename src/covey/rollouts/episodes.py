@@ -1,0 +1,83 @@
+"""Statistics of whole episodes, from rollouts that begin and end anywhere in them."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from covey.core.errors import InputError, suggest
+from covey.core.rollout import Outcome
+
+TAILS = {"last_tenth": 10, "last_quarter": 4}
+
+
+class EpisodeAccumulator(NamedTuple):
+    """What must be remembered of the episodes under way.
+
+    Attributes:
+        totals: Sums so far of: 1, the team's reward, each agent's reward, each metric.
+        recent: The metrics of the latest steps, as many as a quarter of the longest episode.
+    """
+
+    totals: Float[Array, "env total"]
+    recent: Float[Array, "time env metric"]
+
+    @staticmethod
+    def empty(envs: int, agents: int, metrics: int, horizon: int) -> "EpisodeAccumulator":
+        recent = jnp.zeros((math.ceil(horizon / min(TAILS.values())), envs, metrics))
+        return EpisodeAccumulator(jnp.zeros((envs, 2 + agents + metrics)), recent)
+
+    def add(
+        self,
+        steps: Float[Array, "time env total"],
+        ended: Bool[Array, "time env"],
+        names: list[str],
+    ) -> tuple["EpisodeAccumulator", dict[str, Float[Array, "time env ..."]]]:
+        """For each step, given its `measures`: its episode's statistics so far."""
+
+        def advance(totals: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            totals += now[0]
+            return jnp.where(now[1][:, None], 0, totals), totals
+
+        carried, totals = jax.lax.scan(advance, self.totals, (steps, ended))
+        split = steps.shape[-1] - len(names)
+        length, metrics = totals[..., 0], steps[..., split:]
+        history = jnp.concatenate([self.recent, metrics])
+        views = {"": metrics, "/mean": totals[..., split:] / length[..., None]}
+        views |= {f"/{name}": _tail_mean(history, length, part) for name, part in TAILS.items()}
+
+        stats = {"return": totals[..., 1], "episode_length": length}
+        stats["agent_returns"] = totals[..., 2:split]
+        for i, name in enumerate(names):
+            stats |= {name + suffix: view[..., i] for suffix, view in views.items()}
+        return EpisodeAccumulator(carried, history[len(steps) :]), stats
+
+
+def check_measured(metric: str, metrics: list[str]) -> None:
+    """`metric` must be a statistic of an episode. A bare name is its value at the last step."""
+    views = ["", "/mean", *(f"/{tail}" for tail in TAILS)]
+    known = ["return", "episode_length", *(name + view for name in metrics for view in views)]
+    if metric not in known:
+        raise InputError(
+            f"eval.metric: nothing called '{metric}' is measured. {suggest(metric, known)}"
+        )
+
+
+def measures(outcome: Outcome) -> Float[Array, "*batch total"]:
+    """What each step adds to `EpisodeAccumulator.totals`."""
+    scalars = [jnp.ones_like(outcome.team_reward), outcome.team_reward]
+    metrics = [outcome.metrics[name][..., None] for name in sorted(outcome.metrics)]
+    return jnp.concatenate([jnp.stack(scalars, axis=-1), outcome.reward, *metrics], axis=-1)
+
+
+def _tail_mean(
+    history: Float[Array, "history env metric"], length: Float[Array, "time env"], part: int
+) -> Float[Array, "time env metric"]:
+    """The mean over the last ⌈length / part⌉ steps, for each of the history's last `time` steps."""
+    running = jnp.cumsum(history, axis=0)
+    count = (length.astype(int) + part - 1) // part
+    before = jnp.arange(len(history) - len(length), len(history))[:, None] - count
+    earlier = running[before, jnp.arange(length.shape[1])]
+    return (running[-len(length) :] - earlier) / count[..., None]

@@ -1,0 +1,164 @@
+"""Playing PettingZoo and Gymnasium environments: a compiled call, then the workers' step."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from covey.core.errors import InputError
+from covey.core.rollout import Rollout, TimeStep
+from covey.devices.compiling import ALWAYS, ONCE, SOMETIMES, Program
+from covey.devices.mesh import DeviceMesh, one_shard
+from covey.envs.host.env import HostTask
+from covey.envs.host.records import record_type
+from covey.envs.host.vector_env import StepBuffer, VectorEnv, outcome_of, timestep_of
+from covey.maths.batching import select, take
+from covey.networks.policy import AbstractPolicy, Action, draw_noise
+from covey.rollouts.host_checks import check_horizon, check_rollout
+from covey.rollouts.protocol import Actor, Collector, EpisodeStats, OnFrame, RolloutPlan
+from covey.rollouts.streams import Draw, ints
+
+
+class _Acted(NamedTuple):
+    """The devices' side of a rollout under way: each step's (carry, action, extras) so far."""
+
+    carry: Any
+    history: Any
+
+
+class HostCollector(Collector):
+    """A state holds nothing of the environments: they begin new episodes whenever training starts.
+
+    It only reads the state, so a fault in a worker leaves that fit to save.
+    """
+
+    task: HostTask
+
+    def __init__(self, task: HostTask) -> None:
+        self.task, self.programs = task, []
+        self._envs: VectorEnv | None = None
+
+    def init(self, key: PRNGKeyArray, envs: int) -> None:
+        return None
+
+    def collect(self, *arguments: Any) -> NoReturn:  # type: ignore[override]
+        self.task.env.refuse()
+
+    def close(self) -> None:
+        if self._envs is not None:
+            self._envs.close()
+
+    def prepare_ahead(
+        self, mesh: DeviceMesh, actor: Actor, state: Any, plan: RolloutPlan
+    ) -> Rollout:
+        if jax.process_count() > 1:
+            raise InputError("env.id: only JAX environments can train across several processes.")
+        self._mesh, self._actor, self._plan = mesh, actor, plan
+        leaves, self._structure = jax.tree.flatten(state)
+        blank = np.zeros((plan.steps, plan.envs * mesh.seeds), record_type(self.task.spec))
+        seen = (ints(0, 0), leaves, mesh.placed_shapes(self._timestep(blank[0])))
+        self._begin = Program(mesh.jit(self._begin_shard).trace(None, *seen), ONCE)
+        acted = mesh.placed_shapes(self._begin.traced.out_info)
+        self._act = Program(mesh.jit(self._act_shard, donate=True).trace(acted, *seen), ALWAYS)
+        self.programs += [self._begin, self._act]
+        return mesh.placed_shapes(self._rollout(acted, blank, blank))
+
+    def play_ahead(self, state: Any, total: int, start: Callable[[], Draw]) -> Rollout:
+        mesh, leaves, before, after = self._mesh, jax.tree.leaves(state), [], []
+        if self._envs is None:
+            self._envs = VectorEnv(self.task, mesh.seeds * self._plan.envs)
+            self._now = self._envs.reset(start().env_seeds(mesh.seeds, self._plan.envs))
+            self._acted = self._begin(None, ints(0, 0), leaves, self._timestep(self._now))
+        for time in range(self._plan.steps):
+            before.append(self._now)
+            self._acted, action = self._act(
+                self._acted, ints(time, total), leaves, self._timestep(self._now)
+            )
+            action = np.asarray(action)[: mesh.seeds]
+            outcome, self._now = self._envs.step(action.reshape(-1, *action.shape[3:]))
+            after.append(outcome)
+        rollout = self._rollout(self._acted, np.stack(before), np.stack(after))
+        check_rollout(self.task, rollout, self._plan.team)
+        return rollout
+
+    def _lay_out(self, records: StepBuffer) -> StepBuffer:
+        """From [*time, copy] to [seed, shard, *time, env]."""
+        mesh = self._mesh
+        split = records.reshape(*records.shape[:-1], mesh.seeds, mesh.shards, -1)
+        split = np.moveaxis(split, (-3, -2), (0, 1))
+        return split if mesh.shape[0] == mesh.seeds else split[mesh.sources]
+
+    def _timestep(self, records: StepBuffer) -> TimeStep:
+        return timestep_of(self.task.spec, self._lay_out(records))
+
+    def _rollout(self, acted: _Acted, before: StepBuffer, after: StepBuffer) -> Rollout:
+        outcome = outcome_of(self.task.spec, self._lay_out(after))
+        return Rollout._make((self._timestep(before), *acted.history, outcome, acted.carry))
+
+    def _decide(self, own: tuple[Any, list[Array], TimeStep], plan: Int[Array, "2"]) -> tuple:
+        (acted, leaves, timestep), (time, total) = own, plan
+        act, key, carry = self._actor(jax.tree.unflatten(self._structure, leaves), total)
+        carry = carry if acted is None else select(time == 0, carry, acted.carry)
+        noise = draw_noise(jax.random.fold_in(key, time), self.task.spec, len(timestep.first))
+        later, action, extras = act(carry, timestep, noise)
+        return later, (carry, action, extras)
+
+    def _begin_shard(self, own: tuple, plan: Int[Array, "2"]) -> _Acted:
+        step = jax.eval_shape(self._decide, own, plan)[1]
+        history = jax.tree.map(lambda x: jnp.zeros((self._plan.steps, *x.shape), x.dtype), step)
+        return _Acted(take(history[0], 0), history)
+
+    def _act_shard(self, own: tuple, plan: Int[Array, "2"]) -> tuple[_Acted, Action]:
+        carry, step = self._decide(own, plan)
+        history = jax.tree.map(lambda past, now: past.at[plan[0]].set(now), own[0].history, step)
+        return _Acted(carry, history), step[1]
+
+    def prepare_episodes(
+        self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
+    ) -> None:
+        self._mesh, self._shape, self._show, spec = mesh, (mesh.seeds, count), show, self.task.spec
+        self._initial_carry = jax.vmap(lambda policy: policy.initial_carry(count))
+
+        def decide(
+            index: Any, policy: AbstractPolicy, carry: Any, seen: TimeStep, draw: Array
+        ) -> tuple:
+            key = jax.random.fold_in(Draw(*draw[:3]).key(index), draw[3])
+            return policy.decide(carry, seen, None if greedy else draw_noise(key, spec, count))
+
+        like = jax.eval_shape(one_shard, mesh.host_shapes(like))
+        seen = (
+            jax.eval_shape(self._initial_carry, like),
+            timestep_of(spec, np.zeros(self._shape, record_type(spec))),
+        )
+        each_seed = jax.jit(partial(jax.vmap(decide, (0, 0, 0, 0, None)), np.arange(mesh.seeds)))
+        self._choose = Program(each_seed.trace(like, *seen, ints(0, 0, 0, 0)), SOMETIMES)
+        self.programs.append(self._choose)
+
+    def episodes(self, policy: AbstractPolicy, draw: Draw) -> EpisodeStats:
+        spec, shape, seeds = self.task.spec, self._shape, draw.env_seeds(*self._shape)
+        self._envs = envs = self._envs or VectorEnv(
+            self.task, len(seeds), "Evaluation copy", bool(self._show)
+        )
+        policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
+        carry, records, playing = self._initial_carry(policy), envs.reset(seeds), seeds >= 0
+        stats = {name: np.zeros(len(seeds)) for name in ("return", "episode_length")}
+        stats["agent_returns"] = np.zeros((len(seeds), spec.agents))
+        for time in itertools.count():
+            if self._show:
+                self._show(envs.render(), float(records["team_reward"][0]))
+            if not playing.any():
+                break
+            seen = timestep_of(spec, records.reshape(shape))
+            carry, action = self._choose(policy, carry, seen, ints(*draw, time))
+            records = envs.step_some(np.asarray(action).reshape(-1, *action.shape[2:]), playing)
+            stats["return"] += playing * records["team_reward"]
+            stats["episode_length"] += playing
+            stats["agent_returns"] += playing[:, None] * records["reward"]
+            playing &= ~(records["terminated"] | records["truncated"])
+        check_horizon(self.task, time)
+        return {name: x.reshape(shape + x.shape[1:]) for name, x in stats.items()}

@@ -1,0 +1,1 @@
+"""The run folder: its format, its migrations, and reading it."""

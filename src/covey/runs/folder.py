@@ -1,0 +1,181 @@
+"""The files of a run folder. `docs/runs.md` describes the format."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import safetensors.numpy
+
+from covey.config.experiment import Experiment
+from covey.config.loading import read_yaml, to_yaml, validate
+from covey.core import spec as specs
+from covey.core.errors import InputError, blamed_on_setting
+from covey.core.settings import JsonDict
+from covey.core.system import PARTIAL, replace_file
+from covey.devices import cluster
+from covey.maths.arrays import Arrays
+from covey.runs.checkpoints import Checkpoints
+from covey.runs.migrations import FORMAT
+
+CONFIG, RECORD, LOCK = "config.yaml", "run.json", ".lock"
+METRICS, TIMES = "metrics.jsonl", "times.jsonl"
+
+
+class RunFolder:
+    """Every file but the two logs is replaced atomically, so a kill never leaves half of one.
+
+    When several processes train one run, only the leader's writes take place.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def check_unused(self) -> None:
+        """Refuse a path that holds anything, except a run that died before it had a config."""
+        if not self.path.exists():
+            return
+        names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
+        if CONFIG in names and RECORD in names:
+            raise InputError(
+                f"{self.path} already holds a run. Choose another folder with --out, "
+                f"or go on with: covey resume {self.path}"
+            )
+        whole = {name for name in names if not name.endswith(PARTIAL)}
+        if names and not (LOCK in names and whole <= {LOCK, RECORD}):
+            raise InputError(f"{self.path} is not an empty folder. Choose another with --out.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock when the process ends, however it does."""
+        if not cluster.leads():
+            yield
+            return
+        lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"{self.path} is being written by another process. Let that finish, or stop it."
+            ) from None
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot write there ({error.strerror}).") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_record(self) -> JsonDict:
+        if not any((self.path / name).is_file() for name in (RECORD, CONFIG)):
+            inner = next(self.path.glob(f"*/{RECORD}"), None)
+            hint = f" Name the runs inside it, such as {inner.parent}." if inner else ""
+            raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.{hint}")
+        with self._reading(RECORD) as path:
+            record = json.loads(path.read_bytes())
+            if record["format"] > FORMAT:
+                raise InputError(
+                    f"{path}: written in format {record['format']} by a newer covey; this one "
+                    f"reads up to format {FORMAT}. Upgrade covey."
+                )
+            return record | {"spec": _decode(record["spec"]), "status": record["status"]}
+
+    def write_record(self, record: JsonDict) -> None:
+        content = {"format": FORMAT} | record | {"spec": _encode(record["spec"])}
+        self._replace(RECORD, (json.dumps(content, indent=2) + "\n").encode())
+
+    def read_experiment(self) -> Experiment:
+        with self._reading(CONFIG) as path:
+            tree = read_yaml(path)
+            for name in {"env", "algo", "total_steps", "seeds", "shards"} - tree.keys():
+                raise ValueError(f"it has no `{name}`")
+            with blamed_on_setting(str(path)):
+                return validate(tree, stored=True)
+
+    def write_experiment(self, experiment: Experiment) -> None:
+        self._replace(CONFIG, to_yaml(experiment).encode())
+
+    def has_policies(self) -> bool:
+        return any(self.path.glob(_policy_name("*", "*")))
+
+    def snapshots(self) -> list[int]:
+        names = (path.stem for path in self.path.glob(_policy_name(0, "*")))
+        return sorted(int(name) for name in names if name.isdigit())
+
+    def read_policy(self, seed: int, kind: str) -> Arrays:
+        """`kind` is "final", "best", or a snapshot's step."""
+        if not self.has_policies():
+            raise InputError(
+                f"{self.path} has no policy yet. Train on with: covey resume {self.path}"
+            )
+        with self._reading(_policy_name(seed, kind)) as path:
+            return safetensors.numpy.load(path.read_bytes())
+
+    def write_policy(self, seed: int, kind: str, arrays: Arrays) -> None:
+        contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
+        self._replace(_policy_name(seed, kind), safetensors.numpy.save(contiguous))
+
+    def read_log(self, name: str) -> list[JsonDict]:
+        """A log's lines, but for a last one that is still being written, or never was finished."""
+        with self._reading(name) as path:
+            lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+            rows = [json.loads(line) for line in lines if line.strip()]
+            return sorted(rows, key=lambda row: row["step"])
+
+    def append_log(self, name: str, rows: Iterable[JsonDict]) -> None:
+        if cluster.leads():
+            with (self.path / name).open("ab") as file:
+                file.write(_lines(rows))
+
+    def rewind(self, steps: int) -> None:
+        """Forget what happened after `steps`, as it is about to be done again."""
+        if not cluster.leads():
+            return
+        self.checkpoints.rewind(steps)
+        for name in (METRICS, TIMES):
+            self._replace(name, _lines(row for row in self.read_log(name) if row["step"] <= steps))
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        try:
+            yield self.path / name
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+            reason = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"{self.path / name} is missing or damaged ({reason}). Restore it from a copy."
+            ) from error
+
+    def _replace(self, name: str, content: bytes) -> None:
+        if cluster.leads():
+            replace_file(self.path / name, content)
+
+
+def _policy_name(seed: int | str, kind: str) -> str:
+    return f"policies/seed-{seed}/{kind}.safetensors"
+
+
+def _lines(rows: Iterable[JsonDict]) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def _encode(value: Any) -> Any:
+    """A spec as JSON. Each record becomes an object whose "@" is the name of its class."""
+    if dataclasses.is_dataclass(value):
+        return {"@": type(value).__name__} | _encode(vars(value))
+    if isinstance(value, dict):
+        return {name: _encode(part) for name, part in value.items()}
+    return np.asarray(value).tolist()
+
+
+def _decode(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return tuple(value) if isinstance(value, list) else value
+    parts = {name: _decode(part) for name, part in value.items() if name != "@"}
+    return specs.RECORDS[value["@"]](**parts) if "@" in value else parts

@@ -1,0 +1,23 @@
+"""Telling one trained agent from another, wherever its folder lies."""
+
+import hashlib
+import json
+
+from covey.core.settings import Settings
+from covey.runs.run import Run
+
+_INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
+
+
+def policy_id(run: Run, seed: int) -> str:
+    """An identifier of one seed of a run, the same after its folder is moved, copied or resumed.
+
+    It is a hash of the settings that decide what the seed learns. Those at their defaults are
+    left out, so that a setting added by a later release changes nothing.
+    """
+    settings = run.experiment.model_dump(mode="json", exclude=_INCIDENTAL, exclude_defaults=True)
+    for name, group in run.experiment.algo:  # A group's defaults are its class's own.
+        if isinstance(group, Settings) and group != type(group).model_construct():
+            settings["algo"][name] = group.model_dump(mode="json", exclude_defaults=True)
+    text = json.dumps([run.experiment.algo.name, settings, int(seed)], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

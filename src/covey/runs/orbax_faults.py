@@ -1,0 +1,73 @@
+"""Two faults of Orbax, kept from the user: paths that it misreads, and noise after damage."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from covey.core.errors import DISK_FAULTS, StorageError
+from covey.runs.migrations import add_index
+
+
+def _misread(path: Path) -> bool:
+    """Orbax takes `[`, `*` and `?` for a pattern, and a backslash for a separator."""
+    return any(character in path.as_posix() for character in "[*?\\")
+
+
+def _no_room(error: Exception) -> StorageError:
+    return StorageError(
+        f"The temporary folder could not be written ({error}). The run's checkpoints are whole: "
+        "make room there, or set TMPDIR, and go on."
+    )
+
+
+@contextmanager
+def _links(targets: list[Path]) -> Iterator[Path]:
+    """A temporary folder with a plain name, and in it a link to each target."""
+    with ExitStack() as stack:
+        try:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            for target in targets:
+                (folder / target.name).symlink_to(target)
+        except OSError as error:
+            raise _no_room(error) from error
+        yield folder
+
+
+@contextmanager
+def writable(folder: Path) -> Iterator[Path]:
+    if not _misread(folder):
+        yield folder
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with _links([folder]) as links:
+        yield links / folder.name
+
+
+@contextmanager
+def readable(checkpoint: Path) -> Iterator[Path]:
+    indexed = (checkpoint / "manifest.ocdbt").exists()
+    if indexed and not _misread(checkpoint):
+        yield checkpoint
+        return
+    with _links([part for part in checkpoint.iterdir() if indexed or part.name != "d"]) as links:
+        try:
+            if not indexed:
+                add_index(links)  # It is written as manifest.ocdbt and d/, beside the links.
+        except ValueError as error:  # Damage and a full disk have the same type.
+            if any(f"os_error_code='{code}'" in str(error) for code in DISK_FAULTS):
+                raise _no_room(error) from error
+            raise
+        yield links
+
+
+@contextmanager
+def without_late_reads() -> Iterator[None]:
+    """After one read fails, each of Orbax's others would print a traceback as it comes back."""
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda lost: "loop is closed" in str(lost.exc_value) or report(lost)
+    try:
+        yield
+    finally:
+        sys.unraisablehook = report

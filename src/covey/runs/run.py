@@ -1,0 +1,158 @@
+"""A run folder, opened for reading."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+
+import jax
+
+from covey.config.experiment import Experiment
+from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env
+from covey.config.registry import find_algorithm
+from covey.config.tasks import make_task
+from covey.core.errors import InputError
+from covey.core.settings import JsonDict
+from covey.core.spec import EnvSpec
+from covey.devices.mesh import DeviceMesh
+from covey.envs.task import Task
+from covey.learning.config import LearnerConfig
+from covey.learning.protocol import Algorithm
+from covey.maths.arrays import MismatchError, by_name, fill
+from covey.maths.batching import as_arrays
+from covey.networks.network import check_plays
+from covey.networks.policy import AbstractPolicy
+from covey.rollouts.evaluation import Evaluator
+from covey.runs.folder import METRICS, RunFolder
+
+
+class Run:
+    """What `train`, `resume` and `load_run` return.
+
+    Attributes:
+        path: The run folder.
+        experiment: Its complete settings.
+        spec: The environment that it was trained on.
+        status: "running" (or killed), "interrupted", "diverged", "failed" or "finished".
+        result: If finished, what `covey train --json` printed.
+    """
+
+    def __init__(self, path: str | PathLike) -> None:
+        self._folder = RunFolder(Path(path))
+        record = self._folder.read_record()
+        self.path: Path = self._folder.path
+        self.experiment: Experiment = self._folder.read_experiment()
+        self.spec: EnvSpec = record["spec"]
+        self.status: str = record["status"]
+        self.result: JsonDict | None = record.get("result")
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"<covey.Run {self.path}: {self.status}>"
+
+    def metrics(self, seed: int | None = None) -> list[JsonDict]:
+        """The lines of metrics.jsonl, of one seed or all."""
+        return [row for row in self._folder.read_log(METRICS) if seed in (None, row["seed"])]
+
+    def policy(
+        self,
+        seed: int = 0,
+        *,
+        best: bool = False,
+        step: int | None = None,
+        spec: EnvSpec | None = None,
+    ) -> AbstractPolicy:
+        """The latest policy of the `seed`-th seed.
+
+        Args:
+            best: Its best by `eval.metric` instead.
+            step: Its snapshot from that step instead, if the run kept `log.snapshots`.
+            spec: The environment to act in, such as one with another team size.
+        """
+        kind = str(step) if step is not None else "best" if best else "final"
+        return jax.device_put(self.read_policy(seed, kind, spec or self.spec))
+
+    def evaluate(
+        self,
+        overrides: Sequence[str] = (),
+        /,
+        *,
+        episodes: int | None = None,
+        best: bool = False,
+        env: EnvArgument = None,
+    ) -> JsonDict:
+        """Score every seed's policy, as `covey eval` does.
+
+        Args:
+            overrides: Changes to `env.*`, `eval.*` or `seed`, as `key=value`.
+            episodes: For each seed. By default as many as at the end of training, and the same.
+            env: An environment to play in, an `env.id`, or changes to the `env` settings.
+        """
+        if episodes is not None and episodes < 1:
+            raise InputError(f"episodes: should be 1 or more, not {episodes}.")
+        experiment, task = stage(self, overrides, env, "an evaluation", "eval.*", "seed")
+        kind = "best" if best else "final"
+        policies = [self.read_policy(seed, kind, task.spec) for seed in range(experiment.seeds)]
+
+        mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)
+        stacked = mesh.stack(policies)
+        with closing(Evaluator(task, mesh, stacked, experiment.eval)) as evaluator:
+            return evaluator.score(stacked, experiment.seed, episodes)
+
+    def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> AbstractPolicy:
+        """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
+        algo, seeds = self.experiment.algo, self.experiment.seeds
+        if not 0 <= seed < seeds:
+            raise InputError(f"seed: this run's seeds are numbered 0 to {seeds - 1}, not {seed}.")
+        if kind.isdigit() and int(kind) not in (kept := self._folder.snapshots()):
+            raise InputError(
+                f"{self.path} has no snapshot from step {kind}. "
+                + (f"It has {kept}." if kept else "Train with log.snapshots=true.")
+            )
+        stored = self._folder.read_policy(seed, kind)
+        check_plays(self.spec, spec, algo.network)
+        like = blank_policy(algo, spec)
+        names = {stored_name(name): name for name in by_name(like)}
+        try:
+            return fill(like, {names.get(name, name): array for name, array in stored.items()})
+        except MismatchError as error:
+            if spec != self.spec:
+                raise InputError(f"env: the policy does not fit this one: {error}.") from error
+            raise InputError(
+                f"{self.path}: the saved policy does not fit config.yaml ({error}). "
+                "Undo any edit to that file, or to the algorithm's code."
+            ) from error
+
+
+def load_run(path: str | Path) -> Run:
+    """Open a run folder."""
+    return Run(path)
+
+
+def stage(
+    run: Run, overrides: Sequence[str], env: EnvArgument, who: str, *allowed: str
+) -> tuple[Experiment, Task]:
+    """The run's settings with changes to `env.*` and those `allowed`, and their task."""
+    settings, given = split_env(env)
+    experiment = load_experiment(run.experiment, overrides, **settings)
+    check_changes(run.experiment, experiment, who, "env.*", *allowed)
+    return experiment, make_task(experiment.env, given)
+
+
+def stored_name(name: str) -> str:
+    """What a policy's file calls one of its leaves."""
+    return name.removeprefix("network/")
+
+
+def blank_policy(config: LearnerConfig, spec: EnvSpec) -> AbstractPolicy:
+    return _blank_policy(find_algorithm(config.name), config, spec)
+
+
+@lru_cache(maxsize=1)  # Seeds, and the members of a pool, are read one after another.
+def _blank_policy(
+    algorithm: type[Algorithm], config: LearnerConfig, spec: EnvSpec
+) -> AbstractPolicy:
+    return jax.eval_shape(lambda: as_arrays(algorithm.make_policy(config, spec, jax.random.key(0))))

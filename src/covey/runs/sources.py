@@ -1,0 +1,89 @@
+"""From the run folders that an algorithm's settings name to their policies."""
+
+import math
+import warnings
+from functools import cache
+from typing import Any
+
+from covey.config.experiment import Experiment
+from covey.config.loading import load_experiment
+from covey.config.tasks import OBJECT_ID, make_task
+from covey.core.errors import InputError, blamed_on_setting, suggest
+from covey.core.spec import EnvSpec
+from covey.envs.wrappers import Wrapper
+from covey.learning.config import LearnerConfig, PolicySource
+from covey.networks.policy import AbstractPolicy
+from covey.runs.identity import policy_id
+from covey.runs.run import Run, blank_policy
+
+
+def settle_sources(experiment: Experiment, env: Any) -> Experiment:
+    """The experiment with its sources spelled out, so that it can go on without their folders.
+
+    There is then one source for each seed of each run, with the settings of its seat.
+    """
+    if not (wanted := experiment.algo.sources()):
+        return experiment
+    seats = Wrapper(make_task(experiment.env, env).env).seats
+    if seats and experiment.env.episodes_per_trial > 1:
+        raise InputError("env.episodes_per_trial: partners cannot bring their settings to a trial.")
+    networks, settled = {}, {name: [] for name in wanted}  # type: ignore[var-annotated]
+    for name, source in [(name, x) for name, sources in wanted.items() for x in sources]:
+        with blamed_on_setting(f"algo.{name}"):
+            run = Run(source.run)
+            networks[str(run.path)], setting = (
+                run.experiment.algo.network,
+                _setting(source, run, experiment, seats),
+            )
+            greedy = source.greedy or not blank_policy(run.experiment.algo, run.spec).stochastic
+        for seed in range(run.experiment.seeds) if source.seed is None else [source.seed]:
+            known = {"seed": seed, "setting": setting, "greedy": greedy}
+            settled[name].append(source.model_dump() | known | {"lineage": policy_id(run, seed)})
+    algo = load_experiment(experiment, algo=settled).algo.settled(networks)
+    return experiment.model_copy(update={"algo": algo})
+
+
+def read_sources(config: LearnerConfig, spec: EnvSpec) -> dict[str, list[AbstractPolicy]]:
+    """The policies of settled sources, to act in this environment."""
+
+    def read(name: str, source: PolicySource) -> AbstractPolicy:
+        with blamed_on_setting(f"algo.{name}: {source.name} cannot play"):
+            return opened(source.run).read_policy(source.seed or 0, str(source.policy), spec)
+
+    opened = cache(Run)
+    return {name: [read(name, x) for x in sources] for name, sources in config.sources().items()}
+
+
+def _setting(
+    member: PolicySource, run: Run, experiment: Experiment, seats: dict[str, tuple[float, ...]]
+) -> dict[str, float | None]:
+    """What the member was given; and for the rest, what it had when it trained on this task."""
+    for name in member.setting.keys() - seats.keys():
+        raise InputError(
+            f"{experiment.env.id} has no per-seat setting '{name}'. {suggest(name, seats)}"
+        )
+    # Only the environment knows which values it allows.
+    if member.setting and experiment.env.id != OBJECT_ID:
+        values = {name: "random" if x is None else x for name, x in member.setting.items()}
+        options = experiment.env.options | values
+        make_task(experiment.env.model_copy(update={"options": options}))
+    setting, trained = dict(member.setting), run.experiment
+    if not (missing := seats.keys() - setting.keys()):
+        return setting
+    if trained.env.id == OBJECT_ID or trained.env.id.lower() != experiment.env.id.lower():
+        warnings.warn(
+            f"{run.path} did not train on an environment of the same id, so its seat takes this "
+            f"one's {', '.join(sorted(missing))}. To choose, give the member a `setting`.",
+            stacklevel=1,
+        )
+    else:
+        seat = trained.algo.own_seat
+        for name, by_seat in Wrapper(make_task(trained.env).env).seats.items():
+            own = {None if math.isnan(x) else x for i, x in enumerate(by_seat) if seat in (None, i)}
+            if len(own) > 1 and name not in setting:
+                raise InputError(
+                    f"{run.path} trained with a different {name} in each seat. "
+                    f"Say which it brings, as in {{run: {run.path}, setting: {{{name}: 1}}}}."
+                )
+            setting.setdefault(name, own.pop())
+    return setting

@@ -1,0 +1,69 @@
+"""What the host keeps between chunks: metrics not yet logged, and each seed's best policy."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from covey.core.settings import JsonDict
+from covey.maths.averages import Mean, Metrics
+from covey.maths.batching import take
+from covey.networks.policy import AbstractPolicy
+
+
+class MetricsAccumulator:
+    """Sums with a leading seed axis."""
+
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        """As a checkpoint's `arrays` have it."""
+        totals = filter(None, (re.fullmatch("(metrics/(.+))/total", name) for name in arrays))
+        self.sums = {m[2]: Mean(arrays[m[0]], arrays[f"{m[1]}/weight"]) for m in totals}
+
+    def add(self, metrics: Metrics) -> None:
+        """Add rollouts one by one, so that the sums do not depend on where chunks were cut."""
+
+        def add_in_order(sums: Any, rollouts: Any) -> Any:
+            return np.concatenate([sums[:, None], rollouts], axis=1).cumsum(1)[:, -1]
+
+        for name, new in metrics.items():
+            old = self.sums.get(name) or [np.zeros_like(part[:, 0]) for part in new]
+            self.sums[name] = Mean(*map(add_in_order, old, new))
+
+    def flush(self) -> list[JsonDict]:
+        """Each seed's means since the last flush. A metric with no samples is left out."""
+        sums, self.sums = sorted(self.sums.items()), {}
+        episodes = dict(sums)["train/return"].weight
+        return [
+            {name: _divide(take(m, seed)) for name, m in sums if m.weight[seed].any()}
+            | {"train/episodes": int(count)}
+            for seed, count in enumerate(episodes)
+        ]
+
+
+class BestPolicy(NamedTuple):
+    """Each seed's, with its score and the step that it is from: 0 before any evaluation."""
+
+    policy: Any
+    score: Float[np.ndarray, " seed"]
+    step: Int[np.ndarray, " seed"]
+
+    @staticmethod
+    def unscored(policy: AbstractPolicy, seeds: int) -> "BestPolicy":
+        return BestPolicy(policy, np.full(seeds, -np.inf), np.zeros(seeds, np.int64))
+
+    def consider(
+        self, policy: AbstractPolicy, score: Float[np.ndarray, " seed"], step: int
+    ) -> "BestPolicy":
+        """Take `policy` for the seeds where it has matched or beaten the best so far."""
+        other = BestPolicy(policy, np.nan_to_num(score, nan=-np.inf), np.array(step))
+        better = other.score >= self.score
+        return jax.tree.map(lambda new, old: np.where(better, new.T, old.T).T, other, self)
+
+
+def _divide(mean: Mean) -> Any:
+    """For the log, where a mean of nothing is null."""
+    total, weight = mean
+    return np.where(weight > 0, total / np.where(weight > 0, weight, 1), np.array(None)).tolist()
