@@ -108,6 +108,17 @@ def test_from_python():
 
 
 @pytest.mark.slow
+def test_writing_an_algorithm():
+    for name in ("own_loss", "combination_lock"):
+        shutil.copy(ROOT / f"examples/{name}.py", ".")
+    run_commands(page := "docs/writing-an-algorithm.md", "total_steps=2e4", *BRIEF)
+    assert load_run("runs/lock").experiment.algo.curiosity == 0.2
+    names = run_python(page, __name__="page")
+    losses = [row["foresight_loss"] for row in names["run"].metrics() if "foresight_loss" in row]
+    assert losses[-1] < losses[0] and len(names["scores"]) == 6
+
+
+@pytest.mark.slow
 def test_environments(monkeypatch):
     run_commands("docs/environments.md", "total_steps=4e3", *BRIEF)
     assert [load_run(path).status for path in Path("runs").iterdir()] == ["finished"] * 3

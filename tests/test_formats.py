@@ -50,7 +50,9 @@ def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     stepped = safetensors.numpy.load_file("run/policies/seed-0/final.safetensors")
     assert stepped.keys() == pinned.keys()
     for leaf, weights in pinned.items():  # The step itself is about 1e-4.
-        close(stepped[leaf], weights.squeeze(), 3e-6)
+        # The bias of attention's keys has no true gradient, so Adam moves it by rounding errors.
+        kept = np.s_[len(weights) // 2 :] if leaf.endswith("key_value/bias") else ...
+        close(stepped[leaf][kept], weights[kept].squeeze(), 3e-6)
 
 
 def load(kind):

@@ -214,7 +214,7 @@ def test_what_needs_a_jax_environment_or_a_horizon_says_so(task):
         make_task(EnvConfig(episodes_per_trial=2), task.env)
     trainer = covey.Trainer(covey.load_experiment("ppo"), task.env)
     with pytest.raises(InputError, match="cannot be compiled"):
-        trainer.update(jax.eval_shape(trainer.init, jax.random.key(0)))
+        jax.eval_shape(lambda: trainer.update(trainer.init(jax.random.key(0))))
     with pytest.raises(InputError, match=r"env\.options\.colour=red"):
         covey.make_env("pettingzoo:host_toys", {"colour": "red"})
     with pytest.raises(InputError, match=r"env\.options\.n: unknown option"):

@@ -15,19 +15,21 @@ from covey.cli.display import ProgressDisplay
 from covey.core.plugins import import_extra
 from covey.studies.export import signature
 
-Runs = Annotated[
+RunNames = Annotated[
     list[str],
     typer.Argument(metavar="[NAME=]RUN...", help="Run folders. NAME is what to call the method."),
 ]
-Metric = Annotated[str, typer.Option(help="A figure of the evaluations, or a key of the log.")]
-Seed = Annotated[int, typer.Option(help="Which seed's policy.")]
+MetricOption = Annotated[
+    str, typer.Option(help="A metric of the evaluations, or a key of the log.")
+]
+SeedOption = Annotated[int, typer.Option(help="Which seed's policy.")]
 
 
 @app.command()
 def plot(
-    runs: Runs,
+    runs: RunNames,
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")] = Path("curves.png"),
-    metric: Metric = "return",
+    metric: MetricOption = "return",
     x: Annotated[str, typer.Option("--x", help="steps or time.")] = "steps",
 ) -> None:
     """Draw learning curves, with bootstrap bands over seeds."""
@@ -38,9 +40,9 @@ def plot(
 
 @app.command()
 def report(
-    runs: Runs,
+    runs: RunNames,
     out: Annotated[Path, typer.Option(help="An .html file.")] = Path("report.html"),
-    metric: Metric = "return",
+    metric: MetricOption = "return",
     episodes: Annotated[bool, typer.Option(help="Show an episode of each method.")] = True,
 ) -> None:
     """Compare runs on one page. Also write its table as CSV and LaTeX, and marl-eval's JSON."""
@@ -55,7 +57,7 @@ def video(
     run: RunPath,
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="A .gif or .mp4. [RUN/episode.gif]")] = None,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     best: Best = False,
     episode: Annotated[int, typer.Option(help="Another number gives another episode.")] = 0,
     steps: Annotated[int, typer.Option(help="The most steps to show.")] = 1000,
@@ -73,7 +75,7 @@ def video(
 def export(
     run: RunPath,
     out: Annotated[Path | None, typer.Option(help="A .jax file. [RUN/policy.jax]")] = None,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     best: Best = False,
     greedy: Annotated[
         bool | None, typer.Option("--greedy/--sample", help="How PPO acts. [As it was scored]")

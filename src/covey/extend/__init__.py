@@ -1,4 +1,4 @@
-"""All that covey's algorithms are made of, for writing your own: see docs/extending.md."""
+"""All that covey's algorithms are made of, for writing your own: see docs/extend.md."""
 
 import importlib
 from typing import Any

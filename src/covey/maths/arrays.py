@@ -26,7 +26,7 @@ class Flat(eqx.Module):
 
     @staticmethod
     def of(vector: Float[Array, "*batch size"], like: Any) -> "Flat":
-        return Flat(vector, tuple((name, x.shape) for name, x in by_name(like).items()))
+        return Flat(vector, tuple((name, np.shape(x)) for name, x in by_name(like).items()))
 
     def parts(self) -> Arrays:
         ends = np.cumsum([math.prod(shape) for _, shape in self.shapes])

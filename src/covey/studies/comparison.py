@@ -113,7 +113,7 @@ def find_metric(tasks: Tasks, metric: str) -> str:
     raise InputError(f"--metric: these runs have logged no '{metric}'. {suggest(metric, known)}")
 
 
-def with_figure(tasks: Tasks, key: str) -> Tasks:
+def with_metric(tasks: Tasks, key: str) -> Tasks:
     """The tasks and methods that have logged `key`."""
     kept: Tasks = {}
     for task, methods in tasks.items():

@@ -16,7 +16,7 @@ from covey.studies.comparison import (
     compare,
     find_metric,
     method_names,
-    with_figure,
+    with_metric,
 )
 from covey.studies.outputs import PICTURES, encode, output_path, write
 
@@ -34,7 +34,7 @@ def plot(
     """Draw learning curves to a PNG, PDF or SVG file: a panel for each task, a line per method.
 
     Args:
-        metric: A figure of the evaluations, or any key of metrics.jsonl, such as "loss".
+        metric: A metric of the evaluations, or any key of metrics.jsonl, such as "loss".
         x: "steps" or "time".
     """
     path = output_path(out, *PICTURES)
@@ -42,7 +42,7 @@ def plot(
         raise InputError(f"--x: should be steps or time, not '{x}'.")
     tasks = compare(runs)
     key = find_metric(tasks, metric)
-    return write(path, encode(curves(with_figure(tasks, key), key, x.lower()), path.suffix))
+    return write(path, encode(curves(with_metric(tasks, key), key, x.lower()), path.suffix))
 
 
 def curves(tasks: Tasks, key: str, x: str = "steps") -> "Figure":

@@ -18,7 +18,7 @@ from covey.studies.comparison import (
     essentials,
     find_metric,
     method_names,
-    with_figure,
+    with_metric,
 )
 from covey.studies.curve import curves
 from covey.studies.outputs import encode, output_path, write
@@ -35,15 +35,15 @@ def report(
     """Write the page and, beside it, its table as CSV and LaTeX, and marl-eval's JSON.
 
     Args:
-        metric: The figure of the evaluations to compare. More of it counts as better.
+        metric: The metric of the evaluations to compare. More of it counts as better.
         episodes: Show an episode of each method, where the environment can be drawn.
     """
     path = output_path(out, ".html", ".htm")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         tasks = compare(runs)
-        drawn = with_figure(tasks, key := find_metric(tasks, metric))
+        drawn = with_metric(tasks, key := find_metric(tasks, metric))
     if not key.startswith("eval/"):
-        raise InputError(f"--metric: a report compares a figure of the evaluations, not '{key}'.")
+        raise InputError(f"--metric: a report compares a metric of the evaluations, not '{key}'.")
     scored, left_out = _scored(drawn, key)
     shared, caveats = _shared_scores(scored, key)
     notes = [*(str(warning.message) for warning in caught), *left_out, *caveats]

@@ -131,7 +131,9 @@ class Loop:
     def _begin(self) -> None:
         self.state = with_leaves(self.programs.init(), self.mesh.place(self._inherited))
         self.rollouts, self.seconds, self.metrics = 0, 0.0, MetricsAccumulator({})
-        self.best = BestPolicy.unscored(self._policy(), self.experiment.seeds)
+        self.best = BestPolicy.unscored(
+            self._on_host(self.programs.policy(self.state)), self.experiment.seeds
+        )
 
     def _train(self) -> None:
         chunk, clock = 1, time.perf_counter()
@@ -169,9 +171,11 @@ class Loop:
                 self._diverge(f"The {name} of seed {seed} became NaN or infinite")
 
     def _evaluate(self) -> Arrays:
-        draw = Draw(self.experiment.seed, CHECKING, self.rollouts)
-        scores = seed_means(self.evaluator.play(self.programs.policy(self.state), draw))
-        policy = self._policy()
+        placed, draw = (
+            self.programs.policy(self.state),
+            Draw(self.experiment.seed, CHECKING, self.rollouts),
+        )
+        scores, policy = seed_means(self.evaluator.play(placed, draw)), self._on_host(placed)
         self.best = self.best.consider(policy, scores[self.experiment.eval.metric], self.steps)
         if self.experiment.log.snapshots:
             saving.save_policies(self.folder, str(self.steps), policy)
@@ -189,7 +193,7 @@ class Loop:
         return rows
 
     def _save(self) -> None:
-        policy = self._policy()
+        policy = self._on_host(self.programs.policy(self.state))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
             self._diverge("A weight became NaN or infinite")
         saved = Saved(self.state, self.best, self.metrics, self.seconds)
@@ -207,9 +211,9 @@ class Loop:
             "finite, or try a new run with a lower algo.lr."
         )
 
-    def _policy(self) -> AbstractPolicy:
-        """Each seed's current policy, on the host."""
-        policy = self.mesh.fetch(self.programs.policy(self.state))
+    def _on_host(self, placed: AbstractPolicy) -> AbstractPolicy:
+        """Each seed's policy."""
+        policy = self.mesh.fetch(placed)
         if not all(
             np.allclose(x, x[:, :1], 1e-4, 1e-6, equal_nan=True) for x in jax.tree.leaves(policy)
         ):

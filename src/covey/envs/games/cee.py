@@ -17,7 +17,7 @@ from covey.envs.games.board import DOWN, LEFT, RIGHT, STAY, UP, Walk, on_board, 
 from covey.envs.games.game import Counts, Game, GameMetrics, Real, SeatCounts
 from covey.envs.wrappers import Seats
 
-Pair = tuple[CountOrZero, CountOrZero]
+TwoIndices = tuple[CountOrZero, CountOrZero]
 
 
 class CeeState(NamedTuple):
@@ -45,13 +45,13 @@ class Cee(Game):
     view: Annotated[tuple[Count, Count], game.for_each_seat("an odd number")] = (1, 1)
     delay: SeatCounts = (1, 1)
     delay_choices: Counts = (1, 2, 4)
-    box_x: Pair | None = None
-    box_y: Pair | None = None
+    box_x: TwoIndices | None = None
+    box_y: TwoIndices | None = None
     fixed_boxes: bool = False
-    start_x: Pair = (0, 0)
-    start_y: Pair = (0, 0)
-    key_cell: Pair | None = None
-    safe_cell: Pair | None = None
+    start_x: TwoIndices = (0, 0)
+    start_y: TwoIndices = (0, 0)
+    key_cell: TwoIndices | None = None
+    safe_cell: TwoIndices | None = None
     key_multiplier: Real = 3.0
     safe_reward: Real = 1.5
     step_reward: Real = -1.0
