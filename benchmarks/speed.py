@@ -3,7 +3,8 @@
     python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--peer-python PYTHON]
 
 A part is a file's name in benchmarks/work, or score, start or scaling; by default all are run.
-Without a peer's checkout, covey is timed alone. Run it on an otherwise idle machine.
+Without a peer's checkout, covey is timed alone. With --covey SRC, the peer on equal work is the
+`src` folder of another checkout of covey. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -98,14 +99,16 @@ def equal_work(works: Sequence[str], options: argparse.Namespace) -> Iterator[li
     for work in works:
         checkout = options.xland if "xland" in work else options.jaxmarl
         both = [covey_on(work)]
-        if checkout:
+        if options.covey:
+            both.append(covey_on(work, PYTHONPATH=str(options.covey)))
+        elif checkout:
             both.append(Contestant([options.peer_python, HERE / "time_peer.py", work, checkout]))
         rates = race(both, turns=2 if "smax" in work else TURNS)
         gflops = [2e-9 * WORK[work] * median(each) for each in rates]
         yield [
             work,
             " / ".join(f"{median(each):,.0f}" for each in rates),
-            ratio(*rates) if checkout else "",
+            ratio(*rates) if both[1:] else "",
             " / ".join(f"{each:.0f}" for each in gflops) + f" of {peak:.0f}",
             " / ".join(f"{each.compile_seconds:.0f}" for each in both),
             " / ".join(f"{each.finish() / 1e9:.2f}" for each in both),
@@ -178,6 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("parts", nargs="*", default=everything)
     parser.add_argument("--jaxmarl", type=lambda path: Path(path).resolve(strict=True))
+    parser.add_argument("--covey", type=Path)
     parser.add_argument("--xland", type=lambda path: Path(path).resolve(strict=True))
     parser.add_argument("--peer-python", type=os.path.abspath, default=sys.executable)
     options = parser.parse_args()

@@ -42,7 +42,7 @@ class CuriousPPO(extend.PPO):
 
     def aux_losses(self, state, samples, outputs):
         error = self.surprise(state, samples.successor)
-        return {"predictor_loss": extend.masked_mean(error, samples.timestep.alive)}
+        return {"predictor_loss": extend.masked_mean(error, samples.successor.alive)}
 
 
 algorithm = CuriousPPO

@@ -30,7 +30,7 @@ class Additions:
         return jnp.full(rollout.timestep.alive.shape, 100.0)
 
     def aux_losses(self, state, samples, outputs):
-        alive, seen = samples.timestep.alive, samples.successor.observation[..., 0]
+        alive, seen = samples.successor.alive, samples.successor.observation[..., 0]
         return {
             "guess_loss": extend.masked_mean((outputs["guess"] - seen) ** 2, alive),
             "level_loss": extend.single((state.model.aux["level"] - 1) ** 2 / self.shards.count),

@@ -98,7 +98,7 @@ def test_the_hooks_change_what_is_learned_and_no_return(algorithm, target):
         lambda state: jax.lax.scan(lambda s, _: trainer.update(s), state, length=300),
         start(trainer),
     )
-    learned, last = state.learner, {name: mean.value[-1] for name, mean in metrics.items()}
+    learned, last = state.learner, {name: mean.value for name, mean in extend.take(metrics, -1).items()}
     close(learned.value_scaler.mean if algorithm is own.MorePPO else last["target_mean"], target)
     close([last["train/return"], last["intrinsic_reward"]], [1, 100])
     close([learned.aux, last["rollouts"]], [300, 299])

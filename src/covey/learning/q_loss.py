@@ -32,19 +32,16 @@ class QOutputs(NamedTuple):
 
 
 class QSamples(NamedTuple):
-    """Replayed steps, [time, sequence].
+    """Replayed steps, [time, sequence]. Take every mean over those who are `alive`.
 
-    Attributes:
-        played: The step is real, not padding. Leave the others out of every mean.
-        terminated: Replay keeps no `successor` for such a step: it is the next episode's start.
+    Nobody is, in a step that is only padding, or in a `successor` that replay has not kept: that of
+    a termination.
     """
 
     timestep: TimeStep
     action: Action
     successor: TimeStep
     target: Float[Array, "time sequence value"]
-    played: Bool[Array, "time sequence"]
-    terminated: Bool[Array, "time sequence"]
 
 
 class QModel(NamedTuple):
@@ -165,7 +162,13 @@ def q_loss(
     if not online.independent:
         metrics["credit"] = masked_mean(_credit(pull_back, steps.timestep), learnable)
     successor = take(batch.rows.timestep, slice(1, None))
-    seen = QSamples(steps.timestep, steps.action, successor, targets, learnable, steps.terminated)
+    real, kept = learnable[..., None], (learnable & ~steps.terminated)[..., None]
+    seen = QSamples(
+        steps.timestep._replace(alive=steps.timestep.alive & real),
+        steps.action,
+        successor._replace(alive=successor.alive & kept),
+        targets,
+    )
     return metrics, seen, heads
 
 
