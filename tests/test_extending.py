@@ -46,6 +46,12 @@ def test_a_tuned_preset_can_be_given_to_a_subclass():
     assert algo.name == "py:own_algorithms:MoreVDN"
 
 
+def test_classes_from_one_factory_are_told_apart():
+    kinds = own.NeverTerminates, own.AlwaysTerminates, own.NeverTerminates
+    experiments = [load_experiment(kind) for kind in kinds]
+    assert tuple(type(covey.Trainer(each, toys.Ticker()).learner) for each in experiments) == kinds
+
+
 def test_a_config_whose_class_would_be_lost_is_refused():
     class Longer(extend.PPOConfig):
         @property
@@ -98,7 +104,10 @@ def test_the_hooks_change_what_is_learned_and_no_return(algorithm, target):
         lambda state: jax.lax.scan(lambda s, _: trainer.update(s), state, length=300),
         start(trainer),
     )
-    learned, last = state.learner, {name: mean.value for name, mean in extend.take(metrics, -1).items()}
+    learned, last = (
+        state.learner,
+        {name: mean.value for name, mean in extend.take(metrics, -1).items()},
+    )
     close(learned.value_scaler.mean if algorithm is own.MorePPO else last["target_mean"], target)
     close([last["train/return"], last["intrinsic_reward"]], [1, 100])
     close([learned.aux, last["rollouts"]], [300, 299])
@@ -144,6 +153,11 @@ def test_a_centralised_policy_with_two_optimisers_goes_all_the_way(monkeypatch):
     with pytest.raises(InputError, match=r"init_from: .* must say where its `weights` are"):
         covey.train(own.Central, init_from=run, **settings)
 
+    config = Path("whole/config.yaml")  # As if the class had since lost a setting.
+    config.write_text(config.read_text().replace("  trust:", "  gone: 1\n  trust:"))
+    with pytest.raises(InputError, match=r"algo\.gone: unknown setting"):
+        covey.load_run("whole").policy()
+    assert covey.load_run("whole").metrics() == run.metrics()
     monkeypatch.setitem(sys.modules, "own_algorithms", None)  # As on someone else's machine.
     assert covey.plot("run").exists() and covey.load_run("run").experiment.algo.trust == 1
     with pytest.raises(InputError, match="cannot import 'own_algorithms'"):
@@ -207,6 +221,7 @@ def test_check_algorithm_finds_each_kind_of_mistake(mistaken, ability):
         ("iql", []),
         ("vdn", ["team"]),
         ("qmix", ["team"]),
+        ("transfqmix", ["team"]),
         ("ppo", ["continuous"]),
         ("mappo", ["team", "continuous"]),
         ("py:own_algorithm:algorithm", ["continuous"]),

@@ -93,11 +93,22 @@ def test_a_wrapped_built_in_keeps_its_entities_and_its_picture_through_a_trial()
     assert np.asarray(picture(task.env, jax.device_get(state.env), None)).std() > 5
 
 
+def test_a_wrapper_that_forwards_by_getattr_is_not_skipped_around_an_entity_view():
+    class Forwarding:
+        def __init__(self, env):
+            self.env = env
+
+        def __getattr__(self, name):
+            return getattr(self.env, name)
+
+    env = Forwarding(covey.make_env("spread").entity_view())
+    assert make_task(EnvConfig(entities=True), env).for_evaluation().env is env
+
+
 def test_a_wrapper_may_change_the_spec():
     class Doubled(covey.Wrapper):
-        @property
-        def spec(self):
-            return replace(self.env.spec, observation=Vector(6))
+        def __init__(self, env):
+            self.env, self.spec = env, replace(env.spec, observation=Vector(6))
 
         def reset(self, key):
             state, step = self.env.reset(key)

@@ -63,7 +63,7 @@ def video(
     steps: Annotated[int, typer.Option(help="The most steps to show.")] = 1000,
     fps: Annotated[float, typer.Option(help="Frames a second.")] = 10,
 ) -> None:
-    """JsonDict an episode, in the run's own environment or another (env.id=...)."""
+    """Record an episode, in the run's own environment or another (env.id=...)."""
     process.prepare()
     with process.reporting():
         options = {"seed": seed, "best": best, "episode": episode, "steps": steps}

@@ -106,7 +106,8 @@ def read_yaml(path: Path) -> JsonDict:
 
 
 def to_yaml(experiment: Experiment) -> str:
-    algo = experiment.algo.model_dump(mode="json")
+    algo = experiment.algo.model_dump(mode="json", fallback=repr)
+    algo["optimiser_options"] = experiment.algo.optimiser_options
     try:
         return OmegaConf.to_yaml(experiment.model_dump() | {"algo": algo})
     except OmegaConfBaseException as error:

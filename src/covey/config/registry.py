@@ -31,7 +31,7 @@ _GIVEN: dict[str, type[Algorithm]] = {}
 
 
 class UnloadedConfig(LearnerConfig):
-    """A stored run's settings, where its algorithm cannot be imported. Its logs can be read."""
+    """A stored run's settings, where its algorithm is missing or has changed. Its logs open."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -47,22 +47,20 @@ def find_algorithm(name: str) -> type[Algorithm]:
         raise InputError(f"algo.name: {name} should be a subclass of covey.extend.Algorithm.")
     if missing := ", ".join(sorted(found.__abstractmethods__)):
         raise InputError(f"algo.name: {name} must define {missing}.")
-    if not issubclass(found.Config, LearnerConfig):
-        raise InputError(f"algo.name: the Config of {name} should subclass extend.LearnerConfig.")
+    inherited = next(kind for kind in (PPO, QLearning, Algorithm) if issubclass(found, kind)).Config
+    if not (inspect.isclass(found.Config) and issubclass(found.Config, inherited)):
+        raise InputError(f"algo.name: {name}'s Config should subclass extend.{inherited.__name__}.")
     return found
 
 
 def name_of(algorithm: type[Algorithm]) -> str:
     """What `algo.name` calls a class."""
     built_in = {kind: name for name, kind in ALGORITHMS.items()}
-    name = built_in.get(algorithm, f"py:{algorithm.__module__}:{algorithm.__qualname__}")
-    if (
-        getattr(sys.modules.get(algorithm.__module__), algorithm.__qualname__, None)
-        is not algorithm
-    ):
-        _GIVEN[name] = algorithm
-    else:
-        _GIVEN.pop(name, None)
+    module, qualified = algorithm.__module__, algorithm.__qualname__
+    name = built_in.get(algorithm, f"py:{module}:{qualified}")
+    if getattr(sys.modules.get(module), qualified, None) is not algorithm:
+        while _GIVEN.setdefault(name, algorithm) is not algorithm:  # A factory's have one name.
+            name += "_"
     return name
 
 
@@ -72,13 +70,13 @@ def read_config(given: Any, *, stored: bool = False) -> Any:
         given = dump_config(given)
     if not isinstance(given := {} if given is None else given, dict):
         return given
+    name = str(given.get("name", "qmix"))
     try:
-        kind = find_algorithm(str(given.get("name", "qmix"))).Config
-    except InputError:
-        if not stored:
+        return find_algorithm(name).Config.model_validate(given)
+    except Exception:  # Importing the user's module can raise anything. It will again, if used.
+        if not stored or name.lower() in ALGORITHMS:
             raise
-        kind = UnloadedConfig
-    return kind.model_validate(given)
+        return UnloadedConfig.model_validate(given)
 
 
 def dump_config(config: LearnerConfig) -> JsonDict:

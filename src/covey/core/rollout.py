@@ -36,6 +36,10 @@ class TimeStep(NamedTuple):
         parts = [part.reshape(*self.first.shape, -1) for part in jax.tree.leaves(source)]
         return jnp.concatenate(parts, axis=-1, dtype=jnp.float32)
 
+    def for_acting(self) -> "TimeStep":
+        """What a policy is shown. Once deployed, it will have no global state."""
+        return self._replace(state=None)
+
     def deciding(self) -> Bool[Array, "*batch agent"]:
         """Who has a decision to make: not the dead, nor those waiting with one legal action."""
         if self.legal is None:

@@ -51,10 +51,13 @@ class DeviceMesh:
 
     seeds: int
     shards: int
+    local_only: bool = False
 
     @cached_property
     def grid(self) -> Mesh:
-        devices, processes = jax.devices(), jax.process_count()
+        devices, processes = (
+            (jax.local_devices(), 1) if self.local_only else (jax.devices(), jax.process_count())
+        )
         shapes = [
             (rows, columns)
             for rows in range(1, min(self.seeds, len(devices)) + 1)

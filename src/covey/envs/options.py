@@ -1,4 +1,4 @@
-"""QOutputs the task's name and `env.options`, with errors that name the setting."""
+"""Reading the task's name and `env.options`, with errors that name the setting."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,5 +1,6 @@
 """Tiny tasks whose best play is known, for a discount of ½. Each isolates one ability."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -7,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from covey.core.spec import Continuous, Discrete, EnvSpec, Vector
+from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
+from covey.envs.wrappers import View
 from covey.maths.batching import as_arrays, take
 
 GAMMA, STAGES = 0.5, 4
@@ -87,6 +89,14 @@ class Probe:
         self.stages, actions = as_arrays(stages), Continuous(1) if continuous else Discrete(2)
         sizes: Any = {"observation": Vector(2 * STAGES), "horizon": STAGES}
         self.spec = EnvSpec(agents=agents, actions=actions, team_reward="sum", **sizes)
+
+    def entity_view(self) -> View:
+        spec = replace(self.spec, observation=Entities(1, 2 * STAGES))
+        return View(
+            self,
+            spec,
+            lambda step, _: step._replace(observation=take(step.observation, np.s_[:, None])),
+        )
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         return self._show(jnp.int32(0), jax.random.randint(key, (self.spec.agents,), 0, 2))

@@ -40,7 +40,7 @@ class Trials(Wrapper):
     def task(self) -> Task:
         return Task(self.env, self.rules)
 
-    @property
+    @property  # type: ignore[misc]
     def spec(self) -> EnvSpec:
         spec = self.task.spec
         observation = _with_flag(spec.observation, Vector(1))

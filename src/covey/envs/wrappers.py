@@ -26,7 +26,11 @@ class Wrapper:
 
     @property
     def spec(self) -> EnvSpec:
-        return self.env.spec
+        return vars(self).get("spec") or self.env.spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec) -> None:
+        vars(self)["spec"] = spec
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         return self.env.reset(key)
@@ -46,19 +50,19 @@ class Wrapper:
         return other
 
     def restart(self, key: PRNGKeyArray, state: Any) -> tuple[Any, Step]:
-        restart = getattr(self.env, "restart", lambda key, _: self.env.reset(key))
+        restart = self._member("restart", lambda key, _: self.env.reset(key))
         return self._reset_by(lambda key: restart(key, self.unwrap(state)), key)
 
     def reset_seats(self, key: PRNGKeyArray, seats: Seats) -> tuple[Any, Step]:
         """Begin an episode with these per-seat settings."""
-        reset: Any = getattr(self.env, "reset_seats", self.env.reset)
+        reset = self._member("reset_seats", self.env.reset)
         return self._reset_by(lambda key: reset(key, seats), key)
 
     def for_evaluation(self) -> Self:
-        return self.rewrap(getattr(self.env, "for_evaluation", lambda: self.env)())
+        return self.rewrap(self._member("for_evaluation", lambda: self.env)())
 
     def entity_view(self) -> Self:
-        return self.rewrap(getattr(self.env, "entity_view", lambda: self.env)())
+        return self.rewrap(self._member("entity_view", lambda: self.env)())
 
     def render(self, state: Any) -> Any:
         return self.env.render(self.unwrap(state))  # type: ignore[attr-defined]
@@ -71,6 +75,11 @@ class Wrapper:
     @property
     def crossplay_options(self) -> dict[str, Any]:
         return getattr(self.env, "crossplay_options", {})
+
+    def _member(self, name: str, default: Callable[..., Any]) -> Any:
+        """`env`'s method; but not one that its `__getattr__` took from a `View`, which skips it."""
+        owner = getattr(method := getattr(self.env, name, default), "__self__", self.env)
+        return default if isinstance(owner, View) and owner is not self.env else method
 
     def _reset_by(self, reset: Callable[..., Any], key: PRNGKeyArray) -> tuple[Any, Step]:
         """This wrapper's own `reset`, with `reset` in place of `env`'s."""
@@ -86,17 +95,11 @@ class _Resetting:
         return getattr(self._env, name)
 
 
-@dataclass(frozen=True)
 class View(Wrapper):
-    """`env`, with each of its steps passed through `show(step, state)` to fit `shown`."""
+    """`env`, with each of its steps passed through `show(step, state)` to fit `spec`."""
 
-    env: Env
-    shown: EnvSpec
-    show: Callable[[Step, Any], Step]
-
-    @property
-    def spec(self) -> EnvSpec:
-        return self.shown
+    def __init__(self, env: Env, spec: EnvSpec, show: Callable[[Step, Any], Step]) -> None:
+        self.env, self.spec, self.show = env, spec, show
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         state, step = self.env.reset(key)

@@ -10,10 +10,12 @@ from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, MultiDiscre
 from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySources
 from covey.learning.optimiser import Optimiser, OptimiserConfig, learning_rate
-from covey.learning.ppo import PPO, VALUE_HEAD, PPOConfig
+from covey.learning.partners import PoolConfig
+from covey.learning.pool import PartnerPool
+from covey.learning.ppo import PPO, VALUE_HEAD, PPOConfig, PPOState
 from covey.learning.ppo_loss import ActorCritic, PPOSamples, ppo_loss, successor_values
 from covey.learning.protocol import ABILITIES, Algorithm, Clock, Learner, Workload
-from covey.learning.q import QConfig, QLearning
+from covey.learning.q import QConfig, QLearning, QState
 from covey.learning.q_loss import QModel, QSamples, q_loss
 from covey.learning.replay import Batch, ReplayConfig, ReplayRow, make_replay
 from covey.maths import choice, losses
@@ -24,7 +26,7 @@ from covey.networks.bodies import Head, NetworkConfig
 from covey.networks.encoders import as_numbers, make_encoder
 from covey.networks.layers import MLP, Dense
 from covey.networks.memories import make_memory
-from covey.networks.mixers import HyperMixer, MixerConfig, SumMixer, TransformerMixer
+from covey.networks.mixers import HyperMixer, MixerConfig, Mixing, SumMixer, TransformerMixer
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.policy import AbstractPolicy, Policy, assess, choose, policy_heads

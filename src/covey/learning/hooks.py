@@ -16,6 +16,8 @@ from covey.networks.bodies import Head
 from covey.networks.network import Network
 from covey.networks.policy import Outputs, PerAgent, Policy
 
+_LOGGED = ("grad_norm", "learning_rate", "intrinsic_reward", "epsilon", "skipped")
+
 
 class Hooks(Algorithm):
     """An algorithm whose policy is one `Network`. In its state, `model` is what gradients train."""
@@ -60,7 +62,7 @@ class Hooks(Algorithm):
     def _with_aux(self, loss: Mean, metrics: Metrics, *batch: Any) -> tuple[Mean, Metrics]:
         terms = self.aux_losses(*batch)
         for name, term in terms.items():
-            if name in metrics or not isinstance(term, Mean) or jnp.ndim(term.total):
+            if name in (*metrics, *_LOGGED) or not isinstance(term, Mean) or jnp.ndim(term.total):
                 raise InputError(
                     f"{self.config.name}: aux_losses' '{name}' must have a new name, and be "
                     "masked_mean(values, mask) for values and a mask of one shape."

@@ -123,7 +123,12 @@ class Optimiser:
         config, (flat, unravel) = self.config, ravel_pytree(weights)
         if config.optimiser.startswith("py:"):
             old, slopes = _trained(weights), _trained(unravel(gradient))
-            updates, state = self._from_factory(rate).update(slopes, state, old)
+            try:
+                updates, state = self._from_factory(rate).update(slopes, state, old)
+            except TypeError as error:  # As from a line search, which wants the loss function.
+                raise InputError(
+                    f"algo.optimiser: {config.optimiser} cannot step: {error}"
+                ) from error
             return optax.apply_updates(old, updates), state
         direction, state = self._adam().update(Flat.of(gradient, weights), state)
         if config.optimiser == "adamw":  # Loshchilov and Hutter (2019).

@@ -7,14 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from covey.core.errors import InputError
-from covey.core.settings import (
-    Count,
-    CountOrZero,
-    Fraction,
-    NonNegative,
-    Settings,
-    differences,
-)
+from covey.core.settings import Count, CountOrZero, Fraction, NonNegative, Settings, differences
 from covey.learning.config import PolicySources
 from covey.networks.bodies import NetworkConfig
 

@@ -127,7 +127,7 @@ class PPO(Hooks):
     Config: ClassVar[type[LearnerConfig]] = PPOConfig
     config: PPOConfig
     actions = (Discrete, MultiDiscrete, Continuous)
-    weights: tuple[str, ...] = ("model/actor", "model", "value_scaler")
+    weights: tuple[str, ...] = ("model/actor", "model", "value_scaler", "aux")
     stochastic = True
 
     @classmethod

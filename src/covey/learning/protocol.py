@@ -77,7 +77,7 @@ class Learner(Protocol):
         self, state: Any, carry: Any, timestep: TimeStep, noise: Noise, clock: Clock
     ) -> tuple[Any, Action, Any]:
         """One exploring step: the next carry, the actions, and extras to keep in the rollout."""
-        return *self.policy(state).decide(carry, timestep, noise), None
+        return *self.policy(state).decide(carry, timestep.for_acting(), noise), None
 
     def reset_options(self, state: Any, own: Mapping[str, tuple[float, ...]]) -> Seats | None:
         """Each copy's per-seat settings for new episodes, in place of the environment's `own`."""

@@ -101,7 +101,7 @@ class QLearning(Hooks):
 
     Config: ClassVar[type[LearnerConfig]] = QConfig
     config: QConfig
-    weights: tuple[str, ...] = ("online/agents", "online")
+    weights: tuple[str, ...] = ("online/agents", "online", "aux")
     stochastic = False
     mixes_state: ClassVar[bool] = False
 
@@ -147,6 +147,10 @@ class QLearning(Hooks):
             RunningNormaliser.identity(state_size) if standardise else None,
             self.aux_weights(aux_keys[0]),
         )
+        if model.independent == self.team:
+            raise InputError(
+                f"{config.name}: give it both a team's mixer and team = True, or neither."
+            )
         reward, flag = jnp.zeros(1 if self.team else self.spec.agents), timestep.first
         row = ReplayRow(timestep, timestep.previous_action, reward, flag, flag)
         memory = take(model.agents.initial_memory(1), 0)

@@ -94,7 +94,10 @@ class AbstractPolicy(eqx.Module):
 
     @abstractmethod
     def decide(self, carry: Any, timestep: TimeStep, noise: Noise | None, /) -> tuple[Any, Action]:
-        """One step in many copies: the next carry, and the actions. With no noise, the best."""
+        """One step in many copies: the next carry, and the actions. With no noise, the best.
+
+        Start afresh where `timestep.first` is set. The time step has no `state`.
+        """
 
     def initial_memory(self) -> PolicyMemory:
         """The memory with which to begin each episode."""

@@ -132,7 +132,7 @@ def play_episodes(
     def step(play: _Play) -> _Play:
         noise_keys, env_keys = keys_at(play.time + 1)
         noise = None if greedy else jax.vmap(lambda key: draw_noise(key, spec))(noise_keys)
-        carry, action = policy.decide(play.carry, play.timestep, noise)
+        carry, action = policy.decide(play.carry, play.timestep.for_acting(), noise)
         state, outcome = jax.vmap(task.step)(env_keys, play.state, action)
         if watch:
             jax.debug.callback(watch, play.time + 1, state, action, outcome.team_reward)

@@ -63,7 +63,7 @@ def film(
 ) -> list[tuple[Any, float]]:
     """The picture and team reward of an episode's reset and of each step, up to `steps`."""
     spec, frames = replace(task.spec, horizon=min(task.spec.horizon, steps)), []
-    task, mesh = replace(task, spec=spec, horizon_known=True), DeviceMesh(1, 1)
+    task, mesh = replace(task, spec=spec, horizon_known=True), DeviceMesh(1, 1, local_only=True)
     policy, config = mesh.stack([policy]), EvalConfig(episodes=1, greedy=greedy)
     with closing(Evaluator(task, mesh, policy, config, lambda *x: frames.append(x))) as evaluator:
         evaluator.play(policy, Draw(0, FILMING, episode))

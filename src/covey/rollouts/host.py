@@ -128,7 +128,8 @@ class HostCollector(Collector):
             index: Any, policy: AbstractPolicy, carry: Any, seen: TimeStep, draw: Array
         ) -> tuple:
             key = jax.random.fold_in(Draw(*draw[:3]).key(index), draw[3])
-            return policy.decide(carry, seen, None if greedy else draw_noise(key, spec, count))
+            noise = None if greedy else draw_noise(key, spec, count)
+            return policy.decide(carry, seen.for_acting(), noise)
 
         like = jax.eval_shape(one_shard, mesh.host_shapes(like))
         seen = (

@@ -17,7 +17,9 @@ def policy_id(run: Run, seed: int) -> str:
     """
     settings = run.experiment.model_dump(mode="json", exclude=_INCIDENTAL, exclude_defaults=True)
     for name, group in run.experiment.algo:  # A group's defaults are its class's own.
-        if isinstance(group, Settings) and group != type(group).model_construct():
+        if isinstance(group, Settings) and "algo" in settings:
             settings["algo"][name] = group.model_dump(mode="json", exclude_defaults=True)
+            if group == type(group).model_construct():
+                del settings["algo"][name]
     text = json.dumps([run.experiment.algo.name, settings, int(seed)], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -9,8 +9,8 @@ from pathlib import Path
 import jax
 
 from covey.config.experiment import Experiment
-from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env
-from covey.config.registry import find_algorithm
+from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env, validate
+from covey.config.registry import UnloadedConfig, find_algorithm
 from covey.config.tasks import make_task
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
@@ -148,6 +148,8 @@ def stored_name(name: str) -> str:
 
 
 def blank_policy(config: LearnerConfig, spec: EnvSpec) -> AbstractPolicy:
+    if isinstance(config, UnloadedConfig):  # This says what is wrong with it.
+        config = validate({"algo": config.model_dump()}).algo
     return _blank_policy(find_algorithm(config.name), config, spec)
 
 

@@ -31,10 +31,8 @@ def settle_sources(experiment: Experiment, env: Any) -> Experiment:
     for name, source in [(name, x) for name, sources in wanted.items() for x in sources]:
         with blamed_on_setting(f"algo.{name}"):
             run = Run(source.run)
-            networks[str(run.path)], setting = (
-                run.experiment.algo.network,
-                _setting(source, run, experiment, seats),
-            )
+            networks[str(run.path)] = run.experiment.algo.network
+            setting = _setting(source, run, experiment, seats)
             greedy = source.greedy or not blank_policy(run.experiment.algo, run.spec).stochastic
         for seed in range(run.experiment.seeds) if source.seed is None else [source.seed]:
             known = {"seed": seed, "setting": setting, "greedy": greedy}

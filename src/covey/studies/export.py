@@ -83,7 +83,9 @@ def _act(
     policy: AbstractPolicy, observation: Observation, memory: Float[Array, " memory"], **more: Array
 ) -> tuple[Action, Float[Array, " memory"]]:
     flat, unravel = ravel_pytree(policy.initial_memory()[:2])
-    network, previous_action = unravel(memory[1:].astype(flat.dtype))
+    network, previous_action = unravel(
+        jnp.where(memory[0] == 0, flat, memory[1:].astype(flat.dtype))
+    )
     before = PolicyMemory(network, previous_action, first=memory[0] == 0)
     if "reward" in more:
         more["reward"] = jnp.where(before.first, 0, more["reward"])

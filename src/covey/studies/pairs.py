@@ -69,10 +69,7 @@ def play_pairs(
     for indices in builds.values():
         with closing(Evaluator(task, mesh, mesh.stack([pairs[indices[0]]]), batch)) as evaluator:
             for index in indices:
-                pair, numbers = (
-                    mesh.stack([pairs[index]]),
-                    range(index * rounds, (index + 1) * rounds),
-                )
+                pair, numbers = mesh.stack([pairs[index]]), index * rounds + np.arange(rounds)
                 returns = [evaluator.play(pair, Draw(seed, CHECKING, n))["return"] for n in numbers]
                 means[index] = np.hstack(returns)[0, :episodes].mean(dtype=np.float64)
     return means.reshape(len(rows), len(columns))

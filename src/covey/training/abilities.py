@@ -29,7 +29,7 @@ SEEDS, EPISODES, PASS = 3, 128, 0.95
 
 
 def check_algorithm(
-    algorithm: Recipe, overrides: Sequence[str] = (), /, *, only: Sequence[str] = ()
+    algorithm: Recipe, overrides: Sequence[str] = (), /, *, only: Sequence[str] | str = ()
 ) -> dict[str, float]:
     """Train on a tiny task for each ability, and raise an `InputError` that names those failed.
 
@@ -49,15 +49,14 @@ def check_algorithm(
         *["team"] * kind.team,
         *["continuous"] * (Continuous in kind.actions),
     ]
+    only = [only] if isinstance(only, str) else only
     wanted = [match(name, known, "abilities") for name in only or declared]
     trial = jax.jit(partial(_trial, experiment), static_argnums=(2, 3))
     scores, faults = {}, []
     for name in dict.fromkeys(wanted):
         advice, stages = PROBES.get(name, PROBES["memory"])
-        agents, continuous = (
-            1 + (name in ("credit", "team")),
-            name == "continuous" or Discrete not in kind.actions,
-        )
+        agents = 2 if name in ("credit", "team") else 1
+        continuous = name == "continuous" or Discrete not in kind.actions
         if name == "resume":
             advice = _resume_fault(experiment, Probe(table(stages), agents, continuous))
             scores[name] = float(not advice)

@@ -44,7 +44,7 @@ def check_fits(parts: dict[str, int], mesh: DeviceMesh) -> None:
     devices = list(mesh.grid.devices.flat)
     needed = sum(parts.values())
     if devices[0].platform == "cpu":
-        # QOutputs a checkpoint takes another copy of the state, whose bulk is the replay.
+        # Reading a checkpoint takes another copy of the state, whose bulk is the replay.
         needed += parts[_REPLAY]
         available = psutil.virtual_memory().total
     else:

@@ -95,10 +95,7 @@ class Loop:
         self._save()
         if self.rollouts < self.total:
             return None
-        best, seed = (
-            self.mesh.place(take(self.best.policy, (slice(None), None))),
-            self.experiment.seed,
-        )
+        best, seed = self.mesh.place(take(self.best.policy, np.s_[:, None])), self.experiment.seed
         absolute = self.evaluator.score(best, seed) | {"steps": self.best.step.tolist()}
         return self.evaluator.score(self.programs.policy(self.state), seed) | {
             "absolute": absolute,
@@ -171,10 +168,8 @@ class Loop:
                 self._diverge(f"The {name} of seed {seed} became NaN or infinite")
 
     def _evaluate(self) -> Arrays:
-        placed, draw = (
-            self.programs.policy(self.state),
-            Draw(self.experiment.seed, CHECKING, self.rollouts),
-        )
+        placed = self.programs.policy(self.state)
+        draw = Draw(self.experiment.seed, CHECKING, self.rollouts)
         scores, policy = seed_means(self.evaluator.play(placed, draw)), self._on_host(placed)
         self.best = self.best.consider(policy, scores[self.experiment.eval.metric], self.steps)
         if self.experiment.log.snapshots:

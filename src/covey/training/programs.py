@@ -1,52 +1,27 @@
 """The compiled programs that initialise a run, and train it for a while."""
 
-import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from covey.config.registry import find_algorithm
 from covey.core.rollout import Rollout
 from covey.devices.compiling import ALWAYS, ONCE, Program
 from covey.devices.mesh import DeviceMesh
-from covey.maths.averages import Mean, Metrics
+from covey.maths.arrays import Flat
+from covey.maths.averages import Metrics
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.rollouts.streams import TRAINING, Draw, ints, key_at
+from covey.training.progress import means_of
 from covey.training.trainer import Trainer, TrainState
 
 LONGEST_CHUNK = 256
 """The most rollouts in one compiled call."""
-
-
-class PackedMetrics(eqx.Module):
-    """Each rollout's metrics, packed into one row so that they cost one write and one transfer."""
-
-    rows: Float[Array, "*batch rollout column"]
-    shapes: tuple[tuple[str, tuple[int, ...], tuple[int, ...]], ...] = eqx.field(static=True)
-
-    @staticmethod
-    def of(rows: Float[Array, "rollout column"], like: Metrics) -> "PackedMetrics":
-        shapes = ((name, x.total.shape, x.weight.shape) for name, x in sorted(like.items()))
-        return PackedMetrics(rows, tuple(shapes))
-
-    @staticmethod
-    def pack(means: Metrics) -> Float[Array, " column"]:
-        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(means)], dtype=float)
-
-    def fetch(self, mesh: DeviceMesh, rollouts: int) -> Metrics:
-        """Those of the first `rollouts`, added over shards, with leading axes [seed, rollout]."""
-        rows: Any = mesh.fetch(self.rows)[:, :, :rollouts].sum(1, dtype=np.float64)
-        ends = np.cumsum([math.prod(shape) for _, *shapes in self.shapes for shape in shapes])
-        parts: Any = iter(np.split(rows, ends, axis=-1))
-        return {
-            name: Mean(*(next(parts).reshape(rows.shape[:-1] + shape) for shape in shapes))
-            for name, *shapes in self.shapes
-        }
 
 
 class Programs:
@@ -75,14 +50,15 @@ class Programs:
         return self._init(self.mesh.places(), self._seed)
 
     def train(self, state: TrainState, rollouts: int, total: int) -> tuple[TrainState, Metrics]:
-        """Run `rollouts` rollouts of `total`, using `state` up. The metrics are on the host."""
+        """Run `rollouts` rollouts of `total`, using `state` up. Metrics are [seed, rollout]."""
 
         def start() -> Draw:
             return Draw(self._seed, TRAINING, self.mesh.fetch(state.rollouts).item(0))
 
         ahead = self.trainer.collector.play_ahead(state, total, start)
         state, metrics = self._chunk(state, (ints(rollouts, total), self._numbers), ahead)
-        return state, metrics.fetch(self.mesh, rollouts)
+        rows = self.mesh.fetch(metrics.vector)[:, :, :rollouts].sum(1, dtype=np.float64)
+        return state, means_of(Flat(rows, metrics.shapes).parts())
 
     def policy(self, state: TrainState) -> AbstractPolicy:
         """Of every seed and shard."""
@@ -101,20 +77,21 @@ class Programs:
 
     def _train_shard(
         self, own: tuple[TrainState, Rollout | None], plan: tuple[Int[Array, "2"], dict[str, Array]]
-    ) -> tuple[TrainState, PackedMetrics]:
+    ) -> tuple[TrainState, Flat]:
+        """Each rollout's metrics are one row, so that they cost one write and one transfer."""
         (state, ahead), ((count, total), numbers) = own, plan
         trainer = self.trainer.with_numbers(numbers)
         if ahead is not None:
             state, means = trainer.learn(state, ahead, total)
-            return state, PackedMetrics.of(PackedMetrics.pack(means)[None], means)
+            return state, Flat.of(ravel_pytree(means)[0][None], means)
         update = jax.jit(trainer.update)  # Traced once for both uses.
         means = jax.eval_shape(update, state, total)[1]
         columns = sum(leaf.size for leaf in jax.tree.leaves(means))
 
         def step(index: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
             state, means = update(carry[0], total)
-            return state, carry[1].at[index].set(PackedMetrics.pack(means))
+            return state, carry[1].at[index].set(ravel_pytree(means)[0])
 
         blank = jnp.zeros((LONGEST_CHUNK, columns))
         state, rows = jax.lax.fori_loop(0, count, step, (state, blank))
-        return state, PackedMetrics.of(rows, means)
+        return state, Flat.of(rows, means)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +15,17 @@ from covey.maths.batching import take
 from covey.networks.policy import AbstractPolicy
 
 
+def means_of(arrays: Mapping[str, Any], prefix: str = "") -> Metrics:
+    """The means whose parts are among `arrays`, as PREFIX NAME/total and PREFIX NAME/weight."""
+    totals = filter(None, (re.fullmatch(f"({prefix}(.+))/total", name) for name in arrays))
+    return {m[2]: Mean(arrays[m[0]], arrays[f"{m[1]}/weight"]) for m in totals}
+
+
+@dataclass
 class MetricsAccumulator:
     """Sums with a leading seed axis."""
 
-    def __init__(self, arrays: Mapping[str, Any]) -> None:
-        """As a checkpoint's `arrays` have it."""
-        totals = filter(None, (re.fullmatch("(metrics/(.+))/total", name) for name in arrays))
-        self.sums = {m[2]: Mean(arrays[m[0]], arrays[f"{m[1]}/weight"]) for m in totals}
+    sums: Metrics
 
     def add(self, metrics: Metrics) -> None:
         """Add rollouts one by one, so that the sums do not depend on where chunks were cut."""

@@ -15,7 +15,7 @@ from covey.runs.folder import RunFolder
 from covey.runs.migrations import FORMAT, upgrade_checkpoint
 from covey.runs.run import stored_name
 from covey.training.programs import Programs
-from covey.training.progress import BestPolicy, MetricsAccumulator
+from covey.training.progress import BestPolicy, MetricsAccumulator, means_of
 from covey.training.trainer import TrainState
 
 
@@ -76,7 +76,9 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
             "afresh; all else is restored.",
             stacklevel=1,
         )
-    return Saved(state, best, MetricsAccumulator(arrays), float(arrays["seconds"]))
+    return Saved(
+        state, best, MetricsAccumulator(means_of(arrays, "metrics/")), float(arrays["seconds"])
+    )
 
 
 def _check_nothing_to_lose(folder: RunFolder) -> None:

@@ -16,12 +16,9 @@ from covey.training.programs import Programs
 
 def inherited(programs: Programs) -> Arrays:
     """Arrays [seed, 1, ...] that replace those of the same names in a new state."""
-    trainer = programs.trainer
+    trainer, experiment = programs.trainer, programs.trainer.experiment
+    sources = read_sources(experiment.algo, trainer.task.spec)
     arrays: Arrays = {}
-    experiment, sources = (
-        trainer.experiment,
-        read_sources(trainer.experiment.algo, trainer.task.spec),
-    )
     for place, part in trainer.learner.inherit(sources).items() if sources else ():
         given = by_name({f"learner/{place}": part})
         try:
@@ -42,7 +39,7 @@ def _check_fit(programs: Programs, prefixes: tuple[str, ...], given: Arrays) -> 
     like = {
         name: jax.ShapeDtypeStruct(x.shape[2:], x.dtype)
         for name, x in by_name(programs.shapes).items()
-        if name.startswith(prefixes)
+        if f"{name}/".startswith(prefixes)
     }
     fill(like, given)
 
@@ -56,11 +53,13 @@ def _weights(programs: Programs, source: Run) -> Arrays:
     folder, everything = RunFolder(source.path), experiment.init_weights == "all"
     prefixes = tuple(f"learner/{x}/" for x in learner.weights[: None if everything else 1])
     if everything:
-        if (stored := folder.checkpoints.load_newest(prefixes)) is None:
+        if (stored := folder.checkpoints.load_newest(tuple(x[:-1] for x in prefixes))) is None:
             raise InputError(
                 f"{source.path} has no checkpoint. For its policy, set init_weights=final."
             )
-        given = {name: x[seeds, :1] for name, x in stored.items()}
+        given = {
+            name: x[seeds, :1] for name, x in stored.items() if f"{name}/".startswith(prefixes)
+        }
     else:
         policies = [folder.read_policy(seed, experiment.init_weights) for seed in seeds]
         given = {
