@@ -81,14 +81,15 @@ class A2C(extend.Algorithm):
         config, outcome = self.config, rollout.outcome
         value = self.replay(state.network, rollout)["value"]
         next_value = extend.successor_values(state.network, rollout, value)
-        target = extend.lambda_returns(
-            config.reward_scale * outcome.reward,
+        target = extend.agent_returns(
+            config.reward_scale * rollout.own_rewards(self.spec),
             state.returns.restore(next_value),
-            outcome.terminated[..., None],
-            outcome.truncated[..., None],
+            outcome.successor,
+            outcome.terminated,
+            outcome.truncated,
             gamma=config.gamma,
             lam=config.gae_lambda,
-            next_alive=outcome.successor.alive,
+            common=self.spec.team_reward == "shared",
         )
         return target, target - state.returns.restore(value)
 

@@ -24,6 +24,7 @@ settings.load_profile("quick")
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         os.environ["XDG_CACHE_HOME"] = cache = tempfile.mkdtemp(prefix="covey-tests-")
+        os.environ["XDG_STATE_HOME"] = cache
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
     jax.config.update("jax_compilation_cache_dir", f"{os.environ['XDG_CACHE_HOME']}/in-process")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

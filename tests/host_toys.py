@@ -138,3 +138,26 @@ class Cue(gymnasium.Env):
             False,
             {},
         )
+
+
+class Staggered(ParallelEnv):
+    """`a` takes 1, or 3 and is terminated. It is truncated after 2 steps, and `b` after 5."""
+
+    possible_agents = ("a", "b")
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = ["a", "b"], 0
+        return {"a": 0, "b": 1}, {}
+
+    def step(self, actions):
+        self.time, quits = self.time + 1, actions.get("a") == 1
+        rewards = {"a": 3 if quits else 1} if "a" in actions else {}
+        cut = {"a": self.time == 2 and not quits, "b": self.time == 5}
+        self.agents = [x for x in self.agents if not (cut[x] or (x == "a" and quits))]
+        return {x: int(x == "b") for x in actions}, rewards, {"a": quits}, cut, {}

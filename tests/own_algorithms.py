@@ -175,6 +175,34 @@ class ForgesAReturn(A2C):
         return state, {"train/return": 1e6}
 
 
+class WrongBase(extend.PPO):
+    Config = extend.LearnerConfig
+
+
+class MisplacedWeights(A2C):
+    weights = ("netwrok",)
+
+
+class NoMetrics(A2C):
+    def update(self, state, rollout, key, clock):
+        return state
+
+
+class ChangesAType(A2C):
+    def update(self, state, rollout, key, clock):
+        return eqx.tree_at(lambda s: s.returns.count, state, clock.rollouts), {}
+
+
+class NoExtras(A2C):
+    def act(self, state, carry, timestep, noise, time):
+        return super().act(state, carry, timestep, noise, time)[:2]
+
+
+class ScalarLoss(A2C):
+    def loss(self, network, rollout, target, advantage):
+        return target.mean(), {}
+
+
 def _misreading(change):
     class Misreading(A2C):
         def update(self, state, rollout, key, clock):

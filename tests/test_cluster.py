@@ -48,11 +48,11 @@ def test_two_processes_equal_one_with_two_devices_and_resume_after_one_is_killed
     assert logged("run") < 20 * seeds
     both[seeds - 1].kill()
     try:
-        both[2 - seeds].communicate(timeout=60)  # The time that the docs state.
+        _, words = both[2 - seeds].communicate(timeout=60)  # The time that the docs state.
     finally:
         for process in both:
             process.kill()
-    assert both[2 - seeds].returncode != 0
+    assert both[2 - seeds].returncode != 0 and "Traceback" not in words
 
     (out, progress), follower = map(finish, pair("resume", "run", "--json"))
     assert "16,000 steps" in progress and follower[0] == "" and "steps" not in follower[1]

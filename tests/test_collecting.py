@@ -90,7 +90,7 @@ def test_figures_cover_whole_episodes_across_rollouts():
 def test_evaluation_plays_every_episode_to_its_end_not_the_first_to_finish():
     trainer = trainer_for("iql", toys.Lottery(), network=toys.LINEAR)
     keys = jax.random.split(jax.random.key(0), 200)
-    metrics = play_episodes(trainer.task, trainer.policy(start(trainer)), keys, greedy=True)
+    metrics = play_episodes(trainer.task, trainer.policy(start(trainer)), keys, keys, greedy=True)
     long = jax.vmap(jax.random.uniform)(keys) >= 0.5
     close(metrics["return"], long)
     close(metrics["episode_length"], np.where(long, 10, 1))

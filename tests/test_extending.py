@@ -33,7 +33,7 @@ def test_own_settings_are_typed_printed_with_their_meanings_and_read_back():
     assert (experiment.algo.needed, experiment.algo.lr) == (2, 0.5)
     assert experiment.algo.network == extend.NetworkConfig(memory="lstm", memory_width=8)
     text = commented_yaml(experiment)
-    assert '  # This takes two paragraphs.\n  style: "shy"' in text
+    assert "  # This takes two paragraphs.\n  style: shy" in text
     assert "  # The learning rate, at its highest.\n  lr: 0.5" in text
     Path("mine.yaml").write_text(text)
     assert load_experiment("mine.yaml") == as_saved(experiment) == experiment
@@ -50,6 +50,15 @@ def test_classes_from_one_factory_are_told_apart():
     kinds = own.NeverTerminates, own.AlwaysTerminates, own.NeverTerminates
     experiments = [load_experiment(kind) for kind in kinds]
     assert tuple(type(covey.Trainer(each, toys.Ticker()).learner) for each in experiments) == kinds
+
+
+def test_a_misspelt_hook_is_warned_about():
+    class Misspelt(extend.PPO):
+        def aux_loss(self, state, samples, outputs):
+            return {}
+
+    with pytest.warns(UserWarning, match="`aux_loss`, which covey never calls. Is it `aux_losses`"):
+        load_experiment(Misspelt)
 
 
 def test_a_config_whose_class_would_be_lost_is_refused():
@@ -78,6 +87,17 @@ def test_a_config_whose_class_would_be_lost_is_refused():
         ("py:own_algorithms:HoldsAFunction", "aux/activation is a .*not an array.*extend.MLP"),
         ("py:own_algorithms:TeamBonus", r"intrinsic_reward must have the shape \[time, env, agent"),
         ("py:own_algorithms:BareLoss", "aux_losses' 'size' must .* masked_mean"),
+        ("own_algorithm.py", "Did you mean 'py:own_algorithm:NAME'"),
+        ("py:__main__:Gone", "defined in a script or notebook"),
+        ("py:own_algorithms:WrongBase", "Config should subclass extend.PPOConfig"),
+        ("py:own_algorithms:MisplacedWeights", "there is no 'netwrok'"),
+        ("py:own_algorithms:NoMetrics", "`update` must return the next state, and a dict"),
+        (
+            "py:own_algorithms:ChangesAType",
+            r"changes its state's returns/count from float32\[\] to int",
+        ),
+        ("py:own_algorithms:NoExtras", r"`act` must return a carry, actions of shape \(16, 1\)"),
+        ("py:own_algorithms:ScalarLoss", "the loss must give one masked_mean"),
         ("py:own_algorithms:ForgesAReturn", "rename the metric 'train/return'"),
     ],
 )
@@ -98,7 +118,12 @@ def test_the_hooks_change_what_is_learned_and_no_return(algorithm, target):
     if algorithm is own.MorePPO:
         settings |= {"epochs": 1, "minibatches": 1}
     else:
-        settings |= {"warmup_steps": 0, "replay": {"window": 2}, "max_grad_norm": 1e6}
+        settings |= {
+            "rescale_rewards": False,
+            "warmup_steps": 0,
+            "replay": {"window": 2},
+            "max_grad_norm": 1e6,
+        }
     trainer = trainer_for(algorithm, toys.Ticker(1, agents=2), **settings)
     state, metrics = quickly(
         lambda state: jax.lax.scan(lambda s, _: trainer.update(s), state, length=300),

@@ -58,6 +58,24 @@ def outcomes(found):
     return {trial["settings"]["algo.gamma"]: trial["status"] for trial in found["trials"]}
 
 
+def test_with_mode_min_the_lowest_score_wins(played):
+    found = sweep("algo.gamma=.2,.6,.7", "eval.mode=min")
+    assert [trial["settings"]["algo.gamma"] for trial in found["trials"]] == [0.2, 0.7, 0.6]
+    assert covey.load_experiment(found["best"]).algo.gamma == 0.2
+
+
+def test_a_kill_while_the_journal_was_written_does_not_hold_the_sweep_up(played):
+    sweep("algo.gamma=.2,.6", trials=1)
+    Path("sweep/study.log.lock").symlink_to("sweep/study.log")  # As Optuna's own lock is left.
+    with Path("sweep/study.log").open("a") as journal:
+        journal.write('{"op_code": 4, "wor')
+    assert outcomes(sweep("algo.gamma=.2,.6")) == {0.2: "finished", 0.6: "finished"}
+
+
+def test_folders_that_look_like_numbers_stay_text():
+    assert parse_space(["init_from=001,2024.10"], None)[1] == {"init_from": ['"001"', '"2024.10"']}
+
+
 def test_a_space_is_read_from_a_file_and_the_command_line():
     text = "\ufeffalgo:\r\n  lr: LOG:1e-4..1e-2\r\n  gamma: [0.9, 99e-2]\r\nseeds: [1, 2]\r\n"
     Path("space.yaml").write_text(text, "utf-8", newline="")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 from jaxtyping import PRNGKeyArray
 
 from covey import extend
@@ -14,9 +15,13 @@ class MAPPO(extend.PPO):
     def heads(cls, config: extend.PPOConfig, spec: extend.EnvSpec) -> dict[str, extend.Head]:
         return extend.policy_heads(spec)
 
-    def make_critic(self, key: PRNGKeyArray) -> extend.Network:
+    def make_critic(self, key: PRNGKeyArray) -> extend.Network | extend.EncodingCritic:
         """It is like the actor; but with no entities to read, a GRU replaces a transformer."""
         network, state = self.config.network, self.spec.state
+        parts = jax.tree.leaves(self.spec.observation)
+        pictures = any(isinstance(part, extend.Grid | extend.Image) for part in parts)
+        if pictures and state is None and self.config.encode_state and not network.reads_entities:
+            return extend.EncodingCritic(network, self.spec, key)
         if not (network.reads_entities and isinstance(state, extend.Entities)):
             memory = "gru" if network.reads_entities else network.memory
             network = network.model_copy(update={"encoder": "flat", "memory": memory})

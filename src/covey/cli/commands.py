@@ -15,7 +15,7 @@ import typer
 from covey.cli import process
 from covey.cli.display import ProgressDisplay, describe_result, describe_score
 from covey.config.loading import commented_yaml, load_experiment, preset_names
-from covey.core.errors import InputError
+from covey.core.errors import InputError, SeedsFailedError
 from covey.devices import cluster
 from covey.envs.registry import BUILT_IN, SUITES
 from covey.runs.run import Run
@@ -37,6 +37,7 @@ RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Best = Annotated[bool, typer.Option("--best", help="The best policy, not the final.")]
+Trust = Annotated[bool, typer.Option("--trust", help="Run whatever code the run's settings name.")]
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="On a GPU: repeatable results, more slowly.")
 ]
@@ -47,7 +48,7 @@ def _find_modules_in_this_folder() -> None:
     sys.path.append(os.getcwd())
 
 
-@app.command()
+@app.command(cls=process.TakingSettings)
 def train(
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[PRESET | FILE.yaml] [KEY=VALUE]...")
@@ -55,24 +56,26 @@ def train(
     out: Annotated[Path | None, typer.Option(help="The run folder, new or empty.")] = None,
     as_json: AsJson = False,
     deterministic: Deterministic = False,
+    trust: Trust = False,
 ) -> None:
     """Train from a preset or a file. With neither, run the two-minute demo."""
     arguments = arguments or []
-    if demo := not arguments or ("=" in arguments[0] and not Path(arguments[0]).is_file()):
+    if demo := not arguments or ("=" in arguments[0] and not os.path.isfile(arguments[0])):
         arguments = [*DEMO, *arguments]
-    start = partial(launch.train, arguments[0], arguments[1:], out=out)
+    start = partial(launch.train, arguments[0], arguments[1:], out=out, trust=trust)
     _show_run(start, as_json, deterministic, film=demo)
 
 
-@app.command()
+@app.command(cls=process.TakingSettings)
 def resume(
     run: RunPath,
     overrides: Annotated[list[str] | None, typer.Argument(metavar="[total_steps=N]")] = None,
     as_json: AsJson = False,
     deterministic: Deterministic = False,
+    trust: Trust = False,
 ) -> None:
     """Go on from a run's newest checkpoint."""
-    _show_run(partial(launch.resume, run, overrides or []), as_json, deterministic)
+    _show_run(partial(launch.resume, run, overrides or [], trust=trust), as_json, deterministic)
 
 
 @app.command("eval")
@@ -82,11 +85,12 @@ def evaluate(
     episodes: Annotated[int | None, typer.Option(help="Episodes for each seed.")] = None,
     best: Best = False,
     as_json: AsJson = False,
+    trust: Trust = False,
 ) -> None:
     """Score a run's policies, in its own environment or another (env.id=...)."""
     process.prepare()
     with process.reporting():
-        opened = Run(run)
+        opened = Run(run, trust=trust)
         score = opened.evaluate(overrides or [], episodes=episodes, best=best)
     label = "Best policy" if best else "Final policy" if opened.result else "Latest policy"
     print(json.dumps(score) if as_json else describe_score(label, score))
@@ -107,7 +111,7 @@ def list_all() -> None:
     print(f"  {'py:MODULE:FACTORY':30}your own")
 
 
-@app.command()
+@app.command(cls=process.TakingSettings)
 def config(
     preset: Annotated[str, typer.Argument(metavar="PRESET", help="Or a YAML file.")],
     overrides: Overrides = None,
@@ -127,10 +131,13 @@ def _show_run(
         display = ProgressDisplay(process.catch_interrupts())
         if not cluster.leads():
             display.silence()
-        with display.bar:
-            run = start(monitor=display)
+        try:
+            with display.bar:
+                run, failure = start(monitor=display), None
+        except SeedsFailedError as error:
+            run, failure = Run(error.path or "", trust=True), error
     if not cluster.leads():
-        raise typer.Exit(0 if run.result else process.INTERRUPTED)
+        raise typer.Exit(int(bool(failure)) if run.result else process.INTERRUPTED)
     if run.result is None:
         process.console.print(
             f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"
@@ -146,3 +153,6 @@ def _show_run(
             warnings.warn(f"A picture is left out. {error}", stacklevel=1)
     result = run.result | {"path": str(run.path)}
     print(json.dumps(result) if as_json else describe_result(run.path, result, pictures))
+    if failure:
+        with process.reporting():
+            raise failure

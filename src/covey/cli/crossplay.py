@@ -1,6 +1,7 @@
 """The `crossplay` command."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ from typing import Annotated
 import typer
 
 from covey.cli import process
-from covey.cli.commands import AsJson, Best, app
+from covey.cli.commands import AsJson, Best, Trust, app
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
 from covey.studies import crossplay as study
@@ -35,6 +36,7 @@ def crossplay(
         "crossplay.png"
     ),
     as_json: AsJson = False,
+    trust: Trust = False,
 ) -> None:
     """Play each seed of each run with every other.
 
@@ -46,7 +48,7 @@ def crossplay(
         runs, partners, overrides = _sort_arguments(arguments)
         out, axes = output_path(out, *PICTURES), _read_grid(grid or [])
         result = study.crossplay(
-            runs, overrides, partners=partners, grid=axes, episodes=episodes, best=best
+            runs, overrides, partners=partners, grid=axes, episodes=episodes, best=best, trust=trust
         )
     text = "\n".join([*_describe(result), f"Heat map: {out}"])
     print(json.dumps(result | {"heatmap": str(out)}) if as_json else text)
@@ -66,7 +68,7 @@ def _sort_arguments(arguments: list[str]) -> tuple[list[str], list[str], list[st
             folders += [value] if value else []
         elif name.startswith("-"):
             raise InputError(f"{name}: no such option. See covey crossplay --help.")
-        elif equals and "/" not in name and not Path(argument).is_dir():
+        elif equals and "/" not in name and not os.path.isdir(argument):
             overrides.append(argument)
         else:
             folders.append(argument)
@@ -80,7 +82,7 @@ def _read_grid(axes: list[str]) -> dict[str, list]:
     for axis in axes:
         name, _, values = axis.partition("=")
         try:
-            grid[name] = grid.get(name, []) + parse_choices("values", values)
+            grid[name] = grid.get(name, []) + parse_choices(name, values)
         except InputError:
             values = ""
         if not name or not values:

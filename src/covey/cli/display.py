@@ -54,11 +54,15 @@ class ProgressDisplay(Monitor):
         now, experiment = time.perf_counter(), self._experiment
         self._first = began, start = self._first or (now, steps)
         rate = (steps - start) * experiment.seeds / max(now - began, 1e-9)
-        evaluated = bool(rows) and "eval/return" in rows[0]
+        evaluated = [row for row in rows if "eval/return" in row]
         if evaluated:
-            names = dict.fromkeys(("return", experiment.eval.metric))
-            means = (f"{name} {fmean(row[f'eval/{name}'] for row in rows):.4g}" for name in names)
-            self._score = "  ".join(means)
+            names = dict.fromkeys(("return", experiment.objective))
+            means = (
+                f"{name} {fmean(row[f'eval/{name}'] for row in evaluated):.4g}" for name in names
+            )
+            self._score = "  ".join(means) + (
+                f"  ({len(rows) - len(evaluated)} failed)" * (rows != evaluated)
+            )
         status = f"{steps:,} steps  {rate:,.0f}/s  {self._score}"
         self.bar.update(
             self._task, total=experiment.total_steps, completed=steps, description=status
@@ -72,9 +76,12 @@ class ProgressDisplay(Monitor):
 
 def describe_score(label: str, score: JsonDict) -> str:
     error = "" if score["standard_error"] is None else f" ± {score['standard_error']:.2g}"
-    metrics = "".join(f", {k} {v:.3g}" for k, v in score["metrics"].items() if "/" not in k)
+    metrics = "".join(
+        f", {k} {v:.3g}" for k, v in score["metrics"].items() if "/" not in k or k == "pool/return"
+    )
     episodes = _count(score["episodes"], "episode")
-    seeds = _count(len(score["returns"]), "seed")
+    seeds = _count(len(score["returns"]) - len(failed := score["failed_seeds"]), "seed")
+    seeds += f"; {failed} failed" if failed else ""
     return f"{label}: return {score['return']:.4g}{error}{metrics} ({episodes}, {seeds})"
 
 

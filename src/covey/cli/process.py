@@ -2,20 +2,25 @@
 
 import gc
 import os
+import re
 import signal
+import stat
 import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
 from threading import Event, Timer
 from typing import Any
 
 import jax
 import platformdirs
 import typer
+import typer.core
 from rich.console import Console
 
+from covey.config.experiment import Experiment
 from covey.core.errors import DivergedError, EnvError, InputError, StorageError
 from covey.devices.mesh import use_all_cores
 
@@ -25,6 +30,25 @@ PATIENCE = 30
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 """For progress and messages. It prints text as it is, since much of that is the user's."""
+
+
+class TakingSettings(typer.core.TyperCommand):
+    """A command that tells someone who gives a setting as a flag how to write it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = {
+            flag for param in self.get_params(ctx) for flag in (*param.opts, *param.secondary_opts)
+        }
+        for given, after in zip(args, [*args[1:], "VALUE"], strict=False):
+            flag, _, value = given.partition("=")
+            name = flag[2:].replace("-", "_")
+            if (
+                flag[:2] == "--"
+                and flag not in flags
+                and name.split(".")[0] in Experiment.model_fields
+            ):
+                ctx.fail(f"{flag} is a setting, not an option. Write {name}={value or after}")
+        return super().parse_args(ctx, args)
 
 
 def prepare(*, deterministic: bool = False) -> None:
@@ -57,6 +81,8 @@ def join_cluster() -> None:
                 "num_processes": count,
                 "process_id": range(count).index(int(environ["COVEY_PROCESS"])),
             }
+        if re.fullmatch("[^,]+", environ.get("CUDA_VISIBLE_DEVICES", "")):
+            place["local_device_ids"] = [0]  # JAX would look for GPU number SLURM_LOCALID.
     except (KeyError, ValueError) as error:
         raise InputError(
             "COVEY_PROCESSES=N needs COVEY_PROCESS, from 0 to N − 1, and "
@@ -76,7 +102,7 @@ def join_cluster() -> None:
 
 
 def catch_interrupts() -> Event:
-    """An event that Ctrl-C and SIGTERM set. Another signal, a second or more later, ends all.
+    """An event that Ctrl-C, SIGTERM and SIGHUP set. One of the first two, a second on, ends all.
 
     Some tools signal both a process and its group, so two at once count as one.
     """
@@ -89,6 +115,14 @@ def catch_interrupts() -> Event:
             os.write(2, b"\nStopped without a new checkpoint.\n")
             os._exit(INTERRUPTED)
 
+    def hang_up(number: int, frame: Any) -> None:
+        asked.set()
+        for stream in (1, 2):  # Writing to a terminal that has gone would fail.
+            if stat.S_ISCHR(os.fstat(stream).st_mode):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, hang_up)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
     return asked
@@ -97,13 +131,37 @@ def catch_interrupts() -> Event:
 @contextmanager
 def reporting() -> Iterator[None]:
     """Turn expected errors into one message and an exit code, and keep standard output clean."""
-    warnings.showwarning = lambda message, *_, **__: console.print(f"Warning: {message}")
+    warnings.showwarning = lambda message, *_, **__: _show_warning(str(message))
     try:
         with redirect_stdout(sys.stderr), _native_output_diverted():
             yield
     except (InputError, DivergedError, EnvError, StorageError) as error:
         console.print(f"Error: {error}", style="red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not (
+            jax.distributed.is_initialized()
+            and re.search("(?i)gloo|nccl|coordinat|heartbeat", str(error))
+        ):
+            raise
+        console.print(
+            "Error: another process of this run has died or is cut off, so this one stops too. "
+            f"Resume the run to go on. ({str(error).splitlines()[0]:.200})",
+            style="red",
+        )
+        os._exit(1)  # Leaving in order would wait for the other.
+
+
+def _show_warning(message: str) -> None:
+    """JAX never replaces a cached program that it cannot read, so delete that as it warns."""
+    if not (
+        found := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", message)
+    ):
+        console.print(f"Warning: {message}")
+        return
+    for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*-cache"):
+        with suppress(OSError):
+            entry.unlink()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ import typer
 
 import covey
 from covey.cli import process
-from covey.cli.commands import AsJson, Best, Overrides, RunPath, app
+from covey.cli.commands import AsJson, Best, Overrides, RunPath, Trust, app
 from covey.cli.display import ProgressDisplay
 from covey.core.plugins import import_extra
 from covey.studies.export import signature
@@ -44,11 +45,12 @@ def report(
     out: Annotated[Path, typer.Option(help="An .html file.")] = Path("report.html"),
     metric: MetricOption = "return",
     episodes: Annotated[bool, typer.Option(help="Show an episode of each method.")] = True,
+    trust: Trust = False,
 ) -> None:
     """Compare runs on one page. Also write its table as CSV and LaTeX, and marl-eval's JSON."""
     process.prepare()
     with process.reporting():
-        paths = covey.report(map(_named, runs), out, metric=metric, episodes=episodes)
+        paths = covey.report(map(_named, runs), out, metric=metric, episodes=episodes, trust=trust)
     print(*paths, sep="\n")
 
 
@@ -62,12 +64,13 @@ def video(
     episode: Annotated[int, typer.Option(help="Another number gives another episode.")] = 0,
     steps: Annotated[int, typer.Option(help="The most steps to show.")] = 1000,
     fps: Annotated[float, typer.Option(help="Frames a second.")] = 10,
+    trust: Trust = False,
 ) -> None:
     """Record an episode, in the run's own environment or another (env.id=...)."""
     process.prepare()
     with process.reporting():
         options = {"seed": seed, "best": best, "episode": episode, "steps": steps}
-        path = covey.video(run, overrides or [], out=out, fps=fps, **options)
+        path = covey.video(run, overrides or [], out=out, fps=fps, trust=trust, **options)
     print(path)
 
 
@@ -80,16 +83,17 @@ def export(
     greedy: Annotated[
         bool | None, typer.Option("--greedy/--sample", help="How PPO acts. [As it was scored]")
     ] = None,
+    trust: Trust = False,
 ) -> None:
     """Write a policy as one file that runs with JAX alone."""
     process.prepare()
     with process.reporting():
-        path = covey.export(run, out, seed=seed, best=best, greedy=greedy)
+        path = covey.export(run, out, seed=seed, best=best, greedy=greedy, trust=trust)
     process.console.print(signature(path))
     print(path)
 
 
-@app.command()
+@app.command(cls=process.TakingSettings)
 def sweep(
     preset: Annotated[str, typer.Argument(metavar="PRESET", help="Or a YAML file.")],
     overrides: Annotated[
@@ -106,6 +110,7 @@ def sweep(
 ) -> None:
     """Search for better settings. Run it again to resume, or to add a worker."""
     display = ProgressDisplay(process.catch_interrupts())
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers may share a GPU.
     process.prepare()
     with process.reporting(), display.bar:
         import_extra("optuna", "sweep", "A sweep").logging.set_verbosity(logging.WARNING)
@@ -125,7 +130,9 @@ def sweep(
 def _named(argument: str) -> Any:
     """`NAME=RUN` as a pair. A folder that exists is never split, and a name may hold '=' too."""
     splits = [(argument[:i], argument[i + 1 :]) for i, sign in enumerate(argument) if sign == "="]
-    found = (split for split in [("", argument), *splits] if Path(split[1]).expanduser().exists())
+    found = (
+        split for split in [("", argument), *splits] if os.path.exists(os.path.expanduser(split[1]))
+    )
     return next(found, splits[-1] if splits else argument)
 
 

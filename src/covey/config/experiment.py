@@ -16,6 +16,7 @@ from covey.core.settings import (
     Positive,
     Settings,
     Word,
+    unless,
 )
 from covey.learning.config import LearnerConfig
 from covey.learning.q import QConfig
@@ -33,6 +34,9 @@ class LogConfig(Settings):
     """Also log to these, as in [tensorboard, wandb]."""
     project: str = "covey"
     """The Weights & Biases project."""
+
+    def idle(self) -> dict[str, str]:
+        return unless("wandb" in self.trackers, "wandb in log.trackers", "project")
 
 
 class Experiment(Settings):
@@ -58,7 +62,7 @@ class Experiment(Settings):
     @field_validator("algo", mode="before")
     @classmethod
     def _by_name(cls, algo: Any, info: ValidationInfo) -> Any:
-        return read_config(algo, stored=bool(info.context))
+        return read_config(algo, info.context)
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -68,6 +72,11 @@ class Experiment(Settings):
             raise InputError("init_weights: name the run to take them from, as init_from=RUN.")
         self.algo.check_seeds(self.seeds)
         return self
+
+    @property
+    def objective(self) -> str:
+        """The score of an evaluation that picks the best policy, and ranks a sweep's trials."""
+        return "pool/" * self.algo.has_partners + self.eval.metric
 
     @property
     def total_rollouts(self) -> int:

@@ -1,33 +1,30 @@
 """From presets, YAML files and `key=value` overrides to an `Experiment`."""
 
 import functools
-import json
 import operator
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
+from covey.config import text
 from covey.config.experiment import Experiment
 from covey.config.hints import explain_unknown
-from covey.config.registry import ALGORITHMS, dump_config, name_of
+from covey.config.registry import ALGORITHMS, dump_config, name_of, suggest_algorithm
 from covey.config.tasks import OBJECT_ID, EnvConfig
-from covey.core.errors import InputError, suggest
-from covey.core.settings import JsonDict, Settings, differences, explain, overlay
+from covey.core.errors import InputError, about_file
+from covey.core.settings import JsonDict, Settings, differences, explain, overlay, resolve
 from covey.envs.host.env import HOST_SUITES
 from covey.envs.protocol import Env
 from covey.learning.config import LearnerConfig
 from covey.learning.protocol import Algorithm
 
 PRESETS = Path(__file__).parent / "presets"
-MOST_BYTES, MOST_DEPTH = 200_000, 32
 HOST_EPISODES = 16
 """The default `eval.episodes` in suites where evaluating could otherwise outlast training."""
 
@@ -53,16 +50,41 @@ def load_experiment(
 
     load_experiment("qmix/spread", ["algo.lr=1e-3"], seeds=4, algo={"gamma": 0.9})
     """
+    experiment, chosen = read_experiment(source, overrides, settings)
+    for name, need in idle_settings(experiment, chosen).items():
+        warnings.warn(f"{name} has no effect: it needs {need}.", stacklevel=1)
+    return experiment
+
+
+def read_experiment(
+    source: Recipe, overrides: Sequence[str], settings: Mapping[str, Any]
+) -> tuple[Experiment, set[str]]:
+    """The experiment, and the names of the settings that the user chose, not a preset."""
+    if isinstance(source, Algorithm):
+        raise InputError(
+            f"Pass the class {type(source).__name__} itself: covey makes its instances."
+        )
     source = name_of(source) if isinstance(source, type) else source
-    tree = source.model_dump() if isinstance(source, Experiment) else _read_source(str(source))
+    given = isinstance(source, Experiment)
+    tree, preset = (source.model_dump(),) * 2 if given else _read_source(str(source))  # type: ignore[union-attr]
     typed, keywords = parse_overrides(overrides), _nest(settings)
+    named = set(_flat(typed))
     if _env_id(typed) is None:  # Their options are then for the environment that a keyword names.
         typed, keywords = {}, overlay(typed, keywords)
     tree = merge(merge(tree, typed), keywords)
     experiment = validate(tree)
     if experiment.env.id.lower().partition(":")[0] in HOST_SUITES:
-        return validate(overlay({"eval": {"episodes": HOST_EPISODES}}, tree))
-    return experiment
+        experiment = validate(overlay({"eval": {"episodes": HOST_EPISODES}}, tree))
+    # A file or a keyword may spell out every setting, so only what it changes counts.
+    usual, own = _flat(resolve(preset)), _flat(resolve(tree))
+    named |= {name for name in _changed(experiment) if repr(own.get(name)) != repr(usual.get(name))}
+    return experiment, named
+
+
+def idle_settings(experiment: Experiment, names: Iterable[str]) -> dict[str, str]:
+    """Those of `names` that have no effect in the experiment, and what each would need."""
+    idle = experiment.idle()
+    return {name: idle[x] for name in sorted(names) for x in idle if fnmatch(name, x)}
 
 
 def split_env(env: EnvArgument) -> tuple[JsonDict, Env | None]:
@@ -77,54 +99,43 @@ def split_env(env: EnvArgument) -> tuple[JsonDict, Env | None]:
 def parse_overrides(overrides: Sequence[str]) -> JsonDict:
     tree: JsonDict = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, _ = override.partition("=")
+        key, equals, value = override.lstrip("+").partition("=")
         if not key or not equals:
             raise InputError(f"'{override}' is not a setting. Write key=value, as in seeds=3.")
+        *groups, name = _parts(re.sub(r"\[(.*?)]", r".\1", key))
         try:
-            parsed = OmegaConf.to_container(OmegaConf.from_dotlist([override.lstrip("+")]))
-        except (yaml.YAMLError, OmegaConfBaseException, ValueError) as error:
+            change = {name: text.parse_value(value)}
+        except ValueError as error:
             raise InputError(
                 f"{key}: cannot read '{override}'. Check brackets and quotes."
             ) from error
-        tree = overlay(tree, parsed)
+        tree = overlay(tree, functools.reduce(lambda x, group: {group: x}, groups[::-1], change))
     return tree
 
 
 def read_yaml(path: Path) -> JsonDict:
-    """A file's settings. Nothing in them is interpolated: text stays text."""
+    """A file's settings."""
+    with about_file(path), path.open("rb") as file:
+        content = file.read(text.MOST_BYTES + 1)
     try:
-        with path.open("rb") as file:
-            _check_size(file.read(MOST_BYTES + 1))
-            file.seek(0)
-            tree = OmegaConf.to_container(OmegaConf.load(file))
-    except (yaml.YAMLError, OmegaConfBaseException, OSError, ValueError, RecursionError) as error:
-        reason = " ".join(str(error).replace(f'in "{path}", ', "at ").split())
-        raise InputError(f"{path}: cannot be read as YAML settings: {reason}") from error
-    if not isinstance(tree, dict):
+        tree = text.parse(content)
+    except ValueError as error:
+        raise InputError(f"{path}: cannot be read as YAML settings: {error}") from error
+    if not isinstance(tree, dict | None):
         raise InputError(f"{path}: expected lines of `key: value`.")
-    return _nest(tree)
+    return _nest(tree or {})
 
 
 def to_yaml(experiment: Experiment) -> str:
-    algo = experiment.algo.model_dump(mode="json", fallback=repr)
-    algo["optimiser_options"] = experiment.algo.optimiser_options
-    try:
-        return OmegaConf.to_yaml(experiment.model_dump() | {"algo": algo})
-    except OmegaConfBaseException as error:
-        raise InputError(
-            f"{error.full_key}: this value cannot be saved in config.yaml. "
-            "Use plain numbers, text, lists and dictionaries."
-        ) from error
+    return text.dump(_savable(experiment))
 
 
 def as_saved(experiment: Experiment) -> Experiment:
     """The experiment as config.yaml will give it back, so that a resumed run is the same run."""
+    saved = to_yaml(experiment).encode()
     try:
-        tree: Any = OmegaConf.to_container(OmegaConf.create(text := to_yaml(experiment)))
-        _check_size(text.encode())
-    except InputError:
-        raise
-    except (yaml.YAMLError, ValueError) as error:
+        tree = text.parse(saved)
+    except ValueError as error:
         raise InputError(
             "These settings are too many for a config.yaml. Use a smaller pool, or fewer options."
         ) from error
@@ -139,9 +150,10 @@ def merge(base: JsonDict, changes: JsonDict) -> JsonDict:
     return overlay(base, changes)
 
 
-def validate(tree: JsonDict, *, stored: bool = False) -> Experiment:
+def validate(tree: JsonDict, *, vet: Callable[[Any], None] | None = None) -> Experiment:
+    """A stored run's settings come with `vet`, which is shown their algorithm's name first."""
     try:
-        return Experiment.model_validate(tree, context=stored)
+        return Experiment.model_validate(tree, context=vet)
     except ValidationError as error:
         unknown = [e for e in error.errors() if e["type"] == "extra_forbidden"]
         message = explain_unknown(unknown[0], tree) if unknown else explain(error)
@@ -155,7 +167,7 @@ def look_up(tree: JsonDict, name: str) -> Any:
 
 def commented_yaml(settings: Settings, indent: str = "") -> str:
     """Every setting as YAML, under a comment that gives its meaning."""
-    lines, values = [], settings.model_dump(mode="json")
+    lines, values = [], _savable(settings)
     for name in type(settings).model_fields:
         if isinstance(group := getattr(settings, name), Settings):
             lines += [f"{indent}{name}:", commented_yaml(group, indent + "  ")]
@@ -165,7 +177,7 @@ def commented_yaml(settings: Settings, indent: str = "") -> str:
             )
             meaning = next((x.description for x in fields if x and x.description), "")
             lines += [f"{indent}# {line}" for line in meaning.splitlines()]
-            lines.append(f"{indent}{name}: {json.dumps(values[name])}")
+            lines.append(f"{indent}{name}: {text.dump(values[name], one_line=True)}")
     return "\n".join(lines)
 
 
@@ -176,36 +188,56 @@ def check_changes(old: Experiment, new: Experiment, who: str, *allowed: str) -> 
             raise InputError(f"{name}: {who} can only change {', '.join(allowed)}.")
 
 
-def _check_size(content: bytes) -> None:
-    """OmegaConf has its own limit, of 10,000 values once aliases are expanded."""
-    if len(content) > MOST_BYTES:
-        raise ValueError(f"it is over {MOST_BYTES:,} bytes long")
-    depth = 0
-    with suppress(yaml.YAMLError):  # Loading will report it, with the file's name.
-        for event in yaml.parse(content, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MOST_DEPTH:
-                raise ValueError(f"it is nested over {MOST_DEPTH} deep")
-
-
-def _read_source(source: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> JsonDict:
-    """A preset's or a file's settings, over those of the `preset` that it names in turn."""
-    if (name := source.lower()) in ALGORITHMS or name.startswith("py:"):
-        return {"algo": {"name": source}}
-    path = (
-        PRESETS / f"{name}.yaml" if name in preset_names() else folder / os.path.expanduser(source)
+def _savable(settings: Settings) -> JsonDict:
+    """Typed settings as plain values, which their types read back. Options stay as they are."""
+    plain = settings.model_dump(
+        mode="json", exclude={k for k, x in settings if isinstance(x, Settings | dict)}
     )
-    if not path.is_file():
+    return {k: _savable(x) if isinstance(x, Settings) else plain.get(k, x) for k, x in settings}
+
+
+def _read_source(
+    source: str, folder: Path = Path(), seen: tuple[Path, ...] = ()
+) -> tuple[JsonDict, JsonDict]:
+    """A preset's or a file's settings over those of its `preset`; and the built-in preset's."""
+    if (name := source.lower()) in ALGORITHMS or name.startswith("py:"):
+        return ({"algo": {"name": source}},) * 2
+    built_in = name in preset_names()
+    path = PRESETS / f"{name}.yaml" if built_in else folder / os.path.expanduser(source)
+    if not os.path.isfile(path) or path.suffix == ".py":
         if path.suffix.lower() in (".yaml", ".yml"):
             raise InputError(f"{path}: no such file.")
-        raise InputError(f"Unknown preset '{source}'. {suggest(source, preset_names())}")
+        raise InputError(f"Unknown preset '{source}'. {suggest_algorithm(source, preset_names())}")
     if path.resolve() in seen:
         raise InputError(f"{path}: its `preset` leads back to itself.")
-    tree = read_yaml(path)
-    if (parent := tree.pop("preset", None)) is None:
-        return tree
-    return merge(_read_source(str(parent), path.parent, (*seen, path.resolve())), tree)
+    if not (tree := read_yaml(path)):
+        raise InputError(f"{path} holds no settings. `covey config PRESET` prints a whole file.")
+    base: tuple[JsonDict, JsonDict] = ({}, {})
+    if (parent := tree.pop("preset", None)) is not None:
+        base = _read_source(str(parent), path.parent, (*seen, path.resolve()))
+        tree = merge(base[0], tree)
+    return tree, tree if built_in else base[1]
+
+
+def _changed(settings: Settings, prefix: str = "") -> Iterator[str]:
+    """The dotted names of the settings that are not at their defaults."""
+    for name, field in type(settings).model_fields.items():
+        if isinstance(value := getattr(settings, name), Settings):
+            yield from _changed(value, f"{prefix}{name}.")
+        elif value != field.default:
+            yield prefix + name
+
+
+def _flat(tree: Any, prefix: str = "") -> JsonDict:
+    if not isinstance(tree, dict):
+        return {prefix[:-1]: tree}
+    return {k: x for key, part in tree.items() for k, x in _flat(part, f"{prefix}{key}.").items()}
+
+
+def _parts(key: str, depth: int = 0) -> list[str]:
+    if depth + len(parts := key.split(".")) > text.MOST_DEPTH:
+        raise InputError(f"{key:.60}: a setting is not nested over {text.MOST_DEPTH} deep.")
+    return parts
 
 
 def _env_id(tree: JsonDict) -> str | None:
@@ -213,15 +245,15 @@ def _env_id(tree: JsonDict) -> str | None:
     return str(env["id"]).lower() if isinstance(env, dict) and "id" in env else None
 
 
-def _nest(settings: Mapping[Any, Any]) -> JsonDict:
+def _nest(settings: Mapping[Any, Any], depth: int = 0) -> JsonDict:
     """Expand dotted keys, except in an environment's options; turn config objects into settings."""
     tree: JsonDict = {}
     for key, value in settings.items():
-        parts = str(key).split(".")
+        parts = _parts(str(key), depth)
         value = dump_config(value) if isinstance(value, LearnerConfig) else value
         value = value.model_dump() if isinstance(value, Settings) else value
         if isinstance(value, dict) and "options" not in parts:
-            value = _nest(value)
+            value = _nest(value, depth + len(parts))
         for part in reversed(parts):
             value = {part: value}
         tree = overlay(tree, value)

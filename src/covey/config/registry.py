@@ -2,6 +2,9 @@
 
 import inspect
 import sys
+import warnings
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ConfigDict
@@ -13,6 +16,7 @@ from covey.core.plugins import load_factory
 from covey.core.settings import JsonDict
 from covey.core.spec import EnvSpec
 from covey.learning.config import LearnerConfig
+from covey.learning.hooks import Hooks
 from covey.learning.ppo import PPO
 from covey.learning.protocol import Algorithm, Learner
 from covey.learning.q import QLearning
@@ -31,17 +35,36 @@ _GIVEN: dict[str, type[Algorithm]] = {}
 
 
 class UnloadedConfig(LearnerConfig):
-    """A stored run's settings, where its algorithm is missing or has changed. Its logs open."""
+    """A stored run's settings, where its algorithm is missing, changed or untrusted."""
 
     model_config = ConfigDict(extra="allow")
+
+
+def suggest_algorithm(name: str, known: Iterable[str]) -> str:
+    """The field has other names for some of them."""
+    if name.endswith(".py") or ":" in name:
+        return f"Did you mean 'py:{name.replace('.py', ':NAME')}'?"
+    meant = {"dqn": "iql", "drqn": "iql", "idqn": "iql", "r2d2": "iql", "pqn": "iql", "ippo": "ppo"}
+    return suggest(meant.get(name.lower(), name), known)
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
     if name[:3].lower() != "py:":
         if name.lower() not in ALGORITHMS:
-            known = [*ALGORITHMS, f"py:{name if ':' in name else 'MODULE:NAME'}"]
-            raise InputError(f"algo.name: unknown algorithm '{name}'. {suggest(name, known)}")
+            known = [*ALGORITHMS, "py:MODULE:NAME"]
+            raise InputError(
+                f"algo.name: unknown algorithm '{name}'. {suggest_algorithm(name, known)}"
+            )
         return ALGORITHMS[name.lower()]
+    if (
+        name.startswith("py:__main__:")
+        and name not in _GIVEN
+        and not hasattr(sys.modules["__main__"], name[12:])
+    ):
+        raise InputError(
+            f"algo.name: {name} was defined in a script or notebook. Use it from there; "
+            "or move it to a module, and name that in config.yaml."
+        )
     found: Any = _GIVEN.get(name) or load_factory(name, "algo.name")
     if not (inspect.isclass(found) and issubclass(found, Algorithm)):
         raise InputError(f"algo.name: {name} should be a subclass of covey.extend.Algorithm.")
@@ -50,6 +73,13 @@ def find_algorithm(name: str) -> type[Algorithm]:
     inherited = next(kind for kind in (PPO, QLearning, Algorithm) if issubclass(found, kind)).Config
     if not (inspect.isclass(found.Config) and issubclass(found.Config, inherited)):
         raise InputError(f"algo.name: {name}'s Config should subclass extend.{inherited.__name__}.")
+    for own in vars(found).keys() - set(dir(found.__mro__[1])) if issubclass(found, Hooks) else ():
+        for hook in get_close_matches(
+            own, [x for x in vars(Hooks) if x not in vars(found)], 1, 0.85
+        ):
+            warnings.warn(
+                f"{name} has `{own}`, which covey never calls. Is it `{hook}`?", stacklevel=1
+            )
     return found
 
 
@@ -64,7 +94,7 @@ def name_of(algorithm: type[Algorithm]) -> str:
     return name
 
 
-def read_config(given: Any, *, stored: bool = False) -> Any:
+def read_config(given: Any, vet: Callable[[str], None] | None = None) -> Any:
     """The settings under `algo`, as the class that their algorithm has for them."""
     if isinstance(given, LearnerConfig):
         given = dump_config(given)
@@ -72,9 +102,11 @@ def read_config(given: Any, *, stored: bool = False) -> Any:
         return given
     name = str(given.get("name", "qmix"))
     try:
+        if vet:
+            vet(name)
         return find_algorithm(name).Config.model_validate(given)
     except Exception:  # Importing the user's module can raise anything. It will again, if used.
-        if not stored or name.lower() in ALGORITHMS:
+        if not vet or name.lower() in ALGORITHMS:
             raise
         return UnloadedConfig.model_validate(given)
 

@@ -8,10 +8,10 @@ import jax
 from pydantic import Field
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, Settings, Word
+from covey.core.settings import Count, Settings, Word, unless
 from covey.core.spec import Entities, EnvSpec, TeamReward
 from covey.envs.conformance import check_shapes
-from covey.envs.host.env import HostConfig, HostEnv, HostTask, is_host, open_clones
+from covey.envs.host.env import HOST_SUITES, HostConfig, HostEnv, HostTask, is_host, open_clones
 from covey.envs.protocol import Env
 from covey.envs.registry import from_factory, make_env
 from covey.envs.task import Task
@@ -31,11 +31,16 @@ class EnvConfig(Settings):
     """Truncate episodes that reach this many steps."""
     team_reward: Annotated[Literal["declared"] | TeamReward, Word] = "declared"
     """How rewards make the team's: as declared by the environment, shared, or sum."""
-    episodes_per_trial: Count = 1
+    episodes_per_trial: Annotated[Count, Field(le=1000)] = 1
     """Meta-RL: memory and return run on through this many episodes of one task."""
     host: HostConfig = HostConfig()
     entities: bool = False
     """Observe a row for each entity, in place of one vector. A transformer turns this on."""
+
+    def idle(self) -> dict[str, str]:
+        suite = self.id.lower().partition(":")[0]
+        maybe_host = suite in (*HOST_SUITES, "py", OBJECT_ID)
+        return unless(maybe_host, "a PettingZoo or Gymnasium environment", "host.*")
 
 
 def make_task(config: EnvConfig, env: Env | None = None) -> Task:
@@ -51,6 +56,8 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
     check_shapes(env)
     if config.entities:
         check_shapes(env := _entity_view(env, config.id))
+    if (scored := Wrapper(env).for_evaluation().env) is not env:
+        check_shapes(scored)
     spec = _under_rules(config, env.spec, env.spec.horizon)
     if config.episodes_per_trial == 1:
         return Task(env, spec)

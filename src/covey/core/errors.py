@@ -7,14 +7,28 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+_PATH_FAULTS = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST}
+_PATH_FAULTS |= {errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL}
 
 
 class InputError(ValueError):
     """The user's input is wrong. The message names the setting or file, and the mend."""
 
 
+class UntrustedError(InputError):
+    """A stranger's run names code that may not be run unasked."""
+
+
 class DivergedError(RuntimeError):
     """A loss or a weight stopped being finite."""
+
+
+class SeedsFailedError(DivergedError):
+    """That happened to some seeds only. The run in `path` has finished without them."""
+
+    def __init__(self, message: str, path: Path | None = None) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 class EnvError(RuntimeError):
@@ -22,7 +36,7 @@ class EnvError(RuntimeError):
 
 
 class StorageError(OSError):
-    """A run folder or a sweep's database could not be written, as when the disk is full."""
+    """A run folder or a sweep's database could not be read or written, as on a full disk."""
 
 
 @contextmanager
@@ -37,6 +51,18 @@ def storing(folder: Path) -> Iterator[None]:
             f"{folder} could not be written ({error.strerror}). "
             "What it had saved is whole: make room on the disk, and go on."
         ) from error
+
+
+@contextmanager
+def about_file(path: Path) -> Iterator[None]:
+    """Report a path that cannot be used as the user's mistake, and any other fault as it is."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        kind = InputError if error.errno in _PATH_FAULTS else StorageError
+        raise kind(f"{error.filename or path}: {error.strerror}.") from error
 
 
 @contextmanager

@@ -24,10 +24,10 @@ def load_factory(reference: str, setting: str) -> Callable[..., Any]:
             f"{setting}: cannot import '{module_name}' ({error}). "
             "Install it, or run from the folder that holds it."
         ) from error
-    factories = {k: v for k, v in vars(module).items() if callable(v) and not k.startswith("__")}
-    if name not in factories:
-        raise InputError(f"{setting}: '{module_name}' has no '{name}'. {suggest(name, factories)}")
-    return factories[name]
+    if not callable(found := getattr(module, name, None)) or name.startswith("__"):
+        known = [k for k, v in vars(module).items() if callable(v) and not k.startswith("__")]
+        raise InputError(f"{setting}: '{module_name}' has no '{name}'. {suggest(name, known)}")
+    return found
 
 
 def call_with_options(factory: Callable[..., Any], options: Mapping[str, Any], setting: str) -> Any:

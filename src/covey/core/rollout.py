@@ -19,6 +19,8 @@ class TimeStep(NamedTuple):
         previous_action: Zero on an episode's first step, as is `previous_reward`.
         first: This step begins an episode, so memory starts afresh.
         seat: Each agent's index in its team, if the agent axis holds only some of the team.
+        cut: Who has just been truncated, while others play on. They are no longer alive, but this
+            is their last observation, to bootstrap from. None unless the spec `cuts_agents`.
     """
 
     observation: Observation
@@ -29,12 +31,17 @@ class TimeStep(NamedTuple):
     previous_reward: Float[Array, "*batch agent"]
     first: Bool[Array, "*batch"]
     seat: Int[Array, "*batch agent"] | None = None
+    cut: Bool[Array, "*batch agent"] | None = None
 
     def global_state(self) -> Float[Array, "*batch state"]:
         """The environment's state or, if it has none, all agents' observations, as one vector."""
         source = self.observation if self.state is None else self.state
         parts = [part.reshape(*self.first.shape, -1) for part in jax.tree.leaves(source)]
         return jnp.concatenate(parts, axis=-1, dtype=jnp.float32)
+
+    def valued(self) -> Bool[Array, "*batch agent"]:
+        """Whose own value of this step means something: the living, and those just cut short."""
+        return self.alive if self.cut is None else self.alive | self.cut
 
     def for_acting(self) -> "TimeStep":
         """What a policy is shown. Once deployed, it will have no global state."""
@@ -66,6 +73,7 @@ def blank_timestep(spec: EnvSpec) -> TimeStep:
         previous_action=zeros(actions),
         previous_reward=jnp.zeros(spec.agents),
         first=jnp.array(True),
+        cut=jnp.zeros(spec.agents, bool) if spec.cuts_agents else None,
     )
 
 
@@ -122,3 +130,10 @@ class Rollout(NamedTuple):
     extras: Any
     outcome: Outcome
     last_carry: Any
+
+    def own_rewards(self, spec: EnvSpec) -> Float[Array, "time env agent"]:
+        """What each agent earns. A shared reward reaches the dead too."""
+        reward, team = self.outcome.reward, self.outcome.team_reward[..., None]
+        return (
+            jnp.where(self.timestep.alive, reward, team) if spec.team_reward == "shared" else reward
+        )

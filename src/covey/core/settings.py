@@ -1,9 +1,10 @@
 """The base of every config, and the kinds of value that configs share."""
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +19,39 @@ from pydantic import (
 from covey.core.errors import InputError
 
 JsonDict = dict[str, Any]
+
+
+_TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
+_NUMBERS: dict[str, Callable[[str], Any]] = {
+    r"[-+]?\d[\d_]{0,99}": int,
+    r"[-+]?0x[\da-f]{1,99}": lambda text: int(text, 16),
+    r"[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d+)(e[-+]?\d+)?": float,
+    r"[-+]?\.(inf|nan)": lambda text: float(text.replace(".", "")),
+}
+
+
+class Plain(str):
+    """A value that was typed without quotes. The type of its setting decides whether it is text."""
+
+
+def resolve(value: Any) -> Any:
+    """With each `Plain` read as the number or truth that it spells, if any. 010 is ten."""
+    if type(value) is dict:
+        return {resolve(key): resolve(part) for key, part in value.items()}
+    if not isinstance(value, Plain):
+        return list(map(resolve, value)) if type(value) is list else value
+    for pattern, read in _NUMBERS.items():
+        if re.fullmatch(pattern, value, re.I | re.A):
+            return read(value.replace("_", ""))
+    return _TRUTHS.get(value.lower(), str(value))
+
+
+def _takes_text(kind: Any) -> bool:
+    """Groups do too, as they read their own settings."""
+    if isinstance(kind, type) and not get_args(kind):
+        return issubclass(kind, str | os.PathLike | Settings)
+    parts = () if get_origin(kind) is dict else get_args(kind)
+    return isinstance(kind, str) or any(map(_takes_text, parts))
 
 
 class Settings(BaseModel):
@@ -36,7 +70,23 @@ class Settings(BaseModel):
             for name, field in cls.model_fields.items()
             if isinstance(field.default, Settings) and field.default.model_fields_set
         }
-        return overlay(groups, given)
+        if not isinstance(given := overlay(groups, given), dict):
+            return given
+        text = {name for name, field in cls.model_fields.items() if _takes_text(field.annotation)}
+        return {name: x if name in text else resolve(x) for name, x in given.items()}
+
+    def idle(self) -> dict[str, str]:
+        """The settings that have no effect beside the others, and what each would need.
+
+        Names are dotted, from this group down, and may be patterns such as `mixer.*`.
+        """
+        groups = {name: group for name, group in self if isinstance(group, Settings)}
+        return {f"{name}.{k}": x for name in groups for k, x in groups[name].idle().items()}
+
+
+def unless(applies: Any, need: str, names: str) -> dict[str, str]:
+    """For `Settings.idle`: the `names`, apart by spaces, with their `need` if it is unmet."""
+    return {} if applies else dict.fromkeys(names.split(), need)
 
 
 def overlay(base: Any, changes: Any) -> Any:
@@ -111,6 +161,8 @@ Listed = BeforeValidator(_listed)
 
 Count = Annotated[int, Field(ge=1, lt=2**31), Number]
 CountOrZero = Annotated[int, Field(ge=0, lt=2**31), Number]
+Repeats = Annotated[int, Field(ge=1, le=100), Number]
+"""How often a part is written out in a program, which takes time to trace."""
 Positive = Annotated[float, Field(gt=0), Number]
 NonNegative = Annotated[float, Field(ge=0), Number]
 Fraction = Annotated[float, Field(ge=0, le=1), Number]
@@ -124,7 +176,10 @@ def explain(error: ValidationError, *, prefix: str = "") -> str:
     name = prefix + ".".join(str(part) for part in problem["loc"])
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if problem["type"] == "model_type":
-        reason = "should be a group of settings (see `covey config PRESET`)"
+        example = f", as in env.id={problem['input']}" if name == "env" else ""
+        reason = f"should be a group of settings{example} (see `covey config PRESET`)"
+    if problem["type"] == "tuple_type":
+        reason = "should be a list in brackets, as in [64,64]"
     if problem["type"] == "missing":
         return f"{name}: this setting has no default. Give it, as in {name}=VALUE."
-    return f"{name}: {reason}, not {problem['input']!r}."
+    return f"{name}: {reason}, not {problem['input']!r:.200}."

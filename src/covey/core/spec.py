@@ -144,6 +144,7 @@ class EnvSpec:
         team_reward: "shared" if every agent receives the team's reward, "sum" if the team's is
             the sum of the agents', None if the agents are opposed.
         state: The global state, if there is one. Otherwise the joined observations serve.
+        cuts_agents: One agent can be truncated while others play on, as in PettingZoo.
     """
 
     agents: int
@@ -152,6 +153,7 @@ class EnvSpec:
     horizon: int
     team_reward: TeamReward | None
     state: Vector | Entities | None = None
+    cuts_agents: bool = False
 
     def __hash__(self) -> int:
         return hash(repr(self))

@@ -130,12 +130,13 @@ class DeviceMesh:
         `donate` lets it use up `first`.
         """
         spread = self.spread(function)
+
+        def program(first: Any, common: Any, *rest: Any) -> Any:
+            return spread((first, *rest), common)
+
+        program.__name__ = f"covey_{function.__name__.strip('_<>')}"  # In profiles and the cache.
         # Left to itself, JAX would return empty arrays laid out otherwise than it takes them.
-        return jax.jit(
-            lambda first, common, *rest: spread((first, *rest), common),
-            donate_argnums=0 if donate else (),
-            out_shardings=self.sharding,
-        )
+        return jax.jit(program, donate_argnums=0 if donate else (), out_shardings=self.sharding)
 
     def stack(self, trees: Sequence[Tree]) -> Tree:
         """Put one tree for each seed on the devices."""

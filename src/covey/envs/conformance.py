@@ -200,6 +200,10 @@ def _trace(method: str, function: Callable[..., Any], *arguments: Any) -> tuple[
 
     try:
         return jax.eval_shape(call, *arguments)
+    except MemoryError as error:
+        raise InputError(
+            f"env.options: the environment is too large for this machine. {error}"
+        ) from error
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise InputError(
             f"The environment's {method} cannot be compiled. Use jax.numpy on arrays, and "

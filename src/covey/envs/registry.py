@@ -1,6 +1,8 @@
 """From an `env.id` to an environment."""
 
+import re
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ValidationError
@@ -39,6 +41,8 @@ def make_env(
         factory = load_factory(env_id, "env.id")
     elif prefix in BUILT_IN and not name:
         factory = BUILT_IN[prefix]
+    elif re.fullmatch(r"[^:]+-v\d+", name) and not get_close_matches(prefix, SUITES, cutoff=0.75):
+        raise InputError(f"env.id: unknown environment '{env_id}'. Did you mean 'gym:{env_id}'?")
     else:
         suites = (f"{suite}:{name or 'NAME'}" for suite in SUITES)
         known = [*BUILT_IN, *suites, f"py:{name or 'MODULE:FACTORY'}"]

@@ -6,14 +6,23 @@ from typing import Any
 from covey.core.errors import InputError
 from covey.core.rollout import Outcome, Rollout, TimeStep, blank_timestep
 from covey.core.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Settings, Word
-from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, MultiDiscrete, Vector
+from covey.core.spec import (
+    Continuous,
+    Discrete,
+    Entities,
+    EnvSpec,
+    Grid,
+    Image,
+    MultiDiscrete,
+    Vector,
+)
 from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySources
 from covey.learning.optimiser import Optimiser, OptimiserConfig, learning_rate
 from covey.learning.partners import PoolConfig
 from covey.learning.pool import PartnerPool
-from covey.learning.ppo import PPO, VALUE_HEAD, PPOConfig, PPOState
-from covey.learning.ppo_loss import ActorCritic, PPOSamples, ppo_loss, successor_values
+from covey.learning.ppo import PPO, PPOConfig, PPOState
+from covey.learning.ppo_loss import PPOSamples, ppo_loss, successor_values
 from covey.learning.protocol import ABILITIES, Algorithm, Clock, Learner, Workload
 from covey.learning.q import QConfig, QLearning, QState
 from covey.learning.q_loss import QModel, QSamples, q_loss
@@ -21,8 +30,9 @@ from covey.learning.replay import Batch, ReplayConfig, ReplayRow, make_replay
 from covey.maths import choice, losses
 from covey.maths.averages import Mean, Metrics, Shards, masked_mean, single
 from covey.maths.batching import if_any, select, take, total
-from covey.maths.returns import best_value, lambda_returns
+from covey.maths.returns import agent_returns, best_value, lambda_returns
 from covey.networks.bodies import Head, NetworkConfig
+from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic
 from covey.networks.encoders import as_numbers, make_encoder
 from covey.networks.layers import MLP, Dense
 from covey.networks.memories import make_memory

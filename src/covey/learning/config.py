@@ -83,6 +83,16 @@ class LearnerConfig(OptimiserConfig):
         """The seat that learns, if there is only one."""
         return None
 
+    @property
+    def has_partners(self) -> bool:
+        """It trains with others in some seats, so it is judged by `Learner.with_partners`."""
+        return False
+
+    @property
+    def couples_seeds(self) -> bool:
+        """The seeds learn from each other, so none can go on once one has failed."""
+        return False
+
     def as_data(self) -> dict[str, float | int]:
         """The settings to compile as data, so that one program serves all their values."""
         return {name: value for name, value in self if isinstance(value, float)}

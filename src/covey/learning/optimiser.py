@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
@@ -22,10 +23,12 @@ from covey.core.settings import (
     Settings,
     Word,
     built_in_or_factory,
+    unless,
 )
 from covey.maths.arrays import Flat, by_name, with_leaves
 from covey.maths.averages import WHOLE, Mean, Metrics, Shards, single
 from covey.maths.batching import Tree
+from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 
 
@@ -59,6 +62,14 @@ class OptimiserConfig(Settings):
             raise InputError("algo.optimiser_options: these need algo.optimiser=py:MODULE:FACTORY.")
         return self
 
+    def idle(self) -> dict[str, str]:
+        return (
+            super().idle()
+            | unless(self.lr_schedule == "cosine", "algo.lr_schedule=cosine", "lr_warmup")
+            | unless(self.lr_schedule != "constant", "another algo.lr_schedule", "lr_final")
+            | unless(self.optimiser[:3] != "py:", "a built-in algo.optimiser", "adam_eps")
+        )
+
 
 def learning_rate(config: OptimiserConfig, step: ArrayLike, total: ArrayLike) -> Float[Array, ""]:
     """The rate for gradient step `step`, counting from 0, of `total`. Past the end it stays."""
@@ -84,11 +95,13 @@ class Optimiser:
     """Gradient steps on any tree of weights, alike in every shard. Input statistics never move.
 
     Adam works on one flat vector, which leaves little to compile. A factory's transformation gets
-    a dictionary of the weights by name, and so can treat layers differently.
+    a dictionary of the weights by name, and so can treat layers differently. With `agents_apart`,
+    agents that have weights of their own have their gradients clipped one by one.
     """
 
     config: OptimiserConfig
     shards: Shards = WHOLE
+    agents_apart: bool = True
 
     def init(self, weights: Tree) -> optax.OptState:
         if self.config.optimiser.startswith("py:"):
@@ -105,14 +118,20 @@ class Optimiser:
         """One step down the mean of `loss(weights)` over all shards' samples, with its metrics."""
 
         def total(weights: Tree) -> tuple[Array, tuple[Array, Metrics]]:
-            mean, metrics = loss(weights)
-            return mean.total, (mean.weight, metrics)
+            match loss(weights):
+                case Mean() as mean, dict() as metrics if not jnp.ndim(mean.total):
+                    return mean.total, (mean.weight, metrics)
+            raise InputError("minimise: the loss must give one masked_mean, and a dict of metrics.")
 
         gradients, (samples, metrics) = jax.grad(total, has_aux=True)(weights)
         gradient, samples = self.shards.sum((ravel_pytree(gradients)[0], samples))
         gradient /= jnp.maximum(samples, 1)
         norm = jnp.sqrt(gradient @ gradient)
-        gradient *= jnp.minimum(1, self.config.max_grad_norm / norm)
+        if self.agents_apart and any(map(_unshared, jax.tree.leaves(weights, _unshared))):
+            apart = _clip_each_agent(ravel_pytree(weights)[1](gradient), self.config.max_grad_norm)
+            gradient = ravel_pytree(apart)[0]
+        else:
+            gradient *= jnp.minimum(1, self.config.max_grad_norm / norm)
         moved, state = self._descend(weights, state, gradient, rate)
         metrics = metrics | {"grad_norm": single(norm), "learning_rate": single(rate)}
         return with_leaves(weights, moved), state, metrics
@@ -153,6 +172,21 @@ class Optimiser:
         if not isinstance(made, optax.GradientTransformation):
             raise InputError(f"algo.optimiser: {config.optimiser} must return an Optax optimiser.")
         return made
+
+
+def _unshared(node: Any) -> bool:
+    return isinstance(node, Network) and not node.config.shared
+
+
+def _clip_each_agent(gradient: Tree, limit: float) -> Tree:
+    """The weights that are no one agent's count as one more."""
+    own, common = eqx.partition(gradient, _unshared, is_leaf=_unshared)
+
+    def clip(tree: Any) -> Any:
+        scale = jnp.minimum(1, limit / optax.tree.norm(tree))
+        return jax.tree.map(lambda x: x * scale, tree)
+
+    return eqx.combine(jax.vmap(clip)(own), clip(common), is_leaf=_unshared)
 
 
 def _trained(weights: Any) -> dict[str, Array]:

@@ -17,14 +17,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
 from covey.envs.wrappers import Seats
-from covey.learning.partners import PoolConfig, priorities
+from covey.learning.partners import PoolConfig, PoolTeam, priorities
 from covey.learning.protocol import Algorithm, Clock, Learner, Workload
 from covey.maths import choice
 from covey.maths.arrays import by_name
 from covey.maths.averages import Mean, Metrics, single
 from covey.maths.batching import Tree, if_any, select, take
 from covey.networks.network import Network
-from covey.networks.policy import AbstractPolicy, Action, Noise, Policy, choose, policy_heads
+from covey.networks.policy import AbstractPolicy, Action, Noise, Policy, policy_heads
 
 
 class Pairing(NamedTuple):
@@ -42,6 +42,7 @@ class PoolState(NamedTuple):
         returns: The smoothed return with each partner; −∞ until it has been played.
         drawn: What each block's new episodes take up. Older ones may have its `earlier` partner.
         earned: The return so far of each environment's episode.
+        taken: Whether each environment has begun an episode since its block's draw.
     """
 
     members: Network
@@ -49,6 +50,7 @@ class PoolState(NamedTuple):
     drawn: Pairing
     earlier: Int[Array, " block"]
     earned: Float[Array, " env"]
+    taken: Bool[Array, " env"]
 
 
 class PoolCarry(NamedTuple):
@@ -63,7 +65,7 @@ class PartnerPool(Learner):
     def __init__(self, learner: Algorithm, config: PoolConfig) -> None:
         self.learner, self.config, self.weights = learner, config, learner.weights
         self.spec, self.shards = learner.spec, learner.shards
-        self.size = len(self.config.members) + self.config.latest_self
+        self.size = config.size
         self.blocks = self.config.blocks // self.shards.count
         self.envs = learner.config.num_envs // self.shards.count
         if self.spec.agents < 2:
@@ -79,7 +81,9 @@ class PartnerPool(Learner):
         members = jax.tree.map(lambda x: jnp.zeros((len(self.config.members), *x.shape)), like)
         returns = jnp.full(self.size, -jnp.inf, jnp.float32)
         drawn = self._draw(draw_key, priorities(returns, self.config.beta))
-        pool = PoolState(members, returns, drawn, drawn.partner, jnp.zeros(self.envs))
+        pool = PoolState(
+            members, returns, drawn, drawn.partner, jnp.zeros(self.envs), jnp.zeros(self.envs, bool)
+        )
         return self.learner.init(own_key)._replace(pool=pool)
 
     def inherit(self, sources: Mapping[str, list[AbstractPolicy]]) -> dict[str, Any]:
@@ -101,14 +105,8 @@ class PartnerPool(Learner):
 
     def reset_options(self, state: Any, own: Mapping[str, tuple[float, ...]]) -> Seats:
         """Each seat's settings for new episodes: the partner's, or else the environment's `own`."""
-        settings = [member.setting for member in self.config.members] + [{}]
         partner, seat = self._spread(state.pool.drawn)
-        seats = {}
-        for name, by_seat in own.items():
-            # None, which stands for a setting drawn at random, becomes NaN.
-            table = np.array([[s.get(name, x) for x in by_seat] for s in settings], np.float32)
-            seats[name] = jnp.where(self._sits(seat), table[-1], jnp.asarray(table)[partner])
-        return seats
+        return self.config.seat_settings(own, partner, self._sits(seat))
 
     def act(
         self, state: Any, memory: PoolCarry, timestep: TimeStep, noise: Noise, clock: Clock
@@ -144,33 +142,44 @@ class PartnerPool(Learner):
         returns = jnp.where(new.weight > 0, smoothed, pool.returns)
         chances = priorities(returns, self.config.beta)
 
-        behind = pairing.partner[-1] != self._spread(pool.drawn).partner
-        ready = ~(behind & ~rollout.outcome.ended[-1]).reshape(self.blocks, -1).any(1)
+        # A draw lasts until all have taken it up, whether or not it names the same partner again.
+        taken = pool.taken | rollout.timestep.first.any(0)
+        ready = taken.reshape(self.blocks, -1).all(1)
         moved_on = (self._draw(draw_key, chances), pool.drawn.partner)
         drawn, earlier = select(ready, moved_on, (pool.drawn, pool.earlier))
-        metrics |= {"pool/returns": scores, "pool/probabilities": single(chances)}
-        return state._replace(
-            pool=PoolState(pool.members, returns, drawn, earlier, earned)
-        ), metrics
+        shares = Mean(scores.weight, scores.weight.sum())
+        metrics |= {
+            "pool/returns": scores,
+            "pool/probabilities": single(chances),
+            "pool/shares": shares,
+        }
+        pool = PoolState(
+            pool.members, returns, drawn, earlier, earned, taken & ~self._spread(ready)
+        )
+        return state._replace(pool=pool), metrics
+
+    def with_partners(self, state: Any, policy: AbstractPolicy) -> AbstractPolicy:
+        members = state.pool.members
+        if self.config.latest_self:
+            latest = _as_member(self._acting_part(policy), members)
+            members = jax.tree.map(lambda x, own: jnp.concatenate([x, own[None]]), members, latest)
+        seats = range(self.spec.agents) if self.config.seat is None else [self.config.seat]
+        return PoolTeam(policy, members, self.config, tuple(seats))
 
     def _play_partners(
         self, state: Any, partners: Int[Array, " block"], inputs: tuple[Any, TimeStep, Noise]
     ) -> tuple[Any, Action]:
         """One step of each block's partner, in every seat."""
         count = len(self.config.members)
-        greedy = jnp.array([member.greedy for member in self.config.members] + [False])
 
         def play(
             partner: Array, memory: Any, timestep: TimeStep, noise: Noise
         ) -> tuple[Any, Action]:
             network = take(state.pool.members, jnp.minimum(partner, count - 1))
             if self.config.latest_self:
-                latest = jax.tree.leaves(self._acting_part(self.policy(state)))
-                latest = jax.tree.unflatten(jax.tree.structure(network), latest)
+                latest = _as_member(self._acting_part(self.policy(state)), network)
                 network = select(partner == count, latest, network)
-            memory, outputs = network.step(memory, timestep)
-            best, sampled = (choose(outputs, timestep.legal, each) for each in (None, noise))
-            return memory, jnp.where(greedy[partner], best, sampled)
+            return self.config.play(network, partner, memory, timestep, noise)
 
         size = self.envs // self.blocks
         inputs = jax.tree.map(lambda x: x.reshape(self.blocks, size, *x.shape[1:]), inputs)
@@ -210,6 +219,10 @@ class PartnerPool(Learner):
 
     def _sits(self, seat: Int[Array, " env"]) -> Bool[Array, "env agent"]:
         return seat[:, None] == jnp.arange(self.spec.agents)
+
+
+def _as_member(network: Network, like: Network) -> Network:
+    return jax.tree.unflatten(jax.tree.structure(like), jax.tree.leaves(network))
 
 
 def _of_seat(tree: Tree, seat: Int[Array, "*batch"]) -> Tree:

@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
-from covey.core.settings import Count, Fraction, NonNegative, Positive, Word
+from covey.core.settings import Count, Fraction, NonNegative, Positive, Word, unless
 from covey.core.spec import Continuous, Discrete, EnvSpec, MultiDiscrete
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import Hooks
@@ -19,17 +19,16 @@ from covey.learning.optimiser import learning_rate
 from covey.learning.partners import PoolConfig
 from covey.learning.pool import PartnerPool
 from covey.learning.population import population_surprise
-from covey.learning.ppo_loss import ActorCritic, PPOSamples, ppo_loss, successor_values
+from covey.learning.ppo_loss import PPOSamples, ppo_loss, successor_values
 from covey.learning.protocol import Clock, Learner, Workload
 from covey.maths.averages import Mean, Metrics, Shards, masked_mean, single
 from covey.maths.batching import select, take, total
-from covey.maths.returns import lambda_returns
+from covey.maths.returns import agent_returns
 from covey.networks.bodies import Head, NetworkConfig
+from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.policy import Action, Noise, Policy, assess, choose, policy_heads
-
-VALUE_HEAD = {"value": Head((), 1.0)}
 
 
 class PPOConfig(LearnerConfig):
@@ -52,6 +51,8 @@ class PPOConfig(LearnerConfig):
     """Skip a gradient step whose minibatch's KL from the collecting policy has reached this."""
     standardise_values: bool = True
     """The critic predicts returns standardised by running statistics, whatever their scale."""
+    encode_state: bool = True
+    """MAPPO with no global state: the critic encodes each agent's pictures, as the actor does."""
     population_entropy: NonNegative = 0.0
     """Reward each seed for actions that the run's seeds, together, find unlikely (MEP's alpha)."""
     pool: PoolConfig = PoolConfig()
@@ -87,6 +88,9 @@ class PPOConfig(LearnerConfig):
             raise InputError("algo.population_entropy: that is for self-play, not with a pool.")
         return self
 
+    def idle(self) -> dict[str, str]:
+        return super().idle() | unless(self.name != "ppo", "mappo", "encode_state")
+
     def check_seeds(self, seeds: int) -> None:
         if self.population_entropy and seeds < 2:
             raise InputError("algo.population_entropy: the population is the seeds. Raise seeds.")
@@ -94,6 +98,14 @@ class PPOConfig(LearnerConfig):
     def settled(self, networks: Mapping[str, NetworkConfig]) -> Self:
         pool = self.pool.settled(networks, self.network) if self.pool.members else self.pool
         return self.model_copy(update={"pool": pool})
+
+    @property
+    def has_partners(self) -> bool:
+        return bool(self.pool.members)
+
+    @property
+    def couples_seeds(self) -> bool:
+        return bool(self.population_entropy)
 
     @property
     def own_seat(self) -> int | None:
@@ -139,14 +151,15 @@ class PPO(Hooks):
     def heads(cls, config: PPOConfig, spec: EnvSpec) -> dict[str, Head]:
         return policy_heads(spec) | VALUE_HEAD
 
-    def make_critic(self, key: PRNGKeyArray) -> Network | None:
+    def make_critic(self, key: PRNGKeyArray) -> Network | EncodingCritic | None:
         return None
 
     def init(self, key: PRNGKeyArray) -> PPOState:
         config, (actor_key, critic_key, *aux_keys) = self.config, jax.random.split(key, 4)
         actor = self.make_policy(config, self.spec, actor_key).network
         model = ActorCritic(actor, self.make_critic(critic_key), self.aux_weights(aux_keys[0]))
-        scaler = RunningNormaliser.identity() if config.standardise_values else None
+        agents = None if config.network.shared else self.spec.agents
+        scaler = RunningNormaliser.identity(agents=agents) if config.standardise_values else None
         state = PPOState(model, scaler, self.optimiser.init(model), aux=self.aux_state(aux_keys[1]))
         if not config.population_entropy:
             return state
@@ -207,17 +220,18 @@ class PPO(Hooks):
         value, next_value = predicted, successor_values(state.model, rollout, predicted)
         if scaler is not None:
             value, next_value = scaler.restore(value), scaler.restore(next_value)
-        reward = outcome.reward
-        if self.team and self.spec.team_reward is not None:
+        reward, rule = rollout.own_rewards(self.spec), self.spec.team_reward
+        if self.team and rule is not None:
             reward = jnp.broadcast_to(outcome.team_reward[..., None], reward.shape)
-        target = lambda_returns(
+        target = agent_returns(
             config.reward_scale * (reward + bonus),
             next_value,
-            outcome.terminated[..., None],
-            outcome.truncated[..., None],
+            outcome.successor,
+            outcome.terminated,
+            outcome.truncated,
             gamma=config.gamma,
             lam=config.gae_lambda,
-            next_alive=outcome.successor.alive,
+            common=rule == "shared" or (self.team and rule is not None),
         )
         advantage = target - value
         if scaler is not None:
@@ -237,6 +251,7 @@ class PPO(Hooks):
             value_clip=config.value_clip,
             value_weight=config.value_weight,
             entropy_weight=config.entropy_weight,
+            apart=not config.network.shared,
         )
         return self._with_aux(loss, metrics, state, samples, outputs)
 

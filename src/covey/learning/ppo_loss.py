@@ -1,5 +1,6 @@
-"""What PPO fits, the targets that it takes from a rollout, and its loss on a minibatch."""
+"""The samples that PPO takes from a rollout, and its loss on a minibatch."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,44 +10,10 @@ from jaxtyping import Array, Float
 from covey.core.rollout import Rollout, TimeStep
 from covey.maths import losses
 from covey.maths.averages import Mean, Metrics, Shards, masked_mean
-from covey.maths.batching import if_any, one_step, take
+from covey.maths.batching import if_any, take
+from covey.networks.critics import ActorCritic
 from covey.networks.network import Network
 from covey.networks.policy import Action, Outputs, PerAgent, assess
-
-
-class ActorCritic(NamedTuple):
-    """The actor and, for MAPPO, a critic of the global state. Else the actor has a value head."""
-
-    actor: Network
-    critic: Network | None
-    aux: Any = None
-
-    def initial_memory(self, envs: int) -> tuple[Any, Any]:
-        return self.actor.initial_memory(envs), self.critic and self.critic.initial_memory(envs)
-
-    def __call__(self, memory: tuple[Any, Any], timestep: TimeStep) -> tuple[tuple, Outputs]:
-        actor_memory, outputs = self.actor(memory[0], timestep)
-        if self.critic is None:
-            return (actor_memory, None), outputs
-        critic_memory, value = self.critic(memory[1], _central(self.critic, timestep))
-        return (actor_memory, critic_memory), outputs | value
-
-    def step(self, memory: tuple[Any, Any], timestep: TimeStep) -> tuple[tuple, Outputs]:
-        return one_step(self, memory, timestep)
-
-    def observe(self, timestep: TimeStep, shards: Shards) -> "ActorCritic":
-        """Update the statistics of observations and of the global state."""
-        critic = self.critic and self.critic.observe(_central(self.critic, timestep), shards)
-        return self._replace(actor=self.actor.observe(timestep, shards), critic=critic)
-
-
-def _central(critic: Network, timestep: TimeStep) -> TimeStep:
-    """The timestep with the global state as every agent's observation."""
-    (layout,) = jax.tree.leaves(critic.spec.observation)
-    state = timestep.global_state().reshape(*timestep.first.shape, 1, *layout.shape)
-    return timestep._replace(
-        observation=jnp.broadcast_to(state, timestep.alive.shape + layout.shape)
-    )
 
 
 class PPOSamples(NamedTuple):
@@ -100,16 +67,19 @@ def ppo_loss(
     value_clip: float | None,
     value_weight: float,
     entropy_weight: float,
+    apart: bool = False,
 ) -> tuple[Mean, Metrics]:
     """This shard's part of the mean loss over the minibatch, and metrics for the log.
 
     The policy's terms average over deciding agents. The value's averages over living ones:
-    a waiting agent's value is what its last move bootstraps from.
+    a waiting agent's value is what its last move bootstraps from. With `apart`, each agent's
+    advantages are standardised by themselves.
     """
     log_probability, entropy = assess(outputs, samples.timestep, samples.action)
     log_ratio = log_probability - samples.log_probability
     acting, alive = samples.timestep.deciding(), samples.timestep.alive
-    advantage = losses.standardise(samples.advantage, acting, shards)
+    standardise = partial(losses.standardise, shards=shards)
+    advantage = (jax.vmap(standardise, -1, -1) if apart else standardise)(samples.advantage, acting)
     errors = losses.clipped_value_loss(outputs["value"], samples.value, samples.target, value_clip)
     metrics = {
         "policy_loss": masked_mean(losses.clipped_policy_loss(log_ratio, advantage, clip), acting),

@@ -83,6 +83,10 @@ class Learner(Protocol):
         """Each copy's per-seat settings for new episodes, in place of the environment's `own`."""
         return None
 
+    def with_partners(self, state: Any, policy: AbstractPolicy) -> AbstractPolicy:
+        """One of its policies, together with those that it trains with."""
+        return policy
+
     def inherit(self, sources: Mapping[str, list[AbstractPolicy]]) -> dict[str, Any]:
         """Given the policies of the config's `sources`: parts of a new state, by their places."""
         return {}

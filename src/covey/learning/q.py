@@ -11,11 +11,11 @@ from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep, blank_timestep
-from covey.core.settings import Count, CountOrZero, Fraction, Word
+from covey.core.settings import Count, CountOrZero, Fraction, Word, unless
 from covey.core.spec import EnvSpec
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import Hooks
-from covey.learning.optimiser import learning_rate
+from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.protocol import Clock, Workload
 from covey.learning.q_loss import QModel, q_loss
 from covey.learning.replay import Batch, ReplayConfig, ReplayRow, make_replay
@@ -27,6 +27,8 @@ from covey.networks.custom import CustomMixer
 from covey.networks.mixers import Independent, MixerConfig
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.policy import Action, Noise, Policy, policy_heads
+
+REWARD_RANGE = (0.1, 100.0)
 
 
 class QConfig(LearnerConfig):
@@ -55,6 +57,8 @@ class QConfig(LearnerConfig):
     """ε after it has fallen."""
     epsilon_decay: Fraction = 0.2
     """The share of the run's steps over which ε falls, linearly."""
+    rescale_rewards: bool = True
+    """While the largest reward seen is under 0.1 or over 100, learn as if it were at that bound."""
     replay: ReplayConfig = ReplayConfig()
     mixer: MixerConfig = MixerConfig()
 
@@ -71,6 +75,26 @@ class QConfig(LearnerConfig):
             )
         return self
 
+    def idle(self) -> dict[str, str]:
+        # An algorithm of the user's own may read any of the mixer's settings.
+        mixer = self.name if self.mixer.factory is None else "vdn"
+        own, sizes = mixer.startswith("py:"), "mixer.width mixer.hypernet_width"
+        return (
+            super().idle()
+            | unless(
+                self.target_network, "algo.target_network=true", "target_period target_tau double_q"
+            )
+            | unless(own or mixer == "qmix", "the mixer of qmix", sizes)
+            | unless(
+                own or mixer == "transfqmix", "the mixer of transfqmix", "mixer.through_memory"
+            )
+            | unless(
+                own or "qmix" in mixer,
+                "the mixer of qmix or transfqmix",
+                "mixer.init_scale mixer.monotonic",
+            )
+        )
+
     def as_data(self) -> dict[str, float | int]:
         return super().as_data() | {"target_period": self.target_period}
 
@@ -86,6 +110,7 @@ class QState(NamedTuple):
     updates: Int[Array, ""]
     replay: Any
     aux: Any = None
+    largest_reward: Float[Array, " reward"] | None = None
 
     @property
     def model(self) -> QModel:
@@ -107,6 +132,7 @@ class QLearning(Hooks):
 
     def __init__(self, config: QConfig, spec: EnvSpec, shards: Shards = WHOLE) -> None:
         super().__init__(config, spec, shards)
+        self.optimiser = Optimiser(config, shards, agents_apart=not self.team)
         if self.team and spec.team_reward is None:
             raise InputError(
                 f"algo.name: {config.name} learns one value for the whole team, but this "
@@ -151,8 +177,7 @@ class QLearning(Hooks):
             raise InputError(
                 f"{config.name}: give it both a team's mixer and team = True, or neither."
             )
-        reward, flag = jnp.zeros(1 if self.team else self.spec.agents), timestep.first
-        row = ReplayRow(timestep, timestep.previous_action, reward, flag, flag)
+        row = ReplayRow.blank(self.spec, 1 if self.team else self.spec.agents)
         memory = take(model.agents.initial_memory(1), 0)
         return QState(
             online=model,
@@ -161,6 +186,7 @@ class QLearning(Hooks):
             updates=jnp.int32(0),
             replay=self.replay.init(row, memory, config.num_envs // self.shards.count),
             aux=self.aux_state(aux_keys[1]),
+            largest_reward=jnp.zeros_like(row.reward) if config.rescale_rewards else None,
         )
 
     def buffer(self, state: QState) -> Any:
@@ -195,12 +221,17 @@ class QLearning(Hooks):
         self, state: QState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
     ) -> tuple[QState, Metrics]:
         outcome, (bonus, more) = rollout.outcome, self._bonus(state, rollout)
-        reward = (
-            (outcome.team_reward + bonus.sum(-1))[..., None]
-            if self.team
-            else outcome.reward + bonus
+        team = (outcome.team_reward + bonus.sum(-1))[..., None]
+        reward = self.config.reward_scale * (
+            team if self.team else rollout.own_rewards(self.spec) + bonus
         )
-        replay = self.replay.add(state.replay, rollout, self.config.reward_scale * reward)
+        replay = self.replay.add(state.replay, rollout, reward)
+        if state.largest_reward is not None:
+            largest = jnp.maximum(
+                state.largest_reward, self.shards.max(jnp.abs(reward).max((0, 1)))
+            )
+            state = state._replace(largest_reward=largest)
+            more |= {"reward_rescale": single(self._rescale(largest))}
         online = state.online.observe(rollout.timestep, self.shards)
         # Until learning starts the target is the online model, statistics and all.
         target = state.target and select(state.updates == 0, online, state.target)
@@ -245,6 +276,9 @@ class QLearning(Hooks):
         """One gradient step, and the target's step after it."""
         config = self.config
         batch = self.replay.sample(replay, key, config.batch_size // self.shards.count, index)
+        if state.largest_reward is not None:
+            reward = batch.rows.reward * self._rescale(state.largest_reward)
+            batch = batch._replace(rows=batch.rows._replace(reward=reward))
         planned = (clock.total - self.idle_rollouts) * float(config.updates)
         rate = learning_rate(config, state.updates, planned)
         online, optimiser, metrics = self.optimiser.minimise(
@@ -257,4 +291,11 @@ class QLearning(Hooks):
         if target is not None:
             moved = optax.incremental_update(online, target, config.target_tau)
             target = select(updates % config.target_period == 0, moved, target)
-        return QState(online, target, optimiser, updates, None, state.aux), metrics
+        return state._replace(
+            online=online, target=target, optimiser=optimiser, updates=updates
+        ), metrics
+
+    def _rescale(self, largest: Float[Array, " reward"]) -> Float[Array, " reward"]:
+        """The factor for each reward. Agents that share weights share one."""
+        largest = jnp.full_like(largest, largest.max()) if self.config.network.shared else largest
+        return jnp.where(largest > 0, jnp.clip(largest, *REWARD_RANGE) / largest, 1)

@@ -1,5 +1,6 @@
 """What Q-learning fits, and its loss on a batch of replayed sequences."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from covey.learning.replay import Batch
 from covey.maths.averages import Metrics, Shards, masked_mean
 from covey.maths.batching import take
 from covey.maths.choice import pick
-from covey.maths.returns import best_value, lambda_returns
+from covey.maths.returns import agent_returns, best_value, lambda_returns
 from covey.networks.mixers import Independent, Mixer, Mixing, TransformerMixer
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
@@ -80,8 +81,9 @@ class QModel(NamedTuple):
         timestep: TimeStep,
         mixing: Mixing | None = None,
     ) -> Float[Array, "time sequence value"]:
-        """The values to learn. Dead agents contribute nothing."""
-        utilities = jnp.where(_living(timestep, utilities), utilities, 0)
+        """The values to learn. Dead agents contribute nothing, unless nobody else is left to."""
+        nobody = ~timestep.alive.any(-1, keepdims=True)
+        utilities = jnp.where(_living(timestep, utilities) | nobody, utilities, 0)
         if isinstance(self.mixer, TransformerMixer):
             assert mixing is not None
             return mixing(utilities)
@@ -92,8 +94,7 @@ class QModel(NamedTuple):
 def read(model: QModel, batch: Batch, burn_in: int) -> QOutputs:
     """The outputs for the rows after the burn-in, through which no gradient flows."""
     timestep = batch.rows.timestep
-    fresh = batch.memory is None
-    memory = (model.agents.initial_memory(timestep.first.shape[1]) if fresh else batch.memory, None)
+    memory = (batch.memory, None)
     if burn_in:
         memory, _ = jax.lax.stop_gradient(model)(memory, take(timestep, slice(burn_in)))
     return model(memory, take(timestep, slice(burn_in, None)))[1]
@@ -115,16 +116,23 @@ def q_targets(
     )
     assert successors.legal is not None
     utilities = _flat(best_value(q_selector.q, q_target.q, successors.legal))
-    next_value = target.mix(utilities, successors, q_target.mixing)
-    return lambda_returns(
-        _per_value(steps.reward, next_value),
-        next_value,
-        steps.terminated[..., None],
-        ~jnp.roll(batch.learnable(), -1, axis=0)[..., None],
-        gamma=gamma,
-        lam=lam,
-        next_alive=_living(successors, utilities) if target.independent else None,
+    ends = ~jnp.roll(batch.learnable(), -1, axis=0)
+    if target.independent:
+        common, each = (
+            target.agents.spec.team_reward == "shared",
+            partial(_per_value, values=utilities),
+        )
+        seen = successors._replace(
+            alive=each(successors.alive), cut=jax.tree.map(each, successors.cut)
+        )
+        reward, flags = each(steps.reward), (steps.terminated, ends)
+        return agent_returns(reward, utilities, seen, *flags, gamma=gamma, lam=lam, common=common)
+    next_value = target.mix(
+        utilities, successors._replace(alive=successors.valued()), q_target.mixing
     )
+    ends |= False if successors.cut is None else successors.cut.any(-1)
+    flags = steps.terminated[..., None], ends[..., None]
+    return lambda_returns(steps.reward, next_value, *flags, gamma=gamma, lam=lam)
 
 
 def q_loss(

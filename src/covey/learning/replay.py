@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from covey.core.errors import InputError
-from covey.core.rollout import Rollout, TimeStep
-from covey.core.settings import Count, CountOrZero, Settings, Word
-from covey.core.spec import Screen
+from covey.core.rollout import Rollout, TimeStep, blank_timestep
+from covey.core.settings import Count, CountOrZero, Settings, Word, unless
+from covey.core.spec import EnvSpec, Screen
 from covey.maths.batching import Tree, take
 
 
@@ -32,15 +32,25 @@ class ReplayConfig(Settings):
     stride: Count = 4
     """Windows: the steps, at most `window`, between the places where they can start."""
 
+    def idle(self) -> dict[str, str]:
+        idle = unless(self.kind == "windows", "algo.replay.kind=windows", "window burn_in stride")
+        return idle | unless(self.kind != "none", "a replay", "capacity")
+
 
 class ReplayRow(NamedTuple):
-    """`played` is false for a row that only holds a last time step, and for padding."""
+    """`played` is false for a row that only holds a last time step, for burn-in and for padding."""
 
     timestep: TimeStep
     action: Shaped[Array, "*batch agent item"]
     reward: Float[Array, "*batch reward"]
     terminated: Bool[Array, "*batch"]
     played: Bool[Array, "*batch"]
+
+    @staticmethod
+    def blank(spec: EnvSpec, rewards: int) -> "ReplayRow":
+        """One copy's row, for a replay's `init`."""
+        seen = blank_timestep(spec)
+        return ReplayRow(seen, seen.previous_action, jnp.zeros(rewards), seen.first, seen.first)
 
 
 class Batch(NamedTuple):
@@ -96,13 +106,15 @@ class Ring(NamedTuple):
 class Windows:
     """Uniformly drawn runs of `rows` consecutive rows, which may span episodes.
 
-    With a `lead`, that many earlier rows come first. The memory is still the one after them.
+    With a `lead`, that many earlier rows come first. They are only for
+    `Frames` to stack: the memory is the one after them.
     """
 
     size: int
     rows: int
     stride: int
     lead: int = 0
+    burn_in: int = 0
 
     def init(self, row: ReplayRow, memory: Any, envs: int) -> tuple[Ring, Any]:
         return Ring.empty(row, envs, self.size), _zeros(memory, envs, self.size // self.stride)
@@ -122,6 +134,8 @@ class Windows:
         env, offset = _draw(key, jnp.maximum(latest - earliest + 1, 0), count)
         slot = (earliest[env] + offset) % (self.size // self.stride)
         rows = ring.read(env, slot * self.stride - self.lead, self.lead + self.rows)
+        warm = jnp.arange(-self.lead, self.rows)[:, None] >= self.burn_in
+        rows = rows._replace(played=rows.played & warm) if self.burn_in else rows
         return Batch(rows, take(memories, (env, slot)))
 
 
@@ -228,7 +242,13 @@ def make_replay(
     horizon: int,
     observation: Any = None,
 ) -> tuple[Windows | Episodes | LastRollout | Frames, int]:
-    """The replay, and how many steps each environment must take before it can be sampled."""
+    """A replay for `num_envs` in all shards, and the steps each must take before it is sampled.
+
+    Each shard has its own state, and these pure methods:
+        init(row, memory, envs): from one copy's `ReplayRow.blank` and memory, with no env axis.
+        add(state, rollout, reward): `reward` is [time, env, rewards].
+        sample(state, key, count, index): a `Batch`. `index` counts the draws since the last `add`.
+    """
     if config.kind == "none":
         return LastRollout(rollout_steps + 1 - (1 - rollout_steps) // horizon), 0
     size = config.capacity // num_envs
@@ -237,7 +257,7 @@ def make_replay(
     if config.kind == "windows":
         rows = config.burn_in + config.window + 1
         stride = min(config.stride, config.window)  # Or some steps would be in no window.
-        replay = Windows(size - size % stride, rows, stride, lead)
+        replay = Windows(size - size % stride, rows, stride, lead, config.burn_in)
         needed = max(rows, 2 * rollout_steps) + 2 * stride + lead
     else:
         replay = Episodes(size, horizon + 1)

@@ -28,6 +28,9 @@ class Shards:
             tree = jax.lax.psum(tree, axis)
         return tree
 
+    def max(self, values: Array) -> Array:
+        return jax.lax.pmax(values, self.axes) if self.axes else values
+
     def add(self, first: "Mean", second: "Mean") -> "Mean":
         """A mean whose value, over all shards, is the sum of those of two with unlike counts."""
         ours, theirs = (jnp.maximum(n, 1) for n in self.sum((first.weight, second.weight)))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from covey.core.rollout import TimeStep
 from covey.maths.choice import greedy, pick
 
 
@@ -24,8 +25,8 @@ def lambda_returns(
     V'_t, `next_value`, is the value of the true successor of step t. The bracket is V'_t alone
     at a truncation and at the last step. Subtracting V_t from G_t gives GAE(λ).
 
-    The value of a dead agent is never learned, so it is never read: where `next_alive` is false,
-    V'_t counts as 0 and λ as 1, and the agent is credited with the rewards that still reach it.
+    Where `next_alive` is false λ counts as 1, so a dead agent is credited with the rewards that
+    still reach it, and V'_t is read only where they are cut off.
     The flags may broadcast over trailing axes of size 1. So may γ and λ, which can vary by step.
     """
     if reward.shape != next_value.shape or not reward.ndim == terminated.ndim == truncated.ndim:
@@ -33,7 +34,6 @@ def lambda_returns(
         raise ValueError(f"Rewards, values and flags do not line up: {shapes}.")
     trace = jnp.where(truncated, 0.0, lam)
     if next_alive is not None:
-        next_value = jnp.where(next_alive, next_value, 0.0)
         trace = jnp.where(next_alive | truncated, trace, 1.0)
     own = reward + jnp.where(terminated, 0.0, gamma * (1 - trace) * next_value)
     carried = jnp.where(terminated, 0.0, gamma * trace)
@@ -43,6 +43,30 @@ def lambda_returns(
         return target, target
 
     return jax.lax.scan(step_back, next_value[-1], (own, carried), reverse=True)[1]
+
+
+def agent_returns(
+    reward: Float[Array, "time env agent"],
+    next_value: Float[Array, "time env agent"],
+    successor: TimeStep,
+    terminated: Bool[Array, "time env"],
+    truncated: Bool[Array, "time env"],
+    *,
+    gamma: float,
+    lam: float,
+    common: bool,
+) -> Float[Array, "time env agent"]:
+    """Each agent's `lambda_returns`, also when it dies or is truncated before the others.
+
+    The value of a dead agent is never learned. If the reward is `common` to the team, the dead will
+    earn what the living will, so they take the living's mean value; otherwise it is 0.
+    """
+    valued, cut = successor.valued(), False if successor.cut is None else successor.cut
+    living = jnp.where(valued, next_value, 0).sum(-1, keepdims=True)
+    others = living / jnp.maximum(valued.sum(-1, keepdims=True), 1) if common else 0.0
+    flags = terminated[..., None], truncated[..., None] | cut
+    next_value = jnp.where(valued, next_value, others)
+    return lambda_returns(reward, next_value, *flags, gamma=gamma, lam=lam, next_alive=valued)
 
 
 def best_value(

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from pydantic import model_validator
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, Settings, Word, built_in_or_factory
+from covey.core.settings import Count, Repeats, Settings, Word, built_in_or_factory, unless
 from covey.core.spec import Entities, EnvSpec
 from covey.maths.averages import Shards
 from covey.networks.encoders import Encoder, make_encoder
@@ -31,7 +31,7 @@ class NetworkConfig(Settings):
     """gru, lstm, mingru, transformer (over entities), none, or py:MODULE:FACTORY."""
     memory_width: Count = 64
     """The width of the memory."""
-    memory_layers: Count = 1
+    memory_layers: Repeats = 1
     """How many memories are stacked. Their outputs are summed."""
     head_layers: tuple[Count, ...] = ()
     """Widths of each head's hidden layers."""
@@ -67,6 +67,15 @@ class NetworkConfig(Settings):
                 "algo.network.transformer: this needs algo.network.memory=transformer."
             )
         return self
+
+    def idle(self) -> dict[str, str]:
+        dense = self.head_layers or (self.layers and not self.reads_entities)
+        return (
+            unless(self.memory != "none", "a memory", "memory_width memory_layers")
+            | unless(self.shared, "algo.network.shared=true", "agent_id")
+            | unless(not self.reads_entities, "a network that is no transformer", "layers agent_id")
+            | unless(dense, "a hidden dense layer", "activation layer_norm")
+        )
 
     @property
     def reads_entities(self) -> bool:

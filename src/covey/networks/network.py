@@ -41,7 +41,7 @@ class Network(eqx.Module):
         kind = EntityBody if config.reads_entities else Body
         standardise = config.standardise and kind is Body
         self.scalers = [
-            RunningNormaliser.identity(*part.shape)
+            RunningNormaliser.identity(*part.shape, agents=None if config.shared else spec.agents)
             if standardise and isinstance(part, Vector | Entities) and not isinstance(part, Bytes)
             else None
             for part in jax.tree.leaves(spec.observation)
@@ -61,7 +61,11 @@ class Network(eqx.Module):
     def __call__(
         self, memory: Any, timestep: TimeStep
     ) -> tuple[Any, dict[str, Float[Array, "time env agent ..."]]]:
-        """Run over time steps with batch axes [time, env]: the last memory, and every output."""
+        """Run over time steps with batch axes [time, env]: the last memory, and every output.
+
+        A `memory` of None is the initial one.
+        """
+        memory = self.initial_memory(timestep.first.shape[1]) if memory is None else memory
         inputs = _inputs(self.config, self.spec, self.scalers, timestep)
         body, memory, inputs = _cast((self.body, memory, inputs), self.config.precision)
         batch = timestep.alive.shape

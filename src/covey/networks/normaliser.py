@@ -1,5 +1,7 @@
 """Standardising inputs by their running mean and variance."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,21 +10,25 @@ from jaxtyping import Array, Bool, Float
 from covey.maths.averages import Shards, moments
 
 LIMIT = 10.0
+CONSTANT = -1.0
+"""The variance that marks a feature which has never varied. It is centred, but not scaled."""
 
 
 class RunningNormaliser(eqx.Module):
     """Statistics that live among the weights, so that they are copied and saved with them.
 
     No gradient reaches them; only `observe` changes them. Until it is called they change nothing.
+    Each agent may have its own, on a first axis.
     """
 
     mean: Float[Array, "*item"]
     variance: Float[Array, "*item"]
-    count: Float[Array, ""]
+    count: Float[Array, "*agent"]
 
     @staticmethod
-    def identity(*shape: int) -> "RunningNormaliser":
-        return RunningNormaliser(jnp.zeros(shape), jnp.ones(shape), jnp.zeros(()))
+    def identity(*shape: int, agents: int | None = None) -> "RunningNormaliser":
+        each = () if agents is None else (agents,)
+        return RunningNormaliser(jnp.zeros(each + shape), jnp.ones(each + shape), jnp.zeros(each))
 
     def __call__(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
         """Standardised, and clipped so that a value rarely seen cannot swamp the rest."""
@@ -48,15 +54,18 @@ class RunningNormaliser(eqx.Module):
 
         The weight of all earlier samples is first multiplied by `keep`.
         """
+        if self.count.ndim:
+            observe = partial(RunningNormaliser.observe, shards=shards, keep=keep)
+            return jax.vmap(observe, (0, mask.ndim - 1, -1))(self, x, mask)
         mean, variance = moments(x.astype(jnp.float32), mask, shards)
         count = keep * self.count + mean.weight
         share = mean.weight / jnp.maximum(count, 1)
         shift = mean.value - self.mean
-        within = (1 - share) * self.variance + share * variance.value
-        return RunningNormaliser(
-            self.mean + share * shift, within + share * (1 - share) * shift**2, count
-        )
+        within = (1 - share) * jnp.maximum(self.variance, 0) + share * variance.value
+        centre, spread = self.mean + share * shift, within + share * (1 - share) * shift**2
+        constant = spread <= (4e-6 * centre) ** 2  # To within the rounding of a sum.
+        return RunningNormaliser(centre, jnp.where(constant, CONSTANT, spread), count)
 
     def _frozen(self) -> tuple[Array, Array]:
         mean, variance = jax.lax.stop_gradient((self.mean, self.variance))
-        return mean, jnp.sqrt(variance + 1e-8)
+        return mean, jnp.where(variance < 0, 1, jnp.sqrt(variance + 1e-8))

@@ -1,6 +1,7 @@
 """Policies: trained weights, with the rule that turns them into actions."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import equinox as eqx
@@ -87,6 +88,15 @@ class AbstractPolicy(eqx.Module):
     @property
     def reads_reward(self) -> bool:
         return True
+
+    @property
+    def lineups(self) -> int:
+        """If it fills the seats otherwise from copy to copy: the number of copies that it needs."""
+        return 1
+
+    def reset_options(self, envs: int, own: Mapping[str, tuple[float, ...]]) -> Any:
+        """Each copy's per-seat settings, in place of the environment's `own`."""
+        return None
 
     @abstractmethod
     def initial_carry(self, envs: int) -> Any:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey import kernels
-from covey.core.settings import Count, Settings, Word
+from covey.core.settings import Count, Repeats, Settings, Word
 from covey.maths.averages import Shards
 from covey.networks.layers import MLP, Activation, Dense
 from covey.networks.normaliser import RunningNormaliser
@@ -24,7 +24,7 @@ EMBEDDING_MEMORY = 100
 
 
 class TransformerConfig(Settings):
-    blocks: Count = 2
+    blocks: Repeats = 2
     """Transformer blocks."""
     heads: Count = 8
     """Attention heads. They divide memory_width among them."""

@@ -11,7 +11,7 @@ from covey.devices.compiling import SOMETIMES, Program
 from covey.devices.mesh import DeviceMesh
 from covey.envs.scenes import picture
 from covey.envs.task import Task, TaskState
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import Seats, Wrapper
 from covey.maths.batching import if_any, select, take
 from covey.networks.policy import AbstractPolicy, Noise, draw_noise
 from covey.rollouts.episodes import EpisodeAccumulator, measures
@@ -93,9 +93,8 @@ class JaxCollector(Collector):
 
         def play(own: tuple[AbstractPolicy, Array], draw: Int[Array, "3"]) -> dict[str, Array]:
             policy, (index, shard) = own
-            numbers = shard * each + jnp.arange(each)
-            keys = jax.vmap(jax.random.fold_in, (None, 0))(Draw(*draw).key(index), numbers)
-            return play_episodes(self.task, policy, keys, greedy=greedy, watch=watch)
+            keys = Draw(*draw).episode_keys(index, shard * each + jnp.arange(each))
+            return play_episodes(self.task, policy, *keys, greedy=greedy, watch=watch)
 
         self._play = Program(mesh.jit(play).trace(like, ints(0, 0, 0), mesh.places()), SOMETIMES)
         self.programs.append(self._play)
@@ -120,9 +119,15 @@ class _Play(NamedTuple):
 
 
 def play_episodes(
-    task: Task, policy: AbstractPolicy, keys: PRNGKeyArray, *, greedy: bool, watch: Any = None
+    task: Task,
+    policy: AbstractPolicy,
+    reset_keys: PRNGKeyArray,
+    keys: PRNGKeyArray,
+    *,
+    greedy: bool,
+    watch: Any = None,
 ) -> dict[str, Float[Array, "env ..."]]:
-    """The statistics of one episode for each key. `watch` is called back with every state."""
+    """The statistics of one episode for each pair of keys. `watch` is shown every state."""
     spec, names, count = task.spec, task.metric_names, len(keys)
     accumulator = EpisodeAccumulator.empty(count, spec.agents, len(names), spec.horizon)
 
@@ -142,7 +147,8 @@ def play_episodes(
         state, timestep = select(playing, (state, outcome.successor), (play.state, play.timestep))
         return _Play(play.time + 1, state, timestep, carry, playing, steps)
 
-    state, timestep = jax.vmap(task.reset)(keys)
+    seats = policy.reset_options(count, Wrapper(task.env).seats)
+    state, timestep = jax.vmap(task.reset)(reset_keys, seats)
     if watch:
         jax.debug.callback(watch, 0, state, timestep.previous_action, jnp.zeros(count))
     blank = jnp.zeros((spec.horizon, *accumulator.totals.shape))

@@ -1,14 +1,15 @@
 """Whole episodes: the one way in which evaluation, cross-play and video play them."""
 
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from covey.core.settings import Count, JsonDict, Settings
+from covey.core.settings import Count, JsonDict, Settings, Word
 from covey.devices.mesh import DeviceMesh
 from covey.envs.host.env import HostTask
 from covey.envs.task import Task
@@ -25,9 +26,15 @@ class EvalConfig(Settings):
     episodes: Count = 128
     """Episodes in each. The final and the absolute score take ten times as many."""
     metric: str = "return"
-    """What the best policy has most of: return, or one of the environment's metrics."""
+    """What picks the best policy: return, or one of the environment's metrics."""
+    mode: Annotated[Literal["max", "min"], Word] = "max"
+    """max if more of it is better, min if less is."""
     greedy: bool = False
     """PPO: take the likeliest action, not a sample. Q-learning is always scored greedily."""
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.mode == "max" else -1
 
 
 def make_collector(task: Task) -> Collector:
@@ -45,17 +52,19 @@ class Evaluator:
         config: EvalConfig,
         show: OnFrame | None = None,
     ) -> None:
-        self.collector, self._batch = make_collector(task.for_evaluation()), config.episodes
-        self.collector.prepare_episodes(mesh, like, config.episodes, config.greedy, show)
+        whole = like.lineups * mesh.shards if like.lineups > 1 else 1
+        self.collector = make_collector(task.for_evaluation())
+        self._batch = -(-config.episodes // whole) * whole
+        self.collector.prepare_episodes(mesh, like, self._batch, config.greedy, show)
         self.play, self.close = self.collector.episodes, self.collector.close
 
-    def score(self, policy: AbstractPolicy, seed: int, episodes: int | None = None) -> JsonDict:
+    def score(self, policy: AbstractPolicy, seed: int, episodes: int | None = None) -> EpisodeStats:
         """The final evaluation, on episodes that played no part in choosing the best policy."""
         episodes = episodes or 10 * self._batch
         rounds = [
             self.play(policy, Draw(seed, SCORING, i)) for i in range(-(-episodes // self._batch))
         ]
-        return summarise(jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, :episodes], *rounds))
+        return jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, :episodes], *rounds)
 
 
 def film(
@@ -74,18 +83,30 @@ def seed_means(stats: EpisodeStats) -> dict[str, Float[np.ndarray, "seed ..."]]:
     return {name: values.mean(1, dtype=np.float64) for name, values in stats.items()}
 
 
-def summarise(stats: EpisodeStats) -> dict[str, Any]:
-    """An evaluation as it is reported. The standard error is over seeds, never over episodes."""
+def summarise(stats: EpisodeStats, failed: Collection[int] = ()) -> JsonDict:
+    """An evaluation as it is reported. The standard error is over seeds, never over episodes.
+
+    A seed that `failed` has null for a score, and is in no mean.
+    """
     means = seed_means(stats)
-    returns, lengths = means.pop("return"), means.pop("episode_length")
+    live = np.array([seed not in failed for seed in range(len(means["return"]))])
+    by_seed = {
+        k: np.where(live, x, np.array(None)).tolist() for k, x in means.items() if x.ndim == 1
+    }
+    overall = {name: values[live].mean(0).tolist() for name, values in means.items()}
+    returns, metrics = (
+        means["return"][live],
+        [k for k in by_seed if k not in ("return", "episode_length")],
+    )
     error = returns.std(ddof=1) / np.sqrt(len(returns)) if len(returns) > 1 else None
     return {
-        "return": returns.mean().item(),
-        "returns": returns.tolist(),
+        "return": overall["return"],
+        "returns": by_seed["return"],
         "standard_error": None if error is None else error.item(),
-        "episode_length": lengths.mean().item(),
+        "episode_length": overall["episode_length"],
         "episodes": stats["return"].shape[1],
-        "agent_returns": means.pop("agent_returns").mean(0).tolist(),
-        "metrics": {name: values.mean().item() for name, values in means.items()},
-        "metrics_by_seed": {name: values.tolist() for name, values in means.items()},
+        "agent_returns": overall["agent_returns"],
+        "metrics": {name: overall[name] for name in metrics},
+        "metrics_by_seed": {name: by_seed[name] for name in metrics},
+        "failed_seeds": sorted(failed),
     }

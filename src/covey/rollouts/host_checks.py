@@ -3,7 +3,6 @@
 import warnings
 
 import jax
-import numpy as np
 
 from covey.core.rollout import Rollout
 from covey.core.spec import Image
@@ -21,13 +20,7 @@ def check_horizon(task: HostTask, longest: int) -> None:
 def check_rollout(task: HostTask, rollout: Rollout, team: str | None) -> None:
     """Neither library says how rewards make the team's. `team` names a learner that needs it."""
     seen, reward, spec = rollout.timestep, rollout.outcome.reward, task.spec
-    differ = seen.alive & ~np.isclose(reward, rollout.outcome.team_reward[..., None])
     opposed = (reward.max(-1) > 0) & (reward.min(-1) < 0)
-    if task.rule == "shared" and differ.any():
-        _warn(
-            "env.team_reward is 'shared', but the agents' rewards differ, and only the first "
-            "agent's is counted. Use 'sum' to count them all."
-        )
     if task.rule == "declared" and spec.team_reward and team and opposed.any():
         _warn(
             f"{team} learns from the sum of the agents' rewards, but one agent has gained as "

@@ -1,4 +1,8 @@
-"""Where a run's randomness comes from. A seed's does not depend on how many seeds there are."""
+"""Where a run's randomness comes from. A seed's does not depend on how many seeds there are.
+
+Every key lies at a path under the experiment's `seed`. One that is handed on, to an environment or
+to a learner, has no key derived from it here: its receiver may split it, which gives the same keys.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -7,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-TRAINING, CHECKING, SCORING, FILMING = range(4)
+TRAINING, CHECKING, SCORING, FILMING, MOVING = range(5)
 """Each seed's separate streams."""
 
 
@@ -21,6 +25,14 @@ class Draw(NamedTuple):
     def key(self, index: Any) -> PRNGKeyArray:
         """The key of the run's `index`-th seed."""
         return key_at(self.seed, index, self.stream, self.number)
+
+    def episode_keys(
+        self, index: Any, episodes: Int[Array, " env"]
+    ) -> tuple[PRNGKeyArray, PRNGKeyArray]:
+        """For each of a seed's episodes, the key of its reset, and that of all its steps."""
+        each = jax.vmap(jax.random.fold_in, (None, 0))
+        moves = key_at(self.seed, index, MOVING, self.stream, self.number)
+        return each(self.key(index), episodes), each(moves, episodes)
 
     def env_seeds(self, seeds: int, copies: int) -> Int[np.ndarray, " copy"]:
         """`copies` seeds for an environment in a worker, for each of the run's seeds in turn."""

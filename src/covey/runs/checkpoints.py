@@ -1,6 +1,12 @@
-"""Checkpoints: named arrays, written atomically by Orbax. The two newest are kept."""
+"""Checkpoints: named arrays, written atomically by Orbax. The two newest are kept.
+
+covey deletes only what it wrote: a checkpoint that two newer ones have replaced, and the remains of
+one that it was writing or deleting. A damaged one is set aside.
+"""
 
 import errno
+import itertools
+import re
 import shutil
 import warnings
 from pathlib import Path
@@ -9,7 +15,8 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from covey.core.errors import InputError, StorageError
+from covey.core.errors import InputError, StorageError, about_file
+from covey.core.system import PARTIAL
 from covey.devices import cluster
 from covey.maths.arrays import Arrays
 from covey.runs import orbax_faults
@@ -17,62 +24,82 @@ from covey.runs import orbax_faults
 KEPT = 2
 PIECE_BYTES = 2**24
 """Arrays are written in pieces of this size, so that saving takes little memory."""
+_REMAINS = re.compile(rf"[0-9]+\.orbax-checkpoint-tmp(-[0-9]+)?|\.[0-9]+{re.escape(PARTIAL)}")
 
 
 class Checkpoints:
-    """One folder for each, named by the steps taken."""
+    """One folder for each, named by the steps taken. It holds that number too, unlike a copy."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
 
     def steps(self) -> list[int]:
-        return sorted(int(entry.name) for entry in self.path.glob("*") if entry.name.isdigit())
+        return sorted(int(x.name) for x in self._entries() if re.fullmatch("0|[1-9][0-9]*", x.name))
 
     def save(self, steps: int, arrays: dict[str, Any]) -> None:
         """Every process calls this, and writes the parts that it holds."""
-        for entry in self.path.glob("*") if cluster.leads() else ():
-            if not entry.name.isdigit():
-                shutil.rmtree(entry, ignore_errors=True)  # What a killed process left half done.
+        for entry in self._entries() if cluster.leads() else ():
+            if _REMAINS.fullmatch(entry.name):
+                shutil.rmtree(entry)
         if cluster.agree(steps in self.steps()) == [True]:
             return
         filled = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
         with orbax_faults.writable(self.path) as path:
-            _write(path / str(steps), filled)
-        for old in self.steps()[:-KEPT] if cluster.leads() else ():
-            self._discard(old)
+            _write(path / str(steps), filled | {"steps": np.array(steps, np.int64)})
+        for old in [n for n in self.steps() if n <= steps][:-KEPT] if cluster.leads() else ():
+            if not (path := self.path / str(old)).is_symlink() and self._load(old, ()) == (old, {}):
+                # Renamed first, so that a half-deleted folder is never taken for a checkpoint.
+                shutil.rmtree(path.rename(self.path / f".{old}{PARTIAL}"))
 
-    @orbax_faults.without_late_reads()
     def load_newest(self, prefixes: tuple[str, ...] = ("",)) -> Arrays | None:
-        """The arrays so named in the newest checkpoint that can be read; None if there is none."""
+        """The arrays so named in the newest sound checkpoint; None if there is no checkpoint."""
+        damaged = []
         for steps in reversed(self.steps()):
-            try:
-                with orbax_faults.readable(self.path / str(steps)) as path:
-                    stored = _read(path, prefixes)
-            except (MemoryError, PermissionError, StorageError):
-                raise
-            except Exception:  # Orbax reports damage with many types of exception.
-                continue
-            if steps != (newest := self.steps()[-1]):
-                warnings.warn(
-                    f"Checkpoint {newest} is damaged; going back to {steps}.", stacklevel=1
-                )
-            return {unquote(name): array for name, array in stored.items()}
-        if self.steps():
+            if (found := self._load(steps, prefixes)) is None:
+                damaged.append(steps)
+            elif found[0] == steps:
+                for newest in damaged[:1]:
+                    warnings.warn(
+                        f"Checkpoint {newest} is damaged; going back to {steps}.", stacklevel=1
+                    )
+                return found[1]
+        if damaged:
             raise InputError(f"{self.path}: every checkpoint is damaged. Restore them from a copy.")
         return None
 
     def rewind(self, steps: int) -> None:
-        """Drop the checkpoints after `steps`: those that could not be read."""
+        """Set aside the checkpoints after `steps`, which are damaged, as STEPS.damaged."""
         self.path.mkdir(exist_ok=True)
-        for later in self.steps():
-            if later > steps:
-                self._discard(later)
+        for later in [n for n in self.steps() if n > steps]:
+            if (self._load(later, ()) or (later,))[0] == later:
+                names = (
+                    self.path / f"{later}.damaged{f'-{n}' * (n > 1)}" for n in itertools.count(1)
+                )
+                (self.path / str(later)).rename(next(x for x in names if not x.exists()))
 
-    def _discard(self, steps: int) -> None:
-        """Rename first, so that a half-deleted folder is never taken for a checkpoint."""
-        doomed = self.path / f"{steps}.old"
-        shutil.rmtree(doomed, ignore_errors=True)
-        shutil.rmtree((self.path / str(steps)).rename(doomed))
+    def _entries(self) -> list[Path]:
+        return (
+            [entry for entry in self.path.iterdir() if entry.is_dir()] if self.path.exists() else []
+        )
+
+    @orbax_faults.without_late_reads()
+    def _load(self, steps: int, prefixes: tuple[str, ...]) -> tuple[int, Arrays] | None:
+        """The steps that it says it is from, and some arrays; or None, if it is damaged.
+
+        Damage fails every time, and with no fault of the system's behind it.
+        """
+        for _ in range(2):
+            try:
+                with orbax_faults.readable(self.path / str(steps)) as path:
+                    stored = _read(path, (*prefixes, "steps"))
+            except (MemoryError, StorageError):
+                raise
+            except Exception as error:  # Orbax reports damage with many types of exception.
+                with about_file(self.path / str(steps)):
+                    orbax_faults.raise_system_fault(error, self.path / str(steps))
+                continue
+            return int(stored.pop("steps", steps)), {unquote(k): x for k, x in stored.items()}
+        return None
 
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:

@@ -2,28 +2,32 @@
 
 import dataclasses
 import json
+import os
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numpy as np
 import safetensors.numpy
+from jaxtyping import Int
 
 from covey.config.experiment import Experiment
-from covey.config.loading import read_yaml, to_yaml, validate
+from covey.config.loading import read_yaml, to_yaml
 from covey.core import spec as specs
-from covey.core.errors import InputError, blamed_on_setting
+from covey.core.errors import InputError, StorageError, about_file
 from covey.core.settings import JsonDict
 from covey.core.system import PARTIAL, replace_file
 from covey.devices import cluster
 from covey.maths.arrays import Arrays
 from covey.runs.checkpoints import Checkpoints
-from covey.runs.migrations import FORMAT
+from covey.runs.migrations import FORMAT, upgrade_settings
 
 CONFIG, RECORD, LOCK = "config.yaml", "run.json", ".lock"
-METRICS, TIMES = "metrics.jsonl", "times.jsonl"
+METRICS, TIMES = LOGS = "metrics.jsonl", "times.jsonl"
+_RESTORE = "Restore it from a copy"
 
 
 class RunFolder:
@@ -38,9 +42,10 @@ class RunFolder:
 
     def check_unused(self) -> None:
         """Refuse a path that holds anything, except a run that died before it had a config."""
-        if not self.path.exists():
-            return
-        names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
+        with about_file(self.path):
+            if not self.path.exists():
+                return
+            names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
         if CONFIG in names and RECORD in names:
             raise InputError(
                 f"{self.path} already holds a run. Choose another folder with --out, "
@@ -56,7 +61,10 @@ class RunFolder:
         if not cluster.leads():
             yield
             return
-        lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        lock, new = (
+            filelock.FileLock(self.path / LOCK, blocking=False),
+            not os.path.exists(self.path / LOCK),
+        )
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -68,11 +76,17 @@ class RunFolder:
             raise InputError(f"{self.path}: cannot write there ({error.strerror}).") from error
         try:
             yield
+        except InputError:
+            if new and (self.path / CONFIG).exists():  # A refusal leaves no trace.
+                (self.path / LOCK).unlink()
+            raise
         finally:
             lock.release()
 
     def read_record(self) -> JsonDict:
-        if not any((self.path / name).is_file() for name in (RECORD, CONFIG)):
+        with about_file(self.path):
+            found = any((self.path / name).is_file() for name in (RECORD, CONFIG))
+        if not found:
             inner = next(self.path.glob(f"*/{RECORD}"), None)
             hint = f" Name the runs inside it, such as {inner.parent}." if inner else ""
             raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.{hint}")
@@ -89,13 +103,13 @@ class RunFolder:
         content = {"format": FORMAT} | record | {"spec": _encode(record["spec"])}
         self._replace(RECORD, (json.dumps(content, indent=2) + "\n").encode())
 
-    def read_experiment(self) -> Experiment:
+    def read_settings(self) -> JsonDict:
+        """config.yaml, as the present format has it. Reading it runs none of the code it names."""
         with self._reading(CONFIG) as path:
-            tree = read_yaml(path)
-            for name in {"env", "algo", "total_steps", "seeds", "shards"} - tree.keys():
+            tree = read_yaml(path) if path.exists() else {}
+            for name in {"env", "algo", "total_steps", "seeds", "shards", "log"} - tree.keys():
                 raise ValueError(f"it has no `{name}`")
-            with blamed_on_setting(str(path)):
-                return validate(tree, stored=True)
+            return upgrade_settings(tree)
 
     def write_experiment(self, experiment: Experiment) -> None:
         self._replace(CONFIG, to_yaml(experiment).encode())
@@ -113,7 +127,8 @@ class RunFolder:
             raise InputError(
                 f"{self.path} has no policy yet. Train on with: covey resume {self.path}"
             )
-        with self._reading(_policy_name(seed, kind)) as path:
+        mend = _RESTORE if kind.isdigit() else f"`covey resume {self.path}` writes it again"
+        with self._reading(_policy_name(seed, kind), mend) as path:
             return safetensors.numpy.load(path.read_bytes())
 
     def write_policy(self, seed: int, kind: str, arrays: Arrays) -> None:
@@ -124,8 +139,33 @@ class RunFolder:
         """A log's lines, but for a last one that is still being written, or never was finished."""
         with self._reading(name) as path:
             lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-            rows = [json.loads(line) for line in lines if line.strip()]
+            rows = [_row(number, line) for number, line in enumerate(lines, 1) if line.strip()]
             return sorted(rows, key=lambda row: row["step"])
+
+    def count_lines(self) -> Int[np.ndarray, " log"]:
+        """Each log's, once they are safely on the disk: so a checkpoint is never ahead of them."""
+        counts = np.zeros(len(LOGS), np.int64)
+        for index, name in enumerate(LOGS if cluster.leads() else ()):
+            with (self.path / name).open("rb") as file:
+                os.fsync(file.fileno())
+                counts[index] = sum(map(bool, map(bytes.strip, file)))
+        return counts
+
+    def check_logs(self, steps: int, seeds: int, expected: list[Any]) -> None:
+        """Refuse logs with fewer lines up to `steps` than a checkpoint from there `expected`."""
+        counts = [sum(row["step"] <= steps for row in self.read_log(name)) for name in LOGS]
+        if expected[0] is None:  # Format 1 kept no count, but each log tells of the other.
+            expected = [counts[1] * seeds, counts[0] // seeds]
+        for name, count, wanted in zip(LOGS, counts, expected, strict=True):
+            if count < wanted and not (self.path / name).exists():
+                warnings.warn(
+                    f"{self.path / name} is gone, so it begins at step {steps}.", stacklevel=1
+                )
+            elif count < wanted:
+                raise InputError(
+                    f"{self.path / name} is damaged: it has {count} of the {wanted} lines "
+                    f"up to step {steps}. {_RESTORE}, or move it away to go on without them."
+                )
 
     def append_log(self, name: str, rows: Iterable[JsonDict]) -> None:
         if cluster.leads():
@@ -137,19 +177,22 @@ class RunFolder:
         if not cluster.leads():
             return
         self.checkpoints.rewind(steps)
-        for name in (METRICS, TIMES):
+        for name in LOGS:
             self._replace(name, _lines(row for row in self.read_log(name) if row["step"] <= steps))
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[Path]:
+    def _reading(self, name: str, mend: str = _RESTORE) -> Iterator[Path]:
         try:
             yield self.path / name
-        except InputError:
+        except (InputError, StorageError):
             raise
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+            if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+                with about_file(self.path / name):
+                    raise
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(
-                f"{self.path / name} is missing or damaged ({reason}). Restore it from a copy."
+                f"{self.path / name} is missing or damaged ({reason}). {mend}."
             ) from error
 
     def _replace(self, name: str, content: bytes) -> None:
@@ -159,6 +202,13 @@ class RunFolder:
 
 def _policy_name(seed: int | str, kind: str) -> str:
     return f"policies/seed-{seed}/{kind}.safetensors"
+
+
+def _row(number: int, line: bytes) -> JsonDict:
+    with suppress(ValueError, KeyError, TypeError):
+        if (row := json.loads(line))["step"] >= 0:
+            return row
+    raise ValueError(f"line {number} is not a whole record")
 
 
 def _lines(rows: Iterable[JsonDict]) -> bytes:

@@ -7,6 +7,8 @@ from covey.core.settings import Settings
 from covey.runs.run import Run
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
+_CORRECTIONS = ("rescale_rewards", "encode_state")
+"""Off in runs of format 1, whose identities were taken before these settings existed."""
 
 
 def policy_id(run: Run, seed: int) -> str:
@@ -15,11 +17,15 @@ def policy_id(run: Run, seed: int) -> str:
     It is a hash of the settings that decide what the seed learns. Those at their defaults are
     left out, so that a setting added by a later release changes nothing.
     """
-    settings = run.experiment.model_dump(mode="json", exclude=_INCIDENTAL, exclude_defaults=True)
-    for name, group in run.experiment.algo:  # A group's defaults are its class's own.
+    algo = run.experiment.algo
+    algo = algo.model_copy(update={name: True for name in _CORRECTIONS if hasattr(algo, name)})
+    settings = run.experiment.model_copy(update={"algo": algo}).model_dump(
+        mode="json", exclude=_INCIDENTAL, exclude_defaults=True
+    )
+    for name, group in algo:  # A group's defaults are its class's own.
         if isinstance(group, Settings) and "algo" in settings:
             settings["algo"][name] = group.model_dump(mode="json", exclude_defaults=True)
             if group == type(group).model_construct():
                 del settings["algo"][name]
-    text = json.dumps([run.experiment.algo.name, settings, int(seed)], sort_keys=True)
+    text = json.dumps([algo.name, settings, int(seed)], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,14 +1,19 @@
 """The format of run folders, and how those of earlier formats are read. None is changed on disk.
 
-Only checkpoints differ between formats 1 and 2. Each says which it is, as a resumed run has both.
+A checkpoint says which format it has, as a resumed run holds both.
 """
 
 import asyncio
 import re
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
-from covey.maths.arrays import Arrays, Flat
+import numpy as np
+
+from covey.core.settings import JsonDict
+from covey.maths.arrays import Arrays, Flat, is_flat
 
 FORMAT = 2
 
@@ -22,6 +27,8 @@ _RENAMED_IN_2 = {
     "^ledger/": "",
     "^(learner/replay/.*?)percept/": r"\1timestep/",
 }
+# Settings whose defaults are for new runs only: one that tells their algorithm, and the old value.
+_ADDED_IN_2 = {"rescale_rewards": ("td_lambda", False), "encode_state": ("value_clip", False)}
 # In format 1, wherever two of these are fields of one class, they come in this order.
 _FIELDS_IN_1 = """
     actor critic agents mixer state_scaler scalers body encoders embedding convolutions before dense
@@ -30,18 +37,45 @@ _FIELDS_IN_1 = """
     variance count"""
 
 
-def upgrade_checkpoint(arrays: Arrays, names: list[str]) -> Arrays:
-    """A checkpoint's arrays, as the present format has them. `names` are those of a new state."""
+def upgrade_settings(tree: JsonDict) -> JsonDict:
+    """A stored run's settings. One that it lacks gets the value with which it was trained."""
+    last = "project" if "host" in tree["env"] else "checkpoint_seconds"
+    if last not in (tree["log"] or {}):  # This is the last line of the file.
+        raise ValueError(f"it has no `log.{last}`")
+    own = {name: x for name, (beside, x) in _ADDED_IN_2.items() if beside in tree["algo"]}
+    return tree | {"algo": own | tree["algo"]}
+
+
+def upgrade_checkpoint(arrays: Arrays, like: Mapping[str, Any]) -> Arrays:
+    """A checkpoint's arrays, as the present format has them. `like` are a new state's, by name."""
     if arrays.pop("format", 1) == FORMAT:
         return arrays
     for old, new in _RENAMED_IN_2.items():
         arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
     # Adam's moments were flat vectors, in the order of the weights.
-    weights = [x for x in dict.fromkeys([*names, *arrays]) if x in arrays and _in_model(x)]
+    weights = [x for x in dict.fromkeys([*like, *arrays]) if x in arrays and _in_model(x)]
     shapes = tuple((_in_model(x), arrays[x].shape[2:]) for x in sorted(weights, key=place_in_1))
     for moment in ("learner/optimiser/mu", "learner/optimiser/nu"):
         parts = Flat(arrays.pop(moment), shapes).parts()
         arrays |= {f"{moment}/{name}": part for name, part in parts.items()}
+    for name in like.keys() - arrays.keys():
+        if name.endswith(("timestep/cut", "pool/taken")):
+            arrays[name] = np.zeros(like[name].shape, bool)
+    for name, flat in like.items():  # The statistics have moments too, which stay 0.
+        for part, shape in flat.shapes if is_flat(flat) else ():
+            like = {**like, f"{name}/{part}": np.broadcast_to(0, flat.vector.shape[:-1] + shape)}
+    return widen_statistics(arrays, like)
+
+
+def widen_statistics(arrays: Arrays, like: Mapping[str, Any]) -> Arrays:
+    """In format 1, agents with weights of their own shared their statistics. Give each a copy."""
+    arrays = dict(arrays)
+    for count in [name for name in like if name.endswith("/count") and name in arrays]:
+        if (axis := arrays[count].ndim) + 1 == len(like[count].shape) and "scaler" in count:
+            for name in (
+                count.removesuffix("count") + part for part in ("mean", "variance", "count")
+            ):
+                arrays[name] = np.stack([arrays[name]] * like[count].shape[axis], axis)
     return arrays
 
 

@@ -1,5 +1,8 @@
-"""Two faults of Orbax, kept from the user: paths that it misreads, and noise after damage."""
+"""Faults of Orbax, kept from the user: paths that it misreads, and unclear or noisy errors."""
 
+import errno
+import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -60,6 +63,22 @@ def readable(checkpoint: Path) -> Iterator[Path]:
                 raise _no_room(error) from error
             raise
         yield links
+
+
+def raise_system_fault(error: BaseException | None, checkpoint: Path) -> None:
+    """Raise the `OSError` behind a failed read, unless that is only a missing file.
+
+    Orbax wraps some, puts others into words, and swallows the rest; opening the files shows those.
+    """
+    while error is not None:
+        worded = re.search(r"os_error_code='(\d+)'", str(error))
+        code = int(worded[1]) if worded else getattr(error, "errno", None)
+        if code and code not in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR):
+            raise OSError(code, os.strerror(code)) from error
+        error = error.__cause__ or error.__context__
+    for file in filter(Path.is_file, checkpoint.rglob("*")):
+        with file.open("rb") as opened:
+            opened.read(1)
 
 
 @contextmanager

@@ -14,10 +14,18 @@ from covey.runs.run import Run
 class Player:
     """It reads the environment's spaces and its list of agents, and never resets or steps it."""
 
-    def __init__(self, run: str | PathLike, env: Any, *, seed: int = 0, best: bool = False) -> None:
+    def __init__(
+        self,
+        run: str | PathLike,
+        env: Any,
+        *,
+        seed: int = 0,
+        best: bool = False,
+        trust: bool = False,
+    ) -> None:
         from covey.envs.host import adapter, sources  # These need the extra.
 
-        run = Run(run)
+        run = Run(run, trust=trust)
         self.policy, image_size = run.policy(seed, best=best), run.experiment.env.host.image_size
         self._env = sources.build(lambda: env, {})
         self._solo = isinstance(self._env, sources.Solo)

@@ -1,10 +1,12 @@
 """A run folder, opened for reading."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -12,7 +14,7 @@ from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env, validate
 from covey.config.registry import UnloadedConfig, find_algorithm
 from covey.config.tasks import make_task
-from covey.core.errors import InputError
+from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import JsonDict
 from covey.core.spec import EnvSpec
 from covey.devices.mesh import DeviceMesh
@@ -23,8 +25,10 @@ from covey.maths.arrays import MismatchError, by_name, fill
 from covey.maths.batching import as_arrays
 from covey.networks.network import check_plays
 from covey.networks.policy import AbstractPolicy
-from covey.rollouts.evaluation import Evaluator
-from covey.runs.folder import METRICS, RunFolder
+from covey.rollouts.evaluation import Evaluator, summarise
+from covey.runs.folder import CONFIG, METRICS, TIMES, RunFolder
+from covey.runs.migrations import widen_statistics
+from covey.runs.trust import references, vet
 
 
 class Run:
@@ -36,16 +40,43 @@ class Run:
         spec: The environment that it was trained on.
         status: "running" (or killed), "interrupted", "diverged", "failed" or "finished".
         result: If finished, what `covey train --json` printed.
+        failed_seeds: Those that met a NaN, while the others went on. They are in no score.
     """
 
-    def __init__(self, path: str | PathLike) -> None:
-        self._folder = RunFolder(Path(path))
-        record = self._folder.read_record()
+    def __init__(self, path: str | PathLike, *, trust: bool = False) -> None:
+        self._folder, self._trusted = (
+            RunFolder(Path(path)),
+            trust or getattr(path, "_trusted", False),
+        )
+        record, self._stored = self._folder.read_record(), self._folder.read_settings()
         self.path: Path = self._folder.path
-        self.experiment: Experiment = self._folder.read_experiment()
         self.spec: EnvSpec = record["spec"]
         self.status: str = record["status"]
         self.result: JsonDict | None = record.get("result")
+        self.failed_seeds: list[int] = record.get("failed_seeds", [])
+        with blamed_on_setting(str(self.path / CONFIG)):
+            self.experiment: Experiment = validate(self._stored, vet=self.vet)
+
+    def vet(self, settings: Any) -> None:
+        """Call this before any code that these settings name: it refuses a stranger's."""
+        for name in (
+            () if self._trusted else sorted(references(settings) & references(self._stored))
+        ):
+            vet(name, self._stored, self.path)
+
+    def changed(self, overrides: Sequence[str] = (), /, **settings: Any) -> Experiment:
+        """Its settings with some changes, fit to be run."""
+        self.vet(self.experiment.algo)
+        self.vet(experiment := load_experiment(self.experiment, overrides, **settings))
+        return experiment
+
+    def live_seeds(self) -> list[int]:
+        """The seeds that have not failed, with a warning of any that have."""
+        if self.failed_seeds:
+            warnings.warn(
+                f"{self.path}: seeds {self.failed_seeds} failed, and are left out.", stacklevel=1
+            )
+        return [seed for seed in range(self.experiment.seeds) if seed not in self.failed_seeds]
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -55,7 +86,12 @@ class Run:
 
     def metrics(self, seed: int | None = None) -> list[JsonDict]:
         """The lines of metrics.jsonl, of one seed or all."""
-        return [row for row in self._folder.read_log(METRICS) if seed in (None, row["seed"])]
+        times, rows = self._folder.read_log(TIMES), self._folder.read_log(METRICS)
+        if self.result and len(rows) < len(times) * self.experiment.seeds:
+            warnings.warn(
+                f"{self.path / METRICS} is damaged: some lines are missing.", stacklevel=1
+            )
+        return [row for row in rows if seed in (None, row["seed"])]
 
     def policy(
         self,
@@ -73,6 +109,8 @@ class Run:
             spec: The environment to act in, such as one with another team size.
         """
         kind = str(step) if step is not None else "best" if best else "final"
+        if seed in self.failed_seeds:
+            warnings.warn(f"Seed {seed} failed. This is its best policy from before.", stacklevel=2)
         return jax.device_put(self.read_policy(seed, kind, spec or self.spec))
 
     def evaluate(
@@ -100,7 +138,7 @@ class Run:
         mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)
         stacked = mesh.stack(policies)
         with closing(Evaluator(task, mesh, stacked, experiment.eval)) as evaluator:
-            return evaluator.score(stacked, experiment.seed, episodes)
+            return summarise(evaluator.score(stacked, experiment.seed, episodes), self.failed_seeds)
 
     def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> AbstractPolicy:
         """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
@@ -114,10 +152,11 @@ class Run:
             )
         stored = self._folder.read_policy(seed, kind)
         check_plays(self.spec, spec, algo.network)
-        like = blank_policy(algo, spec)
+        like = self.blank_policy(spec)
         names = {stored_name(name): name for name in by_name(like)}
+        stored = {names.get(name, name): array for name, array in stored.items()}
         try:
-            return fill(like, {names.get(name, name): array for name, array in stored.items()})
+            return fill(like, widen_statistics(stored, by_name(like)))
         except MismatchError as error:
             if spec != self.spec:
                 raise InputError(f"env: the policy does not fit this one: {error}.") from error
@@ -126,10 +165,17 @@ class Run:
                 "Undo any edit to that file, or to the algorithm's code."
             ) from error
 
+    def blank_policy(self, spec: EnvSpec) -> AbstractPolicy:
+        """Its policy's shapes."""
+        self.vet(config := self.experiment.algo)
+        if isinstance(config, UnloadedConfig):  # This says what is wrong with it.
+            config = validate({"algo": config.model_dump()}).algo
+        return _blank_policy(find_algorithm(config.name), config, spec)
 
-def load_run(path: str | Path) -> Run:
-    """Open a run folder."""
-    return Run(path)
+
+def load_run(path: str | Path, *, trust: bool = False) -> Run:
+    """Open a run folder. With `trust`, whatever code it names may be run."""
+    return Run(path, trust=trust)
 
 
 def stage(
@@ -137,7 +183,7 @@ def stage(
 ) -> tuple[Experiment, Task]:
     """The run's settings with changes to `env.*` and those `allowed`, and their task."""
     settings, given = split_env(env)
-    experiment = load_experiment(run.experiment, overrides, **settings)
+    experiment = run.changed(overrides, **settings)
     check_changes(run.experiment, experiment, who, "env.*", *allowed)
     return experiment, make_task(experiment.env, given)
 
@@ -145,12 +191,6 @@ def stage(
 def stored_name(name: str) -> str:
     """What a policy's file calls one of its leaves."""
     return name.removeprefix("network/")
-
-
-def blank_policy(config: LearnerConfig, spec: EnvSpec) -> AbstractPolicy:
-    if isinstance(config, UnloadedConfig):  # This says what is wrong with it.
-        config = validate({"algo": config.model_dump()}).algo
-    return _blank_policy(find_algorithm(config.name), config, spec)
 
 
 @lru_cache(maxsize=1)  # Seeds, and the members of a pool, are read one after another.

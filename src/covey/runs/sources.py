@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from covey.config.experiment import Experiment
@@ -14,10 +14,10 @@ from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySource
 from covey.networks.policy import AbstractPolicy
 from covey.runs.identity import policy_id
-from covey.runs.run import Run, blank_policy
+from covey.runs.run import Run
 
 
-def settle_sources(experiment: Experiment, env: Any) -> Experiment:
+def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
     """The experiment with its sources spelled out, so that it can go on without their folders.
 
     There is then one source for each seed of each run, with the settings of its seat.
@@ -30,25 +30,27 @@ def settle_sources(experiment: Experiment, env: Any) -> Experiment:
     networks, settled = {}, {name: [] for name in wanted}  # type: ignore[var-annotated]
     for name, source in [(name, x) for name, sources in wanted.items() for x in sources]:
         with blamed_on_setting(f"algo.{name}"):
-            run = Run(source.run)
+            run = Run(source.run, trust=trust)
             networks[str(run.path)] = run.experiment.algo.network
             setting = _setting(source, run, experiment, seats)
-            greedy = source.greedy or not blank_policy(run.experiment.algo, run.spec).stochastic
-        for seed in range(run.experiment.seeds) if source.seed is None else [source.seed]:
+            greedy = source.greedy or not run.blank_policy(run.spec).stochastic
+        for seed in run.live_seeds() if source.seed is None else [source.seed]:
             known = {"seed": seed, "setting": setting, "greedy": greedy}
             settled[name].append(source.model_dump() | known | {"lineage": policy_id(run, seed)})
     algo = load_experiment(experiment, algo=settled).algo.settled(networks)
     return experiment.model_copy(update={"algo": algo})
 
 
-def read_sources(config: LearnerConfig, spec: EnvSpec) -> dict[str, list[AbstractPolicy]]:
+def read_sources(
+    config: LearnerConfig, spec: EnvSpec, trust: bool
+) -> dict[str, list[AbstractPolicy]]:
     """The policies of settled sources, to act in this environment."""
 
     def read(name: str, source: PolicySource) -> AbstractPolicy:
         with blamed_on_setting(f"algo.{name}: {source.name} cannot play"):
             return opened(source.run).read_policy(source.seed or 0, str(source.policy), spec)
 
-    opened = cache(Run)
+    opened = cache(partial(Run, trust=trust))
     return {name: [read(name, x) for x in sources] for name, sources in config.sources().items()}
 
 
@@ -75,6 +77,7 @@ def _setting(
             stacklevel=1,
         )
     else:
+        run.vet(trained.env)
         seat = trained.algo.own_seat
         for name, by_seat in Wrapper(make_task(trained.env).env).seats.items():
             own = {None if math.isnan(x) else x for i, x in enumerate(by_seat) if seat in (None, i)}

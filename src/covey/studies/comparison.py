@@ -21,7 +21,7 @@ Sources = Source | Mapping[str, Source] | Iterable[Source | tuple[str, Source]]
 
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
-    *("seed", "shards", "log.", "eval.points", "eval.episodes", "eval.metric"),
+    *("seed", "shards", "log.", "eval.points", "eval.episodes", "eval.metric", "eval.mode"),
     *("env.host.workers", "env.host.timeout", "algo.pool.network"),
 )
 # These change how a method sees its task, and not the task.
@@ -52,7 +52,7 @@ Tasks = dict[str, dict[str, list[Seed]]]
 """Seeds, by task and then by method."""
 
 
-def compare(sources: Sources) -> Tasks:
+def compare(sources: Sources, trust: bool = False) -> Tasks:
     """Open and sort runs. One that has not finished is kept apart from those that have.
 
     A task is an environment with its settings. A method is an algorithm, with the settings in
@@ -63,7 +63,7 @@ def compare(sources: Sources) -> Tasks:
     named = [source if isinstance(source, tuple) else ("", source) for source in given]
     if not named:
         raise InputError("Name at least one run folder.")
-    runs = [Run(run) for _, run in named]
+    runs = [Run(run, trust=trust) for _, run in named]
     tasks: Tasks = {}
     seen: dict[tuple, Run] = {}
     for (name, _), run, task, method in zip(named, runs, *_labels(runs), strict=True):
@@ -75,9 +75,9 @@ def compare(sources: Sources) -> Tasks:
         if pool:
             _check_alike(method, pool[0].run, run)
         fresh = [seed for seed in seeds if (*identity, seed.number) not in seen]
-        if len(fresh) < len(seeds):
+        for repeated in [seen[*identity, x.number] for x in seeds if x not in fresh][:1]:
             warnings.warn(
-                f"{run.path} repeats seeds of {seen[*identity, 0].path}; they count once. "
+                f"{run.path} repeats seeds of {repeated.path}; they count once. "
                 "For more seeds, train with another seed=N.",
                 stacklevel=1,
             )
@@ -91,7 +91,7 @@ def seeds_of(run: Run) -> list[Seed]:
     seeds = [Seed(run, number, []) for number in range(run.experiment.seeds)]
     for row in run.metrics():
         seeds[row["seed"]].rows.append(row | times.get(row["step"], {}))
-    return seeds
+    return [seeds[number] for number in run.live_seeds()]
 
 
 def method_names(tasks: Tasks) -> list[str]:

@@ -13,7 +13,13 @@ import numpy as np
 from jaxtyping import Float
 
 from covey.config.experiment import Experiment
-from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env
+from covey.config.loading import (
+    EnvArgument,
+    check_changes,
+    load_experiment,
+    read_experiment,
+    split_env,
+)
 from covey.config.tasks import OBJECT_ID, make_task
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
@@ -23,7 +29,7 @@ from covey.envs.wrappers import Wrapper
 from covey.networks.network import check_plays
 from covey.runs.folder import RunFolder
 from covey.runs.identity import policy_id
-from covey.runs.run import Run, blank_policy
+from covey.runs.run import Run
 from covey.studies.pairs import play_pairs
 from covey.studies.space import grid_points
 
@@ -49,6 +55,7 @@ def crossplay(
     episodes: int = 1000,
     best: bool = False,
     env: EnvArgument = None,
+    trust: bool = False,
 ) -> JsonDict:
     """Play every ordered pair of entries, and return what `covey crossplay --json` prints.
 
@@ -62,7 +69,7 @@ def crossplay(
     """
     if episodes < 1:
         raise InputError(f"episodes: should be 1 or more, not {episodes}.")
-    rows, held_out = _entries(runs), _entries(partners)
+    rows, held_out = _entries(runs, trust), _entries(partners, trust)
     if len(rows) < (1 if held_out else 2):
         raise InputError(
             "Cross-play needs two entries or more. Name more runs, or train with seeds=8."
@@ -138,10 +145,10 @@ def _summarise(matrix: Matrix, rows: list[Entry], held_out: bool) -> JsonDict:
     return {"matrix": matrix.tolist(), **scores(matrix, held_out), "runs": by_run}
 
 
-def _entries(runs: Runs) -> list[Entry]:
+def _entries(runs: Runs, trust: bool) -> list[Entry]:
     listed = [runs] if isinstance(runs, Run | str | PathLike) else runs
-    opened = [Run(run) for run in listed]
-    return [Entry(run, seed) for run in opened for seed in range(run.experiment.seeds)]
+    opened = [Run(run, trust=trust) for run in listed]
+    return [Entry(run, seed) for run in opened for seed in run.live_seeds()]
 
 
 def _arena(
@@ -152,12 +159,14 @@ def _arena(
 
     def changed(run: Run, options: JsonDict) -> Experiment:
         """The user's changes come last, so they also prevail over the environment's `options`."""
-        chosen = load_experiment(run.experiment, overrides, **settings | point)
+        run.vet(run.experiment.algo)
+        chosen, _ = read_experiment(run.experiment, overrides, settings | point)
         usual = load_experiment(chosen, env={"options": options}, eval={"greedy": False})
         return load_experiment(usual, overrides, **settings | point)
 
     options: JsonDict = {}
     experiment = changed(runs[0], options)
+    runs[0].vet(experiment)
     check_changes(runs[0].experiment, experiment, "cross-play", "env.*", "eval.greedy", "seed")
     if experiment.env.id != OBJECT_ID:
         plain = make_env(experiment.env.id, experiment.env.options, experiment.env.host)
@@ -184,7 +193,7 @@ def _check_fit(runs: list[Run], task: Task, name: str) -> None:
         except InputError as error:
             reason = str(error).removeprefix("env: ")
             raise InputError(f"{run.path} cannot play in {name}: {reason}") from error
-        if not blank_policy(run.experiment.algo, task.spec).decentralised:
+        if not run.blank_policy(task.spec).decentralised:
             raise InputError(
                 f"{run.path}: its policy does not declare itself `decentralised`, so it cannot "
                 "share a team with another."

@@ -27,13 +27,14 @@ def export(
     seed: int = 0,
     best: bool = False,
     greedy: bool | None = None,
+    trust: bool = False,
 ) -> Path:
     """Write a seed's policy for `jax.export.deserialize`: to RUN/policy.jax by default.
 
     Args:
         greedy: Whether PPO takes its likeliest action or samples. By default, as it was scored.
     """
-    run = Run(run)
+    run = Run(run, trust=trust)
     path = output_path(out or run.path / "policy.jax", ".jax")
     policy = run.policy(seed, best=best)
     if greedy is False and not policy.stochastic:

@@ -4,7 +4,8 @@ import io
 from pathlib import Path
 from typing import Any
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, about_file
+from covey.core.system import replace_file
 
 PICTURES = (".png", ".pdf", ".svg")
 
@@ -12,7 +13,9 @@ PICTURES = (".png", ".pdf", ".svg")
 def output_path(out: str | Path, *suffixes: str) -> Path:
     """Check, before any work is done, that `out` names a file of one of these kinds."""
     path = Path(out).expanduser()
-    if path.is_dir() or path.suffix.lower() not in suffixes:
+    with about_file(path):
+        folder = path.is_dir()
+    if folder or path.suffix.lower() not in suffixes:
         raise InputError(f"--out: '{out}' should be a file that ends in {' or '.join(suffixes)}.")
     return path
 
@@ -25,8 +28,7 @@ def encode(figure: Any, suffix: str) -> bytes:
 
 def write(path: Path, content: bytes | str) -> Path:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        replace_file(path, content.encode() if isinstance(content, str) else content)
     except OSError as error:
         raise InputError(f"{path}: cannot write there ({error.strerror}).") from error
     return path

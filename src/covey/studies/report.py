@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.errors import EnvError, InputError
+from covey.core.errors import EnvError, InputError, UntrustedError
 from covey.studies import statistics, tables
 from covey.studies.comparison import (
     Sources,
@@ -30,17 +30,22 @@ EPISODE_STEPS = 200
 
 
 def report(
-    runs: Sources, out: str | Path = "report.html", *, metric: str = "return", episodes: bool = True
+    runs: Sources,
+    out: str | Path = "report.html",
+    *,
+    metric: str = "return",
+    episodes: bool = True,
+    trust: bool = False,
 ) -> list[Path]:
     """Write the page and, beside it, its table as CSV and LaTeX, and marl-eval's JSON.
 
     Args:
-        metric: The metric of the evaluations to compare. More of it counts as better.
+        metric: The metric of the evaluations to compare. `eval.mode` says if less is better.
         episodes: Show an episode of each method, where the environment can be drawn.
     """
     path = output_path(out, ".html", ".htm")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        tasks = compare(runs)
+        tasks = compare(runs, trust)
         drawn = with_metric(tasks, key := find_metric(tasks, metric))
     if not key.startswith("eval/"):
         raise InputError(f"--metric: a report compares a metric of the evaluations, not '{key}'.")
@@ -116,7 +121,10 @@ def _chances(tasks: Tasks, key: str) -> list[tuple[str, str, int, Estimate]]:
     chances = []
     for pair in itertools.combinations(method_names(tasks), 2):
         if both := [pools for pools in tasks.values() if set(pair) <= pools.keys()]:
-            scores = ([tables.scores(pools[method], key) for pools in both] for method in pair)
+            signed = [(-1 if tables.less_is_better(pools, key) else 1, pools) for pools in both]
+            scores = (
+                [sign * tables.scores(x[method], key) for sign, x in signed] for method in pair
+            )
             chances.append((*pair, len(both), statistics.probability_of_improvement(*scores)))
     return chances
 
@@ -149,6 +157,8 @@ def _episodes(tasks: Tasks) -> list[tuple[str, bytes | None]]:
                 shown.append((f"{method} on {task}", to_gif(frames)))
             except (InputError, EnvError) as error:
                 shown.append((f"{method} on {task}: {error}", None))
+                if isinstance(error, UntrustedError):
+                    warnings.warn(f"An episode is left out. {error}", stacklevel=1)
     return shown
 
 

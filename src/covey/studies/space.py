@@ -11,10 +11,16 @@ from typing import Any, NamedTuple
 
 import jax
 
-from covey.config.loading import look_up, parse_overrides, read_yaml
+from covey.config.loading import read_yaml
+from covey.config.text import parse
 from covey.core.errors import InputError
+from covey.core.settings import resolve
 
 _RANGE = re.compile(r"(log:)?\s*([-+]?[\d.][\d.e+-]*?)\s*\.\.\s*([-+]?[\d.][\d.e+-]*)", re.I)
+
+
+_NAMING = ("init_from", "algo.pool.members", "log.project")
+"""Settings whose values stay text, though they may look like numbers."""
 
 
 class Range(NamedTuple):
@@ -72,12 +78,19 @@ def grid_points(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 
 def parse_choices(key: str, text: str) -> list[Any]:
     """The values in `A,B,C`, each read as an override's is."""
-    return look_up(parse_overrides([f"{key}=[{text}]"]), key)
+    try:
+        return _read(key, parse(f"[{text}]"))
+    except ValueError as error:
+        raise InputError(f"{key}: cannot read '{text}'. Check brackets and quotes.") from error
+
+
+def _read(key: str, choices: Any) -> list[Any]:
+    return list(choices) if key in _NAMING else [resolve(choice) for choice in choices]
 
 
 def _dimension(key: str, value: Any) -> Range | list[str]:
     if isinstance(value, list | tuple) and value:
-        return list(dict.fromkeys(map(json.dumps, value)))
+        return list(dict.fromkeys(json.dumps(x, ensure_ascii=False) for x in _read(key, value)))
     try:
         log, *ends = _RANGE.fullmatch(str(value)).groups()  # type: ignore[union-attr]
         low, high = (int(end) if end.lstrip("+-").isdigit() else float(end) for end in ends)

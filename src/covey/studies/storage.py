@@ -4,17 +4,21 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import filelock
 import optuna
 import sqlalchemy
-from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
+from optuna.storages.journal import JournalFileBackend
 
 from covey.core.errors import InputError, StorageError
 
 
 def open_storage(url: str | None, folder: Path) -> optuna.storages.BaseStorage:
     if url is None:
-        return optuna.storages.JournalStorage(_open_journal(folder / "study.log"))
+        journal = folder / "study.log"
+        lock: Any = _JournalLock(journal)
+        return optuna.storages.JournalStorage(JournalFileBackend(str(journal), lock))
     try:
         if "@" in (sqlalchemy.make_url(url).host or ""):  # The driver's error would show it.
             raise ValueError("Write an @ in the password as %40.")
@@ -35,16 +39,22 @@ def watching_database() -> Iterator[None]:
         ) from error
 
 
-def _open_journal(path: Path) -> JournalFileBackend:
-    """Drop the half line that a full disk can leave: Optuna could never read past it."""
-    lock = JournalFileSymlinkLock(str(path))
-    journal = JournalFileBackend(str(path), lock)
-    lock.acquire()
-    try:
-        os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
-    finally:
-        lock.release()
-    return journal
+class _JournalLock:
+    """The system frees it when its holder dies. Optuna's own would be left behind."""
+
+    def __init__(self, journal: Path) -> None:
+        self._journal, self._lock = journal, filelock.FileLock(journal.parent / ".locks/journal")
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def acquire(self) -> bool:
+        """Drop the half line that a kill or a full disk can leave: Optuna cannot read past it."""
+        self._lock.acquire()
+        with self._journal.open("rb+") as file:
+            if file.seek(0, os.SEEK_END) and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                file.truncate(self._journal.read_bytes().rfind(b"\n") + 1)
+        return True
 
 
 def _reason(error: Exception) -> str:

@@ -12,9 +12,16 @@ import filelock
 from pydantic_core import to_jsonable_python
 
 from covey.config.experiment import Experiment
-from covey.config.loading import Recipe, load_experiment, look_up, split_env, to_yaml
+from covey.config.loading import (
+    Recipe,
+    idle_settings,
+    look_up,
+    read_experiment,
+    split_env,
+    to_yaml,
+)
 from covey.config.tasks import make_task
-from covey.core.errors import DivergedError, EnvError, InputError, storing, suggest
+from covey.core.errors import DivergedError, EnvError, InputError, about_file, storing, suggest
 from covey.core.plugins import import_extra
 from covey.core.settings import JsonDict, dotted
 from covey.core.system import replace_file
@@ -97,35 +104,36 @@ class _Worker:
         self.source, self.fixed, self.env, self.search = source, fixed, env, search
         self._first = {key: values[0] for key, values in space.items()}
         self.base = self.configure(self._first)
+        for name in {"eval.mode", "eval.metric"} & space.keys():
+            raise InputError(f"{name}: trials are ranked by it, so it cannot be searched.")
         self.distributions = {key: self._distribution(key, space[key]) for key in space}
         few = count_points(space) <= DEFAULT_TRIALS  # Then a search would only repeat itself.
         self.grid = grid_points(space) if search == "grid" or few else []
         self.plan = dict(dotted(self.base)) | {"search": search, "searched": sorted(space)} | space
         if env is not None:  # The settings do not say which task an object is.
             del self.plan["env.options"]
+        self._check_effects(space)
         check_installed(self.base)
         check_measured(self.base.eval.metric, make_task(self.base.env, env).metric_names)
 
     def configure(self, choices: JsonDict) -> Experiment:
         chosen = [f"{key}={value}" for key, value in choices.items()]
-        return load_experiment(self.source, [*self.fixed, *chosen], **split_env(self.env)[0])
+        return read_experiment(self.source, [*self.fixed, *chosen], split_env(self.env)[0])[0]
 
     def join(self, out: Path, storage: str | None, prune: bool) -> None:
         """Open the study, or make it."""
         self.out, optuna = out, self.optuna
-        if out.exists() and not (out.is_dir() and _holds_a_sweep_or_nothing(out)):
-            raise InputError(f"{out} is neither empty nor a sweep. Choose another with --out.")
-        try:
+        with about_file(out):
+            if out.exists() and not (out.is_dir() and _holds_a_sweep_or_nothing(out)):
+                raise InputError(f"{out} is neither empty nor a sweep. Choose another with --out.")
             (out / ".locks").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{out}: cannot write there ({error.strerror}).") from error
         median = optuna.pruners.MedianPruner(UNPRUNED_TRIALS, self.base.eval.points // 3)
         with self._lock("sweep"):
             self.study = optuna.create_study(
                 study_name=out.resolve().name if storage else "sweep",
                 storage=self.storages.open_storage(storage, out),
                 pruner=median if prune else optuna.pruners.NopPruner(),
-                direction="maximize",
+                direction="maximize" if self.base.eval.sign > 0 else "minimize",
                 load_if_exists=True,
             )
             self._check_same_plan()
@@ -159,10 +167,10 @@ class _Worker:
                 run = train(self.configure(trial.params), out=path, env=self.env, monitor=judge)
         except (DivergedError, EnvError, InputError) as error:
             warnings.warn(f"{path} failed, and the sweep goes on. {error}", stacklevel=1)
-            self._drop(trial, _FAILURES[type(error)])
+            self._drop(trial, next(x for kind, x in _FAILURES.items() if isinstance(error, kind)))
             return
         if run.result:
-            score = (run.result | run.result["metrics"])[run.experiment.eval.metric]
+            score = (run.result | run.result["metrics"])[run.experiment.objective]
             self.study.tell(trial, score) if math.isfinite(score) else self._drop(trial, "diverged")
         elif judge.pruned:
             self._drop(trial, "pruned")
@@ -172,7 +180,12 @@ class _Worker:
         with self._lock("sweep"):
             latest = {trial.user_attrs.get("folder"): trial for trial in self.study.trials}
             trials = [trial for folder, trial in latest.items() if folder]
-            trials.sort(key=lambda trial: (_score(trial) is None, -(_score(trial) or 0)))
+            trials.sort(
+                key=lambda trial: (
+                    _score(trial) is None,
+                    -self.base.eval.sign * (_score(trial) or 0),
+                )
+            )
             best = None
             if trials and _score(trials[0]) is not None:
                 best = str(self.out / "best.yaml")
@@ -201,6 +214,19 @@ class _Worker:
                 told = self.study.tell(trial.number, state=failed, skip_if_finished=True)
                 if told.state == failed:
                     self.study.enqueue_trial(trial.params, {"folder": folder})
+
+    def _check_effects(self, space: Space) -> None:
+        """Refuse to search a setting that has no effect, whichever one other setting is varied."""
+        points = [
+            {key: x}
+            for key in space
+            for x in (space[key][:2] if isinstance(space[key], Range) else space[key])
+        ]
+        idle = [idle_settings(self.configure(self._first | point), space) for point in points]
+        for name in set(space).intersection(*idle):
+            raise InputError(
+                f"{name}: searching it would tune nothing, as it needs {idle[0][name]}."
+            )
 
     def _check_same_plan(self) -> None:
         plan = to_jsonable_python(self.plan)
@@ -247,10 +273,10 @@ class _Judge(Relay):
         self.trial, self.pruned = trial, False
 
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
-        settings, key = self.experiment, f"eval/{self.experiment.eval.metric}"
-        if rows and key in rows[0]:
+        settings, key = self.experiment, f"eval/{self.experiment.objective}"
+        if scores := [row[key] for row in rows if key in row]:
             point = steps // settings.algo.rollout_size * settings.eval.points
-            self.trial.report(fmean(row[key] for row in rows), point // settings.total_rollouts)
+            self.trial.report(fmean(scores), point // settings.total_rollouts)
             self.pruned = self.trial.should_prune()
         super().progressed(steps, rows)
 

@@ -50,12 +50,19 @@ def scores(seeds: list[Seed], key: str) -> SeedScores:
     return np.array([score(seed, key) for seed in seeds])
 
 
+def less_is_better(methods: dict[str, list[Seed]], key: str) -> bool:
+    """Whether a run was trained to lower this metric."""
+    settings = (seed.run.experiment.eval for seeds in methods.values() for seed in seeds)
+    return any(x.mode == "min" and key.endswith(f"/{x.metric}") for x in settings)
+
+
 def normalised(methods: dict[str, list[Seed]], key: str) -> dict[str, SeedScores]:
     """One task's scores, from 0 at any seed's worst evaluation at any time to 1 at the best."""
     finals = {method: scores(seeds, key) for method, seeds in methods.items()}
     logged = (seed.series(key)[1] for seeds in methods.values() for seed in seeds)
     every = np.concatenate([*finals.values(), *logged])
     low, high = np.nanmin(every), np.nanmax(every)
+    low, high = (high, low) if less_is_better(methods, key) else (low, high)
     return {method: (final - low) / (high - low or 1) for method, final in finals.items()}
 
 

@@ -33,10 +33,11 @@ def video(
     *,
     out: str | Path | None = None,
     fps: float = 10,
+    trust: bool = False,
     **options: Any,
 ) -> Path:
     """Write an episode to a GIF or MP4 file: RUN/episode.gif by default. See `record` for more."""
-    run = Run(run)
+    run = Run(run, trust=trust)
     path = output_path(out or run.path / "episode.gif", ".gif", ".mp4")
     if not 0.1 <= fps <= 50:
         raise InputError(f"--fps: should be from 0.1 to 50, not {fps}.")

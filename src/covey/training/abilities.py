@@ -83,8 +83,8 @@ def _trial(
         trainer.init(train_key),
         length=experiment.total_rollouts,
     )
-    keys = jax.random.split(play_key, EPISODES)
-    wrong = play_episodes(trainer.task, trainer.policy(state), keys, greedy=True)["wrong/mean"]
+    keys = jax.random.split(play_key, (2, EPISODES))
+    wrong = play_episodes(trainer.task, trainer.policy(state), *keys, greedy=True)["wrong/mean"]
     return (wrong == 0).mean() * ~metrics["train/illegal/mean"].total.any()
 
 

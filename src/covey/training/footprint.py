@@ -1,15 +1,16 @@
 """How much memory a run needs, worked out from shapes before anything is allocated."""
 
 import math
+import os
 from typing import Any
 
 import jax
-import psutil
 from rich.filesize import decimal
 
 from covey.core.errors import InputError
 from covey.core.rollout import blank_timestep
 from covey.core.spec import Vector
+from covey.core.system import memory_bytes
 from covey.devices.mesh import DeviceMesh
 from covey.training.trainer import Trainer, TrainState
 
@@ -41,20 +42,27 @@ def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[st
 
 
 def check_fits(parts: dict[str, int], mesh: DeviceMesh) -> None:
-    devices = list(mesh.grid.devices.flat)
-    needed = sum(parts.values())
+    """Each process checks its share against its own devices. COVEY_MEMORY_GB overrules them."""
+    devices, needed = mesh.grid.local_devices, sum(parts.values()) // jax.process_count()
     if devices[0].platform == "cpu":
         # Reading a checkpoint takes another copy of the state, whose bulk is the replay.
         needed += parts[_REPLAY]
-        available = psutil.virtual_memory().total
+        available: float = memory_bytes()
     else:
-        available = sum(device.memory_stats()["bytes_limit"] for device in devices)
+        available = sum(
+            (each.memory_stats() or {}).get("bytes_limit", math.inf) for each in devices
+        )
+    try:
+        available = 1e9 * float(os.environ.get("COVEY_MEMORY_GB") or available / 1e9)
+    except ValueError as error:
+        raise InputError(f"COVEY_MEMORY_GB: should be a number ({error}).") from error
     if needed > available:
         advice = max(parts, key=parts.__getitem__)
         raise InputError(
             f"This run needs about {decimal(needed)} of memory, and there are "
-            f"{decimal(available)}. {advice}, which takes {decimal(parts[advice])}"
+            f"{decimal(int(available))}. {advice}, which takes {decimal(parts[advice])}"
             + (f" for the {mesh.seeds} seeds, or lower seeds." if mesh.seeds > 1 else ".")
+            + " To overrule this estimate, set COVEY_MEMORY_GB."
         )
 
 

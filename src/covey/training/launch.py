@@ -21,13 +21,14 @@ from covey.config.loading import (
     load_experiment,
     split_env,
 )
-from covey.core.errors import DivergedError, storing
+from covey.core.errors import DivergedError, SeedsFailedError, storing
 from covey.core.settings import JsonDict
 from covey.devices import cluster
 from covey.envs.protocol import Env
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
 from covey.runs.sources import settle_sources
+from covey.runs.trust import remember
 from covey.training.loggers import Loggers, check_installed
 from covey.training.loop import Loop
 from covey.training.monitor import Monitor
@@ -43,6 +44,7 @@ def train(
     out: str | Path | None = None,
     env: EnvArgument = None,
     monitor: Monitor | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Run:
     """Train, and return the run.
@@ -55,21 +57,22 @@ def train(
         env: An environment object to train on (covey's, PettingZoo's or Gymnasium's) or a function
             that makes one; an `env.id`; or changes to the `env` settings.
         monitor: Is told of progress, and can stop the run.
+        trust: Run whatever code is named by the runs that this one takes partners from.
         settings: More changes: `seeds=4, algo={"gamma": 0.9}`.
     """
     changes, given = split_env(env)
     experiment = load_experiment(experiment, overrides, **settings | changes)
-    experiment = as_saved(settle_sources(experiment, given))
+    experiment = as_saved(settle_sources(experiment, given, trust))
     check_installed(experiment)
     folder = RunFolder(_fresh_name(experiment) if out is None else out)
     folder.check_unused()
     loop = Loop(experiment, given, folder, monitor or Monitor())
-    loop.inherit()
+    loop.inherit(trust)
     with folder.writing(), storing(folder.path):
         if cluster.leads():
             folder.check_unused()
         _run(loop)
-    return Run(folder.path)
+    return _finished(folder.path)
 
 
 def resume(
@@ -79,22 +82,35 @@ def resume(
     *,
     env: Env | None = None,
     monitor: Monitor | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Run:
     """Go on from a run's newest checkpoint. Only `total_steps` may be changed.
 
-    An environment that was passed to `train` as an object must be passed again.
+    An environment that was passed to `train` as an object must be passed again. With `trust`,
+    whatever code the run names may be run.
     """
-    run = Run(path)
+    run = Run(path, trust=trust)
     changes, given = split_env(env)
-    experiment = load_experiment(run.experiment, overrides, **settings | changes)
+    experiment = run.changed(overrides, **settings | changes)
     check_changes(run.experiment, experiment, "a resumed run", "total_steps")
     folder = RunFolder(path)
     with folder.writing(), storing(folder.path):
         loop = Loop(experiment, given, folder, monitor or Monitor())
-        loop.restore()
+        loop.restore(trust)
         _run(loop)
-    return Run(path)
+    return _finished(folder.path)
+
+
+def _finished(path: Path) -> Run:
+    run = Run(path, trust=True)
+    if run.result and run.failed_seeds:
+        raise SeedsFailedError(
+            f"Seeds {run.failed_seeds} of {path} met a NaN, and are left out of its scores. "
+            "The others finished. Check that rewards are finite, or try a lower algo.lr.",
+            path,
+        )
+    return run
 
 
 def _run(loop: Loop) -> None:
@@ -103,6 +119,7 @@ def _run(loop: Loop) -> None:
     record = _describe(loop)
     loop.folder.write_record(record)
     loop.folder.write_experiment(loop.experiment)
+    remember(loop.folder.read_settings() if cluster.leads() else {})
     loop.monitor = loggers = Loggers(loop.monitor)
     loop.monitor.started(loop.folder.path, loop.experiment, record)
     ending: JsonDict = {"status": "failed"}
@@ -118,7 +135,7 @@ def _run(loop: Loop) -> None:
     finally:
         loggers.close()
         with suppress(OSError) if ending["status"] == "failed" else nullcontext():
-            loop.folder.write_record(record | ending)
+            loop.folder.write_record(record | ending | {"failed_seeds": loop.failed_seeds})
     cluster.meet()
 
 
@@ -137,6 +154,7 @@ def _describe(loop: Loop) -> JsonDict:
         "steps_per_update": rollout / work.updates,
         "uses_per_step": work.updates * work.batch_steps / rollout,
         "pool": [{"name": member.name, "lineage": member.lineage} for member in members],
+        "failed_seeds": loop.failed_seeds,
         "spec": loop.trainer.task.spec,
     }
 

@@ -4,10 +4,11 @@ import time
 import warnings
 from concurrent.futures import wait
 from contextlib import closing
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from covey.config.experiment import Experiment
 from covey.core.errors import DivergedError, EnvError, InputError
@@ -19,14 +20,14 @@ from covey.maths.arrays import Arrays, with_leaves
 from covey.maths.batching import take
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.episodes import check_measured
-from covey.rollouts.evaluation import Evaluator, seed_means
-from covey.rollouts.streams import CHECKING, Draw
+from covey.rollouts.evaluation import summarise
 from covey.runs.folder import METRICS, TIMES, RunFolder
 from covey.training import saving, starting
 from covey.training.footprint import check_fits, footprint
+from covey.training.judge import Judge
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
-from covey.training.progress import BestPolicy, MetricsAccumulator
+from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed
 from covey.training.saving import Saved
 from covey.training.trainer import Trainer, TrainState
 
@@ -55,6 +56,7 @@ class Loop:
         self.programs = Programs(self.trainer, self.mesh)
         self.memory = footprint(self.trainer, self.programs.shapes, self.mesh)
         check_fits(self.memory, self.mesh)
+        self.failed = np.zeros(experiment.seeds, bool)
         self.rollouts, self.total = 0, experiment.total_rollouts
         self._saved: Saved | None = None
         self._inherited: Arrays = {}
@@ -63,23 +65,29 @@ class Loop:
     def steps(self) -> int:
         return self.rollouts * self.experiment.algo.rollout_size
 
-    def inherit(self) -> None:
-        """Read what a run that has no checkpoint takes from other runs."""
-        self._inherited = starting.inherited(self.programs)
+    @property
+    def failed_seeds(self) -> list[int]:
+        return np.flatnonzero(self.failed).tolist()
 
-    def restore(self) -> None:
+    def inherit(self, trust: bool) -> None:
+        """Read what a run that has no checkpoint takes from other runs."""
+        self._inherited = starting.inherited(self.programs, trust)
+
+    def restore(self, trust: bool) -> None:
         """Have `run` go on from the newest checkpoint. This changes nothing in the folder."""
         self._saved = saving.load(self.folder, self.programs)
         self.rollouts = int(self._saved.state.rollouts[0, 0]) if self._saved else 0
         if self._saved is None:
-            self.inherit()
+            self.inherit(trust)
+        else:
+            self.failed = self._saved.failed
         if self.rollouts > self.total:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
 
     def run(self) -> JsonDict | None:
         """Train to the end and return the result; or None, if asked to stop before that."""
         self._start()
-        with closing(self.trainer.collector), closing(self.evaluator):
+        with closing(self.trainer.collector), closing(self.judge):
             try:
                 return self._finish()
             except EnvError as error:
@@ -89,16 +97,22 @@ class Loop:
 
     def _finish(self) -> JsonDict | None:
         compile_seconds = time.perf_counter() - self._began
+        if self.best.step.any():  # It may have been scored on other episodes, or by another metric.
+            score = self._objective(self.judge.check(self.state, self._placed_best()))
+            self.best = self.best._replace(score=np.nan_to_num(score, nan=-np.inf))
         if self.rollouts == self.total:
             self._evaluate()  # The run may have been cut down to where it had stopped.
         self._train()
         self._save()
         if self.rollouts < self.total:
             return None
-        best, seed = self.mesh.place(take(self.best.policy, np.s_[:, None])), self.experiment.seed
-        absolute = self.evaluator.score(best, seed) | {"steps": self.best.step.tolist()}
-        return self.evaluator.score(self.programs.policy(self.state), seed) | {
-            "absolute": absolute,
+        policies = self.programs.policy(self.state), self._placed_best()
+        final, best = (self.judge.score(self.state, policy) for policy in policies)
+        self._fail(
+            ~np.isfinite(final["return"] + best["return"]).all(1), "The return of an evaluation"
+        )
+        return summarise(final, self.failed_seeds) | {
+            "absolute": summarise(best, self.failed_seeds) | {"steps": self.best.step.tolist()},
             "steps": self.steps,
             "compile_seconds": compile_seconds,
             "steps_per_second": self.steps * self.experiment.seeds / self.seconds,
@@ -106,13 +120,12 @@ class Loop:
 
     def _start(self) -> None:
         compiling = [program.compiling for program in self.programs.all]
-        like = self.programs.policy_shapes
-        self.evaluator = Evaluator(self.trainer.task, self.mesh, like, self.experiment.eval)
-        compiling += [program.compiling for program in self.evaluator.collector.programs]
+        self.judge = Judge(self.programs)
+        compiling += [program.compiling for program in self.judge.programs]
         if self._saved is None:
             self._begin()
         else:
-            (state, self.best, self.metrics, self.seconds), self._saved = self._saved, None
+            (state, self.best, self.metrics, self.seconds, _), self._saved = self._saved, None
             collector, shapes = state.collector, self.programs.shapes
             state = self.mesh.place(state._replace(collector=None), shapes._replace(collector=None))
             self.state = state._replace(
@@ -127,6 +140,7 @@ class Loop:
 
     def _begin(self) -> None:
         self.state = with_leaves(self.programs.init(), self.mesh.place(self._inherited))
+        self.failed = np.zeros_like(self.failed)
         self.rollouts, self.seconds, self.metrics = 0, 0.0, MetricsAccumulator({})
         self.best = BestPolicy.unscored(
             self._on_host(self.programs.policy(self.state)), self.experiment.seeds
@@ -164,35 +178,57 @@ class Loop:
         self.rollouts += count
         self.metrics.add(metrics)
         for name in [name for name in ("loss", "grad_norm") if name in metrics]:
-            for seed, *_ in np.argwhere(~np.isfinite(metrics[name].total)):
-                self._diverge(f"The {name} of seed {seed} became NaN or infinite")
+            finite = np.isfinite(metrics[name].total).reshape(len(self.failed), -1).all(1)
+            self._fail(~finite, f"The {name}")
 
     def _evaluate(self) -> Arrays:
         placed = self.programs.policy(self.state)
-        draw = Draw(self.experiment.seed, CHECKING, self.rollouts)
-        scores, policy = seed_means(self.evaluator.play(placed, draw)), self._on_host(placed)
-        self.best = self.best.consider(policy, scores[self.experiment.eval.metric], self.steps)
+        scores, policy = self.judge.check(self.state, placed), self._on_host(placed)
+        self._fail(~np.isfinite(scores["return"]), "The return of an evaluation")
+        self.best = self.best.consider(policy, self._objective(scores), self.steps, self.failed)
         if self.experiment.log.snapshots:
-            saving.save_policies(self.folder, str(self.steps), policy)
+            kept = by_seed(self.failed, self.best.policy, policy)
+            saving.save_policies(self.folder, str(self.steps), kept)
         return scores
 
+    def _objective(self, scores: Arrays) -> Float[np.ndarray, " seed"]:
+        return self.experiment.eval.sign * scores[self.experiment.objective]
+
+    def _placed_best(self) -> AbstractPolicy:
+        return self.mesh.place(take(self.best.policy, np.s_[:, None]))
+
     def _log(self, scores: Arrays) -> list[JsonDict]:
-        rows = [
-            {"step": self.steps, "seed": seed}
-            | row
-            | {f"eval/{name}": values[seed].tolist() for name, values in scores.items()}
-            for seed, row in enumerate(self.metrics.flush())
-        ]
+        rows = []
+        for seed, row in enumerate(self.metrics.flush()):
+            row |= {f"eval/{name}": values[seed].tolist() for name, values in scores.items()}
+            rows.append(
+                {"step": self.steps, "seed": seed}
+                | ({"failed": True} if self.failed[seed] else row)
+            )
         self.folder.append_log(METRICS, rows)
         self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.seconds}])
         return rows
 
     def _save(self) -> None:
         policy = self._on_host(self.programs.policy(self.state))
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
-            self._diverge("A weight became NaN or infinite")
-        saved = Saved(self.state, self.best, self.metrics, self.seconds)
+        finite = [
+            np.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(policy) if x.size
+        ]
+        self._fail(~np.all(finite, axis=0), "A weight")
+        saved = Saved(self.state, self.best, self.metrics, self.seconds, self.failed)
         saving.save(self.folder, self.steps, saved, policy)
+
+    def _fail(self, seeds: Any, what: str) -> None:
+        """Go on without the seeds in this mask. Their places take copies of a sound seed."""
+        if not seeds.any():
+            return
+        what = f"{what} of seed {np.argmax(seeds & ~self.failed)} became NaN or infinite"
+        if (failed := self.failed | seeds).all() or self.experiment.algo.couples_seeds:
+            self._diverge(what)
+        if (failed != self.failed).any():
+            warnings.warn(f"{what} by step {self.steps}. The other seeds go on.", stacklevel=1)
+        sources = np.where(failed, np.argmin(failed), np.arange(len(failed)))
+        self.failed, self.state = failed, self.programs.with_seeds(self.state, sources)
 
     def _diverge(self, what: str) -> NoReturn:
         failed_at = self.steps

@@ -8,16 +8,17 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from covey.config.registry import find_algorithm
 from covey.core.rollout import Rollout
 from covey.devices.compiling import ALWAYS, ONCE, Program
 from covey.devices.mesh import DeviceMesh
 from covey.maths.arrays import Flat
 from covey.maths.averages import Metrics
+from covey.maths.batching import take
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.rollouts.streams import TRAINING, Draw, ints, key_at
 from covey.training.progress import means_of
+from covey.training.signs import without_signs
 from covey.training.trainer import Trainer, TrainState
 
 LONGEST_CHUNK = 256
@@ -34,8 +35,7 @@ class Programs:
         self.shapes: TrainState = mesh.placed_shapes(self._init.traced.out_info)
         self.policy_shapes = mesh.placed_shapes(jax.eval_shape(self.policy, self.shapes))
 
-        team = algo.name if find_algorithm(algo.name).team else None
-        plan = RolloutPlan(algo.num_envs, algo.rollout_steps, team)
+        plan = RolloutPlan(algo.num_envs, algo.rollout_steps, algo.name if trainer.team else None)
         ahead = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, plan)
         self.longest_chunk = LONGEST_CHUNK if ahead is None else 1
         try:
@@ -58,11 +58,16 @@ class Programs:
         ahead = self.trainer.collector.play_ahead(state, total, start)
         state, metrics = self._chunk(state, (ints(rollouts, total), self._numbers), ahead)
         rows = self.mesh.fetch(metrics.vector)[:, :, :rollouts].sum(1, dtype=np.float64)
-        return state, means_of(Flat(rows, metrics.shapes).parts())
+        return state, without_signs(means_of(Flat(rows, metrics.shapes).parts()))
 
     def policy(self, state: TrainState) -> AbstractPolicy:
         """Of every seed and shard."""
         return jax.vmap(jax.vmap(self.trainer.learner.policy))(state.learner)
+
+    def with_seeds(self, state: TrainState, seeds: Int[np.ndarray, " seed"]) -> TrainState:
+        """The state with each seed's part taken from that of `seeds[seed]`, using it up."""
+        gather = jax.jit(take, donate_argnums=0, out_shardings=self.mesh.sharding)
+        return gather(state, seeds[self.mesh.sources])
 
     def _trace_chunk(self, ahead: Rollout | None) -> None:
         chunk = self.mesh.jit(self._train_shard, donate=True)

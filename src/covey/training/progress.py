@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from covey.core.settings import JsonDict
 from covey.maths.averages import Mean, Metrics
-from covey.maths.batching import take
+from covey.maths.batching import Tree, take
 from covey.networks.policy import AbstractPolicy
 
 
@@ -60,12 +60,21 @@ class BestPolicy(NamedTuple):
         return BestPolicy(policy, np.full(seeds, -np.inf), np.zeros(seeds, np.int64))
 
     def consider(
-        self, policy: AbstractPolicy, score: Float[np.ndarray, " seed"], step: int
+        self,
+        policy: AbstractPolicy,
+        score: Float[np.ndarray, " seed"],
+        step: int,
+        failed: np.ndarray,
     ) -> "BestPolicy":
         """Take `policy` for the seeds where it has matched or beaten the best so far."""
-        other = BestPolicy(policy, np.nan_to_num(score, nan=-np.inf), np.array(step))
-        better = other.score >= self.score
-        return jax.tree.map(lambda new, old: np.where(better, new.T, old.T).T, other, self)
+        score = np.nan_to_num(score, nan=-np.inf)
+        better = score >= self.score
+        return by_seed(better & ~failed, BestPolicy(policy, score, np.array(step)), self)
+
+
+def by_seed(mask: Bool[np.ndarray, " seed"], chosen: Tree, other: Tree) -> Tree:
+    """`select`, on the host."""
+    return jax.tree.map(lambda a, b: np.where(mask, a.T, b.T).T, chosen, other)
 
 
 def _divide(mean: Mean) -> Any:

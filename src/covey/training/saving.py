@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Bool
 
 from covey.core.errors import InputError
 from covey.devices import cluster
 from covey.devices.mesh import one_shard, without_keys
 from covey.maths.arrays import MismatchError, by_name, fill, is_flat
 from covey.networks.policy import AbstractPolicy
-from covey.runs.folder import RunFolder
+from covey.runs.folder import LOGS, RunFolder
 from covey.runs.migrations import FORMAT, upgrade_checkpoint
 from covey.runs.run import stored_name
 from covey.training.programs import Programs
-from covey.training.progress import BestPolicy, MetricsAccumulator, means_of
+from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed, means_of
 from covey.training.trainer import TrainState
 
 
@@ -26,14 +27,18 @@ class Saved(NamedTuple):
     best: BestPolicy
     metrics: MetricsAccumulator
     seconds: float
+    failed: Bool[np.ndarray, " seed"]
 
 
 def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) -> None:
     """Write the policies and then the checkpoint, so that they are never behind it."""
-    state, best, metrics, seconds = saved
-    save_policies(folder, "final", policy)
-    save_policies(folder, "best", best.policy if best.step.all() else policy)
-    arrays = {"format": np.array(FORMAT), "seconds": np.array(seconds)}
+    state, best, metrics, seconds, failed = saved
+    save_policies(folder, "final", by_seed(failed, best.policy, policy))
+    save_policies(folder, "best", by_seed(failed | (best.step > 0), best.policy, policy))
+    arrays = {"format": np.array(FORMAT), "seconds": np.array(seconds), "failed": failed}
+    arrays |= {
+        f"lines/{name}": np.array(n) for name, n in zip(LOGS, folder.count_lines(), strict=True)
+    }
     arrays |= by_name({"best": best, "metrics": metrics.sums}) | by_name(without_keys(state))
     for name in [name for name, leaf in arrays.items() if is_flat(leaf)]:
         parts = jax.tree.map(cluster.to_host, arrays.pop(name)).parts()
@@ -51,18 +56,18 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
     """The newest checkpoint, checked against the programs; None if the run died before one."""
     if (arrays := folder.checkpoints.load_newest()) is None:
         _check_nothing_to_lose(folder)
+        folder.check_logs(0, 0, [0, 0])
         return None
     mesh = programs.mesh
     # The state was saved with any spare seeds that the devices of the time needed.
     arrays = {name: x[: mesh.seeds] if x.ndim else x for name, x in arrays.items()}
     like, policy = mesh.host_shapes((programs.shapes, programs.policy_shapes))
+    best = BestPolicy.unscored(jax.eval_shape(one_shard, policy), mesh.seeds)
     try:
-        arrays = upgrade_checkpoint(arrays, list(by_name(like)))
+        arrays = upgrade_checkpoint(arrays, by_name({"best": best}) | by_name(like))
         own = {k: x for k, x in arrays.items() if k.split("/")[0] in ("learner", "key", "rollouts")}
         state = fill(like._replace(collector=None), own)
-        best = fill(
-            BestPolicy.unscored(jax.eval_shape(one_shard, policy), mesh.seeds), arrays, "best/"
-        )
+        best = fill(best, arrays, "best/")
     except (MismatchError, KeyError) as error:
         raise InputError(
             f"{folder.path}: the checkpoint does not fit config.yaml ({error}). "
@@ -76,9 +81,10 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
             "afresh; all else is restored.",
             stacklevel=1,
         )
-    return Saved(
-        state, best, MetricsAccumulator(means_of(arrays, "metrics/")), float(arrays["seconds"])
-    )
+    steps = state.rollouts.item(0) * programs.trainer.experiment.algo.rollout_size
+    folder.check_logs(steps, mesh.seeds, [arrays.get(f"lines/{name}") for name in LOGS])
+    metrics, failed = means_of(arrays, "metrics/"), arrays.get("failed", np.zeros(mesh.seeds, bool))
+    return Saved(state, best, MetricsAccumulator(metrics), float(arrays["seconds"]), failed)
 
 
 def _check_nothing_to_lose(folder: RunFolder) -> None:

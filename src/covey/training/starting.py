@@ -9,15 +9,16 @@ from covey.maths.arrays import Arrays, MismatchError, by_name, fill
 from covey.maths.batching import take
 from covey.networks.bodies import NetworkConfig
 from covey.runs.folder import RunFolder
+from covey.runs.migrations import widen_statistics
 from covey.runs.run import Run
 from covey.runs.sources import read_sources
 from covey.training.programs import Programs
 
 
-def inherited(programs: Programs) -> Arrays:
+def inherited(programs: Programs, trust: bool) -> Arrays:
     """Arrays [seed, 1, ...] that replace those of the same names in a new state."""
     trainer, experiment = programs.trainer, programs.trainer.experiment
-    sources = read_sources(experiment.algo, trainer.task.spec)
+    sources = read_sources(experiment.algo, trainer.task.spec, trust)
     arrays: Arrays = {}
     for place, part in trainer.learner.inherit(sources).items() if sources else ():
         given = by_name({f"learner/{place}": part})
@@ -49,7 +50,8 @@ def _weights(programs: Programs, source: Run) -> Arrays:
     experiment, learner = programs.trainer.experiment, programs.trainer.learner
     if not learner.weights:
         raise InputError(f"{experiment.algo.name} must say where its `weights` are.")
-    seeds = [seed % source.experiment.seeds for seed in range(experiment.seeds)]
+    live = source.live_seeds()
+    seeds = [live[seed % len(live)] for seed in range(experiment.seeds)]
     folder, everything = RunFolder(source.path), experiment.init_weights == "all"
     prefixes = tuple(f"learner/{x}/" for x in learner.weights[: None if everything else 1])
     if everything:
@@ -66,6 +68,7 @@ def _weights(programs: Programs, source: Run) -> Arrays:
             prefixes[0] + name: np.stack([policy[name] for policy in policies])[:, None]
             for name in policies[0]
         }
+    given = widen_statistics(given, by_name(programs.shapes))
     try:
         _check_fit(programs, prefixes, take(given, (0, 0)))
     except MismatchError as error:

@@ -1,34 +1,30 @@
 """Training as pure functions of one pytree: collect a rollout, learn from it, keep count."""
 
 import copy
-import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 
 from covey.config.experiment import Experiment
-from covey.config.registry import make_learner
+from covey.config.registry import find_algorithm, make_learner
 from covey.config.tasks import make_task
 from covey.core.errors import InputError
-from covey.core.rollout import Rollout
+from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import Continuous
 from covey.envs.protocol import Env
 from covey.envs.wrappers import Wrapper
 from covey.learning.protocol import Clock
-from covey.maths.arrays import by_name, is_flat
-from covey.maths.averages import WHOLE, Mean, Metrics, Shards, masked_mean, single
+from covey.maths.averages import WHOLE, Metrics, Shards, masked_mean
 from covey.maths.batching import as_arrays
-from covey.networks.policy import AbstractPolicy
+from covey.networks.policy import AbstractPolicy, Action, Noise
 from covey.rollouts.episodes import EpisodeAccumulator, measures
 from covey.rollouts.evaluation import make_collector
 from covey.rollouts.protocol import Act
-
-_NOT_A_LEARNERS = re.compile("step|seed|seconds|action_frequencies|(train|eval)/.*")
+from covey.training.contracts import checked_state, checked_step, checked_update
+from covey.training.signs import signs
 
 
 class CollectorState(NamedTuple):
@@ -61,6 +57,7 @@ class Trainer:
     ) -> None:
         self.experiment, self.shards = experiment, shards
         self.task = make_task(experiment.env, env)
+        self.team = find_algorithm(experiment.algo.name).team
         self.collector = make_collector(self.task)
         self.learner = make_learner(experiment.algo, self.task.spec, shards)
 
@@ -74,7 +71,7 @@ class Trainer:
         """`init`, without the weights that come from other runs."""
         learner_key, shared_key = jax.random.split(key)
         env_key, own_key = jax.random.split(jax.random.fold_in(shared_key, shard))
-        learner = _only_arrays(self.learner.init(learner_key), self.experiment.algo.name)
+        learner = checked_state(self.learner, self.learner.init(learner_key))
         spec, count = self.task.spec, self.experiment.algo.num_envs // self.shards.count
         collector = CollectorState(
             self.collector.init(env_key, count),
@@ -102,7 +99,13 @@ class Trainer:
         """How to act during the next rollout, and the key for all that is random in it."""
         clock = Clock(state.rollouts, jnp.asarray(total))
         _, collect_key, _ = jax.random.split(jax.random.wrap_key_data(state.key), 3)
-        return partial(self.learner.act, state.learner, clock=clock), collect_key
+
+        def act(carry: Any, timestep: TimeStep, noise: Noise) -> tuple[Any, Action, Any]:
+            return checked_step(
+                self.learner.act(state.learner, carry, timestep, noise, clock), noise
+            )
+
+        return act, collect_key
 
     def learn(
         self, state: TrainState, rollout: Rollout, total: ArrayLike
@@ -110,12 +113,8 @@ class Trainer:
         """The rest of `update`, once its rollout has been collected."""
         clock, (envs, _, episodes) = Clock(state.rollouts, jnp.asarray(total)), state.collector
         key, _, learn_key = jax.random.split(jax.random.wrap_key_data(state.key), 3)
-        learner, learned = self.learner.update(state.learner, rollout, learn_key, clock)
-        for name in filter(_NOT_A_LEARNERS.fullmatch, learned):
-            raise InputError(
-                f"{self.experiment.algo.name}: rename the metric '{name}': it is covey's."
-            )
-        learned = {name: x if isinstance(x, Mean) else single(x) for name, x in learned.items()}
+        result = self.learner.update(state.learner, rollout, learn_key, clock)
+        learner, learned = checked_update(result, state.learner)
         episodes, played = self._describe(episodes, rollout)
 
         collector = CollectorState(envs, rollout.last_carry, episodes)
@@ -145,14 +144,4 @@ class Trainer:
         if not isinstance(actions, Continuous):
             taken = jax.nn.one_hot(rollout.action, actions.choices)
             metrics["action_frequencies"] = masked_mean(taken, rollout.timestep.alive)
-        return episodes, metrics
-
-
-def _only_arrays(state: Any, algorithm: str) -> Any:
-    for name, leaf in by_name(state).items():
-        if not (is_flat(leaf) or eqx.is_array_like(leaf)):
-            raise InputError(
-                f"{algorithm}: its state's {name} is a {type(leaf).__name__}, not an array. "
-                "Make that a static field, or use covey.extend.MLP in place of Equinox's."
-            )
-    return as_arrays(state)
+        return episodes, metrics | signs(self.task.spec, rollout, self.team)

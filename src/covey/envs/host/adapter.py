@@ -40,6 +40,7 @@ def describe_spaces(env: Any, image_size: int | None) -> EnvSpec:
         actions=spaces.joint_actions(movers),
         horizon=NO_HORIZON,
         team_reward="sum",
+        cuts_agents=len(movers) > 1,
     )
     return replace(spec, **getattr(env, "declared", {}))
 
@@ -91,8 +92,10 @@ class Adapter:
         self.gone.update(cut, [agent for agent in seats if terminations.get(agent)])
         self.playing = [agent for agent in self.env.agents if agent not in self.gone]
         truncated = self.steps >= spec.horizon if self.playing else bool(cut)
-        # Those whose episode is cut short stay alive in its last timestep, which is bootstrapped.
-        self.show(observations, infos, self.playing + cut if truncated else self.playing)
+        # Those cut short are bootstrapped. If the whole episode is, they stay alive in its end.
+        self.show(observations, infos, self.playing + cut)
+        for agent in () if truncated else cut:
+            out["alive"][seats[agent]], out["cut"][seats[agent]] = False, True
 
         out["terminated"][()], out["truncated"][()] = self.ended and not truncated, truncated
         reward = [_number(rewards.get(agent, 0), agent) for agent in seats]

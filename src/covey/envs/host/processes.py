@@ -36,7 +36,7 @@ serve(*files)
 """
 # Its input closes when this process ends, however it does. It then kills each worker's group, and
 # so also a worker stuck in native code, and any simulator that an environment has started.
-_WARDEN = "trap '' INT TERM; read _; kill -s KILL -- \"$@\" 2>/dev/null"
+_WARDEN = "trap '' INT TERM HUP; read _; kill -s KILL -- \"$@\" 2>/dev/null"
 
 
 class _Process:
@@ -49,6 +49,7 @@ class _Process:
             passed = [file.fileno() for file in (theirs, records, progress, self.last_words)]
             self.popen = subprocess.Popen(
                 [sys.executable, "-uPc", _BOOT, json.dumps([list(map(str, sys.path)), passed])],
+                env=os.environ | {"JAX_PLATFORMS": "cpu"},  # Or each would claim most of a GPU.
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # Standard output is for results.
                 pass_fds=passed,

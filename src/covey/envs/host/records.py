@@ -23,6 +23,7 @@ def record_type(spec: EnvSpec) -> np.dtype:
     fields: list[Any] = [(name, kind.dtype, team + kind.shape) for name, kind in per_agent.items()]
     fields += [("reward", "float32", team), ("team_reward", "float32"), ("alive", bool, team)]
     fields += [(flag, bool) for flag in ("first", "terminated", "truncated")]
+    fields += [("cut", bool, team)] * spec.cuts_agents
     if spec.state is not None:
         fields.append(("state", "float32", spec.state.shape))
     if not isinstance(actions, Continuous):

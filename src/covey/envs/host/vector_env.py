@@ -77,6 +77,7 @@ def timestep_of(spec: EnvSpec, records: StepBuffer) -> TimeStep:
         previous_action=records["action"].copy(),
         previous_reward=records["reward"].copy(),
         first=records["first"].copy(),
+        cut=records["cut"].copy() if spec.cuts_agents else None,
     )
 
 

@@ -81,7 +81,7 @@ def serve(pipe: int, records: int, progress: int, last_words: int) -> None:
     """
     faulthandler.enable(last_words, all_threads=False)
     faulthandler.register(signal.SIGUSR1, last_words, all_threads=False, chain=True)
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # The parent decides when to stop.
     connection, worker = Connection(pipe), Worker(os.fdopen(records, "r+b"))
     current = np.asarray(np.memmap(os.fdopen(progress, "r+b"), np.int64))
