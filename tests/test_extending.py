@@ -96,7 +96,7 @@ def test_a_config_whose_class_would_be_lost_is_refused():
             "py:own_algorithms:ChangesAType",
             r"changes its state's returns/count from float32\[\] to int",
         ),
-        ("py:own_algorithms:NoExtras", r"`act` must return a carry, actions of shape \(16, 1\)"),
+        ("py:own_algorithms:NoExtras", r"`act` must return a carry, actions of shape \(4, 1\)"),
         ("py:own_algorithms:ScalarLoss", "the loss must give one masked_mean"),
         ("py:own_algorithms:ForgesAReturn", "rename the metric 'train/return'"),
     ],

@@ -1,12 +1,13 @@
 """What released versions stored, and what they made of it.
 
-`format-1/` stands for users' own run folders, and `pinned/` holds what commit 362fa81 computed.
+`format-1*/` stand for users' own run folders, and `pinned/` holds what commit 362fa81 computed.
 Never make either again: migrate them when they open.
 """
 
 import json
 import re
 import shutil
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -20,11 +21,13 @@ from made_runs import STORED
 from toys import close, same, slow
 
 import covey
+from covey.config.loading import validate
 from covey.maths.arrays import Flat, by_name, fill
 from covey.runs.identity import policy_id
-from covey.runs.migrations import upgrade_checkpoint
+from covey.runs.migrations import upgrade_checkpoint, upgrade_settings
 
 PINNED = Path(__file__).parent / "pinned"
+CORRECTED = STORED.with_name("format-1-corrected")
 LEAVES = json.loads((PINNED / "leaves.json").read_bytes())
 
 
@@ -33,7 +36,8 @@ LEAVES = json.loads((PINNED / "leaves.json").read_bytes())
 def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     pinned = safetensors.numpy.load_file(PINNED / f"{name}.safetensors")
     run = covey.load_run(shutil.copytree(STORED / name, "run"))
-    close(run.evaluate(best=True)["returns"], run.result["absolute"]["returns"], 1e-3)
+    greedy = run.evaluate(["eval.greedy=true"], best=True)  # Samples now have other keys.
+    close(greedy["returns"], json.loads((PINNED / "greedy-returns.json").read_bytes())[name], 1e-3)
 
     policy, chance, actions = run.policy(), np.random.default_rng(0), []
     memory, shape = policy.initial_memory(), (run.spec.agents, *run.spec.observation.shape)
@@ -55,6 +59,14 @@ def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
         close(stepped[leaf][kept], weights[kept].squeeze(), 3e-6)
 
 
+def as_stored(experiment):
+    tree = experiment.model_dump()
+    tree["algo"] = {
+        k: x for k, x in tree["algo"].items() if k not in ("rescale_rewards", "encode_state")
+    }
+    return validate(upgrade_settings(tree))
+
+
 def load(kind):
     preset, *overrides = kind.split()
     return covey.load_experiment(preset, overrides)
@@ -69,10 +81,10 @@ def test_every_leaf_of_format_1_has_its_place_and_every_moment_its_weight(kind):
     for moment in ("mu", "nu"):
         arrays[f"learner/optimiser/{moment}"] = np.concatenate([arrays[x] for x in weights], -1)
 
-    state = jax.eval_shape(covey.Trainer(load(kind)).fresh_state, jax.random.key(0), 0)
+    state = jax.eval_shape(covey.Trainer(as_stored(load(kind))).fresh_state, jax.random.key(0), 0)
     names = list(by_name(state))
     reordered = sorted(names, key=lambda name: "" if "/custom/" in name else name[::-1])
-    new = upgrade_checkpoint(arrays, reordered)
+    new = upgrade_checkpoint(arrays, {name: np.zeros((1, 1, 1)) for name in reordered})
     moments = {name: new.pop(name) for name in list(new) if re.search("/[mn]u/", name)}
     assert sorted(new) == sorted(name for name in names if not name.endswith(("/mu", "/nu")))
     parts = [name for name, _ in state.learner.optimiser.mu.shapes]
@@ -83,6 +95,19 @@ def test_every_leaf_of_format_1_has_its_place_and_every_moment_its_weight(kind):
             == moments[f"learner/optimiser/nu/{part}"]
             == new[name]
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["unshared", "unshared-pettingzoo", "pictures"])
+def test_a_run_whose_state_has_since_been_corrected_acts_as_it_did_and_resumes(name):
+    run = covey.load_run(shutil.copytree(CORRECTED / name, "run"))
+    greedy = run.evaluate(["eval.greedy=true"], best=True)
+    close(greedy["returns"], run.result["absolute"]["returns"], 1e-3)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        resumed = covey.resume("run", total_steps=128)
+        covey.train(run.experiment, init_from=CORRECTED / name, out="tuned")
+    assert resumed.metrics()[:2] == covey.load_run(CORRECTED / name).metrics()
+    assert resumed.status == "finished"
 
 
 def test_moments_follow_their_weights_when_fields_change_places():

@@ -28,7 +28,7 @@ from covey.runs import checkpoints as storage
 from covey.runs.checkpoints import Checkpoints
 from covey.training import loop
 
-RISK = 0.002
+RISK = 0.008
 ARRAYS = {"x": np.arange(3.0)}
 
 

@@ -4,15 +4,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import toys
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import close
 
+from covey.core.rollout import blank_timestep
 from covey.learning.optimiser import Optimiser, OptimiserConfig, learning_rate
 from covey.maths import choice, losses
 from covey.maths.averages import WHOLE, Mean, masked_mean
 from covey.maths.batching import if_any
-from covey.maths.returns import best_value, lambda_returns
+from covey.maths.returns import agent_returns, best_value, lambda_returns
 from covey.networks.normaliser import RunningNormaliser
 
 MASK = jnp.array([False, True, True])
@@ -47,9 +49,17 @@ def test_advantages_stop_at_a_boundary_but_keep_its_error(terminated, truncated,
 
 
 def test_a_dead_agent_is_credited_with_later_rewards_but_not_with_its_unlearned_values():
-    never = flags(0, 0, 0)
-    returns = lambda_returns(
-        floats(1, 2, 4), floats(50, 60, 70), never, never, gamma=0.5, lam=0, next_alive=never
+    never, at = flags(0, 0, 0)[:, None], np.s_[:, None, None]
+    dead = blank_timestep(toys.spec())._replace(alive=never[..., None])
+    returns = agent_returns(
+        floats(1, 2, 4)[at],
+        floats(50, 60, 70)[at],
+        dead,
+        never,
+        never,
+        gamma=0.5,
+        lam=0,
+        common=False,
     )
     close(returns, [3, 4, 4])
 

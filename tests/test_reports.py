@@ -214,7 +214,7 @@ def test_a_folder_with_an_equals_sign_is_not_split():
         (lambda run: covey.plot(run, metric="los"), "Did you mean 'loss'"),
         (lambda run: covey.plot(run, run / "run.json" / "a.png"), "cannot write"),
         (lambda run: covey.report(run, "paper.tex"), "ends in .html"),
-        (lambda run: covey.report(run, metric="loss"), "figure of the evaluations"),
+        (lambda run: covey.report(run, metric="loss"), "metric of the evaluations"),
         (lambda run: covey.report([run, "nowhere"]), "not a run folder"),
         (lambda run: covey.report([]), "at least one"),
     ],

@@ -20,7 +20,8 @@ class MAPPO(extend.PPO):
         network, state = self.config.network, self.spec.state
         parts = jax.tree.leaves(self.spec.observation)
         pictures = any(isinstance(part, extend.Grid | extend.Image) for part in parts)
-        if pictures and state is None and self.config.encode_state and not network.reads_entities:
+        encodes = self.config.encode_state and network.encoder != "flat"
+        if pictures and encodes and state is None and not network.reads_entities:
             return extend.EncodingCritic(network, self.spec, key)
         if not (network.reads_entities and isinstance(state, extend.Entities)):
             memory = "gru" if network.reads_entities else network.memory

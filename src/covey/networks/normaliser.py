@@ -10,8 +10,11 @@ from jaxtyping import Array, Bool, Float
 from covey.maths.averages import Shards, moments
 
 LIMIT = 10.0
-CONSTANT = -1.0
-"""The variance that marks a feature which has never varied. It is centred, but not scaled."""
+CONSTANT = -1e-30
+"""The variance that marks a feature which has never varied, and so is centred but not scaled.
+
+The rule is in the numbers, so a stored policy keeps the one that it was trained with.
+"""
 
 
 class RunningNormaliser(eqx.Module):
