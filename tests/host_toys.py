@@ -143,7 +143,7 @@ class Cue(gymnasium.Env):
 class Staggered(ParallelEnv):
     """`a` takes 1, or 3 and is terminated. It is truncated after 2 steps, and `b` after 5."""
 
-    possible_agents = ("a", "b")
+    possible_agents, metadata = ("a", "b"), {}
 
     def observation_space(self, agent):
         return spaces.Discrete(2)

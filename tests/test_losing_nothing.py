@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from toys import same, slow
 import covey
 from covey import InputError
 from covey.core.errors import StorageError
+from covey.rollouts.streams import TRAINING, Draw
 from covey.runs import checkpoints as storage
 from covey.runs.checkpoints import Checkpoints
 from covey.training import loop
@@ -44,10 +46,14 @@ def test_copies_of_a_checkpoint_are_neither_deleted_nor_resumed_from():
         shutil.copytree("checkpoints/60", f"checkpoints/{name}")
     for name in ("61.orbax-checkpoint-tmp", ".50.partial"):  # What a kill leaves.
         Path("checkpoints", name).mkdir()
+    Path("checkpoints/2024").mkdir()
+    Path("checkpoints/2024/notes").touch()
     checkpoints.rewind(60)
+    with pytest.warns(UserWarning, match="7 is in the way"):
+        checkpoints.save(7, ARRAYS)
     for steps in (70, 80):
         checkpoints.save(steps, {"x": np.array(steps)})
-    assert sorted(os.listdir("checkpoints")) == sorted([*copies, "70", "80"])
+    assert sorted(os.listdir("checkpoints")) == sorted([*copies, "2024", "70", "80"])
     assert checkpoints.load_newest() == {"x": 80}
 
 
@@ -275,7 +281,7 @@ def test_a_seed_that_meets_a_nan_is_marked_and_the_others_finish():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_the_other_seeds_learn_what_they_would_have_also_through_a_resume():
-    sound, stopped = unlucky(0.0, "sound"), unlucky(RISK, "run", monitor=StopAt(400))
+    sound, stopped = unlucky(0.0, "sound"), unlucky(RISK, "run", monitor=StopAt(300))
     (failed,) = stopped.failed_seeds
     out, err = test_command.covey("resume", "run", "--json", code=1)
     assert json.loads(out)["failed_seeds"] == [failed] and "The others finished" in err
@@ -286,6 +292,26 @@ def test_the_other_seeds_learn_what_they_would_have_also_through_a_resume():
         np.testing.assert_allclose(
             *(jax.tree.leaves(x.policy(seed))[0] for x in (run, sound)), 1e-3
         )
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_nan_from_a_python_environment_fails_only_its_seed():
+    unlucky_seed = int(Draw(0, TRAINING, 0).env_seeds(2, 2)[2])
+
+    class Spoilt(gymnasium.Wrapper):
+        def reset(self, seed=None, options=None):
+            self.spoilt = seed == unlucky_seed
+            return self.env.reset(seed=seed)
+
+        def step(self, action):
+            seen, reward, *rest = self.env.step(action)
+            return seen, np.nan if self.spoilt else reward, *rest
+
+    with pytest.raises(covey.DivergedError, match=r"Seeds \[1\]"):
+        settings = SMALL | {"env": lambda: Spoilt(gymnasium.make("CartPole-v1")), "seeds": 2}
+        covey.train("iql", out="run", **settings)
+    assert covey.load_run("run").result["returns"][0] > 5
 
 
 @pytest.mark.slow

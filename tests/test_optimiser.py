@@ -103,7 +103,10 @@ def test_what_would_be_ignored_or_misread_is_refused(overrides, message):
     ],
 )
 def test_a_run_learns_with_it_and_resumes_exactly(preset, optimiser):
-    settings = {"algo": {"optimiser": optimiser, "lr": 3e-3}, "total_steps": 6e4}
+    settings = {
+        "algo": {"optimiser": optimiser, "lr": 5e-4 if "lion" in optimiser else 3e-3},
+        "total_steps": 6e4,
+    }
     settings |= {"env": "py:toys:Recall", "eval": {"points": 1}}
     whole = covey.train(preset, out="whole", **settings)
     covey.train(preset, out="parts", monitor=StopAt(2e4), **settings)

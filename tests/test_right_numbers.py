@@ -89,6 +89,13 @@ def test_a_dead_agents_credit_is_the_same_wherever_the_rollout_ends(preset, step
     close(samples.target[0, 0, 0], 9.703, 1e-4)
 
 
+def test_a_learner_that_has_died_beside_a_partner_keeps_its_value_and_takes_no_decision():
+    pool = {"members": [""], "blocks": 1, "seat": 0}
+    trainer = trainer_for("ppo", Martyr(), pool=pool, epochs=1, rollout_steps=4, **PLAIN)
+    metrics = quickly(lambda: trainer.update(trainer.fresh_state(KEY, 0))[1])
+    assert (metrics["value_loss"].weight, metrics["policy_loss"].weight) == (4, 1)
+
+
 @pytest.mark.parametrize(("common", "expected"), [(True, [2.75, 3.5, 2]), (False, [1, 3.5, 2])])
 def test_the_dead_the_living_and_one_cut_short_each_bootstrap_rightly(common, expected):
     """The living one's value is 5, and the truncated one's 2. The dead one's means nothing."""

@@ -212,11 +212,12 @@ def test_the_size_reported_for_replay_is_its_true_size():
     ("text", "message"),
     [
         ("# padding\n" * 30_000, "over 200,000 bytes"),
-        ("seed: " + "[" * 50_000, "nested over 32 deep"),
+        ("seed: " + "[" * 50_000, "(nested over 32 deep|maximum nesting depth)"),
+        ("seed: " + "[" * 40, "nested over 32 deep"),
         ("- &0 [1]\n" + "".join(f"- &{i + 1} [*{i}, *{i}]\n" for i in range(60)), "expan"),
         ("seed: &loop [*loop]", "ecursi"),
     ],
-    ids=["size", "nesting", "alias bomb", "cycle"],
+    ids=["size", "nesting", "less nesting", "alias bomb", "cycle"],
 )
 def test_a_file_too_large_to_be_settings_is_refused(tmp_path, text, message):
     (tmp_path / "huge.yaml").write_text(text)

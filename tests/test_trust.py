@@ -63,9 +63,9 @@ def test_from_python_the_refusal_names_the_call_and_the_mend():
     "setting", ["encoder: auto", "memory: gru", "factory: null", "optimiser: adam", "name: qmix"]
 )
 def test_nothing_that_came_in_the_folder_is_imported_for_any_setting(setting):
-    download(setting, f"{setting.split()[0]} py:run.shipped:make")
+    download(setting, f"{setting.split()[0]} PY:run.shipped:make")
     Path("run/shipped.py").write_text(MARKS)
-    pool = {"pool": {"members": "run"}}
+    pool = {"pool": {"members": {"run": "run", "greedy": True}}}
     for use in (
         lambda x: covey.load_run(x).policy(),
         covey.export,
@@ -92,7 +92,9 @@ def objection(reference):
     ("reference", "reason"),
     [
         ("PY:subprocess:run", "standard library"),
-        ("x:builtins:print", "standard library"),
+        ("py:flax.io:makedirs", "general-purpose package flax"),
+        ("gym:ale_py:ALE/Pong-v5", None),
+        ("py:builtins:print", "standard library"),
         ("pettingzoo:this", "standard library"),
         ("gym:this:Task-v0", "standard library"),
         ("py:numpy:save", "general-purpose package numpy"),
@@ -122,6 +124,12 @@ def test_real_factories_pass_and_the_rest_is_refused(reference, reason):
     )
     found = objection(reference)
     assert found is None if reason is None else re.search(reason, found)
+
+
+def test_only_what_covey_would_import_counts_as_a_name():
+    assert trust.references({"mode": "start:random:3", "id": "gym:CartPole-v1"}) == set()
+    with pytest.raises(InputError, match="not of the form py:"):
+        covey.resume(download("factory: null", "factory: x:os:mkdir"))
 
 
 def test_what_this_user_trained_needs_no_flag_until_it_is_altered(monkeypatch):

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from covey import InputError, load_experiment
 from covey.cli import app
 from covey.config.loading import as_saved, commented_yaml, look_up, preset_names
 from covey.core.settings import dotted
+from covey.learning.protocol import Clock
 
 NAMES = sorted({name for algo in ("qmix", "ppo") for name, _ in dotted(load_experiment(algo))})
 TRICKY = "010 1e-3 2024.10 no null ~ 🚀 ${a ??? a:b # - << = 1:30 0x1f .inf 2026-12-27 !!int &a *a"
-ANY_TEXT = st.text(st.characters(), max_size=12) | st.sampled_from(TRICKY.split())
+ANY_TEXT = st.text(st.characters(codec="utf-8"), max_size=12) | st.sampled_from(TRICKY.split())
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | ANY_TEXT,
     lambda inner: (
@@ -68,6 +70,13 @@ def test_a_value_is_read_by_its_settings_type(name, typed, expected):
         assert look_up(as_saved(experiment).model_dump(), name) == expected
 
 
+def test_tabs_between_values_and_options_in_other_containers_are_read():
+    assert from_file("preset:\tppo\nseeds: 2\t# two\n").seeds == 2
+    options = {"a": OrderedDict(b=1), "c": covey.Vector(3), "d": Clock(1, 2)}
+    saved = as_saved(load_experiment("vdn", env={"options": options})).env.options
+    assert saved == {"a": {"b": 1}, "c": {"size": 3, "dtype": "float32"}, "d": [1, 2]}
+
+
 def test_an_override_needs_no_quotes_to_keep_its_text():
     assert load_experiment("vdn", ["init_from=runs/try #2: b"]).init_from == "runs/try #2: b"
 
@@ -80,7 +89,7 @@ def test_an_override_needs_no_quotes_to_keep_its_text():
     VALUES,
     ANY_TEXT,
 )
-@example("vdn", {}, {"path": Path("a b/c"), "limit": float("inf")}, "🚀\x85\u2028\udcff")
+@example("vdn", {}, {"path": Path("a b/c"), "limit": float("inf")}, "🚀\x85\u2028")
 def test_every_setting_survives_covey_config_and_back(preset, changes, option, text):
     experiment = load_experiment(preset, env={"options": {"x": option}})
     for name, value in [*changes.items(), ("log.project", text), ("init_from", text)]:

@@ -193,7 +193,8 @@ def _savable(settings: Settings) -> JsonDict:
     plain = settings.model_dump(
         mode="json", exclude={k for k, x in settings if isinstance(x, Settings | dict)}
     )
-    return {k: _savable(x) if isinstance(x, Settings) else plain.get(k, x) for k, x in settings}
+    plain = settings.model_dump() | plain
+    return {k: _savable(x) if isinstance(x, Settings) else plain[k] for k, x in settings}
 
 
 def _read_source(

@@ -17,7 +17,7 @@ MOST_BYTES, MOST_DEPTH, MOST_VALUES = 200_000, 32, 10_000
 _NULL, _PATH = "(~|null|Null|NULL|)$", "tag:yaml.org,2002:python/object/apply:pathlib."
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     yaml_implicit_resolvers: ClassVar[dict] = {}  # type: ignore[misc]
 
 
@@ -33,10 +33,14 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
+        data.encode()  # Bytes of a command line that are no text could not be read back.
         bare = re.fullmatch(r"[\w./:+-]+", data) and isinstance(resolve(Plain(data)), str)
         return self.represent_scalar("tag:yaml.org,2002:str", data, None if bare else '"')
 
 
+_Dumper.add_representer(set, _Dumper.represent_undefined)
+_Dumper.add_multi_representer(dict, _Dumper.represent_dict)
+_Dumper.add_multi_representer(tuple, _Dumper.represent_list)
 _Dumper.add_representer(str, _Dumper.represent_str)
 _Dumper.add_multi_representer(enum.Enum, lambda dumper, x: dumper.represent_str(x.name))
 _Dumper.add_multi_representer(
@@ -49,13 +53,12 @@ def parse(text: str | bytes) -> Any:
     if len(text) > MOST_BYTES:
         raise ValueError(f"it is over {MOST_BYTES:,} bytes long")
     try:
+        _check_depth(text)
         node = (loader := _Loader(text)).get_single_node()
         return node and loader.construct_document(_checked(node))
-    except RecursionError:
-        raise ValueError(f"it is nested over {MOST_DEPTH} deep") from None
     except (yaml.YAMLError, LookupError, AttributeError, TypeError) as error:  # A tag can misfit.
-        reason = re.sub(r'in "<[^>]*>", (.*?):\n.*\n.*\^', r"at \1", str(error))
-        hint = ". Indent with spaces, not tabs" if r"'\t'" in reason else ""
+        reason = re.sub(r'in "<[^>]*>", ', "at ", str(error))
+        hint = ". Indent with spaces, not tabs" if re.search(r"\\n *\\t", repr(text)) else ""
         raise ValueError(" ".join(reason.split()) + hint) from error
 
 
@@ -72,7 +75,7 @@ def dump(tree: Any, name: str = "", *, one_line: bool = False) -> str:
         text = yaml.dump(
             [tree] if one_line else tree, Dumper=_Dumper, default_flow_style=one_line, **style
         )
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeError) as error:
         for key, part in tree.items() if isinstance(tree, dict) else ():
             dump(part, f"{name}.{key}")
         raise InputError(
@@ -80,6 +83,17 @@ def dump(tree: Any, name: str = "", *, one_line: bool = False) -> str:
             "Use plain numbers, text, lists and dictionaries."
         ) from error
     return text[1:-2] if one_line else text
+
+
+def _check_depth(text: str | bytes) -> None:
+    """Before the tree is built, which takes a level of the C stack for each of its own."""
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(
+            event, yaml.CollectionEndEvent
+        )
+        if depth > MOST_DEPTH:
+            raise ValueError(f"it is nested over {MOST_DEPTH} deep")
 
 
 def _checked(root: yaml.Node) -> yaml.Node:

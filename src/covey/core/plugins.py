@@ -10,8 +10,9 @@ from covey.core.errors import InputError, suggest
 
 def load_factory(reference: str, setting: str) -> Callable[..., Any]:
     """Import the module that `reference` names and return the callable in it."""
-    _, *parts = reference.split(":")
-    if len(parts) != 2 or not all(word.isidentifier() for p in parts for word in p.split(".")):
+    prefix, *parts = reference.split(":")
+    words = [word for part in parts for word in part.split(".")]
+    if (prefix.lower(), len(parts)) != ("py", 2) or not all(map(str.isidentifier, words)):
         raise InputError(
             f"{setting}: '{reference}' is not of the form py:MODULE:FACTORY. "
             "For make() in tasks/maze.py, write py:tasks.maze:make."

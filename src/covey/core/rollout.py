@@ -21,6 +21,7 @@ class TimeStep(NamedTuple):
         seat: Each agent's index in its team, if the agent axis holds only some of the team.
         cut: Who has just been truncated, while others play on. They are no longer alive, but this
             is their last observation, to bootstrap from. None unless the spec `cuts_agents`.
+        waiting: Who counts as alive but takes no decision, whatever is legal, if anyone does.
     """
 
     observation: Observation
@@ -32,6 +33,7 @@ class TimeStep(NamedTuple):
     first: Bool[Array, "*batch"]
     seat: Int[Array, "*batch agent"] | None = None
     cut: Bool[Array, "*batch agent"] | None = None
+    waiting: Bool[Array, "*batch agent"] | None = None
 
     def global_state(self) -> Float[Array, "*batch state"]:
         """The environment's state or, if it has none, all agents' observations, as one vector."""
@@ -49,9 +51,10 @@ class TimeStep(NamedTuple):
 
     def deciding(self) -> Bool[Array, "*batch agent"]:
         """Who has a decision to make: not the dead, nor those waiting with one legal action."""
+        awake = self.alive if self.waiting is None else self.alive & ~self.waiting
         if self.legal is None:
-            return self.alive
-        return self.alive & (self.legal.sum(-1) > 1).reshape(*self.alive.shape, -1).any(-1)
+            return awake
+        return awake & (self.legal.sum(-1) > 1).reshape(*self.alive.shape, -1).any(-1)
 
 
 def blank_timestep(spec: EnvSpec) -> TimeStep:

@@ -155,7 +155,7 @@ Word = BeforeValidator(_word)
 """A choice among names, in any letter case. YAML's null reads as 'none'."""
 Folder = BeforeValidator(_path)
 """Text, a `Path` or a `Run`."""
-FolderOrNone = BeforeValidator(lambda value: _path(value) if value else None)
+FolderOrNone = BeforeValidator(lambda x: _path(x) if x and str(x).lower() != "false" else None)
 Listed = BeforeValidator(_listed)
 """A list, or its only item."""
 

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
+from covey.core.spec import EnvSpec
 from covey.envs.wrappers import Seats
 from covey.learning.partners import PoolConfig, PoolTeam, priorities
 from covey.learning.protocol import Algorithm, Clock, Learner, Workload
@@ -132,7 +133,11 @@ class PartnerPool(Learner):
         self, state: Any, rollout: Rollout, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Any, Metrics]:
         learn_key, draw_key = jax.random.split(key)
-        own, pairing, pool = _own_rollout(rollout), rollout.extras[1], state.pool
+        own, pairing, pool = (
+            _own_rollout(rollout, self.spec, self.learner.team),
+            rollout.extras[1],
+            state.pool,
+        )
         state, metrics = self.learner.update(state._replace(pool=None), own, learn_key, clock)
 
         earned, scores = self._score(pool.earned, own, pairing.partner)
@@ -240,12 +245,21 @@ def _from_seat(timestep: TimeStep, seat: Int[Array, "*batch"]) -> TimeStep:
     return own._replace(state=timestep.global_state(), first=timestep.first, seat=seat[..., None])
 
 
-def _own_rollout(rollout: Rollout) -> Rollout:
-    """The learner's seat alone, so that no partner's step can be learned from."""
+def _own_rollout(rollout: Rollout, spec: EnvSpec, team: bool) -> Rollout:
+    """The learner's seat alone, so that no partner's step can be learned from.
+
+    There is then no living teammate's value for a dead learner to take. So if it still shares the
+    reward, it counts as waiting, and its own value is learned.
+    """
     (extras, (_, seat)), outcome = rollout.extras, rollout.outcome
-    outcome = outcome._replace(
-        successor=_from_seat(outcome.successor, seat), reward=_of_seat(outcome.reward, seat)
-    )
-    timestep, action = _from_seat(rollout.timestep, seat), _of_seat(rollout.action, seat)
-    memory, last_carry = rollout.carry.learner, rollout.last_carry.learner
-    return Rollout(timestep, memory, action, extras, outcome, last_carry)
+
+    def own(timestep: TimeStep) -> TimeStep:
+        seen = _from_seat(timestep, seat)
+        if spec.team_reward == "shared" or (team and spec.team_reward):
+            return seen._replace(alive=seen.alive | ~seen.valued(), waiting=~seen.valued())
+        return seen
+
+    reward, action = _of_seat((rollout.own_rewards(spec), rollout.action), seat)
+    outcome = outcome._replace(successor=own(outcome.successor), reward=reward)
+    carry, last_carry = rollout.carry.learner, rollout.last_carry.learner
+    return Rollout(own(rollout.timestep), carry, action, extras, outcome, last_carry)

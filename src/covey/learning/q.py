@@ -28,8 +28,6 @@ from covey.networks.mixers import Independent, MixerConfig
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.policy import Action, Noise, Policy, policy_heads
 
-REWARD_RANGE = (0.1, 100.0)
-
 
 class QConfig(LearnerConfig):
     name: Annotated[str, Word] = "qmix"
@@ -58,7 +56,7 @@ class QConfig(LearnerConfig):
     epsilon_decay: Fraction = 0.2
     """The share of the run's steps over which ε falls, linearly."""
     rescale_rewards: bool = True
-    """While the largest reward seen is under 0.1 or over 100, learn as if it were at that bound."""
+    """With reward_scale at 1, rewards are rescaled if the largest is under 0.1 or over 100."""
     replay: ReplayConfig = ReplayConfig()
     mixer: MixerConfig = MixerConfig()
 
@@ -296,6 +294,9 @@ class QLearning(Hooks):
         ), metrics
 
     def _rescale(self, largest: Float[Array, " reward"]) -> Float[Array, " reward"]:
-        """The factor for each reward. Agents that share weights share one."""
+        """The factor for each reward. It never jumps. Agents that share weights share one."""
         largest = jnp.full_like(largest, largest.max()) if self.config.network.shared else largest
-        return jnp.where(largest > 0, jnp.clip(largest, *REWARD_RANGE) / largest, 1)
+        wanted = jnp.where(
+            largest > 100, jnp.maximum(100**2 / largest, 1), jnp.maximum(largest, 0.1)
+        )
+        return jnp.where((largest > 0) & (self.config.reward_scale == 1), wanted / largest, 1)

@@ -71,7 +71,7 @@ class HostCollector(Collector):
     def play_ahead(self, state: Any, total: int, start: Callable[[], Draw]) -> Rollout:
         mesh, leaves, before, after = self._mesh, jax.tree.leaves(state), [], []
         if self._envs is None:
-            self._envs = VectorEnv(self.task, mesh.seeds * self._plan.envs)
+            self._envs = VectorEnv(self.task, mesh.seeds * self._plan.envs, seeds=mesh.seeds)
             self._now = self._envs.reset(start().env_seeds(mesh.seeds, self._plan.envs))
             self._acted = self._begin(None, ints(0, 0), leaves, self._timestep(self._now))
         for time in range(self._plan.steps):
@@ -143,7 +143,7 @@ class HostCollector(Collector):
     def episodes(self, policy: AbstractPolicy, draw: Draw) -> EpisodeStats:
         spec, shape, seeds = self.task.spec, self._shape, draw.env_seeds(*self._shape)
         self._envs = envs = self._envs or VectorEnv(
-            self.task, len(seeds), "Evaluation copy", bool(self._show)
+            self.task, len(seeds), "Evaluation copy", bool(self._show), shape[0]
         )
         policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
         carry, records, playing = self._initial_carry(policy), envs.reset(seeds), seeds >= 0
@@ -157,9 +157,9 @@ class HostCollector(Collector):
             seen = timestep_of(spec, records.reshape(shape))
             carry, action = self._choose(policy, carry, seen, ints(*draw, time))
             records = envs.step_some(np.asarray(action).reshape(-1, *action.shape[2:]), playing)
-            stats["return"] += playing * records["team_reward"]
+            stats["return"] += np.where(playing, records["team_reward"], 0)
             stats["episode_length"] += playing
-            stats["agent_returns"] += playing[:, None] * records["reward"]
+            stats["agent_returns"] += np.where(playing[:, None], records["reward"], 0)
             playing &= ~(records["terminated"] | records["truncated"])
         check_horizon(self.task, time)
         return {name: x.reshape(shape + x.shape[1:]) for name, x in stats.items()}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+import jax
 import numpy as np
 
 from covey.core.errors import InputError, StorageError, about_file
@@ -24,6 +25,7 @@ from covey.runs import orbax_faults
 KEPT = 2
 PIECE_BYTES = 2**24
 """Arrays are written in pieces of this size, so that saving takes little memory."""
+_PARTS = {"_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt", "ocdbt.process_0"}
 _REMAINS = re.compile(rf"[0-9]+\.orbax-checkpoint-tmp(-[0-9]+)?|\.[0-9]+{re.escape(PARTIAL)}")
 
 
@@ -34,14 +36,21 @@ class Checkpoints:
         self.path = path.absolute()
 
     def steps(self) -> list[int]:
-        return sorted(int(x.name) for x in self._entries() if re.fullmatch("0|[1-9][0-9]*", x.name))
+        numbered = (x for x in self._entries() if re.fullmatch("0|[1-9][0-9]*", x.name))
+        names = {int(x.name): {part.name for part in x.iterdir()} for x in numbered}
+        return sorted(n for n in names if names[n] & _PARTS or not names[n])
 
     def save(self, steps: int, arrays: dict[str, Any]) -> None:
         """Every process calls this, and writes the parts that it holds."""
         for entry in self._entries() if cluster.leads() else ():
             if _REMAINS.fullmatch(entry.name):
                 shutil.rmtree(entry)
-        if cluster.agree(steps in self.steps()) == [True]:
+        if cluster.agree((self.path / str(steps)).exists()) == [True]:
+            if self._load(steps, ()) != (steps, {}):
+                warnings.warn(
+                    f"{self.path / str(steps)} is in the way of a checkpoint. Rename it.",
+                    stacklevel=1,
+                )
             return
         filled = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
         with orbax_faults.writable(self.path) as path:
@@ -117,7 +126,9 @@ def _read(path: Path, prefixes: tuple[str, ...]) -> Arrays:
     """Onto the host, whatever devices the arrays were written from."""
     import orbax.checkpoint as ocp
 
-    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    own = jax.process_index()  # Or it would wait for the others, which may not be reading.
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(), multiprocessing_options=alone)
     stored = reader.metadata(path).item_metadata.tree
     names = [name for name in stored if unquote(name).startswith(prefixes)]
     if stored and not names:

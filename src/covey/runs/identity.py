@@ -4,11 +4,10 @@ import hashlib
 import json
 
 from covey.core.settings import Settings
+from covey.runs.migrations import ADDED_IN_2
 from covey.runs.run import Run
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
-_CORRECTIONS = ("rescale_rewards", "encode_state")
-"""Off in runs of format 1, whose identities were taken before these settings existed."""
 
 
 def policy_id(run: Run, seed: int) -> str:
@@ -18,7 +17,8 @@ def policy_id(run: Run, seed: int) -> str:
     left out, so that a setting added by a later release changes nothing.
     """
     algo = run.experiment.algo
-    algo = algo.model_copy(update={name: True for name in _CORRECTIONS if hasattr(algo, name)})
+    # These are off in runs of format 1, whose identities were taken before they existed.
+    algo = algo.model_copy(update={name: True for name in ADDED_IN_2 if hasattr(algo, name)})
     settings = run.experiment.model_copy(update={"algo": algo}).model_dump(
         mode="json", exclude=_INCIDENTAL, exclude_defaults=True
     )

@@ -28,7 +28,7 @@ _RENAMED_IN_2 = {
     "^(learner/replay/.*?)percept/": r"\1timestep/",
 }
 # Settings whose defaults are for new runs only: one that tells their algorithm, and the old value.
-_ADDED_IN_2 = {"rescale_rewards": ("td_lambda", False), "encode_state": ("value_clip", False)}
+ADDED_IN_2 = {"rescale_rewards": ("td_lambda", False), "encode_state": ("value_clip", False)}
 # In format 1, wherever two of these are fields of one class, they come in this order.
 _FIELDS_IN_1 = """
     actor critic agents mixer state_scaler scalers body encoders embedding convolutions before dense
@@ -42,7 +42,7 @@ def upgrade_settings(tree: JsonDict) -> JsonDict:
     last = "project" if "host" in tree["env"] else "checkpoint_seconds"
     if last not in (tree["log"] or {}):  # This is the last line of the file.
         raise ValueError(f"it has no `log.{last}`")
-    own = {name: x for name, (beside, x) in _ADDED_IN_2.items() if beside in tree["algo"]}
+    own = {name: x for name, (beside, x) in ADDED_IN_2.items() if beside in tree["algo"]}
     return tree | {"algo": own | tree["algo"]}
 
 

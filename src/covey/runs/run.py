@@ -55,13 +55,14 @@ class Run:
         self.result: JsonDict | None = record.get("result")
         self.failed_seeds: list[int] = record.get("failed_seeds", [])
         with blamed_on_setting(str(self.path / CONFIG)):
-            self.experiment: Experiment = validate(self._stored, vet=self.vet)
+            self.experiment: Experiment = validate(self._stored, vet=self._vet)
 
     def vet(self, settings: Any) -> None:
         """Call this before any code that these settings name: it refuses a stranger's."""
-        for name in (
-            () if self._trusted else sorted(references(settings) & references(self._stored))
-        ):
+        self._vet(list(references(settings) & references(self.experiment)))
+
+    def _vet(self, settings: Any) -> None:
+        for name in () if self._trusted else sorted(references(settings)):
             vet(name, self._stored, self.path)
 
     def changed(self, overrides: Sequence[str] = (), /, **settings: Any) -> Experiment:

@@ -31,9 +31,10 @@ def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
     for name, source in [(name, x) for name, sources in wanted.items() for x in sources]:
         with blamed_on_setting(f"algo.{name}"):
             run = Run(source.run, trust=trust)
+            run.vet(run.experiment.algo)
             networks[str(run.path)] = run.experiment.algo.network
             setting = _setting(source, run, experiment, seats)
-            greedy = source.greedy or not run.blank_policy(run.spec).stochastic
+            greedy = not run.blank_policy(run.spec).stochastic or source.greedy
         for seed in run.live_seeds() if source.seed is None else [source.seed]:
             known = {"seed": seed, "setting": setting, "greedy": greedy}
             settled[name].append(source.model_dump() | known | {"lineage": policy_id(run, seed)})

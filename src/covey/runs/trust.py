@@ -30,7 +30,6 @@ _INTERFACES = {
     "gymnax",
     "jaxmarl",
     "jumanji",
-    "optax",
     "pettingzoo",
     "xminigrid",
 }
@@ -38,7 +37,7 @@ _INTERFACES = {
 _COVEYS_OWN = re.compile(
     r"covey\.(envs\.(spread|games\.\w+)|algorithms\.\w+|learning\.(ppo|q)|extend)"
 )
-_NAMING = re.compile(r"(?i:pettingzoo):([^:]+)|[^:]*:([^:]+):(.+)", re.S)
+_NAMING = re.compile(r"(?i:pettingzoo):([^:]+)|(?i:py|gym):([^:]+):(.+)", re.S)
 
 
 def references(settings: Any) -> set[str]:
@@ -85,7 +84,11 @@ def _split(reference: str) -> tuple[str, str | None]:
 
 def _objection(reference: str, folder: Path) -> str | None:
     module, name = _split(reference)
-    if (what := _unfit(module, folder)) or name is None or _locate(module) is None:
+    if (
+        (what := _unfit(module, folder, called=name is not None))
+        or name is None
+        or _locate(module) is None
+    ):
         return what
     found = load_factory(reference, str(folder))
     while isinstance(found, partial):
@@ -94,7 +97,7 @@ def _objection(reference: str, folder: Path) -> str | None:
     return (what := _unfit(home, folder)) and f"another name for {what}"
 
 
-def _unfit(module: str, folder: Path) -> str | None:
+def _unfit(module: str, folder: Path, called: bool = True) -> str | None:
     top, file = module.partition(".")[0], _locate(module)
     if top == "covey":
         return None if _COVEYS_OWN.fullmatch(module) else "one of covey's inner parts"
@@ -104,9 +107,13 @@ def _unfit(module: str, folder: Path) -> str | None:
     if top in sys.stdlib_module_names and not (file and not _in_standard_library(file)):
         return "a part of Python's standard library"
     sites = [Path(site).resolve() for site in (*getsitepackages(), getusersitepackages())]
-    if (root := _locate(top)) and any(map(root.is_relative_to, sites)) and top not in _INTERFACES:
+    if (
+        (root := _locate(top))
+        and any(map(root.is_relative_to, sites))
+        and top not in (*_INTERFACES, "optax")
+    ):
         owners = map(importlib.metadata.distribution, _owners().get(top, ()))
-        if not all(map(_for_research, owners)):
+        if not all(_for_research(owner, called) for owner in owners):
             return f"a part of the general-purpose package {top}"
     return None
 
@@ -118,9 +125,16 @@ def _in_standard_library(file: Path) -> bool:
 _owners = cache(importlib.metadata.packages_distributions)
 
 
-def _for_research(package: importlib.metadata.Distribution) -> bool:
-    """Whether it builds on one of the interfaces, or was installed from the user's own source."""
-    needs = {re.split(r"[^\w.-]", x)[0].lower() for x in package.requires or () if "extra" not in x}
+def _for_research(package: importlib.metadata.Distribution, called: bool) -> bool:
+    """Whether it builds on one of the interfaces, or was installed from the user's own source.
+
+    To be only imported, as environments' packages are to register them, an optional need will do.
+    """
+    needs = {
+        re.split(r"[^\w.-]", x)[0].lower()
+        for x in package.requires or ()
+        if not (called and "extra" in x)
+    }
     own = package.read_text("direct_url.json") and "conda" not in (
         package.read_text("INSTALLER") or ""
     )

@@ -28,12 +28,14 @@ from covey.core.system import replace_file
 from covey.envs.protocol import Env
 from covey.rollouts.episodes import check_measured
 from covey.runs.folder import CONFIG
+from covey.runs.migrations import ADDED_IN_2
 from covey.studies.space import Range, Space, count_points, grid_points, parse_space
 from covey.training.launch import resume, train
 from covey.training.loggers import check_installed
 from covey.training.monitor import Monitor, Relay
 
 SEARCHES = ("bayesian", "random", "grid")
+_CORRECTED = [f"algo.{name}" for name in ADDED_IN_2]
 DEFAULT_TRIALS = 20
 _FAILURES = {DivergedError: "diverged", EnvError: "failed", InputError: "refused"}
 UNPRUNED_TRIALS = 3
@@ -112,7 +114,7 @@ class _Worker:
         self.plan = dict(dotted(self.base)) | {"search": search, "searched": sorted(space)} | space
         if env is not None:  # The settings do not say which task an object is.
             del self.plan["env.options"]
-        self._check_effects(space)
+        self._space = space
         check_installed(self.base)
         check_measured(self.base.eval.metric, make_task(self.base.env, env).metric_names)
 
@@ -124,6 +126,8 @@ class _Worker:
         """Open the study, or make it."""
         self.out, optuna = out, self.optuna
         with about_file(out):
+            if not (out / "study.log").exists() and not any(out.glob("trial-*")):
+                self._check_effects(self._space)
             if out.exists() and not (out.is_dir() and _holds_a_sweep_or_nothing(out)):
                 raise InputError(f"{out} is neither empty nor a sweep. Choose another with --out.")
             (out / ".locks").mkdir(parents=True, exist_ok=True)
@@ -237,6 +241,13 @@ class _Worker:
                     "began with, or choose another folder with --out."
                 )
             self.study.set_user_attr("plan", first := plan)
+        # A sweep that began before these settings existed goes on as it began.
+        self.fixed = self.fixed + [f"{x}=false" for x in _CORRECTED if x in plan and x not in first]
+        if "eval.mode" not in first and self.base.algo.has_partners:
+            warnings.warn(
+                f"The earlier trials in {self.out} were scored by self-play.", stacklevel=1
+            )
+        first = {"eval.mode": "max"} | first
         for name in sorted(first.keys() & plan.keys()):
             if first[name] != plan[name]:
                 raise InputError(

@@ -53,6 +53,7 @@ class Adapter:
 
     def __init__(self, env: Any, spec: EnvSpec, image_size: int | None) -> None:
         self.env, self.spec, self.image_size = env, spec, image_size
+        self.passes_nan = False  # As a reward. It then fails one seed, not the run.
         self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
         self.observers, self.movers = _translators(env, image_size)
         self.record = np.zeros((), record_type(spec))
@@ -98,7 +99,7 @@ class Adapter:
             out["alive"][seats[agent]], out["cut"][seats[agent]] = False, True
 
         out["terminated"][()], out["truncated"][()] = self.ended and not truncated, truncated
-        reward = [_number(rewards.get(agent, 0), agent) for agent in seats]
+        reward = [_number(rewards.get(agent, 0), agent, self.passes_nan) for agent in seats]
         out["action"][:], out["reward"][:] = actions, reward
         shared = spec.team_reward == "shared"
         out["team_reward"][()] = reward[seats[acting[0]]] if shared else sum(reward)
@@ -135,9 +136,9 @@ class Adapter:
         return self.record
 
 
-def _number(reward: Any, agent: Any) -> float:
-    if isinstance(reward, (int, float)) and math.isfinite(reward):
-        return reward
+def _number(reward: Any, agent: Any, passes_nan: bool) -> float:
+    if isinstance(reward, (int, float, np.floating)) and (passes_nan or math.isfinite(reward)):
+        return float(reward)
     return checked(np.squeeze(reward), (), f"the reward of {agent}").item()
 
 

@@ -22,7 +22,7 @@ class VectorEnv:
     """What a copy plays depends on its seed and its actions, not on which worker holds it."""
 
     def __init__(
-        self, task: HostTask, copies: int, label: str = "Copy", filmed: bool = False
+        self, task: HostTask, copies: int, label: str = "Copy", filmed: bool = False, seeds: int = 1
     ) -> None:
         config = task.env.config
         self._all, self._patience = np.arange(copies), config.timeout
@@ -31,7 +31,7 @@ class VectorEnv:
         self._type = record_type(task.spec)
         tasks = [(task.env.recipe, config.image_size, task.spec)] * copies
         self._workers.ask(
-            "build", self._all, tasks, copies, filmed, patience=BUILDING * config.timeout
+            "build", self._all, tasks, copies, filmed, seeds > 1, patience=BUILDING * config.timeout
         )
 
     def reset(self, seeds: Int[np.ndarray, " copy"]) -> StepBuffer:

@@ -34,7 +34,12 @@ class Worker:
         return spec
 
     def build(
-        self, copy: int, task: tuple[bytes, int | None, EnvSpec], copies: int, filmed: bool
+        self,
+        copy: int,
+        task: tuple[bytes, int | None, EnvSpec],
+        copies: int,
+        filmed: bool,
+        passes_nan: bool,
     ) -> None:
         (recipe, image_size, spec), env = task, None
         factory, options = pickle.loads(recipe)
@@ -43,6 +48,7 @@ class Worker:
         self._adapters[copy] = Adapter(
             build(factory, options) if env is None else env, spec, image_size
         )
+        self._adapters[copy].passes_nan = passes_nan
         self._records = shared_records(self._file, spec, copies)
 
     def reset(self, copy: int, seed: int) -> None:
