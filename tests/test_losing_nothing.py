@@ -241,6 +241,15 @@ def test_logs_that_were_both_cut_are_refused_unless_they_are_moved_away():
         assert [row["step"] for row in go_on("run").metrics()] == [96]
 
 
+def test_a_run_that_diverged_after_some_log_lines_is_not_taken_for_damaged():
+    settings = SMALL | {"env": {"id": "py:toys:Poisoned", "options": {"length": 20}}}
+    settings["eval"] = {"points": 1, "episodes": 2}  # An evaluation would meet the NaN first.
+    for attempt in (lambda: covey.train("iql", out="run", **settings), lambda: covey.resume("run")):
+        with pytest.raises(covey.DivergedError, match="checkpoint, from step 0"):
+            attempt()
+        assert covey.load_run("run").metrics()
+
+
 class Unlucky(toys.Lottery):
     """In training, an episode whose ticket is below `risk` pays NaN."""
 

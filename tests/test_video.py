@@ -82,6 +82,7 @@ def test_what_cannot_be_recorded_is_explained(lamp, monkeypatch):
     ],
 )
 def test_each_environment_is_drawn_and_moves(env):
-    first, *rest = (frame[:-24] for frame in record(untrained("run", f"ppo env.id={env}"), steps=8))
+    steps = 40 if env.startswith("xland") else 8  # In an empty room most of its actions do nothing.
+    first, *rest = (x[:-24] for x in record(untrained("run", f"ppo env.id={env}"), steps=steps))
     assert first.dtype == np.uint8 and first.shape[1] >= 160 and first.std() > 5
     assert any((frame != first).any() for frame in rest)

@@ -12,7 +12,6 @@ from typing import Any
 import filelock
 import numpy as np
 import safetensors.numpy
-from jaxtyping import Int
 
 from covey.config.experiment import Experiment
 from covey.config.loading import read_yaml, to_yaml
@@ -142,18 +141,19 @@ class RunFolder:
             rows = [_row(number, line) for number, line in enumerate(lines, 1) if line.strip()]
             return sorted(rows, key=lambda row: row["step"])
 
-    def count_lines(self) -> Int[np.ndarray, " log"]:
-        """Each log's, once they are safely on the disk: so a checkpoint is never ahead of them."""
-        counts = np.zeros(len(LOGS), np.int64)
-        for index, name in enumerate(LOGS if cluster.leads() else ()):
-            with (self.path / name).open("rb") as file:
+    def count_lines(self, steps: int) -> list[int]:
+        """How many each log has up to `steps`."""
+        return [sum(row["step"] <= steps for row in self.read_log(name)) for name in LOGS]
+
+    def sync_logs(self) -> None:
+        """So that a checkpoint is never ahead of them, even after a loss of power."""
+        for name in LOGS if cluster.leads() else ():
+            with (self.path / name).open("ab") as file:
                 os.fsync(file.fileno())
-                counts[index] = sum(map(bool, map(bytes.strip, file)))
-        return counts
 
     def check_logs(self, steps: int, seeds: int, expected: list[Any]) -> None:
         """Refuse logs with fewer lines up to `steps` than a checkpoint from there `expected`."""
-        counts = [sum(row["step"] <= steps for row in self.read_log(name)) for name in LOGS]
+        counts = self.count_lines(steps)
         if expected[0] is None:  # Format 1 kept no count, but each log tells of the other.
             expected = [counts[1] * seeds, counts[0] // seeds]
         for name, count, wanted in zip(LOGS, counts, expected, strict=True):

@@ -108,9 +108,9 @@ class Loop:
             return None
         policies = self.programs.policy(self.state), self._placed_best()
         final, best = (self.judge.score(self.state, policy) for policy in policies)
-        self._fail(
-            ~np.isfinite(final["return"] + best["return"]).all(1), "The return of an evaluation"
-        )
+        if (spoilt := ~np.isfinite(final["return"] + best["return"]).all(1) & ~self.failed).any():
+            self._fail(spoilt, "The return of an evaluation")
+            self._save()
         return summarise(final, self.failed_seeds) | {
             "absolute": summarise(best, self.failed_seeds) | {"steps": self.best.step.tolist()},
             "steps": self.steps,

@@ -35,9 +35,11 @@ def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) ->
     state, best, metrics, seconds, failed = saved
     save_policies(folder, "final", by_seed(failed, best.policy, policy))
     save_policies(folder, "best", by_seed(failed | (best.step > 0), best.policy, policy))
+    folder.sync_logs()
     arrays = {"format": np.array(FORMAT), "seconds": np.array(seconds), "failed": failed}
     arrays |= {
-        f"lines/{name}": np.array(n) for name, n in zip(LOGS, folder.count_lines(), strict=True)
+        f"lines/{name}": np.array(n)
+        for name, n in zip(LOGS, folder.count_lines(steps), strict=True)
     }
     arrays |= by_name({"best": best, "metrics": metrics.sums}) | by_name(without_keys(state))
     for name in [name for name, leaf in arrays.items() if is_flat(leaf)]:
