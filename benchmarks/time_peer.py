@@ -4,7 +4,6 @@ It calls the peer's own training function with the peer's own settings, from a c
 user supplies. Run it with a Python that has the peer's dependencies.
 """
 
-import dataclasses
 import runpy
 import sys
 import time
@@ -14,6 +13,7 @@ from typing import Any
 import jax
 import wandb
 from omegaconf import OmegaConf
+from score_peer import allow_array_defaults
 from turns import Turns
 
 turns = Turns()
@@ -78,18 +78,7 @@ def xland_ppo(checkout: Path) -> None:
     """It logs nothing while it trains, so its whole one-rollout run is called again and again."""
     folder, steps = checkout / "training", 256 * 16
     sys.path.insert(0, str(folder))
-    # As published it does not start: Python 3.11 rejects unhashable defaults in a dataclass.
-    array_type, make_class = type(jax.numpy.zeros(())), dataclasses.dataclass
-
-    def lenient(kind: type | None = None, **options: Any) -> Any:
-        if kind is None:
-            return lambda kind: lenient(kind, **options)
-        for name, value in list(vars(kind).items()):
-            if isinstance(value, array_type):
-                setattr(kind, name, dataclasses.field(default_factory=lambda value=value: value))
-        return make_class(kind, **options)
-
-    dataclasses.dataclass = lenient
+    allow_array_defaults()
     script = runpy.run_path(str(folder / "train_single_task.py"))
     sizes = {"rnn_hidden_dim": 128, "head_hidden_dim": 128, "num_envs": 256, "num_minibatches": 4}
     config = script["TrainConfig"](total_timesteps=steps, eval_episodes=2, **sizes)
