@@ -1,4 +1,4 @@
-"""Run a peer's own script, and stop it once it logs a score: score_peer.py KEY GOAL SCRIPT [ARG ...]
+"""Run a peer's own script until it logs a score: score_peer.py KEY GOAL SCRIPT [ARG ...]
 
 The last line printed is the latest score. Run it with a Python that has the peer's dependencies.
 """

@@ -9,7 +9,8 @@ from toys import close, same
 
 import covey
 from covey.devices.mesh import DeviceMesh, choose_shards
-from covey.learning.optimiser import Optimiser, OptimiserConfig
+from covey.learning.config import OptimiserConfig
+from covey.learning.optimiser import Optimiser
 from covey.maths.averages import Mean
 from covey.maths.batching import take
 from covey.training.programs import Programs

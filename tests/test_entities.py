@@ -19,7 +19,8 @@ from covey.learning.q_loss import q_loss, q_targets, read
 from covey.learning.replay import Batch, ReplayRow
 from covey.maths.averages import WHOLE
 from covey.maths.batching import take
-from covey.networks.transformer import Block, Embedding, TransformerConfig
+from covey.networks.config import TransformerConfig
+from covey.networks.transformer import Block, Embedding
 
 KEY = jax.random.key(0)
 SMALL = {"memory_width": 8, "transformer": {"heads": 2, "inner_width": 16}}

@@ -8,7 +8,8 @@ from toys import close, spec
 
 from covey.core.rollout import Outcome, Rollout, blank_timestep
 from covey.core.spec import Screen
-from covey.learning.replay import ReplayConfig, ReplayRow, make_replay
+from covey.learning.q_config import ReplayConfig
+from covey.learning.replay import ReplayRow, make_replay
 
 STEPS, ENVS, SCREEN = 60, 2, Screen(5, 1, 4)
 

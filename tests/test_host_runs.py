@@ -20,8 +20,9 @@ from toys import close
 
 import covey
 from covey import InputError
-from covey.config.tasks import EnvConfig, make_task
+from covey.config.tasks import make_task
 from covey.core.errors import EnvError
+from covey.envs.config import EnvConfig
 from covey.envs.host.vector_env import VectorEnv
 from covey.rollouts.evaluation import film
 from covey.runs.folder import RunFolder

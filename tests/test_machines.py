@@ -18,8 +18,9 @@ import pytest
 
 from covey import InputError
 from covey.cli import process
-from covey.config.tasks import EnvConfig, make_task
+from covey.config.tasks import make_task
 from covey.core import system
+from covey.envs.config import EnvConfig
 from covey.envs.host.vector_env import VectorEnv
 from covey.training.footprint import check_fits
 

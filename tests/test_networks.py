@@ -13,10 +13,11 @@ from toys import close, quickly
 from covey import Grid, Image, InputError, Policy, Vector
 from covey.core.rollout import blank_timestep
 from covey.maths.batching import take
-from covey.networks.bodies import Head, NetworkConfig
+from covey.networks.bodies import Head
+from covey.networks.config import MixerConfig, NetworkConfig
 from covey.networks.encoders import Convolution, as_numbers
 from covey.networks.layers import Dense, orthogonal
-from covey.networks.mixers import HyperMixer, MixerConfig
+from covey.networks.mixers import HyperMixer
 from covey.networks.network import Network
 
 KEY = jax.random.key(0)

@@ -10,14 +10,8 @@ from toys import close, spec
 
 from covey import InputError
 from covey.core.rollout import Outcome, Rollout, blank_timestep
-from covey.learning.replay import (
-    Episodes,
-    LastRollout,
-    ReplayConfig,
-    ReplayRow,
-    Windows,
-    make_replay,
-)
+from covey.learning.q_config import ReplayConfig
+from covey.learning.replay import Episodes, LastRollout, ReplayRow, Windows, make_replay
 
 KEY = jax.random.key(0)
 GOES_ON, TERMINATES, TRUNCATES = range(3)

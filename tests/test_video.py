@@ -12,7 +12,7 @@ from toys import slow
 
 import covey
 from covey import InputError
-from covey.envs.registry import BUILT_IN
+from covey.envs.config import BUILT_IN
 from covey.studies.video import record
 
 

@@ -10,7 +10,8 @@ from toys import close
 
 import covey
 from covey import InputError, Vector
-from covey.config.tasks import EnvConfig, make_task
+from covey.config.tasks import make_task
+from covey.envs.config import EnvConfig
 from covey.envs.scenes import picture
 
 KEY = jax.random.key(0)

@@ -1,9 +1,8 @@
 """Q-learning for teams: VDN, QMIX and TransfQMix, which differ in how they mix utilities."""
 
-from typing import Any, Self
+from typing import Any
 
 from jaxtyping import PRNGKeyArray
-from pydantic import model_validator
 
 from covey import extend
 
@@ -29,19 +28,7 @@ class QMIX(VDN):
 class TransfQMix(VDN):
     """Gallici et al. (2023)."""
 
-    class Config(extend.QConfig):
-        network: extend.NetworkConfig = extend.NetworkConfig(memory="transformer", memory_width=32)
-        # Replay has no stored tokens for the mixer, so its windows need a burn-in.
-        replay: extend.ReplayConfig = extend.ReplayConfig(burn_in=4)
-
-        @model_validator(mode="after")
-        def _has_tokens(self) -> Self:
-            if not self.network.reads_entities:
-                raise extend.InputError(
-                    "algo.network.memory: transfqmix mixes with the tokens of transformer agents. "
-                    "Set it to transformer, or use qmix."
-                )
-            return self
+    Config = extend.TransfQMixConfig
 
     def make_mixer(self, utilities: int, state_size: int, key: PRNGKeyArray) -> Any:
         state = self.spec.state

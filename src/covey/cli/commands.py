@@ -12,16 +12,12 @@ from typing import Annotated
 
 import typer
 
+import covey
 from covey.cli import process
 from covey.cli.display import ProgressDisplay, describe_result, describe_score
-from covey.config.loading import commented_yaml, load_experiment, preset_names
+from covey.config.loading import commented_yaml, load_experiment, preset_names, refuse_early
 from covey.core.errors import InputError, SeedsFailedError
-from covey.devices import cluster
-from covey.envs.registry import BUILT_IN, SUITES
-from covey.runs.run import Run
-from covey.studies.curve import plot
-from covey.studies.video import video
-from covey.training import launch
+from covey.envs.config import BUILT_IN, SUITES
 
 DEMO = ("vdn/spread-fast", "seeds=2", "total_steps=6e6", "eval.points=30")
 
@@ -62,8 +58,11 @@ def train(
     arguments = arguments or []
     if demo := not arguments or ("=" in arguments[0] and not os.path.isfile(arguments[0])):
         arguments = [*DEMO, *arguments]
-    start = partial(launch.train, arguments[0], arguments[1:], out=out, trust=trust)
-    _show_run(start, as_json, deterministic, film=demo)
+    source, *overrides = arguments
+    with process.reporting():
+        refuse_early(source, overrides)
+    process.prepare(deterministic=deterministic)
+    _show_run(partial(covey.train, source, overrides, out=out, trust=trust), as_json, film=demo)
 
 
 @app.command(cls=process.TakingSettings)
@@ -75,7 +74,8 @@ def resume(
     trust: Trust = False,
 ) -> None:
     """Go on from a run's newest checkpoint."""
-    _show_run(partial(launch.resume, run, overrides or [], trust=trust), as_json, deterministic)
+    process.prepare(deterministic=deterministic)
+    _show_run(partial(covey.resume, run, overrides or [], trust=trust), as_json)
 
 
 @app.command("eval")
@@ -90,7 +90,7 @@ def evaluate(
     """Score a run's policies, in its own environment or another (env.id=...)."""
     process.prepare()
     with process.reporting():
-        opened = Run(run, trust=trust)
+        opened = covey.Run(run, trust=trust)
         score = opened.evaluate(overrides or [], episodes=episodes, best=best)
     label = "Best policy" if best else "Final policy" if opened.result else "Latest policy"
     print(json.dumps(score) if as_json else describe_score(label, score))
@@ -122,12 +122,12 @@ def config(
     print(text)
 
 
-def _show_run(
-    start: Callable[..., Run], as_json: bool, deterministic: bool, *, film: bool = False
-) -> None:
-    process.prepare(deterministic=deterministic)
+def _show_run(start: Callable[..., "covey.Run"], as_json: bool, *, film: bool = False) -> None:
+    from covey.cli.backend import join_cluster
+    from covey.devices import cluster
+
     with process.reporting():
-        process.join_cluster()
+        join_cluster()
         display = ProgressDisplay(process.catch_interrupts())
         if not cluster.leads():
             display.silence()
@@ -135,7 +135,7 @@ def _show_run(
             with display.bar:
                 run, failure = start(monitor=display), None
         except SeedsFailedError as error:
-            run, failure = Run(error.path or "", trust=True), error
+            run, failure = covey.Run(error.path or "", trust=True), error
     if not cluster.leads():
         raise typer.Exit(int(bool(failure)) if run.result else process.INTERRUPTED)
     if run.result is None:
@@ -146,9 +146,9 @@ def _show_run(
     pictures = {}
     with process.reporting():
         try:
-            pictures["Learning curve"] = plot(run, run.path / "curve.png")
+            pictures["Learning curve"] = covey.plot(run, run.path / "curve.png")
             if film:
-                pictures["An episode"] = video(run)
+                pictures["An episode"] = covey.video(run)
         except InputError as error:  # The result matters more than its pictures.
             warnings.warn(f"A picture is left out. {error}", stacklevel=1)
     result = run.result | {"path": str(run.path)}

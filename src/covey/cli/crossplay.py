@@ -2,22 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import covey
 from covey.cli import process
 from covey.cli.commands import AsJson, Best, Trust, app
 from covey.core.errors import InputError
-from covey.core.settings import JsonDict
-from covey.studies import crossplay as study
-from covey.studies.heatmap import describe_settings, draw_heatmap, short_names, three_digits
 from covey.studies.outputs import PICTURES, output_path
 from covey.studies.space import parse_choices
-
-_SCORES = {"self_play": "Self-play", "cross_play": "Cross-play", "gap": "Gap"}
 
 
 # Click has no option of many values, as `--partners` is.
@@ -44,13 +39,16 @@ def crossplay(
     in seat 0 with the seeds of those held-out runs instead.
     """
     process.prepare()
+    from covey.studies.crossplay_text import describe_crossplay
+    from covey.studies.heatmap import draw_heatmap
+
     with process.reporting():
         runs, partners, overrides = _sort_arguments(arguments)
         out, axes = output_path(out, *PICTURES), _read_grid(grid or [])
-        result = study.crossplay(
+        result = covey.crossplay(
             runs, overrides, partners=partners, grid=axes, episodes=episodes, best=best, trust=trust
         )
-    text = "\n".join([*_describe(result), f"Heat map: {out}"])
+    text = "\n".join([*describe_crossplay(result), f"Heat map: {out}"])
     print(json.dumps(result | {"heatmap": str(out)}) if as_json else text)
     with process.reporting():  # After printing, so that a full disk loses no result.
         draw_heatmap(result, out)
@@ -88,40 +86,3 @@ def _read_grid(axes: list[str]) -> dict[str, list]:
         if not name or not values:
             raise InputError(f"--grid: cannot read '{axis}'. Write as in env.options.delay=1,2,4.")
     return grid
-
-
-def _describe(result: JsonDict) -> Iterator[str]:
-    count, held_out = len(result["entries"]), bool(result["partners"])
-    names = short_names(result["entries"] + result["partners"])
-    for test in result["grid"]:
-        options = describe_settings(test["env"]["options"])
-        heading = describe_settings(test["settings"]) or [test["env"]["id"], *options]
-        yield f"{' '.join(heading)}: mean return of {result['episodes']:,} episodes, rows in seat 0"
-        table = [["", *names[count if held_out else 0 :]]]
-        table += [
-            [name, *map(three_digits, row)]
-            for name, row in zip(names, test["matrix"], strict=False)
-        ]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for name, *cells in table:
-            yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        yield from _describe_scores(test)
-    if len(result["grid"]) > 1:
-        yield "The mean over the grid:"
-        yield from _describe_scores(result)
-    yield "In brackets are 95% intervals over entries, where there are enough entries."
-
-
-def _describe_scores(test: JsonDict) -> Iterator[str]:
-    yield from _scores(test)
-    for run in test["runs"] if len(test["runs"]) > 1 else []:
-        if run["cross_play"] is not None:
-            yield f"  {run['path']} alone: {'; '.join(_scores(run)).lower()}"
-    yield ""
-
-
-def _scores(test: JsonDict) -> Iterator[str]:
-    for key, label in _SCORES.items():
-        if test[key] is not None:
-            interval = " to ".join(map(three_digits, test[f"{key}_interval"] or []))
-            yield f"{label} {three_digits(test[key])}" + (f" ({interval})" if interval else "")

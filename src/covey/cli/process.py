@@ -11,22 +11,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from threading import Event, Timer
+from threading import Event
 from typing import Any
 
-import jax
-import platformdirs
 import typer
 import typer.core
 from rich.console import Console
 
 from covey.config.experiment import Experiment
 from covey.core.errors import DivergedError, EnvError, InputError, StorageError
-from covey.devices.mesh import use_all_cores
 
 INTERRUPTED = 130
-PATIENCE = 30
-"""The seconds that a process waits for another that has fallen silent."""
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 """For progress and messages. It prints text as it is, since much of that is the user's."""
@@ -52,53 +47,14 @@ class TakingSettings(typer.core.TyperCommand):
 
 
 def prepare(*, deterministic: bool = False) -> None:
-    """Use every core, and keep compiled programs for next time."""
+    """Import JAX, and set it up. Commands do this late, so that help and refusals are quick."""
     if deterministic:
         flags = os.environ.get("XLA_FLAGS", "")
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true"
-    use_all_cores()
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = os.environ.get("XDG_CACHE_HOME") or platformdirs.user_cache_dir()
-        jax.config.update("jax_compilation_cache_dir", os.path.join(cache, "covey", "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    jax.config.update("jax_traceback_in_locations_limit", 0)  # Lowering is quicker without them.
-    gc.freeze()  # Tracing makes much garbage; spare the collector all that has been imported.
+    gc.set_threshold(100_000, 20, 100)  # Importing and tracing make many objects that live on.
+    from covey.cli import backend
 
-
-def join_cluster() -> None:
-    """Join the other tasks of a Slurm step, or the processes that COVEY_PROCESSES counts."""
-    environ = os.environ
-    try:
-        count = int(environ.get("COVEY_PROCESSES") or environ.get("SLURM_STEP_NUM_TASKS") or 1)
-        if count <= 1:
-            return
-        place: dict[str, Any] = {"cluster_detection_method": "slurm"}
-        if environ.get("COVEY_PROCESSES"):
-            host, port = environ["COVEY_COORDINATOR"].rsplit(":", 1)
-            place = {
-                "cluster_detection_method": "deactivate",
-                "coordinator_address": f"{host}:{int(port)}",
-                "num_processes": count,
-                "process_id": range(count).index(int(environ["COVEY_PROCESS"])),
-            }
-        if re.fullmatch("[^,]+", environ.get("CUDA_VISIBLE_DEVICES", "")):
-            place["local_device_ids"] = [0]  # JAX would look for GPU number SLURM_LOCALID.
-    except (KeyError, ValueError) as error:
-        raise InputError(
-            "COVEY_PROCESSES=N needs COVEY_PROCESS, from 0 to N − 1, and "
-            f"COVEY_COORDINATOR=HOST:PORT, a free port on process 0's host ({error})."
-        ) from error
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler cannot run while JAX waits.
-    jax.config.update("jax_cpu_collectives_implementation", "gloo")
-    jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
-    hint = f"Waiting for all {count} processes to join. To train alone, set COVEY_PROCESSES=1."
-    (waiting := Timer(PATIENCE, console.print, [hint])).start()
-    try:
-        jax.distributed.initialize(
-            **place, heartbeat_timeout_seconds=PATIENCE, shutdown_timeout_seconds=PATIENCE
-        )
-    finally:
-        waiting.cancel()
+    backend.set_up()
 
 
 def catch_interrupts() -> Event:
@@ -138,9 +94,11 @@ def reporting() -> Iterator[None]:
     except (InputError, DivergedError, EnvError, StorageError) as error:
         console.print(f"Error: {error}", style="red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
+    except (RuntimeError, ValueError) as error:
+        jax = sys.modules.get("jax")
         if not (
-            jax.distributed.is_initialized()
+            jax
+            and jax.distributed.is_initialized()
             and re.search("(?i)gloo|nccl|coordinat|heartbeat", str(error))
         ):
             raise
@@ -159,7 +117,8 @@ def _show_warning(message: str) -> None:
     ):
         console.print(f"Warning: {message}")
         return
-    for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*-cache"):
+    cache = Path(sys.modules["jax"].config.values["jax_compilation_cache_dir"])
+    for entry in cache.glob(f"{found[1]}-*-cache"):
         with suppress(OSError):
             entry.unlink()
 

@@ -14,7 +14,6 @@ from covey.cli import process
 from covey.cli.commands import AsJson, Best, Overrides, RunPath, Trust, app
 from covey.cli.display import ProgressDisplay
 from covey.core.plugins import import_extra
-from covey.studies.export import signature
 
 RunNames = Annotated[
     list[str],
@@ -89,6 +88,8 @@ def export(
     process.prepare()
     with process.reporting():
         path = covey.export(run, out, seed=seed, best=best, greedy=greedy, trust=trust)
+    from covey.studies.export import signature
+
     process.console.print(signature(path))
     print(path)
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from covey.config.registry import read_config
-from covey.config.tasks import EnvConfig
 from covey.core.errors import InputError
 from covey.core.settings import (
     Count,
@@ -18,9 +17,10 @@ from covey.core.settings import (
     Word,
     unless,
 )
+from covey.envs.config import EnvConfig
 from covey.learning.config import LearnerConfig
-from covey.learning.q import QConfig
-from covey.rollouts.evaluation import EvalConfig
+from covey.learning.q_config import QConfig
+from covey.rollouts.config import EvalConfig
 
 
 class LogConfig(Settings):

@@ -5,10 +5,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from covey.config.experiment import Experiment
-from covey.config.registry import ALGORITHMS, find_algorithm
-from covey.config.tasks import EnvConfig
+from covey.config.registry import ALGORITHMS, find_config
 from covey.core.errors import suggest
 from covey.core.settings import dotted
+from covey.envs.config import EnvConfig
 from covey.learning.config import LearnerConfig, PolicySource
 
 
@@ -21,10 +21,10 @@ def explain_unknown(problem: Mapping[str, Any], tree: Mapping[str, Any]) -> str:
     while isinstance(value, dict) and value:
         part, value = next(iter(value.items()))
         name += f".{part}"
-    if owners := [algo for algo, kind in ALGORITHMS.items() if name in _names(kind.Config)]:
+    if owners := [algo for algo in ALGORITHMS if name in _names(find_config(algo))]:
         return f"{name}: this is a setting of {', '.join(owners)} only. Drop it, or its preset."
     algo = tree["algo"] if isinstance(tree.get("algo"), dict) else {}
-    known = _names(find_algorithm(str(algo.get("name", "qmix"))).Config)
+    known = _names(find_config(str(algo.get("name", "qmix"))))
     known = [key for key, _ in dotted(Experiment()) if not key.startswith("algo.")] + known
     return f"{name}: unknown setting. {_nearest_setting(name, known)}"
 

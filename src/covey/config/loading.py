@@ -1,5 +1,7 @@
 """From presets, YAML files and `key=value` overrides to an `Experiment`."""
 
+from __future__ import annotations
+
 import functools
 import operator
 import os
@@ -8,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pydantic import ValidationError
 
@@ -16,21 +18,22 @@ from covey.config import text
 from covey.config.experiment import Experiment
 from covey.config.hints import explain_unknown
 from covey.config.registry import ALGORITHMS, dump_config, name_of, suggest_algorithm
-from covey.config.tasks import OBJECT_ID, EnvConfig
 from covey.core.errors import InputError, about_file
-from covey.core.settings import JsonDict, Settings, differences, explain, overlay, resolve
-from covey.envs.host.env import HOST_SUITES
-from covey.envs.protocol import Env
+from covey.core.settings import JsonDict, Settings, differences, explain, flatten, overlay, resolve
+from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
 from covey.learning.config import LearnerConfig
-from covey.learning.protocol import Algorithm
+
+if TYPE_CHECKING:
+    from covey.envs.protocol import Env
+    from covey.learning.protocol import Algorithm
 
 PRESETS = Path(__file__).parent / "presets"
 HOST_EPISODES = 16
 """The default `eval.episodes` in suites where evaluating could otherwise outlast training."""
 
-Recipe = str | Path | Experiment | type[Algorithm]
+Recipe: TypeAlias = "str | Path | Experiment | type[Algorithm]"
 """A preset, py:MODULE:NAME, a YAML file, an experiment, or an algorithm's class."""
-EnvArgument = Env | str | JsonDict | None
+EnvArgument: TypeAlias = "Env | str | JsonDict | None"
 """An environment or its factory, an `env.id`, or changes to the `env` settings."""
 
 
@@ -60,7 +63,7 @@ def read_experiment(
     source: Recipe, overrides: Sequence[str], settings: Mapping[str, Any]
 ) -> tuple[Experiment, set[str]]:
     """The experiment, and the names of the settings that the user chose, not a preset."""
-    if isinstance(source, Algorithm):
+    if hasattr(source, "make_learner") and not isinstance(source, type):
         raise InputError(
             f"Pass the class {type(source).__name__} itself: covey makes its instances."
         )
@@ -68,7 +71,7 @@ def read_experiment(
     given = isinstance(source, Experiment)
     tree, preset = (source.model_dump(),) * 2 if given else _read_source(str(source))  # type: ignore[union-attr]
     typed, keywords = parse_overrides(overrides), _nest(settings)
-    named = set(_flat(typed))
+    named = set(flatten(typed))
     if _env_id(typed) is None:  # Their options are then for the environment that a keyword names.
         typed, keywords = {}, overlay(typed, keywords)
     tree = merge(merge(tree, typed), keywords)
@@ -76,9 +79,17 @@ def read_experiment(
     if experiment.env.id.lower().partition(":")[0] in HOST_SUITES:
         experiment = validate(overlay({"eval": {"episodes": HOST_EPISODES}}, tree))
     # A file or a keyword may spell out every setting, so only what it changes counts.
-    usual, own = _flat(resolve(preset)), _flat(resolve(tree))
+    usual, own = flatten(resolve(preset)), flatten(resolve(tree))
     named |= {name for name in _changed(experiment) if repr(own.get(name)) != repr(usual.get(name))}
     return experiment, named
+
+
+def refuse_early(source: str, overrides: Sequence[str]) -> None:
+    """Refuse what can be refused without importing JAX, or any code of the user's."""
+    tree = merge(_read_source(source)[0], parse_overrides(overrides))
+    name = tree["algo"].get("name") if isinstance(tree.get("algo"), dict) else None
+    if not str(name).lower().startswith("py:") and (env := validate(tree).env.id) != OBJECT_ID:
+        read_id(env)
 
 
 def idle_settings(experiment: Experiment, names: Iterable[str]) -> dict[str, str]:
@@ -227,12 +238,6 @@ def _changed(settings: Settings, prefix: str = "") -> Iterator[str]:
             yield from _changed(value, f"{prefix}{name}.")
         elif value != field.default:
             yield prefix + name
-
-
-def _flat(tree: Any, prefix: str = "") -> JsonDict:
-    if not isinstance(tree, dict):
-        return {prefix[:-1]: tree}
-    return {k: x for key, part in tree.items() for k, x in _flat(part, f"{prefix}{key}.").items()}
 
 
 def _parts(key: str, depth: int = 0) -> list[str]:

@@ -1,35 +1,38 @@
 """From `algo.name` to an algorithm and its settings."""
 
+from __future__ import annotations
+
 import inspect
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ConfigDict
 
-from covey.algorithms.mappo import MAPPO
-from covey.algorithms.mixing import QMIX, VDN, TransfQMix
 from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.core.settings import JsonDict
 from covey.core.spec import EnvSpec
 from covey.learning.config import LearnerConfig
-from covey.learning.hooks import Hooks
-from covey.learning.ppo import PPO
-from covey.learning.protocol import Algorithm, Learner
-from covey.learning.q import QLearning
-from covey.maths.averages import Shards
+from covey.learning.ppo_config import PPOConfig
+from covey.learning.q_config import QConfig, TransfQMixConfig
 
-ALGORITHMS: dict[str, type[Algorithm]] = {
-    "iql": QLearning,
-    "vdn": VDN,
-    "qmix": QMIX,
-    "transfqmix": TransfQMix,
-    "ppo": PPO,
-    "mappo": MAPPO,
+if TYPE_CHECKING:
+    from covey.learning.protocol import Algorithm, Learner
+    from covey.maths.averages import Shards
+
+ALGORITHMS: dict[str, tuple[str, type[LearnerConfig]]] = {
+    "iql": ("covey.learning.q:QLearning", QConfig),
+    "vdn": ("covey.algorithms.mixing:VDN", QConfig),
+    "qmix": ("covey.algorithms.mixing:QMIX", QConfig),
+    "transfqmix": ("covey.algorithms.mixing:TransfQMix", TransfQMixConfig),
+    "ppo": ("covey.learning.ppo:PPO", PPOConfig),
+    "mappo": ("covey.algorithms.mappo:MAPPO", PPOConfig),
 }
+"""Where each class is, and its `Config`, which can be read without the wait for JAX."""
 _GIVEN: dict[str, type[Algorithm]] = {}
 """Classes that were passed from Python, and that importing their names would not find."""
 
@@ -48,14 +51,24 @@ def suggest_algorithm(name: str, known: Iterable[str]) -> str:
     return suggest(meant.get(name.lower(), name), known)
 
 
+def find_config(name: str) -> type[LearnerConfig]:
+    built_in = ALGORITHMS.get(name.lower())
+    return built_in[1] if built_in else find_algorithm(name).Config
+
+
 def find_algorithm(name: str) -> type[Algorithm]:
-    if name[:3].lower() != "py:":
-        if name.lower() not in ALGORITHMS:
-            known = [*ALGORITHMS, "py:MODULE:NAME"]
-            raise InputError(
-                f"algo.name: unknown algorithm '{name}'. {suggest_algorithm(name, known)}"
-            )
-        return ALGORITHMS[name.lower()]
+    if name[:3].lower() == "py:":
+        return _users_algorithm(name)
+    if name.lower() not in ALGORITHMS:
+        hint = suggest_algorithm(name, [*ALGORITHMS, "py:MODULE:NAME"])
+        raise InputError(f"algo.name: unknown algorithm '{name}'. {hint}")
+    return pkgutil.resolve_name(ALGORITHMS[name.lower()][0])
+
+
+def _users_algorithm(name: str) -> type[Algorithm]:
+    from covey.extend import PPO, Algorithm, QLearning
+    from covey.learning.hooks import Hooks
+
     if (
         name.startswith("py:__main__:")
         and name not in _GIVEN
@@ -85,7 +98,7 @@ def find_algorithm(name: str) -> type[Algorithm]:
 
 def name_of(algorithm: type[Algorithm]) -> str:
     """What `algo.name` calls a class."""
-    built_in = {kind: name for name, kind in ALGORITHMS.items()}
+    built_in = {find_algorithm(name): name for name in ALGORITHMS}
     module, qualified = algorithm.__module__, algorithm.__qualname__
     name = built_in.get(algorithm, f"py:{module}:{qualified}")
     if getattr(sys.modules.get(module), qualified, None) is not algorithm:
@@ -104,7 +117,7 @@ def read_config(given: Any, vet: Callable[[str], None] | None = None) -> Any:
     try:
         if vet:
             vet(name)
-        return find_algorithm(name).Config.model_validate(given)
+        return find_config(name).model_validate(given)
     except Exception:  # Importing the user's module can raise anything. It will again, if used.
         if not vet or name.lower() in ALGORITHMS:
             raise
@@ -113,7 +126,7 @@ def read_config(given: Any, vet: Callable[[str], None] | None = None) -> Any:
 
 def dump_config(config: LearnerConfig) -> JsonDict:
     """Refuses settings whose class would be lost, as only their `name` is saved."""
-    kinds = [kind.Config for kind in (*ALGORITHMS.values(), find_algorithm(config.name))]
+    kinds = map(find_config, (*ALGORITHMS, config.name))
     if type(config) not in (*kinds, UnloadedConfig):
         raise InputError(
             f"algo.name: {config.name} does not take a {type(config).__qualname__}. Make that the "
@@ -126,7 +139,7 @@ def make_learner(config: LearnerConfig, spec: EnvSpec, shards: Shards) -> Learne
     algorithm = find_algorithm(config.name)
     if not isinstance(spec.actions, algorithm.actions):
         takes = " or ".join(kind.__name__ for kind in algorithm.actions)
-        able = [name for name, kind in ALGORITHMS.items() if isinstance(spec.actions, kind.actions)]
+        able = [x for x in ALGORITHMS if isinstance(spec.actions, find_algorithm(x).actions)]
         raise InputError(
             f"algo.name: {config.name} takes {takes} actions, and this environment's are "
             f"{type(spec.actions).__name__}. Use the preset {' or '.join(able)}."

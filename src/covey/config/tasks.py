@@ -1,46 +1,21 @@
-"""The settings under `env`, and the task that they describe."""
+"""The task that the settings under `env` describe."""
 
 import warnings
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import jax
-from pydantic import Field
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, Settings, Word, unless
-from covey.core.spec import Entities, EnvSpec, TeamReward
+from covey.core.spec import Entities, EnvSpec
+from covey.envs.config import OBJECT_ID, EnvConfig
 from covey.envs.conformance import check_shapes
-from covey.envs.host.env import HOST_SUITES, HostConfig, HostEnv, HostTask, is_host, open_clones
+from covey.envs.host.env import HostEnv, HostTask, is_host, open_clones
 from covey.envs.protocol import Env
 from covey.envs.registry import from_factory, make_env
 from covey.envs.task import Task
 from covey.envs.trials import Trials
 from covey.envs.wrappers import Wrapper
-
-OBJECT_ID = "object"
-"""The `env.id` of a run whose environment was passed from Python."""
-
-
-class EnvConfig(Settings):
-    id: str = "spread"
-    """A built-in task, SUITE:NAME, or py:MODULE:FACTORY. `covey list` shows them."""
-    options: dict[str, Any] = Field(default_factory=dict)
-    """The environment's own settings."""
-    max_steps: Count | None = None
-    """Truncate episodes that reach this many steps."""
-    team_reward: Annotated[Literal["declared"] | TeamReward, Word] = "declared"
-    """How rewards make the team's: as declared by the environment, shared, or sum."""
-    episodes_per_trial: Annotated[Count, Field(le=1000)] = 1
-    """Meta-RL: memory and return run on through this many episodes of one task."""
-    host: HostConfig = HostConfig()
-    entities: bool = False
-    """Observe a row for each entity, in place of one vector. A transformer turns this on."""
-
-    def idle(self) -> dict[str, str]:
-        suite = self.id.lower().partition(":")[0]
-        maybe_host = suite in (*HOST_SUITES, "py", OBJECT_ID)
-        return unless(maybe_host, "a PettingZoo or Gymnasium environment", "host.*")
 
 
 def make_task(config: EnvConfig, env: Env | None = None) -> Task:

@@ -98,6 +98,13 @@ def overlay(base: Any, changes: Any) -> Any:
     return base | {key: overlay(base.get(key), value) for key, value in changes.items()}
 
 
+def flatten(tree: Any, prefix: str = "") -> JsonDict:
+    """Nested dictionaries as one, with dotted names."""
+    if not isinstance(tree, dict):
+        return {prefix[:-1]: tree}
+    return {k: x for key, part in tree.items() for k, x in flatten(part, f"{prefix}{key}.").items()}
+
+
 def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every setting's dotted name and value."""
     for name, value in settings:

@@ -1,35 +1,71 @@
 """Compiling in the background, with options that suit covey's programs on a CPU."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
+import numpy as np
+
+from covey.devices.shelf import Shelf
+from covey.kernels.random import lower
+
+XlaOptions = tuple[tuple[str, Any], ...]
 
 # XLA hands reductions to a library whose overhead, at these sizes, exceeds the work.
-ALWAYS = (("xla_cpu_experimental_ynn_fusion_type", ""),)
+ALWAYS = (
+    ("xla_cpu_experimental_ynn_fusion_type", ""),
+    ("xla_cpu_use_fusion_emitters", False),
+    ("xla_backend_optimization_level", 1),
+)
 # The older code generator takes half the time, and its code runs up to a sixth slower.
 SOMETIMES = (*ALWAYS, ("xla_cpu_use_fusion_emitters", False))
 ONCE = (*SOMETIMES, ("xla_backend_optimization_level", 0))
 
 
 class Program:
-    """A traced function, to be compiled as suits how often it `runs`. A call waits for that."""
+    """A jitted function, to be compiled as suits how often it `runs`. A call waits for that.
 
-    def __init__(self, traced: jax.stages.Traced, runs: tuple[tuple[str, Any], ...]) -> None:
-        self.traced, self._runs = traced, runs
+    It is traced at once, for `arguments` or their shapes, unless it is on the `shelf`.
+    """
+
+    def __init__(
+        self, function: Any, *arguments: Any, runs: XlaOptions, shelf: Shelf | None = None
+    ) -> None:
+        self._runs, self._shelf = runs, shelf
+        shapes = [np.shape(leaf) for leaf in jax.tree.leaves(arguments)]
+        self._name = f"{function.__name__} {shapes}" if shelf else ""
+        self._load = shelf.find(self._name) if shelf else None
+        if not self._load:
+            self.traced: jax.stages.Traced = function.trace(*arguments)
+
+    @property
+    def out_info(self) -> Any:
+        """The shapes of its results."""
+        return (self.compiling.result() if self._load else self.traced).out_info
 
     @cached_property
     def compiling(self) -> Future:
         """Lower it now, and compile it on another thread."""
-        options = dict(filter(_is_known, self._runs)) if jax.default_backend() == "cpu" else {}
-        threads = ThreadPoolExecutor(1)
-        future = threads.submit(self.traced.lower().compile, options)
-        threads.shutdown(wait=False)
-        return future
+        return in_background(self._load or partial(self._compile, lower(self.traced)))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiling.result()(*arguments)
+
+    def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+        options = dict(filter(_is_known, self._runs)) if jax.default_backend() == "cpu" else {}
+        compiled = lowered.compile(options)
+        if self._shelf:
+            self._shelf.keep(self._name, compiled)
+        return compiled
+
+
+def in_background(work: Callable[[], Any]) -> Future:
+    threads = ThreadPoolExecutor(1)
+    future = threads.submit(work)
+    threads.shutdown(wait=False)
+    return future
 
 
 @cache

@@ -1,53 +1,32 @@
 """From an `env.id` to an environment."""
 
-import re
+import importlib
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ValidationError
 
-from covey.core.errors import InputError, suggest
+from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, import_extra, load_factory
 from covey.core.settings import explain
-from covey.envs import spread
-from covey.envs.games import cee, lever, syncsight
-from covey.envs.host.env import HOST_SUITES, HostConfig, is_host, open_factory, open_named
+from covey.envs.config import BUILT_IN, HOST_SUITES, SUITES, HostConfig, read_id
+from covey.envs.host.env import is_host, open_factory, open_named
 from covey.envs.protocol import Env
-
-BUILT_IN: dict[str, Callable[..., Env]] = {
-    "spread": spread.make,
-    "lever": lever.make,
-    "cee": cee.make,
-    "syncsight": syncsight.make,
-}
-SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
-"""Each suite, and the extra that installs it."""
-SUITES |= HOST_SUITES
 
 
 def make_env(
     env_id: str, options: Mapping[str, Any] | None = None, host: HostConfig | None = None
 ) -> Env:
     """Build the environment named by a built-in's name, `SUITE:NAME` or `py:MODULE:FACTORY`."""
-    prefix, _, name = env_id.partition(":")
-    prefix, options, host = prefix.lower(), dict(options or {}), host or HostConfig()
+    (prefix, name), options, host = read_id(env_id), dict(options or {}), host or HostConfig()
     if prefix in HOST_SUITES:
         return open_named(prefix, name, options, host)
     if prefix in SUITES:
         suite = import_extra(f"covey.envs.suites.{prefix}", SUITES[prefix], f"env.id: {env_id}")
         return suite.make(name, options)
     if prefix == "py":
-        factory = load_factory(env_id, "env.id")
-    elif prefix in BUILT_IN and not name:
-        factory = BUILT_IN[prefix]
-    elif re.fullmatch(r"[^:]+-v\d+", name) and not get_close_matches(prefix, SUITES, cutoff=0.75):
-        raise InputError(f"env.id: unknown environment '{env_id}'. Did you mean 'gym:{env_id}'?")
-    else:
-        suites = (f"{suite}:{name or 'NAME'}" for suite in SUITES)
-        known = [*BUILT_IN, *suites, f"py:{name or 'MODULE:FACTORY'}"]
-        raise InputError(f"env.id: unknown environment '{env_id}'. {suggest(env_id, known)}")
-    return from_factory(factory, options, host)
+        return from_factory(load_factory(env_id, "env.id"), options, host)
+    return from_factory(importlib.import_module(BUILT_IN[prefix]).make, options, host)
 
 
 def from_factory(factory: Callable[..., Any], options: Mapping[str, Any], host: HostConfig) -> Env:

@@ -17,30 +17,32 @@ from covey.core.spec import (
     Vector,
 )
 from covey.envs.wrappers import Wrapper
-from covey.learning.config import LearnerConfig, PolicySources
-from covey.learning.optimiser import Optimiser, OptimiserConfig, learning_rate
-from covey.learning.partners import PoolConfig
+from covey.learning.config import LearnerConfig, OptimiserConfig, PolicySources
+from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.pool import PartnerPool
-from covey.learning.ppo import PPO, PPOConfig, PPOState
+from covey.learning.ppo import PPO, PPOState
+from covey.learning.ppo_config import PoolConfig, PPOConfig
 from covey.learning.ppo_loss import PPOSamples, ppo_loss, successor_values
 from covey.learning.protocol import ABILITIES, Algorithm, Clock, Learner, Workload
-from covey.learning.q import QConfig, QLearning, QState
+from covey.learning.q import QLearning, QState
+from covey.learning.q_config import QConfig, ReplayConfig, TransfQMixConfig
 from covey.learning.q_loss import QModel, QSamples, q_loss
-from covey.learning.replay import Batch, ReplayConfig, ReplayRow, make_replay
+from covey.learning.replay import Batch, ReplayRow, make_replay
 from covey.maths import choice, losses
 from covey.maths.averages import Mean, Metrics, Shards, masked_mean, single
 from covey.maths.batching import if_any, select, take, total
 from covey.maths.returns import agent_returns, best_value, lambda_returns
-from covey.networks.bodies import Head, NetworkConfig
+from covey.networks.bodies import Head
+from covey.networks.config import MixerConfig, NetworkConfig, TransformerConfig
 from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic
 from covey.networks.encoders import as_numbers, make_encoder
 from covey.networks.layers import MLP, Dense
 from covey.networks.memories import make_memory
-from covey.networks.mixers import HyperMixer, MixerConfig, Mixing, SumMixer, TransformerMixer
+from covey.networks.mixers import HyperMixer, Mixing, SumMixer, TransformerMixer
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.policy import AbstractPolicy, Policy, assess, choose, policy_heads
-from covey.networks.transformer import Transformer, TransformerConfig
+from covey.networks.transformer import Transformer
 from covey.rollouts.protocol import Collector
 
 # These are themselves built on this module, so they are imported when they are first asked for.

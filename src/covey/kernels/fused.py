@@ -111,7 +111,7 @@ def add_norm(
 def _fits(*expected: tuple[Array, tuple[int, ...]]) -> bool:
     return (
         all(x.dtype == jnp.float32 and x.shape == shape and x.size for x, shape in expected)
-        and library.implementation() != "reference"
+        and library.is_fused()
     )
 
 

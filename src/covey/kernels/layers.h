@@ -2,6 +2,7 @@
 // This file and those it includes are compiled once for each instruction set, by native.cc.
 
 #include "product.h"
+#include "random.h"
 #include "tokens.h"
 
 // Long arrays are worked through in chunks of about this many rows, which stay in the cache from
@@ -245,6 +246,7 @@ inline Kernel find_kernel(std::string_view name) {
   if (name == "gru_backward") return recurrent_backward<Gru>;
   if (name == "lstm_forward") return recurrent_forward<Lstm>;
   if (name == "lstm_backward") return recurrent_backward<Lstm>;
+  if (name == "threefry") return threefry;
   if (name == "mingru_forward") return mingru_forward;
   if (name == "mingru_backward") return mingru_backward;
   if (name == "attention_forward") return attention_forward;

@@ -7,6 +7,7 @@ import itertools
 import os
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -63,17 +64,25 @@ def implementation() -> str:
     return wanted or names[0]
 
 
+def is_fused() -> bool:
+    return implementation().startswith("fused")
+
+
 def call(
-    kernel: str, arrays: Sequence[Array], shapes: Sequence[tuple[int, ...]], lanes: int = 0
+    kernel: str,
+    arrays: Sequence[Array],
+    shapes: Sequence[tuple[int, ...]],
+    lanes: int = 0,
+    dtype: Any = jnp.float32,
 ) -> list[Array]:
-    """Run a kernel, whose float32 results have these shapes. It trusts the arrays to fit.
+    """Run a kernel, whose results have these shapes. It trusts the arrays to fit.
 
     If its vectors run along an axis of size `lanes`, vectors too wide to divide that are avoided.
     """
     variant = variants().index(implementation().removeprefix("fused-"))
     while lanes % _WIDE.get(variants()[variant], 1):
         variant += 1
-    results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+    results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     run = jax.ffi.ffi_call(_TARGET, results, vmap_method="expand_dims")
     with jax.named_scope(kernel):
         return list(

@@ -5,19 +5,62 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from covey.core.errors import InputError
 from covey.core.settings import (
     Count,
     CountOrZero,
     Folder,
     Fraction,
+    JsonDict,
     Listed,
+    NonNegative,
     Positive,
     Settings,
     Word,
+    built_in_or_factory,
     dotted,
+    unless,
 )
-from covey.learning.optimiser import OptimiserConfig
-from covey.networks.bodies import NetworkConfig
+from covey.networks.config import NetworkConfig
+
+
+class OptimiserConfig(Settings):
+    optimiser: Annotated[str, Word, built_in_or_factory("adam", "radam", "adamw")] = "adam"
+    """adam, radam, adamw, or py:MODULE:FACTORY for any of Optax's, as in py:optax:lion."""
+    optimiser_options: JsonDict = Field(default_factory=dict)
+    """A factory's arguments, besides learning_rate."""
+    weight_decay: NonNegative | None = None
+    """adamw or a factory: a step shrinks the weights by this times its rate. adamw's is 0.01."""
+    lr: Positive = 1e-3
+    """The learning rate, at its highest."""
+    lr_schedule: Annotated[Literal["constant", "linear", "exponential", "cosine"], Word] = "linear"
+    """constant, linear, exponential or cosine, over the run's gradient steps."""
+    lr_final: NonNegative | None = None
+    """The rate that the schedule ends at. By default 0, or lr / 100 if exponential."""
+    lr_warmup: Fraction = 0.05
+    """Cosine only: the share of the gradient steps over which the rate first rises to lr."""
+    adam_eps: Positive = 1e-8
+    """The term added to Adam's denominator."""
+    max_grad_norm: Positive = 10.0
+    """A gradient with a larger global norm is scaled down to this."""
+
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        if self.lr_schedule == "exponential" and self.lr_final == 0:
+            raise InputError("algo.lr_final: an exponential schedule never reaches 0. Raise it.")
+        if self.weight_decay and self.optimiser in ("adam", "radam"):
+            raise InputError("algo.weight_decay: this needs algo.optimiser=adamw.")
+        if self.optimiser_options and not self.optimiser.startswith("py:"):
+            raise InputError("algo.optimiser_options: these need algo.optimiser=py:MODULE:FACTORY.")
+        return self
+
+    def idle(self) -> dict[str, str]:
+        return (
+            super().idle()
+            | unless(self.lr_schedule == "cosine", "algo.lr_schedule=cosine", "lr_warmup")
+            | unless(self.lr_schedule != "constant", "another algo.lr_schedule", "lr_final")
+            | unless(self.optimiser[:3] != "py:", "a built-in algo.optimiser", "adam_eps")
+        )
 
 
 class PolicySource(Settings):

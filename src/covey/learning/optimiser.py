@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,64 +11,15 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
-from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, load_factory
-from covey.core.settings import (
-    Fraction,
-    JsonDict,
-    NonNegative,
-    Positive,
-    Settings,
-    Word,
-    built_in_or_factory,
-    unless,
-)
+from covey.learning.config import OptimiserConfig
 from covey.maths.arrays import Flat, by_name, with_leaves
 from covey.maths.averages import WHOLE, Mean, Metrics, Shards, single
 from covey.maths.batching import Tree
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
-
-
-class OptimiserConfig(Settings):
-    optimiser: Annotated[str, Word, built_in_or_factory("adam", "radam", "adamw")] = "adam"
-    """adam, radam, adamw, or py:MODULE:FACTORY for any of Optax's, as in py:optax:lion."""
-    optimiser_options: JsonDict = Field(default_factory=dict)
-    """A factory's arguments, besides learning_rate."""
-    weight_decay: NonNegative | None = None
-    """adamw or a factory: a step shrinks the weights by this times its rate. adamw's is 0.01."""
-    lr: Positive = 1e-3
-    """The learning rate, at its highest."""
-    lr_schedule: Annotated[Literal["constant", "linear", "exponential", "cosine"], Word] = "linear"
-    """constant, linear, exponential or cosine, over the run's gradient steps."""
-    lr_final: NonNegative | None = None
-    """The rate that the schedule ends at. By default 0, or lr / 100 if exponential."""
-    lr_warmup: Fraction = 0.05
-    """Cosine only: the share of the gradient steps over which the rate first rises to lr."""
-    adam_eps: Positive = 1e-8
-    """The term added to Adam's denominator."""
-    max_grad_norm: Positive = 10.0
-    """A gradient with a larger global norm is scaled down to this."""
-
-    @model_validator(mode="after")
-    def _settings_apply(self) -> Self:
-        if self.lr_schedule == "exponential" and self.lr_final == 0:
-            raise InputError("algo.lr_final: an exponential schedule never reaches 0. Raise it.")
-        if self.weight_decay and self.optimiser in ("adam", "radam"):
-            raise InputError("algo.weight_decay: this needs algo.optimiser=adamw.")
-        if self.optimiser_options and not self.optimiser.startswith("py:"):
-            raise InputError("algo.optimiser_options: these need algo.optimiser=py:MODULE:FACTORY.")
-        return self
-
-    def idle(self) -> dict[str, str]:
-        return (
-            super().idle()
-            | unless(self.lr_schedule == "cosine", "algo.lr_schedule=cosine", "lr_warmup")
-            | unless(self.lr_schedule != "constant", "another algo.lr_schedule", "lr_final")
-            | unless(self.optimiser[:3] != "py:", "a built-in algo.optimiser", "adam_eps")
-        )
 
 
 def learning_rate(config: OptimiserConfig, step: ArrayLike, total: ArrayLike) -> Float[Array, ""]:

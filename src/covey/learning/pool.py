@@ -18,7 +18,8 @@ from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import EnvSpec
 from covey.envs.wrappers import Seats
-from covey.learning.partners import PoolConfig, PoolTeam, priorities
+from covey.learning.partners import PoolTeam, play_partner, priorities, seat_settings
+from covey.learning.ppo_config import PoolConfig
 from covey.learning.protocol import Algorithm, Clock, Learner, Workload
 from covey.maths import choice
 from covey.maths.arrays import by_name
@@ -107,7 +108,7 @@ class PartnerPool(Learner):
     def reset_options(self, state: Any, own: Mapping[str, tuple[float, ...]]) -> Seats:
         """Each seat's settings for new episodes: the partner's, or else the environment's `own`."""
         partner, seat = self._spread(state.pool.drawn)
-        return self.config.seat_settings(own, partner, self._sits(seat))
+        return seat_settings(self.config, own, partner, self._sits(seat))
 
     def act(
         self, state: Any, memory: PoolCarry, timestep: TimeStep, noise: Noise, clock: Clock
@@ -184,7 +185,7 @@ class PartnerPool(Learner):
             if self.config.latest_self:
                 latest = _as_member(self._acting_part(self.policy(state)), network)
                 network = select(partner == count, latest, network)
-            return self.config.play(network, partner, memory, timestep, noise)
+            return play_partner(self.config, network, partner, memory, timestep, noise)
 
         size = self.envs // self.blocks
         inputs = jax.tree.map(lambda x: x.reshape(self.blocks, size, *x.shape[1:]), inputs)

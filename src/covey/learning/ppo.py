@@ -1,120 +1,30 @@
 """Recurrent PPO (Schulman et al. 2017), for one agent or, as IPPO, for several."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
-from pydantic import model_validator
 
-from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
-from covey.core.settings import Count, Fraction, NonNegative, Positive, Word, unless
 from covey.core.spec import Continuous, Discrete, EnvSpec, MultiDiscrete
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import Hooks
 from covey.learning.optimiser import learning_rate
-from covey.learning.partners import PoolConfig
 from covey.learning.pool import PartnerPool
 from covey.learning.population import population_surprise
+from covey.learning.ppo_config import PPOConfig
 from covey.learning.ppo_loss import PPOSamples, ppo_loss, successor_values
 from covey.learning.protocol import Clock, Learner, Workload
 from covey.maths.averages import Mean, Metrics, Shards, masked_mean, single
 from covey.maths.batching import select, take, total
 from covey.maths.returns import agent_returns
-from covey.networks.bodies import Head, NetworkConfig
+from covey.networks.bodies import Head
 from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.policy import Action, Noise, Policy, assess, choose, policy_heads
-
-
-class PPOConfig(LearnerConfig):
-    name: Annotated[str, Word] = "ppo"
-    epochs: Count = 4
-    """Passes over each rollout."""
-    minibatches: Count = 4
-    """Gradient steps in each pass. Each takes the whole sequences of some of the environments."""
-    gae_lambda: Fraction = 0.95
-    """λ of the advantage estimate."""
-    clip: Positive = 0.2
-    """How far from 1 the probability ratio is rewarded for moving."""
-    value_clip: Positive | None = 0.2
-    """The same for the value, in the critic's units; null for no clipping."""
-    value_weight: NonNegative = 0.5
-    """The weight of the value loss."""
-    entropy_weight: NonNegative = 0.01
-    """The weight of the entropy bonus."""
-    kl_limit: Positive | None = None
-    """Skip a gradient step whose minibatch's KL from the collecting policy has reached this."""
-    standardise_values: bool = True
-    """The critic predicts returns standardised by running statistics, whatever their scale."""
-    encode_state: bool = True
-    """MAPPO with no global state: the critic encodes each agent's pictures, as the actor does."""
-    population_entropy: NonNegative = 0.0
-    """Reward each seed for actions that the run's seeds, together, find unlikely (MEP's alpha)."""
-    pool: PoolConfig = PoolConfig()
-
-    num_envs: Count = 32
-    rollout_steps: Count = 32
-    adam_eps: Positive = 1e-5
-    max_grad_norm: Positive = 0.5
-
-    @model_validator(mode="after")
-    def _minibatches_divide(self) -> Self:
-        if self.num_envs % self.minibatches:
-            fits = max(n for n in range(1, min(self.minibatches, 4096)) if self.num_envs % n == 0)
-            raise InputError(
-                f"algo.minibatches: {self.minibatches} does not divide algo.num_envs "
-                f"({self.num_envs}), and a minibatch holds whole sequences. Try {fits}."
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _pool_fits(self) -> Self:
-        pool = self.pool
-        if not pool.members:
-            if pool.latest_self or pool.seat is not None:
-                raise InputError("algo.pool.members: the pool is empty. Name some run folders.")
-        elif self.num_envs % pool.blocks:
-            raise InputError(
-                f"algo.pool.blocks: {pool.blocks} does not divide algo.num_envs ({self.num_envs})."
-            )
-        elif not self.network.shared:
-            raise InputError("algo.network.shared: with a pool, one network learns. Leave it on.")
-        elif self.population_entropy:
-            raise InputError("algo.population_entropy: that is for self-play, not with a pool.")
-        return self
-
-    def idle(self) -> dict[str, str]:
-        return super().idle() | unless(self.name != "ppo", "mappo", "encode_state")
-
-    def check_seeds(self, seeds: int) -> None:
-        if self.population_entropy and seeds < 2:
-            raise InputError("algo.population_entropy: the population is the seeds. Raise seeds.")
-
-    def settled(self, networks: Mapping[str, NetworkConfig]) -> Self:
-        pool = self.pool.settled(networks, self.network) if self.pool.members else self.pool
-        return self.model_copy(update={"pool": pool})
-
-    @property
-    def has_partners(self) -> bool:
-        return bool(self.pool.members)
-
-    @property
-    def couples_seeds(self) -> bool:
-        return bool(self.population_entropy)
-
-    @property
-    def own_seat(self) -> int | None:
-        return self.pool.seat
-
-    @property
-    def divisible(self) -> dict[str, int]:
-        sizes = {"algo.num_envs / algo.minibatches": self.num_envs // self.minibatches}
-        return sizes | ({"algo.pool.blocks": self.pool.blocks} if self.pool.members else {})
 
 
 class PPOState(NamedTuple):

@@ -6,7 +6,7 @@ the memory as it stood before the reset, and each observation is stored once.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,26 +15,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep, blank_timestep
-from covey.core.settings import Count, CountOrZero, Settings, Word, unless
 from covey.core.spec import EnvSpec, Screen
+from covey.learning.q_config import ReplayConfig
 from covey.maths.batching import Tree, take
-
-
-class ReplayConfig(Settings):
-    kind: Annotated[Literal["windows", "episodes", "none"], Word] = "windows"
-    """windows of steps from a stored memory, whole episodes, or none: only the last rollout."""
-    capacity: Count = 100_000
-    """Steps kept, for each seed. A truncated episode takes one more than its length."""
-    window: Count = 20
-    """Windows: the steps that are learned from."""
-    burn_in: CountOrZero = 0
-    """Windows: earlier steps that are replayed first, only to refresh the stored memory."""
-    stride: Count = 4
-    """Windows: the steps, at most `window`, between the places where they can start."""
-
-    def idle(self) -> dict[str, str]:
-        idle = unless(self.kind == "windows", "algo.replay.kind=windows", "window burn_in stride")
-        return idle | unless(self.kind != "none", "a replay", "capacity")
 
 
 class ReplayRow(NamedTuple):

@@ -2,89 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
-from pydantic import model_validator
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, Repeats, Settings, Word, built_in_or_factory, unless
 from covey.core.spec import Entities, EnvSpec
 from covey.maths.averages import Shards
+from covey.networks.config import NetworkConfig
 from covey.networks.encoders import Encoder, make_encoder
-from covey.networks.layers import MLP, Activation, Constant
+from covey.networks.layers import MLP, Constant
 from covey.networks.memories import Memory, make_memory
-from covey.networks.transformer import Embedding, Transformer, TransformerConfig
-
-_MEMORIES = built_in_or_factory("gru", "lstm", "mingru", "transformer", "none")
-
-
-class NetworkConfig(Settings):
-    encoder: Annotated[str, Word, built_in_or_factory("auto", "flat")] = "auto"
-    """auto (convolutions for grids and images), flat, or py:MODULE:FACTORY."""
-    layers: tuple[Count, ...] = (64,)
-    """Widths of the dense layers before the memory. A transformer has none."""
-    memory: Annotated[str, Word, _MEMORIES] = "gru"
-    """gru, lstm, mingru, transformer (over entities), none, or py:MODULE:FACTORY."""
-    memory_width: Count = 64
-    """The width of the memory."""
-    memory_layers: Repeats = 1
-    """How many memories are stacked. Their outputs are summed."""
-    head_layers: tuple[Count, ...] = ()
-    """Widths of each head's hidden layers."""
-    activation: Annotated[Activation, Word] = "relu"
-    """relu, tanh or gelu, in the dense layers and the heads."""
-    layer_norm: bool = False
-    """Normalise each hidden dense layer before its activation."""
-    shared: bool = True
-    """All agents use the same weights."""
-    agent_id: bool = True
-    """With shared weights, tell each agent its index. A transformer is never told."""
-    previous_action: bool = False
-    """Tell each agent its last action."""
-    previous_reward: bool = False
-    """Tell each agent its last reward."""
-    standardise: bool = True
-    """Standardise vector observations, and the global state, by running statistics."""
-    precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
-    """What the agents' networks compute in. Weights and losses stay float32."""
-    transformer: TransformerConfig = TransformerConfig()
-
-    @model_validator(mode="after")
-    def _heads_divide(self) -> Self:
-        if self.reads_entities and self.memory_width % self.transformer.heads:
-            raise InputError(
-                f"algo.network.transformer.heads: {self.transformer.heads} does not divide "
-                f"algo.network.memory_width ({self.memory_width}). Change either."
-            )
-        if self.reads_entities and self.memory_layers > 1:
-            raise InputError("algo.network.memory_layers: set algo.network.transformer.blocks.")
-        if not self.reads_entities and self.transformer != TransformerConfig():
-            raise InputError(
-                "algo.network.transformer: this needs algo.network.memory=transformer."
-            )
-        return self
-
-    def idle(self) -> dict[str, str]:
-        dense = self.head_layers or (self.layers and not self.reads_entities)
-        return (
-            unless(self.memory != "none", "a memory", "memory_width memory_layers")
-            | unless(self.shared, "algo.network.shared=true", "agent_id")
-            | unless(not self.reads_entities, "a network that is no transformer", "layers agent_id")
-            | unless(dense, "a hidden dense layer", "activation layer_norm")
-        )
-
-    @property
-    def reads_entities(self) -> bool:
-        return self.memory == "transformer"
-
-    @property
-    def style(self) -> dict[str, Any]:
-        """The options of every hidden dense layer."""
-        return {"activation": self.activation, "layer_norm": self.layer_norm}
+from covey.networks.transformer import Embedding, Transformer
 
 
 class Head(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey import kernels
 from covey.kernels.reference import layer_norm
+from covey.networks.config import Activation
 
-Activation = Literal["relu", "tanh", "gelu"]
 HIDDEN_GAIN = math.sqrt(2)
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

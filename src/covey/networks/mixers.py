@@ -10,31 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.rollout import TimeStep
-from covey.core.settings import Count, Positive, Settings
 from covey.core.spec import Entities
 from covey.maths.averages import Shards
-from covey.networks.bodies import NetworkConfig
+from covey.networks.config import MixerConfig, NetworkConfig
 from covey.networks.layers import MLP, Dense
 from covey.networks.transformer import Embedding, Present, Rows, Transformer
 
 Utilities = Float[Array, "time env utility"]
 State = Float[Array, "time env state"]
 Mixer = Callable[[Utilities, State], Float[Array, "time env value"]]
-
-
-class MixerConfig(Settings):
-    width: Count = 32
-    """QMIX: the width of the mixing layer."""
-    hypernet_width: Count = 64
-    """QMIX: the hidden width of the networks that make the mixing weights."""
-    init_scale: Positive = 0.1
-    """QMIX: the initial scale of those networks' last layers."""
-    monotonic: bool = True
-    """Keep the mixing weights positive. Turn off only for ablations."""
-    through_memory: bool = False
-    """TransfQMix: let the gradient flow from the mixer into the agents' memory tokens."""
-    factory: str | None = None
-    """Your own team mixer, as py:MODULE:FACTORY. It replaces the algorithm's."""
 
 
 class Independent(eqx.Module):

@@ -15,7 +15,8 @@ from covey.core.rollout import TimeStep, blank_timestep
 from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, one_step, take
-from covey.networks.bodies import Body, EntityBody, Head, Inputs, NetworkConfig
+from covey.networks.bodies import Body, EntityBody, Head, Inputs
+from covey.networks.config import NetworkConfig
 from covey.networks.encoders import as_numbers
 from covey.networks.normaliser import RunningNormaliser
 

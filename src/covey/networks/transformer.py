@@ -3,17 +3,15 @@
 No weight's shape depends on the number of tokens, and their order means nothing.
 """
 
-from typing import Annotated, Literal
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey import kernels
-from covey.core.settings import Count, Repeats, Settings, Word
 from covey.maths.averages import Shards
-from covey.networks.layers import MLP, Activation, Dense
+from covey.networks.config import Activation, TransformerConfig
+from covey.networks.layers import MLP, Dense
 from covey.networks.normaliser import RunningNormaliser
 
 Rows = Float[Array, "*batch entity feature"]
@@ -21,21 +19,6 @@ Present = Bool[Array, "*batch entity"]
 
 EMBEDDING_MEMORY = 100
 """Embeddings move as they are learned, so their statistics span only about this many rollouts."""
-
-
-class TransformerConfig(Settings):
-    blocks: Repeats = 2
-    """Transformer blocks."""
-    heads: Count = 8
-    """Attention heads. They divide memory_width among them."""
-    inner_width: Count = 128
-    """The hidden width of each block's two-layer network."""
-    attention: Annotated[Literal["softmax", "linear"], Word] = "softmax"
-    """softmax, or linear: kernelised, at a cost that suits hundreds of entities."""
-    embedding_relu: bool = False
-    """Put a ReLU after the embedding of each entity's row."""
-    standardise_embeddings: bool = False
-    """Standardise the embeddings by running statistics."""
 
 
 class Embedding(eqx.Module):

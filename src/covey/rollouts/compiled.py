@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from covey.core.rollout import Rollout, TimeStep
-from covey.devices.compiling import SOMETIMES, Program
+from covey.devices.compiling import SOMETIMES
 from covey.devices.mesh import DeviceMesh
 from covey.envs.scenes import picture
 from covey.envs.task import Task, TaskState
@@ -96,7 +96,7 @@ class JaxCollector(Collector):
             keys = Draw(*draw).episode_keys(index, shard * each + jnp.arange(each))
             return play_episodes(self.task, policy, *keys, greedy=greedy, watch=watch)
 
-        self._play = Program(mesh.jit(play).trace(like, ints(0, 0, 0), mesh.places()), SOMETIMES)
+        self._play = mesh.program(play, like, ints(0, 0, 0), mesh.places(), runs=SOMETIMES)
         self.programs.append(self._play)
 
     def episodes(self, policy: AbstractPolicy, draw: Draw) -> EpisodeStats:

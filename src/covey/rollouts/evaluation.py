@@ -3,38 +3,22 @@
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from covey.core.settings import Count, JsonDict, Settings, Word
+from covey.core.settings import JsonDict
 from covey.devices.mesh import DeviceMesh
 from covey.envs.host.env import HostTask
 from covey.envs.task import Task
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.compiled import JaxCollector
+from covey.rollouts.config import EvalConfig
 from covey.rollouts.host import HostCollector
 from covey.rollouts.protocol import Collector, EpisodeStats, OnFrame
 from covey.rollouts.streams import FILMING, SCORING, Draw
-
-
-class EvalConfig(Settings):
-    points: Count = 20
-    """Evaluations in a run, evenly spaced. The last is at its end."""
-    episodes: Count = 128
-    """Episodes in each. The final and the absolute score take ten times as many."""
-    metric: str = "return"
-    """What picks the best policy: return, or one of the environment's metrics."""
-    mode: Annotated[Literal["max", "min"], Word] = "max"
-    """max if more of it is better, min if less is."""
-    greedy: bool = False
-    """PPO: take the likeliest action, not a sample. Q-learning is always scored greedily."""
-
-    @property
-    def sign(self) -> int:
-        return 1 if self.mode == "max" else -1
 
 
 def make_collector(task: Task) -> Collector:

@@ -7,9 +7,10 @@ from typing import Any
 
 from covey.config.experiment import Experiment
 from covey.config.loading import load_experiment
-from covey.config.tasks import OBJECT_ID, make_task
+from covey.config.tasks import make_task
 from covey.core.errors import InputError, blamed_on_setting, suggest
 from covey.core.spec import EnvSpec
+from covey.envs.config import OBJECT_ID
 from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySource
 from covey.networks.policy import AbstractPolicy

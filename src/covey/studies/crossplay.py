@@ -20,9 +20,10 @@ from covey.config.loading import (
     read_experiment,
     split_env,
 )
-from covey.config.tasks import OBJECT_ID, make_task
+from covey.config.tasks import make_task
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
+from covey.envs.config import OBJECT_ID
 from covey.envs.registry import make_env
 from covey.envs.task import Task
 from covey.envs.wrappers import Wrapper

@@ -9,12 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-
 from covey.config.loading import read_yaml
 from covey.config.text import parse
 from covey.core.errors import InputError
-from covey.core.settings import resolve
+from covey.core.settings import flatten, resolve
 
 _RANGE = re.compile(r"(log:)?\s*([-+]?[\d.][\d.e+-]*?)\s*\.\.\s*([-+]?[\d.][\d.e+-]*)", re.I)
 
@@ -42,8 +40,7 @@ def parse_space(
         if isinstance(more, str | Path)
         else dict(more or {})
     )
-    leaves = jax.tree.leaves_with_path(tree, is_leaf=lambda value: not isinstance(value, dict))
-    given = {jax.tree_util.keystr(path, simple=True, separator="."): v for path, v in leaves}
+    given = flatten(tree)
     fixed = []
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, _, text = override.lstrip("+").partition("=")

@@ -49,10 +49,10 @@ def probability_of_improvement(
 
 def _estimate(statistic: Callable[..., Any], strata: Sequence[SeedScores]) -> Estimate:
     """A stratified percentile bootstrap: each stratum's seeds are resampled among themselves."""
-    from scipy import stats
-
     if min(stratum.shape[-1] for stratum in strata) < 2:
         return Estimate(statistic(*strata))
+    from scipy import stats
+
     result = stats.bootstrap(
         strata,
         lambda *parts, axis: statistic(*parts),

@@ -14,10 +14,10 @@ from jaxtyping import Array
 from covey.config.experiment import Experiment
 from covey.config.loading import Recipe, load_experiment
 from covey.config.registry import find_algorithm
-from covey.config.tasks import OBJECT_ID
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
 from covey.core.spec import Continuous, Discrete
+from covey.envs.config import OBJECT_ID
 from covey.envs.options import match
 from covey.envs.probes import GAMMA, PROBES, Probe, Stage, table
 from covey.rollouts.compiled import play_episodes

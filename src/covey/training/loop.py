@@ -4,6 +4,7 @@ import time
 import warnings
 from concurrent.futures import wait
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import jax
@@ -26,7 +27,7 @@ from covey.training import saving, starting
 from covey.training.footprint import check_fits, footprint
 from covey.training.judge import Judge
 from covey.training.monitor import Monitor
-from covey.training.programs import Programs
+from covey.training.programs import Programs, origin
 from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed
 from covey.training.saving import Saved
 from covey.training.trainer import Trainer, TrainState
@@ -53,6 +54,7 @@ class Loop:
         self.folder, self.monitor = folder, monitor
         self.trainer = Trainer(self.experiment, env, self.mesh.shard_axes())
         _check_settings(self.trainer)
+        self.mesh = replace(self.mesh, origin=origin(self.trainer))
         self.programs = Programs(self.trainer, self.mesh)
         self.memory = footprint(self.trainer, self.programs.shapes, self.mesh)
         check_fits(self.memory, self.mesh)

@@ -8,8 +8,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from covey import kernels
 from covey.core.rollout import Rollout
-from covey.devices.compiling import ALWAYS, ONCE, Program
+from covey.devices.compiling import ALWAYS, ONCE
 from covey.devices.mesh import DeviceMesh
 from covey.maths.arrays import Flat
 from covey.maths.averages import Metrics
@@ -17,6 +18,7 @@ from covey.maths.batching import take
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.rollouts.streams import TRAINING, Draw, ints, key_at
+from covey.runs.trust import references
 from covey.training.progress import means_of
 from covey.training.signs import without_signs
 from covey.training.trainer import Trainer, TrainState
@@ -31,8 +33,8 @@ class Programs:
     def __init__(self, trainer: Trainer, mesh: DeviceMesh) -> None:
         self.trainer, self.mesh, algo = trainer, mesh, trainer.experiment.algo
         self._seed, self._numbers = np.int32(trainer.experiment.seed), algo.as_data()
-        self._init = Program(mesh.jit(self._init_shard).trace(mesh.places(), self._seed), ONCE)
-        self.shapes: TrainState = mesh.placed_shapes(self._init.traced.out_info)
+        self._init = mesh.program(self._init_shard, mesh.places(), self._seed, runs=ONCE)
+        self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
         self.policy_shapes = mesh.placed_shapes(jax.eval_shape(self.policy, self.shapes))
 
         plan = RolloutPlan(algo.num_envs, algo.rollout_steps, algo.name if trainer.team else None)
@@ -70,8 +72,8 @@ class Programs:
         return gather(state, seeds[self.mesh.sources])
 
     def _trace_chunk(self, ahead: Rollout | None) -> None:
-        chunk = self.mesh.jit(self._train_shard, donate=True)
-        self._chunk = Program(chunk.trace(self.shapes, (ints(0, 0), self._numbers), ahead), ALWAYS)
+        arguments = self.shapes, (ints(0, 0), self._numbers), ahead
+        self._chunk = self.mesh.program(self._train_shard, *arguments, runs=ALWAYS, donate=True)
 
     def _actor(self, state: TrainState, total: Array) -> tuple[Act, PRNGKeyArray, Any]:
         return *self.trainer.actor(state, total), state.collector.carry
@@ -100,3 +102,15 @@ class Programs:
         blank = jnp.zeros((LONGEST_CHUNK, columns))
         state, rows = jax.lax.fori_loop(0, count, step, (state, blank))
         return state, Flat.of(rows, means)
+
+
+def origin(trainer: Trainer) -> str | None:
+    """All that a run's programs depend on, besides installed code; None if that cannot be known.
+
+    The user's own code may read anything, so it is always traced again.
+    """
+    experiment = trainer.experiment
+    if references(experiment) or not experiment.env.self_contained:
+        return None
+    settings = experiment.model_dump(exclude={"seed", "total_steps", "log"})
+    return f"{settings} {trainer.task.spec} {kernels.implementation()}"

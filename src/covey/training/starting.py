@@ -7,7 +7,7 @@ from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import differences
 from covey.maths.arrays import Arrays, MismatchError, by_name, fill
 from covey.maths.batching import take
-from covey.networks.bodies import NetworkConfig
+from covey.networks.config import NetworkConfig
 from covey.runs.folder import RunFolder
 from covey.runs.migrations import widen_statistics
 from covey.runs.run import Run

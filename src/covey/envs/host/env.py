@@ -11,12 +11,11 @@ import numpy as np
 
 from covey.core.errors import InputError
 from covey.core.plugins import missing_extra
-from covey.core.settings import Count, Positive, Settings
 from covey.core.spec import EnvSpec
+from covey.envs.config import HOST_SUITES, HostConfig
 from covey.envs.host.processes import Workers
 from covey.envs.task import Task
 
-HOST_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
 DEFAULT_HORIZON = 10_000
 """Where episodes are cut if nobody says how long they last, so that an evaluation always ends."""
 BUILDING = 10
@@ -26,15 +25,6 @@ _PACKAGES = {
     "pettingzoo": ("pettingzoo", "gymnasium", "cloudpickle"),
     "atari": ("pettingzoo", "gymnasium", "cloudpickle", "multi_agent_ale_py", "ale_py", "pygame"),
 }
-
-
-class HostConfig(Settings):
-    workers: Count | None = None
-    """PettingZoo and Gymnasium: processes that step the copies. By default, one for each core."""
-    timeout: Positive = 30.0
-    """Seconds that one step or reset may take before the environment counts as hung."""
-    image_size: Count | None = None
-    """Shrink pictures to at most this many pixels each way."""
 
 
 @dataclass(frozen=True)

@@ -19,18 +19,10 @@ from covey.core.errors import EnvError, InputError
 TICK = 0.25
 """Seconds between looks at a busy worker. Counting looks leaves out time spent suspended."""
 
-# Unlike multiprocessing, this never imports the user's script again. covey's own __init__, which
-# imports JAX, runs only if the environment uses it.
+# Unlike multiprocessing, this never imports the user's script again.
 _BOOT = """
-import importlib.util, json, sys
+import json, sys
 sys.path[:], files = json.loads(sys.argv.pop())
-spec = importlib.util.find_spec("covey")
-package = sys.modules["covey"] = importlib.util.module_from_spec(spec)
-def load(name):
-    del package.__getattr__
-    spec.loader.exec_module(package)
-    return getattr(package, name)
-package.__getattr__ = load
 from covey.envs.host.worker import serve
 serve(*files)
 """

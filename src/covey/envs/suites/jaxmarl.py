@@ -18,7 +18,7 @@ def names() -> list[str]:
 def make(name: str, options: dict[str, Any]) -> Env:
     if "smax" in name.lower():
         raise InputError("env.id: SMAX has ids of its own. Write smax:MAP, as in smax:2s3z.")
-    name = match_task(name, names(), jaxmarl.registered_envs)
+    name = name if name in names() else match_task(name, names(), jaxmarl.registered_envs)
     with blamed_on(options):
         if name == "overcooked":
             return Overcooked(OvercookedOptions.parse(options))

@@ -1,24 +1,53 @@
-"""What the JaxMARL adapters share: a quiet import, and the passage from dictionaries to arrays."""
+"""What the JaxMARL adapters share: a quick import, and the passage from dictionaries to arrays."""
 
-import importlib
+import importlib.util
 import io
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from importlib.machinery import PathFinder
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
-# JaxMARL points both streams back at `sys.__stdout__` and `sys.__stderr__` part-way through its
-# import, and then prints. So the original is hidden too, and leaving the block restores both.
-_original_stdout = sys.__stdout__
-with redirect_stdout(io.StringIO()) as _discard, redirect_stderr(sys.stderr):
-    sys.__stdout__ = _discard  # type: ignore[misc, assignment]
-    try:
-        jaxmarl = importlib.import_module("jaxmarl")
-    finally:
-        sys.__stdout__ = _original_stdout  # type: ignore[misc]
+
+def _put_off(name: str) -> None:
+    """Leave a package's `__init__` unrun until one of the names that it defines is asked for."""
+    if name in sys.modules:
+        return
+    if (spec := importlib.util.find_spec(name)) is None or spec.loader is None:
+        raise ModuleNotFoundError(f"No module named '{name}'")
+    package = sys.modules[name] = importlib.util.module_from_spec(spec)
+    run = spec.loader.exec_module
+
+    def complete(member: str) -> Any:
+        if PathFinder.find_spec(member, package.__path__):
+            return importlib.import_module(f"{name}.{member}")
+        del package.__getattr__
+        with _quietly():
+            run(package)
+        return getattr(package, member)
+
+    vars(package)["__getattr__"] = complete
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """JaxMARL points both streams back at the original ones as it is imported, and then prints."""
+    original = sys.__stdout__
+    with redirect_stdout(io.StringIO()) as discard, redirect_stderr(sys.stderr):
+        sys.__stdout__ = discard  # type: ignore[misc, assignment]
+        try:
+            yield
+        finally:
+            sys.__stdout__ = original  # type: ignore[misc]
+
+
+# These two import every family of tasks, which takes several times as long as one does.
+_put_off("jaxmarl")
+_put_off("jaxmarl.environments")
+jaxmarl = importlib.import_module("jaxmarl")
 
 
 def advance(

@@ -15,8 +15,6 @@ from covey.envs.options import Options, match
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 
-_DELIVERY_REWARD = jaxmarl.environments.overcooked.overcooked.DELIVERY_REWARD
-
 
 class OvercookedOptions(Options):
     layout: str = "cramped_room"
@@ -34,11 +32,11 @@ class Overcooked:
     """Two cooks share 20 for each soup, plus `shaping` times their rewards for steps toward one."""
 
     def __init__(self, options: OvercookedOptions) -> None:
-        layouts = jaxmarl.environments.overcooked_layouts
+        family = jaxmarl.environments.overcooked
+        layouts = family.overcooked_layouts
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "OvercookedV2", DeprecationWarning)
-            self.env = jaxmarl.make(
-                "overcooked",
+            self.env = family.Overcooked(
                 layout=layouts[match(options.layout, layouts, "env.options.layout")],
                 max_steps=options.max_steps,
                 random_reset=options.random_reset,
@@ -68,7 +66,10 @@ class Overcooked:
     ) -> tuple[OvercookedState, Step]:
         agents = self.env.agents
         observations, kitchen, reward, done, info = advance(self.env, key, state.kitchen, actions)
-        deliveries = state.deliveries + reward[0] / _DELIVERY_REWARD
+        deliveries = (
+            state.deliveries
+            + reward[0] / jaxmarl.environments.overcooked.overcooked.DELIVERY_REWARD
+        )
         return OvercookedState(kitchen, deliveries), Step(
             stack(observations, agents),
             reward=reward + self.shaping * stack(info["shaped_reward"], agents).sum(),

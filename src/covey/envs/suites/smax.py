@@ -17,7 +17,8 @@ from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 from covey.envs.wrappers import View
 
-_MAPS = jaxmarl.environments.smax.smax_env.MAP_NAME_TO_SCENARIO
+_SMAX = jaxmarl.environments.smax
+_MAPS = _SMAX.smax_env.MAP_NAME_TO_SCENARIO
 
 
 def names() -> list[str]:
@@ -44,7 +45,7 @@ class Smax:
     """The agents are the allied units. A dead one may only stop, and still shares the reward."""
 
     def __init__(self, name: str, options: SmaxOptions) -> None:
-        self.env = jaxmarl.make("HeuristicEnemySMAX", scenario=_MAPS[name], **options.model_dump())
+        self.env = _SMAX.HeuristicEnemySMAX(scenario=_MAPS[name], **options.model_dump())
         first = first_step(self.reset)
         self.spec = EnvSpec(
             agents=self.env.num_allies,
