@@ -102,7 +102,7 @@ def test_seeds_from_separate_jobs_are_all_distinct():
 def test_settings_that_change_no_shape_change_no_program(preset, changes):
     def program(**algo):
         trainer = toys.trainer_for(preset, toys.Ticker(), network=toys.LINEAR, **algo)
-        return Programs(trainer, DeviceMesh(1, 1))._chunk.traced.lower().as_text()
+        return Programs(trainer, DeviceMesh(1, 1)).chunk.traced.lower().as_text()
 
     assert program() == program(**changes)
 

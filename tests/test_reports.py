@@ -15,6 +15,7 @@ import covey
 from covey import InputError
 from covey.cli.studies import _named
 from covey.studies import statistics, tables
+from covey.studies.chart import draw
 from covey.studies.comparison import compare
 from covey.studies.curve import align, curves
 from covey.studies.outputs import encode
@@ -139,7 +140,7 @@ def test_curves_against_time_are_interpolated_where_all_runs_overlap():
 def test_a_plot_shows_the_mean_in_its_band_and_names_as_text():
     name = r"_a $\nonsense$"
     runs = [(name, scored("a", "qmix", [0, 2, 4])), scored("b", "vdn", [6])]
-    figure = curves(compare(runs), "eval/return")
+    figure = draw(curves(compare(runs), "eval/return"))
     (axes,) = figure.axes
     assert [list(line.get_ydata()) for line in axes.lines] == [[0, 1, 2], [0, 3, 6]]
     (band,) = axes.collections

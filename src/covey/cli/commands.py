@@ -2,11 +2,7 @@
 
 import json
 import os
-import shlex
 import sys
-import warnings
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +10,11 @@ import typer
 
 import covey
 from covey.cli import process
-from covey.cli.display import ProgressDisplay, describe_result, describe_score
+from covey.cli.display import describe_score
+from covey.cli.running import show_run
 from covey.config.loading import commented_yaml, load_experiment, preset_names, refuse_early
-from covey.core.errors import InputError, SeedsFailedError
 from covey.envs.config import BUILT_IN, SUITES
+from covey.training.monitor import Monitor
 
 DEMO = ("vdn/spread-fast", "seeds=2", "total_steps=6e6", "eval.points=30")
 
@@ -61,8 +58,11 @@ def train(
     source, *overrides = arguments
     with process.reporting():
         refuse_early(source, overrides)
-    process.prepare(deterministic=deterministic)
-    _show_run(partial(covey.train, source, overrides, out=out, trust=trust), as_json, film=demo)
+
+    def start(monitor: Monitor) -> "covey.Run":
+        return covey.train(source, overrides, out=out, trust=trust, monitor=monitor)
+
+    show_run(start, as_json, deterministic, film=demo)
 
 
 @app.command(cls=process.TakingSettings)
@@ -74,8 +74,11 @@ def resume(
     trust: Trust = False,
 ) -> None:
     """Go on from a run's newest checkpoint."""
-    process.prepare(deterministic=deterministic)
-    _show_run(partial(covey.resume, run, overrides or [], trust=trust), as_json)
+
+    def start(monitor: Monitor) -> "covey.Run":
+        return covey.resume(run, overrides or [], trust=trust, monitor=monitor)
+
+    show_run(start, as_json, deterministic)
 
 
 @app.command("eval")
@@ -120,39 +123,3 @@ def config(
     with process.reporting():
         text = commented_yaml(load_experiment(preset, overrides or []))
     print(text)
-
-
-def _show_run(start: Callable[..., "covey.Run"], as_json: bool, *, film: bool = False) -> None:
-    from covey.cli.backend import join_cluster
-    from covey.devices import cluster
-
-    with process.reporting():
-        join_cluster()
-        display = ProgressDisplay(process.catch_interrupts())
-        if not cluster.leads():
-            display.silence()
-        try:
-            with display.bar:
-                run, failure = start(monitor=display), None
-        except SeedsFailedError as error:
-            run, failure = covey.Run(error.path or "", trust=True), error
-    if not cluster.leads():
-        raise typer.Exit(int(bool(failure)) if run.result else process.INTERRUPTED)
-    if run.result is None:
-        process.console.print(
-            f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"
-        )
-        raise typer.Exit(process.INTERRUPTED)
-    pictures = {}
-    with process.reporting():
-        try:
-            pictures["Learning curve"] = covey.plot(run, run.path / "curve.png")
-            if film:
-                pictures["An episode"] = covey.video(run)
-        except InputError as error:  # The result matters more than its pictures.
-            warnings.warn(f"A picture is left out. {error}", stacklevel=1)
-    result = run.result | {"path": str(run.path)}
-    print(json.dumps(result) if as_json else describe_result(run.path, result, pictures))
-    if failure:
-        with process.reporting():
-            raise failure

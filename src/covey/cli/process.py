@@ -1,6 +1,5 @@
 """What the command changes for the whole process. The library itself changes none of it."""
 
-import gc
 import os
 import re
 import signal
@@ -51,7 +50,6 @@ def prepare(*, deterministic: bool = False) -> None:
     if deterministic:
         flags = os.environ.get("XLA_FLAGS", "")
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true"
-    gc.set_threshold(100_000, 20, 100)  # Importing and tracing make many objects that live on.
     from covey.cli import backend
 
     backend.set_up()

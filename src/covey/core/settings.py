@@ -58,7 +58,11 @@ class Settings(BaseModel):
     """Frozen, typed settings that reject unknown names. A field's docstring is its help text."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
     )
 
     @model_validator(mode="before")

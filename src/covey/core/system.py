@@ -3,9 +3,11 @@
 import math
 import os
 import resource
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 PARTIAL = ".partial"
 """How the hidden name of a file or folder ends while covey is writing or deleting it."""
@@ -25,6 +27,14 @@ def replace_file(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def in_background(work: Callable[[], Any]) -> Future:
+    """Start `work` on a thread of its own."""
+    threads = ThreadPoolExecutor(1)
+    future = threads.submit(work)
+    threads.shutdown(wait=False)
+    return future
 
 
 def cores() -> int:

@@ -1,27 +1,24 @@
 """Compiling in the background, with options that suit covey's programs on a CPU."""
 
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from covey.core.system import in_background
 from covey.devices.shelf import Shelf
 from covey.kernels.random import lower
+from covey.maths.target import on_cpu
 
 XlaOptions = tuple[tuple[str, Any], ...]
 
-# XLA hands reductions to a library whose overhead, at these sizes, exceeds the work.
-ALWAYS = (
-    ("xla_cpu_experimental_ynn_fusion_type", ""),
-    ("xla_cpu_use_fusion_emitters", False),
-    ("xla_backend_optimization_level", 1),
-)
-# The older code generator takes half the time, and its code runs up to a sixth slower.
-SOMETIMES = (*ALWAYS, ("xla_cpu_use_fusion_emitters", False))
-ONCE = (*SOMETIMES, ("xla_backend_optimization_level", 0))
+# XLA hands reductions to a library whose overhead, at these sizes, exceeds the work. Its older
+# code generator, at the first level, takes half the time, and what is hot runs in covey's kernels.
+_LEAN = (("xla_cpu_experimental_ynn_fusion_type", ""), ("xla_cpu_use_fusion_emitters", False))
+OFTEN = (*_LEAN, ("xla_backend_optimization_level", 1))
+SELDOM = (*_LEAN, ("xla_backend_optimization_level", 0))
 
 
 class Program:
@@ -33,11 +30,13 @@ class Program:
     def __init__(
         self, function: Any, *arguments: Any, runs: XlaOptions, shelf: Shelf | None = None
     ) -> None:
-        self._runs, self._shelf = runs, shelf
+        self._runs, self._shelf = runs if on_cpu() else (), shelf
         shapes = [np.shape(leaf) for leaf in jax.tree.leaves(arguments)]
         self._name = f"{function.__name__} {shapes}" if shelf else ""
         self._load = shelf.find(self._name) if shelf else None
-        if not self._load:
+        if self._load:
+            self.compiling = in_background(self._load)
+        else:
             self.traced: jax.stages.Traced = function.trace(*arguments)
 
     @property
@@ -48,24 +47,16 @@ class Program:
     @cached_property
     def compiling(self) -> Future:
         """Lower it now, and compile it on another thread."""
-        return in_background(self._load or partial(self._compile, lower(self.traced)))
+        return in_background(partial(self._compile, lower(self.traced)))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiling.result()(*arguments)
 
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        options = dict(filter(_is_known, self._runs)) if jax.default_backend() == "cpu" else {}
-        compiled = lowered.compile(options)
+        compiled = lowered.compile(dict(filter(_is_known, self._runs)))
         if self._shelf:
             self._shelf.keep(self._name, compiled)
         return compiled
-
-
-def in_background(work: Callable[[], Any]) -> Future:
-    threads = ThreadPoolExecutor(1)
-    future = threads.submit(work)
-    threads.shutdown(wait=False)
-    return future
 
 
 @cache

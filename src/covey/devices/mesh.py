@@ -4,11 +4,12 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
@@ -20,6 +21,7 @@ from covey.devices.shelf import Shelf
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, take
 
+LARGE = 2**12
 SPREAD = PartitionSpec("seed_device", "shard_device")
 
 
@@ -197,5 +199,16 @@ def _is_key(array: Any) -> bool:
 
 def _over_axis(function: Callable[[Any, Any], Any], name: str, *, squeeze: bool) -> Callable:
     if squeeze:  # The same as a vmap over an axis of size 1, but quicker to trace and to run.
-        return lambda own, common: take(function(take(own, 0), common), None)
+        drop = partial(jax.tree.map, lambda x: _reshape(x, x.shape[1:]))
+        restore = partial(jax.tree.map, lambda x: _reshape(x, (1, *x.shape)))
+        return lambda own, common: restore(function(drop(own), common))
     return jax.vmap(function, in_axes=(0, None), axis_name=name)
+
+
+def _reshape(array: Array, shape: tuple[int, ...]) -> Array:
+    """Left to itself, XLA would reorder axes of size 1, and copy a whole replay to undo that."""
+    if array.size < LARGE or 1 not in min(shape, array.shape, key=len) or _is_key(array):
+        return array.reshape(shape)
+    for step in ((array.size,), shape):
+        array = with_layout_constraint(array.reshape(step), Layout(tuple(range(len(step)))))
+    return array

@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -51,7 +51,7 @@ class Shelf:
             return None
         files, program = pickle.loads(content[32:])
         now = {module: file for module, (file, _) in files.items()} | _imported()
-        if any((now[module], _changed_at(now[module])) != then for module, then in files.items()):
+        if any((now[module], _as_found(now[module])) != then for module, then in files.items()):
             return None
         load = partial(serialize_executable.deserialize_and_load, execution_devices=self.devices)
         return lambda: load(*pickle.loads(program))
@@ -106,3 +106,6 @@ def _changed_at(file: str) -> int:
         return os.stat(file).st_ctime_ns
     except OSError:
         return -1
+
+
+_as_found = cache(_changed_at)

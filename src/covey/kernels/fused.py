@@ -6,14 +6,15 @@ first-order, reverse-mode derivatives only.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jaxtyping import Array, Bool, Float
 
-from covey.kernels import library, reference
+from covey.kernels import gpu, library, reference
 
 # The shape of a result that a kernel should not compute.
 _SKIP = (0,)
@@ -49,7 +50,7 @@ def gru(
     arrays = (inputs, first, hidden, input_weight, hidden_weight, bias)
     if _recurrence_fits(3, *arrays):
         return _recurrence("gru", *arrays)[0]
-    return reference.gru(hidden, inputs, first, input_weight, hidden_weight, bias)
+    return _plain().gru(hidden, inputs, first, input_weight, hidden_weight, bias)
 
 
 def lstm(
@@ -66,7 +67,7 @@ def lstm(
     if _recurrence_fits(4, *arrays) and _fits((cell, hidden.shape)):
         outputs, cell = _recurrence("lstm", *arrays, cell)
         return outputs, cell
-    return reference.lstm(hidden, cell, inputs, first, input_weight, hidden_weight, bias)
+    return _plain().lstm(hidden, cell, inputs, first, input_weight, hidden_weight, bias)
 
 
 def mingru(
@@ -92,7 +93,7 @@ def attention(
         tokens = (*present.shape, 2, *queries.shape[2:])
         if _fits((queries, (len(present), *queries.shape[1:])), (keys_values, tokens)):
             return _attention(queries, keys_values, present)
-    return reference.attention(queries, keys_values, present)
+    return _plain().attention(queries, keys_values, present)
 
 
 def add_norm(
@@ -105,7 +106,24 @@ def add_norm(
     if _fits((x, y.shape), (y, x.shape), (scale, x.shape[-1:]), (shift, x.shape[-1:])):
         rows = (-1, len(scale))
         return _add_norm(x.reshape(rows), y.reshape(rows), scale, shift).reshape(x.shape)
-    return reference.add_norm(x, y, scale, shift)
+    return _plain().add_norm(x, y, scale, shift)
+
+
+def adam(
+    gradient: Float[Array, " size"],
+    mean: Float[Array, " size"],
+    square: Float[Array, " size"],
+    factors: Float[Array, "3"],
+) -> Sequence[Float[Array, " size"]]:
+    """See `reference.adam`. It has no derivative."""
+    arrays, shape = (gradient, mean, square, factors), (gradient.size,)
+    if _fits(*zip(arrays, (shape, shape, shape, (3,)), strict=True)):
+        return library.call("adam", arrays, [shape] * 3)
+    return reference.adam(*arrays)
+
+
+def _plain() -> ModuleType:
+    return gpu if library.implementation() == "gpu" else reference
 
 
 def _fits(*expected: tuple[Array, tuple[int, ...]]) -> bool:

@@ -2,6 +2,7 @@
 // This file and those it includes are compiled once for each instruction set, by native.cc.
 
 #include "product.h"
+#include "adam.h"
 #include "random.h"
 #include "tokens.h"
 
@@ -246,12 +247,13 @@ inline Kernel find_kernel(std::string_view name) {
   if (name == "gru_backward") return recurrent_backward<Gru>;
   if (name == "lstm_forward") return recurrent_forward<Lstm>;
   if (name == "lstm_backward") return recurrent_backward<Lstm>;
-  if (name == "threefry") return threefry;
   if (name == "mingru_forward") return mingru_forward;
   if (name == "mingru_backward") return mingru_backward;
   if (name == "attention_forward") return attention_forward;
   if (name == "attention_backward") return attention_backward;
   if (name == "add_norm_forward") return add_norm_forward;
   if (name == "add_norm_backward") return add_norm_backward;
+  if (name == "adam") return adam;
+  if (name == "threefry") return threefry;
   return nullptr;
 }

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array
 
 from covey.core.errors import InputError
+from covey.maths.target import on_cpu
 
 _TARGET = "covey_kernel"
 _WIDE = {"avx512": 16, "avx2": 8}
@@ -51,13 +52,15 @@ def variants() -> tuple[str, ...]:
 
 
 def implementation() -> str:
-    """What float32 layers traced now will run: "reference", or a name such as "fused-avx2".
+    """What float32 layers traced now will run: "reference", "gpu", or such as "fused-avx2".
 
     The environment variable COVEY_KERNELS, set to one of these names, overrides the choice.
     """
     wanted = os.environ.get("COVEY_KERNELS")
-    if reference_only.value or wanted == "reference" or jax.default_backend() != "cpu":
+    if reference_only.value or wanted == "reference":
         return "reference"
+    if not on_cpu():
+        return "gpu"
     names = [*(f"fused-{variant}" for variant in variants()), "reference"]
     if wanted and wanted not in names:
         raise InputError(f"COVEY_KERNELS is {wanted!r}; here it can be {', '.join(names)}.")

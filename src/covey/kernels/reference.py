@@ -3,6 +3,8 @@
 In the recurrences, `first` marks the steps that begin an episode: they start from a zero memory.
 """
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -38,15 +40,23 @@ def gru(
     def step(h: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         x, restart = now
         h = jnp.where(restart[:, None], 0, h)
-        x_reset, x_update, x_candidate = jnp.split(x @ input_weight + input_bias, 3, axis=-1)
-        h_reset, h_update, h_candidate = jnp.split(h @ hidden_weight, 3, axis=-1)
-        reset = jax.nn.sigmoid(x_reset + h_reset)
-        update = jax.nn.sigmoid(x_update + h_update)
-        candidate = jnp.tanh(x_candidate + reset * (h_candidate + candidate_bias))
-        h = candidate + update * (h - candidate)
+        h = gru_gates(h, x @ input_weight + input_bias, h @ hidden_weight, candidate_bias)
         return h, h
 
     return jax.lax.scan(step, hidden, (inputs, first))[1]
+
+
+def gru_gates(
+    h: Float[Array, "row width"],
+    from_input: Float[Array, "row 3*width"],
+    from_hidden: Float[Array, "row 3*width"],
+    candidate_bias: Float[Array, " width"],
+) -> Float[Array, "row width"]:
+    x_reset, x_update, x_candidate = jnp.split(from_input, 3, axis=-1)
+    h_reset, h_update, h_candidate = jnp.split(from_hidden, 3, axis=-1)
+    reset, update = jax.nn.sigmoid(x_reset + h_reset), jax.nn.sigmoid(x_update + h_update)
+    candidate = jnp.tanh(x_candidate + reset * (h_candidate + candidate_bias))
+    return candidate + update * (h - candidate)
 
 
 def lstm(
@@ -66,14 +76,19 @@ def lstm(
     def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, Array]:
         x, restart = now
         h, c = (jnp.where(restart[:, None], 0, part) for part in carry)
-        gates = x @ input_weight + h @ hidden_weight + bias
-        write, keep, candidate, show = jnp.split(gates, 4, axis=-1)
-        c = jax.nn.sigmoid(keep) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
-        h = jax.nn.sigmoid(show) * jnp.tanh(c)
+        h, c = lstm_gates(c, x @ input_weight + h @ hidden_weight + bias)
         return (h, c), h
 
     (_, cell), outputs = jax.lax.scan(step, (hidden, cell), (inputs, first))
     return outputs, cell
+
+
+def lstm_gates(
+    c: Float[Array, "row width"], gates: Float[Array, "row 4*width"]
+) -> tuple[Float[Array, "row width"], Float[Array, "row width"]]:
+    write, keep, candidate, show = jnp.split(gates, 4, axis=-1)
+    c = jax.nn.sigmoid(keep) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(show) * jnp.tanh(c), c
 
 
 def mingru(
@@ -118,6 +133,17 @@ def add_norm(
 ) -> Float[Array, "*batch width"]:
     """The layer norm of a sum, scaled and shifted."""
     return layer_norm(x + y) * scale + shift
+
+
+def adam(
+    gradient: Float[Array, " size"],
+    mean: Float[Array, " size"],
+    square: Float[Array, " size"],
+    factors: Float[Array, "3"],
+) -> Sequence[Float[Array, " size"]]:
+    """The direction a m / (√(b v) + c) for the `factors` a, b and c, and the new m and v."""
+    mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+    return factors[0] * mean / (jnp.sqrt(factors[1] * square) + factors[2]), mean, square
 
 
 def layer_norm(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:

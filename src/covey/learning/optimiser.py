@@ -12,6 +12,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
 
+from covey import kernels
 from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, load_factory
 from covey.learning.config import OptimiserConfig
@@ -57,7 +58,7 @@ class Optimiser:
     def init(self, weights: Tree) -> optax.OptState:
         if self.config.optimiser.startswith("py:"):
             return self._from_factory(self.config.lr).init(_trained(weights))
-        return self._adam().init(Flat.of(ravel_pytree(weights)[0], weights))
+        return optax.scale_by_adam().init(Flat.of(ravel_pytree(weights)[0], weights))
 
     def minimise(
         self,
@@ -100,14 +101,31 @@ class Optimiser:
                     f"algo.optimiser: {config.optimiser} cannot step: {error}"
                 ) from error
             return optax.apply_updates(old, updates), state
-        direction, state = self._adam().update(Flat.of(gradient, weights), state)
+        direction, state = self._adam(gradient, state)
         if config.optimiser == "adamw":  # Loshchilov and Hutter (2019).
             flat *= 1 - rate * (0.01 if config.weight_decay is None else config.weight_decay)
-        return _trained(unravel(flat - rate * direction.vector)), state
+        return _trained(unravel(flat - rate * direction)), state
 
-    def _adam(self) -> optax.GradientTransformation:
-        kind = optax.scale_by_radam if self.config.optimiser == "radam" else optax.scale_by_adam
-        return kind(eps=self.config.adam_eps)
+    def _adam(
+        self, gradient: Float[Array, " size"], state: Any
+    ) -> tuple[Float[Array, " size"], optax.OptState]:
+        """The direction of Adam (Kingma and Ba 2015), or of RAdam (Liu et al. 2020)."""
+        count = optax.safe_increment(state.count)
+        first, second = 1 - 0.9**count, 1 - 0.999**count
+        factors = jnp.array([1 / first, 1 / second, self.config.adam_eps])
+        if self.config.optimiser == "radam":  # Plain momentum, until the variance can be trusted.
+            most = 2 / (1 - 0.999) - 1
+            length = most - 2 * count * 0.999**count / second
+            trust = jnp.sqrt(
+                (length - 4) * (length - 2) * most / ((most - 4) * (most - 2) * length)
+            )
+            factors = jnp.where(
+                length >= 5, factors * jnp.array([trust, 1, 1]), jnp.array([1 / first, 0, 1])
+            )
+        direction, *moments = kernels.adam(gradient, state.mu.vector, state.nu.vector, factors)
+        return direction, optax.ScaleByAdamState(
+            count, *(Flat(x, state.mu.shapes) for x in moments)
+        )
 
     def _from_factory(self, rate: ArrayLike) -> optax.GradientTransformation:
         config = self.config

@@ -11,6 +11,7 @@ from covey.core.rollout import Rollout, TimeStep
 from covey.maths import losses
 from covey.maths.averages import Mean, Metrics, Shards, masked_mean
 from covey.maths.batching import if_any, take
+from covey.maths.target import on_cpu
 from covey.networks.critics import ActorCritic
 from covey.networks.network import Network
 from covey.networks.policy import Action, Outputs, PerAgent, assess
@@ -38,6 +39,7 @@ def successor_values(model: ActorCritic | Network, rollout: Rollout, values: Per
 
     Mostly that is the next step's value. At a truncation and at the rollout's end it takes one
     more step of the memory as it stood before any reset, which is run only at such times.
+    A GPU runs it for all steps at once.
     """
     outcome, steps = rollout.outcome, len(values)
     needed = outcome.truncated.at[-1].set(True)
@@ -54,7 +56,8 @@ def successor_values(model: ActorCritic | Network, rollout: Rollout, values: Per
 
         return if_any(needed[t], one_more_step, values[0])
 
-    extra = jax.lax.map(value_at, jnp.arange(steps))
+    times = jnp.arange(steps)
+    extra = jax.lax.map(value_at, times) if on_cpu() else jax.vmap(value_at)(times)
     return jnp.where(needed[..., None], extra, jnp.roll(values, -1, axis=0))
 
 

@@ -13,6 +13,7 @@ from covey.maths.averages import Metrics, Shards, masked_mean
 from covey.maths.batching import take
 from covey.maths.choice import pick
 from covey.maths.returns import agent_returns, best_value, lambda_returns
+from covey.maths.target import on_cpu
 from covey.networks.mixers import Independent, Mixer, Mixing, TransformerMixer
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
@@ -100,6 +101,20 @@ def read(model: QModel, batch: Batch, burn_in: int) -> QOutputs:
     return model(memory, take(timestep, slice(burn_in, None)))[1]
 
 
+def _read_both(
+    online: QModel, target: QModel | None, batch: Batch, burn_in: int
+) -> tuple[QOutputs, QOutputs]:
+    """A transformer's step is many small launches, so on a GPU the two models share them."""
+    if target is None or on_cpu() or not online.agents.config.reads_entities:
+        outputs = read(online, batch, burn_in)
+        return outputs, jax.lax.stop_gradient(outputs) if target is None else read(
+            target, batch, burn_in
+        )
+    models = jax.tree.map(lambda *pair: jnp.stack(pair), online, target)
+    both = jax.vmap(lambda model: read(model, batch, burn_in))(models)
+    return take(both, 0), jax.lax.stop_gradient(take(both, 1))
+
+
 def q_targets(
     target: QModel,
     q_selector: QOutputs,
@@ -149,9 +164,8 @@ def q_loss(
 
     With no `target`, the online model supplies its own targets.
     """
-    outputs = read(online, batch, burn_in)
+    outputs, q_target = _read_both(online, target, batch, burn_in)
     own = jax.lax.stop_gradient(outputs)
-    q_target = own if target is None else read(target, batch, burn_in)
     batch = Batch(take(batch.rows, slice(burn_in, None)), None)
     teacher = jax.lax.stop_gradient(online) if target is None else target
     targets = q_targets(teacher, own if double else q_target, q_target, batch, gamma=gamma, lam=lam)

@@ -136,10 +136,13 @@ class Episodes:
     def add(self, state: tuple[Ring, Ring], rollout: Rollout, reward: Array) -> tuple[Ring, Ring]:
         ring, starts = state
         rows, keep = _rows(rollout, reward, rollout.outcome.truncated)
-        places = ring.places(keep)
-        overwritten = keep & ring.items.timestep.first[jnp.arange(len(ring.head)), places]
-        starts = starts._replace(filled=starts.filled - overwritten.sum(0))
-        return ring.append(rows, keep), starts.append(places[::2], rollout.timestep.first)
+        later = starts.append(ring.places(keep)[::2], rollout.timestep.first)
+        # Read after the write: XLA would copy the whole ring to keep its old state for reading.
+        oldest = later.read(jnp.arange(len(ring.head)), starts.head - starts.filled, len(keep))
+        overwritten = (oldest - ring.head) % self.size < keep.sum(0)
+        lost = (overwritten & (jnp.arange(len(keep))[:, None] < starts.filled)).sum(0)
+        filled = starts.filled - lost + rollout.timestep.first.sum(0)
+        return ring.append(rows, keep), later._replace(filled=filled)
 
     def sample(
         self, state: tuple[Ring, Ring], key: PRNGKeyArray, count: int, index: Array

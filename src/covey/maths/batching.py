@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from covey.maths.target import on_cpu
+
 Tree = TypeVar("Tree")
 
 
@@ -56,5 +58,8 @@ def if_any(flags: Bool[Array, "..."], compute: Callable[[], Tree], otherwise: Tr
 
     Under `vmap`, a plain `lax.cond` always pays for both branches; this one stays a real branch.
     In exchange, `compute()` must also be acceptable to the copies that did not ask for it.
+    On a GPU a branch is a wait for the host, so there it is always computed.
     """
+    if not on_cpu():
+        return select(_any_copy(flags), compute(), otherwise)
     return jax.lax.cond(_any_copy(flags), compute, lambda: otherwise)

@@ -1,11 +1,11 @@
 """Targets for values."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from covey.core.rollout import TimeStep
 from covey.maths.choice import greedy, pick
+from covey.maths.loops import linear_scan
 
 
 def lambda_returns(
@@ -37,12 +37,7 @@ def lambda_returns(
         trace = jnp.where(next_alive | truncated, trace, 1.0)
     own = reward + jnp.where(terminated, 0.0, gamma * (1 - trace) * next_value)
     carried = jnp.where(terminated, 0.0, gamma * trace)
-
-    def step_back(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        target = now[0] + now[1] * later
-        return target, target
-
-    return jax.lax.scan(step_back, next_value[-1], (own, carried), reverse=True)[1]
+    return linear_scan(carried[::-1], own[::-1], next_value[-1])[::-1]
 
 
 def agent_returns(

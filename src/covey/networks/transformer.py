@@ -3,6 +3,8 @@
 No weight's shape depends on the number of tokens, and their order means nothing.
 """
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey import kernels
 from covey.maths.averages import Shards
+from covey.maths.loops import recur
 from covey.networks.config import Activation, TransformerConfig
 from covey.networks.layers import MLP, Dense
 from covey.networks.normaliser import RunningNormaliser
@@ -77,7 +80,7 @@ def linear_attention(
 class Block(eqx.Module):
     """Self-attention, add, layer norm; a two-layer network, add, layer norm."""
 
-    query: Dense
+    query: Dense | None
     key_value: Dense
     merge: Dense
     network: MLP
@@ -100,11 +103,20 @@ class Block(eqx.Module):
         """The outputs of the first `read` tokens. The others are only attended to."""
         x, heads = tokens[:, :read], self.config.heads
         attend = kernels.attention if self.config.attention == "softmax" else linear_attention
-        queries = self.query(x).reshape(*x.shape[:2], -1, heads)
-        keys_values = self.key_value(tokens).reshape(*present.shape, 2, -1, heads)
+        if self.query is None:
+            queries, keys_values = jnp.split(self.key_value(tokens), [x.shape[-1]], axis=-1)
+        else:
+            queries, keys_values = self.query(x), self.key_value(tokens)
+        queries = queries[:, :read].reshape(*x.shape[:2], -1, heads)
+        keys_values = keys_values.reshape(*present.shape, 2, -1, heads)
         attended = self.merge(attend(queries, keys_values, present).reshape(x.shape))
         x = kernels.add_norm(x, attended, self.scales[0], self.shifts[0])
         return kernels.add_norm(x, self.network(x), self.scales[1], self.shifts[1])
+
+    def joined(self) -> "Block":
+        """The same block, with one product for its queries, keys and values."""
+        both = jax.tree.map(lambda *x: jnp.concatenate(x, -1), self.query, self.key_value)
+        return eqx.tree_at(lambda block: (block.query, block.key_value), self, (None, both))
 
 
 class Transformer(eqx.Module):
@@ -130,16 +142,22 @@ class Transformer(eqx.Module):
     ) -> tuple[Float[Array, "row recurrent width"], Float[Array, "time row recurrent+read width"]]:
         """The last recurrent tokens, and each step's outputs for them and `read` more tokens."""
         count = len(self.initial)
-
-        def step(recurrent: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            x, present, restart = now
-            x = jnp.concatenate([jnp.where(restart[:, None, None], self.initial, recurrent), x], 1)
-            for block in self.blocks:
-                x = block(x, present, count + read if block is self.blocks[-1] else x.shape[1])
-            return x[:, :count], x
-
         present = jnp.concatenate([jnp.ones((*first.shape, count), bool), present], axis=-1)
+        step, steps = partial(Transformer._step, read=read), (tokens, present, first)
+        if kernels.implementation() == "gpu" and len(first) > 1:
+            joined = eqx.tree_at(
+                lambda x: x.blocks, self, [block.joined() for block in self.blocks]
+            )
+            return recur(step, 1, joined, recurrent, steps)
         # Computing a step again for its gradient is quicker than storing all its activations.
-        return jax.lax.scan(
-            jax.checkpoint(step, prevent_cse=False), recurrent, (tokens, present, first)
-        )
+        again = jax.checkpoint(lambda *now: step(self, *now), prevent_cse=False)
+        return jax.lax.scan(again, recurrent, steps)
+
+    def _step(
+        self, recurrent: Array, now: tuple[Array, Array, Array], read: int
+    ) -> tuple[Array, Array]:
+        (x, present, restart), count = now, len(self.initial)
+        x = jnp.concatenate([jnp.where(restart[:, None, None], self.initial, recurrent), x], 1)
+        for block in self.blocks:
+            x = block(x, present, count + read if block is self.blocks[-1] else x.shape[1])
+        return x[:, :count], x

@@ -1,5 +1,6 @@
 """Playing JAX environments. Batching and auto-reset are written here, once."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,12 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from covey.core.rollout import Rollout, TimeStep
-from covey.devices.compiling import SOMETIMES
+from covey.devices.compiling import OFTEN
 from covey.devices.mesh import DeviceMesh
 from covey.envs.scenes import picture
 from covey.envs.task import Task, TaskState
 from covey.envs.wrappers import Seats, Wrapper
 from covey.maths.batching import if_any, select, take
+from covey.maths.loops import recording_scan
+from covey.maths.target import on_cpu
 from covey.networks.policy import AbstractPolicy, Noise, draw_noise
 from covey.rollouts.episodes import EpisodeAccumulator, measures
 from covey.rollouts.protocol import Act, Collector, EpisodeStats, OnFrame
@@ -55,6 +58,10 @@ class JaxCollector(Collector):
             envs = envs._replace(now=now, spare_used=jnp.ones_like(envs.spare_used))
         shape, (noise_key, env_key) = (steps, len(envs.episode)), jax.random.split(key)
         draws = draw_noise(noise_key, self.task.spec, *shape), jax.random.split(env_key, shape)
+        restart: Callable[..., Envs] = self._restart
+        if not on_cpu():  # The spares go unused, and so fall behind.
+            envs = envs._replace(spare_used=jnp.ones_like(envs.spare_used))
+            restart = self._restarts_ahead(envs, steps, seats)
 
         def play(
             now: tuple[Envs, Any], draw: tuple[Noise, Array]
@@ -63,13 +70,26 @@ class JaxCollector(Collector):
             state, timestep = envs.now
             next_carry, action, extras = act(carry, timestep, noise)
             state, outcome = jax.vmap(self.task.step)(keys, state, action)
-            envs = self._restart(
-                envs._replace(now=(state, outcome.successor)), outcome.ended, seats
-            )
-            return (envs, next_carry), (timestep, carry, action, extras, outcome)
+            envs = restart(envs._replace(now=(state, outcome.successor)), outcome.ended, seats)
+            return (envs, next_carry), (action, extras, outcome)
 
-        (envs, carry), history = jax.lax.scan(play, (envs, carry), draws)
-        return envs, Rollout._make((*history, carry))
+        (envs, carry), seen, followed = recording_scan(
+            play, (envs, carry), draws, lambda now: (now[0].now[1], now[1])
+        )
+        return envs, Rollout._make((*seen, *followed, carry))
+
+    def _restarts_ahead(self, envs: Envs, steps: int, seats: Seats | None) -> Callable[..., Envs]:
+        """A `_restart` with no branch: all starts that `steps` steps could need are made now."""
+        numbers = envs.episode + jnp.arange(1, steps + 1)[:, None]
+        starts = jax.vmap(lambda episode: self._reset(envs.keys, episode, seats))(numbers)
+
+        def restart(later: Envs, ended: Bool[Array, " env"], _: Any) -> Envs:
+            start = take(starts, (later.episode - envs.episode, jnp.arange(len(ended))))
+            return later._replace(
+                now=select(ended, start, later.now), episode=later.episode + ended
+            )
+
+        return restart
 
     def _restart(self, envs: Envs, ended: Bool[Array, " env"], seats: Seats | None) -> Envs:
         spare, used = if_any(
@@ -96,7 +116,7 @@ class JaxCollector(Collector):
             keys = Draw(*draw).episode_keys(index, shard * each + jnp.arange(each))
             return play_episodes(self.task, policy, *keys, greedy=greedy, watch=watch)
 
-        self._play = mesh.program(play, like, ints(0, 0, 0), mesh.places(), runs=SOMETIMES)
+        self._play = mesh.program(play, like, ints(0, 0, 0), mesh.places(), runs=OFTEN)
         self.programs.append(self._play)
 
     def episodes(self, policy: AbstractPolicy, draw: Draw) -> EpisodeStats:

@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from covey.core.errors import InputError, suggest
 from covey.core.rollout import Outcome
+from covey.maths.loops import linear_scan
 
 TAILS = {"last_tenth": 10, "last_quarter": 4}
 
@@ -36,12 +36,9 @@ class EpisodeAccumulator(NamedTuple):
         names: list[str],
     ) -> tuple["EpisodeAccumulator", dict[str, Float[Array, "time env ..."]]]:
         """For each step, given its `measures`: its episode's statistics so far."""
-
-        def advance(totals: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-            totals += now[0]
-            return jnp.where(now[1][:, None], 0, totals), totals
-
-        carried, totals = jax.lax.scan(advance, self.totals, (steps, ended))
+        goes_on = jnp.concatenate([jnp.ones_like(ended[:1]), ~ended[:-1]])[..., None]
+        totals = linear_scan(goes_on.astype(steps.dtype), steps, self.totals)
+        carried = jnp.where(ended[-1, :, None], 0, totals[-1])
         split = steps.shape[-1] - len(names)
         length, metrics = totals[..., 0], steps[..., split:]
         history = jnp.concatenate([self.recent, metrics])

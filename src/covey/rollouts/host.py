@@ -12,7 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
-from covey.devices.compiling import ALWAYS, ONCE, SOMETIMES, Program
+from covey.devices.compiling import OFTEN, SELDOM, Program
 from covey.devices.mesh import DeviceMesh, one_shard
 from covey.envs.host.env import HostTask
 from covey.envs.host.records import record_type
@@ -62,9 +62,9 @@ class HostCollector(Collector):
         leaves, self._structure = jax.tree.flatten(state)
         blank = np.zeros((plan.steps, plan.envs * mesh.seeds), record_type(self.task.spec))
         seen = (ints(0, 0), leaves, mesh.placed_shapes(self._timestep(blank[0])))
-        self._begin = mesh.program(self._begin_shard, None, *seen, runs=ONCE)
+        self._begin = mesh.program(self._begin_shard, None, *seen, runs=SELDOM)
         acted = mesh.placed_shapes(self._begin.out_info)
-        self._act = mesh.program(self._act_shard, acted, *seen, runs=ALWAYS, donate=True)
+        self._act = mesh.program(self._act_shard, acted, *seen, runs=OFTEN, donate=True)
         self.programs += [self._begin, self._act]
         return mesh.placed_shapes(self._rollout(acted, blank, blank))
 
@@ -137,7 +137,7 @@ class HostCollector(Collector):
             timestep_of(spec, np.zeros(self._shape, record_type(spec))),
         )
         each_seed = jax.jit(partial(jax.vmap(decide, (0, 0, 0, 0, None)), np.arange(mesh.seeds)))
-        self._choose = Program(each_seed, like, *seen, ints(0, 0, 0, 0), runs=SOMETIMES)
+        self._choose = Program(each_seed, like, *seen, ints(0, 0, 0, 0), runs=OFTEN)
         self.programs.append(self._choose)
 
     def episodes(self, policy: AbstractPolicy, draw: Draw) -> EpisodeStats:

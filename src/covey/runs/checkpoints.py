@@ -5,6 +5,7 @@ one that it was writing or deleting. A damaged one is set aside.
 """
 
 import errno
+import importlib
 import itertools
 import re
 import shutil
@@ -17,7 +18,7 @@ import jax
 import numpy as np
 
 from covey.core.errors import InputError, StorageError, about_file
-from covey.core.system import PARTIAL
+from covey.core.system import PARTIAL, in_background
 from covey.devices import cluster
 from covey.maths.arrays import Arrays
 from covey.runs import orbax_faults
@@ -111,10 +112,17 @@ class Checkpoints:
         return None
 
 
-def _write(path: Path, arrays: dict[str, Any]) -> None:
-    """Arrays that are on devices are written from where they lie, with no copy."""
-    import orbax.checkpoint as ocp  # Slow to import, and not needed to start training.
+def import_writer() -> None:
+    """Import Orbax in the background. That is slow, and it is not needed to start training."""
+    in_background(lambda: importlib.import_module("orbax.checkpoint"))
 
+
+def _write(path: Path, arrays: dict[str, Any]) -> None:
+    """Large arrays that are on devices are written from where they lie, with no copy."""
+    import orbax.checkpoint as ocp
+
+    if jax.process_count() == 1:  # Small ones are quicker to write whole than part by part.
+        arrays = {name: np.asarray(x) if x.nbytes < 2**18 else x for name, x in arrays.items()}
     how = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=PIECE_BYTES))
     try:
         ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(path, arrays, save_args=how)

@@ -10,6 +10,7 @@ import numpy as np
 
 from covey.core.errors import EnvError, InputError, UntrustedError
 from covey.studies import statistics, tables
+from covey.studies.chart import draw
 from covey.studies.comparison import (
     Sources,
     Tasks,
@@ -65,7 +66,7 @@ def report(
         metric=key.removeprefix("eval/"),
         notes=notes,
         overall=OVERALL,
-        curves=[encode(curves(drawn, key, x), ".png") for x in ("steps", "time")],
+        curves=[encode(draw(curves(drawn, key, x)), ".png") for x in ("steps", "time")],
         tables={task: _bars(list(own)) for task, own in itertools.groupby(rows, lambda r: r.task)},
         chances=_chances(scored, key),
         episodes=_episodes(scored) if episodes else [],

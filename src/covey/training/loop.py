@@ -22,6 +22,7 @@ from covey.maths.batching import take
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.episodes import check_measured
 from covey.rollouts.evaluation import summarise
+from covey.runs.checkpoints import import_writer
 from covey.runs.folder import METRICS, TIMES, RunFolder
 from covey.training import saving, starting
 from covey.training.footprint import check_fits, footprint
@@ -124,6 +125,7 @@ class Loop:
         compiling = [program.compiling for program in self.programs.all]
         self.judge = Judge(self.programs)
         compiling += [program.compiling for program in self.judge.programs]
+        import_writer()
         if self._saved is None:
             self._begin()
         else:

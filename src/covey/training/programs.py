@@ -10,11 +10,12 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from covey import kernels
 from covey.core.rollout import Rollout
-from covey.devices.compiling import ALWAYS, ONCE
+from covey.devices.compiling import OFTEN, SELDOM
 from covey.devices.mesh import DeviceMesh
 from covey.maths.arrays import Flat
 from covey.maths.averages import Metrics
 from covey.maths.batching import take
+from covey.maths.target import on_cpu
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.rollouts.streams import TRAINING, Draw, ints, key_at
@@ -33,20 +34,23 @@ class Programs:
     def __init__(self, trainer: Trainer, mesh: DeviceMesh) -> None:
         self.trainer, self.mesh, algo = trainer, mesh, trainer.experiment.algo
         self._seed, self._numbers = np.int32(trainer.experiment.seed), algo.as_data()
-        self._init = mesh.program(self._init_shard, mesh.places(), self._seed, runs=ONCE)
+        self._init = mesh.program(self._init_shard, mesh.places(), self._seed, runs=SELDOM)
         self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
-        self.policy_shapes = mesh.placed_shapes(jax.eval_shape(self.policy, self.shapes))
+        self._policy = mesh.program(self._policy_shard, self.shapes.learner, (), runs=SELDOM)
+        self.policy_shapes = mesh.placed_shapes(self._policy.out_info)
 
         plan = RolloutPlan(algo.num_envs, algo.rollout_steps, algo.name if trainer.team else None)
         ahead = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, plan)
         self.longest_chunk = LONGEST_CHUNK if ahead is None else 1
+        # On a GPU, each pass of a loop of unknown length waits for the host.
+        self._loops = ahead is None and on_cpu()
         try:
             self._trace_chunk(ahead)
         except (TypeError, ValueError):  # The algorithm may need its settings as Python's numbers.
             self._numbers = {}
         if not self._numbers:
             self._trace_chunk(ahead)
-        self.all = [self._chunk, self._init, *trainer.collector.programs]
+        self.all = [self.chunk, self._init, self._policy, *trainer.collector.programs]
 
     def init(self) -> TrainState:
         return self._init(self.mesh.places(), self._seed)
@@ -58,13 +62,16 @@ class Programs:
             return Draw(self._seed, TRAINING, self.mesh.fetch(state.rollouts).item(0))
 
         ahead = self.trainer.collector.play_ahead(state, total, start)
-        state, metrics = self._chunk(state, (ints(rollouts, total), self._numbers), ahead)
-        rows = self.mesh.fetch(metrics.vector)[:, :, :rollouts].sum(1, dtype=np.float64)
+        plan, parts = (ints(rollouts, total), self._numbers), []
+        for _ in range(1 if self._loops else rollouts):  # The calls queue up, with no wait.
+            state, metrics = self.chunk(state, plan, ahead)
+            parts.append(metrics.vector)
+        rows = np.concatenate(self.mesh.fetch(parts), 2)[:, :, :rollouts].sum(1, dtype=np.float64)
         return state, without_signs(means_of(Flat(rows, metrics.shapes).parts()))
 
     def policy(self, state: TrainState) -> AbstractPolicy:
         """Of every seed and shard."""
-        return jax.vmap(jax.vmap(self.trainer.learner.policy))(state.learner)
+        return self._policy(state.learner, ())
 
     def with_seeds(self, state: TrainState, seeds: Int[np.ndarray, " seed"]) -> TrainState:
         """The state with each seed's part taken from that of `seeds[seed]`, using it up."""
@@ -73,7 +80,7 @@ class Programs:
 
     def _trace_chunk(self, ahead: Rollout | None) -> None:
         arguments = self.shapes, (ints(0, 0), self._numbers), ahead
-        self._chunk = self.mesh.program(self._train_shard, *arguments, runs=ALWAYS, donate=True)
+        self.chunk = self.mesh.program(self._train_shard, *arguments, runs=OFTEN, donate=True)
 
     def _actor(self, state: TrainState, total: Array) -> tuple[Act, PRNGKeyArray, Any]:
         return *self.trainer.actor(state, total), state.collector.carry
@@ -82,14 +89,21 @@ class Programs:
         ((index, shard),) = own
         return self.trainer.fresh_state(key_at(seed, index, TRAINING), shard)
 
+    def _policy_shard(self, own: tuple[Any], _: tuple[()]) -> AbstractPolicy:
+        return self.trainer.learner.policy(*own)
+
     def _train_shard(
         self, own: tuple[TrainState, Rollout | None], plan: tuple[Int[Array, "2"], dict[str, Array]]
     ) -> tuple[TrainState, Flat]:
         """Each rollout's metrics are one row, so that they cost one write and one transfer."""
         (state, ahead), ((count, total), numbers) = own, plan
         trainer = self.trainer.with_numbers(numbers)
-        if ahead is not None:
-            state, means = trainer.learn(state, ahead, total)
+        if not self._loops:
+            state, means = (
+                trainer.update(state, total)
+                if ahead is None
+                else trainer.learn(state, ahead, total)
+            )
             return state, Flat.of(ravel_pytree(means)[0][None], means)
         update = jax.jit(trainer.update)  # Traced once for both uses.
         means = jax.eval_shape(update, state, total)[1]

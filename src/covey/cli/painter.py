@@ -1,0 +1,37 @@
+"""Drawing a run's curve in a second process, which imports Matplotlib while this one starts up."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+from covey.core.errors import InputError
+from covey.studies.chart import Chart, Line, draw
+from covey.studies.outputs import encode, write
+
+_BOOT = (
+    f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); import {__name__} as x; x.serve()"
+)
+
+
+class Painter(subprocess.Popen):
+    """It draws one chart. It ends once its input is closed, as when this process ends."""
+
+    def __init__(self) -> None:
+        command, pipe = [sys.executable, "-Pc", _BOOT, json.dumps(sys.path)], subprocess.PIPE
+        super().__init__(command, stdin=pipe, stdout=pipe, stderr=pipe, process_group=0)
+
+    def paint(self, chart: Chart, path: Path) -> Path:
+        picture, errors = self.communicate(pickle.dumps(chart))
+        if self.returncode:
+            raise InputError(f"{path} could not be drawn: {errors.decode(errors='replace')[-300:]}")
+        return write(path, picture)
+
+
+def serve() -> None:
+    encode(draw(Chart({"0": {"0": Line({}, [0], [0])}}, "", "")), ".png")  # This loads the fonts.
+    sys.stdout.buffer.write(encode(draw(pickle.load(sys.stdin.buffer)), ".png"))
+    sys.stdout.flush()
+    os._exit(0)

@@ -1,0 +1,71 @@
+"""What `train` and `resume` share: watching the run, and showing what came of it."""
+
+import json
+import shlex
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+
+import covey
+from covey.cli import process
+from covey.cli.display import ProgressDisplay, describe_result
+from covey.cli.painter import Painter
+from covey.core.errors import InputError, SeedsFailedError
+from covey.training.monitor import Monitor
+
+Start = Callable[[Monitor], "covey.Run"]
+
+
+def show_run(start: Start, as_json: bool, deterministic: bool, *, film: bool = False) -> None:
+    with Painter() as painter:
+        process.prepare(deterministic=deterministic)
+        run, failure = _watch(start)
+        with process.reporting():
+            pictures = _pictures(run, painter, film)
+    result = (run.result or {}) | {"path": str(run.path)}
+    print(json.dumps(result) if as_json else describe_result(run.path, result, pictures))
+    if failure:
+        with process.reporting():
+            raise failure
+
+
+def _watch(start: Start) -> tuple["covey.Run", SeedsFailedError | None]:
+    """The finished run. A process that has none to show exits."""
+    from covey.cli.backend import join_cluster
+    from covey.devices import cluster
+
+    with process.reporting():
+        join_cluster()
+        display = ProgressDisplay(process.catch_interrupts())
+        if not cluster.leads():
+            display.silence()
+        try:
+            with display.bar:
+                run, failure = start(display), None
+        except SeedsFailedError as error:
+            run, failure = covey.Run(error.path or "", trust=True), error
+    if not cluster.leads():
+        raise typer.Exit(int(bool(failure)) if run.result else process.INTERRUPTED)
+    if run.result is None:
+        process.console.print(
+            f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"
+        )
+        raise typer.Exit(process.INTERRUPTED)
+    return run, failure
+
+
+def _pictures(run: "covey.Run", painter: Painter, film: bool) -> dict[str, Path]:
+    from covey.studies.comparison import compare
+    from covey.studies.curve import curves
+
+    pictures = {}
+    try:
+        chart = curves(compare(run), "eval/return")
+        pictures["Learning curve"] = painter.paint(chart, run.path / "curve.png")
+        if film:
+            pictures["An episode"] = covey.video(run)
+    except InputError as error:  # The result matters more than its pictures.
+        warnings.warn(f"A picture is left out. {error}", stacklevel=1)
+    return pictures

@@ -1,0 +1,15 @@
+// Adam's step. fused.py lists the arrays.
+
+void adam(const Array* in, const Array* out) {
+  const float* factors = in[3];
+  const float size = factors[0], spread = factors[1], floor = factors[2];
+  for_vectors(out[0].shape[0], [&](Index at, Index count) COVEY_LAMBDA {
+    Vector gradient = load((float*)in[0] + at, count), root;
+    Vector mean = 0.9f * load((float*)in[1] + at, count) + 0.1f * gradient;
+    Vector square = 0.999f * load((float*)in[2] + at, count) + 0.001f * (gradient * gradient);
+    for (int i = 0; i < kLanes; ++i) root[i] = __builtin_sqrtf(spread * square[i]);
+    store((float*)out[0] + at, size * mean / (root + floor), count);
+    store((float*)out[1] + at, mean, count);
+    store((float*)out[2] + at, square, count);
+  });
+}
