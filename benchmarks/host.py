@@ -8,6 +8,7 @@ random, with no exchange between processes:
 
     one copy     the environment that covey's workers hold, once in each process
     all copies   as many of those as covey steps, one after another
+    unwrapped    Atari only: PettingZoo's game without its wrappers, once in each, frames skipped
     pettingzoo   Atari only: the game's own `parallel_env`, once in each, with frames skipped
 """
 
@@ -68,8 +69,10 @@ def serve_bare(recipe: bytes, copies: int, pipe: Connection) -> None:
     if options.get("obs_type") == "ram":
         module = importlib.import_module(f"pettingzoo.atari.{factory.args[0]}")
         roms = Path(envs[0].game.rom_path).parent
-        (game := module.parallel_env(obs_type="ram", auto_rom_install_path=roms)).reset()
-        sides["pettingzoo"] = random_play([game], options["frame_skip"])
+        games = [module.parallel_env(obs_type="ram", auto_rom_install_path=roms) for _ in range(2)]
+        for side, game in (("unwrapped", games[0].unwrapped), ("pettingzoo", games[1])):
+            game.reset()
+            sides[side] = random_play([game], options["frame_skip"])
     pipe.send(list(sides))
     for side, seconds in iter(pipe.recv, None):
         pipe.send(rate(sides[side], seconds))

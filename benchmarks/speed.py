@@ -52,6 +52,8 @@ WORK = {
     "ippo-spread": (1 + 4 * 3) * 3 * _agent(18, 128, 128, 2 * 128 * 128 + 128 * 6),
     "qmix-smax": _SMAX + 16 * 4 * (_SMAX + _qmix(120, 5, 64, 256)),
     "ppo-xland": (1 + 3) * (_CONVOLUTIONS + 3 * 128 * (1035 + 128) + 2 * 128 * 128 + 128 * 7),
+    "ppo-cartpole": (1 + 20 * 3) * 2 * (4 * 64 * (4 + 64) + 64 * 64),
+    "ppo-cartpole-wide": (1 + 10 * 3) * 2 * (4 * 256 * (4 + 256) + 256 * 64 + 64 * 64),
 }
 SCALING = {
     "10 × seeds": ["seeds=10"],
@@ -98,6 +100,7 @@ def equal_work(works: Sequence[str], options: argparse.Namespace) -> Iterator[li
     peak = measure_peak()
     for work in works:
         checkout = options.xland if "xland" in work else options.jaxmarl
+        checkout = options.sb3 and HERE if "cartpole" in work else checkout
         both = [covey_on(work)]
         if options.covey:
             both.append(covey_on(work, PYTHONPATH=str(options.covey)))
@@ -181,6 +184,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("parts", nargs="*", default=everything)
     parser.add_argument("--jaxmarl", type=lambda path: Path(path).resolve(strict=True))
+    parser.add_argument("--sb3", action="store_true", help="the peer's Python has sb3-contrib")
     parser.add_argument("--covey", type=Path)
     parser.add_argument("--xland", type=lambda path: Path(path).resolve(strict=True))
     parser.add_argument("--peer-python", type=os.path.abspath, default=sys.executable)

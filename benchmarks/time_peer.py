@@ -93,9 +93,27 @@ def xland_ppo(checkout: Path) -> None:
     turns.leave()
 
 
+def sb3_ppo(*, wide: bool) -> None:
+    """Its environments are in its own process, which on CartPole is its quicker way."""
+    import torch
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    network = {"lstm_hidden_size": 64, "net_arch": [64], "activation_fn": torch.nn.ReLU}
+    zoo = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "learning_rate": 1e-3}
+    zoo |= {"gamma": 0.98, "gae_lambda": 0.8, "policy_kwargs": network}
+    envs = make_vec_env("CartPole-v1", 8, seed=0)
+    model = RecurrentPPO("MlpLstmPolicy", envs, seed=0, device="cpu", **{} if wide else zoo)
+    while turns.tick(model.learn(1, reset_num_timesteps=False).num_timesteps):
+        pass
+    turns.leave()
+
+
 if __name__ == "__main__":
     work, checkout = sys.argv[1], Path(sys.argv[2])
-    if work == "ppo-xland":
+    if "cartpole" in work:
+        sb3_ppo(wide=work.endswith("wide"))
+    elif work == "ppo-xland":
         xland_ppo(checkout)
     elif work == "ippo-spread":
         jaxmarl_ippo(checkout)

@@ -161,3 +161,12 @@ class Staggered(ParallelEnv):
         cut = {"a": self.time == 2 and not quits, "b": self.time == 5}
         self.agents = [x for x in self.agents if not (cut[x] or (x == "a" and quits))]
         return {x: int(x == "b") for x in actions}, rewards, {"a": quits}, cut, {}
+
+
+class Tallied(Cue):
+    """Adds a byte to a file at every step."""
+
+    def step(self, action):
+        with Path("steps").open("a") as file:
+            file.write(".")
+        return super().step(action)

@@ -114,3 +114,28 @@ def test_every_process_gets_as_many_devices(monkeypatch, seeds, shards):
     assert used == ([0, 1, 2, 3] if shards == 8 else [0, 2])
     with pytest.raises(covey.InputError, match="cannot be shared evenly by 2 processes"):
         _ = DeviceMesh(1, 3).grid
+
+
+@pytest.mark.parametrize(
+    ("agents", "seeds", "shards", "devices", "kind"),
+    [
+        (1, 1, 1, 1, "windows"),
+        (1, 1, 2, 2, "episodes"),
+        (1, 3, 1, 1, "windows"),
+        toys.slow(1, 1, 2, 1, "windows"),
+        toys.slow(1, 2, 2, 2, "windows"),
+        toys.slow(1, 3, 1, 2, "episodes"),
+        toys.slow(2, 1, 1, 1, "episodes"),
+        toys.slow(2, 2, 2, 1, "windows"),
+    ],
+)
+def test_training_never_copies_the_replay(monkeypatch, agents, seeds, shards, devices, kind):
+    with_devices(monkeypatch, devices)
+    algo = {"network": toys.LINEAR, "num_envs": 4, "batch_size": 4, "rollout_steps": 4}
+    algo["replay"] = {"capacity": 2_000_000, "kind": kind}
+    mesh = DeviceMesh(seeds, shards)
+    experiment = covey.load_experiment("iql", algo=algo, seeds=seeds, shards=shards)
+    trainer = covey.Trainer(experiment, toys.Ticker(agents=agents), mesh.shard_axes())
+    memory = Programs(trainer, mesh).chunk.compiling.result().memory_analysis()
+    assert memory.alias_size_in_bytes > 10_000_000
+    assert memory.temp_size_in_bytes < 500_000  # Its smallest part has a million flags.

@@ -242,6 +242,24 @@ def test_atari_repeats_each_action_and_adds_up_its_rewards():
     assert records["reward"][:, 0].sum() == sum(frame[1]["first_0"] for frame in frames) > 0
 
 
+@pytest.mark.parametrize("name", ["warlords_v3", "space_invaders_v2"])
+def test_atari_players_leave_and_are_paid_as_in_pettingzoos_own_step(name):
+    name, options = atari.parse(name, {})
+    ours, theirs = (atari.Atari(name, **options) for _ in range(2))
+    rng, game, paid = np.random.default_rng(0), theirs.game, 0
+    ours.reset(3), theirs.reset(3)
+    while game.agents:
+        actions = {agent: rng.integers(6) for agent in game.agents}
+        held = dict(zip(game.possible_agents, map(ours._buttons.index, ours._held), strict=False))
+        frames = [game.step(held | actions) for _ in range(4) if game.agents]
+        seen, rewards, terminations, _, _ = ours.step(actions)
+        assert rewards == {x: sum(frame[1].get(x, 0) for frame in frames) for x in actions}
+        assert terminations == {x: x not in game.agents for x in actions}
+        assert (seen["first_0"] == game.ale.getRAM()).all()
+        paid += any(rewards.values())
+    assert paid and not ours.agents
+
+
 def test_atari_pixels_stack_the_brighter_of_each_steps_last_two_frames():
     adapter = entombed(obs_type="pixels", sticky=0, max_cycles=24)
     assert adapter.spec.state == Vector(128)
@@ -257,10 +275,9 @@ def test_atari_pixels_stack_the_brighter_of_each_steps_last_two_frames():
     close(seen[-1, 0, ..., 3], atari.shrink(np.maximum(*frames[-2:]), 84)[..., 0])
 
 
-def test_sticky_actions_keep_the_last_one_a_quarter_of_the_time():
-    adapter, pressed = entombed(obs_type="pixels", frame_skip=1), []
-    step = adapter.env.game.step
-    adapter.env.game.step = lambda held: pressed.append(held["first_0"]) or step(held)
+def test_sticky_actions_keep_the_last_one_a_quarter_of_the_time(monkeypatch):
+    adapter, pressed = entombed(obs_type="pixels", frame_skip=1, full_action_space=True), []
+    monkeypatch.setattr(atari.ale_lib, "actMulti", lambda _, held, paid: pressed.append(held[0]))
     adapter.reset(0)
     for time in range(400):
         adapter.step(np.full(2, time % 18))

@@ -19,6 +19,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from covey import kernels
 from covey.kernels import library, reference
+from covey.kernels.random import lower
 
 LAYERS = ["dense", "dense_relu", "gru", "lstm", "mingru", "attention", "add_norm"]
 
@@ -281,7 +282,7 @@ def test_missing_library(monkeypatch, backend, expected_warnings):
     monkeypatch.setattr(library, "variants", functools.cache(library.variants.__wrapped__))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert kernels.implementation() == "reference"
+        assert kernels.implementation() == {"cpu": "reference", "gpu": "gpu"}[backend]
         assert not any(uses_kernel(layer(kernels, name), *arguments(name)) for name in LAYERS)
     assert ["compiler" in str(warning.message) for warning in caught] == [True] * expected_warnings
 
@@ -305,3 +306,16 @@ def test_variants_this_cpu_lacks(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(tmp_path), "COVEY_KERNELS": "fused-avx512"}
     rerun = [sys.executable, "-m", "pytest", __file__, "-k", "every_variant or nan or accurate"]
     subprocess.run(rerun, env=environment, check=True)
+
+
+@needs_fused
+@pytest.mark.parametrize("shape", [(), (1,), (37,), (5, 0), (3, 64)])
+def test_the_random_kernel_gives_jaxs_own_bits(shape):
+    def draw(key):
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.split(key)[1], jnp.arange(3))
+        return jax.vmap(lambda key: jax.random.bits(key, shape))(keys), jax.random.key_data(keys)
+
+    key = jax.random.key(2**31 + 5)
+    lowered = lower(jax.jit(draw).trace(key))
+    assert "covey_kernel" in lowered.as_text()
+    jax.tree.map(np.testing.assert_array_equal, lowered.compile()(key), draw(key))

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from covey import InputError
-from covey.cli import process
+from covey.cli import backend
 from covey.config.tasks import make_task
 from covey.core import system
 from covey.envs.config import EnvConfig
@@ -103,8 +103,8 @@ def test_a_slurm_task_with_one_gpu_takes_that_one(visible, expected, monkeypatch
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     monkeypatch.setattr(jax.distributed, "initialize", lambda **options: given.update(options))
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    monkeypatch.setattr(process.signal, "signal", lambda *_: None)
-    process.join_cluster()
+    monkeypatch.setattr(backend.signal, "signal", lambda *_: None)
+    backend.join_cluster()
     assert given.get("local_device_ids") == expected
 
 

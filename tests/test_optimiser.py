@@ -1,5 +1,6 @@
 """AdamW, and Optax's transformations by factory."""
 
+import jax
 import jax.numpy as jnp
 import optax
 import pytest
@@ -114,3 +115,22 @@ def test_a_run_learns_with_it_and_resumes_exactly(preset, optimiser):
     assert whole.result["return"] > 0.95
     stored = RunFolder("whole").checkpoints.load_newest(("learner/optimiser/",))
     assert any(name.endswith("memories/0/hidden_weight") for name in stored)
+
+
+@pytest.mark.parametrize("name", ["adam", "radam"])
+def test_twenty_steps_are_those_of_optax(name):
+    ours = Optimiser(OptimiserConfig(optimiser=name, adam_eps=1e-6, max_grad_norm=1e9))
+    theirs, start = getattr(optax, name)(0.01, eps=1e-6), {"w": jnp.linspace(-2, 3, 37)}
+
+    def height(weights):
+        return (weights["w"] ** 4).sum()
+
+    def step(now, _):
+        a, a_state, _ = ours.minimise(lambda x: (Mean(height(x), 1.0), {}), *now[:2], 0.01)
+        change, b_state = theirs.update(jax.grad(height)(now[2]), now[3])
+        return (a, a_state, optax.apply_updates(now[2], change), b_state), None
+
+    a, _, b, _ = jax.lax.scan(step, (start, ours.init(start), start, theirs.init(start)), None, 20)[
+        0
+    ]
+    close(a["w"], b["w"], 1e-4)

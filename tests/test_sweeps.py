@@ -1,7 +1,6 @@
 """Sweeps: their logic, on a made-up trainer with a known best, and then on real runs."""
 
 import sqlite3
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,9 +15,9 @@ import covey
 from covey import InputError
 from covey.config.loading import to_yaml
 from covey.core.errors import StorageError
+from covey.studies import sweep as sweeps
 from covey.studies.space import Range, parse_space
 
-sweeps = sys.modules["covey.studies.sweep"]
 SHORT = ["total_steps=6", "algo.num_envs=1", "algo.rollout_steps=1", "eval.points=6", "seeds=2"]
 
 

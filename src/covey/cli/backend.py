@@ -28,6 +28,7 @@ def set_up() -> None:
         if jax.config.values["jax_enable_compilation_cache"]:
             Shelf.folder = Path(cache, "covey", "programs")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # Every result is awaited at once.
     jax.config.update("jax_traceback_in_locations_limit", 0)  # Lowering is quicker without them.
 
 

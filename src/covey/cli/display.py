@@ -70,6 +70,12 @@ class ProgressDisplay(Monitor):
         if evaluated and self.bar.disable:
             self._print(status)
 
+    def evaluating(self, *, final: bool) -> None:
+        what = "evaluating the final and the best policy" if final else "evaluating"
+        self.bar.update(self._task, description=f"{what}  {self._score}")
+        if final and self.bar.disable:
+            self._print(what.capitalize())
+
     def should_stop(self) -> bool:
         return self._stop.is_set()
 

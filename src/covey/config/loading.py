@@ -22,6 +22,7 @@ from covey.core.errors import InputError, about_file
 from covey.core.settings import JsonDict, Settings, differences, explain, flatten, overlay, resolve
 from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
 from covey.learning.config import LearnerConfig
+from covey.rollouts.config import as_asked
 
 if TYPE_CHECKING:
     from covey.envs.protocol import Env
@@ -77,7 +78,8 @@ def read_experiment(
     tree = merge(merge(tree, typed), keywords)
     experiment = validate(tree)
     if experiment.env.id.lower().partition(":")[0] in HOST_SUITES:
-        experiment = validate(overlay({"eval": {"episodes": HOST_EPISODES}}, tree))
+        usual = {"episodes": HOST_EPISODES, "share": experiment.eval.share}
+        experiment = validate(overlay({"eval": usual}, tree))
     # A file or a keyword may spell out every setting, so only what it changes counts.
     usual, own = flatten(resolve(preset)), flatten(resolve(tree))
     named |= {name for name in _changed(experiment) if repr(own.get(name)) != repr(usual.get(name))}
@@ -158,6 +160,8 @@ def merge(base: JsonDict, changes: JsonDict) -> JsonDict:
     old, new = _env_id(base) or EnvConfig().id, _env_id(changes)
     if new not in (None, old) and isinstance(base.get("env"), dict):
         base = base | {"env": base["env"] | {"options": {}}}
+    if "eval" in changes:
+        changes = changes | {"eval": as_asked(changes["eval"])}
     return overlay(base, changes)
 
 

@@ -53,10 +53,10 @@ class Program:
         return self.compiling.result()(*arguments)
 
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        compiled = lowered.compile(dict(filter(_is_known, self._runs)))
+        options = dict(filter(_is_known, self._runs))
         if self._shelf:
-            self._shelf.keep(self._name, compiled)
-        return compiled
+            return self._shelf.compile(self._name, lowered, options)
+        return lowered.compile(options)
 
 
 @cache

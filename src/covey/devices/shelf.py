@@ -12,6 +12,7 @@ import pickle
 import platform
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,12 +21,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import jax
+import jaxlib
 import numpy as np
 import psutil
 from jax.experimental import serialize_executable
 
-KEPT = 60
-"""How many programs. Those that were used longest ago go first."""
+KEPT = 200
+"""How many files: up to two for a program. Those that were used longest ago go first."""
+
+_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -42,45 +46,71 @@ class Shelf:
 
     def find(self, name: str) -> Callable[[], jax.stages.Compiled] | None:
         """A function that loads the program, if it is there, whole and up to date."""
-        try:
-            content = (path := self._path(name)).read_bytes()
-            path.touch()
-        except OSError:
+        if not (entry := _read(self._path(self.origin, name))):
             return None
-        if hashlib.sha256(content[32:]).digest() != content[:32]:
-            return None
-        files, program = pickle.loads(content[32:])
+        files, executable, trees = pickle.loads(entry)
         now = {module: file for module, (file, _) in files.items()} | _imported()
         if any((now[module], _as_found(now[module])) != then for module, then in files.items()):
             return None
+        if not (code := _read(executable)):
+            return None
         load = partial(serialize_executable.deserialize_and_load, execution_devices=self.devices)
-        return lambda: load(*pickle.loads(program))
+        return lambda: load(code, *pickle.loads(trees))
 
-    def keep(self, name: str, compiled: jax.stages.Compiled) -> None:
-        """Unless it cannot be written, or a file has been edited since this process began."""
+    def compile(self, name: str, lowered: jax.stages.Lowered, options: dict) -> jax.stages.Compiled:
+        """Compile a program and keep it, unless a file has been edited since this process began."""
+        _thread.from_cache = False
+        compiled = lowered.compile(options)
         files = {module: (file, _changed_at(file)) for module, file in _imported().items()}
         if max(changed for _, changed in files.values()) > 1e9 * psutil.Process().create_time():
-            return
+            return compiled
         with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
-            _Pickler(program := io.BytesIO()).dump(serialize_executable.serialize(compiled))
-            content = pickle.dumps((files, program.getvalue()))
-            (path := self._path(name)).parent.mkdir(0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(hashlib.sha256(content).digest() + content)
-            os.replace(file.name, path)
-            for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-KEPT]:
-                old.unlink()
+            code, *structures = serialize_executable.serialize(compiled)
+            inputs = jax.tree.leaves(compiled.input_shardings, lambda x: x is None)
+            used = [x is not None for x in inputs], jax.tree.leaves(compiled.args_info)
+            executable = self._path(lowered.as_text(), used, options, jaxlib.__version__)
+            # What JAX's cache gave cannot be written out whole. It is here if it was made here.
+            if not _thread.from_cache:
+                _write(executable, code)
+            _Pickler(trees := io.BytesIO()).dump(structures)
+            entry = pickle.dumps((files, executable, trees.getvalue()))
+            _write(self._path(self.origin, name), entry)
+        return compiled
 
-    def _path(self, name: str) -> Path:
+    def _path(self, *what: Any) -> Path:
         assert self.folder
         facts = (
-            (self.origin, name, _imported().get("__main__"), sys.executable, sys.version),
+            (what, _imported().get("__main__"), sys.executable, sys.version),
             (platform.node(), np.show_config("dicts").get("SIMD Extensions")),
             [(each.id, each.device_kind, each.client.platform_version) for each in self.devices],
             sorted(jax.config.values.items()),
             sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "COVEY_"))),
         )
         return self.folder / hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _read(path: Path) -> bytes | None:
+    with suppress(OSError):
+        content = path.read_bytes()
+        path.touch()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return content[32:]
+    return None
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        file.write(hashlib.sha256(content).digest() + content)
+    os.replace(file.name, path)
+    for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-KEPT]:
+        old.unlink()
+
+
+@jax.monitoring.register_event_listener
+def _note_cache_hit(event: str, **_: Any) -> None:
+    if event == "/jax/compilation_cache/cache_hits":
+        _thread.from_cache = True
 
 
 class _Pickler(pickle.Pickler):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from covey.kernels import reference
-from covey.maths.loops import Cell, recur
+from covey.maths.loops import Recurrence, recur
 
 WRITTEN_OUT = 32
 """The longest recurrence with no loop. Each pass costs launches, and each step compiling."""
@@ -39,7 +39,9 @@ def lstm(
     return outputs, cell
 
 
-def _run(step: Cell, weights: Any, carry: Any, projected: Array, first: Array) -> tuple[Any, Array]:
+def _run(
+    step: Recurrence, weights: Any, carry: Any, projected: Array, first: Array
+) -> tuple[Any, Array]:
     unroll = len(first) if len(first) <= WRITTEN_OUT else WRITTEN_OUT // 4
     return recur(step, unroll, weights, carry, (projected, first[..., None]))
 

@@ -14,7 +14,7 @@ from covey.maths.target import on_cpu
 
 PACKED = 2**16
 """Writing an array that is larger than this takes longer than launching the write."""
-Cell = Callable[[Any, Any, Any], tuple[Any, Any]]
+Recurrence = Callable[[Any, Any, Any], tuple[Any, Any]]
 """From weights, a carry and a step's inputs, to the next carry and the step's outputs."""
 
 
@@ -94,7 +94,7 @@ def _delayed(x: Array, steps: int) -> Array:
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def recur(cell: Cell, unroll: int, weights: Any, carry: Any, inputs: Any) -> tuple[Any, Any]:
+def recur(cell: Recurrence, unroll: int, weights: Any, carry: Any, inputs: Any) -> tuple[Any, Any]:
     """A scan of `cell`, whose gradient leaves in the loop only what has to be there.
 
     That is the carry's own cotangent. Each step's local derivatives are found before the loop,
@@ -103,7 +103,7 @@ def recur(cell: Cell, unroll: int, weights: Any, carry: Any, inputs: Any) -> tup
     return jax.lax.scan(partial(cell, weights), carry, inputs, unroll=unroll)
 
 
-def _recur_forward(cell: Cell, unroll: int, weights: Any, carry: Any, inputs: Any) -> tuple:
+def _recur_forward(cell: Recurrence, unroll: int, weights: Any, carry: Any, inputs: Any) -> tuple:
     def step(carry: Any, now: Any) -> tuple[Any, tuple]:
         later, outputs = cell(weights, carry, now)
         return later, (later, outputs)
@@ -112,7 +112,7 @@ def _recur_forward(cell: Cell, unroll: int, weights: Any, carry: Any, inputs: An
     return (last, outputs), (weights, _shifted(carry, after), inputs)
 
 
-def _recur_backward(cell: Cell, unroll: int, saved: tuple, cotangents: tuple) -> tuple:
+def _recur_backward(cell: Recurrence, unroll: int, saved: tuple, cotangents: tuple) -> tuple:
     (weights, carries, inputs), (d_last, d_outputs) = saved, cotangents
     own, rebuild = jax.tree.leaves(weights), list[Callable]()
 
@@ -120,7 +120,7 @@ def _recur_backward(cell: Cell, unroll: int, saved: tuple, cotangents: tuple) ->
         """What a step's pull-back holds, without the weights, which all steps share."""
         held, structure = jax.tree.flatten(jax.vjp(lambda c: cell(weights, c, now), carry)[1])
         shared = [x if any(x is weight for weight in own) else None for x in held]
-        rebuild.append(lambda rest: structure.unflatten(map(_either, shared, rest)))
+        rebuild.append(lambda rest: jax.tree.unflatten(structure, map(_either, shared, rest)))
         return [x if common is None else None for x, common in zip(held, shared, strict=True)]
 
     def step_back(d_later: Any, now: tuple) -> tuple[Any, Any]:

@@ -119,14 +119,14 @@ class JaxCollector(Collector):
         self._play = mesh.program(play, like, ints(0, 0, 0), mesh.places(), runs=OFTEN)
         self.programs.append(self._play)
 
-    def episodes(self, policy: AbstractPolicy, draw: Draw) -> EpisodeStats:
+    def episodes(self, policy: AbstractPolicy, draw: Draw, wanted: int) -> EpisodeStats:
         stats = self._mesh.fetch(self._play(policy, ints(*draw), self._mesh.places()))
         if self._show:
             jax.effects_barrier()
             for time in sorted(self._seen):
                 state, action, reward = jax.device_get(self._seen.pop(time))
                 self._show(picture(self.task.env, state.env, action), float(reward))
-        return {k: x.reshape(len(x), -1, *x.shape[3:])[:, : self._count] for k, x in stats.items()}
+        return {k: x.reshape(len(x), -1, *x.shape[3:])[:, :wanted] for k, x in stats.items()}
 
 
 class _Play(NamedTuple):

@@ -1,8 +1,16 @@
 """The settings of evaluation."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from covey.core.settings import Count, Settings, Word
+from pydantic import model_validator
+
+from covey.core.settings import Count, Positive, Settings, Word
+
+
+def as_asked(settings: Any) -> Any:
+    """Whoever says how much to evaluate gets that much, as does a run stored with no `share`."""
+    asked = isinstance(settings, dict) and settings.keys() & {"points", "episodes"}
+    return {"share": None} | settings if asked else settings
 
 
 class EvalConfig(Settings):
@@ -10,12 +18,19 @@ class EvalConfig(Settings):
     """Evaluations in a run, evenly spaced. The last is at its end."""
     episodes: Count = 128
     """Episodes in each. The final and the absolute score take ten times as many."""
+    share: Positive | None = 0.2
+    """PettingZoo and Gymnasium: play fewer, to keep to this share of the training steps.
+
+    It is null, for no limit, if you set points or episodes and not this.
+    """
     metric: str = "return"
     """What picks the best policy: return, or one of the environment's metrics."""
     mode: Annotated[Literal["max", "min"], Word] = "max"
     """max if more of it is better, min if less is."""
     greedy: bool = False
     """PPO: take the likeliest action, not a sample. Q-learning is always scored greedily."""
+
+    _as_asked = model_validator(mode="before")(staticmethod(as_asked))
 
     @property
     def sign(self) -> int:

@@ -1,5 +1,6 @@
 """Whole episodes: the one way in which evaluation, cross-play and video play them."""
 
+import math
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
@@ -19,6 +20,8 @@ from covey.rollouts.config import EvalConfig
 from covey.rollouts.host import HostCollector
 from covey.rollouts.protocol import Collector, EpisodeStats, OnFrame
 from covey.rollouts.streams import FILMING, SCORING, Draw
+
+FINAL_ROUNDS = 10
 
 
 def make_collector(task: Task) -> Collector:
@@ -40,15 +43,16 @@ class Evaluator:
         self.collector = make_collector(task.for_evaluation())
         self._batch = -(-config.episodes // whole) * whole
         self.collector.prepare_episodes(mesh, like, self._batch, config.greedy, show)
-        self.play, self.close = self.collector.episodes, self.collector.close
+        self.close = self.collector.close
+
+    def play(self, policy: AbstractPolicy, draw: Draw, most: float = math.inf) -> EpisodeStats:
+        return self.collector.episodes(policy, draw, int(min(most, self._batch)))
 
     def score(self, policy: AbstractPolicy, seed: int, episodes: int | None = None) -> EpisodeStats:
         """The final evaluation, on episodes that played no part in choosing the best policy."""
-        episodes = episodes or 10 * self._batch
-        rounds = [
-            self.play(policy, Draw(seed, SCORING, i)) for i in range(-(-episodes // self._batch))
-        ]
-        return jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, :episodes], *rounds)
+        to_go = range(episodes or FINAL_ROUNDS * self._batch, 0, -self._batch)
+        rounds = [self.play(policy, Draw(seed, SCORING, i), most) for i, most in enumerate(to_go)]
+        return jax.tree.map(lambda *x: np.concatenate(x, axis=1), *rounds)
 
 
 def film(

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 
 from covey.core.errors import InputError
-from covey.core.rollout import Rollout, TimeStep
+from covey.core.rollout import Rollout
+from covey.core.spec import EnvSpec
 from covey.devices.compiling import OFTEN, SELDOM, Program
 from covey.devices.mesh import DeviceMesh, one_shard
 from covey.envs.host.env import HostTask
@@ -27,6 +28,8 @@ from covey.rollouts.streams import Draw, ints
 class _Acted(NamedTuple):
     """The devices' side of a rollout under way: each step's (carry, action, extras) so far."""
 
+    time: Int[Array, ""]
+    total: Int[Array, ""]
     carry: Any
     history: Any
 
@@ -61,10 +64,10 @@ class HostCollector(Collector):
         self._mesh, self._actor, self._plan = mesh, actor, plan
         leaves, self._structure = jax.tree.flatten(state)
         blank = np.zeros((plan.steps, plan.envs * mesh.seeds), record_type(self.task.spec))
-        seen = (ints(0, 0), leaves, mesh.placed_shapes(self._timestep(blank[0])))
-        self._begin = mesh.program(self._begin_shard, None, *seen, runs=SELDOM)
+        seen = leaves, mesh.placed_shapes(self._as_bytes(blank[0]))
+        self._begin = mesh.program(self._begin_shard, None, np.int32(0), *seen, runs=SELDOM)
         acted = mesh.placed_shapes(self._begin.out_info)
-        self._act = mesh.program(self._act_shard, acted, *seen, runs=OFTEN, donate=True)
+        self._act = mesh.program(self._act_shard, acted, (), *seen, runs=OFTEN, donate=True)
         self.programs += [self._begin, self._act]
         return mesh.placed_shapes(self._rollout(acted, blank, blank))
 
@@ -73,12 +76,10 @@ class HostCollector(Collector):
         if self._envs is None:
             self._envs = VectorEnv(self.task, mesh.seeds * self._plan.envs, seeds=mesh.seeds)
             self._now = self._envs.reset(start().env_seeds(mesh.seeds, self._plan.envs))
-            self._acted = self._begin(None, ints(0, 0), leaves, self._timestep(self._now))
-        for time in range(self._plan.steps):
+            self._acted = self._begin(None, np.int32(total), leaves, self._as_bytes(self._now))
+        for _ in range(self._plan.steps):
             before.append(self._now)
-            self._acted, action = self._act(
-                self._acted, ints(time, total), leaves, self._timestep(self._now)
-            )
+            self._acted, action = self._act(self._acted, (), leaves, self._as_bytes(self._now))
             action = np.asarray(action)[: mesh.seeds]
             outcome, self._now = self._envs.step(action.reshape(-1, *action.shape[3:]))
             after.append(outcome)
@@ -90,33 +91,36 @@ class HostCollector(Collector):
         """From [*time, copy] to [seed, shard, *time, env]."""
         mesh = self._mesh
         split = records.reshape(*records.shape[:-1], mesh.seeds, mesh.shards, -1)
-        split = np.moveaxis(split, (-3, -2), (0, 1))
+        split = split if records.ndim == 1 else np.moveaxis(split, 0, 2)
         return split if mesh.shape[0] == mesh.seeds else split[mesh.sources]
 
-    def _timestep(self, records: StepBuffer) -> TimeStep:
-        return timestep_of(self.task.spec, self._lay_out(records))
+    def _as_bytes(self, records: StepBuffer) -> UInt8[np.ndarray, "seed shard env byte"]:
+        """Each array that goes to the devices costs as much as a small network does."""
+        return self._lay_out(records)[..., None].view(np.uint8)
 
     def _rollout(self, acted: _Acted, before: StepBuffer, after: StepBuffer) -> Rollout:
+        timestep = timestep_of(self.task.spec, self._lay_out(before))
         outcome = outcome_of(self.task.spec, self._lay_out(after))
-        return Rollout._make((self._timestep(before), *acted.history, outcome, acted.carry))
+        return Rollout._make((timestep, *acted.history, outcome, acted.carry))
 
-    def _decide(self, own: tuple[Any, list[Array], TimeStep], plan: Int[Array, "2"]) -> tuple:
-        (acted, leaves, timestep), (time, total) = own, plan
-        act, key, carry = self._actor(jax.tree.unflatten(self._structure, leaves), total)
-        carry = carry if acted is None else select(time == 0, carry, acted.carry)
-        noise = draw_noise(jax.random.fold_in(key, time), self.task.spec, len(timestep.first))
-        later, action, extras = act(carry, timestep, noise)
+    def _decide(self, acted: _Acted, leaves: list[Array], seen: UInt8[Array, "env byte"]) -> tuple:
+        spec, state = self.task.spec, jax.tree.unflatten(self._structure, leaves)
+        act, key, carry = self._actor(state, acted.total)
+        carry = carry if acted.history is None else select(acted.time == 0, carry, acted.carry)
+        noise = draw_noise(jax.random.fold_in(key, acted.time), spec, len(seen))
+        later, action, extras = act(carry, timestep_of(spec, _fields(spec, seen)), noise)
         return later, (carry, action, extras)
 
-    def _begin_shard(self, own: tuple, plan: Int[Array, "2"]) -> _Acted:
-        step = jax.eval_shape(self._decide, own, plan)[1]
+    def _begin_shard(self, own: tuple, total: Int[Array, ""]) -> _Acted:
+        acted = _Acted(jnp.int32(0), total, None, None)
+        step = jax.eval_shape(self._decide, acted, *own[1:])[1]
         history = jax.tree.map(lambda x: jnp.zeros((self._plan.steps, *x.shape), x.dtype), step)
-        return _Acted(take(history[0], 0), history)
+        return acted._replace(carry=take(history[0], 0), history=history)
 
-    def _act_shard(self, own: tuple, plan: Int[Array, "2"]) -> tuple[_Acted, Action]:
-        carry, step = self._decide(own, plan)
-        history = jax.tree.map(lambda past, now: past.at[plan[0]].set(now), own[0].history, step)
-        return _Acted(carry, history), step[1]
+    def _act_shard(self, own: tuple, _: tuple[()]) -> tuple[_Acted, Action]:
+        (time, total, _, history), (carry, step) = own[0], self._decide(*own)
+        history = jax.tree.map(lambda past, now: past.at[time].set(now), history, step)
+        return _Acted((time + 1) % self._plan.steps, total, carry, history), step[1]
 
     def prepare_episodes(
         self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
@@ -125,28 +129,29 @@ class HostCollector(Collector):
         self._initial_carry = jax.vmap(lambda policy: policy.initial_carry(count))
 
         def decide(
-            index: Any, policy: AbstractPolicy, carry: Any, seen: TimeStep, draw: Array
+            index: Any, policy: AbstractPolicy, carry: Any, seen: Array, draw: Array
         ) -> tuple:
             key = jax.random.fold_in(Draw(*draw[:3]).key(index), draw[3])
             noise = None if greedy else draw_noise(key, spec, count)
-            return policy.decide(carry, seen.for_acting(), noise)
+            return policy.decide(carry, timestep_of(spec, _fields(spec, seen)).for_acting(), noise)
 
         like = jax.eval_shape(one_shard, mesh.host_shapes(like))
         seen = (
             jax.eval_shape(self._initial_carry, like),
-            timestep_of(spec, np.zeros(self._shape, record_type(spec))),
+            np.zeros((*self._shape, record_type(spec).itemsize), np.uint8),
         )
         each_seed = jax.jit(partial(jax.vmap(decide, (0, 0, 0, 0, None)), np.arange(mesh.seeds)))
         self._choose = Program(each_seed, like, *seen, ints(0, 0, 0, 0), runs=OFTEN)
         self.programs.append(self._choose)
 
-    def episodes(self, policy: AbstractPolicy, draw: Draw) -> EpisodeStats:
+    def episodes(self, policy: AbstractPolicy, draw: Draw, wanted: int) -> EpisodeStats:
         spec, shape, seeds = self.task.spec, self._shape, draw.env_seeds(*self._shape)
         self._envs = envs = self._envs or VectorEnv(
             self.task, len(seeds), "Evaluation copy", bool(self._show), shape[0]
         )
         policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
-        carry, records, playing = self._initial_carry(policy), envs.reset(seeds), seeds >= 0
+        playing = np.arange(len(seeds)) % shape[1] < wanted
+        carry, records = self._initial_carry(policy), envs.reset(seeds, playing)
         stats = {name: np.zeros(len(seeds)) for name in ("return", "episode_length")}
         stats["agent_returns"] = np.zeros((len(seeds), spec.agents))
         for time in itertools.count():
@@ -154,7 +159,7 @@ class HostCollector(Collector):
                 self._show(envs.render(), float(records["team_reward"][0]))
             if not playing.any():
                 break
-            seen = timestep_of(spec, records.reshape(shape))
+            seen = records.reshape(*shape, 1).view(np.uint8)
             carry, action = self._choose(policy, carry, seen, ints(*draw, time))
             records = envs.step_some(np.asarray(action).reshape(-1, *action.shape[2:]), playing)
             stats["return"] += np.where(playing, records["team_reward"], 0)
@@ -162,4 +167,13 @@ class HostCollector(Collector):
             stats["agent_returns"] += np.where(playing[:, None], records["reward"], 0)
             playing &= ~(records["terminated"] | records["truncated"])
         check_horizon(self.task, time)
-        return {name: x.reshape(shape + x.shape[1:]) for name, x in stats.items()}
+        return {name: x.reshape(shape + x.shape[1:])[:, :wanted] for name, x in stats.items()}
+
+
+def _fields(spec: EnvSpec, records: UInt8[Array, "env byte"]) -> dict[str, Array]:
+    """What NumPy would find in these bytes, by the name of the field."""
+    fields: Any = record_type(spec).fields
+    return {
+        name: records[:, at : at + kind.itemsize].view(kind.base).reshape(-1, *kind.shape)
+        for name, (kind, at) in fields.items()
+    }

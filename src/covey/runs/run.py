@@ -133,6 +133,8 @@ class Run:
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
         experiment, task = stage(self, overrides, env, "an evaluation", "eval.*", "seed")
+        if experiment.eval.share and self.result:  # Training may have had to make do with fewer.
+            episodes = episodes or self.result["episodes"]
         kind = "best" if best else "final"
         policies = [self.read_policy(seed, kind, task.spec) for seed in range(experiment.seeds)]
 

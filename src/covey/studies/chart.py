@@ -33,7 +33,7 @@ def draw(chart: Chart) -> "Figure":
 
     columns, rows = min(len(chart.panels), 3), math.ceil(len(chart.panels) / 3)
     size = (3 + 3.5 * columns, 3.4 * rows + 0.25 * chart.methods)
-    figure, drawn = Figure(figsize=size, layout="constrained"), {}
+    figure, drawn = Figure(figsize=size, layout="constrained"), dict[str, Any]()
     for place, (title, lines) in enumerate(chart.panels.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
         drawn |= {name: _draw_line(axes, line) for name, line in lines.items()}
@@ -41,7 +41,8 @@ def draw(chart: Chart) -> "Figure":
         axes.set_ylabel(chart.y_label, parse_math=False)
         axes.set_xlabel(chart.x_label)
         _tidy(axes)
-    legend = figure.legend(drawn.values(), [""] * len(drawn), loc="outside lower center")
+    below: Any = "outside lower center"
+    legend = figure.legend(drawn.values(), [""] * len(drawn), loc=below)
     legend.set_frame_on(False)
     for text, name in zip(legend.get_texts(), drawn, strict=True):
         text.set(text=name, parse_math=False)  # Given as a label, "_name" would be hidden.

@@ -21,7 +21,16 @@ Sources = Source | Mapping[str, Source] | Iterable[Source | tuple[str, Source]]
 
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
-    *("seed", "shards", "log.", "eval.points", "eval.episodes", "eval.metric", "eval.mode"),
+    *(
+        "seed",
+        "shards",
+        "log.",
+        "eval.points",
+        "eval.episodes",
+        "eval.share",
+        "eval.metric",
+        "eval.mode",
+    ),
     *("env.host.workers", "env.host.timeout", "algo.pool.network"),
 )
 # These change how a method sees its task, and not the task.

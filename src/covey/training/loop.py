@@ -101,7 +101,8 @@ class Loop:
     def _finish(self) -> JsonDict | None:
         compile_seconds = time.perf_counter() - self._began
         if self.best.step.any():  # It may have been scored on other episodes, or by another metric.
-            score = self._objective(self.judge.check(self.state, self._placed_best()))
+            scores = self.judge.check(self.state, self._placed_best(), self.steps, needed=True)
+            score = self._objective(scores)
             self.best = self.best._replace(score=np.nan_to_num(score, nan=-np.inf))
         if self.rollouts == self.total:
             self._evaluate()  # The run may have been cut down to where it had stopped.
@@ -110,7 +111,7 @@ class Loop:
         if self.rollouts < self.total:
             return None
         policies = self.programs.policy(self.state), self._placed_best()
-        final, best = (self.judge.score(self.state, policy) for policy in policies)
+        final, best = self.judge.score(self.state, *policies)
         if (spoilt := ~np.isfinite(final["return"] + best["return"]).all(1) & ~self.failed).any():
             self._fail(spoilt, "The return of an evaluation")
             self._save()
@@ -123,7 +124,7 @@ class Loop:
 
     def _start(self) -> None:
         compiling = [program.compiling for program in self.programs.all]
-        self.judge = Judge(self.programs)
+        self.judge = Judge(self.programs, self.monitor, self.steps)
         compiling += [program.compiling for program in self.judge.programs]
         import_writer()
         if self._saved is None:
@@ -187,9 +188,11 @@ class Loop:
 
     def _evaluate(self) -> Arrays:
         placed = self.programs.policy(self.state)
-        scores, policy = self.judge.check(self.state, placed), self._on_host(placed)
-        self._fail(~np.isfinite(scores["return"]), "The return of an evaluation")
-        self.best = self.best.consider(policy, self._objective(scores), self.steps, self.failed)
+        scores = self.judge.check(self.state, placed, self.steps, self.rollouts == self.total)
+        policy = self._on_host(placed)
+        if scores:
+            self._fail(~np.isfinite(scores["return"]), "The return of an evaluation")
+            self.best = self.best.consider(policy, self._objective(scores), self.steps, self.failed)
         if self.experiment.log.snapshots:
             kept = by_seed(self.failed, self.best.policy, policy)
             saving.save_policies(self.folder, str(self.steps), kept)

@@ -15,6 +15,9 @@ class Monitor:
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         """Each seed has taken `steps` steps. `rows` are the new lines of the log, if any."""
 
+    def evaluating(self, *, final: bool) -> None:
+        """An evaluation is about to begin. The `final` one is the long one that ends the run."""
+
     def should_stop(self) -> bool:
         """Asked between chunks. If true, the run writes a checkpoint and stops."""
         return False
@@ -32,6 +35,10 @@ class Relay(Monitor):
 
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         self.monitor.progressed(steps, rows)
+
+    def evaluating(self, *, final: bool) -> None:
+        if hasattr(self.monitor, "evaluating"):  # A monitor need not be a subclass.
+            self.monitor.evaluating(final=final)
 
     def should_stop(self) -> bool:
         return self.monitor.should_stop()

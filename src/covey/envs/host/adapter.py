@@ -66,8 +66,9 @@ class Adapter:
         ]
         self._legal = None
         if not isinstance(spec.actions, Continuous):
-            self._legal = out["legal"].reshape(spec.agents, -1, spec.actions.choices)
-            self._legal[..., 0] = True  # The one choice of an absent agent, or of a head it lacks.
+            legal = out["legal"].reshape(spec.agents, -1, spec.actions.choices)
+            self._legal = list(legal)
+            legal[..., 0] = True  # The one choice of an absent agent, or of a head it lacks.
         self._blank = self.bytes.copy()
 
     def reset(self, seed: int, *, again: bool = False) -> np.ndarray:
@@ -90,7 +91,7 @@ class Adapter:
         self.steps += 1
 
         cut = [agent for agent in acting if truncations.get(agent) and not terminations.get(agent)]
-        self.gone.update(cut, [agent for agent in seats if terminations.get(agent)])
+        self.gone.update(cut, filter(terminations.get, seats))
         self.playing = [agent for agent in self.env.agents if agent not in self.gone]
         truncated = self.steps >= spec.horizon if self.playing else bool(cut)
         # Those cut short are bootstrapped. If the whole episode is, they stay alive in its end.

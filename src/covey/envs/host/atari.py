@@ -1,9 +1,9 @@
 """PettingZoo's Atari games, with the usual preprocessing (Machado et al. 2018)."""
 
+import ctypes
 import importlib.util
 import pkgutil
 import re
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 import pettingzoo.atari
 from jaxtyping import Float, UInt8
+from multi_agent_ale_py.ale_python_interface import ale_lib
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import Count, Fraction, Word
@@ -22,6 +23,7 @@ from covey.envs.options import Options, match
 SIZE = 84
 FRAMES = 4
 RAM = 128
+PLAYERS = 4
 
 
 class AtariOptions(Options):
@@ -59,6 +61,9 @@ class Atari:
             raise InputError(f"env.options.{unknown[1]}: unknown option. {hint}") from error
         self.possible_agents, self.action_space = self.game.possible_agents, self.game.action_space
         self.close, self._drawn = self.game.close, list[Any]()
+        self._seats = {agent: seat for seat, agent in enumerate(self.possible_agents)}
+        self._buttons = self.game.action_mapping.tolist()
+        self._held, self._paid, self._lives = ((ctypes.c_int * PLAYERS)() for _ in range(3))
         self.pixels, self.frame_skip = obs_type == "pixels", frame_skip
         self.sticky = 0.25 * self.pixels if sticky is None else sticky
         self.declared: dict[str, Any] = {
@@ -77,7 +82,7 @@ class Atari:
         )
 
     def state(self) -> Float[np.ndarray, " byte"]:
-        return self.game.ale.getRAM() / np.float32(255)
+        return self._ram / np.float32(255)
 
     def reset(self, seed: int) -> tuple[dict, dict]:
         self.game.reset(seed=seed % (2**31 - 1) + 1)  # To the emulator, 0 means the time of day.
@@ -86,33 +91,43 @@ class Atari:
     def reset_again(self, seed: int) -> tuple[dict, dict]:
         """Press the reset switch. Seeding the console itself takes as long as 200 steps."""
         self.game.reset()
-        self._random, self._held = np.random.default_rng(seed), dict.fromkeys(self.agents, 0)
+        self._random, self._held[:] = np.random.default_rng(seed), self._buttons[:1] * PLAYERS
         self._stack = np.zeros((SIZE, SIZE, FRAMES), np.uint8)
         return self._observe([]), {}
 
     def step(self, actions: Mapping[str, int]) -> tuple[dict, ...]:
-        rewards, terminations, earlier = Counter[str](), dict[str, bool](), []
+        """The game's own `step` adds half to a frame's cost, so this goes to the emulator."""
+        game, console, earlier, seats = self.game, self.game.ale.obj, [], self._seats
+        rewards, agents = dict.fromkeys(game.agents, 0), game.agents
         for frame in range(self.frame_skip):
-            for agent, action in actions.items():
+            for agent, action in actions.items() if self.sticky or not frame else ():
                 if not self.sticky or self._random.random() >= self.sticky:
-                    self._held[agent] = action
-            if self.pixels and frame == self.frame_skip - 1:
-                earlier = [self.game.ale.getScreenGrayscale()]
-            if self.game.render_mode and frame == self.frame_skip - 1:
-                self._drawn = [self.game.render()]
-            _, reward, terminated, truncations, _ = self.game.step(self._held)
-            rewards.update(reward)
-            terminations |= terminated
-            if not self.agents or any(truncations.values()):
+                    self._held[seats[agent]] = self._buttons[action]
+            if frame == self.frame_skip - 1:
+                earlier = [game.ale.getScreenGrayscale()] if self.pixels else []
+                self._drawn = [game.render()] if game.render_mode else []
+            ale_lib.actMulti(console, self._held, self._paid)  # Once the game is over, it is idle.
+            ale_lib.lives(console, self._lives)
+            for agent in game.agents:
+                rewards[agent] += self._paid[seats[agent]]
+            game.agents = [agent for agent in game.agents if self._lives[seats[agent]] >= 0]
+            game.frame += 1
+            if not game.agents or game.frame >= game.max_cycles:
                 break
+        if game.ale.game_over():
+            game.agents = []
+        terminations = {agent: agent not in game.agents for agent in agents}
+        truncations = dict.fromkeys(agents, game.frame >= game.max_cycles)
         return self._observe(earlier), rewards, terminations, truncations, {}
 
     def render(self) -> UInt8[np.ndarray, "height width 3"]:
         return np.max([*self._drawn, self.game.render()], axis=0)
 
     def _observe(self, earlier: list[UInt8[np.ndarray, "height width 1"]]) -> dict[str, Any]:
+        ale_lib.getRAM(self.game.ale.obj, ram := (ctypes.c_uint8 * RAM)())
+        self._ram = np.frombuffer(memoryview(ram), np.uint8)
         if not self.pixels:
-            return dict.fromkeys(self.possible_agents, self.game.ale.getRAM())
+            return dict.fromkeys(self.possible_agents, self._ram)
         # Many games draw some objects only on every other frame.
         screen = np.max([*earlier, self.game.ale.getScreenGrayscale()], axis=0)
         self._stack = np.concatenate([self._stack[..., 1:], shrink(screen, SIZE)], axis=-1)

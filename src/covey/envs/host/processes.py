@@ -2,6 +2,8 @@
 
 import json
 import os
+import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -37,6 +39,8 @@ class _Process:
         self.current = np.memmap(progress, np.int64, "w+", shape=1)
         self.connection, theirs = Pipe()
         files.enter_context(self.connection)
+        self.answers = select.poll()
+        self.answers.register(self.connection, select.POLLIN)
         with theirs:
             passed = [file.fileno() for file in (theirs, records, progress, self.last_words)]
             self.popen = subprocess.Popen(
@@ -80,8 +84,9 @@ class Workers:
                 if mine := copies[owners == index].tolist():
                     asked.append(process)
                     process.current[0] = mine[0]
+                    theirs = own[mine] if isinstance(own, np.ndarray) else [own[i] for i in mine]
                     with suppress(ConnectionError):  # A dead worker is reported below.
-                        process.connection.send((command, mine, [own[i] for i in mine], common))
+                        process.connection.send_bytes(pickle.dumps((command, mine, theirs, common)))
             return [self._answer(process, patience) for process in asked][-1]
         except BaseException:
             self.stop()
@@ -89,7 +94,7 @@ class Workers:
 
     def _answer(self, process: _Process, patience: float) -> Any:
         copy, waited = process.current[0], 0.0
-        while not process.connection.poll(TICK):
+        while not process.answers.poll(1000 * TICK):
             if process.popen.poll() is not None:  # A child of its own may hold the pipe open.
                 self._died(process)
             copy, waited = process.current[0], waited + TICK if process.current[0] == copy else 0

@@ -41,6 +41,7 @@ class Observer:
     def __init__(self, space: spaces.Space, image_size: int | None) -> None:
         self.image_size, self.leaves = image_size, list(_leaves(space))
         self.parts: dict[str, ObservationSpec] = {}
+        self._plain = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.shape
         flat = [leaf for name, _, leaf in self.leaves if name == VECTOR]
         if flat:
             in_bytes = all(isinstance(leaf, spaces.Box) and leaf.dtype == "uint8" for leaf in flat)
@@ -57,6 +58,10 @@ class Observer:
     def write(self, observation: Any, out: Mapping[str, np.ndarray], agent: Any) -> None:
         """Fill the start of each part in `out`. Other agents may need it to be larger."""
         start = 0
+        if self._plain:
+            value = checked(observation, self._plain, f"the observation of {agent}")
+            out[VECTOR][: len(value)] = value
+            return
         for name, path, leaf in self.leaves:
             where = f"the observation of {agent}" + (f" at {list(path)}" if path else "")
             try:
@@ -102,11 +107,12 @@ class Mover:
                 "MultiDiscrete, or a Box of floats."
             )
         self.count = math.prod(space.shape or ())
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
 
     def action(self, chosen: Shaped[np.ndarray, "..."]) -> Any:
         space = self.space
-        if isinstance(space, spaces.Discrete):
-            return chosen.item(0) + int(space.start)
+        if self._start is not None:
+            return chosen.item(0) + self._start
         own = chosen.ravel()[: self.count].reshape(space.shape)
         own = own + space.start if self.sizes else own.clip(space.low, space.high)
         return own.astype(space.dtype)
@@ -164,7 +170,7 @@ def joint_actions(movers: Sequence[Mover]) -> Actions:
 
 def flat_state(state: Any, image_size: int | None) -> Float[np.ndarray, "*row column"]:
     """What `state()` gave, as a table or a vector. Its space is optional, so goes unused."""
-    if isinstance(state, Mapping | tuple):
+    if not isinstance(state, np.ndarray) and isinstance(state, Mapping | tuple):
         parts = state.values() if isinstance(state, Mapping) else state
         return np.concatenate([flat_state(part, image_size) for part in parts], axis=None)
     state = np.asarray(state)

@@ -29,14 +29,18 @@ class VectorEnv:
         self._workers = Workers(min(config.workers or cores(), copies), label)
         self._shared = shared_records(self._workers.records, task.spec, copies)
         self._type = record_type(task.spec)
-        tasks = [(task.env.recipe, config.image_size, task.spec)] * copies
-        self._workers.ask(
-            "build", self._all, tasks, copies, filmed, seeds > 1, patience=BUILDING * config.timeout
-        )
+        self._tasks = [(task.env.recipe, config.image_size, task.spec)] * copies
+        self._building, self._built = (copies, filmed, seeds > 1), np.zeros(copies, bool)
 
-    def reset(self, seeds: Int[np.ndarray, " copy"]) -> StepBuffer:
-        """Begin an episode in every copy. Its seed also fixes the seeds of those that follow."""
-        self._workers.ask("reset", self._all, seeds.tolist(), patience=self._patience)
+    def reset(
+        self, seeds: Int[np.ndarray, " copy"], wanted: Bool[np.ndarray, " copy"] | None = None
+    ) -> StepBuffer:
+        """Begin an episode in each `wanted` copy. Its seed also fixes those of the later ones."""
+        copies = self._all if wanted is None else self._all[wanted]
+        if (new := copies[~self._built[copies]]).size:
+            patience, self._built[new] = BUILDING * self._patience, True
+            self._workers.ask("build", new, self._tasks, *self._building, patience=patience)
+        self._workers.ask("reset", copies, seeds.tolist(), patience=self._patience)
         return self._read(1)
 
     def step(self, actions: Shaped[np.ndarray, "copy agent ..."]) -> tuple[StepBuffer, StepBuffer]:
@@ -58,10 +62,10 @@ class VectorEnv:
 
     def close(self) -> None:
         """Give the copies a moment to close, then end their processes."""
-        if self._workers.stop.alive:
+        if self._workers.stop.alive and (built := self._all[self._built]).size:
             with suppress(EnvError):
-                self._workers.ask("close", self._all, self._all, patience=min(self._patience, 5))
-            self._workers.stop()
+                self._workers.ask("close", built, self._all, patience=min(self._patience, 5))
+        self._workers.stop()
 
     def _read(self, side: int | Int[np.ndarray, " copy"]) -> StepBuffer:
         return self._shared[side, self._all].view(self._type)[:, 0]

@@ -89,6 +89,8 @@ def serve(pipe: int, records: int, progress: int, last_words: int) -> None:
     faulthandler.register(signal.SIGUSR1, last_words, all_threads=False, chain=True)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # The parent decides when to stop.
+    with suppress(AttributeError, OSError):  # Or one, woken, holds up the call to the others.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     connection, worker = Connection(pipe), Worker(os.fdopen(records, "r+b"))
     current = np.asarray(np.memmap(os.fdopen(progress, "r+b"), np.int64))
     with suppress(EOFError, ConnectionError):

@@ -19,7 +19,9 @@ def _put_off(name: str) -> None:
     if (spec := importlib.util.find_spec(name)) is None or spec.loader is None:
         raise ModuleNotFoundError(f"No module named '{name}'")
     package = sys.modules[name] = importlib.util.module_from_spec(spec)
-    run = spec.loader.exec_module
+    run, (parent, _, child) = spec.loader.exec_module, name.rpartition(".")
+    if parent:
+        setattr(sys.modules[parent], child, package)
 
     def complete(member: str) -> Any:
         if PathFinder.find_spec(member, package.__path__):
