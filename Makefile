@@ -1,6 +1,7 @@
 # Each target first makes .venv, with the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
+CUDA ?= cuda12
 CONSTRAINTS ?= constraints.txt
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONSTRAINTS)
 SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/covey/kernels/*.cc src/covey/kernels/*.h)
@@ -8,7 +9,7 @@ SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/covey/kernels/
 # Python then compiles only the modules that are used, and only once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint gpu-check
 
 demo: .venv/.base
 	@$(BIN)/covey train
@@ -25,6 +26,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# With JaxMARL beside it: make gpu-check PEERS="--jaxmarl CHECKOUT --peer-python PYTHON"
+gpu-check: .venv/.base
+	if command -v nvidia-smi; then $(INSTALL) --editable '.[$(CUDA)]'; fi
+	$(BIN)/python benchmarks/gpu_check.py $(PEERS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -4,8 +4,8 @@ import sys
 import tempfile
 from statistics import median
 
-from speed import HERE, race, ratio
-from turns import Contestant
+from processes import HERE, ratio
+from turns import Contestant, race
 
 import covey
 

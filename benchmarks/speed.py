@@ -1,29 +1,27 @@
 """covey's speed, beside its peers' on equal work. It prints the tables of docs/performance.md.
 
-    python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--peer-python PYTHON]
+    python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--sb3] [--peer-python PYTHON]
 
-A part is a file's name in benchmarks/work, or score, start or scaling; by default all are run.
-Without a peer's checkout, covey is timed alone. With --covey SRC, the peer on equal work is the
-`src` folder of another checkout of covey. Run it on an otherwise idle machine.
+A part is a file's name in benchmarks/work, start, scaling, score, or one of score's tasks: spread,
+smax, overcooked or minigrid. By default all are run. Without a peer, covey is timed alone. With
+--covey SRC, the peer on equal work and start-up is the `src` folder of another checkout of covey.
+Run it on an otherwise idle machine.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
-from turns import Contestant
+import score
+import start
+from processes import HERE, ratio, table
+from turns import Contestant, race
 
-HERE = Path(__file__).resolve().parent
-COVEY = [sys.executable, "-m", "covey"]
-JAXMARL_SPREAD = "env.id=jaxmarl:MPE_simple_spread_v3"
-TURNS, TURN_SECONDS = 5, 1.5
+HEADER = ["Work (covey / peer)", "Steps/s", "Ratio", "GFLOP/s", "Compile, s", "Peak GB"]
 
 
 def _agent(inputs: int, dense: int, gru: int, heads: int) -> int:
@@ -63,26 +61,9 @@ SCALING = {
 }
 
 
-def table(header: Sequence[str], rows: Iterator[Sequence[str]]) -> None:
-    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-
-
 def covey_on(work: str, *overrides: str, **environment: str) -> Contestant:
     command = [sys.executable, HERE / "time_covey.py", HERE / f"work/{work}.yaml", *overrides]
     return Contestant(command, environment)
-
-
-def race(contestants: Sequence[Contestant], turns: int = TURNS) -> list[list[float]]:
-    """Each one's steps a second in each of its turns."""
-    rounds = [[each.rate(TURN_SECONDS) for each in contestants] for _ in range(turns)]
-    return [list(rates) for rates in zip(*rounds, strict=True)]
-
-
-def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def measure_peak() -> float:
@@ -96,7 +77,7 @@ def measure_peak() -> float:
     return float(subprocess.check_output([sys.executable, "-c", script], cwd=HERE))
 
 
-def equal_work(works: Sequence[str], options: argparse.Namespace) -> Iterator[list[str]]:
+def equal_work(works: Iterable[str], options: argparse.Namespace) -> Iterator[list[str]]:
     peak = measure_peak()
     for work in works:
         checkout = options.xland if "xland" in work else options.jaxmarl
@@ -106,7 +87,7 @@ def equal_work(works: Sequence[str], options: argparse.Namespace) -> Iterator[li
             both.append(covey_on(work, PYTHONPATH=str(options.covey)))
         elif checkout:
             both.append(Contestant([options.peer_python, HERE / "time_peer.py", work, checkout]))
-        rates = race(both, turns=2 if "smax" in work else TURNS)
+        rates = race(both, turns=2 if "smax" in work else 5)
         gflops = [2e-9 * WORK[work] * median(each) for each in rates]
         yield [
             work,
@@ -134,71 +115,32 @@ def scaling() -> Iterator[list[str]]:
         yield [*row, f"{peak / memory:.2f}"]
 
 
-def timed(command: Sequence[str], folder: str) -> float:
-    """The seconds that a whole process takes, with `folder` as its home and its cache."""
-    began, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": folder}
-    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    return time.perf_counter() - began
-
-
-def time_to_score(options: argparse.Namespace) -> Iterator[list[str]]:
-    seconds, scores = [], []
-    for seed in range(3):
-        with tempfile.TemporaryDirectory() as folder:
-            train = [*COVEY, "train", "vdn/spread-fast", f"seed={seed}", "--out", "run"]
-            seconds.append(timed(train, folder))
-            result = subprocess.check_output(
-                [*COVEY, "eval", f"{folder}/run", JAXMARL_SPREAD, "--json"]
-            )
-            scores.append(json.loads(result)["return"])
-    each = ", ".join(f"{score:.1f}" for score in scores)
-    spread = f"{fmean(seconds):.1f} ({min(seconds):.1f} to {max(seconds):.1f})"
-    yield ["covey, `vdn/spread-fast`", f"{fmean(scores):.1f} ({each})", spread, ""]
-    if options.jaxmarl:
-        script = options.jaxmarl / "baselines/QLearning/vdn_rnn.py"
-        settings = ["+alg=ql_rnn_mpe", "alg.TOTAL_TIMESTEPS=2e6", "SAVE_PATH=null"]
-        with tempfile.TemporaryDirectory() as folder:
-            theirs = timed([options.peer_python, script, *settings], folder)
-        yield ["JaxMARL's VDN, 2M steps", "", f"{theirs:.1f}", f"{theirs / fmean(seconds):.1f}"]
-
-
-def start_up() -> Iterator[list[str]]:
-    """The time until the first rollout's line is in the log."""
-    with tempfile.TemporaryDirectory() as folder:
-        for cache in ("cold", "warm"):
-            log, began = Path(folder, cache, "metrics.jsonl"), time.perf_counter()
-            command = [*COVEY, "train", "qmix/spread", "log.points=1e9", "--out", log.parent]
-            environment = os.environ | {"XDG_CACHE_HOME": folder}
-            with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
-                while not (log.exists() and log.stat().st_size):
-                    if process.poll() is not None:
-                        raise RuntimeError(f"{command} failed.")
-                    time.sleep(0.01)
-                seconds = time.perf_counter() - began
-                process.terminate()
-            yield [cache, f"{seconds:.1f}"]
+def parser_of_peers(usage: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(usage=usage)
+    parser.add_argument("--jaxmarl", type=lambda path: Path(path).resolve(strict=True))
+    parser.add_argument("--sb3", action="store_true", help="the peer's Python has sb3-contrib")
+    parser.add_argument("--covey", type=os.path.abspath)
+    parser.add_argument("--xland", type=lambda path: Path(path).resolve(strict=True))
+    parser.add_argument("--peer-python", type=os.path.abspath, default=sys.executable)
+    return parser
 
 
 def main() -> None:
-    everything = [*WORK, "score", "start", "scaling"]
-    parser = argparse.ArgumentParser(usage=__doc__)
+    everything, parser = (
+        [*WORK, "score", *score.RACES, "start", "scaling"],
+        parser_of_peers(__doc__),
+    )
     parser.add_argument("parts", nargs="*", default=everything)
-    parser.add_argument("--jaxmarl", type=lambda path: Path(path).resolve(strict=True))
-    parser.add_argument("--sb3", action="store_true", help="the peer's Python has sb3-contrib")
-    parser.add_argument("--covey", type=Path)
-    parser.add_argument("--xland", type=lambda path: Path(path).resolve(strict=True))
-    parser.add_argument("--peer-python", type=os.path.abspath, default=sys.executable)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(everything):
         parser.error(f"unknown parts {sorted(unknown)}: choose from {everything}")
 
     if works := [part for part in options.parts if part in WORK]:
-        header = ["Work (covey / peer)", "Steps/s", "Ratio", "GFLOP/s", "Compile, s", "Peak GB"]
-        table(header, equal_work(works, options))
-    if "score" in options.parts:
-        table(["Run", "Score", "Seconds", "× covey's"], time_to_score(options))
+        table(HEADER, equal_work(works, options))
+    if races := [name for name in score.RACES if {name, "score"} & set(options.parts)]:
+        table(score.HEADER, score.time_to_score(races, options))
     if "start" in options.parts:
-        table(["Cache", "Seconds to the first step"], start_up())
+        table(start.HEADER, start.start_up(options.covey))
     if "scaling" in options.parts:
         table(["Change", "Steps/s", "× time", "× memory"], scaling())
 

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 
+TURN_SECONDS = 1.5
 _MARK = "turn: "
 
 
@@ -86,3 +87,9 @@ class Contestant:
                 return json.loads(line.removeprefix(_MARK))[name]
         self._errors.seek(0)
         raise RuntimeError(f"{self._process.args} failed:\n{self._errors.read()[-3000:]}")
+
+
+def race(contestants: Sequence[Contestant], turns: int = 5) -> list[list[float]]:
+    """Each one's steps a second in each of its turns."""
+    rounds = [[each.rate(TURN_SECONDS) for each in contestants] for _ in range(turns)]
+    return [list(rates) for rates in zip(*rounds, strict=True)]

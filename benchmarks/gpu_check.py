@@ -1,0 +1,109 @@
+"""Check covey on a GPU, and time it there. It prints the GPU tables of docs/performance.md.
+
+    python benchmarks/gpu_check.py [--jaxmarl DIR] [--peer-python PYTHON]
+
+It fails if training gives other results than on the CPU. With no GPU, the CPU stands in: it
+runs the GPU's forms for that check, and its own for the timing.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from statistics import median
+
+import jax
+import numpy as np
+import speed
+from processes import HERE, ratio, table
+from turns import Contestant, race
+
+import covey
+from covey.maths.target import compiling_for
+
+WORKS = ["qmix-spread", "ippo-spread", "transfqmix-spread"]
+SMALL_Q = {"warmup_steps": 0, "batch_size": 8, "replay": {"capacity": 2000}, "adam_eps": 1e-4}
+SMALL_PPO = {"rollout_steps": 16, "epochs": 2}
+ROLLOUTS, TOLERANCE = 4, 2e-3
+LAST_START = 8 * 60
+"""Seconds after which no row is begun, so that all ends within ten minutes."""
+
+GRAPHS = "--xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE"
+SIZES = {
+    "`qmix-spread`": ("qmix-spread", [], {}),
+    "With loops inside CUDA graphs": ("qmix-spread", [], {"XLA_FLAGS": GRAPHS}),
+    "With 64 seeds": ("qmix-spread", ["seeds=64"], {}),
+    "`vdn-large`: 8,192 environments": ("vdn-large", [], {}),
+}
+
+
+def trained(trainer: covey.Trainer, device: jax.Device, forms: str) -> list[np.ndarray]:
+    """The losses of a few rollouts, and how far they moved each weight."""
+
+    def weights(state: object) -> np.ndarray:
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(policy(state))])
+
+    with jax.default_device(device), compiling_for(forms), jax.default_matmul_precision("highest"):
+        update, policy = jax.jit(trainer.update), jax.jit(trainer.policy)
+        state = jax.jit(trainer.fresh_state)(jax.random.key(0), 0)
+        before, losses = weights(state), []
+        for _ in range(ROLLOUTS):
+            state, metrics = update(state)
+            losses.append(metrics["loss"].total)
+        return [np.array(losses), weights(state) - before]
+
+
+def disagreement(work: str) -> list[float]:
+    """The distance of each of the GPU's results from the CPU's, as a share of the CPU's size."""
+    algo = (SMALL_PPO if "ppo" in work else SMALL_Q) | {"network": {"standardise": False}}
+    trainer = covey.Trainer(covey.load_experiment(HERE / f"work/{work}.yaml", algo=algo))
+    expected = trained(trainer, jax.devices("cpu")[0], "cpu")
+    actual = trained(trainer, jax.devices()[0], "gpu")
+    return [
+        np.linalg.norm(ours - right) / np.linalg.norm(right)
+        for ours, right in zip(actual, expected, strict=True)
+    ]
+
+
+def sizes() -> Iterator[list[str]]:
+    def begin(name: str) -> Contestant:
+        work, overrides, environment = SIZES[name]
+        return speed.covey_on(work, *overrides, **environment)
+
+    contestants = list(ThreadPoolExecutor().map(begin, SIZES))
+    rates = race(contestants, turns=3)
+    for name, each, rate in zip(SIZES, contestants, rates, strict=True):
+        yield [name, f"{median(rate):,.0f}", ratio(rate, rates[0]), f"{each.finish() / 1e9:.2f}"]
+
+
+def main() -> None:
+    options, began = speed.parser_of_peers(__doc__).parse_args(), time.monotonic()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
+    device = jax.devices()[0]
+    where = "NO GPU: JAX sees only the CPU" if device.platform == "cpu" else device.device_kind
+    print(f"{where}; jax {jax.__version__}, covey {covey.__version__}", flush=True)
+
+    errors = dict(zip(WORKS, ThreadPoolExecutor().map(disagreement, WORKS), strict=True))
+    rows = ([work, *(f"{error:.1e}" for error in both)] for work, both in errors.items())
+    table(["Distance from the CPU's", "Losses", "Changes of weights"], rows)
+    if not all(error < TOLERANCE for error in chain(*errors.values())):
+        sys.exit(f"FAILED: a distance is not under {TOLERANCE}.")
+
+    table(["Size", "Steps/s", "× the first", "Peak GB"], sizes())
+    left = list(WORKS)
+
+    def while_there_is_time() -> Iterator[str]:
+        while left and time.monotonic() - began < LAST_START:
+            yield left.pop(0)
+
+    table(speed.HEADER, speed.equal_work(while_there_is_time(), options))
+    if left:
+        print(f"\nThere was no time for: python benchmarks/speed.py {' '.join(left)}")
+    print(f"\nPassed, in {time.monotonic() - began:.0f} s.")
+
+
+if __name__ == "__main__":
+    main()
