@@ -1,6 +1,7 @@
 """covey's speed, beside its peers' on equal work. It prints the tables of docs/performance.md.
 
-    python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--sb3] [--peer-python PYTHON]
+    python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--sb3]
+                               [--peer-python PYTHON]
 
 A part is a file's name in benchmarks/work, start, scaling, score, or one of score's tasks: spread,
 smax, overcooked or minigrid. By default all are run. Without a peer, covey is timed alone. With

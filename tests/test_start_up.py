@@ -70,6 +70,9 @@ def test_a_kept_program_is_used_until_it_is_damaged_or_the_code_is_edited(tmp_pa
         )
     assert train("edited")[0]
     assert covey.load_run("edited").result["return"] == 0
+    time.sleep(1.5)
+    train("traced or not, as the edit may have seemed to come after the start")
+    assert not train("kept again")[0]
 
 
 def test_the_users_own_code_is_always_traced():

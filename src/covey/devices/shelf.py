@@ -46,7 +46,7 @@ class Shelf:
 
     def find(self, name: str) -> Callable[[], jax.stages.Compiled] | None:
         """A function that loads the program, if it is there, whole and up to date."""
-        if not (entry := _read(self._path(self.origin, name))):
+        if not (entry := _read(self._entry(name))):
             return None
         files, executable, trees = pickle.loads(entry)
         now = {module: file for module, (file, _) in files.items()} | _imported()
@@ -61,9 +61,6 @@ class Shelf:
         """Compile a program and keep it, unless a file has been edited since this process began."""
         _thread.from_cache = False
         compiled = lowered.compile(options)
-        files = {module: (file, _changed_at(file)) for module, file in _imported().items()}
-        if max(changed for _, changed in files.values()) > 1e9 * psutil.Process().create_time():
-            return compiled
         with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
             code, *structures = serialize_executable.serialize(compiled)
             inputs = jax.tree.leaves(compiled.input_shardings, lambda x: x is None)
@@ -72,15 +69,22 @@ class Shelf:
             # What JAX's cache gave cannot be written out whole. It is here if it was made here.
             if not _thread.from_cache:
                 _write(executable, code)
+            files = {module: (file, _changed_at(file)) for module, file in _imported().items()}
+            if max(changed for _, changed in files.values()) > 1e9 * psutil.Process().create_time():
+                return compiled
             _Pickler(trees := io.BytesIO()).dump(structures)
             entry = pickle.dumps((files, executable, trees.getvalue()))
-            _write(self._path(self.origin, name), entry)
+            _write(self._entry(name), entry)
         return compiled
+
+    def _entry(self, name: str) -> Path:
+        """`covey` and `python -m covey` import different files, and share only the executables."""
+        return self._path(self.origin, name, _imported().get("__main__"), sys.executable)
 
     def _path(self, *what: Any) -> Path:
         assert self.folder
         facts = (
-            (what, _imported().get("__main__"), sys.executable, sys.version),
+            (what, sys.version),
             (platform.node(), np.show_config("dicts").get("SIMD Extensions")),
             [(each.id, each.device_kind, each.client.platform_version) for each in self.devices],
             sorted(jax.config.values.items()),

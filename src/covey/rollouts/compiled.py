@@ -107,7 +107,7 @@ class JaxCollector(Collector):
     def prepare_episodes(
         self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
     ) -> None:
-        self._mesh, self._count, self._show, each = mesh, count, show, -(-count // mesh.shards)
+        self._mesh, self._show, each = mesh, show, -(-count // mesh.shards)
         self._seen: dict[int, tuple] = {}
         watch = show and (lambda time, *seen: self._seen.update({int(time): take(seen, 0)}))
 

@@ -12,6 +12,7 @@ from covey.core.rollout import blank_timestep
 from covey.core.spec import Vector
 from covey.core.system import memory_bytes
 from covey.devices.mesh import DeviceMesh
+from covey.maths.target import on_cpu
 from covey.training.trainer import Trainer, TrainState
 
 _REPLAY = "Lower algo.replay.capacity"
@@ -30,6 +31,8 @@ def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[st
     scored = (playing // algo.num_envs + seeds * _working_bytes(trainer)) * 2
     compiled = shapes.collector.envs is not None  # Only then does evaluation keep a history.
     totals = compiled * _bytes(shapes.collector.episodes.totals) // algo.num_envs
+    if compiled and not on_cpu():  # Each step has a start made ahead for it.
+        step += _bytes(shapes.collector.envs.now) // algo.num_envs
     spec, episodes = trainer.task.spec, trainer.experiment.eval.episodes
     return {
         _REPLAY: replay,
