@@ -2,11 +2,12 @@
 
     python benchmarks/gpu_check.py [--jaxmarl DIR] [--peer-python PYTHON]
 
-It fails if training gives other results than on the CPU. With no GPU, the CPU stands in: it
-runs the GPU's forms for that check, and its own for the timing.
+It fails if training gives other results than on the CPU, or if a preset does not learn. With no
+GPU, the CPU stands in: it runs the GPU's forms for the first check, and its own for the rest.
 """
 
 import os
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -16,9 +17,10 @@ from statistics import median
 
 import jax
 import numpy as np
+import score
 import speed
 from processes import HERE, ratio, table
-from turns import Contestant, race
+from turns import race
 
 import covey
 from covey.maths.target import compiling_for
@@ -26,7 +28,7 @@ from covey.maths.target import compiling_for
 WORKS = ["qmix-spread", "ippo-spread", "transfqmix-spread"]
 SMALL_Q = {"warmup_steps": 0, "batch_size": 8, "replay": {"capacity": 2000}, "adam_eps": 1e-4}
 SMALL_PPO = {"rollout_steps": 16, "epochs": 2}
-ROLLOUTS, TOLERANCE = 4, 2e-3
+ROLLOUTS, TOLERANCE, LEARNED = 4, 2e-3, -36
 LAST_START = 8 * 60
 """Seconds after which no row is begun, so that all ends within ten minutes."""
 
@@ -68,13 +70,17 @@ def disagreement(work: str) -> list[float]:
 
 
 def sizes() -> Iterator[list[str]]:
-    def begin(name: str) -> Contestant:
-        work, overrides, environment = SIZES[name]
-        return speed.covey_on(work, *overrides, **environment)
-
-    contestants = list(ThreadPoolExecutor().map(begin, SIZES))
-    rates = race(contestants, turns=3)
-    for name, each, rate in zip(SIZES, contestants, rates, strict=True):
+    """They compile side by side. One that fails, as on a small card, leaves the others be."""
+    pool, ready = ThreadPoolExecutor(), {}
+    starts = [pool.submit(speed.covey_on, work, *more, **env) for work, more, env in SIZES.values()]
+    for name, start in zip(SIZES, starts, strict=True):
+        if error := start.exception():
+            print(error, file=sys.stderr)
+            yield [name, "failed", "", ""]
+        else:
+            ready[name] = start.result()
+    rates = race(list(ready.values()), turns=3)
+    for (name, each), rate in zip(ready.items(), rates, strict=True):
         yield [name, f"{median(rate):,.0f}", ratio(rate, rates[0]), f"{each.finish() / 1e9:.2f}"]
 
 
@@ -83,6 +89,8 @@ def main() -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
     device = jax.devices()[0]
+    if device.platform == "cpu" and shutil.which("nvidia-smi"):
+        sys.exit("FAILED: there is a driver, but JAX finds no GPU. Try: make gpu-check CUDA=cuda")
     where = "NO GPU: JAX sees only the CPU" if device.platform == "cpu" else device.device_kind
     print(f"{where}; jax {jax.__version__}, covey {covey.__version__}", flush=True)
 
@@ -91,6 +99,14 @@ def main() -> None:
     table(["Distance from the CPU's", "Losses", "Changes of weights"], rows)
     if not all(error < TOLERANCE for error in chain(*errors.values())):
         sys.exit(f"FAILED: a distance is not under {TOLERANCE}.")
+
+    quick = score.RACES["spread"]._replace(scored_in=None)
+    figures = score.run_covey(quick, seed=0)
+    table(
+        ["Preset", "Return", "Cold, s", "Warm, s"], [[quick.preset, *map("{:.1f}".format, figures)]]
+    )
+    if figures[0] < LEARNED:
+        sys.exit(f"FAILED: the return should be above {LEARNED}.")
 
     table(["Size", "Steps/s", "× the first", "Peak GB"], sizes())
     left = list(WORKS)

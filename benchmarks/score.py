@@ -28,7 +28,7 @@ class Race(NamedTuple):
     peer: str
     logged_as: str
     script: str
-    """With the arguments that choose the task, and otherwise as published."""
+    """As published, but for the task; and on Spread, for a schedule of 2M steps and not 10M."""
     our_recipe: str
     metric: str | None = None
     scored_in: str | None = None
@@ -110,7 +110,7 @@ def time_to_score(names: list[str], options: argparse.Namespace) -> Iterator[lis
         scores, cold, warm = zip(*(run_covey(race, seed) for seed in range(3)), strict=True)
         yield [
             f"`{race.preset}`, {race.goal}",
-            ", ".join(f"{score:.3g}" for score in scores),
+            ", ".join(f"{score:.3g}" + " (missed)" * (score < race.goal) for score in scores),
             spread_of(cold),
             f"{median(warm):.1f}",
             *(run_peer(race, changes, median(cold), options) for changes in ("", race.our_recipe)),

@@ -88,6 +88,8 @@ def equal_work(works: Iterable[str], options: argparse.Namespace) -> Iterator[li
             both.append(covey_on(work, PYTHONPATH=str(options.covey)))
         elif checkout:
             both.append(Contestant([options.peer_python, HERE / "time_peer.py", work, checkout]))
+        if both[0].on_cpu != both[-1].on_cpu:
+            sys.exit("Only one of covey and the peer sees the GPU. Install jax[cuda12] for both.")
         rates = race(both, turns=2 if "smax" in work else 5)
         gflops = [2e-9 * WORK[work] * median(each) for each in rates]
         yield [

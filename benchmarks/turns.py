@@ -13,6 +13,8 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 
+import jax
+
 TURN_SECONDS = 1.5
 _MARK = "turn: "
 
@@ -27,7 +29,7 @@ class Turns:
     def tick(self, steps: int) -> bool:
         """Note that `steps` steps are done. False once there will be no more turns."""
         if self._turn is None:
-            report(compile_seconds=self.compile_seconds)
+            report(compile_seconds=self.compile_seconds, on_cpu=jax.default_backend() == "cpu")
         else:
             began, start, length = self._turn
             if (elapsed := time.perf_counter() - began) < length:
@@ -40,8 +42,6 @@ class Turns:
 
     def leave(self) -> None:
         """Report the peak memory, of the process and its accelerators together, and exit."""
-        import jax
-
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak *= 1 if sys.platform == "darwin" else 1024
         peak += sum((d.memory_stats() or {}).get("peak_bytes_in_use", 0) for d in jax.devices())
@@ -67,24 +67,25 @@ class Contestant:
             text=True,
             env=os.environ | shared | dict(environment),
         )
-        self.compile_seconds = self._read("compile_seconds")
+        first = self._read()
+        self.compile_seconds, self.on_cpu = first["compile_seconds"], first["on_cpu"]
 
     def rate(self, seconds: float) -> float:
         """Steps a second, over a turn of at least `seconds`."""
         print(seconds, file=self._process.stdin, flush=True)
-        return self._read("rate")
+        return self._read()["rate"]
 
     def finish(self) -> float:
         """End the process, and give its peak memory in bytes."""
         self._process.stdin.close()
-        peak = self._read("peak_bytes")
+        peak = self._read()["peak_bytes"]
         self._process.wait()
         return peak
 
-    def _read(self, name: str) -> float:
+    def _read(self) -> dict[str, float]:
         for line in self._process.stdout:
             if line.startswith(_MARK):
-                return json.loads(line.removeprefix(_MARK))[name]
+                return json.loads(line.removeprefix(_MARK))
         self._errors.seek(0)
         raise RuntimeError(f"{self._process.args} failed:\n{self._errors.read()[-3000:]}")
 

@@ -139,3 +139,9 @@ def test_training_never_copies_the_replay(monkeypatch, agents, seeds, shards, de
     memory = Programs(trainer, mesh).chunk.compiling.result().memory_analysis()
     assert memory.alias_size_in_bytes > 10_000_000
     assert memory.temp_size_in_bytes < 500_000  # Its smallest part has a million flags.
+
+
+@pytest.mark.parametrize("seeds", [1, 8])
+def test_a_plain_number_in_a_result_gets_the_axes_of_seeds_and_shards(seeds):
+    mesh = DeviceMesh(seeds, 1)
+    assert mesh.fetch(mesh.jit(lambda own, _: 0.5)(mesh.places(), ())).tolist() == [[0.5]] * seeds

@@ -27,6 +27,9 @@ def test_checks_get_half_of_the_steps_as_they_accrue_and_the_scores_what_is_left
     assert allowance.for_score() == 7  # (2000 − 590) / 2, at the 100 steps that they have taken.
     allowance.charge(played(4, 1000))
     assert (allowance.for_check(1, needed=True), allowance.for_score()) == (1, 1)
+    settled = Allowance(steps=2000, episodes=16, length=50, size=6)
+    assert [settled.for_check(done, needed=False) for done in (0.25, 0.3, 1)] == [0, 6, 6]
+    assert settled.for_check(0, needed=True) == 6
     ample = Allowance(steps=1e9, episodes=2, length=50)
     assert (ample.for_check(0.1, needed=False), ample.for_score()) == (2, 20)
 
@@ -42,8 +45,13 @@ def test_checks_get_half_of_the_steps_as_they_accrue_and_the_scores_what_is_left
     ],
 )
 def test_whoever_says_how_much_to_evaluate_gets_that_much(overrides, share):
-    for source in ("ppo", covey.load_experiment("ppo")):
+    for source in ("ppo", "vdn/spread", covey.load_experiment("ppo")):
         assert covey.load_experiment(source, overrides).eval.share == share
+
+
+def test_a_share_that_a_file_chose_stands():
+    Path("mine.yaml").write_text("preset: ppo\neval: {share: 0.5}")
+    assert covey.load_experiment("mine.yaml", ["eval.points=3"]).eval.share == 0.5
 
 
 def test_a_stored_run_has_no_limit():
@@ -64,3 +72,8 @@ def test_by_default_evaluation_plays_at_most_a_fifth_as_many_steps_as_training()
     assert steps[-1] == 1600
     assert told == [False] * (len(steps) + 1) + [True]  # One more, to learn the episodes' length.
     assert run.evaluate()["returns"] == run.result["returns"]
+    result = run.result
+    again = covey.resume("run").result
+    assert [again[k] for k in ("returns", "episodes", "absolute")] == [
+        result[k] for k in ("returns", "episodes", "absolute")
+    ]

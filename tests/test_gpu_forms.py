@@ -14,7 +14,7 @@ from toys import close, slow
 import covey
 from covey import kernels
 from covey.kernels import gpu, reference
-from covey.maths.loops import linear_scan
+from covey.maths.loops import linear_scan, recording_scan
 from covey.maths.target import compiling_for
 
 SMALL = {"layers": [8], "memory_width": 8}
@@ -50,6 +50,27 @@ def test_a_linear_scan_as_worked_by_hand(platform):
     gain, added = jnp.array([2.0, 1, 3, 0, 0.5]), jnp.array([1.0, 1, jnp.nan, 4, 1])
     with compiling_for(platform):
         close(jax.jit(linear_scan)(gain, added, jnp.float32(1)), [3, 4, np.nan, 4, 3])
+
+
+@pytest.mark.parametrize("name", ["gru", "lstm", "attention", "add_norm"])
+def test_gradients_in_bfloat16_are_near_those_in_float32(name):
+    args = arguments(name, 3)
+    rounded = [x.astype(jnp.bfloat16) if x.dtype == jnp.float32 else x for x in args]
+    expected = jax.jit(with_gradients(getattr(reference, name)))(*args)
+    actual = jax.jit(with_gradients(getattr(gpu, name)))(*rounded)
+    for ours, right in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
+        assert np.linalg.norm(ours.astype(float) - right) < 0.05 * np.linalg.norm(right)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_scan_records_plain_numbers_and_refuses_a_carry_that_changes_type(platform):
+    def scan(added):
+        return recording_scan(lambda n, _: (n + added, 0.5), jnp.int32(3), jnp.ones(2), lambda n: n)
+
+    with compiling_for(platform):
+        assert jax.tree.map(lambda x: x.tolist(), scan(1)) == (5, [3, 4], [0.5, 0.5])
+        with pytest.raises(TypeError, match="carry"):
+            scan(0.5)
 
 
 def trained(trainer, platform):

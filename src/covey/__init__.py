@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from covey.core.lazy import submodule
+
 if TYPE_CHECKING:
     from covey import extend as extend
     from covey.config.experiment import Experiment as Experiment
@@ -70,10 +72,8 @@ if not TYPE_CHECKING:  # Checkers read the imports above, and would take any nam
     __all__ = sorted(["extend", *_HOMES])
 
     def __getattr__(name: str) -> Any:
-        if name == "extend":
-            return importlib.import_module("covey.extend")
         if name not in _HOMES:
-            raise AttributeError(f"module 'covey' has no attribute '{name}'")
+            return submodule(__name__, name)
         return getattr(importlib.import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:

@@ -22,7 +22,7 @@ from covey.core.errors import InputError, about_file
 from covey.core.settings import JsonDict, Settings, differences, explain, flatten, overlay, resolve
 from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
 from covey.learning.config import LearnerConfig
-from covey.rollouts.config import as_asked
+from covey.rollouts.config import SHARE, as_asked
 
 if TYPE_CHECKING:
     from covey.envs.protocol import Env
@@ -160,7 +160,7 @@ def merge(base: JsonDict, changes: JsonDict) -> JsonDict:
     old, new = _env_id(base) or EnvConfig().id, _env_id(changes)
     if new not in (None, old) and isinstance(base.get("env"), dict):
         base = base | {"env": base["env"] | {"options": {}}}
-    if "eval" in changes:
+    if "eval" in changes and flatten(base).get("eval.share", SHARE) == SHARE:
         changes = changes | {"eval": as_asked(changes["eval"])}
     return overlay(base, changes)
 
@@ -232,6 +232,8 @@ def _read_source(
     if (parent := tree.pop("preset", None)) is not None:
         base = _read_source(str(parent), path.parent, (*seen, path.resolve()))
         tree = merge(base[0], tree)
+    if built_in:  # Its evaluations are not the user's choice, so they keep their limit.
+        tree = overlay(tree, {"eval": {"share": SHARE}})
     return tree, tree if built_in else base[1]
 
 

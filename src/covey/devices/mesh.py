@@ -19,7 +19,7 @@ from covey.devices import cluster
 from covey.devices.compiling import Program, XlaOptions
 from covey.devices.shelf import Shelf
 from covey.maths.averages import Shards
-from covey.maths.batching import Tree, take
+from covey.maths.batching import Tree, as_arrays, take
 
 LARGE = 2**12
 SPREAD = PartitionSpec("seed_device", "shard_device")
@@ -201,7 +201,7 @@ def _over_axis(function: Callable[[Any, Any], Any], name: str, *, squeeze: bool)
     if squeeze:  # The same as a vmap over an axis of size 1, but quicker to trace and to run.
         drop = partial(jax.tree.map, lambda x: _reshape(x, x.shape[1:]))
         restore = partial(jax.tree.map, lambda x: _reshape(x, (1, *x.shape)))
-        return lambda own, common: restore(function(drop(own), common))
+        return lambda own, common: restore(as_arrays(function(drop(own), common)))
     return jax.vmap(function, in_axes=(0, None), axis_name=name)
 
 

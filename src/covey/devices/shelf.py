@@ -61,7 +61,7 @@ class Shelf:
         """Compile a program and keep it, unless a file has been edited since this process began."""
         _thread.from_cache = False
         compiled = lowered.compile(options)
-        with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+        with suppress(Exception):  # Not all programs can be kept: one with a callback cannot.
             code, *structures = serialize_executable.serialize(compiled)
             inputs = jax.tree.leaves(compiled.input_shardings, lambda x: x is None)
             used = [x is not None for x in inputs], jax.tree.leaves(compiled.args_info)

@@ -101,9 +101,10 @@ def _add_norm_backward(saved: tuple, d_outputs: Array) -> tuple:
     d = d_outputs * scale
     # Both sums in one reduction: apart, they become a kernel that has to be fed by several more.
     add = partial(jax.tree.map, jnp.add)
-    zero = jnp.zeros((), d.dtype)
+    zero, d = jnp.float32(0), d.astype(jnp.float32)
     along, across = jax.lax.reduce((d, d * normed), (zero, zero), add, [d.ndim - 1])
     d = gain * (d - (along[..., None] + normed * across[..., None]) / d.shape[-1])
+    d = d.astype(normed.dtype)
     return d, d, (d_outputs * normed).sum(batch), d_outputs.sum(batch)
 
 

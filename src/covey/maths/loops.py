@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from covey.maths.batching import as_arrays
 from covey.maths.target import on_cpu
 
 PACKED = 2**16
@@ -37,6 +38,8 @@ def recording_scan(
 
     def packed_step(packed: Any, now: Any) -> tuple[Any, Any]:
         later, outputs = step(unpack(packed), now)
+        if _kinds(later) != _kinds(carry):  # Packing would hide it from the scan's own check.
+            raise TypeError(f"A carry must keep its types: {_kinds(carry)} → {_kinds(later)}.")
         record, undo = _pack((shown(later), outputs))
         unpack_outputs.append(undo)
         return _pack(later)[0], record
@@ -44,6 +47,10 @@ def recording_scan(
     last, records = jax.lax.scan(packed_step, start, inputs)
     after, outputs = jax.vmap(unpack_outputs[-1])(records)
     return unpack(last), _shifted(shown(carry), after), outputs
+
+
+def _kinds(tree: Any) -> list[str]:
+    return [jax.typeof(leaf).str_short() for leaf in jax.tree.leaves(as_arrays(tree))]
 
 
 def _shifted(first: Any, after: Any) -> Any:
@@ -54,7 +61,7 @@ def _shifted(first: Any, after: Any) -> Any:
 def _pack(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """Small leaves of flags and 32-bit numbers as one vector, beside the rest; and its undoing."""
     small, rest = eqx.partition(
-        tree, lambda x: x.size <= PACKED and x.dtype in (bool, jnp.int32, jnp.float32)
+        as_arrays(tree), lambda x: x.size <= PACKED and x.dtype in (bool, jnp.int32, jnp.float32)
     )
     kinds = jax.tree.map(lambda x: x.dtype, small)
     words, unravel = ravel_pytree(

@@ -11,6 +11,4 @@ compiling_for = jax.make_user_context(None)
 
 
 def on_cpu() -> bool:
-    device = jax.config.values["jax_default_device"]
-    platform = compiling_for.value or getattr(device, "platform", device) or jax.default_backend()
-    return platform == "cpu"
+    return (compiling_for.value or jax.default_backend()) == "cpu"

@@ -119,7 +119,9 @@ class JaxCollector(Collector):
         self._play = mesh.program(play, like, ints(0, 0, 0), mesh.places(), runs=OFTEN)
         self.programs.append(self._play)
 
-    def episodes(self, policy: AbstractPolicy, draw: Draw, wanted: int) -> EpisodeStats:
+    def episodes(
+        self, policy: AbstractPolicy, draw: Draw, wanted: int | None = None
+    ) -> EpisodeStats:
         stats = self._mesh.fetch(self._play(policy, ints(*draw), self._mesh.places()))
         if self._show:
             jax.effects_barrier()

@@ -6,6 +6,8 @@ from pydantic import model_validator
 
 from covey.core.settings import Count, Positive, Settings, Word
 
+SHARE = 0.2
+
 
 def as_asked(settings: Any) -> Any:
     """Whoever says how much to evaluate gets that much, as does a run stored with no `share`."""
@@ -18,7 +20,7 @@ class EvalConfig(Settings):
     """Evaluations in a run, evenly spaced. The last is at its end."""
     episodes: Count = 128
     """Episodes in each. The final and the absolute score take ten times as many."""
-    share: Positive | None = 0.2
+    share: Positive | None = SHARE
     """PettingZoo and Gymnasium: play fewer, to keep to this share of the training steps.
 
     It is null, for no limit, if you set points or episodes and not this.

@@ -144,13 +144,15 @@ class HostCollector(Collector):
         self._choose = Program(each_seed, like, *seen, ints(0, 0, 0, 0), runs=OFTEN)
         self.programs.append(self._choose)
 
-    def episodes(self, policy: AbstractPolicy, draw: Draw, wanted: int) -> EpisodeStats:
+    def episodes(
+        self, policy: AbstractPolicy, draw: Draw, wanted: int | None = None
+    ) -> EpisodeStats:
         spec, shape, seeds = self.task.spec, self._shape, draw.env_seeds(*self._shape)
         self._envs = envs = self._envs or VectorEnv(
             self.task, len(seeds), "Evaluation copy", bool(self._show), shape[0]
         )
         policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
-        playing = np.arange(len(seeds)) % shape[1] < wanted
+        playing = np.arange(len(seeds)) % shape[1] < (wanted or shape[1])
         carry, records = self._initial_carry(policy), envs.reset(seeds, playing)
         stats = {name: np.zeros(len(seeds)) for name in ("return", "episode_length")}
         stats["agent_returns"] = np.zeros((len(seeds), spec.agents))

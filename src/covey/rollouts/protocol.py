@@ -58,8 +58,10 @@ class Collector(Protocol):
         self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
     ) -> None: ...
 
-    def episodes(self, policy: AbstractPolicy, draw: Draw, wanted: int) -> EpisodeStats:
-        """Play the first `wanted` of `count` episodes to their ends, with each seed's policy."""
+    def episodes(
+        self, policy: AbstractPolicy, draw: Draw, wanted: int | None = None
+    ) -> EpisodeStats:
+        """Play `count` episodes, or the first `wanted`, to their ends, with each seed's policy."""
 
     def close(self) -> None:
         """Stop any worker processes."""

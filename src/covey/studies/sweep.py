@@ -243,6 +243,7 @@ class _Worker:
             self.study.set_user_attr("plan", first := plan)
         # A sweep that began before these settings existed goes on as it began.
         self.fixed = self.fixed + [f"{x}=false" for x in _CORRECTED if x in plan and x not in first]
+        self.fixed += ["eval.share=null"] * ("eval.share" not in first)
         if "eval.mode" not in first and self.base.algo.has_partners:
             warnings.warn(
                 f"The earlier trials in {self.out} were scored by self-play.", stacklevel=1

@@ -19,12 +19,18 @@ class Allowance:
     Attributes:
         episodes: The most in one evaluation.
         length: The longest that an evaluation's episodes have been, on average; 0 before any.
+        size: The episodes in the first evaluation. All play those, so that they can be compared.
     """
 
     steps: float
     episodes: int
     spent: float = 0
     length: float = 0
+    size: float = 0
+
+    def record(self) -> dict[str, float]:
+        """What a checkpoint keeps."""
+        return {"spent": self.spent, "length": self.length, "size": self.size}
 
     def charge(self, stats: EpisodeStats) -> None:
         lengths = stats["episode_length"]
@@ -34,6 +40,8 @@ class Allowance:
     def for_check(self, progress: float, *, needed: bool) -> int:
         """When `progress` of the run is done. It is 0 to put off one that is not `needed`."""
         count = self._buys(self.steps * progress / 2 - self.spent, self.episodes)
+        if self.size:
+            return int(self.size) * (needed or count >= self.size)
         if count >= (fewest := min(FEWEST, self.episodes)):
             return count
         return needed * max(self._buys((self.steps - self.spent) / 3, fewest), 1)

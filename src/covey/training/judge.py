@@ -1,7 +1,7 @@
 """Scoring a run's policies while it trains: with themselves, and with any partners."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import jax
@@ -20,7 +20,10 @@ from covey.training.trainer import TrainState
 class Judge:
     """Scores with the partners have names that begin with "pool/"."""
 
-    def __init__(self, programs: Programs, monitor: Monitor, steps: int) -> None:
+    def __init__(
+        self, programs: Programs, monitor: Monitor, steps: int, record: Mapping[str, float]
+    ) -> None:
+        """The run has taken `steps` steps, and `record` is what its checkpoint kept of a judge."""
         trainer, mesh, like = programs.trainer, programs.mesh, programs.policy_shapes
         self._seed, config = trainer.experiment.seed, trainer.experiment.eval
         self._team = jax.jit(
@@ -36,24 +39,33 @@ class Judge:
         }
         self.programs = [x for each in self._evaluators.values() for x in each.collector.programs]
         self._monitor, self._total, self._allowance = monitor, trainer.experiment.total_steps, None
-        if config.share and programs.shapes.collector.envs is None:  # They are in worker processes.
-            share = config.share
-            self._allowance = Allowance(share * self._total, config.episodes, share * steps / 2)
+        self._resumed_at = steps
+        in_workers = programs.shapes.collector.envs is None
+        if config.share and in_workers and "pool/" not in likes:  # Each partner needs its games.
+            self._allowance = Allowance(config.share * self._total, config.episodes, **record)
+
+    def record(self) -> dict[str, float]:
+        return self._allowance.record() if self._allowance else {}
 
     def check(self, state: TrainState, policy: AbstractPolicy, steps: int, needed: bool) -> Arrays:
         """Each seed's means, on episodes that are always the same, so that luck picks no best.
 
         There are none if it is not `needed`, and the allowance at `steps` is too little.
         """
-        most = math.inf
-        if allowance := self._allowance:
-            plan = partial(allowance.for_check, steps / self._total, needed=needed)
-            if plan() and not allowance.length:  # One episode shows how long they are.
-                first = self._check(state, policy, 1)
-                if plan() <= 1:
-                    return first if needed else {}
-            most = plan()
-        return self._check(state, policy, most) if most else {}
+        if not (allowance := self._allowance):
+            return seed_means(self._check(state, policy, math.inf))
+        plan = partial(allowance.for_check, steps / self._total, needed=needed)
+        if plan() and not allowance.length:  # One episode shows how long they are.
+            allowance.charge(first := self._check(state, policy, 1))
+            if needed and plan() == 1:
+                allowance.size = 1
+                return seed_means(first)
+        if not (size := plan()):
+            return {}
+        stats, allowance.size = self._check(state, policy, size), size
+        if steps > self._resumed_at:  # Playing again after a resume must not change what follows.
+            allowance.charge(stats)
+        return seed_means(stats)
 
     def score(self, state: TrainState, *policies: AbstractPolicy) -> list[EpisodeStats]:
         episodes = self._allowance.for_score() if self._allowance else None
@@ -65,13 +77,10 @@ class Judge:
         for evaluator in self._evaluators.values():
             evaluator.close()
 
-    def _check(self, state: TrainState, policy: AbstractPolicy, most: float) -> Arrays:
+    def _check(self, state: TrainState, policy: AbstractPolicy, most: float) -> EpisodeStats:
         self._monitor.evaluating(final=False)
         play = partial(Evaluator.play, draw=Draw(self._seed, CHECKING, 0), most=most)
-        stats = self._play(state, policy, play)
-        if self._allowance:
-            self._allowance.charge(stats)
-        return seed_means(stats)
+        return self._play(state, policy, play)
 
     def _play(self, state: TrainState, policy: AbstractPolicy, play: Callable) -> EpisodeStats:
         stats: EpisodeStats = {}

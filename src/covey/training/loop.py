@@ -124,13 +124,14 @@ class Loop:
 
     def _start(self) -> None:
         compiling = [program.compiling for program in self.programs.all]
-        self.judge = Judge(self.programs, self.monitor, self.steps)
+        record = self._saved.judge if self._saved else {}
+        self.judge = Judge(self.programs, self.monitor, self.steps, record)
         compiling += [program.compiling for program in self.judge.programs]
         import_writer()
         if self._saved is None:
             self._begin()
         else:
-            (state, self.best, self.metrics, self.seconds, _), self._saved = self._saved, None
+            (state, self.best, self.metrics, self.seconds, *_), self._saved = self._saved, None
             collector, shapes = state.collector, self.programs.shapes
             state = self.mesh.place(state._replace(collector=None), shapes._replace(collector=None))
             self.state = state._replace(
@@ -222,7 +223,8 @@ class Loop:
             np.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(policy) if x.size
         ]
         self._fail(~np.all(finite, axis=0), "A weight")
-        saved = Saved(self.state, self.best, self.metrics, self.seconds, self.failed)
+        judge = self.judge.record()
+        saved = Saved(self.state, self.best, self.metrics, self.seconds, self.failed, judge)
         saving.save(self.folder, self.steps, saved, policy)
 
     def _fail(self, seeds: Any, what: str) -> None:

@@ -28,11 +28,12 @@ class Saved(NamedTuple):
     metrics: MetricsAccumulator
     seconds: float
     failed: Bool[np.ndarray, " seed"]
+    judge: dict[str, float]
 
 
 def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) -> None:
     """Write the policies and then the checkpoint, so that they are never behind it."""
-    state, best, metrics, seconds, failed = saved
+    state, best, metrics, seconds, failed, judge = saved
     save_policies(folder, "final", by_seed(failed, best.policy, policy))
     save_policies(folder, "best", by_seed(failed | (best.step > 0), best.policy, policy))
     folder.sync_logs()
@@ -41,6 +42,7 @@ def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) ->
         f"lines/{name}": np.array(n)
         for name, n in zip(LOGS, folder.count_lines(steps), strict=True)
     }
+    arrays |= {f"judge/{name}": np.array(x, np.float64) for name, x in judge.items()}
     arrays |= by_name({"best": best, "metrics": metrics.sums}) | by_name(without_keys(state))
     for name in [name for name, leaf in arrays.items() if is_flat(leaf)]:
         parts = jax.tree.map(cluster.to_host, arrays.pop(name)).parts()
@@ -86,7 +88,10 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
     steps = state.rollouts.item(0) * programs.trainer.experiment.algo.rollout_size
     folder.check_logs(steps, mesh.seeds, [arrays.get(f"lines/{name}") for name in LOGS])
     metrics, failed = means_of(arrays, "metrics/"), arrays.get("failed", np.zeros(mesh.seeds, bool))
-    return Saved(state, best, MetricsAccumulator(metrics), float(arrays["seconds"]), failed)
+    judge = {
+        k.removeprefix("judge/"): float(x) for k, x in arrays.items() if k.startswith("judge/")
+    }
+    return Saved(state, best, MetricsAccumulator(metrics), float(arrays["seconds"]), failed, judge)
 
 
 def _check_nothing_to_lose(folder: RunFolder) -> None:
