@@ -23,6 +23,7 @@ from processes import HERE, ratio, table
 from turns import race
 
 import covey
+from covey.devices.compiling import OFTEN, known
 from covey.maths.target import compiling_for
 
 WORKS = ["qmix-spread", "ippo-spread", "transfqmix-spread"]
@@ -47,8 +48,9 @@ def trained(trainer: covey.Trainer, device: jax.Device, forms: str) -> list[np.n
     def weights(state: object) -> np.ndarray:
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(policy(state))])
 
+    options = known(OFTEN) if device.platform == "cpu" else {}
     with jax.default_device(device), compiling_for(forms), jax.default_matmul_precision("highest"):
-        update, policy = jax.jit(trainer.update), jax.jit(trainer.policy)
+        update, policy = jax.jit(trainer.update, compiler_options=options), jax.jit(trainer.policy)
         state = jax.jit(trainer.fresh_state)(jax.random.key(0), 0)
         before, losses = weights(state), []
         for _ in range(ROLLOUTS):

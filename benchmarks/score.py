@@ -42,7 +42,7 @@ RACES = {
         "test_returned_episode_returns",
         "baselines/QLearning/vdn_rnn.py +alg=ql_rnn_mpe alg.TOTAL_TIMESTEPS=2e6"
         " SAVE_PATH=null WANDB_MODE=offline",
-        "alg.TOTAL_TIMESTEPS=1.4e6 alg.NUM_ENVS=32 alg.BUFFER_SIZE=32 alg.BUFFER_BATCH_SIZE=4"
+        "alg.TOTAL_TIMESTEPS=1.4e6 alg.NUM_ENVS=32 alg.BUFFER_SIZE=128 alg.BUFFER_BATCH_SIZE=4"
         " alg.NUM_EPOCHS=8 alg.LEARNING_STARTS=0 alg.TARGET_UPDATE_INTERVAL=1 alg.LR=3e-3"
         " alg.GAMMA=0.85 alg.EPS_FINISH=0.3 alg.EPS_DECAY=0.4 alg.MAX_GRAD_NORM=10",
         scored_in="jaxmarl:MPE_simple_spread_v3",

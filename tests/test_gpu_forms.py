@@ -13,6 +13,7 @@ from toys import close, slow
 
 import covey
 from covey import kernels
+from covey.devices.compiling import SELDOM, known
 from covey.kernels import gpu, reference
 from covey.maths.loops import linear_scan, recording_scan
 from covey.maths.target import compiling_for
@@ -57,7 +58,11 @@ def test_gradients_in_bfloat16_are_near_those_in_float32(name):
     args = arguments(name, 3)
     rounded = [x.astype(jnp.bfloat16) if x.dtype == jnp.float32 else x for x in args]
     expected = jax.jit(with_gradients(getattr(reference, name)))(*args)
-    actual = jax.jit(with_gradients(getattr(gpu, name)))(*rounded)
+
+    def widened(*args):
+        return jax.tree.map(lambda y: y.astype(float), getattr(gpu, name)(*args))
+
+    actual = jax.jit(with_gradients(widened))(*rounded)
     for ours, right in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
         assert np.linalg.norm(ours.astype(float) - right) < 0.05 * np.linalg.norm(right)
 
@@ -77,7 +82,8 @@ def trained(trainer, platform):
     """Each rollout's metrics, the last policy, and the program's text."""
     with compiling_for(platform):
         state = jax.jit(trainer.fresh_state)(jax.random.key(0), 0)
-        update, history = jax.jit(trainer.update).lower(state).compile(), []
+        # With XLA's own options, its YNN library crashes on the GPU's attention (jaxlib 0.10.2).
+        update, history = jax.jit(trainer.update).lower(state).compile(known(SELDOM)), []
     for _ in range(5):
         state, metrics = update(state)
         history.append(metrics)

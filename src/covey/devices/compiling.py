@@ -53,10 +53,14 @@ class Program:
         return self.compiling.result()(*arguments)
 
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        options = dict(filter(_is_known, self._runs))
+        options = known(self._runs)
         if self._shelf:
             return self._shelf.compile(self._name, lowered, options)
         return lowered.compile(options)
+
+
+def known(options: XlaOptions) -> dict[str, Any]:
+    return dict(filter(_is_known, options))
 
 
 @cache

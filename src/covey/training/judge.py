@@ -1,7 +1,7 @@
 """Scoring a run's policies while it trains: with themselves, and with any partners."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -20,9 +20,7 @@ from covey.training.trainer import TrainState
 class Judge:
     """Scores with the partners have names that begin with "pool/"."""
 
-    def __init__(
-        self, programs: Programs, monitor: Monitor, steps: int, record: Mapping[str, float]
-    ) -> None:
+    def __init__(self, programs: Programs, monitor: Monitor, steps: int, **record: float) -> None:
         """The run has taken `steps` steps, and `record` is what its checkpoint kept of a judge."""
         trainer, mesh, like = programs.trainer, programs.mesh, programs.policy_shapes
         self._seed, config = trainer.experiment.seed, trainer.experiment.eval

@@ -125,7 +125,7 @@ class Loop:
     def _start(self) -> None:
         compiling = [program.compiling for program in self.programs.all]
         record = self._saved.judge if self._saved else {}
-        self.judge = Judge(self.programs, self.monitor, self.steps, record)
+        self.judge = Judge(self.programs, self.monitor, self.steps, **record)
         compiling += [program.compiling for program in self.judge.programs]
         import_writer()
         if self._saved is None:
