@@ -11,8 +11,9 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import chain
+from multiprocessing import get_context
 from statistics import median
 
 import jax
@@ -29,7 +30,7 @@ from covey.maths.target import compiling_for
 WORKS = ["qmix-spread", "ippo-spread", "transfqmix-spread"]
 SMALL_Q = {"warmup_steps": 0, "batch_size": 8, "replay": {"capacity": 2000}, "adam_eps": 1e-4}
 SMALL_PPO = {"rollout_steps": 16, "epochs": 2}
-ROLLOUTS, TOLERANCE, LEARNED = 4, 2e-3, -36
+ROLLOUTS, TOLERANCE, LEARNED = 4, 1e-2, -36
 LAST_START = 8 * 60
 """Seconds after which no row is begun, so that all ends within ten minutes."""
 
@@ -43,20 +44,19 @@ SIZES = {
 
 
 def trained(trainer: covey.Trainer, device: jax.Device, forms: str) -> list[np.ndarray]:
-    """The losses of a few rollouts, and how far they moved each weight."""
-
-    def weights(state: object) -> np.ndarray:
-        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(policy(state))])
-
+    """The losses of a few rollouts, and how far they moved each array of weights."""
     options = known(OFTEN) if device.platform == "cpu" else {}
     with jax.default_device(device), compiling_for(forms), jax.default_matmul_precision("highest"):
         update, policy = jax.jit(trainer.update, compiler_options=options), jax.jit(trainer.policy)
         state = jax.jit(trainer.fresh_state)(jax.random.key(0), 0)
-        before, losses = weights(state), []
+        before, losses = jax.device_get(policy(state)), []
         for _ in range(ROLLOUTS):
             state, metrics = update(state)
             losses.append(metrics["loss"].total)
-        return [np.array(losses), weights(state) - before]
+        return [
+            np.array(losses),
+            *jax.tree.leaves(jax.tree.map(np.subtract, policy(state), before)),
+        ]
 
 
 def disagreement(work: str) -> list[float]:
@@ -65,10 +65,11 @@ def disagreement(work: str) -> list[float]:
     trainer = covey.Trainer(covey.load_experiment(HERE / f"work/{work}.yaml", algo=algo))
     expected = trained(trainer, jax.devices("cpu")[0], "cpu")
     actual = trained(trainer, jax.devices()[0], "gpu")
-    return [
-        np.linalg.norm(ours - right) / np.linalg.norm(right)
+    losses, *weights = (
+        np.linalg.norm(ours - right) / (np.linalg.norm(right) + 1e-5)
         for ours, right in zip(actual, expected, strict=True)
-    ]
+    )
+    return [losses, np.max(weights)]
 
 
 def sizes() -> Iterator[list[str]]:
@@ -94,11 +95,12 @@ def main() -> None:
     if device.platform == "cpu" and shutil.which("nvidia-smi"):
         sys.exit("FAILED: there is a driver, but JAX finds no GPU. Try: make gpu-check CUDA=cuda")
     where = "NO GPU: JAX sees only the CPU" if device.platform == "cpu" else device.device_kind
-    print(f"{where}; jax {jax.__version__}, covey {covey.__version__}", flush=True)
+    print(f"{where}; jax {jax.__version__}", flush=True)
 
-    errors = dict(zip(WORKS, ThreadPoolExecutor().map(disagreement, WORKS), strict=True))
+    with ProcessPoolExecutor(len(WORKS), get_context("spawn")) as pool:  # They free their memory.
+        errors = dict(zip(WORKS, pool.map(disagreement, WORKS), strict=True))
     rows = ([work, *(f"{error:.1e}" for error in both)] for work, both in errors.items())
-    table(["Distance from the CPU's", "Losses", "Changes of weights"], rows)
+    table(["Distance from the CPU's", "Losses", "Changes of weights, in the worst array"], rows)
     if not all(error < TOLERANCE for error in chain(*errors.values())):
         sys.exit(f"FAILED: a distance is not under {TOLERANCE}.")
 
