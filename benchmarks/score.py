@@ -43,7 +43,7 @@ RACES = {
         "baselines/QLearning/vdn_rnn.py +alg=ql_rnn_mpe alg.TOTAL_TIMESTEPS=2e6"
         " SAVE_PATH=null WANDB_MODE=offline",
         "alg.TOTAL_TIMESTEPS=1.4e6 alg.NUM_ENVS=32 alg.BUFFER_SIZE=128 alg.BUFFER_BATCH_SIZE=4"
-        " alg.NUM_EPOCHS=8 alg.LEARNING_STARTS=0 alg.TARGET_UPDATE_INTERVAL=1 alg.LR=3e-3"
+        " alg.NUM_EPOCHS=8 alg.LEARNING_STARTS=0 alg.TARGET_UPDATE_INTERVAL=1 alg.LR=2e-3"
         " alg.GAMMA=0.85 alg.EPS_FINISH=0.3 alg.EPS_DECAY=0.4 alg.MAX_GRAD_NORM=10",
         scored_in="jaxmarl:MPE_simple_spread_v3",
     ),
@@ -63,7 +63,7 @@ RACES = {
         "jaxmarl",
         "returned_episode_returns",
         "baselines/IPPO/ippo_ff_overcooked.py ENV_KWARGS.layout=cramped_room",
-        "TOTAL_TIMESTEPS=2e5 NUM_ENVS=32 NUM_STEPS=32 UPDATE_EPOCHS=3 LR=3e-3 GAMMA=0.98"
+        "TOTAL_TIMESTEPS=1.3e5 NUM_ENVS=32 NUM_STEPS=32 LR=3e-3 GAMMA=0.98"
         " GAE_LAMBDA=0.9 ACTIVATION=relu",
     ),
     "minigrid": Race(

@@ -11,7 +11,7 @@ from turns import Contestant, race
 
 HEADER = ["Command (covey / other)", "Seconds", "Ratio"]
 SHORT = ["total_steps=10000", "eval.points=1", "eval.episodes=16"]
-REPEATS = 5
+REPEATS = 3
 
 
 def cold_and_warm(preset: str, source: dict[str, str]) -> list[float]:

@@ -15,6 +15,6 @@ algo:
   target_network: false
   epsilon_end: 0.3
   epsilon_decay: 0.4
-  lr: 3e-3
+  lr: 2e-3
   replay: {kind: none}
   network: {layers: [128, 128], memory: mingru, memory_width: 32}

@@ -2,4 +2,4 @@
 preset: vdn/spread-fast
 total_steps: 2e6
 eval: {points: 20}
-algo: {gamma: 0.9, updates: 16, td_lambda: 0, epsilon_end: 0.05, epsilon_decay: 0.1, lr: 2e-3}
+algo: {gamma: 0.9, updates: 16, td_lambda: 0, epsilon_end: 0.05, epsilon_decay: 0.1}
