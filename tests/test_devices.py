@@ -13,6 +13,7 @@ from covey.learning.config import OptimiserConfig
 from covey.learning.optimiser import Optimiser
 from covey.maths.averages import Mean
 from covey.maths.batching import take
+from covey.rollouts.streams import SCORING, Draw
 from covey.training.programs import Programs
 
 
@@ -145,3 +146,11 @@ def test_training_never_copies_the_replay(monkeypatch, agents, seeds, shards, de
 def test_a_plain_number_in_a_result_gets_the_axes_of_seeds_and_shards(seeds):
     mesh = DeviceMesh(seeds, 1)
     assert mesh.fetch(mesh.jit(lambda own, _: 0.5)(mesh.places(), ())).tolist() == [[0.5]] * seeds
+
+
+def test_a_collector_gives_as_many_episodes_as_were_prepared_whatever_the_shards():
+    mesh, experiment = DeviceMesh(1, 2), covey.load_experiment("iql", algo={"network": toys.LINEAR})
+    trainer = covey.Trainer(experiment, toys.Ticker())
+    policy = mesh.stack([trainer.policy(trainer.init(jax.random.key(0)))])
+    trainer.collector.prepare_episodes(mesh, policy, 3, True, None)
+    assert trainer.collector.episodes(policy, Draw(0, SCORING, 0))["return"].shape == (1, 3)

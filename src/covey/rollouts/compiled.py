@@ -107,7 +107,7 @@ class JaxCollector(Collector):
     def prepare_episodes(
         self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
     ) -> None:
-        self._mesh, self._show, each = mesh, show, -(-count // mesh.shards)
+        self._mesh, self._count, self._show, each = mesh, count, show, -(-count // mesh.shards)
         self._seen: dict[int, tuple] = {}
         watch = show and (lambda time, *seen: self._seen.update({int(time): take(seen, 0)}))
 
@@ -128,6 +128,7 @@ class JaxCollector(Collector):
             for time in sorted(self._seen):
                 state, action, reward = jax.device_get(self._seen.pop(time))
                 self._show(picture(self.task.env, state.env, action), float(reward))
+        wanted = wanted or self._count  # Shards play equally many, which may come to more.
         return {k: x.reshape(len(x), -1, *x.shape[3:])[:, :wanted] for k, x in stats.items()}
 
 
