@@ -1,69 +1,237 @@
-"""Trains the tuned presets, and rewrites their rows in docs/presets.md.
+"""Measures the rows of rows.yaml into covey's file of results, and writes docs/results.md.
 
-    python benchmarks/presets.py [--seeds N] [ROW ...]
+    python benchmarks/presets.py [ROW ...]    those rows; by default, all that are out of date
+    python benchmarks/presets.py --page       only write the page
+    python benchmarks/presets.py --check      train an hour's worth again, against their floors
 
-A row is a preset's name, with any overrides, as the table's first column has it. By default, all
-but those meant for a GPU are run. Run it on an otherwise idle machine.
+Runs are kept under --folder, so the same command goes on where it was stopped. Several of these
+commands can work at once, each on rows of its own.
 """
 
 import argparse
+import hashlib
 import json
+import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
-import time
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from covey.config.loading import load_experiment
+import numpy as np
+import results_page
+import yaml
+from filelock import FileLock
 
-PAGE = Path(__file__).parents[1] / "docs/presets.md"
-FOR_A_GPU = {"ppo/minigrid-fourrooms", "transfqmix/smax-5m-vs-6m"}
+import covey
+from covey.config.results import read_results
+from covey.config.tasks import make_task
+from covey.core.system import replace_file
+from covey.rollouts.evaluation import random_play, summarise
+
+HOUR = 3600
+CHECKING_SEED = 1000  # No row has it, so a check shares no seed with what it is held against.
+
+Record = dict[str, Any]
 
 
-def covey(*arguments: str) -> dict:
-    return json.loads(
-        subprocess.check_output([sys.executable, "-m", "covey", *arguments, "--json"])
-    )
+@dataclass(frozen=True)
+class Row:
+    """rows.yaml explains the fields."""
+
+    name: str
+    train: str = ""
+    seeds: int = 3
+    score: str = ""
+    published: str = ""
+    idle: bool = False
+    tests: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> list[str]:
+        return [*shlex.split(self.train or self.name), f"seeds={self.seeds}", "shards=1"]
+
+    @property
+    def experiment(self) -> covey.Experiment:
+        return covey.load_experiment(self.arguments[0], self.arguments[1:])
+
+    @property
+    def metric(self) -> str:
+        return self.score or self.experiment.eval.metric
+
+    @property
+    def fingerprint(self) -> str:
+        """It changes with the row's arguments, and with its preset."""
+        preset = covey.load_experiment(self.arguments[0]).model_dump_json(exclude_defaults=True)
+        return hashlib.sha256(f"{preset} {self.arguments}".encode()).hexdigest()[:12]
+
+    def is_in(self, results: dict[str, Record]) -> bool:
+        record = results.get(self.name, {})
+        tests = {label: test["command"] for label, test in record.get("tests", {}).items()}
+        return record.get("fingerprint") == self.fingerprint and tests == self.tests
 
 
-def measure(row: str, count: int | None) -> str:
-    preset, *overrides = row.split()
-    on_spread = load_experiment(preset).env.id == "spread"
-    count = count or (3 if on_spread else 2)
-    seeds = [f"seeds={count}", f"shards={1 + count % 2}"]  # Either way, even work for two cores.
+def read_rows() -> dict[str, Row]:
+    given = yaml.safe_load(Path(__file__).with_name("rows.yaml").read_bytes())
+    return {name: Row(name, **fields or {}) for name, fields in given.items()}
+
+
+def runs_named(command: str) -> list[str]:
+    return re.findall(r"runs/([\w/.-]+)", command)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Commands run in `folder`, where a row's run is runs/NAME."""
+
+    rows: dict[str, Row]
+    folder: Path
+
+    def covey(self, *arguments: str) -> Record:
+        command = [sys.executable, "-m", "covey", *arguments, "--json"]
+        return json.loads(subprocess.check_output(command, cwd=self.folder))
+
+    def trained(self, row: Row, *changes: str) -> tuple[covey.Run, float]:
+        """The row's finished run, and the CPU seconds that all its sittings took."""
+        for name in runs_named(row.train):
+            self.trained(self.rows[name])
+        out, clock = self.folder / "runs" / row.name, self.folder / "seconds" / row.fingerprint
+        clock.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(clock.with_suffix(".lock")):
+            begun = clock.exists() and (out / "config.yaml").exists()
+            if not begun:
+                shutil.rmtree(out, ignore_errors=True)  # It is of an earlier recipe.
+                clock.write_text("0")
+            if not (begun and covey.load_run(out).result):
+                start = ["resume"] if begun else ["train", *row.arguments, *changes, "--out"]
+                before = sum(os.times()[2:4])
+                try:
+                    self.covey(*start, f"runs/{row.name}")
+                finally:
+                    clock.write_text(str(float(clock.read_text()) + sum(os.times()[2:4]) - before))
+        return covey.load_run(out), float(clock.read_text())
+
+    def tested(self, row: Row, command: str) -> Record:
+        for name in runs_named(command):
+            self.trained(self.rows[name])
+        verb, *arguments = shlex.split(command)
+        result = self.covey(verb, f"runs/{row.name}", *arguments)
+        if verb == "eval":
+            return {"command": command, "scores": by_seed(result)}
+        matrices = [point["matrix"] for point in result["grid"]]
+        return {"command": command, "matrices": rounded(matrices)}
+
+    def measure(self, row: Row, commit: str) -> Record:
+        run, seconds = self.trained(row)
+        result, task = run.result, make_task(run.experiment.env)
+        baselines = {
+            name: by_seed(summarise(random_play(task, max(result["episodes"], 64), name == "idle")))
+            for name in ("random", "idle")[: 1 + row.idle]
+        }
+        scores = by_seed(result)
+        return {
+            "metric": row.metric,
+            "scores": scores,
+            "floor": rounded(floor(scores[row.metric], baselines["random"][row.metric][0])),
+            **baselines,
+            "steps": result["steps"],
+            "episodes": result["episodes"],
+            "seconds": round(seconds),
+            "commit": commit,
+            "fingerprint": row.fingerprint,
+            "curve": curve(run, row.metric),
+            "tests": {label: self.tested(row, command) for label, command in row.tests.items()},
+        }
+
+
+def rounded(numbers: Any) -> Any:
+    return np.vectorize(lambda x: float(f"{x:.4g}"))(numbers).tolist()
+
+
+def by_seed(result: Record) -> dict[str, list[float]]:
+    scores = {"return": result["returns"]} | result["metrics_by_seed"]
+    return {name: rounded(values) for name, values in scores.items() if "/" not in name}
+
+
+def curve(run: covey.Run, metric: str) -> dict[int, list[float]]:
+    points = defaultdict(list)
+    for line in run.metrics():
+        if (value := line.get(f"eval/{metric}")) is not None:
+            points[line["step"]].append(rounded(value))
+    return points
+
+
+def floor(scores: list[float], random: float) -> float:
+    """The mean of as many new seeds should stay above this.
+
+    It lies four standard errors of the difference below the mean. A few seeds can agree by chance,
+    so it is also a tenth of the way down to random play.
+    """
+    mean, error = np.mean(scores), np.std(scores, ddof=1) * np.sqrt(2 / len(scores))
+    return mean - 4 * error - abs(mean - random) / 10
+
+
+def store(root: Path, name: str, record: Record) -> None:
+    """Put one record into the file of results, which has a line for each."""
+    path = root / results_page.RESULTS
+    with FileLock(Path(tempfile.gettempdir(), "covey-results.lock")):
+        results = read_results(path) | {name: record}
+        lines = [f"{json.dumps(name)}: {json.dumps(results[name])}" for name in sorted(results)]
+        replace_file(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def to_check(rows: dict[str, Row], results: dict[str, Record]) -> list[Row]:
+    """The quickest presets whose floors are above random play, up to an hour of CPU time."""
+
+    def telling(name: str) -> bool:
+        record = results[name]
+        return not rows[name].train and record["floor"] > record["random"][record["metric"]][0]
+
+    names = sorted(filter(telling, results), key=lambda name: results[name]["seconds"])
+    spent = np.cumsum([results[name]["seconds"] for name in names])
+    return [rows[name] for name, total in zip(names, spent, strict=True) if total <= HOUR]
+
+
+def check(rows: dict[str, Row], chosen: list[Row], results: dict[str, Record]) -> list[str]:
+    """The names of the rows that fall below their floors."""
+    failed = []
     with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        score = result = covey("train", preset, *overrides, *seeds, "--out", folder)
-        seconds = time.perf_counter() - began
-        if on_spread:
-            score = covey("eval", folder, "env.id=jaxmarl:MPE_simple_spread_v3")
-    metrics = [f"`{name}` {x:.2f}" for name, x in score["metrics"].items() if "/" not in name]
-    error = "" if count == 1 else f" ± {score['standard_error']:.2f}"
-    cells = [
-        f"`{row}`",
-        f"{result['steps'] / 1e6:.2g}M",
-        str(len(score["returns"])),
-        f"{score['return']:.3g}{error}".replace("-", "−"),
-        ", ".join(metrics),
-        f"{seconds:.0f} s",
-    ]
-    return f"| {' | '.join(cells)} |\n"
+        for row in chosen:
+            run, _ = Bench(rows, Path(folder)).trained(row, f"seed={CHECKING_SEED}")
+            score, least = np.mean(by_seed(run.result)[row.metric]), results[row.name]["floor"]
+            print(f"{row.name}: {row.metric} {score:.4g}, floor {least:.4g}", flush=True)
+            failed += [row.name] * bool(score < least)
+    return failed
 
 
 def main() -> None:
-    every_row = re.findall(r"^\| `(.+?)` \| \d", PAGE.read_text("utf-8"), flags=re.M)
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("rows", nargs="*")
-    parser.add_argument("--seeds", type=int, help="by default 3 on Spread, and 2 elsewhere")
-    options = parser.parse_args()
-    for row in options.rows or [row for row in every_row if row not in FOR_A_GPU]:
-        print(line := measure(row, options.seeds), end="", flush=True)
-        before, table, after = re.split(
-            r"((?:^\| `.*\n)+)", PAGE.read_text("utf-8"), maxsplit=1, flags=re.M
-        )
-        lines = {old.split("`")[1]: old for old in table.splitlines(keepends=True)} | {row: line}
-        PAGE.write_text(before + "".join(lines[name] for name in sorted(lines)) + after, "utf-8")
+    parser.add_argument("--page", action="store_true")
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--folder", type=Path, default=Path("runs/results"))
+    parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="to write to")
+    parser.add_argument("--commit", help="the code's, if it is a copy that git does not know")
+    options, rows = parser.parse_args(), read_rows()
+    results = read_results(options.root / results_page.RESULTS)
+    if unknown := set(options.rows) - (results if options.check else rows).keys():
+        parser.error(f"no such row: {', '.join(sorted(unknown))}")
+    chosen = [rows[name] for name in options.rows]
+    if options.check:
+        failed = check(rows, chosen or to_check(rows, results), results)
+        sys.exit(f"Below the floor: {', '.join(failed)}" if failed else 0)
+    if not options.page:
+        commit = options.commit or subprocess.getoutput("git describe --always --dirty")
+        bench = Bench(rows, options.folder.absolute())
+        for row in chosen or [row for row in rows.values() if not row.is_in(results)]:
+            store(options.root, row.name, bench.measure(row, commit))
+    if options.root == parser.get_default("root"):
+        results_page.write(rows)
 
 
 if __name__ == "__main__":

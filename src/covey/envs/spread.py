@@ -5,7 +5,7 @@ of JaxMARL's `MPE_simple_spread_v3`, so that a policy trained in one plays in th
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import validate_call
 
-from covey.core.settings import Count
+from covey.core.settings import Count, Listed, Positive
 from covey.core.spec import Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.wrappers import View
@@ -44,6 +44,8 @@ class Spread:
 
     agents: int = 3
     horizon: int = 25
+    radii: tuple[float, ...] = ()
+    """Also log the share of landmarks with an agent within each of these, as `occupied_0.3`."""
 
     @property
     def spec(self) -> EnvSpec:
@@ -92,10 +94,11 @@ class Spread:
         parts = (state.velocity, state.position, to_landmarks, to_others, jnp.zeros_like(to_others))
         nearest = _length(to_landmarks).min(0)
         collisions = (_length(to_others) < TOUCHING).sum(1)
+        radii = {"occupied": OCCUPIED} | {f"occupied_{radius:g}": radius for radius in self.radii}
         return Step(
             observation=jnp.concatenate([part.reshape(self.agents, -1) for part in parts], axis=1),
             reward=-0.5 * (collisions + nearest.sum()),
-            metrics={"occupied": (nearest < OCCUPIED).mean()},
+            metrics={name: (nearest < radius).mean() for name, radius in radii.items()},
         )
 
 
@@ -126,5 +129,7 @@ def _length(offset: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
 
 
 @validate_call
-def make(agents: Count = 3, horizon: Count = 25) -> Spread:
-    return Spread(agents, horizon)
+def make(
+    agents: Count = 3, horizon: Count = 25, radii: Annotated[tuple[Positive, ...], Listed] = ()
+) -> Spread:
+    return Spread(agents, horizon, radii)

@@ -126,7 +126,7 @@ class HostCollector(Collector):
         self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
     ) -> None:
         self._mesh, self._shape, self._show, spec = mesh, (mesh.seeds, count), show, self.task.spec
-        self._initial_carry = jax.vmap(lambda policy: policy.initial_carry(count))
+        self._initial_carry = jax.vmap(lambda own: own.initial_carry(count), axis_size=mesh.seeds)
 
         def decide(
             index: Any, policy: AbstractPolicy, carry: Any, seen: Array, draw: Array

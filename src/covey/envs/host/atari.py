@@ -24,6 +24,8 @@ SIZE = 84
 FRAMES = 4
 RAM = 128
 PLAYERS = 4
+HIT_BONUS = 200
+"""What Space Invaders pays a player when the other is hit. No target is worth more than 100."""
 
 
 class AtariOptions(Options):
@@ -32,6 +34,7 @@ class AtariOptions(Options):
     sticky: Fraction | None = None
     max_cycles: Count = 100_000
     full_action_space: bool = False
+    hit_bonus: bool = True
 
 
 def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -39,7 +42,8 @@ def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     modules = [module.name for module in pkgutil.iter_modules(pettingzoo.atari.__path__)]
     game = match(name, [name for name in modules if re.search(r"_v\d+$", name)], "env.id")
     ours = {key: value for key, value in options.items() if key in AtariOptions.model_fields}
-    return game, dict(options) | dict(AtariOptions.parse(ours))
+    without = () if game.startswith("space_invaders") else ("hit_bonus",)
+    return game, dict(options) | dict(AtariOptions.parse(ours, without=without))
 
 
 class Atari:
@@ -48,6 +52,7 @@ class Atari:
     def __init__(
         self, game: str, /, obs_type: str, frame_skip: int, sticky: float | None, **options: Any
     ) -> None:
+        self.hit_bonus = options.pop("hit_bonus", True)
         ale_py: Any = importlib.util.find_spec("ale_py")  # Only its ROMs are wanted.
         options = {"auto_rom_install_path": Path(ale_py.origin).parent} | options
         module = importlib.import_module(f"pettingzoo.atari.{game}")
@@ -109,7 +114,8 @@ class Atari:
             ale_lib.actMulti(console, self._held, self._paid)  # Once the game is over, it is idle.
             ale_lib.lives(console, self._lives)
             for agent in game.agents:
-                rewards[agent] += self._paid[seats[agent]]
+                paid = self._paid[seats[agent]]
+                rewards[agent] += paid if self.hit_bonus else paid % HIT_BONUS
             game.agents = [agent for agent in game.agents if self._lives[seats[agent]] >= 0]
             game.frame += 1
             if not game.agents or game.frame >= game.max_cycles:

@@ -1,0 +1,1 @@
+RESULTS = "src/covey/config/results.json"
