@@ -92,7 +92,7 @@ class Bench:
     rows: dict[str, Row]
     folder: Path
 
-    def covey(self, *arguments: str) -> Record:
+    def command(self, *arguments: str) -> Record:
         command = [sys.executable, "-m", "covey", *arguments, "--json"]
         return json.loads(subprocess.check_output(command, cwd=self.folder))
 
@@ -111,7 +111,7 @@ class Bench:
                 start = ["resume"] if begun else ["train", *row.arguments, *changes, "--out"]
                 before = sum(os.times()[2:4])
                 try:
-                    self.covey(*start, f"runs/{row.name}")
+                    self.command(*start, f"runs/{row.name}")
                 finally:
                     clock.write_text(str(float(clock.read_text()) + sum(os.times()[2:4]) - before))
         return covey.load_run(out), float(clock.read_text())
@@ -120,7 +120,7 @@ class Bench:
         for name in runs_named(command):
             self.trained(self.rows[name])
         verb, *arguments = shlex.split(command)
-        result = self.covey(verb, f"runs/{row.name}", *arguments)
+        result = self.command(verb, f"runs/{row.name}", *arguments)
         if verb == "eval":
             return {"command": command, "scores": by_seed(result)}
         matrices = [point["matrix"] for point in result["grid"]]
