@@ -17,6 +17,7 @@ from covey import Continuous, Discrete, Entities, Grid, Image, InputError, Multi
 from covey.core.spec import Bytes
 from covey.envs.host import atari
 from covey.envs.host.adapter import Adapter, describe
+from covey.envs.host.reading import Reading
 from covey.envs.host.sources import build, make_gym, make_pettingzoo
 from covey.envs.host.spaces import BreachError
 from covey.envs.spread import Spread, SpreadState
@@ -26,8 +27,8 @@ ONE, TWO = Box(0, 1, (1,)), spaces.Discrete(2)
 
 def adapt(env, image_size=None, **changes):
     env = build(lambda: env, {}) if isinstance(env, gymnasium.Env) else env
-    spec = describe(env, image_size)
-    return Adapter(env, replace(spec, **{"horizon": spec.horizon or 99} | changes), image_size)
+    spec = describe(env, reading := Reading(image_size, changes.pop("parts", {})))
+    return Adapter(env, replace(spec, **{"horizon": spec.horizon or 99} | changes), reading)
 
 
 def play(adapter, actions=0):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from covey.runs.player import Player as Player
     from covey.runs.run import Run as Run
     from covey.runs.run import load_run as load_run
+    from covey.studies.checking import check as check
     from covey.studies.crossplay import crossplay as crossplay
     from covey.studies.curve import plot as plot
     from covey.studies.export import export as export
@@ -56,6 +57,7 @@ _NAMES = {
     "networks.policy": "Policy",
     "runs.player": "Player",
     "runs.run": "Run load_run",
+    "studies.checking": "check",
     "studies.crossplay": "crossplay",
     "studies.curve": "plot",
     "studies.export": "export",

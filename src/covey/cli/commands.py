@@ -10,9 +10,10 @@ import typer
 
 import covey
 from covey.cli import process
-from covey.cli.display import describe_score
+from covey.cli.display import describe_check, describe_score
 from covey.cli.running import show_run
 from covey.config.loading import commented_yaml, load_experiment, preset_names, refuse_early
+from covey.config.results import describe_result, read_results
 from covey.envs.config import BUILT_IN, SUITES
 from covey.training.monitor import Monitor
 
@@ -99,12 +100,31 @@ def evaluate(
     print(json.dumps(score) if as_json else describe_score(label, score))
 
 
+@app.command(cls=process.TakingSettings)
+def check(
+    env_id: Annotated[str, typer.Argument(metavar="ENV_ID", help="As for env.id.")],
+    overrides: Overrides = None,
+    seconds: Annotated[float, typer.Option(help="How long to play.")] = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Play an environment at random. Say how covey reads it, and what would spoil learning."""
+    process.prepare()
+    with process.reporting():
+        found = covey.check(env_id.removeprefix("env.id="), overrides or [], seconds=seconds)
+    print(json.dumps(found) if as_json else describe_check(found))
+
+
 @app.command("list")
 def list_all() -> None:
     """Show the presets and the environments."""
-    print("Presets (ALGO suits any environment; ALGO/TASK is tuned):")
+    print("Presets (ALGO suits any environment; ALGO/TASK is made for one):")
+    results = read_results()
     for name in preset_names():
-        print(f"  {name:30}{load_experiment(name).env.id if '/' in name else ''}".rstrip())
+        if "/" in name:
+            task = load_experiment(name).env.id
+            print(f"  {name:30}{task:46}{describe_result(results.get(name))}")
+        else:
+            print(f"  {name}")
     print(f"  {'py:MODULE:NAME':30}your own algorithm")
     print("\nEnvironments, for env.id:")
     for name in BUILT_IN:

@@ -1,6 +1,7 @@
 """What the command shows of a run: its progress, and its result."""
 
 import shlex
+import textwrap
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,12 @@ from covey.cli.process import console
 from covey.config.experiment import Experiment
 from covey.core.settings import JsonDict
 from covey.training.monitor import Monitor
+
+_TEAM_REWARDS = {
+    "shared": "one that all share",
+    "sum": "the agents' sum",
+    None: "none, as they are opposed",
+}
 
 
 class ProgressDisplay(Monitor):
@@ -44,6 +51,7 @@ class ProgressDisplay(Monitor):
         self._print(
             f"{experiment.algo.name} on {experiment.env.id}: {experiment.total_steps:,} steps, "
             f"{_count(experiment.seeds, 'seed')}, in {path}\n"
+            f"{_in_brief(record['reading'])}\n"
             f"{len(devices)} × {devices[0]}, {record['kernels']} kernels, "
             f"about {decimal(record['memory_bytes'])} of arrays, "
             f"one update per {record['steps_per_update']:.4g} steps"
@@ -108,6 +116,54 @@ def describe_result(path: Path, result: JsonDict, pictures: dict[str, Path]) -> 
             "  covey list",
         ]
     )
+
+
+def describe_check(found: JsonDict) -> str:
+    error, episodes = found["standard_error"], _count(found["episodes"], "episode")
+    random = (
+        "no episode ended"
+        if found["return"] is None
+        else (
+            f"return {found['return']:.4g}{'' if error is None else f' ± {error:.2g}'}, "
+            f"in {found['episode_length']:.4g} steps ({episodes})"
+        )
+    )
+    names = ", ".join(found["names"])
+    lines = {
+        "Agents": textwrap.shorten(str(found["agents"]) + (f": {names}" if names else ""), 80),
+        "Observation": f"\n{'':14}".join(_parts(found)),
+        "Global state": found["state"] or "none",
+        "Actions": found["actions"],
+        "Masks": found["masks"] or "none",
+        "Team reward": _TEAM_REWARDS[found["team_reward"]] if found["agents"] > 1 else "its own",
+        "Horizon": _horizon(found),
+        "Keys of info": ", ".join(found["info"]) or "none",
+        "Metrics": ", ".join(found["metrics"]) or "none",
+        "Random play": random,
+        "Speed": f"{found['steps_per_second']:,.0f} steps a second, in {found['copies']} copies",
+    }
+    warnings = [f"Warning: {text}" for text in found["warnings"]] or ["No warnings."]
+    return "\n".join([*(f"{name:14}{text}" for name, text in lines.items()), "", *warnings])
+
+
+def _in_brief(reading: JsonDict) -> str:
+    seen = "; ".join(_parts(reading))
+    masks = f", masked by {reading['masks']}" if reading["masks"] else ""
+    team = f"team reward: {_TEAM_REWARDS[reading['team_reward']]}; " * (reading["agents"] > 1)
+    return (
+        f"{_count(reading['agents'], 'agent')}, seeing {textwrap.shorten(seen, 200)}\n"
+        f"Actions: {reading['actions']}{masks}; {team}horizon: {_horizon(reading)}"
+    )
+
+
+def _parts(reading: JsonDict) -> list[str]:
+    parts = reading["observation"].items()
+    return [words if name == "observation" else f"{name}: {words}" for name, words in parts]
+
+
+def _horizon(reading: JsonDict) -> str:
+    steps = _count(reading["horizon"], "step")
+    return steps if reading["horizon_declared"] else f"not declared, so cut at {steps}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -63,12 +63,16 @@ def video(
     episode: Annotated[int, typer.Option(help="Another number gives another episode.")] = 0,
     steps: Annotated[int, typer.Option(help="The most steps to show.")] = 1000,
     fps: Annotated[float, typer.Option(help="Frames a second.")] = 10,
+    observations: Annotated[
+        bool, typer.Option("--observations", help="Show what the agents see.")
+    ] = False,
     trust: Trust = False,
 ) -> None:
     """Record an episode, in the run's own environment or another (env.id=...)."""
     process.prepare()
     with process.reporting():
         options = {"seed": seed, "best": best, "episode": episode, "steps": steps}
+        options["observations"] = observations
         path = covey.video(run, overrides or [], out=out, fps=fps, trust=trust, **options)
     print(path)
 

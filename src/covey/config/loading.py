@@ -156,10 +156,10 @@ def as_saved(experiment: Experiment) -> Experiment:
 
 
 def merge(base: JsonDict, changes: JsonDict) -> JsonDict:
-    """`changes` laid over `base`. Naming another environment drops the old one's options."""
+    """`changes` laid over `base`. Naming another environment drops what suited only the old one."""
     old, new = _env_id(base) or EnvConfig().id, _env_id(changes)
     if new not in (None, old) and isinstance(base.get("env"), dict):
-        base = base | {"env": base["env"] | {"options": {}}}
+        base = base | {"env": base["env"] | {"options": {}, "parts": {}, "metrics": ()}}
     if "eval" in changes and flatten(base).get("eval.share", SHARE) == SHARE:
         changes = changes | {"eval": as_asked(changes["eval"])}
     return overlay(base, changes)

@@ -15,12 +15,12 @@ from pydantic import ConfigDict
 from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.core.settings import JsonDict
-from covey.core.spec import EnvSpec
 from covey.learning.config import LearnerConfig
 from covey.learning.ppo_config import PPOConfig
 from covey.learning.q_config import QConfig, TransfQMixConfig
 
 if TYPE_CHECKING:
+    from covey.core.spec import EnvSpec
     from covey.learning.protocol import Algorithm, Learner
     from covey.maths.averages import Shards
 

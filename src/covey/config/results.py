@@ -6,8 +6,10 @@ from statistics import fmean
 
 from covey.core.settings import JsonDict
 
+RESULTS = Path(__file__).with_name("results.json")
 
-def read_results(path: Path = Path(__file__).with_name("results.json")) -> dict[str, JsonDict]:
+
+def read_results(path: Path = RESULTS) -> dict[str, JsonDict]:
     return json.loads(path.read_bytes())
 
 

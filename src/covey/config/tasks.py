@@ -1,18 +1,19 @@
 """The task that the settings under `env` describe."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import jax
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, suggest
 from covey.core.spec import Entities, EnvSpec
 from covey.envs.config import OBJECT_ID, EnvConfig
 from covey.envs.conformance import check_shapes
-from covey.envs.host.env import HostEnv, HostTask, is_host, open_clones
+from covey.envs.host.env import HostEnv, HostTask
+from covey.envs.parts import metric_name
 from covey.envs.protocol import Env
-from covey.envs.registry import from_factory, make_env
+from covey.envs.registry import open_env
+from covey.envs.reread import reread, wrapped
 from covey.envs.task import Task
 from covey.envs.trials import Trials
 from covey.envs.wrappers import Wrapper
@@ -25,19 +26,22 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
             "env.id: this run's environment was a Python object. "
             "Pass it again from Python, as in covey.resume(RUN, env=...)."
         )
-    env = _open(config, env)
-    if isinstance(env, HostEnv):
+    if isinstance(env := open_env(config, env), HostEnv):
         return _host_task(config, env)
-    check_shapes(env)
+    known = bool(getattr(env, "limit", True) or config.max_steps)
+    check_shapes(env := wrapped(env, config))
     if config.entities:
         check_shapes(env := _entity_view(env, config.id))
+    env = reread(env, config)
     if (scored := Wrapper(env).for_evaluation().env) is not env:
         check_shapes(scored)
-    spec = _under_rules(config, env.spec, env.spec.horizon)
+    task = Task(env, _under_rules(config, env.spec, env.spec.horizon), known)
+    for key in (key for key in config.metrics if metric_name(key) not in task.metric_names):
+        raise InputError(f"env.metrics: it has no '{key}'. {suggest(key, task.metric_names)}")
     if config.episodes_per_trial == 1:
-        return Task(env, spec)
-    trials = Trials(env, spec, config.episodes_per_trial)
-    return Task(trials, trials.spec)
+        return task
+    trials = Trials(env, task.spec, config.episodes_per_trial)
+    return Task(trials, trials.spec, known)
 
 
 def _entity_view(env: Env, name: str) -> Env:
@@ -48,20 +52,6 @@ def _entity_view(env: Env, name: str) -> Env:
             "one, and your own environment can declare covey.Entities. Or choose another network."
         )
     return env
-
-
-def _open(config: EnvConfig, given: Any) -> Env:
-    if given is None:
-        return make_env(config.id, config.options, config.host)
-    if isinstance(given, type) or (callable(given) and not hasattr(given, "step")):
-        return from_factory(given, config.options, config.host)
-    if config.options:
-        warnings.warn(
-            "env.options have no effect on an environment that is already made. To use them, "
-            "pass its class, or a function that makes it.",
-            stacklevel=1,
-        )
-    return open_clones(given, config.host) if is_host(given) else given
 
 
 def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
@@ -76,5 +66,6 @@ def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
 def _under_rules(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:
     """`spec` with the config's time limit and team reward. `limit` is the environment's own."""
     horizon = min(filter(None, (limit, config.max_steps)), default=spec.horizon)
-    rule = spec.team_reward if config.team_reward == "declared" else config.team_reward
+    rules: dict[str, Any] = {"declared": spec.team_reward, "opposed": None}
+    rule = rules.get(config.team_reward, config.team_reward)
     return replace(spec, horizon=horizon, team_reward=rule)

@@ -19,6 +19,10 @@ class UntrustedError(InputError):
     """A stranger's run names code that may not be run unasked."""
 
 
+class UndrawableError(InputError):
+    """The environment has no picture of itself to give."""
+
+
 class DivergedError(RuntimeError):
     """A loss or a weight stopped being finite."""
 
@@ -80,7 +84,7 @@ def drawing() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise InputError(f"env: this environment cannot be drawn: {error!r}") from error
+        raise UndrawableError(f"env: this environment cannot be drawn: {error!r}.") from error
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

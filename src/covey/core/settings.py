@@ -118,6 +118,16 @@ def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + name, value
 
 
+def with_values(settings: Any, values: JsonDict) -> Any:
+    """A copy with other values, unchecked, for those of these dotted names that it has."""
+    for name, value in values.items():
+        outer, _, inner = name.partition(".")
+        if getattr(settings, outer, None) is not None:
+            value = with_values(getattr(settings, outer), {inner: value}) if inner else value
+            settings = settings.model_copy(update={outer: value})
+    return settings
+
+
 def differences(old: Settings, new: Settings) -> Iterator[tuple[str, Any, Any]]:
     """The dotted name of each of `new`'s settings that `old` has otherwise, and both values."""
     before = dict(dotted(old))
@@ -155,7 +165,7 @@ def built_in_or_factory(*names: str) -> AfterValidator:
 
     def check(value: str) -> str:
         if value not in names and not value.startswith("py:"):
-            raise ValueError(f"should be {', '.join(names)} or py:MODULE:FACTORY")
+            raise ValueError(f"should be {', '.join(names)}{' or ' * bool(names)}py:MODULE:FACTORY")
         return value
 
     return AfterValidator(check)

@@ -5,8 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, is_dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import numpy as np
+
 if TYPE_CHECKING:  # Environments' worker processes import this file, and have no use for JAX.
     from jaxtyping import Array, Bool, Float
+
+UNBOUNDED = 1e18
+"""A bound beyond this stands for none, as the largest float often does."""
 
 
 @dataclass(frozen=True)
@@ -115,16 +120,45 @@ class MultiDiscrete:
 
 @dataclass(frozen=True)
 class Continuous:
-    """`size` real numbers. They are clipped to [low, high] before the environment gets them."""
+    """`size` real numbers. They are clipped to [low, high] before the environment gets them.
+
+    A bound is one number, a tuple with one for each action, or a tuple of those for each agent.
+    """
 
     size: int
-    low: float = -1.0
-    high: float = 1.0
+    low: Any = -1.0
+    high: Any = 1.0
     dtype: ClassVar[str] = "float32"
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.size,)
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high"):
+            object.__setattr__(self, name, _nested(np.asarray(getattr(self, name)).tolist()))
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        with np.errstate(over="ignore"):
+            return np.float32(self.low), np.float32(self.high)  # type: ignore[return-value]
+
+    @property
+    def widest(self) -> Continuous:
+        """With one pair of bounds that holds all of these."""
+        return Continuous(self.size, np.min(self.low), np.max(self.high))
+
+    @property
+    def scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """The middle of each range and half its width; or 0 and 1, where it has no two ends."""
+        low, high = np.broadcast_arrays(np.float64(self.low), np.float64(self.high))
+        ranged = (low > -UNBOUNDED) & (high < UNBOUNDED) & (low < high)
+        low, high = np.where(ranged, low, -1), np.where(ranged, high, 1)
+        return ((low + high) / 2).astype("float32"), ((high - low) / 2).astype("float32")
+
+
+def _nested(value: Any) -> Any:
+    return tuple(map(_nested, value)) if isinstance(value, list) else value
 
 
 ObservationSpec = Vector | Grid | Image | Entities

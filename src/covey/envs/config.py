@@ -4,11 +4,19 @@ import re
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from covey.core.errors import InputError, suggest
-from covey.core.settings import Count, Positive, Settings, Word, unless
-from covey.core.spec import TeamReward
+from covey.core.settings import (
+    Count,
+    Listed,
+    Positive,
+    Settings,
+    Word,
+    built_in_or_factory,
+    flatten,
+    unless,
+)
 
 BUILT_IN = {"spread": "covey.envs.spread"}
 BUILT_IN |= {name: f"covey.envs.games.{name}" for name in ("lever", "cee", "syncsight")}
@@ -16,9 +24,26 @@ BUILT_IN |= {name: f"covey.envs.games.{name}" for name in ("lever", "cee", "sync
 HOST_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
 SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
 """Each suite, and the extra that installs it."""
-SUITES |= HOST_SUITES
+SUITES |= {"gymnax": "gymnax"} | HOST_SUITES
 OBJECT_ID = "object"
 """The `env.id` of a run whose environment was passed from Python."""
+
+
+_KINDS = "drop|vector|table|image|grid|planes|text|symbols"
+
+
+def _once_each(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def _as_kinds(given: Any) -> Any:
+    kinds = flatten({} if given is None else given) if isinstance(given, dict | None) else given
+    for name, kind in kinds.items() if isinstance(kinds, dict) else ():
+        kinds[name] = kind = str(kind).lower().replace(" ", "")
+        if not re.fullmatch(rf"{_KINDS}|symbols:[1-9]\d{{0,3}}(,[1-9]\d{{0,3}})*", kind):
+            hint = suggest(kind, [*_KINDS.split("|"), "symbols:COUNT"])
+            raise InputError(f"env.parts.{name}: a part cannot be read as '{kind}'. {hint}")
+    return kinds
 
 
 class HostConfig(Settings):
@@ -37,10 +62,21 @@ class EnvConfig(Settings):
     """The environment's own settings."""
     max_steps: Count | None = None
     """Truncate episodes that reach this many steps."""
-    team_reward: Annotated[Literal["declared"] | TeamReward, Word] = "declared"
-    """How rewards make the team's: as declared by the environment, shared, or sum."""
+    team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
+    """How rewards make the team's: as declared by the environment, shared, sum, or opposed."""
     episodes_per_trial: Annotated[Count, Field(le=1000)] = 1
     """Meta-RL: memory and return run on through this many episodes of one task."""
+    wrappers: Annotated[tuple[Annotated[str, Word, built_in_or_factory()], ...], Listed] = ()
+    """py:MODULE:FACTORY, for each function or class that takes the environment and wraps it."""
+    parts: Annotated[dict[str, str], BeforeValidator(_as_kinds)] = Field(default_factory=dict)
+    """What a part of the observation is, as in {image: symbols, mission: drop}.
+
+    Others are vector, table, image, grid, planes and text. `covey check` names the parts.
+    """
+    global_state: bool = True
+    """Read its global state, if it has one. Otherwise the joined observations serve."""
+    metrics: Annotated[tuple[str, ...], Listed, AfterValidator(_once_each)] = ()
+    """Keys of `info` to log. eval.metric can name one."""
     host: HostConfig = HostConfig()
     entities: bool = False
     """Observe a row for each entity, in place of one vector. A transformer turns this on."""

@@ -22,10 +22,10 @@ from covey.core.spec import (
     Vector,
 )
 from covey.core.step import Step
+from covey.envs.parts import RESERVED_METRICS
 from covey.envs.protocol import Env
 from covey.maths.batching import select
 
-RESERVED_METRICS = ("return", "episode_length", "episodes")
 _BREACH = "The environment breaks covey's protocol:"
 _COPIES = 7
 
@@ -89,7 +89,7 @@ def random_actions(
     """One uniformly drawn legal action for each agent."""
     actions, shape = spec.actions, (spec.agents, *spec.actions.shape)
     if isinstance(actions, Continuous):
-        low, high = np.nan_to_num([actions.low, actions.high], neginf=-1e3, posinf=1e3)
+        low, high = (np.nan_to_num(bound, neginf=-1e3, posinf=1e3) for bound in actions.bounds)
         return jax.random.uniform(key, shape, minval=low, maxval=high)
     return jax.random.categorical(key, jnp.where(_allowed(spec, legal), 0.0, -jnp.inf))
 
@@ -128,7 +128,10 @@ def _check_spec(spec: EnvSpec) -> None:
     )
     if isinstance(spec.actions, Continuous):
         sizes["actions"] = spec.actions.shape
-        _require(spec.actions.low < spec.actions.high, "spec.actions needs low below high.")
+        low, high = spec.actions.bounds
+        shapes = {(), spec.actions.shape, (spec.agents, *spec.actions.shape)}
+        _require({low.shape, high.shape} <= shapes, f"spec.actions needs bounds of {shapes}.")
+        _require((low <= high).all() and (low < high).any(), "spec.actions needs low below high.")
     elif isinstance(spec.actions, Discrete):
         sizes["actions"] = (spec.actions.choices,)
     else:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
-from covey.core.errors import InputError, drawing
+from covey.core.errors import UndrawableError, drawing
 from covey.envs.spread import TOUCHING
 from covey.envs.wrappers import Wrapper
 
@@ -66,7 +66,7 @@ def picture(env: Any, state: Any, actions: Any) -> Any:
     for kind in [*own, type(getattr(env, "env", None))] if own else []:
         if kind.__name__ in _SCENES:
             return _SCENES[kind.__name__](env, state, actions).image.reduce(_FINE)
-    raise InputError(
+    raise UndrawableError(
         f"{type(env).__name__} cannot be drawn. An environment of your own can, "
         "if you give it a method render(state) that returns an RGB array."
     )

@@ -16,6 +16,9 @@ from covey.envs.wrappers import Seats, Wrapper
 from covey.maths.batching import as_arrays
 from covey.maths.choice import bounded
 
+DEFAULT_HORIZON = 10_000
+"""Where episodes are cut if nobody says how long they last, so that an evaluation always ends."""
+
 
 class TaskState(NamedTuple):
     env: Any
@@ -29,6 +32,8 @@ class Task:
     env: Env
     spec: EnvSpec
     horizon_known: bool = True
+    films_observations: bool = False
+    """A film of it shows what the agents see, and not the environment's own picture."""
     packages: ClassVar[tuple[str, ...]] = ()
     """What it runs on, besides what this process imports."""
 
@@ -46,7 +51,7 @@ class Task:
     def step(
         self, key: PRNGKeyArray, state: TaskState, actions: Shaped[Array, "agent ..."]
     ) -> tuple[TaskState, Outcome]:
-        actions = bounded(actions, self.spec.actions)
+        actions = bounded(actions, self.spec.actions).astype(self.spec.actions.dtype)
         env_state, step = self.env.step(key, state.env, actions)
         reward = jnp.broadcast_to(jnp.asarray(step.reward, jnp.float32), self.spec.agents)
         terminated = jnp.asarray(step.terminated, bool)

@@ -68,4 +68,4 @@ def gaussian_entropy(log_std: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
 
 def bounded(action: Shaped[Array, "*batch"], space: Actions) -> Shaped[Array, "*batch"]:
     """Continuous actions clipped to their range; others as they are."""
-    return jnp.clip(action, space.low, space.high) if isinstance(space, Continuous) else action
+    return jnp.clip(action, *space.bounds) if isinstance(space, Continuous) else action

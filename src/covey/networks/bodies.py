@@ -26,6 +26,10 @@ class Head(NamedTuple):
     gain: float | None
 
 
+class ActionHead(Head):
+    """A head that `Network` gives in the units of the environment's continuous actions."""
+
+
 class Inputs(NamedTuple):
     """What a body reads: the observation's parts, and a vector of other facts."""
 

@@ -61,6 +61,8 @@ class NetworkConfig(Settings):
     """Tell each agent its last reward."""
     standardise: bool = True
     """Standardise vector observations, and the global state, by running statistics."""
+    scale_actions: bool = True
+    """Continuous actions: the network works in units of their ranges, so any bounds learn alike."""
     precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
     """What the agents' networks compute in. Weights and losses stay float32."""
     transformer: TransformerConfig = TransformerConfig()

@@ -15,7 +15,7 @@ from covey.core.rollout import TimeStep, blank_timestep
 from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, one_step, take
-from covey.networks.bodies import Body, EntityBody, Head, Inputs
+from covey.networks.bodies import ActionHead, Body, EntityBody, Head, Inputs
 from covey.networks.config import NetworkConfig
 from covey.networks.encoders import as_numbers
 from covey.networks.normaliser import RunningNormaliser
@@ -32,12 +32,14 @@ class Network(eqx.Module):
     config: NetworkConfig = eqx.field(static=True)
     spec: EnvSpec = eqx.field(static=True)
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
+    scales_mean: bool = eqx.field(static=True)
 
     def __init__(
         self, config: NetworkConfig, spec: EnvSpec, heads: Mapping[str, Head], key: PRNGKeyArray
     ) -> None:
         self.config, self.spec = config, spec
         self.shapes = tuple((name, head.shape) for name, head in heads.items())
+        self.scales_mean = config.scale_actions and isinstance(heads.get("mean"), ActionHead)
         # A transformer standardises its own inputs, alike in every row.
         kind = EntityBody if config.reads_entities else Body
         standardise = config.standardise and kind is Body
@@ -78,7 +80,14 @@ class Network(eqx.Module):
             memory, outputs = each_agent(body, memory, inputs)
         shapes = dict(self.shapes)
         outputs = {name: x.reshape(batch + shapes.get(name, (-1,))) for name, x in outputs.items()}
-        return _cast((memory, outputs), "float32")
+        memory, outputs = _cast((memory, outputs), "float32")
+        if self.scales_mean:
+            middle, half, _, _ = _ranges(self.spec, timestep)
+            outputs["mean"] = middle + half * outputs["mean"]
+            outputs |= (
+                {"log_std": outputs["log_std"] + jnp.log(half)} if "log_std" in outputs else {}
+            )
+        return memory, outputs
 
     step = one_step
 
@@ -107,6 +116,8 @@ def check_plays(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> No
     def needs(spec: EnvSpec) -> dict[str, Any]:
         needed: dict[str, Any] = {"agents": spec.agents}
         needed |= {"observation": spec.observation, "actions": spec.actions}
+        if isinstance(spec.actions, Continuous) and not config.scale_actions:
+            needed["actions"] = spec.actions.widest
         for part in jax.tree.leaves(spec.observation) if config.reads_entities else ():
             if isinstance(part, Entities):
                 row = f"rows of {part.features} features, with presence in column {part.presence}"
@@ -155,10 +166,20 @@ def _inputs(
         action = timestep.previous_action
         if not isinstance(spec.actions, Continuous):
             action = jax.nn.one_hot(action, spec.actions.choices)
+        elif config.scale_actions:
+            middle, half, low, high = _ranges(spec, timestep)
+            action = (jnp.clip(action, low, high) - middle) / half
         facts.append(jnp.where(first[..., None], 0, action.reshape(*batch, -1)))
     if config.previous_reward:
         facts.append(timestep.previous_reward[..., None])
     return Inputs(parts, jnp.concatenate(facts, axis=-1), first)
+
+
+def _ranges(spec: EnvSpec, timestep: TimeStep) -> list[Any]:
+    """The actions' middles, half widths and bounds, for the agents that `timestep` holds."""
+    numbers = *spec.actions.scale, *spec.actions.bounds  # type: ignore[union-attr]
+    seat = timestep.seat
+    return [jnp.asarray(x)[seat] if x.ndim == 2 and seat is not None else x for x in numbers]
 
 
 def _merge(tree: Tree, axis: int) -> Tree:

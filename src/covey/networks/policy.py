@@ -15,7 +15,7 @@ from covey.core.spec import Continuous, EnvSpec
 from covey.core.step import Observation, Step
 from covey.maths import choice
 from covey.maths.batching import take
-from covey.networks.bodies import Head
+from covey.networks.bodies import ActionHead, Head
 from covey.networks.network import Network
 
 Outputs = dict[str, Float[Array, "*batch agent item"]]
@@ -32,7 +32,7 @@ def draw_noise(key: PRNGKeyArray, spec: EnvSpec, *batch: int) -> Noise:
 def policy_heads(spec: EnvSpec) -> dict[str, Head]:
     """The outputs that `choose` and `assess` read."""
     if isinstance(actions := spec.actions, Continuous):
-        return {"mean": Head(actions.shape, 0.01), "log_std": Head(actions.shape, None)}
+        return {"mean": ActionHead(actions.shape, 0.01), "log_std": Head(actions.shape, None)}
     return {"scores": Head((*actions.shape, actions.choices), 0.01)}
 
 
@@ -181,8 +181,11 @@ def _act(
     )
     noise = None if key is None else draw_noise(key, policy.spec, 1)
     network_memory, actions = policy.decide(memory.network, take(timestep, None), noise)
-    actions = choice.bounded(actions[0], policy.spec.actions)
-    return actions, PolicyMemory(network_memory, actions, jnp.array(False))
+    space = policy.spec.actions
+    remembered = choice.bounded(actions[0], getattr(space, "widest", space))  # As in training.
+    return choice.bounded(actions[0], space), PolicyMemory(
+        network_memory, remembered, jnp.array(False)
+    )
 
 
 def _check_shapes(spec: EnvSpec, observation: Observation, legal: ArrayLike | None) -> None:

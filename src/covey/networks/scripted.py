@@ -1,6 +1,6 @@
 """Policies that learn nothing: the baselines that a score is read against."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -29,7 +29,6 @@ class RandomPolicy(AbstractPolicy):
     def decide(self, carry: None, timestep: TimeStep, noise: Noise | None) -> tuple[None, Action]:
         if (legal := timestep.legal) is not None:
             return None, legal.argmax(-1) if noise is None else choice.sample(1.0 * legal, noise)
-        space: Any = self.spec.actions
+        middle, half = self.spec.actions.scale  # type: ignore[union-attr]
         share = jnp.full_like(timestep.previous_action, 0.5) if noise is None else noise
-        low, high = jnp.nan_to_num(jnp.array([space.low, space.high]), neginf=-1, posinf=1)
-        return None, low + share * (high - low)
+        return None, middle + (2 * share - 1) * half

@@ -12,6 +12,7 @@ from covey.devices.compiling import OFTEN
 from covey.devices.mesh import DeviceMesh
 from covey.envs.scenes import picture
 from covey.envs.task import Task, TaskState
+from covey.envs.views import observations_picture
 from covey.envs.wrappers import Seats, Wrapper
 from covey.maths.batching import if_any, select, take
 from covey.maths.loops import recording_scan
@@ -126,8 +127,13 @@ class JaxCollector(Collector):
         if self._show:
             jax.effects_barrier()
             for time in sorted(self._seen):
-                state, action, reward = jax.device_get(self._seen.pop(time))
-                self._show(picture(self.task.env, state.env, action), float(reward))
+                state, seen, action, reward = jax.device_get(self._seen.pop(time))
+                self._show(
+                    observations_picture(self.task.spec, seen, action)
+                    if self.task.films_observations
+                    else picture(self.task.env, state.env, action),
+                    float(reward),
+                )
         wanted = wanted or self._count  # Shards play equally many, which may come to more.
         return {k: x.reshape(len(x), -1, *x.shape[3:])[:, :wanted] for k, x in stats.items()}
 
@@ -163,7 +169,8 @@ def play_episodes(
         carry, action = policy.decide(play.carry, play.timestep.for_acting(), noise)
         state, outcome = jax.vmap(task.step)(env_keys, play.state, action)
         if watch:
-            jax.debug.callback(watch, play.time + 1, state, action, outcome.team_reward)
+            seen = state, outcome.successor.observation, action, outcome.team_reward
+            jax.debug.callback(watch, play.time + 1, *seen)
         steps = play.steps.at[play.time].set(jnp.where(play.playing[:, None], measures(outcome), 0))
         playing = play.playing & ~outcome.ended
         # A finished copy stands still: an environment need not survive steps past its end.
@@ -173,7 +180,8 @@ def play_episodes(
     seats = policy.reset_options(count, Wrapper(task.env).seats)
     state, timestep = jax.vmap(task.reset)(reset_keys, seats)
     if watch:
-        jax.debug.callback(watch, 0, state, timestep.previous_action, jnp.zeros(count))
+        seen = state, timestep.observation, timestep.previous_action, jnp.zeros(count)
+        jax.debug.callback(watch, 0, *seen)
     blank = jnp.zeros((spec.horizon, *accumulator.totals.shape))
     carry = policy.initial_carry(count)
     begin = _Play(jnp.int32(0), state, timestep, carry, jnp.ones(count, bool), blank)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from covey.core.errors import InputError, suggest
@@ -52,13 +53,27 @@ class EpisodeAccumulator(NamedTuple):
         return EpisodeAccumulator(carried, history[len(steps) :]), stats
 
 
+def whole_episodes(
+    steps: Float[np.ndarray, "time env total"], names: list[str]
+) -> dict[str, Float[np.ndarray, "env ..."]]:
+    """The same statistics on the host, of one episode in each copy, with zeros after its end."""
+    totals, split = steps.sum(0), steps.shape[-1] - len(names)
+    length, to_go = np.maximum(totals[:, 0], 1), totals[:, 0] - np.arange(len(steps))[:, None]
+    stats = {"return": totals[:, 1], "episode_length": totals[:, 0]}
+    counts = {"": 1, "/mean": length} | {f"/{k}": np.ceil(length / n) for k, n in TAILS.items()}
+    for i, name in enumerate(names, split):
+        stats |= {name + k: (steps[..., i] * (to_go <= n)).sum(0) / n for k, n in counts.items()}
+    return stats | {"agent_returns": totals[:, 2:split]}
+
+
 def check_measured(metric: str, metrics: list[str]) -> None:
     """`metric` must be a statistic of an episode. A bare name is its value at the last step."""
     views = ["", "/mean", *(f"/{tail}" for tail in TAILS)]
     known = ["return", "episode_length", *(name + view for name in metrics for view in views)]
     if metric not in known:
         raise InputError(
-            f"eval.metric: nothing called '{metric}' is measured. {suggest(metric, known)}"
+            f"eval.metric: nothing called '{metric}' is measured. {suggest(metric, known)} "
+            f"If it is a key of the environment's info, add env.metrics={metric}."
         )
 
 

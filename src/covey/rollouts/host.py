@@ -8,19 +8,19 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
 from covey.core.errors import InputError
-from covey.core.rollout import Rollout
-from covey.core.spec import EnvSpec
+from covey.core.rollout import Rollout, TimeStep
 from covey.devices.compiling import OFTEN, SELDOM, Program
 from covey.devices.mesh import DeviceMesh, one_shard
 from covey.envs.host.env import HostTask
-from covey.envs.host.records import record_type
-from covey.envs.host.vector_env import StepBuffer, VectorEnv, outcome_of, timestep_of
+from covey.envs.host.vector_env import StepBuffer, VectorEnv, metrics_of, outcome_of, timestep_of
+from covey.envs.views import observations_picture
 from covey.maths.batching import select, take
 from covey.networks.policy import AbstractPolicy, Action, draw_noise
-from covey.rollouts.host_checks import check_horizon, check_rollout
+from covey.rollouts.episodes import whole_episodes
+from covey.rollouts.host_checks import check_horizon, check_metrics, check_rollout
 from covey.rollouts.protocol import Actor, Collector, EpisodeStats, OnFrame, RolloutPlan
 from covey.rollouts.streams import Draw, ints
 
@@ -63,7 +63,7 @@ class HostCollector(Collector):
             raise InputError("env.id: only JAX environments can train across several processes.")
         self._mesh, self._actor, self._plan = mesh, actor, plan
         leaves, self._structure = jax.tree.flatten(state)
-        blank = np.zeros((plan.steps, plan.envs * mesh.seeds), record_type(self.task.spec))
+        blank = np.zeros((plan.steps, plan.envs * mesh.seeds), self.task.record_type)
         seen = leaves, mesh.placed_shapes(self._as_bytes(blank[0]))
         self._begin = mesh.program(self._begin_shard, None, np.int32(0), *seen, runs=SELDOM)
         acted = mesh.placed_shapes(self._begin.out_info)
@@ -83,8 +83,9 @@ class HostCollector(Collector):
             action = np.asarray(action)[: mesh.seeds]
             outcome, self._now = self._envs.step(action.reshape(-1, *action.shape[3:]))
             after.append(outcome)
-        rollout = self._rollout(self._acted, np.stack(before), np.stack(after))
+        rollout = self._rollout(self._acted, np.stack(before), outcomes := np.stack(after))
         check_rollout(self.task, rollout, self._plan.team)
+        check_metrics(self.task, outcomes)
         return rollout
 
     def _lay_out(self, records: StepBuffer) -> StepBuffer:
@@ -100,7 +101,7 @@ class HostCollector(Collector):
 
     def _rollout(self, acted: _Acted, before: StepBuffer, after: StepBuffer) -> Rollout:
         timestep = timestep_of(self.task.spec, self._lay_out(before))
-        outcome = outcome_of(self.task.spec, self._lay_out(after))
+        outcome = outcome_of(self.task, self._lay_out(after))
         return Rollout._make((timestep, *acted.history, outcome, acted.carry))
 
     def _decide(self, acted: _Acted, leaves: list[Array], seen: UInt8[Array, "env byte"]) -> tuple:
@@ -108,7 +109,7 @@ class HostCollector(Collector):
         act, key, carry = self._actor(state, acted.total)
         carry = carry if acted.history is None else select(acted.time == 0, carry, acted.carry)
         noise = draw_noise(jax.random.fold_in(key, acted.time), spec, len(seen))
-        later, action, extras = act(carry, timestep_of(spec, _fields(spec, seen)), noise)
+        later, action, extras = act(carry, _timestep(self.task, seen), noise)
         return later, (carry, action, extras)
 
     def _begin_shard(self, own: tuple, total: Int[Array, ""]) -> _Acted:
@@ -133,12 +134,12 @@ class HostCollector(Collector):
         ) -> tuple:
             key = jax.random.fold_in(Draw(*draw[:3]).key(index), draw[3])
             noise = None if greedy else draw_noise(key, spec, count)
-            return policy.decide(carry, timestep_of(spec, _fields(spec, seen)).for_acting(), noise)
+            return policy.decide(carry, _timestep(self.task, seen).for_acting(), noise)
 
         like = jax.eval_shape(one_shard, mesh.host_shapes(like))
         seen = (
             jax.eval_shape(self._initial_carry, like),
-            np.zeros((*self._shape, record_type(spec).itemsize), np.uint8),
+            np.zeros((*self._shape, self.task.record_type.itemsize), np.uint8),
         )
         each_seed = jax.jit(partial(jax.vmap(decide, (0, 0, 0, 0, None)), np.arange(mesh.seeds)))
         self._choose = Program(each_seed, like, *seen, ints(0, 0, 0, 0), runs=OFTEN)
@@ -147,35 +148,47 @@ class HostCollector(Collector):
     def episodes(
         self, policy: AbstractPolicy, draw: Draw, wanted: int | None = None
     ) -> EpisodeStats:
-        spec, shape, seeds = self.task.spec, self._shape, draw.env_seeds(*self._shape)
+        shape, seeds = self._shape, draw.env_seeds(*self._shape)
         self._envs = envs = self._envs or VectorEnv(
             self.task, len(seeds), "Evaluation copy", bool(self._show), shape[0]
         )
         policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
         playing = np.arange(len(seeds)) % shape[1] < (wanted or shape[1])
         carry, records = self._initial_carry(policy), envs.reset(seeds, playing)
-        stats = {name: np.zeros(len(seeds)) for name in ("return", "episode_length")}
-        stats["agent_returns"] = np.zeros((len(seeds), spec.agents))
+        steps: list[np.ndarray] = []
         for time in itertools.count():
             if self._show:
-                self._show(envs.render(), float(records["team_reward"][0]))
+                self._show(self._picture(envs, records), float(records["team_reward"][0]))
             if not playing.any():
                 break
             seen = records.reshape(*shape, 1).view(np.uint8)
             carry, action = self._choose(policy, carry, seen, ints(*draw, time))
             records = envs.step_some(np.asarray(action).reshape(-1, *action.shape[2:]), playing)
-            stats["return"] += np.where(playing, records["team_reward"], 0)
-            stats["episode_length"] += playing
-            stats["agent_returns"] += np.where(playing[:, None], records["reward"], 0)
+            steps.append(np.where(playing[:, None], _measures(self.task, records), 0))
             playing &= ~(records["terminated"] | records["truncated"])
         check_horizon(self.task, time)
+        stats = whole_episodes(np.stack(steps), self.task.metric_names)
         return {name: x.reshape(shape + x.shape[1:])[:, :wanted] for name, x in stats.items()}
 
+    def _picture(self, envs: VectorEnv, records: StepBuffer) -> Any:
+        if not self.task.films_observations:
+            return envs.render()
+        seen = take(timestep_of(self.task.spec, records), 0)
+        return observations_picture(self.task.spec, seen.observation, seen.previous_action)
 
-def _fields(spec: EnvSpec, records: UInt8[Array, "env byte"]) -> dict[str, Array]:
-    """What NumPy would find in these bytes, by the name of the field."""
-    fields: Any = record_type(spec).fields
-    return {
+
+def _measures(task: HostTask, records: StepBuffer) -> Float[np.ndarray, "copy total"]:
+    """As `episodes.measures` has them."""
+    metrics = metrics_of(task, records)
+    columns = [records["team_reward"], records["reward"], *map(metrics.get, task.metric_names)]
+    return np.column_stack([np.ones(len(records)), *columns])
+
+
+def _timestep(task: HostTask, records: UInt8[Array, "env byte"]) -> TimeStep:
+    """What NumPy would find in these bytes."""
+    places: Any = task.record_type.fields
+    fields = {
         name: records[:, at : at + kind.itemsize].view(kind.base).reshape(-1, *kind.shape)
-        for name, (kind, at) in fields.items()
+        for name, (kind, at) in places.items()
     }
+    return timestep_of(task.spec, fields)

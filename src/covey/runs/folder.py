@@ -104,11 +104,12 @@ class RunFolder:
 
     def read_settings(self) -> JsonDict:
         """config.yaml, as the present format has it. Reading it runs none of the code it names."""
+        spec = self.read_record()["spec"]
         with self._reading(CONFIG) as path:
             tree = read_yaml(path) if path.exists() else {}
             for name in {"env", "algo", "total_steps", "seeds", "shards", "log"} - tree.keys():
                 raise ValueError(f"it has no `{name}`")
-            return upgrade_settings(tree)
+            return upgrade_settings(tree, spec)
 
     def write_experiment(self, experiment: Experiment) -> None:
         self._replace(CONFIG, to_yaml(experiment).encode())

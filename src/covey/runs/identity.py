@@ -3,11 +3,16 @@
 import hashlib
 import json
 
-from covey.core.settings import Settings
+from covey.core.settings import Settings, with_values
 from covey.runs.migrations import ADDED_IN_2
 from covey.runs.run import Run
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
+# Older runs get other values for these as they are opened. Their identities were taken without.
+_GIVEN_TO_OLD_RUNS = {"env.parts": {}} | {
+    f"algo.{name}": True
+    for name in (*ADDED_IN_2, "network.scale_actions", "pool.network.scale_actions")
+}
 
 
 def policy_id(run: Run, seed: int) -> str:
@@ -16,12 +21,9 @@ def policy_id(run: Run, seed: int) -> str:
     It is a hash of the settings that decide what the seed learns. Those at their defaults are
     left out, so that a setting added by a later release changes nothing.
     """
-    algo = run.experiment.algo
-    # These are off in runs of format 1, whose identities were taken before they existed.
-    algo = algo.model_copy(update={name: True for name in ADDED_IN_2 if hasattr(algo, name)})
-    settings = run.experiment.model_copy(update={"algo": algo}).model_dump(
-        mode="json", exclude=_INCIDENTAL, exclude_defaults=True
-    )
+    experiment = with_values(run.experiment, _GIVEN_TO_OLD_RUNS)
+    algo = experiment.algo
+    settings = experiment.model_dump(mode="json", exclude=_INCIDENTAL, exclude_defaults=True)
     for name, group in algo:  # A group's defaults are its class's own.
         if isinstance(group, Settings) and "algo" in settings:
             settings["algo"][name] = group.model_dump(mode="json", exclude_defaults=True)

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from covey.core.settings import JsonDict
+from covey.core.settings import JsonDict, overlay
+from covey.core.spec import Continuous, EnvSpec, Image
 from covey.maths.arrays import Arrays, Flat, is_flat
 
 FORMAT = 2
@@ -37,13 +38,31 @@ _FIELDS_IN_1 = """
     variance count"""
 
 
-def upgrade_settings(tree: JsonDict) -> JsonDict:
+def upgrade_settings(tree: JsonDict, spec: EnvSpec) -> JsonDict:
     """A stored run's settings. One that it lacks gets the value with which it was trained."""
     last = "project" if "host" in tree["env"] else "checkpoint_seconds"
     if last not in (tree["log"] or {}):  # This is the last line of the file.
         raise ValueError(f"it has no `log.{last}`")
     own = {name: x for name, (beside, x) in ADDED_IN_2.items() if beside in tree["algo"]}
-    return tree | {"algo": own | tree["algo"]}
+    tree = tree | {"algo": own | tree["algo"]}
+    return tree if "parts" in tree["env"] else overlay(_as_first_read(tree, spec), tree)
+
+
+def _as_first_read(tree: JsonDict, spec: EnvSpec) -> JsonDict:
+    """Runs with no `env.parts` took MiniGrid's codes for pixels, and never scaled their actions."""
+    parts = (
+        spec.observation if isinstance(spec.observation, dict) else {"picture": spec.observation}
+    )
+    pictures = [name for name, x in parts.items() if type(x) is Image and name[:7] == "picture"]
+    old: JsonDict = {"env": {"parts": {name[8:] or "observation": "image" for name in pictures}}}
+    if isinstance(actions := spec.actions, Continuous) and (actions, spec.agents) != (
+        Continuous(1),
+        1,
+    ):
+        unscaled = {"network": {"scale_actions": False}}
+        pooled = (tree["algo"].get("pool") or {}).get("network")
+        old["algo"] = unscaled | ({"pool": unscaled} if pooled else {})
+    return old
 
 
 def upgrade_checkpoint(arrays: Arrays, like: Mapping[str, Any]) -> Arrays:

@@ -1,37 +1,51 @@
 """A trained policy, acting on a PettingZoo or Gymnasium environment's own observations."""
 
+import pickle
 from os import PathLike
 from typing import Any
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from covey.config.tasks import make_task
+from covey.core.errors import InputError
+from covey.envs.host.env import HostEnv, reading_of
 from covey.envs.host.vector_env import timestep_of
 from covey.networks.network import check_plays
 from covey.runs.run import Run
 
 
 class Player:
-    """It reads the environment's spaces and its list of agents, and never resets or steps it."""
+    """It reads the environment's spaces and its list of agents, and never resets or steps it.
+
+    Attributes:
+        env: The environment that was given; or else a new one of the run's, in its wrappers.
+    """
 
     def __init__(
         self,
         run: str | PathLike,
-        env: Any,
+        env: Any = None,
         *,
         seed: int = 0,
         best: bool = False,
         trust: bool = False,
     ) -> None:
-        from covey.envs.host import adapter, sources  # These need the extra.
+        from covey.envs.host import adapter, gym, sources  # These need the extra.
 
         run = Run(run, trust=trust)
-        self.policy, image_size = run.policy(seed, best=best), run.experiment.env.host.image_size
-        self._env = sources.build(lambda: env, {})
-        self._solo = isinstance(self._env, sources.Solo)
-        spec = adapter.describe_spaces(self._env, image_size)
+        self.policy, config = run.policy(seed, best=best), run.experiment.env
+        reading = reading_of(config, run.spec.agents)._replace(metrics=())
+        if env is None:
+            run.vet(config)
+            if not isinstance(opened := make_task(config).env, HostEnv):
+                raise InputError("A Player is for PettingZoo and Gymnasium. Use run.policy().act.")
+            env = sources.wrapped(*pickle.loads(opened.recipe), config.wrappers)
+        self.env, self._env = env, sources.as_parallel(env, run.spec.agents)
+        self._gym = isinstance(self._env, gym.Solo)
+        spec = adapter.describe_spaces(self._env, reading)
         check_plays(run.spec, spec, run.experiment.algo.network)
-        self._adapter = adapter.Adapter(self._env, spec, image_size)
+        self._adapter = adapter.Adapter(self._env, spec, reading)
         self.reset()
 
     def reset(self) -> None:
@@ -48,8 +62,8 @@ class Player:
     ) -> Any:
         """The actions of the agents now playing. `rewards` and `key` are as for `Policy.act`."""
         adapter, agents = self._adapter, list(self._env.agents)
-        if self._solo:
-            observations, infos = {agents[0]: observations}, {agents[0]: infos}
+        if self._gym:
+            observations, infos = self._env.by_agent(observations), dict.fromkeys(agents, infos)
         elif rewards is not None:
             rewards = [rewards.get(agent, 0) for agent in adapter.seats]
         reward = 0.0 if rewards is None and self._memory.first else rewards
@@ -58,4 +72,4 @@ class Player:
             seen.observation, self._memory, legal=seen.legal, key=key, reward=reward
         )
         moves = adapter.moves(np.asarray(actions), agents)
-        return moves[agents[0]] if self._solo else moves
+        return self._env.joined(moves) if self._gym else moves

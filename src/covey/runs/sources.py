@@ -9,6 +9,7 @@ from covey.config.experiment import Experiment
 from covey.config.loading import load_experiment
 from covey.config.tasks import make_task
 from covey.core.errors import InputError, blamed_on_setting, suggest
+from covey.core.settings import with_values
 from covey.core.spec import EnvSpec
 from covey.envs.config import OBJECT_ID
 from covey.envs.wrappers import Wrapper
@@ -23,6 +24,7 @@ def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
 
     There is then one source for each seed of each run, with the settings of its seat.
     """
+    experiment = _as_its_weights_mean(experiment)
     if not (wanted := experiment.algo.sources()):
         return experiment
     seats = Wrapper(make_task(experiment.env, env).env).seats
@@ -41,6 +43,18 @@ def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
             settled[name].append(source.model_dump() | known | {"lineage": policy_id(run, seed)})
     algo = load_experiment(experiment, algo=settled).algo.settled(networks)
     return experiment.model_copy(update={"algo": algo})
+
+
+def _as_its_weights_mean(experiment: Experiment) -> Experiment:
+    """A run that starts from another's weights reads and acts as that one did."""
+    if experiment.init_from is None:
+        return experiment
+    with blamed_on_setting("init_from"):
+        source = Run(experiment.init_from).experiment
+    kept: dict[str, Any] = {"algo.network.scale_actions": source.algo.network.scale_actions}
+    if source.env.id == experiment.env.id:
+        kept["env.parts"] = source.env.parts | experiment.env.parts
+    return with_values(experiment, kept)
 
 
 def read_sources(

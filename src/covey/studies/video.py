@@ -4,7 +4,10 @@ import io
 import itertools
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ from jaxtyping import UInt8
 from PIL import Image, ImageDraw, ImageOps
 
 from covey.config.loading import EnvArgument
-from covey.core.errors import InputError
+from covey.core.errors import InputError, UndrawableError
 from covey.core.plugins import import_extra
 from covey.envs.scenes import SIZE
 from covey.rollouts.evaluation import film
@@ -56,6 +59,7 @@ def record(
     best: bool = False,
     episode: int = 0,
     steps: int = 1000,
+    observations: bool = False,
     env: EnvArgument = None,
 ) -> list[Frame]:
     """The frames of one episode, played as in an evaluation.
@@ -65,13 +69,25 @@ def record(
         seed: Whose policy plays: its final one, or its `best`.
         episode: Another number gives another episode.
         steps: Stop after this many, if the episode has not ended.
+        observations: Show what the agents see, and not the environment's own picture. A suite's
+            task that has no picture is shown so anyway, as the user cannot give it one.
         env: An environment to play in, an `env.id`, or changes to the `env` settings.
     """
     if steps < 1 or not 0 <= episode < 2**31:
         raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
     experiment, task = stage(run, overrides, env, "a video", "eval.greedy")
     policy, greedy = run.policy(seed, best=best, spec=task.spec), experiment.eval.greedy
-    pictures, rewards = zip(*film(task, policy, episode, steps, greedy), strict=True)
+    play = partial(film, policy=policy, episode=episode, steps=steps, greedy=greedy)
+    try:
+        frames = play(replace(task, films_observations=observations))
+    except UndrawableError as error:
+        if experiment.env.id.lower().partition(":")[0] not in ("gym", "gymnax", "jaxmarl"):
+            raise InputError(f"{error} --observations shows what its agents see.") from error
+        warnings.warn(
+            "This environment gives no picture, so its observations are shown.", stacklevel=1
+        )
+        frames = play(replace(task, films_observations=True))
+    pictures, rewards = zip(*frames, strict=True)
     captions = (f"step {i}   return {x:.4g}" for i, x in enumerate(itertools.accumulate(rewards)))
     return list(map(_captioned, pictures, captions))
 

@@ -24,6 +24,7 @@ from covey.config.loading import (
 from covey.core.errors import DivergedError, SeedsFailedError, storing
 from covey.core.settings import JsonDict
 from covey.devices import cluster
+from covey.envs.description import describe_task
 from covey.envs.protocol import Env
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
@@ -33,7 +34,17 @@ from covey.training.loggers import Loggers, check_installed
 from covey.training.loop import Loop
 from covey.training.monitor import Monitor
 
-_PACKAGES = ("covey", "jax", "jaxlib", "equinox", "optax", "jaxmarl", "jumanji", "xminigrid")
+_PACKAGES = (
+    "covey",
+    "jax",
+    "jaxlib",
+    "equinox",
+    "optax",
+    "gymnax",
+    "jaxmarl",
+    "jumanji",
+    "xminigrid",
+)
 
 
 def train(
@@ -155,6 +166,7 @@ def _describe(loop: Loop) -> JsonDict:
         "uses_per_step": work.updates * work.batch_steps / rollout,
         "pool": [{"name": member.name, "lineage": member.lineage} for member in members],
         "failed_seeds": loop.failed_seeds,
+        "reading": describe_task(loop.trainer.task),
         "spec": loop.trainer.task.spec,
     }
 

@@ -9,54 +9,65 @@ import numpy as np
 from jaxtyping import Shaped
 
 from covey.core.spec import Continuous, Entities, EnvSpec, Vector
-from covey.envs.host import spaces
+from covey.envs.host.actions import Mover, actions_of
+from covey.envs.host.masks import Masks
+from covey.envs.host.observations import Observer, flat_state, joint_observation
+from covey.envs.host.reading import Reading
 from covey.envs.host.records import observation_fields, record_type
-from covey.envs.host.spaces import MASK, BreachError, Mover, Observer, checked
+from covey.envs.host.spaces import BreachError, checked
+from covey.envs.parts import info_value
 
 NO_HORIZON = 0
 """The horizon of an environment that declares none."""
 
 
-def describe(env: Any, image_size: int | None) -> EnvSpec:
+def describe(env: Any, reading: Reading) -> EnvSpec:
     """The spec. Only a reset can show whether there is a global state."""
-    spec = describe_spaces(env, image_size)
+    spec = describe_spaces(env, reading)
     env.reset(seed=0)
     try:
         state = env.state() if callable(getattr(env, "state", None)) else None
     except NotImplementedError:
         state = None
-    if state is None:
+    if state is None or not reading.global_state:
         return spec
-    shape = spaces.flat_state(state, image_size).shape
+    shape = flat_state(state, reading.image_size).shape
     return replace(spec, state=Entities(*shape) if len(shape) == 2 else Vector(*shape))
 
 
-def describe_spaces(env: Any, image_size: int | None) -> EnvSpec:
+def describe_spaces(env: Any, reading: Reading) -> EnvSpec:
     """The spec without its state. covey's own wrappers add what they have `declared`."""
-    observers, movers = _translators(env, image_size)
+    observers, movers = _translators(env, reading)
+    declared = dict(getattr(env, "declared", {}))
+    if reading.parts:
+        declared.pop("observation", None)
     spec = EnvSpec(
         agents=len(movers),
-        observation=spaces.joint_observation(observers),
-        actions=spaces.joint_actions(movers),
+        observation=joint_observation(observers, reading.parts),
+        actions=actions_of(movers),
         horizon=NO_HORIZON,
         team_reward="sum",
         cuts_agents=len(movers) > 1,
     )
-    return replace(spec, **getattr(env, "declared", {}))
+    return replace(spec, **declared)
 
 
 class Adapter:
-    """`reset` and `step` overwrite and return one record, of `record_type(spec)`.
+    """`reset` and `step` overwrite and return one record, of `record_type`.
 
     It runs for every step of every copy, so it prefers plain Python to NumPy calls on tiny arrays.
+
+    Attributes:
+        infos: The latest, by agent.
     """
 
-    def __init__(self, env: Any, spec: EnvSpec, image_size: int | None) -> None:
-        self.env, self.spec, self.image_size = env, spec, image_size
+    def __init__(self, env: Any, spec: EnvSpec, reading: Reading) -> None:
+        self.env, self.spec, self.reading = env, spec, reading
         self.passes_nan = False  # As a reward. It then fails one seed, not the run.
         self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
-        self.observers, self.movers = _translators(env, image_size)
-        self.record = np.zeros((), record_type(spec))
+        self.observers, self.movers = _translators(env, reading)
+        self.masks = Masks(env, self.movers)
+        self.record = np.zeros((), record_type(spec, len(reading.metrics)))
         self.bytes = self.record.reshape(1).view(np.uint8)
         self._out = out = {name: self.record[name] for name in self.record.dtype.names or ()}
         fields = observation_fields(spec)
@@ -65,11 +76,14 @@ class Adapter:
             for seat, observer in enumerate(self.observers)
         ]
         self._legal = None
-        if not isinstance(spec.actions, Continuous):
+        if isinstance(spec.actions, Continuous):
+            self._bounds = np.min(spec.actions.low), np.max(spec.actions.high)
+        else:
             legal = out["legal"].reshape(spec.agents, -1, spec.actions.choices)
             self._legal = list(legal)
             legal[..., 0] = True  # The one choice of an absent agent, or of a head it lacks.
         self._blank = self.bytes.copy()
+        self._absent = dict.fromkeys(reading.metrics, math.nan)
 
     def reset(self, seed: int, *, again: bool = False) -> np.ndarray:
         """`again` allows a quicker reset, whose result may depend on the episodes before it."""
@@ -84,8 +98,8 @@ class Adapter:
 
     def step(self, actions: Shaped[np.ndarray, "agent ..."]) -> np.ndarray:
         spec, out, seats, acting = self.spec, self._out, self.seats, self.playing
-        if isinstance(spec.actions, Continuous):
-            actions = actions.clip(spec.actions.low, spec.actions.high)
+        if self._legal is None:
+            actions = actions.clip(*self._bounds)
         moves = self.moves(actions, acting)
         observations, rewards, terminations, truncations, infos = self.env.step(moves)
         self.steps += 1
@@ -104,6 +118,8 @@ class Adapter:
         out["action"][:], out["reward"][:] = actions, reward
         shared = spec.team_reward == "shared"
         out["team_reward"][()] = reward[seats[acting[0]]] if shared else sum(reward)
+        if self._absent:
+            out["metrics"][:] = [self._metric(key) for key in self.reading.metrics]
         return self.record
 
     @property
@@ -117,7 +133,7 @@ class Adapter:
 
     def show(self, observations: Mapping, infos: Mapping, alive: list) -> np.ndarray:
         """Clear the record, and write what can be seen."""
-        self.bytes[:] = self._blank
+        self.bytes[:], self.infos = self._blank, infos
         for agent, seat in self.seats.items():
             if (observation := observations.get(agent)) is not None:
                 self.observers[seat].write(observation, self._parts[seat], agent)
@@ -129,12 +145,20 @@ class Adapter:
             seat = self.seats[agent]
             self._out["alive"][seat] = True
             if self._legal is not None:
-                mask = _mask(observation, infos.get(agent))
+                mask = self.masks.of(seat, observation, infos.get(agent))
                 self.movers[seat].write_legal(mask, self._legal[seat], agent)
         if self.spec.state is not None:
-            state = spaces.flat_state(self.env.state(), self.image_size)
+            state = flat_state(self.env.state(), self.reading.image_size)
             self._out["state"][:] = checked(state, self.spec.state.shape, "its state()")
         return self.record
+
+    def _metric(self, key: str) -> float:
+        """The mean over the agents that have it. If none has: 0, or NaN if none ever had."""
+        holders = [*(self.infos.get(agent) for agent in self.seats), self.infos]
+        if not (found := [x for x in (info_value(info, key) for info in holders) if x is not None]):
+            return self._absent[key]
+        self._absent[key] = 0.0
+        return np.mean([checked(x, np.shape(x), f"{key} in its info").mean() for x in found]).item()
 
 
 def _number(reward: Any, agent: Any, passes_nan: bool) -> float:
@@ -143,16 +167,9 @@ def _number(reward: Any, agent: Any, passes_nan: bool) -> float:
     return checked(np.squeeze(reward), (), f"the reward of {agent}").item()
 
 
-def _translators(env: Any, image_size: int | None) -> tuple[list[Observer], list[Mover]]:
-    agents = env.possible_agents
+def _translators(env: Any, reading: Reading) -> tuple[list[Observer], list[Mover]]:
+    agents, kinds = env.possible_agents, (reading.parts, getattr(env, "known_parts", {}))
     return (
-        [Observer(env.observation_space(agent), image_size) for agent in agents],
+        [Observer(env.observation_space(agent), reading.image_size, *kinds) for agent in agents],
         [Mover(env.action_space(agent)) for agent in agents],
     )
-
-
-def _mask(observation: Any, info: Any) -> Any:
-    for holder in (observation, info):
-        if isinstance(holder, dict) and MASK in holder:
-            return holder[MASK]
-    return None

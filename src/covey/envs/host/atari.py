@@ -1,22 +1,20 @@
 """PettingZoo's Atari games, with the usual preprocessing (Machado et al. 2018)."""
 
 import ctypes
-import importlib.util
-import pkgutil
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import gymnasium
 import numpy as np
-import pettingzoo.atari
+import pettingzoo
 from jaxtyping import Float, UInt8
 from multi_agent_ale_py.ale_python_interface import ale_lib
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import Count, Fraction, Word
 from covey.core.spec import Bytes, Screen
+from covey.envs.host.sources import make_registered
 from covey.envs.host.spaces import shrink
 from covey.envs.options import Options, match
 
@@ -38,9 +36,9 @@ class AtariOptions(Options):
 
 
 def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The game's module, and its options checked. Those that covey does not know are the game's."""
-    modules = [module.name for module in pkgutil.iter_modules(pettingzoo.atari.__path__)]
-    game = match(name, [name for name in modules if re.search(r"_v\d+$", name)], "env.id")
+    """The game's name, and its options checked. Those that covey does not know are the game's."""
+    games = [name[6:] for name in pettingzoo.parallel_registry if name.startswith("atari/")]
+    game = match(name.replace("-", "_"), [game.replace("-", "_") for game in games], "env.id")
     ours = {key: value for key, value in options.items() if key in AtariOptions.model_fields}
     without = () if game.startswith("space_invaders") else ("hit_bonus",)
     return game, dict(options) | dict(AtariOptions.parse(ours, without=without))
@@ -53,12 +51,9 @@ class Atari:
         self, game: str, /, obs_type: str, frame_skip: int, sticky: float | None, **options: Any
     ) -> None:
         self.hit_bonus = options.pop("hit_bonus", True)
-        ale_py: Any = importlib.util.find_spec("ale_py")  # Only its ROMs are wanted.
-        options = {"auto_rom_install_path": Path(ale_py.origin).parent} | options
-        module = importlib.import_module(f"pettingzoo.atari.{game}")
         try:
             # The wrappers turn the game turn-based and back, at almost the emulator's own cost.
-            self.game = module.parallel_env(obs_type="ram", **options).unwrapped
+            self.game = make_registered(f"atari/{game}", obs_type="ram", **options).unwrapped
         except TypeError as error:
             if not (unknown := re.search("unexpected keyword argument '(.+?)'", str(error))):
                 raise

@@ -2,6 +2,7 @@
 
 import importlib.util
 import pickle
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,12 +13,13 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.core.plugins import missing_extra
 from covey.core.spec import EnvSpec
-from covey.envs.config import HOST_SUITES, HostConfig
+from covey.envs.config import HOST_SUITES, EnvConfig, HostConfig
 from covey.envs.host.processes import Workers
-from covey.envs.task import Task
+from covey.envs.host.reading import PLAINLY, Facts, Reading
+from covey.envs.host.records import record_type
+from covey.envs.parts import metric_name
+from covey.envs.task import DEFAULT_HORIZON, Task
 
-DEFAULT_HORIZON = 10_000
-"""Where episodes are cut if nobody says how long they last, so that an evaluation always ends."""
 BUILDING = 10
 """Making a copy may take this many times `timeout`."""
 
@@ -40,6 +42,8 @@ class HostEnv:
     config: HostConfig
     spec: EnvSpec
     limit: int | None
+    reading: Reading
+    facts: Facts
 
     def refuse(self, *arguments: Any) -> NoReturn:
         raise InputError(
@@ -60,42 +64,67 @@ class HostTask(Task):
 
     @property
     def metric_names(self) -> list[str]:
-        return []
+        return sorted(map(metric_name, self.env.reading.metrics))
+
+    @property
+    def record_type(self) -> np.dtype:
+        return record_type(self.spec, len(self.env.reading.metrics))
 
 
 def is_host(env: Any) -> bool:
     """Whether `env` is an environment of either library, which need not be installed."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
-    return bool(libraries & {"gymnasium", "pettingzoo"})
+    return bool(libraries & {"gym", "gymnasium", "pettingzoo"})
 
 
-def open_named(suite: str, name: str, options: Mapping[str, Any], config: HostConfig) -> HostEnv:
+def reading_of(config: EnvConfig, agents: int | None = None) -> Reading:
+    shown = config.parts, config.wrappers, config.metrics, config.global_state
+    return Reading(config.host.image_size, *shown, agents)
+
+
+def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Callable, Mapping]:
+    """What makes a suite's environment, and its options."""
     _require(HOST_SUITES[suite])
     if suite == "atari":
         from covey.envs.host import atari
 
         name, options = atari.parse(name, options)
-        return open_factory(partial(atari.Atari, name), options, config)
+        return partial(atari.Atari, name), options
     from covey.envs.host import sources
 
-    make = sources.make_gym if suite == "gym" else sources.make_pettingzoo
-    return open_factory(partial(make, name), options, config)
+    return partial(sources.make_gym if suite == "gym" else sources.make_pettingzoo, name), options
 
 
-def open_clones(env: Any, config: HostConfig) -> HostEnv:
+def open_clones(env: Any, config: EnvConfig) -> HostEnv:
     return open_factory(partial(pickle.loads, _pickle(env)), {}, config)
 
 
+def reopen(env: HostEnv, config: EnvConfig) -> HostEnv:
+    """An environment that is already open, to be read as `config` says."""
+    if reading_of(config) == PLAINLY:
+        return env
+    host = env.config if config.host == HostConfig() else config.host
+    factory, options = pickle.loads(env.recipe)
+    return open_factory(factory, options, config.model_copy(update={"host": host}))
+
+
 def open_factory(
-    factory: Callable[..., Any], options: Mapping[str, Any], config: HostConfig
+    factory: Callable[..., Any], options: Mapping[str, Any], config: EnvConfig
 ) -> HostEnv:
     """Learn the spec from one copy, in a process of its own so that it can do this one no harm."""
     recipe, workers = _pickle((factory, dict(options))), Workers(1, "Trial copy")
-    patience = BUILDING * config.timeout
-    spec = workers.ask("describe", np.arange(1), [recipe], config.image_size, patience=patience)
+    spec, facts = workers.ask(
+        "describe",
+        np.arange(1),
+        [recipe],
+        reading_of(config),
+        patience=BUILDING * config.host.timeout,
+    )
     workers.stop()
-    limit = spec.horizon or None
-    return HostEnv(recipe, config, replace(spec, horizon=limit or DEFAULT_HORIZON), limit)
+    for doubt in facts.doubts:
+        warnings.warn(doubt, stacklevel=1)
+    limit, spec = spec.horizon or None, replace(spec, horizon=spec.horizon or DEFAULT_HORIZON)
+    return HostEnv(recipe, config.host, spec, limit, reading_of(config, spec.agents), facts)
 
 
 def _pickle(value: Any) -> bytes:

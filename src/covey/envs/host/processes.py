@@ -16,7 +16,7 @@ from typing import IO, Any, NoReturn
 
 import numpy as np
 
-from covey.core.errors import EnvError, InputError
+from covey.core.errors import EnvError
 
 TICK = 0.25
 """Seconds between looks at a busy worker. Counting looks leaves out time spent suspended."""
@@ -109,7 +109,7 @@ class Workers:
         except (EOFError, ConnectionError):
             self._died(process)
         if status == "refused":
-            raise InputError(result)
+            raise result
         if status == "failed":
             self._fail(process, result)
         return result

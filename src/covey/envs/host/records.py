@@ -13,7 +13,7 @@ def observation_fields(spec: EnvSpec) -> dict[str, str]:
     return {name: f"observation/{name}" for name in names}
 
 
-def record_type(spec: EnvSpec) -> np.dtype:
+def record_type(spec: EnvSpec, metrics: int = 0) -> np.dtype:
     """A timestep, and the actions and outcome that led to it."""
     team, actions, observation = (spec.agents,), spec.actions, spec.observation
     per_agent: dict[str, Any] = {"observation": observation}
@@ -24,6 +24,7 @@ def record_type(spec: EnvSpec) -> np.dtype:
     fields += [("reward", "float32", team), ("team_reward", "float32"), ("alive", bool, team)]
     fields += [(flag, bool) for flag in ("first", "terminated", "truncated")]
     fields += [("cut", bool, team)] * spec.cuts_agents
+    fields += [("metrics", "float32", (metrics,))] * bool(metrics)
     if spec.state is not None:
         fields.append(("state", "float32", spec.state.shape))
     if not isinstance(actions, Continuous):
@@ -31,7 +32,7 @@ def record_type(spec: EnvSpec) -> np.dtype:
     return np.dtype(fields)
 
 
-def shared_records(file: IO[bytes], spec: EnvSpec, copies: int) -> np.ndarray:
+def shared_records(file: IO[bytes], kind: np.dtype, copies: int) -> np.ndarray:
     """Two records for each copy, as bytes: its last step, then the start of its newest episode."""
-    shape = (2, copies, record_type(spec).itemsize)
+    shape = (2, copies, kind.itemsize)
     return np.asarray(np.memmap(file, np.uint8, "r+", shape=shape))

@@ -1,60 +1,61 @@
 """Making one copy of an environment, and giving it PettingZoo's parallel interface."""
 
 import importlib
-from collections.abc import Callable, Mapping
+import importlib.util
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial, reduce
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import pettingzoo
+from pettingzoo.env_registry.exceptions import FailedToImport
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, suggest
+from covey.core.plugins import load_factory
+from covey.envs.host.gym import solo_or_team
+from covey.envs.host.reading import PLAINLY, Reading
 from covey.envs.options import blamed_on
 
 _TURN_BASED = (
     "is turn-based only (PettingZoo's AEC interface). covey trains on environments in which "
     "agents move together: a ParallelEnv, or an AECEnv whose metadata has is_parallelizable."
 )
-
-# Unless it is rendered, this environment's observations are all black (PettingZoo 1.28).
-_DEFAULTS = {"pettingzoo.butterfly.cooperative_pong_v6": {"render_mode": "rgb_array"}}
-
-
-class Solo:
-    """A Gymnasium environment, as a parallel environment with one agent."""
-
-    possible_agents = agents = ("the agent",)
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        self.env, self.render, self.close = env, env.render, env.close
-        limit = env.spec and env.spec.max_episode_steps
-        self.declared = {"horizon": limit} if limit else {}
-
-    def observation_space(self, agent: str) -> gymnasium.Space:
-        return self.env.observation_space
-
-    def action_space(self, agent: str) -> gymnasium.Space:
-        return self.env.action_space
-
-    def reset(self, seed: int) -> list[dict[str, Any]]:
-        return [{self.agents[0]: part} for part in self.env.reset(seed=seed)]
-
-    def step(self, actions: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [{self.agents[0]: part} for part in self.env.step(actions[self.agents[0]])]
+_OLD_PACKAGE = (
+    "env: this environment is written for the old Gym package. Install shimmy, and name a function "
+    "that returns shimmy.GymV21CompatibilityV0(env=...), or GymV26CompatibilityV0 if its step() "
+    "gives five values, as env.id=py:MODULE:FACTORY."
+)
 
 
 def make_gym(name: str, /, **options: Any) -> Any:
-    known = {known.lower(): known for known in gymnasium.registry}
+    """Gymnasium's own checker is off: covey has its own, and that one refuses several agents."""
+    module, _, task = name.rpartition(":")
     try:
-        return gymnasium.make(known.get(name.lower(), name), **options)
+        if module:
+            importlib.import_module(module)
+        known = {known.lower(): known for known in gymnasium.registry}
+        return gymnasium.make(
+            known.get(task.lower(), task), **{"disable_env_checker": True} | options
+        )
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
-        raise InputError(f"env.id: Gymnasium cannot make '{name}'. {error}") from error
+        unknown = isinstance(error, gymnasium.error.UnregisteredEnv) and not module
+        hint = f" If a package registers it, write gym:PACKAGE:{task}." * unknown
+        raise InputError(f"env.id: Gymnasium cannot make '{name}'. {error}{hint}") from error
 
 
 def make_pettingzoo(name: str, /, **options: Any) -> Any:
+    """`name` is an id of PettingZoo's registry, or a module."""
+    if own := re.fullmatch(r"pettingzoo\.(\w+)\.(\w+)_(v\d+)", name):
+        name = "{}/{}-{}".format(*own.groups())  # PettingZoo is giving up these modules.
+    if re.fullmatch(r"(\w+/)?\w+-v\d+|\w+/\w+", name, re.I):
+        return make_registered(name, **options)
     if not all(word.isidentifier() for word in name.split(".")):
         raise InputError(
-            f"env.id: '{name}' is not a module's name. For tasks/maze.py, write "
-            "pettingzoo:tasks.maze."
+            f"env.id: '{name}' is neither an id such as butterfly/pistonball-v6 nor a module's "
+            "name. For tasks/maze.py, write pettingzoo:tasks.maze."
         )
     try:
         module = importlib.import_module(name)
@@ -69,22 +70,80 @@ def make_pettingzoo(name: str, /, **options: Any) -> Any:
             f"env.id: '{name}' has no parallel_env(). Add one, or name the class or function "
             f"that makes the environment: py:{name}:FACTORY."
         )
-    return factory(**_DEFAULTS.get(name, {}) | options)
+    return factory(**options)
 
 
-def build(factory: Callable[..., Any], options: Mapping[str, Any]) -> Any:
-    """`factory(**options)`, as a parallel environment."""
+def make_registered(name: str, /, **options: Any) -> Any:
+    """A namespace that PettingZoo does not know is taken for the package that registers it."""
+    namespace, slash, _ = (name := re.sub(r"_(v\d+)$", r"-\1", name)).partition("/")
+    registries = {"aec": pettingzoo.aec_registry, "parallel": pettingzoo.parallel_registry}
+
+    def known() -> dict[str, tuple[Any, str]]:
+        return {x.lower(): (kind, x) for kind, registry in registries.items() for x in registry}
+
+    if slash and not any(x.startswith(f"{namespace.lower()}/") for x in known()):
+        with suppress(ImportError):
+            importlib.import_module(namespace)
+    if (found := known().get(name.lower())) is None:
+        raise InputError(f"env.id: PettingZoo has no '{name}'. {suggest(name, known())}")
+    try:
+        return pettingzoo.make(*found, **_defaults(found[1]) | options)
+    except FailedToImport as error:
+        raise InputError(f"env.id: {error} ({error.__cause__})") from error
+
+
+def _defaults(name: str) -> dict[str, Any]:
+    if name.startswith("atari/") and (roms := importlib.util.find_spec("ale_py")):
+        return {"auto_rom_install_path": Path(roms.origin or "").parent}
+    # Unless it is rendered, its observations are all black (PettingZoo 1.28).
+    return {"render_mode": "rgb_array"} if name == "butterfly/cooperative_pong-v6" else {}
+
+
+def build(
+    factory: Callable[..., Any], options: Mapping[str, Any], reading: Reading = PLAINLY
+) -> Any:
+    """One copy, as a parallel environment."""
+    env = as_parallel(wrapped(factory, options, reading.wrappers), reading.agents)
+    if isinstance(env, pettingzoo.utils.conversions.aec_to_parallel_wrapper):
+        # It would draw each agent's observation twice a step, and throw one away.
+        env.aec_env.last = partial(env.aec_env.last, observe=False)
+    return env
+
+
+def wrapped(
+    factory: Callable[..., Any], options: Mapping[str, Any], wrappers: Sequence[str]
+) -> Any:
     with blamed_on(options):
         env = factory(**options)
+    return reduce(_wrapped, wrappers, env)
+
+
+def as_parallel(env: Any, agents: int | None) -> Any:
     if isinstance(env, gymnasium.Env):
-        return Solo(env)
+        return solo_or_team(env, agents)
     if isinstance(env, pettingzoo.AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
             raise InputError(f"env: {type(env.unwrapped).__module__} {_TURN_BASED}")
         env = pettingzoo.utils.aec_to_parallel(env)
+    if any(kind.__module__.startswith("gym.") for kind in type(env).__mro__):
+        raise InputError(_OLD_PACKAGE)
     if not getattr(env, "possible_agents", None):
         raise InputError(
             "env: expected one gymnasium.Env, or a PettingZoo environment that lists its "
-            f"possible_agents, not this {type(env).__name__}."
+            f"possible_agents, not this {type(env).__name__}. If it makes up agents as it goes, "
+            "list as many as there can be."
         )
     return env
+
+
+def _wrapped(env: Any, name: str) -> Any:
+    try:
+        wrapped = load_factory(name, "env.wrappers")(env)
+    except (AssertionError, TypeError) as error:
+        raise InputError(
+            f"env.wrappers: {name} cannot wrap this environment ({error}). If it needs arguments, "
+            "name a function of your own that takes the environment and gives them."
+        ) from error
+    if not hasattr(wrapped, "step"):
+        raise InputError(f"env.wrappers: {name} should return an environment, not {wrapped!r:.60}.")
+    return wrapped

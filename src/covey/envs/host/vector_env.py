@@ -12,7 +12,8 @@ from covey.core.spec import Continuous, EnvSpec
 from covey.core.system import cores
 from covey.envs.host.env import BUILDING, HostTask
 from covey.envs.host.processes import Workers
-from covey.envs.host.records import observation_fields, record_type, shared_records
+from covey.envs.host.records import observation_fields, shared_records
+from covey.envs.parts import metric_name
 
 StepBuffer = Any
 """A NumPy array of `record_type`."""
@@ -27,9 +28,9 @@ class VectorEnv:
         config = task.env.config
         self._all, self._patience = np.arange(copies), config.timeout
         self._workers = Workers(min(config.workers or cores(), copies), label)
-        self._shared = shared_records(self._workers.records, task.spec, copies)
-        self._type = record_type(task.spec)
-        self._tasks = [(task.env.recipe, config.image_size, task.spec)] * copies
+        self._type = task.record_type
+        self._shared = shared_records(self._workers.records, self._type, copies)
+        self._tasks = [(task.env.recipe, task.env.reading, task.spec)] * copies
         self._building, self._built = (copies, filmed, seeds > 1), np.zeros(copies, bool)
 
     def reset(
@@ -60,6 +61,10 @@ class VectorEnv:
         """A picture of the first copy."""
         return self._workers.ask("render", self._all[:1], self._all, patience=self._patience)
 
+    def info_keys(self) -> dict[str, bool]:
+        """Those that the first worker has seen since first asked, and if each holds numbers."""
+        return self._workers.ask("info_keys", self._all[:1], self._all, patience=self._patience)
+
     def close(self) -> None:
         """Give the copies a moment to close, then end their processes."""
         if self._workers.stop.alive and (built := self._all[self._built]).size:
@@ -85,7 +90,12 @@ def timestep_of(spec: EnvSpec, records: StepBuffer) -> TimeStep:
     )
 
 
-def outcome_of(spec: EnvSpec, records: StepBuffer) -> Outcome:
+def outcome_of(task: HostTask, records: StepBuffer) -> Outcome:
     names = ("reward", "team_reward", "terminated", "truncated")
     fields = {name: records[name].copy() for name in names}
-    return Outcome(timestep_of(spec, records), metrics={}, **fields)
+    return Outcome(timestep_of(task.spec, records), metrics=metrics_of(task, records), **fields)
+
+
+def metrics_of(task: HostTask, records: StepBuffer) -> dict[str, Any]:
+    keys = enumerate(task.env.reading.metrics)
+    return {metric_name(key): np.nan_to_num(records["metrics"][..., i]) for i, key in keys}

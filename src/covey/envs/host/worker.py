@@ -11,12 +11,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from covey.core.errors import InputError, drawing
+from covey.core.errors import InputError, UndrawableError, drawing
 from covey.core.spec import EnvSpec
-from covey.envs.host.adapter import Adapter, describe
+from covey.envs.host.adapter import Adapter
+from covey.envs.host.reading import Facts, Reading
 from covey.envs.host.records import shared_records
 from covey.envs.host.sources import build
 from covey.envs.host.spaces import BreachError
+from covey.envs.host.trial import Chance, info_keys, try_out
+
+RENDERED = {"render_mode": "rgb_array"}
 
 
 class Worker:
@@ -26,49 +30,57 @@ class Worker:
         self._file = file
         self._adapters: dict[int, Adapter] = {}
         self._seeds: dict[int, np.random.Generator] = {}
+        self._chances: dict[int, Chance] = {}
+        self._keys: dict[str, bool] | None = None
 
-    def describe(self, copy: int, recipe: bytes, image_size: int | None) -> EnvSpec:
-        env = build(*pickle.loads(recipe))
-        spec = describe(env, image_size)
+    def describe(self, copy: int, recipe: bytes, reading: Reading) -> tuple[EnvSpec, Facts]:
+        Chance()
+        factory, options = pickle.loads(recipe)
+        found = try_out(env := build(factory, options, reading), reading)
         env.close()
-        return spec
+        return found
 
     def build(
         self,
         copy: int,
-        task: tuple[bytes, int | None, EnvSpec],
+        task: tuple[bytes, Reading, EnvSpec],
         copies: int,
         filmed: bool,
         passes_nan: bool,
     ) -> None:
-        (recipe, image_size, spec), env = task, None
+        (recipe, reading, spec), env, self._chances[copy] = task, None, Chance(copy)
         factory, options = pickle.loads(recipe)
         with suppress(InputError):  # A factory that takes no render_mode may have set its own.
-            env = build(factory, options | {"render_mode": "rgb_array"}) if filmed else None
-        self._adapters[copy] = Adapter(
-            build(factory, options) if env is None else env, spec, image_size
-        )
-        self._adapters[copy].passes_nan = passes_nan
-        self._records = shared_records(self._file, spec, copies)
+            env = build(factory, options | RENDERED, reading) if filmed else None
+        env = build(factory, options, reading) if env is None else env
+        self._adapters[copy] = adapter = Adapter(env, spec, reading)
+        adapter.passes_nan = passes_nan
+        self._records = shared_records(self._file, adapter.record.dtype, copies)
 
     def reset(self, copy: int, seed: int) -> None:
         self._seeds[copy] = np.random.default_rng(seed)
-        self._adapters[copy].reset(seed)
-        self._records[1, copy] = self._adapters[copy].bytes
+        self._begin(copy, seed, again=False)
 
     def step(self, copy: int, actions: np.ndarray, restart: bool) -> None:
         adapter = self._adapters[copy]
+        self._chances[copy].take_over()
         adapter.step(actions)
+        if self._keys is not None:
+            self._keys |= info_keys(adapter)
         self._records[0, copy] = adapter.bytes
         if restart and adapter.ended:
-            adapter.reset(int(self._seeds[copy].integers(2**31)), again=True)
-            self._records[1, copy] = adapter.bytes
+            self._begin(copy, int(self._seeds[copy].integers(2**31)), again=True)
+
+    def info_keys(self, copy: int, _: None) -> dict[str, bool]:
+        """Those seen since this was first asked."""
+        self._keys = (self._keys or {}) | info_keys(self._adapters[copy])
+        return self._keys
 
     def render(self, copy: int, _: None) -> np.ndarray:
         with drawing():
             picture = self._adapters[copy].env.render()
         if np.ndim(picture) != 3:
-            raise InputError(
+            raise UndrawableError(
                 "env: this environment cannot be drawn. Its factory should take render_mode, and "
                 "with 'rgb_array' its render() should return an RGB array."
             )
@@ -76,6 +88,11 @@ class Worker:
 
     def close(self, copy: int, _: None) -> None:
         self._adapters.pop(copy).env.close()
+
+    def _begin(self, copy: int, seed: int, again: bool) -> None:
+        self._chances[copy].seed(seed)
+        self._adapters[copy].reset(seed, again=again)
+        self._records[1, copy] = self._adapters[copy].bytes
 
 
 def serve(pipe: int, records: int, progress: int, last_words: int) -> None:
@@ -107,7 +124,7 @@ def _obey(
             current[0] = copy
             result = getattr(worker, command)(copy, argument, *common)
     except InputError as error:
-        return "refused", str(error)
+        return "refused", type(error)(str(error))
     except BreachError as error:
         return "failed", f"broke its interface: {error}"
     except BaseException:

@@ -1,27 +1,45 @@
-"""`jaxmarl:NAME`: the particle tasks, Overcooked and Hanabi."""
+"""`jaxmarl:NAME`. The particle tasks, Overcooked and Hanabi have adapters of their own."""
 
 from typing import Any
 
 from covey.core.errors import InputError
-from covey.envs.options import blamed_on, match_task
+from covey.core.spec import TeamReward
+from covey.envs.options import blamed_on, match
 from covey.envs.protocol import Env
-from covey.envs.suites import mpe
+from covey.envs.suites import mpe, overcooked
 from covey.envs.suites.hanabi import Hanabi, HanabiOptions
+from covey.envs.suites.jaxmarl_any import MultiAgent
 from covey.envs.suites.jaxmarl_base import jaxmarl
-from covey.envs.suites.overcooked import Overcooked, OvercookedOptions
+
+adapt = MultiAgent
+
+_TEAM_REWARDS: dict[str, TeamReward | None] = {"jaxnav": "sum"}
+_TEAM_REWARDS |= dict.fromkeys(("coin_game", "storm", "storm_2p", "storm_np"))
+"""JaxMARL does not declare them. In its other tasks, all agents get the same."""
 
 
 def names() -> list[str]:
-    return [*mpe.TASKS, "overcooked", "hanabi"]
+    """The tasks whose options covey checks itself."""
+    return [*mpe.TASKS, "overcooked", "overcooked_v2", "hanabi"]
 
 
 def make(name: str, options: dict[str, Any]) -> Env:
     if "smax" in name.lower():
         raise InputError("env.id: SMAX has ids of its own. Write smax:MAP, as in smax:2s3z.")
-    name = name if name in names() else match_task(name, names(), jaxmarl.registered_envs)
+    name = name if name in names() else match(name, jaxmarl.registered_envs, "env.id")
     with blamed_on(options):
-        if name == "overcooked":
-            return Overcooked(OvercookedOptions.parse(options))
+        if name.startswith("overcooked"):
+            return overcooked.make(name, options)
         if name == "hanabi":
             return Hanabi(HanabiOptions.parse(options))
-        return mpe.make(name, options)
+        return mpe.make(name, options) if name in mpe.TASKS else _other(name, options)
+
+
+def _other(name: str, options: dict[str, Any]) -> Env:
+    try:
+        env = jaxmarl.make(name, **options)
+    except (ImportError, ValueError) as error:
+        if "not installed" not in str(error):
+            raise
+        raise InputError(f"env.id: {error}") from error
+    return MultiAgent(env, _TEAM_REWARDS.get(name, "shared"))

@@ -1,4 +1,4 @@
-"""JaxMARL's Overcooked."""
+"""JaxMARL's Overcooked, and OvercookedV2 (Gessler et al. 2025)."""
 
 import copy
 import warnings
@@ -15,12 +15,36 @@ from covey.envs.options import Options, match
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 
+SOUP = 20
+
 
 class OvercookedOptions(Options):
     layout: str = "cramped_room"
     max_steps: Count = 400
     random_reset: bool = False
     shaping: NonNegative = 0.0
+
+
+class OvercookedV2Options(OvercookedOptions):
+    agent_view_size: Count | None = None
+    random_agent_positions: bool = False
+    start_cooking_interaction: bool = False
+    negative_rewards: bool = False
+    sample_recipe_on_delivery: bool = False
+    indicate_successful_delivery: bool = False
+    op_ingredient_permutations: list[int] | None = None
+
+
+def make(name: str, given: dict[str, Any]) -> "Overcooked":
+    second, family = name == "overcooked_v2", getattr(jaxmarl.environments, name)
+    options = (OvercookedV2Options if second else OvercookedOptions).parse(given)
+    layouts, arguments = getattr(family, f"{name}_layouts"), options.model_dump(exclude={"shaping"})
+    arguments["layout"] = layouts[match(options.layout, layouts, "env.options.layout")]
+    if second:
+        return OvercookedV2(family.OvercookedV2(**arguments), options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "OvercookedV2", DeprecationWarning)
+        return Overcooked(family.Overcooked(**arguments), options)
 
 
 class OvercookedState(NamedTuple):
@@ -31,17 +55,8 @@ class OvercookedState(NamedTuple):
 class Overcooked:
     """Two cooks share 20 for each soup, plus `shaping` times their rewards for steps toward one."""
 
-    def __init__(self, options: OvercookedOptions) -> None:
-        family = jaxmarl.environments.overcooked
-        layouts = family.overcooked_layouts
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "OvercookedV2", DeprecationWarning)
-            self.env = family.Overcooked(
-                layout=layouts[match(options.layout, layouts, "env.options.layout")],
-                max_steps=options.max_steps,
-                random_reset=options.random_reset,
-            )
-        self.shaping = options.shaping
+    def __init__(self, env: Any, options: OvercookedOptions) -> None:
+        self.env, self.shaping = env, options.shaping
         agents, height, width, channels = first_step(self.reset).observation.shape
         self.spec = EnvSpec(
             agents=agents,
@@ -66,10 +81,7 @@ class Overcooked:
     ) -> tuple[OvercookedState, Step]:
         agents = self.env.agents
         observations, kitchen, reward, done, info = advance(self.env, key, state.kitchen, actions)
-        deliveries = (
-            state.deliveries
-            + reward[0] / jaxmarl.environments.overcooked.overcooked.DELIVERY_REWARD
-        )
+        deliveries = state.deliveries + jnp.maximum(jnp.round(reward[0] / SOUP), 0)
         return OvercookedState(kitchen, deliveries), Step(
             stack(observations, agents),
             reward=reward + self.shaping * stack(info["shaped_reward"], agents).sum(),
@@ -88,3 +100,12 @@ class Overcooked:
             agent_dir_idx=kitchen.agent_dir_idx,
             agent_inv=kitchen.agent_inv,
         )
+
+
+class OvercookedV2(Overcooked):
+    def render(self, state: OvercookedState) -> UInt8[np.ndarray, "height width 3"]:
+        from jaxmarl.viz.overcooked_v2_visualizer import OvercookedV2Visualizer
+
+        if not hasattr(self, "_painter"):  # It compiles once for each instance.
+            self._painter = OvercookedV2Visualizer()
+        return np.asarray(self._painter._render_state(state.kitchen, self.env.agent_view_size))

@@ -151,7 +151,7 @@ class XLand:
     ) -> tuple[XLandState, Step]:
         # Of the time step that it is given, xminigrid reads only the state.
         before = SimpleNamespace(state=state.world.replace(**self._constants))
-        after = self.env.step(self.params, before, actions[0])
+        after = self.env.step(self.params, before, actions[0].astype(jnp.int32))
         terminated = after.discount == 0
         return state._replace(world=after.state), _observe(after)._replace(
             reward=after.reward[None],

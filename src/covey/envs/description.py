@@ -1,0 +1,45 @@
+"""How covey reads a task, in words: for `covey check`, and for the start of a run."""
+
+import jax
+import numpy as np
+
+from covey.core.settings import JsonDict
+from covey.core.spec import Actions, Continuous, Discrete
+from covey.envs.host.env import HostTask
+from covey.envs.parts import WHOLE, in_words
+from covey.envs.task import Task
+
+
+def describe_task(task: Task) -> JsonDict:
+    spec = task.spec
+    layouts = spec.observation if isinstance(spec.observation, dict) else {WHOLE: spec.observation}
+    parts = {name: in_words(layout) for name, layout in layouts.items()}
+    if isinstance(task, HostTask):
+        names, declared_parts, masks, _ = task.env.facts
+        parts = declared_parts or parts
+    else:
+        legal = jax.eval_shape(lambda: task.env.reset(jax.random.key(0))[1].legal)
+        names, masks = getattr(task.env, "names", ()), None if legal is None else "each step"
+    return {
+        "agents": spec.agents,
+        "names": list(map(str, names)) if spec.agents > 1 else [],
+        "observation": parts,
+        "state": spec.state and in_words(spec.state),
+        "actions": _actions(spec.actions),
+        "masks": masks,
+        "team_reward": spec.team_reward,
+        "horizon": int(spec.horizon),
+        "horizon_declared": task.horizon_known,
+    }
+
+
+def _actions(actions: Actions) -> str:
+    if isinstance(actions, Discrete):
+        return f"one of {actions.choices}"
+    if not isinstance(actions, Continuous):
+        return f"one each of {', '.join(map(str, actions.sizes))}"
+    low, high = (
+        np.array2string(x, separator=", ", formatter={"all": "{:.4g}".format}).replace("\n", "")
+        for x in actions.bounds
+    )
+    return f"{actions.size} real number{'s' * (actions.size > 1)} from {low} to {high}"

@@ -1,0 +1,38 @@
+"""The settings that say how a copy of an environment is to be read, as workers are sent them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Reading(NamedTuple):
+    """All but `agents` are settings under `env`.
+
+    Attributes:
+        agents: How many there are, once a trial copy has shown it.
+    """
+
+    image_size: int | None = None
+    parts: Mapping[str, str] = {}
+    wrappers: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
+    global_state: bool = True
+    agents: int | None = None
+
+
+PLAINLY = Reading()
+
+
+class Facts(NamedTuple):
+    """What a trial copy showed, besides its spec.
+
+    Attributes:
+        names: The agents', by seat.
+        parts: A few words on how each part of the observation is read, by its name in `env.parts`.
+        masks: Where its masks come from, if it has any.
+        doubts: Warnings.
+    """
+
+    names: tuple[str, ...]
+    parts: dict[str, str]
+    masks: str | None
+    doubts: tuple[str, ...]

@@ -1,0 +1,60 @@
+"""What one copy of an environment shows of itself before training, and while it is checked."""
+
+import random
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from covey.core.settings import flatten
+from covey.core.spec import EnvSpec
+from covey.envs.host.adapter import Adapter, describe
+from covey.envs.host.reading import Facts, Reading
+
+IGNORED_SEED = (
+    "The environment ignores the seed that reset() is given, so runs will not repeat. It should "
+    "draw from self.np_random, after calling super().reset(seed=seed)."
+)
+
+
+class Chance:
+    """A copy's own stream in NumPy's global generator, which many environments draw from.
+
+    Python's `random` cannot be exchanged as cheaply, so it is only seeded.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self._stream = np.random.MT19937(0)
+        self.seed(seed)
+
+    def seed(self, seed: int) -> None:
+        self.take_over()
+        np.random.seed(seed)
+        random.seed(seed)
+
+    def take_over(self) -> None:
+        np.random.set_bit_generator(self._stream)
+
+
+def try_out(env: Any, reading: Reading) -> tuple[EnvSpec, Facts]:
+    """It is reset a few times, and never stepped."""
+    spec, chance, starts = describe(env, reading), Chance(), []
+    adapter = Adapter(env, replace(spec, state=None), reading)
+    for _ in range(3):
+        chance.seed(1)
+        starts.append(adapter.reset(1, again=True).tobytes())
+    parts = {name: x for observer in adapter.observers for name, x in observer.words.items()}
+    if "observation" in getattr(env, "declared", {}) and not reading.parts:
+        parts = {}
+    doubts = (IGNORED_SEED,) * (len(set(starts)) > 1)
+    return spec, Facts(tuple(map(str, adapter.seats)), parts, adapter.masks.source, doubts)
+
+
+def info_keys(adapter: Adapter) -> dict[str, bool]:
+    """The keys of the latest infos, and whether each holds numbers."""
+    infos = adapter.infos
+    holders = [*(infos.get(agent) for agent in adapter.seats)]
+    holders.append({key: value for key, value in infos.items() if key not in adapter.seats})
+    found = {k: x for info in holders if isinstance(info, dict) for k, x in flatten(info).items()}
+    numeric = int | float | np.number | np.bool_ | np.ndarray
+    return {key: isinstance(value, numeric) for key, value in found.items()}
