@@ -117,7 +117,7 @@ def test_tables_are_entities():
 def test_continuous_actions_are_clipped_to_each_agents_own_bounds():
     doing = [Box(np.float32([[0], [-3]]), np.float32([[1], [2]])), Box(-1, 1, (1,))]
     adapter = adapt(env := Given([ONE, ONE], doing))
-    assert adapter.spec.actions == Continuous(2, -3, 2)
+    assert adapter.spec.actions == Continuous(2, [[0, -3], [-1, -1]], [[1, 2], [1, 1]])
     adapter.reset(0)
     close(adapter.step(np.float32([[-5, -5], [5, 0.5]]))["action"], [[-3, -3], [2, 0.5]])
     assert env.got[0].tolist() == [[0], [-3]] and env.got[1].tolist() == [1]
@@ -132,9 +132,14 @@ def test_pictures_shrink_to_the_means_of_their_pixels():
 @pytest.mark.parametrize(
     ("seeing", "doing", "message"),
     [
-        ([spaces.Dict(note=spaces.Text(3))], [TWO], "Text.* not supported.*Box.*Tuple or Dict"),
-        ([ONE], [spaces.Dict(move=TWO)], "not supported. Actions may be Discrete, MultiDiscrete"),
-        ([ONE], [Box(0, 5, (2,), int)], "Box of floats"),
+        ([spaces.Dict(log=spaces.Sequence(TWO))], [TWO], "Sequence.*env.parts.log=drop"),
+        ([spaces.Graph(ONE, None)], [TWO], "Graph.*env.parts.observation=drop.*env.wrappers"),
+        ([ONE], [spaces.Dict(move=TWO, aim=ONE)], "mixes choices and real numbers.*env.wrappers"),
+        ([ONE], [Box(0, 5000, (2,), int)], "Box of floats or of up to 1000 integers"),
+        ([ONE], [spaces.Text(3)], "Text.*not supported.*env.wrappers"),
+        ([ONE], [spaces.OneOf([ONE, TWO])], "OneOf.*not supported"),
+        ([ONE], [spaces.Sequence(TWO)], "Sequence.*not supported"),
+        ([ONE], [spaces.Graph(ONE, None)], "Graph.*not supported"),
         ([ONE, ONE], [ONE, TWO], "some agents have Box actions"),
     ],
 )

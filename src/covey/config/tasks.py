@@ -60,7 +60,7 @@ def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
     if config.episodes_per_trial > 1:
         raise InputError("env.episodes_per_trial: trials need an environment written in JAX.")
     spec, known = _under_rules(config, env.spec, env.limit), bool(env.limit or config.max_steps)
-    return HostTask(env, spec, known, config.team_reward)
+    return HostTask(env, spec, known, rule=config.team_reward)
 
 
 def _under_rules(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:

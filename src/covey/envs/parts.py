@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +109,17 @@ class Moves(NamedTuple):
     low: Sequence[float] = ()
     high: Sequence[float] = ()
     single: bool = False
+
+
+def chained(parts: Sequence[Moves], space: Any) -> Moves:
+    """The actions of a Tuple or a Dict, one after another."""
+    if len({bool(part.sizes) for part in parts}) != 1:
+        raise InputError(
+            f"env: the action space {space!r:.200} mixes choices and real numbers, or is empty. "
+            + MIXED_ACTIONS
+        )
+    sizes, low, high, _ = zip(*parts, strict=True)
+    return Moves([*chain(*sizes)], [*chain(*low)], [*chain(*high)])
 
 
 def joint_actions(agents: Sequence[Moves]) -> Actions:

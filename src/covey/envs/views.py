@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Shaped, UInt8
+from jaxtyping import ArrayLike, Shaped, UInt8
 from PIL import Image, ImageDraw
 
 from covey.core import spec as specs
@@ -17,7 +17,7 @@ _TEXT, _GAP = 18, 6
 
 
 def observations_picture(
-    spec: specs.EnvSpec, observation: Observation, actions: Shaped[np.ndarray, "agent ..."]
+    spec: specs.EnvSpec, observation: Observation, actions: Shaped[ArrayLike, "agent ..."]
 ) -> UInt8[np.ndarray, "height width 3"]:
     """For each of the first agents: its last action, and each part of what it sees."""
     layouts, parts = jax.tree.leaves(spec.observation), jax.tree.leaves(observation)
@@ -34,7 +34,7 @@ def observations_picture(
     image = Image.new("RGB", (SIZE, shown * height), "white")
     for agent, tiles in enumerate(rows):
         label = f"agent {agent}, after action " + " ".join(
-            f"{x:.3g}" for x in np.ravel(actions[agent])
+            f"{x:.3g}" for x in np.asarray(actions)[agent].flat
         )
         ImageDraw.Draw(image).text((_GAP, agent * height + 2), label, "#222222", font_size=12)
         for column, tile in enumerate(tiles):

@@ -180,7 +180,7 @@ class HostCollector(Collector):
 def _measures(task: HostTask, records: StepBuffer) -> Float[np.ndarray, "copy total"]:
     """As `episodes.measures` has them."""
     metrics = metrics_of(task, records)
-    columns = [records["team_reward"], records["reward"], *map(metrics.get, task.metric_names)]
+    columns = [records["team_reward"], records["reward"], *(metrics[x] for x in sorted(metrics))]
     return np.column_stack([np.ones(len(records)), *columns])
 
 

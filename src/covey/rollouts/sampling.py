@@ -61,7 +61,7 @@ def _in_workers(task: HostTask) -> Iterator[Sample]:
 def _random(spec: EnvSpec, records: Any, chance: np.random.Generator) -> np.ndarray:
     if isinstance(spec.actions, Continuous):
         middle, half = spec.actions.scale
-        return np.float32(middle + half * chance.uniform(-1, 1, records["action"].shape))
+        return middle + half * chance.uniform(-1, 1, records["action"].shape).astype("float32")
     return ((1 + chance.random(records["legal"].shape)) * records["legal"]).argmax(-1)
 
 

@@ -3,13 +3,13 @@
 import hashlib
 import json
 
-from covey.core.settings import Settings, with_values
+from covey.core.settings import JsonDict, Settings, with_values
 from covey.runs.migrations import ADDED_IN_2
 from covey.runs.run import Run
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
 # Older runs get other values for these as they are opened. Their identities were taken without.
-_GIVEN_TO_OLD_RUNS = {"env.parts": {}} | {
+_GIVEN_TO_OLD_RUNS: JsonDict = {"env.parts": {}} | {
     f"algo.{name}": True
     for name in (*ADDED_IN_2, "network.scale_actions", "pool.network.scale_actions")
 }

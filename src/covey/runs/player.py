@@ -40,7 +40,8 @@ class Player:
             run.vet(config)
             if not isinstance(opened := make_task(config).env, HostEnv):
                 raise InputError("A Player is for PettingZoo and Gymnasium. Use run.policy().act.")
-            env = sources.wrapped(*pickle.loads(opened.recipe), config.wrappers)
+            factory, options = pickle.loads(opened.recipe)
+            env = sources.wrapped(factory, options, config.wrappers)
         self.env, self._env = env, sources.as_parallel(env, run.spec.agents)
         self._gym = isinstance(self._env, gym.Solo)
         spec = adapter.describe_spaces(self._env, reading)

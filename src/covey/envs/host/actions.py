@@ -11,7 +11,7 @@ from jaxtyping import Bool, Shaped
 from covey.core.errors import InputError
 from covey.core.spec import Actions
 from covey.envs.host.spaces import checked, leaves
-from covey.envs.parts import MIXED_ACTIONS, Moves, joint_actions
+from covey.envs.parts import Moves, chained, joint_actions
 
 MOST_CHOICES = 1000
 """A Box of integers with a wider range than this is hardly meant as a list of choices."""
@@ -21,14 +21,8 @@ class Mover:
     """One agent's actions. Those of a Tuple or a Dict lie one after another."""
 
     def __init__(self, space: Any) -> None:
-        self.space, parts = space, [_moves(part) for _, part in leaves(space)]
-        if len({bool(part.sizes) for part in parts}) != 1:
-            raise InputError(
-                f"env: the action space {space} mixes choices and real numbers, or is empty. "
-                + MIXED_ACTIONS
-            )
-        sizes, low, high = ([x for part in parts for x in part[i]] for i in range(3))
-        self.moves = Moves(sizes, low, high, single=isinstance(space, spaces.Discrete))
+        self.space, moves = space, chained([_moves(part) for _, part in leaves(space)], space)
+        self.moves = moves._replace(single=isinstance(space, spaces.Discrete))
         self._start = int(space.start) if self.moves.single else None
 
     def action(self, chosen: Shaped[np.ndarray, "..."]) -> Any:

@@ -21,8 +21,8 @@ class Masks:
     def __init__(self, env: Any, movers: list[Mover]) -> None:
         self.source: str | None = None
         self._movers, self._agents = movers, list(env.possible_agents)
-        found = ((name, member(env, name)) for name in METHODS)
-        self._name, self._method = next((x for x in found if x[1] is not None), ("", None))
+        self._name = next((name for name in METHODS if member(env, name) is not None), "")
+        self._method = member(env, self._name)
         self._takes_agent = callable(self._method) and _needs_argument(self._method)
         self._env = env
 

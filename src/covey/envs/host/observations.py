@@ -6,7 +6,6 @@ import operator
 import re
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,11 +44,17 @@ class Leaf:
         elif space.shape is None:
             raise _unreadable(path, space)
         else:
-            high = getattr(space, "high", None)
-            self.layout = layout_as(name_of(path), kind, space.shape, space.dtype, high)
-            if isinstance(self.layout, Image):
-                height, width, _ = shrink(np.zeros(self.layout.shape, "uint8"), image_size).shape
-                self.layout = replace(self.layout, height=height, width=width)
+            # Pixels shrink even if they are then read as plain numbers.
+            self._pixels = kind == "image" or (kind, _usual_kind(path, space)) == (
+                "vector",
+                "image",
+            )
+            shape, high = space.shape, getattr(space, "high", None)
+            if self._pixels and len(shape) in (2, 3, 4):
+                shape = shrink(as_picture("image", np.zeros(shape, "uint8")), image_size).shape
+            self.layout = layout_as(name_of(path), kind, shape, space.dtype, high)
+            if kind == "image":
+                self.layout = Image(*shape)
             self.words = in_words(self.layout)
         family = "table" if isinstance(self.layout, Entities) else "picture"
         flat = isinstance(self.layout, Vector)
@@ -68,11 +73,11 @@ class Leaf:
         value = checked(found, self.space.shape, where)
         if self.kind == "one_hot":
             return self._one_hot(value, where)
-        if isinstance(self.layout, Vector | Entities):
+        if self._pixels:
+            value = shrink(as_picture("image", value), self.image_size)
+        if not isinstance(self.layout, Grid):
             return value.reshape(self.layout.shape)
         value = as_picture(self.kind, value)
-        if isinstance(self.layout, Image):
-            return shrink(value, self.image_size)
         if (symbols := self.layout.symbols) and ((value < 0) | (value >= symbols)).any():
             raise BreachError(
                 f"{where} holds codes from {value.min()} to {value.max()}, and is read as "

@@ -43,5 +43,8 @@ def shrink(
     if size is None or max(picture.shape[:2]) <= size:
         return picture
     target = min(size, picture.shape[1]), min(size, picture.shape[0])
-    planes: Any = map(PIL.Image.fromarray, picture.astype(np.uint8, copy=False).transpose(2, 0, 1))
-    return np.stack([plane.resize(target, PIL.Image.Resampling.BOX) for plane in planes], axis=-1)
+    picture, box = picture.astype(np.uint8, copy=False), PIL.Image.Resampling.BOX
+    if picture.shape[2] == 3:  # Several times quicker than plane by plane.
+        return np.asarray(PIL.Image.fromarray(picture).resize(target, box))
+    planes: Any = map(PIL.Image.fromarray, picture.transpose(2, 0, 1))
+    return np.stack([plane.resize(target, box) for plane in planes], axis=-1)

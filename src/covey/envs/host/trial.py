@@ -33,7 +33,7 @@ class Chance:
         random.seed(seed)
 
     def take_over(self) -> None:
-        np.random.set_bit_generator(self._stream)
+        np.random.set_bit_generator(self._stream)  # type: ignore[attr-defined]
 
 
 def try_out(env: Any, reading: Reading) -> tuple[EnvSpec, Facts]:

@@ -16,7 +16,7 @@ from covey.core.errors import InputError, suggest
 from covey.core.spec import EnvSpec, TeamReward, Vector
 from covey.core.step import Observation, Step
 from covey.envs.config import EnvConfig
-from covey.envs.parts import MIXED_ACTIONS, Moves, joint_actions, layout_as, metric_name
+from covey.envs.parts import Moves, chained, joint_actions, layout_as, metric_name
 from covey.envs.suites.shapes import first_step
 from covey.envs.task import DEFAULT_HORIZON
 
@@ -153,10 +153,7 @@ def _inner(space: Any) -> Mapping[Any, Any] | None:
 def _moves(space: Any) -> Moves:
     """Both libraries' spaces, and Gymnasium's, are known by their attributes."""
     if (inner := _inner(space)) is not None:
-        parts = [_moves(part) for part in inner.values()]
-        if len({bool(part.sizes) for part in parts}) != 1:
-            raise InputError(f"env: an action mixes choices and real numbers. {MIXED_ACTIONS}")
-        return Moves(*([x for part in parts for x in part[i]] for i in range(3)))  # type: ignore[arg-type, index]
+        return chained([_moves(part) for part in inner.values()], space)
     for name in ("n", "num_categories", "nvec"):
         if hasattr(space, name):
             return Moves(np.ravel(getattr(space, name)).tolist(), single=name == "n")

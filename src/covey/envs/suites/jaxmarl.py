@@ -1,5 +1,6 @@
 """`jaxmarl:NAME`. The particle tasks, Overcooked and Hanabi have adapters of their own."""
 
+import re
 from typing import Any
 
 from covey.core.errors import InputError
@@ -13,9 +14,12 @@ from covey.envs.suites.jaxmarl_base import jaxmarl
 
 adapt = MultiAgent
 
-_TEAM_REWARDS: dict[str, TeamReward | None] = {"jaxnav": "sum"}
-_TEAM_REWARDS |= dict.fromkeys(("coin_game", "storm", "storm_2p", "storm_np"))
-"""JaxMARL does not declare them. In its other tasks, all agents get the same."""
+_TEAM_REWARDS: dict[str, TeamReward | None] = {
+    "jaxnav": "sum",
+    "coin_game|storm.*|MPE.*": None,
+    ".*": "shared",
+}
+"""By patterns of their tasks' names, as JaxMARL does not declare them."""
 
 
 def names() -> list[str]:
@@ -42,4 +46,4 @@ def _other(name: str, options: dict[str, Any]) -> Env:
         if "not installed" not in str(error):
             raise
         raise InputError(f"env.id: {error}") from error
-    return MultiAgent(env, _TEAM_REWARDS.get(name, "shared"))
+    return MultiAgent(env, next(x for key, x in _TEAM_REWARDS.items() if re.fullmatch(key, name)))

@@ -11,12 +11,13 @@ from covey.core.spec import TeamReward
 from covey.core.step import Step
 from covey.envs.suites.foreign import Foreign, ForeignState
 from covey.envs.suites.jaxmarl_base import jaxmarl
+from covey.maths.batching import take
 
 
 class MultiAgent(Foreign):
     """JaxMARL has one signal for an end. At the time limit it is taken for a truncation."""
 
-    def __init__(self, env: Any, rule: TeamReward | None = "sum", limit: int | None = None) -> None:
+    def __init__(self, env: Any, rule: TeamReward | None = "sum") -> None:
         base = jaxmarl.environments.multi_agent_env.MultiAgentEnv
         if not isinstance(env, base):
             raise InputError(
@@ -25,22 +26,23 @@ class MultiAgent(Foreign):
             )
         self.env, self.names = env, list(env.agents)
         # Some have only the step that resets, which hides an episode's last observation.
-        self._resets = type(env).step_env is base.step_env
+        self._resets = getattr(env.step_env, "__func__", None) is base.step_env
+        self._step = env.step if self._resets else env.step_env
         self._masks = self._has_masks()
-        self._due = limit or getattr(env, "max_steps", None)
+        self._due = getattr(env, "max_steps", None) or getattr(env, "episode_length", None)
         # Some compare their counter with the limit before they count the step.
-        super().__init__(
-            list(map(env.action_space, self.names)), self._due and int(self._due) + 1, rule
-        )
+        limit = int(self._due) + 1 if self._due else None
+        if hasattr(env, "num_outer_steps"):  # These reset themselves, and so truly end.
+            limit, self._resets = env.num_inner_steps * env.num_outer_steps, True
+        super().__init__(list(map(env.action_space, self.names)), limit, rule)
 
     def begin(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         observations, state = self.env.reset(key)
         return state, self._observe(observations, state)
 
     def advance(self, key: PRNGKeyArray, state: ForeignState, actions: list) -> tuple[Any, Step]:
-        step = self.env.step if self._resets else self.env.step_env
         moves = dict(zip(self.names, actions, strict=True))
-        observations, inner, rewards, done, info = step(key, state.inner, moves)
+        observations, inner, rewards, done, info = self._step(key, state.inner, moves)
         over, due = jnp.reshape(done["__all__"], ()).astype(bool), self._due or self.limit
         late = False if due is None or self._resets else state.steps + 1 >= due
         gone = jnp.stack(
@@ -61,7 +63,12 @@ class MultiAgent(Foreign):
         return Step(seen, state=None if world is None else jnp.ravel(world), legal=legal)
 
     def _by_seat(self, values: Any) -> list[Any]:
-        return [values[name] for name in self.names] if isinstance(values, dict) else list(values)
+        """A dictionary by agent, a sequence, or a dictionary of arrays with a row for each."""
+        if not isinstance(values, dict):
+            return list(values)
+        if self.names[0] in values:
+            return [values[name] for name in self.names]
+        return [take(values, seat) for seat in range(len(self.names))]
 
     def _has_masks(self) -> bool:
         try:
