@@ -38,3 +38,33 @@ ppo/lever-meta: *one_shot
 ppo/lever-iterated-selfplay: &iterated {seeds: 8, tests: {crossplay: crossplay}}
 ppo/lever-iterated-nzsc: *iterated
 ppo/cee-small: {tests: {crossplay: crossplay}}
+
+ppo/minigrid-fourrooms-cpu:
+qmix/space-invaders: {idle: true}
+
+# Zero-shot coordination. No two runs share a seed. Agents with delay 1 meet held-out partners.
+ppo/cee-cpu:
+  seeds: 4
+  tests:
+    crossplay: crossplay --episodes 256
+    <<: &cee_strangers
+      delay 1: crossplay --partners runs/cee-held-out-1 env.options.delay=[1,1] --grid env.options.noise=0,2,10 --episodes 256
+      delay 2: crossplay --partners runs/cee-held-out-2 env.options.delay=[1,2] --grid env.options.noise=0,2,10 --episodes 256
+      delay 4: crossplay --partners runs/cee-held-out-4 env.options.delay=[1,4] --grid env.options.noise=0,2,10 --episodes 256
+cee-selfplay-2: {seeds: 4, train: ppo/cee-cpu seed=1 env.options.delay=2 total_steps=4e6}
+cee-selfplay-4: {seeds: 4, train: ppo/cee-cpu seed=2 env.options.delay=4 total_steps=2e6}
+cee-held-out-1: {seeds: 4, train: ppo/cee-cpu seed=3 env.options.delay=1 total_steps=6e6}
+cee-held-out-2: {seeds: 4, train: ppo/cee-cpu seed=4 env.options.delay=2 total_steps=4e6}
+cee-held-out-4: {seeds: 4, train: ppo/cee-cpu seed=5 env.options.delay=4 total_steps=2e6}
+cee-nzsc-1:
+  train: ppo/cee-cpu seed=6 algo.pool.members=runs/ppo/cee-cpu
+  tests: *cee_strangers
+cee-nzsc-2:
+  train: ppo/cee-cpu seed=7 env.options.delay=2 total_steps=4e6 algo.pool.members=runs/cee-selfplay-2
+cee-nzsc-4:
+  train: ppo/cee-cpu seed=8 env.options.delay=4 total_steps=2e6 algo.pool.members=runs/cee-selfplay-4
+cee-meta:
+  train: >-
+    ppo/cee-cpu seed=9 total_steps=1e7 algo.pool.seat=0
+    algo.pool.members=[runs/cee-nzsc-1,runs/cee-nzsc-2,runs/cee-nzsc-4]
+  tests: *cee_strangers

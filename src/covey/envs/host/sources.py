@@ -23,6 +23,8 @@ _TURN_BASED = (
     "is turn-based only (PettingZoo's AEC interface). covey trains on environments in which "
     "agents move together: a ParallelEnv, or an AECEnv whose metadata has is_parallelizable."
 )
+_PACKAGES = {"mpe": "mpe2"}
+"""Those that register a namespace of another name than their own."""
 _OLD_PACKAGE = (
     "env: this environment is written for the old Gym package. Install shimmy, and name a function "
     "that returns shimmy.GymV21CompatibilityV0(env=...), or GymV26CompatibilityV0 if its step() "
@@ -83,7 +85,7 @@ def make_registered(name: str, /, **options: Any) -> Any:
 
     if slash and not any(x.startswith(f"{namespace.lower()}/") for x in known()):
         with suppress(ImportError):
-            importlib.import_module(namespace)
+            importlib.import_module(_PACKAGES.get(namespace.lower(), namespace))
     if (found := known().get(name.lower())) is None:
         raise InputError(f"env.id: PettingZoo has no '{name}'. {suggest(name, known())}")
     try:
