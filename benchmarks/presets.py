@@ -46,6 +46,7 @@ class Row:
 
     name: str
     train: str = ""
+    label: str = ""
     seeds: int = 3
     score: str = ""
     published: str = ""
@@ -215,7 +216,7 @@ def main() -> None:
     parser.add_argument("--page", action="store_true")
     parser.add_argument("--check", action="store_true")
     parser.add_argument("--folder", type=Path, default=Path("runs/results"))
-    parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="to write to")
+    parser.add_argument("--root", type=Path, default=results_page.ROOT, help="to write to")
     parser.add_argument("--commit", help="the code's, if it is a copy that git does not know")
     options, rows = parser.parse_args(), read_rows()
     results = read_results(options.root / results_page.RESULTS)
@@ -230,7 +231,7 @@ def main() -> None:
         bench = Bench(rows, options.folder.absolute())
         for row in chosen or [row for row in rows.values() if not row.is_in(results)]:
             store(options.root, row.name, bench.measure(row, commit))
-    if options.root == parser.get_default("root"):
+    if options.root == results_page.ROOT:
         results_page.write(rows)
 
 

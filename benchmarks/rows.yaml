@@ -1,5 +1,6 @@
 # The rows of docs/results.md. A row's name is a preset's, unless it has `train`.
 #   train      the arguments of `covey train`. runs/NAME is another row's run.
+#   label      what to say of such a row.
 #   seeds      3 by default.
 #   score      the metric that is shown; by default, the preset's eval.metric.
 #   published  the figure to compare with, its source, and how its task differs.
@@ -26,7 +27,7 @@ ppo/rware:
 ppo/minigrid-empty:
 ppo/minigrid-empty-fast:
 ppo/minigrid-memory:
-memory-none: {train: ppo/minigrid-memory algo.network.memory=none}
+memory-none: {train: ppo/minigrid-memory algo.network.memory=none, label: the same with no memory}
 
 qmix/entombed: {idle: true}
 
@@ -68,3 +69,43 @@ cee-meta:
     ppo/cee-cpu seed=9 total_steps=1e7 algo.pool.seat=0
     algo.pool.members=[runs/cee-nzsc-1,runs/cee-nzsc-2,runs/cee-nzsc-4]
   tests: *cee_strangers
+
+transfqmix/spread:
+  tests:
+    <<: *in_jaxmarl
+    3 agents: eval env.options.agents=3 env.options.radii=[0.1,0.2,0.3,0.4,0.5]
+    4 agents: eval env.options.agents=4 env.options.radii=[0.1,0.2,0.3,0.4,0.5]
+    5 agents: eval env.options.agents=5 env.options.radii=[0.1,0.2,0.3,0.4,0.5]
+    6 agents: eval env.options.agents=6 env.options.radii=[0.1,0.2,0.3,0.4,0.5]
+transfqmix-3:
+  train: transfqmix/spread total_steps=4e5 env.options.agents=3 env.options.radii=0.3
+  label: trained with 3 agents
+  score: occupied_0.3
+qmix-3:
+  train: qmix/spread total_steps=4e5 env.options.agents=3 env.options.radii=0.3
+  label: trained with 3 agents
+  score: occupied_0.3
+transfqmix-4:
+  train: transfqmix/spread total_steps=4e5 env.options.agents=4 env.options.radii=0.3
+  label: trained with 4 agents
+  score: occupied_0.3
+qmix-4:
+  train: qmix/spread total_steps=4e5 env.options.agents=4 env.options.radii=0.3
+  label: trained with 4 agents
+  score: occupied_0.3
+transfqmix-5:
+  train: transfqmix/spread total_steps=4e5 env.options.agents=5 env.options.radii=0.3
+  label: trained with 5 agents
+  score: occupied_0.3
+qmix-5:
+  train: qmix/spread total_steps=4e5 env.options.agents=5 env.options.radii=0.3
+  label: trained with 5 agents
+  score: occupied_0.3
+transfqmix-6:
+  train: transfqmix/spread total_steps=4e5 env.options.agents=6 env.options.radii=0.3
+  label: trained with 6 agents
+  score: occupied_0.3
+qmix-6:
+  train: qmix/spread total_steps=4e5 env.options.agents=6 env.options.radii=0.3
+  label: trained with 6 agents
+  score: occupied_0.3
