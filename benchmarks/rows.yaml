@@ -70,6 +70,46 @@ cee-meta:
     algo.pool.members=[runs/cee-nzsc-1,runs/cee-nzsc-2,runs/cee-nzsc-4]
   tests: *cee_strangers
 
+ppo/syncsight-cpu:
+syncsight-narrow:
+  seeds: 4
+  train: ppo/syncsight-cpu seed=1 total_steps=2e6 env.options.width=2 env.options.sight=random
+syncsight-held-out-narrow:
+  seeds: 4
+  train: ppo/syncsight-cpu seed=2 total_steps=2e6 env.options.width=2 env.options.sight=random
+syncsight-selfplay-8:
+  seeds: 4
+  train: ppo/syncsight-cpu seed=3 env.options.sight=8 init_from=runs/syncsight-narrow
+  tests:
+    crossplay: crossplay --episodes 256
+    <<: &syncsight_strangers
+      sight 4: crossplay --partners runs/syncsight-held-out-4 env.options.sight=[8,4] --grid env.options.noise=0,2,10 --episodes 256
+      sight 8: crossplay --partners runs/syncsight-held-out-8 env.options.sight=[8,8] --grid env.options.noise=0,2,10 --episodes 256
+syncsight-selfplay-4:
+  seeds: 4
+  train: ppo/syncsight-cpu seed=4 env.options.sight=4 init_from=runs/syncsight-narrow
+  tests: {crossplay: crossplay --episodes 256}
+syncsight-held-out-8:
+  seeds: 4
+  train: ppo/syncsight-cpu seed=5 env.options.sight=8 init_from=runs/syncsight-held-out-narrow
+syncsight-held-out-4:
+  seeds: 4
+  train: ppo/syncsight-cpu seed=6 env.options.sight=4 init_from=runs/syncsight-held-out-narrow
+syncsight-nzsc-8:
+  train: >-
+    ppo/syncsight-cpu seed=7 env.options.sight=8 init_from=runs/syncsight-selfplay-8
+    algo.pool.members=runs/syncsight-selfplay-8
+  tests: *syncsight_strangers
+syncsight-nzsc-4:
+  train: >-
+    ppo/syncsight-cpu seed=8 env.options.sight=4 init_from=runs/syncsight-selfplay-4
+    algo.pool.members=runs/syncsight-selfplay-4
+syncsight-meta:
+  train: >-
+    ppo/syncsight-cpu seed=9 env.options.sight=8 total_steps=6e6 init_from=runs/syncsight-nzsc-8
+    algo.pool.members=[runs/syncsight-nzsc-4,runs/syncsight-nzsc-8] algo.pool.seat=0
+  tests: *syncsight_strangers
+
 transfqmix/spread:
   tests:
     <<: *in_jaxmarl

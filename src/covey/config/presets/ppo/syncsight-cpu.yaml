@@ -1,0 +1,24 @@
+# The full board, with a network and a run sized for a CPU. With less sight than this, a new pair
+# settles blind on the last column and never learns the codes. So train first with
+# env.options.width=2 env.options.sight=random, and start from that with init_from.
+# standardise is off, as statistics from one board or sight do not suit another.
+env: {id: syncsight, options: {sight: 12, metrics: main}}
+total_steps: 3e6
+eval: {points: 10}
+algo:
+  name: ppo
+  num_envs: 128
+  rollout_steps: 16
+  epochs: 1
+  minibatches: 4
+  lr: 3e-3
+  gamma: 0.9
+  gae_lambda: 0.6
+  entropy_weight: 0.05
+  network:
+    layers: [128]
+    memory_width: 32
+    head_layers: [64]
+    layer_norm: true
+    agent_id: false
+    standardise: false
