@@ -149,3 +149,10 @@ qmix-6:
   train: qmix/spread total_steps=4e5 env.options.agents=6 env.options.radii=0.3
   label: trained with 6 agents
   score: occupied_0.3
+
+qmix/lbforaging:
+  published: 0.96 (EPyMARL's QMIX at 2M steps, its best evaluation, on `-v1`)
+ppo/minigrid-doorkey:
+ppo/popgym-repeat:
+popgym-none: {train: ppo/popgym-repeat algo.network.memory=none, label: the same with no memory}
+ppo/overcooked-v2:
