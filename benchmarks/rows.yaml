@@ -156,3 +156,10 @@ ppo/minigrid-doorkey:
 ppo/popgym-repeat:
 popgym-none: {train: ppo/popgym-repeat algo.network.memory=none, label: the same with no memory}
 ppo/overcooked-v2:
+mappo/rware-tiny-2ag:
+  published: 16 (Mava's MAPPO at 20M steps); 17 (EPyMARL's, where a collision does not end the episode)
+mappo/rware-tiny-4ag:
+  published: 24 (Mava's MAPPO at 20M steps); 42 (EPyMARL's)
+mappo/smax-3s5z:
+  published: 0.97 (Mava's MAPPO at 10M steps)
+ppo/minigrid-rgb:

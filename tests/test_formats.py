@@ -22,6 +22,7 @@ from toys import close, same, slow
 
 import covey
 from covey.config.loading import validate
+from covey.envs.spread import Spread
 from covey.maths.arrays import Flat, by_name, fill
 from covey.runs.identity import policy_id
 from covey.runs.migrations import upgrade_checkpoint, upgrade_settings
@@ -64,7 +65,7 @@ def as_stored(experiment):
     tree["algo"] = {
         k: x for k, x in tree["algo"].items() if k not in ("rescale_rewards", "encode_state")
     }
-    return validate(upgrade_settings(tree))
+    return validate(upgrade_settings(tree, Spread().spec))
 
 
 def load(kind):

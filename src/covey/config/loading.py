@@ -173,6 +173,8 @@ def validate(tree: JsonDict, *, vet: Callable[[Any], None] | None = None) -> Exp
         unknown = [e for e in error.errors() if e["type"] == "extra_forbidden"]
         message = explain_unknown(unknown[0], tree) if unknown else explain(error)
         raise InputError(message) from error
+    except UnicodeEncodeError as error:  # Pydantic cannot quote it in a refusal.
+        raise InputError(f"{error.object!a:.200} holds a character that is not text.") from error
 
 
 def look_up(tree: JsonDict, name: str) -> Any:

@@ -1,0 +1,2 @@
+preset: mappo/rware-tiny-2ag
+env: {options: {agents: 4, request_queue_size: 4}}

@@ -1,0 +1,2 @@
+preset: mappo/smax-2s3z
+env: {id: "smax:3s5z"}
