@@ -42,7 +42,10 @@ def curve(record: dict[str, Any]) -> str:
     low, high = min(values.min(), random), max(values.max(), random)
 
     def line(x: Any, y: Any, style: str) -> str:
-        across, down = WIDTH * x / record["steps"], (high - y) / (high - low or 1) * (HEIGHT - 4) + 2
+        across, down = (
+            WIDTH * x / record["steps"],
+            (high - y) / (high - low or 1) * (HEIGHT - 4) + 2,
+        )
         points = " ".join(f"{a:.0f},{b:.1f}" for a, b in zip(across, down, strict=True))
         return f'<polyline points="{points}" {style}/>'
 
@@ -100,7 +103,9 @@ class Cells:
         if (record := self.results.get(name)) is None:
             return UNMEASURED
         played = record["tests"][test]
-        found = crossplay_scores(np.array(played["matrices"][point]), "--partners" in played["command"])
+        found = crossplay_scores(
+            np.array(played["matrices"][point]), "--partners" in played["command"]
+        )
         mean, (_, high) = found[kind], found[f"{kind}_interval"]
         return f"{number(mean)} ± {number(high - mean, mean)}"
 
@@ -110,7 +115,11 @@ def render(rows: dict[str, Any]) -> dict[Path, str]:
     results, template = read_results(), Path(__file__).with_name("results.md.jinja")
     cells = Cells(rows, results)
     asked = {name: getattr(cells, name) for name in ("table", "score", "worst", "crossplay")}
-    options = {"trim_blocks": True, "keep_trailing_newline": True, "undefined": jinja2.StrictUndefined}
+    options = {
+        "trim_blocks": True,
+        "keep_trailing_newline": True,
+        "undefined": jinja2.StrictUndefined,
+    }
     page = jinja2.Template(template.read_text("utf-8"), **options).render(asked)
     return {PAGE: page} | {CURVES / curve_file(name): curve(x) for name, x in results.items()}
 

@@ -101,6 +101,37 @@ class Crew(TwoHands):
         return self.cues
 
 
+class Rows(Pair):
+    n_agents, observation_space, action_space = 2, *[spaces.MultiDiscrete([3, 3])] * 2
+
+
+class Named(Pair):
+    observation_space = action_space = spaces.Dict(a=THREE, b=THREE)
+
+    def reset(self, **options):
+        return dict(zip("ab", super().reset(**options)[0], strict=True)), {}
+
+    def step(self, actions):
+        seen, paid = (
+            dict(zip("ab", x, strict=True)) for x in super().step([*actions.values()])[:2]
+        )
+        return seen, paid, {"__all__": True}, {"__all__": False}, {"a": {}}
+
+
+class OldNamed(Pair):
+    """Its reset gives a pair of dictionaries, as does one that gives an info."""
+
+    observation_space = (spaces.Dict(cue=THREE),) * 2
+    action_space = (THREE, THREE)
+
+    def reset(self):
+        self.cues = np.array([2, 0])
+        return {"cue": 2}, {"cue": 0}
+
+    def step(self, actions):
+        return self.reset(), super().step(actions)[1], [True, True], [{}, {}]
+
+
 class Careless(gymnasium.Env):
     """It shows a number from a generator that is not the one that `reset` seeds."""
 
@@ -130,7 +161,8 @@ class Dials(gymnasium.Env):
         return [0], {}
 
     def step(self, action):
-        assert action in (space := self.action_space)
+        space = self.action_space
+        assert action in space
         share = (action - space.low) / (space.high - space.low)
         return [0], 1 - np.abs(share - 0.7).mean(), True, False, {}
 

@@ -20,6 +20,7 @@ import covey
 from covey import Discrete, Entities, Grid, Image, InputError, MultiDiscrete, Vector
 from covey.config.tasks import make_task
 from covey.envs.config import EnvConfig
+from covey.envs.host.adapter import Adapter
 from covey.envs.host.reading import Reading
 from covey.envs.host.sources import build, make_gym, make_pettingzoo
 from covey.envs.host.spaces import BreachError
@@ -91,7 +92,7 @@ def test_text_is_read_by_its_words_and_their_order():
         ("table", (3, 4), "uint8", Entities(3, 4), lambda x: x),
         ("vector", (3, 4, 2), "float32", Vector(24), np.ravel),
         ("image", (2, 3, 4, 3), "uint8", Image(3, 4, 6), lambda x: np.concatenate(x, axis=-1)),
-        ("image", (5, 4), "float32", Image(5, 4, 1), lambda x: 255 * x.clip(0, 1)[..., None]),
+        ("image", (5, 4), "float32", Image(5, 4, 1), lambda x: np.round(255 / 99 * x)),
     ],
 )
 def test_a_setting_says_what_a_part_is(kind, shape, dtype, layout, expected):
@@ -111,7 +112,7 @@ def test_wrong_parts_are_named():
         adapt(env, parts={"bord": "drop"})
     with pytest.raises(BreachError, match=r"env\.parts\.board=symbols:41"):
         adapt(env, parts={"board": "symbols"}).reset(0)
-    with pytest.raises(InputError, match="cannot be read as 'symbol'. Did you mean 'symbols'"):
+    with pytest.raises(InputError, match=r"cannot be read as 'symbol'\. Did you mean 'symbols'"):
         covey.load_experiment("ppo", ["env.parts.board=Symbol"])
     typed = covey.load_experiment("ppo", ["env.parts.a.b=Drop", "env.parts.c=symbols:3,4"])
     assert typed.env.parts == {"a.b": "drop", "c": "symbols:3,4"}
@@ -155,9 +156,40 @@ def test_masks_are_found_even_under_wrappers(kind):
     assert (records["legal"] == 1 - records["observation"]).all()
 
 
+@pytest.mark.parametrize("held", [[0, 1, 2], ["left", "up", "right"], [1], False])
+def test_what_only_has_a_masks_name_is_passed_over_with_a_warning(held):
+    env = Given([ONE], [brought.THREE], infos=[{"available_actions": held}])
+    assert adapt(env).reset(0)["legal"].all()
+    assert "available_actions in info" in try_out(env, Reading())[1].doubts[0]
+
+
+def test_a_mask_may_come_with_the_first_reset_and_can_be_turned_off():
+    spec = adapt(brought.Echo()).spec
+    for where, allowed in (("anywhere", 2), ("action_mask", 3), ("none", 3)):
+        env = build(brought.MaskedByAttribute, {})
+        assert Adapter(env, spec, Reading(masks=where)).reset(0)["legal"].sum() == allowed
+
+
+@pytest.mark.parametrize("kind", [brought.Rows, brought.Named, brought.OldNamed])
+def test_other_layouts_of_a_team(kind):
+    adapter = adapt(kind())
+    assert (adapter.spec.agents, adapter.spec.actions) == (2, Discrete(3))
+    cues = adapter.reset(0)["observation"].argmax(1)
+    assert cues[0] != cues[1]
+    step = adapter.step(cues)
+    assert step["reward"].tolist() == [1, 10] and step["terminated"]
+
+
+def test_a_setting_overrules_the_number_of_agents():
+    assert len(build(brought.Crew, {}, Reading(agents=1)).possible_agents) == 1
+    assert len(build(brought.TwoHands, {}, Reading(agents=2)).possible_agents) == 2
+    with pytest.raises(InputError, match="an item for each agent"):
+        build(brought.Echo, {}, Reading(agents=2))
+
+
 def test_a_mask_method_may_take_the_agent():
     env = Given([ONE, ONE], [TWO, TWO])
-    env.action_mask = lambda agent: np.arange(2) == agent
+    env.action_mask = lambda agent=0: np.arange(2) == agent
     close(adapt(env).reset(0)["legal"], np.eye(2))
 
 

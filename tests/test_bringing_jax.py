@@ -219,8 +219,36 @@ def test_wide_bounds_are_learned_and_a_stored_run_acts_as_it_did():
 
 
 def test_a_stored_run_goes_on_reading_its_pictures_as_pixels():
-    tree = {"env": {"host": {}}, "algo": {}, "log": {"project": ""}}
+    tree = {"env": {"id": "gym:X", "host": {}}, "algo": {}, "log": {"project": ""}}
     pictures = {"picture.image": covey.Image(7, 7, 3), "vector": Vector(4)}
     for seen, name in ((covey.Image(7, 7, 3), "observation"), (pictures, "image")):
         upgraded = upgrade_settings(tree, replace(Dial.spec, observation=seen))
         assert upgraded["env"]["parts"] == {name: "image"}
+        assert upgraded["env"]["host"] == {"masks": "action_mask"}
+    own = replace(Dial.spec, observation={"picture": covey.Image(7, 7, 3), "place": Vector(2)})
+    assert not upgrade_settings(tree, own)["env"]["parts"]
+
+
+def test_a_wrapper_hides_nothing_of_a_general_adapter():
+    class Forwarding(Hurried):
+        def __getattr__(self, name):
+            return getattr(vars(self).get("env"), name)
+
+    env = Forwarding(covey.make_env("gymnax:CartPole-v1"))
+    played = outcomes(make_task(EnvConfig(metrics="discount"), env), [[0]])
+    close((played.reward[0, 0], played.metrics["discount"][0]), (0, 1))
+
+
+def test_a_state_whose_type_changes_is_refused_and_bytes_stay_bytes():
+    class Drifting(Relay):
+        def step_env(self, key, time, actions):
+            return super().step_env(key, time + 0.4, actions)
+
+    class Seeing(Relay):
+        def get_obs(self, time):
+            return dict.fromkeys("ab", jnp.full((2, 2, 3), 77, "uint8"))
+
+    with pytest.raises(InputError, match="int32"):
+        make_task(EnvConfig(), Drifting())
+    task = make_task(EnvConfig(parts={"observation": "image"}), Seeing())
+    close(jax.jit(task.reset)(KEY)[1].observation, 77)

@@ -13,7 +13,8 @@ from covey.envs.host.env import HostEnv, HostTask
 from covey.envs.parts import metric_name
 from covey.envs.protocol import Env
 from covey.envs.registry import open_env
-from covey.envs.reread import reread, wrapped
+from covey.envs.reread import in_wrappers, reread
+from covey.envs.suites.foreign import adapter_in
 from covey.envs.task import Task
 from covey.envs.trials import Trials
 from covey.envs.wrappers import Wrapper
@@ -28,16 +29,18 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
         )
     if isinstance(env := open_env(config, env), HostEnv):
         return _host_task(config, env)
-    known = bool(getattr(env, "limit", True) or config.max_steps)
-    check_shapes(env := wrapped(env, config))
+    check_shapes(env := in_wrappers(env, config))
+    adapter = adapter_in(env)
+    known = adapter is None or bool(adapter.limit)
     if config.entities:
         check_shapes(env := _entity_view(env, config.id))
     env = reread(env, config)
     if (scored := Wrapper(env).for_evaluation().env) is not env:
         check_shapes(scored)
     task = Task(env, _under_rules(config, env.spec, env.spec.horizon), known)
-    for key in (key for key in config.metrics if metric_name(key) not in task.metric_names):
-        raise InputError(f"env.metrics: it has no '{key}'. {suggest(key, task.metric_names)}")
+    if key := next((x for x in config.metrics if metric_name(x) not in task.metric_names), None):
+        offered = [*task.metric_names, *(adapter.info_keys() if adapter else ())]
+        raise InputError(f"env.metrics: it has no '{key}'. {suggest(key, offered)}")
     if config.episodes_per_trial == 1:
         return task
     trials = Trials(env, task.spec, config.episodes_per_trial)

@@ -53,6 +53,10 @@ class HostConfig(Settings):
     """Seconds that one step or reset may take before the environment counts as hung."""
     image_size: Count | None = None
     """Shrink pictures to at most this many pixels each way."""
+    masks: Annotated[Literal["anywhere", "action_mask", "none"], Word] = "anywhere"
+    """Where to look for legal actions: anywhere, only under the key action_mask, or none."""
+    agents: Count | None = None
+    """Gymnasium: the number of agents behind its interface. By default, covey finds out."""
 
 
 class EnvConfig(Settings):

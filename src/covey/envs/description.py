@@ -7,6 +7,7 @@ from covey.core.settings import JsonDict
 from covey.core.spec import Actions, Continuous, Discrete
 from covey.envs.host.env import HostTask
 from covey.envs.parts import WHOLE, in_words
+from covey.envs.suites.foreign import adapter_in
 from covey.envs.task import Task
 
 
@@ -19,7 +20,10 @@ def describe_task(task: Task) -> JsonDict:
         parts = declared_parts or parts
     else:
         legal = jax.eval_shape(lambda: task.env.reset(jax.random.key(0))[1].legal)
-        names, masks = getattr(task.env, "names", ()), None if legal is None else "each step"
+        names, masks = (
+            getattr(adapter_in(task.env), "names", ()),
+            None if legal is None else "each step",
+        )
     return {
         "agents": spec.agents,
         "names": list(map(str, names)) if spec.agents > 1 else [],

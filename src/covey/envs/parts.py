@@ -1,21 +1,16 @@
-"""Reading other libraries' environments, in JAX or not: observations, actions and `info`."""
+"""Reading other libraries' environments, in JAX or not: observations and `info`."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from covey.core.errors import InputError, suggest
 from covey.core.spec import (
-    Actions,
-    Continuous,
-    Discrete,
     Entities,
     Grid,
     Image,
-    MultiDiscrete,
     ObservationSpec,
     Vector,
 )
@@ -24,10 +19,6 @@ WHOLE = "observation"
 """What `env.parts` calls the whole of an observation."""
 SYMBOLS = 32
 """How many codes a channel is taken to have, if neither its space nor the user says."""
-MIXED_ACTIONS = (
-    "Either all must be Box actions, or all Discrete or MultiDiscrete. A wrapper in env.wrappers "
-    "can turn one kind into the other."
-)
 RESERVED_METRICS = ("return", "episode_length", "episodes")
 
 
@@ -43,7 +34,7 @@ def kind_at(path: Sequence[Any], kinds: Mapping[str, str]) -> str | None:
 
 def check_names(kinds: Mapping[str, str], paths: Iterable[Sequence[Any]]) -> None:
     known = {name_of(path[:depth]): None for path in paths for depth in range(len(path) + 1)}
-    for name in kinds.keys() - known.keys():
+    if name := next((name for name in kinds if name not in known), None):
         raise InputError(
             f"env.parts.{name}: the observation has no such part. {suggest(name, known)}"
         )
@@ -90,57 +81,20 @@ def in_words(layout: ObservationSpec) -> str:
     return f"a {size} {'picture' if isinstance(layout, Image) else 'table'}"
 
 
-def as_picture(kind: str, array: Any) -> Any:
-    """With its channels last. A stack of pictures becomes more channels."""
+def as_picture(kind: str, array: Any, white: float = 1) -> Any:
+    """With its channels last. A stack of pictures becomes more channels.
+
+    Args:
+        white: The value of a bright pixel, if they are floats.
+    """
     if kind == "image" and array.dtype.kind == "f":
-        array = (255 * array.clip(0, 1)).round().astype("uint8")
+        array = (255 / white * array.clip(0, white)).round().astype("uint8")
     if array.ndim == 4:
         return array.transpose(1, 2, 0, 3).reshape(*array.shape[1:3], -1)
     if array.ndim == 2:
         return array[..., None]
     first = kind == "planes" or (kind == "image" and array.shape[0] <= 4 < array.shape[2])
     return array.transpose(1, 2, 0) if first else array
-
-
-class Moves(NamedTuple):
-    """One agent's actions: the `sizes` of its choices, or else the bounds of its real numbers."""
-
-    sizes: Sequence[int]
-    low: Sequence[float] = ()
-    high: Sequence[float] = ()
-    single: bool = False
-
-
-def chained(parts: Sequence[Moves], space: Any) -> Moves:
-    """The actions of a Tuple or a Dict, one after another."""
-    if len({bool(part.sizes) for part in parts}) != 1:
-        raise InputError(
-            f"env: the action space {space!r:.200} mixes choices and real numbers, or is empty. "
-            + MIXED_ACTIONS
-        )
-    sizes, low, high, _ = zip(*parts, strict=True)
-    return Moves([*chain(*sizes)], [*chain(*low)], [*chain(*high)])
-
-
-def joint_actions(agents: Sequence[Moves]) -> Actions:
-    """Actions that include every agent's."""
-    if not any(moves.sizes for moves in agents):
-        size = max(len(moves.low) for moves in agents)
-        low, high = zip(*((moves.low, moves.high) for moves in agents), strict=True)
-        return Continuous(size, _bound(low, size), _bound(high, size))
-    if not all(moves.sizes for moves in agents):
-        raise InputError(f"env: some agents have Box actions and others choices. {MIXED_ACTIONS}")
-    heads = range(max(len(moves.sizes) for moves in agents))
-    sizes = tuple(max(x.sizes[k] for x in agents if k < len(x.sizes)) for k in heads)
-    return Discrete(sizes[0]) if all(moves.single for moves in agents) else MultiDiscrete(sizes)
-
-
-def _bound(rows: Sequence[Sequence[float]], size: int) -> Any:
-    """As briefly as it can be said: one number, one for each action, or a row for each agent."""
-    table = [tuple(np.resize(row, size).astype(float).tolist()) for row in rows]
-    if len(set(table)) > 1:
-        return tuple(table)
-    return table[0] if len(set(table[0])) > 1 else table[0][0]
 
 
 def info_value(info: Any, key: str) -> Any:

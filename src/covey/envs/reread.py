@@ -11,14 +11,14 @@ from covey.core.plugins import load_factory
 from covey.core.spec import ObservationSpec, Vector
 from covey.core.step import Step
 from covey.envs.config import EnvConfig
-from covey.envs.parts import as_picture, check_names, kind_at, layout_as
+from covey.envs.parts import as_picture, check_names, kind_at, layout_as, name_of
 from covey.envs.protocol import Env
+from covey.envs.suites.foreign import configured
 from covey.envs.wrappers import View
 
 
-def wrapped(env: Env, config: EnvConfig) -> Env:
-    if hasattr(env, "configured"):
-        env = env.configured(config)
+def in_wrappers(env: Env, config: EnvConfig) -> Env:
+    env = configured(env, config)
     for name in config.wrappers:
         if not hasattr(env := load_factory(name, "env.wrappers")(env), "spec"):
             raise InputError(
@@ -40,6 +40,8 @@ def reread(env: Env, config: EnvConfig) -> Env:
         if (kind := kind_at(path, kinds)) != "drop"
     }
 
+    kept = spec.state if config.global_state else None
+
     def show(step: Step, state: Any) -> Step:
         seen, shown = _by_path(step.observation), {}
         for path, layout in after.items():
@@ -48,17 +50,14 @@ def reread(env: Env, config: EnvConfig) -> Env:
                 part = jnp.stack([as_picture(kind_at(path, kinds) or "", own) for own in part])
             shown[path] = jnp.asarray(part, layout.dtype).reshape(spec.agents, *layout.shape)
         observation = _by_name(shown) if shown else jnp.zeros((spec.agents, 1))
-        return step._replace(observation=observation, state=step.state if keeps_state else None)
+        return step._replace(observation=observation, state=None if kept is None else step.state)
 
-    keeps_state, observation = config.global_state, _by_name(after) if after else Vector(1)
-    state = spec.state if keeps_state else None
-    return View(env, replace(spec, observation=observation, state=state), show)
+    observation = _by_name(after) if after else Vector(1)
+    return View(env, replace(spec, observation=observation, state=kept), show)
 
 
 def _layout(path: tuple[str, ...], kind: str | None, layout: ObservationSpec) -> ObservationSpec:
-    if kind is None or kind == type(layout).__name__.lower() != "grid":
-        return layout
-    return layout_as(".".join(path) or "observation", kind, layout.shape, layout.dtype)
+    return layout_as(name_of(path), kind, layout.shape, layout.dtype) if kind else layout
 
 
 def _by_path(observation: Any) -> dict[tuple[str, ...], Any]:

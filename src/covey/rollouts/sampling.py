@@ -13,6 +13,7 @@ from covey.core.spec import Continuous, EnvSpec
 from covey.envs.conformance import check_env
 from covey.envs.host.env import HostTask
 from covey.envs.host.vector_env import VectorEnv, outcome_of, timestep_of
+from covey.envs.suites.foreign import adapter_in
 from covey.envs.task import Task
 from covey.networks.scripted import RandomPolicy
 from covey.rollouts.compiled import JaxCollector
@@ -26,13 +27,13 @@ class Sample(NamedTuple):
 
     Attributes:
         seconds: What playing them took.
-        info: The keys seen in `info`, and whether each holds numbers.
+        info: The keys seen in `info`.
     """
 
     timestep: TimeStep
     outcome: Outcome
     seconds: float
-    info: dict[str, bool]
+    info: set[str]
 
 
 def samples(task: Task) -> Iterator[Sample]:
@@ -78,7 +79,7 @@ def _compiled(task: Task) -> Iterator[Sample]:
 
     first = jax.jit(collector.init, static_argnums=1)(jax.random.key(0), JAX_COPIES)
     compiled = jax.jit(play).lower(first, jax.random.key(0)).compile()
-    info = dict.fromkeys(getattr(task.env, "info_keys", list)(), True)
+    info = set(adapter.info_keys() if (adapter := adapter_in(task.env)) else ())
     for count in (1, 2**31):
         envs = first
         for number in range(count):

@@ -49,16 +49,25 @@ def upgrade_settings(tree: JsonDict, spec: EnvSpec) -> JsonDict:
 
 
 def _as_first_read(tree: JsonDict, spec: EnvSpec) -> JsonDict:
-    """Runs with no `env.parts` took MiniGrid's codes for pixels, and never scaled their actions."""
-    parts = (
-        spec.observation if isinstance(spec.observation, dict) else {"picture": spec.observation}
-    )
-    pictures = [name for name, x in parts.items() if type(x) is Image and name[:7] == "picture"]
-    old: JsonDict = {"env": {"parts": {name[8:] or "observation": "image" for name in pictures}}}
-    if isinstance(actions := spec.actions, Continuous) and (actions, spec.agents) != (
-        Continuous(1),
-        1,
+    """Runs with no `env.parts` took MiniGrid's codes for pixels, looked for masks in one place, and
+    never scaled their actions."""
+    old: JsonDict = {"env": {}}
+    if str(tree["env"].get("id")).lower().partition(":")[0] in (
+        "gym",
+        "pettingzoo",
+        "py",
+        "object",
     ):
+        seen = spec.observation  # Workers name its parts "picture.KEY", unless it has only one.
+        parts = seen if isinstance(seen, dict) else {"picture.observation": seen}
+        pictures = [
+            key for key, x in parts.items() if type(x) is Image and key.startswith("picture.")
+        ]
+        kinds = {key.removeprefix("picture."): "image" for key in pictures}
+        old["env"] = {"parts": kinds, "host": {"masks": "action_mask"}}
+    # One number from −1 to 1 is the same either way. Among several, some may have had other bounds.
+    alike = spec.actions == Continuous(1) and spec.agents == 1
+    if isinstance(spec.actions, Continuous) and not alike:
         unscaled = {"network": {"scale_actions": False}}
         pooled = (tree["algo"].get("pool") or {}).get("network")
         old["algo"] = unscaled | ({"pool": unscaled} if pooled else {})

@@ -64,7 +64,7 @@ class Player:
         """The actions of the agents now playing. `rewards` and `key` are as for `Policy.act`."""
         adapter, agents = self._adapter, list(self._env.agents)
         if self._gym:
-            observations, infos = self._env.by_agent(observations), dict.fromkeys(agents, infos)
+            observations, infos = self._env.by_agent(observations), self._env.infos(infos)
         elif rewards is not None:
             rewards = [rewards.get(agent, 0) for agent in adapter.seats]
         reward = 0.0 if rewards is None and self._memory.first else rewards

@@ -79,9 +79,8 @@ def _mark(reference: str, stored: JsonDict) -> Path:
 def _split(reference: str) -> tuple[str, str | None]:
     """The module, and the name in it of what is called."""
     whole, module, name = _NAMING.fullmatch(reference).groups()  # type: ignore[union-attr]
-    return (whole or module).partition("/")[0], None if reference.lower().startswith(
-        "gym:"
-    ) else name
+    module = (whole or module).partition("/")[0]  # An id's namespace may be imported.
+    return module, None if reference.lower().startswith("gym:") else name
 
 
 def _objection(reference: str, folder: Path) -> str | None:

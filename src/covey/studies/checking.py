@@ -45,7 +45,7 @@ def check(env: EnvArgument, overrides: Sequence[str] = (), /, *, seconds: float 
         survey = _play(task := make_task(experiment.env, given), seconds)
     found = describe_task(task)
     doubts = [str(x.message) for x in raised if x.category is UserWarning]
-    doubts += [*_of_the_spec(task), *_of_seeds(survey, doubts), *_of_rewards(task, survey)]
+    doubts += [*_of_the_spec(task), *_of_seeds(survey), *_of_rewards(task, survey)]
     doubts += _of_play(task, survey, found)
     return found | survey.summary() | {"metrics": task.metric_names, "warnings": doubts}
 
@@ -54,7 +54,7 @@ class Survey:
     """What has been seen so far. `repeats`: the same seeds and actions gave the same steps."""
 
     def __init__(self, task: Task, first: Sample, again: Sample) -> None:
-        self.first, self.info = first, dict[str, bool]()
+        self.first, self.info = first, set[str]()
         self.repeats = jax.tree.all(jax.tree.map(np.array_equal, first[:2], again[:2]))
         self.pictures = set(picture_doubts(task.spec, first.timestep.observation))
         self.copies = first.timestep.first.shape[1]
@@ -143,8 +143,8 @@ def _of_the_spec(task: Task) -> Iterator[str]:
         )
 
 
-def _of_seeds(survey: Survey, doubts: list[str]) -> Iterator[str]:
-    if not survey.repeats and not any("seed" in doubt for doubt in doubts):
+def _of_seeds(survey: Survey) -> Iterator[str]:
+    if not survey.repeats:
         yield (
             "The same seeds and actions gave different steps, so runs will not repeat. Take all "
             "randomness from the seed that reset() is given."
@@ -184,7 +184,7 @@ def _of_play(task: Task, survey: Survey, found: JsonDict) -> Iterator[str]:
             f"No episode ended in {survey.steps // survey.copies:,} steps, and the environment "
             "declares no limit. Choose one with env.max_steps."
         )
-    for name in [*survey.info, *found["observation"]] if not found["masks"] else ():
+    for name in [*sorted(survey.info), *found["observation"]] if not found["masks"] else ():
         if re.search("mask|legal|avail", name, re.I):
             yield (
                 f"'{name}' is not read as a mask of actions. If it is one, have a wrapper give it "

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Shaped
 
+from covey.core.errors import InputError
 from covey.core.spec import Continuous, Entities, EnvSpec, Vector
-from covey.envs.host.actions import Mover, actions_of
+from covey.envs.host.actions import Mover
 from covey.envs.host.masks import Masks
 from covey.envs.host.observations import Observer, flat_state, joint_observation
 from covey.envs.host.reading import Reading
 from covey.envs.host.records import observation_fields, record_type
 from covey.envs.host.spaces import BreachError, checked
+from covey.envs.moves import joint_actions
 from covey.envs.parts import info_value
 
 NO_HORIZON = 0
@@ -44,7 +46,7 @@ def describe_spaces(env: Any, reading: Reading) -> EnvSpec:
     spec = EnvSpec(
         agents=len(movers),
         observation=joint_observation(observers, reading.parts),
-        actions=actions_of(movers),
+        actions=joint_actions([mover.moves for mover in movers]),
         horizon=NO_HORIZON,
         team_reward="sum",
         cuts_agents=len(movers) > 1,
@@ -66,7 +68,7 @@ class Adapter:
         self.passes_nan = False  # As a reward. It then fails one seed, not the run.
         self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
         self.observers, self.movers = _translators(env, reading)
-        self.masks = Masks(env, self.movers)
+        self.masks = Masks(env, self.movers, reading.masks)
         self.record = np.zeros((), record_type(spec, len(reading.metrics)))
         self.bytes = self.record.reshape(1).view(np.uint8)
         self._out = out = {name: self.record[name] for name in self.record.dtype.names or ()}
@@ -153,12 +155,15 @@ class Adapter:
         return self.record
 
     def _metric(self, key: str) -> float:
-        """The mean over the agents that have it. If none has: 0, or NaN if none ever had."""
+        """The mean over the agents with a finite one. If none has: 0, or NaN if none ever had."""
         holders = [*(self.infos.get(agent) for agent in self.seats), self.infos]
-        if not (found := [x for x in (info_value(info, key) for info in holders) if x is not None]):
+        values = [x for x in (info_value(info, key) for info in holders) if x is not None]
+        if any(np.asarray(value).dtype.kind not in "biuf" for value in values):
+            raise InputError(f"env.metrics: '{key}' holds {values[0]!r:.100}, which is no number.")
+        if not (means := [x for x in map(np.mean, values) if math.isfinite(x)]):
             return self._absent[key]
         self._absent[key] = 0.0
-        return np.mean([checked(x, np.shape(x), f"{key} in its info").mean() for x in found]).item()
+        return sum(means) / len(means)
 
 
 def _number(reward: Any, agent: Any, passes_nan: bool) -> float:

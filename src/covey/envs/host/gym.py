@@ -1,8 +1,10 @@
 """Gymnasium's environments, of one agent or of several, as parallel environments."""
 
 import inspect
+import traceback
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -43,22 +45,23 @@ class Solo:
         return self.env.action_space
 
     def by_agent(self, value: Any) -> dict[Any, Any]:
-        """An observation or a reward of the environment's."""
+        """An observation, a reward or a flag of the environment's."""
         return {self.possible_agents[0]: value}
+
+    def infos(self, info: Any) -> dict[Any, Any]:
+        return self.by_agent(info)
 
     def joined(self, actions: Mapping[Any, Any]) -> Any:
         return actions[self.possible_agents[0]]
 
     def reset(self, seed: int) -> tuple[dict, dict]:
-        self.agents = self.possible_agents
         if not self._takes_seed:
             self.env.np_random = np.random.default_rng(seed)
             if callable(set_seed := member(self.env, "seed")):
                 set_seed(seed)
         result = _called(self.env.reset, **{"seed": seed} if self._takes_seed else {})
-        bare = not (type(result) is tuple and len(result) == 2 and isinstance(result[1], dict))
-        observation, info = (result, {}) if bare else result
-        return self.by_agent(observation), dict.fromkeys(self.agents, info)
+        observation, info = result if self._has_info(result) else (result, {})
+        return self.by_agent(observation), self.infos(info)
 
     def step(self, actions: Mapping[Any, Any]) -> tuple[dict, ...]:
         result = _called(self.env.step, self.joined(actions))
@@ -66,76 +69,117 @@ class Solo:
             observation, reward, done, info = result
             truncated = isinstance(info, dict) and info.get("TimeLimit.truncated", False)
             result = observation, reward, False if truncated else done, truncated, info
-        return *map(self.by_agent, result[:4]), dict.fromkeys(self.agents, result[4])
+        return *map(self.by_agent, result[:4]), self.infos(result[4])
+
+    def _has_info(self, result: Any) -> bool:
+        """A reset of the old kind gives only an observation, which may itself be a pair."""
+        if not (type(result) is tuple and len(result) == 2):
+            return False
+        first, second = result
+        if isinstance(self.env.observation_space, _ROWS) and not isinstance(first, _ITEMS):
+            return False
+        return isinstance(second, dict) or _is_list_of_infos(second)
+
+
+_ROWS = spaces.Tuple | list | tuple
+_ITEMS = list | tuple | np.ndarray
 
 
 class Team(Solo):
-    """Several agents, as in LBF and RWARE: observations, actions and rewards have an item for each.
-
-    Agents are named by their places.
-    """
+    """Several agents, as in LBF and RWARE: observations, actions and rewards have an item each."""
 
     def __init__(self, env: Any) -> None:
-        self.possible_agents = range(len(env.action_space))
+        self._seeing, self._doing = _rows(env.observation_space), _rows(env.action_space)
+        if not self._doing or self._seeing.keys() != self._doing.keys():
+            raise InputError(
+                "env.host.agents: the observation and action spaces must each have an item for "
+                "each agent, as a Tuple, a Dict, or along an array's first axis."
+            )
+        self.possible_agents = list(self._doing)
         super().__init__(env)
         if callable(state := member(env, "get_state")):
             self.state = state
 
-    def observation_space(self, agent: int) -> gymnasium.Space:
-        return self.env.observation_space[agent]  # type: ignore[index]
+    def observation_space(self, agent: Any) -> gymnasium.Space:
+        return self._seeing[agent]
 
-    def action_space(self, agent: int) -> gymnasium.Space:
-        return self.env.action_space[agent]  # type: ignore[index]
+    def action_space(self, agent: Any) -> gymnasium.Space:
+        return self._doing[agent]
 
-    def by_agent(self, value: Any) -> dict[int, Any]:
-        if _is_scalar(value):
+    def by_agent(self, value: Any) -> dict[Any, Any]:
+        if isinstance(value, Mapping):
+            return self.by_agent(True) if value.get("__all__") else dict(value)
+        if not _is_several(value):
             return dict.fromkeys(self.possible_agents, value)
         if len(value) != len(self.possible_agents):
             raise BreachError(f"{value!r:.100} does not have one item for each agent.")
-        return dict(enumerate(value))
+        return dict(zip(self.possible_agents, value, strict=True))
 
-    def joined(self, actions: Mapping[int, Any]) -> tuple:
+    def infos(self, info: Any) -> dict[Any, Any]:
+        if _is_list_of_infos(info) or (info and self.possible_agents[0] in info):
+            return self.by_agent(info)
+        return dict.fromkeys(self.possible_agents, info)
+
+    def joined(self, actions: Mapping[Any, Any]) -> Any:
         """It expects an action even of an agent that is done."""
-        return tuple(
-            actions[agent] if agent in actions else _idle(self.action_space(agent))
-            for agent in self.possible_agents
-        )
+        moves = {k: actions[k] if k in actions else _idle(x) for k, x in self._doing.items()}
+        if isinstance(space := self.env.action_space, spaces.Dict):
+            return moves
+        return tuple(moves.values()) if isinstance(space, _ROWS) else np.array([*moves.values()])
 
 
 def solo_or_team(env: Any, agents: int | None) -> Solo:
     """`agents` is their number, if it is known. If not, finding out may take a step."""
-    seeing, doing = env.observation_space, env.action_space
-    in_rows = all(isinstance(space, spaces.Tuple | list | tuple) for space in (seeing, doing))
-    if not (in_rows and len(seeing) == len(doing)):
-        return Solo(env)
+    doing = _rows(env.action_space)
     declared = len(doing) in (member(env, "n_agents"), member(env, "num_agents"))
+    apart = isinstance(env.action_space, _ROWS | spaces.Dict)
+    declared_apart = apart and (declared or isinstance(env.action_space, list | tuple))
     if agents is not None:
-        return Team(env) if agents > 1 or (declared and len(doing) == 1) else Solo(env)
-    (solo := Solo(env)).reset(0)
-    (reward,) = solo.step(solo.by_agent(tuple(map(_idle, doing))))[1].values()
-    if _is_scalar(reward) and not declared:
-        return solo  # One agent, with several things to do at once.
-    team = Team(env)
-    team.declared |= {"team_reward": "shared"} if _is_scalar(reward) else {}
-    return team
+        return Team(env) if agents > 1 or (declared_apart and len(doing) == 1) else Solo(env)
+    if not (doing and (apart or declared) and doing.keys() == _rows(env.observation_space).keys()):
+        return Solo(env)
+    team, solo, reward = Team(env), Solo(env), cast(Any, None)
+    with suppress(Exception):  # The action may be forbidden. Any real fault will come again.
+        solo.reset(0)
+        (reward,) = solo.step(solo.by_agent(team.joined({})))[1].values()
+    if _is_several(reward) and len(reward) == len(doing) and (len(doing) > 1 or declared_apart):
+        return team
+    team.declared |= {} if reward is None else {"team_reward": "shared"}
+    return team if declared_apart else solo
 
 
-def _is_scalar(value: Any) -> bool:
-    return not isinstance(value, list | tuple) and not np.ndim(value)
+def _rows(space: Any) -> dict[Any, Any]:
+    """The spaces of its items, which may be agents'."""
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces)
+    if isinstance(space, spaces.Box) and len(space.shape) > 1:
+        bounds = zip(space.low, space.high, strict=True)
+        space = [spaces.Box(low, high, dtype=space.dtype) for low, high in bounds]  # type: ignore[arg-type]
+    elif isinstance(space, spaces.MultiDiscrete):
+        space = [space[row] for row in range(space.shape[0])]
+    return dict(enumerate(space)) if isinstance(space, _ROWS) else {}
+
+
+def _is_several(value: Any) -> bool:
+    return isinstance(value, list | tuple | Mapping) or np.ndim(value) > 0
+
+
+def _is_list_of_infos(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], dict)
 
 
 def _idle(space: gymnasium.Space) -> Any:
-    moves = (mover := Mover(space)).moves
-    return mover.action(
-        np.zeros(len(moves.sizes), int) if moves.sizes else np.zeros(len(moves.low))
-    )
+    sizes, low, _, _ = (mover := Mover(space)).moves
+    return mover.action(np.zeros(len(sizes), int) if sizes else np.zeros(len(low)))
 
 
 def _called(method: Any, *arguments: Any, **options: Any) -> Any:
     try:
         return method(*arguments, **options)
     except (TypeError, ValueError) as error:
-        if any(fault in str(error) for fault in _OLD_FAULTS):
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        in_a_wrapper = frame.f_globals["__name__"].startswith("gymnasium.")
+        if in_a_wrapper and any(fault in str(error) for fault in _OLD_FAULTS):
             raise InputError(OLD_GYM) from error
         raise
 

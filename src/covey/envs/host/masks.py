@@ -1,14 +1,16 @@
 """Finding an agent's legal actions, wherever a library has taught people to put them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from covey.envs.host.actions import Mover
 
-KEYS = ("action_mask", "action_masks", "avail_actions", "available_actions")
-"""In an observation or an info. All but the first count only if they have a mask's size."""
-METHODS = (
+USUAL = "action_mask"
+"""In an observation or an info, this must be a mask. Other places count only if they hold one."""
+KEYS = (USUAL, "action_masks", "avail_actions", "available_actions")
+MEMBERS = (
     *("action_masks", "action_mask", "get_action_mask", "valid_action_mask"),
     *("get_avail_agent_actions", "get_avail_actions"),
 )
@@ -16,57 +18,76 @@ METHODS = (
 
 
 class Masks:
-    """`source` says where the latest mask was found."""
+    """`where` is the setting `env.host.masks`.
 
-    def __init__(self, env: Any, movers: list[Mover]) -> None:
+    Attributes:
+        source: Where the latest mask was found.
+        passed_over: A place with a mask's name that held something else.
+    """
+
+    def __init__(self, env: Any, movers: list[Mover], where: str) -> None:
         self.source: str | None = None
-        self._movers, self._agents = movers, list(env.possible_agents)
-        self._name = next((name for name in METHODS if member(env, name) is not None), "")
-        self._method = member(env, self._name)
-        self._takes_agent = callable(self._method) and _needs_argument(self._method)
-        self._env = env
+        self.passed_over: str | None = None
+        self._env, self._movers, self._agents = env, movers, list(env.possible_agents)
+        self._keys = {"anywhere": KEYS, USUAL: (USUAL,)}.get(where, ())
+        self._members: dict[str, Callable[[Any], Any]] | None = None if where == "anywhere" else {}
 
     def of(self, seat: int, observation: Any, info: Any) -> Any:
+        for source, found in self._candidates(seat, observation, info):
+            mask = self._own(seat, found)
+            if source.startswith(f"{USUAL} in") or (
+                mask is not None and self._movers[seat].fits(mask)
+            ):
+                self.source = source
+                return mask
+            self.passed_over = self.passed_over if mask is None else source
+        return None
+
+    def _candidates(self, seat: int, observation: Any, info: Any) -> Iterator[tuple[str, Any]]:
         for place, holder in (("the observation", observation), ("info", info)):
-            for key in KEYS if isinstance(holder, dict) and holder else ():
-                if key in holder and (key == KEYS[0] or self._fits(seat, holder[key])):
-                    self.source = f"{key} in {place}"
-                    return self._own(seat, holder[key])
-        if self._method is None:
+            if isinstance(holder, dict) and holder:
+                yield from (
+                    (f"{key} in {place}", holder[key]) for key in self._keys if key in holder
+                )
+        if self._members is None:  # Some are only there after a reset.
+            self._members = dict(filter(None, map(self._reader, MEMBERS)))
+        for source, read in self._members.items():
+            yield source, read(self._agents[seat])
+
+    def _reader(self, name: str) -> tuple[str, Callable[[Any], Any]] | None:
+        if (owner := _owner(self._env, name)) is None:
             return None
-        self.source = f"its {self._name}" + "()" * callable(self._method)
-        if self._takes_agent:
-            return self._method(self._agents[seat])
-        return self._own(seat, self._method() if callable(self._method) else self._attribute())
-
-    def _attribute(self) -> Any:
-        return member(self._env, self._name)
-
-    def _fits(self, seat: int, masks: Any) -> bool:
-        return self._movers[seat].fits(self._own(seat, masks))
+        if not callable(method := getattr(owner, name)):
+            return f"its {name}", lambda _: getattr(owner, name)
+        takes = partial(_accepts, inspect.signature(method))
+        by_agent = takes(0) and (len(self._agents) > 1 or not takes())
+        return f"its {name}()", method if by_agent else lambda _: method()
 
     def _own(self, seat: int, masks: Any) -> Any:
         """`masks` may be the agent's own, or hold everyone's."""
         if isinstance(masks, Mapping) and self._agents[seat] in masks:
             return masks[self._agents[seat]]
-        several = len(self._agents) > 1 and hasattr(masks, "__len__")
-        if several and len(masks) == len(self._agents) and not self._movers[seat].fits(masks):
+        listed = not isinstance(masks, Mapping) and hasattr(masks, "__len__")
+        if listed and 1 < len(self._agents) == len(masks) and not self._movers[seat].fits(masks):
             return masks[seat]
         return masks
 
 
 def member(env: Any, name: str) -> Any:
     """An attribute of the environment or of any that it wraps, or else None."""
-    while env is not None:
-        if name in dir(env):
-            return getattr(env, name)
-        env = vars(env).get("env", vars(env).get("aec_env")) if hasattr(env, "__dict__") else None
-    return None
+    return getattr(_owner(env, name), name, None)
 
 
-def _needs_argument(method: Callable[..., Any]) -> bool:
+def _owner(env: Any, name: str) -> Any:
+    while env is not None and name not in dir(env):
+        own = getattr(env, "__dict__", {})
+        env = own.get("env", own.get("aec_env"))
+    return env
+
+
+def _accepts(signature: inspect.Signature, *arguments: Any) -> bool:
     try:
-        inspect.signature(method).bind()
+        signature.bind(*arguments)
     except TypeError:
-        return True
-    return False
+        return False
+    return True

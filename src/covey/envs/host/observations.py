@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 import re
 import zlib
@@ -28,37 +29,45 @@ class Leaf:
     def __init__(self, path: Path, space: Any, kind: str | None, image_size: int | None) -> None:
         self.path, self.space, self.image_size = path, space, image_size
         self.kind = kind = kind or _usual_kind(path, space)
-        self.layout: ObservationSpec
-        if kind == "text":
-            self.layout, self.words = Vector(WORD_SLOTS), "text, as counts of its words and pairs"
-        elif hasattr(space, "start") and kind == "one_hot":
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            self._low, self._sizes, self._offsets = (
-                np.ravel(space.start),
-                sizes,
-                sizes.cumsum() - sizes,
-            )
-            self.layout, self.words = Vector(int(sizes.sum())), f"{_choices(sizes)}, one-hot"
-        elif isinstance(space, spaces.OneOf) and space.is_np_flattenable:
-            self.layout, self.words = Vector(spaces.flatdim(space)), "which of OneOf, and its value"
-        elif space.shape is None:
-            raise _unreadable(path, space)
-        else:
-            # Pixels shrink even if they are then read as plain numbers.
-            self._pixels = kind == "image" or (kind, _usual_kind(path, space)) == (
-                "vector",
-                "image",
-            )
-            shape, high = space.shape, getattr(space, "high", None)
-            if self._pixels and len(shape) in (2, 3, 4):
-                shape = shrink(as_picture("image", np.zeros(shape, "uint8")), image_size).shape
-            self.layout = layout_as(name_of(path), kind, shape, space.dtype, high)
-            if kind == "image":
-                self.layout = Image(*shape)
-            self.words = in_words(self.layout)
+        self.layout, self.words = self._describe()
         family = "table" if isinstance(self.layout, Entities) else "picture"
         flat = isinstance(self.layout, Vector)
         self.part = VECTOR if flat else ".".join(map(str, (family, *path)))
+
+    def _describe(self) -> tuple[ObservationSpec, str]:
+        space, kind = self.space, self.kind
+        if kind == "text":
+            return Vector(WORD_SLOTS), "text, as counts of its words and pairs"
+        if kind == "one_hot":
+            sizes = self._sizes
+            codes = f"one of {sizes[0]}" if len(sizes) == 1 else f"{len(sizes)} codes"
+            return Vector(int(sizes.sum())), f"{codes}, one-hot"
+        if isinstance(space, spaces.OneOf) and space.is_np_flattenable:
+            return Vector(spaces.flatdim(space)), "which of OneOf, and its value"
+        if space.shape is None:
+            raise _unreadable(self.path, space)
+        high = (
+            space.nvec + space.start - 1 if hasattr(space, "nvec") else getattr(space, "high", None)
+        )
+        layout = layout_as(name_of(self.path), kind, space.shape, space.dtype, high)
+        if self._white:
+            shape = self._shrunk(np.zeros(space.shape, "uint8")).shape
+            layout = Image(*shape) if kind == "image" else Vector(math.prod(shape), "uint8")
+        return layout, in_words(layout)
+
+    @functools.cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.ravel(self.space.nvec if hasattr(self.space, "nvec") else self.space.n)
+
+    @functools.cached_property
+    def _white(self) -> float:
+        """A bright pixel's value; 0 if these are no pixels. Those read as a vector shrink too."""
+        as_vector = self.kind == "vector" and _usual_kind(self.path, self.space) == "image"
+        high = np.max(getattr(self.space, "high", 1))
+        return (high if 0 < high <= 255 else 1) if self.kind == "image" or as_vector else 0
+
+    def _shrunk(self, pixels: np.ndarray) -> np.ndarray:
+        return shrink(as_picture("image", pixels, self._white), self.image_size)
 
     def read(self, observation: Any, agent: Any) -> np.ndarray:
         where = f"the observation of {agent}" + (f" at {list(self.path)}" if self.path else "")
@@ -73,8 +82,7 @@ class Leaf:
         value = checked(found, self.space.shape, where)
         if self.kind == "one_hot":
             return self._one_hot(value, where)
-        if self._pixels:
-            value = shrink(as_picture("image", value), self.image_size)
+        value = self._shrunk(value) if self._white else value
         if not isinstance(self.layout, Grid):
             return value.reshape(self.layout.shape)
         value = as_picture(self.kind, value)
@@ -87,11 +95,11 @@ class Leaf:
         return value
 
     def _one_hot(self, value: np.ndarray, where: str) -> Float[np.ndarray, " slot"]:
-        index = value.ravel().astype(int) - self._low
+        index = (value.astype(int) - self.space.start).ravel()
         if ((index < 0) | (index >= self._sizes)).any():
             raise BreachError(f"{where} is {value}, which is outside {self.space}.")
         hot = np.zeros(self.layout.shape, np.float32)
-        hot[self._offsets + index] = 1
+        hot[self._sizes.cumsum() - self._sizes + index] = 1
         return hot
 
 
@@ -178,10 +186,6 @@ def _usual_kind(path: Path, space: Any) -> str:
     if isinstance(space, spaces.Space) and space.dtype is not None and space.dtype.kind == "U":
         return "text"
     raise _unreadable(path, space)
-
-
-def _choices(sizes: np.ndarray) -> str:
-    return f"one of {sizes[0]}" if len(sizes) == 1 else f"{len(sizes)} codes"
 
 
 def _unreadable(path: Path, space: Any) -> InputError:

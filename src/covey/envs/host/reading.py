@@ -5,17 +5,14 @@ from typing import NamedTuple
 
 
 class Reading(NamedTuple):
-    """All but `agents` are settings under `env`.
-
-    Attributes:
-        agents: How many there are, once a trial copy has shown it.
-    """
+    """Settings under `env`. Once a trial copy has shown the number of `agents`, it is here."""
 
     image_size: int | None = None
     parts: Mapping[str, str] = {}
     wrappers: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()
     global_state: bool = True
+    masks: str = "anywhere"
     agents: int | None = None
 
 

@@ -117,7 +117,7 @@ def wrapped(
 ) -> Any:
     with blamed_on(options):
         env = factory(**options)
-    return reduce(_wrapped, wrappers, env)
+    return reduce(_wrap, wrappers, env)
 
 
 def as_parallel(env: Any, agents: int | None) -> Any:
@@ -138,14 +138,14 @@ def as_parallel(env: Any, agents: int | None) -> Any:
     return env
 
 
-def _wrapped(env: Any, name: str) -> Any:
+def _wrap(env: Any, name: str) -> Any:
     try:
-        wrapped = load_factory(name, "env.wrappers")(env)
+        outer = load_factory(name, "env.wrappers")(env)
     except (AssertionError, TypeError) as error:
         raise InputError(
             f"env.wrappers: {name} cannot wrap this environment ({error}). If it needs arguments, "
             "name a function of your own that takes the environment and gives them."
         ) from error
-    if not hasattr(wrapped, "step"):
-        raise InputError(f"env.wrappers: {name} should return an environment, not {wrapped!r:.60}.")
-    return wrapped
+    if not hasattr(outer, "step"):
+        raise InputError(f"env.wrappers: {name} should return an environment, not {outer!r:.60}.")
+    return outer

@@ -15,6 +15,10 @@ IGNORED_SEED = (
     "The environment ignores the seed that reset() is given, so runs will not repeat. It should "
     "draw from self.np_random, after calling super().reset(seed=seed)."
 )
+NO_MASK = (
+    "The environment's actions are not masked, as {} does not hold a 0 or 1 for each. If it is no "
+    "mask, set env.host.masks=none."
+)
 
 
 class Chance:
@@ -47,14 +51,14 @@ def try_out(env: Any, reading: Reading) -> tuple[EnvSpec, Facts]:
     if "observation" in getattr(env, "declared", {}) and not reading.parts:
         parts = {}
     doubts = (IGNORED_SEED,) * (len(set(starts)) > 1)
+    if adapter.masks.passed_over and not adapter.masks.source:
+        doubts += (NO_MASK.format(adapter.masks.passed_over),)
     return spec, Facts(tuple(map(str, adapter.seats)), parts, adapter.masks.source, doubts)
 
 
-def info_keys(adapter: Adapter) -> dict[str, bool]:
-    """The keys of the latest infos, and whether each holds numbers."""
+def info_keys(adapter: Adapter) -> set[str]:
+    """The keys of the latest infos."""
     infos = adapter.infos
     holders = [*(infos.get(agent) for agent in adapter.seats)]
     holders.append({key: value for key, value in infos.items() if key not in adapter.seats})
-    found = {k: x for info in holders if isinstance(info, dict) for k, x in flatten(info).items()}
-    numeric = int | float | np.number | np.bool_ | np.ndarray
-    return {key: isinstance(value, numeric) for key, value in found.items()}
+    return {key for info in holders if isinstance(info, dict) for key in flatten(info)}

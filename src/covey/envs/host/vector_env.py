@@ -61,8 +61,8 @@ class VectorEnv:
         """A picture of the first copy."""
         return self._workers.ask("render", self._all[:1], self._all, patience=self._patience)
 
-    def info_keys(self) -> dict[str, bool]:
-        """Those that the first worker has seen since first asked, and if each holds numbers."""
+    def info_keys(self) -> set[str]:
+        """Those that the first worker has seen since it was first asked."""
         return self._workers.ask("info_keys", self._all[:1], self._all, patience=self._patience)
 
     def close(self) -> None:

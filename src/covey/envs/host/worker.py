@@ -31,7 +31,7 @@ class Worker:
         self._adapters: dict[int, Adapter] = {}
         self._seeds: dict[int, np.random.Generator] = {}
         self._chances: dict[int, Chance] = {}
-        self._keys: dict[str, bool] | None = None
+        self._keys: set[str] | None = None
 
     def describe(self, copy: int, recipe: bytes, reading: Reading) -> tuple[EnvSpec, Facts]:
         Chance()
@@ -71,9 +71,9 @@ class Worker:
         if restart and adapter.ended:
             self._begin(copy, int(self._seeds[copy].integers(2**31)), again=True)
 
-    def info_keys(self, copy: int, _: None) -> dict[str, bool]:
+    def info_keys(self, copy: int, _: None) -> set[str]:
         """Those seen since this was first asked."""
-        self._keys = (self._keys or {}) | info_keys(self._adapters[copy])
+        self._keys = (self._keys or set()) | info_keys(self._adapters[copy])
         return self._keys
 
     def render(self, copy: int, _: None) -> np.ndarray:

@@ -1,9 +1,8 @@
 """What the general adapters of gymnax and JaxMARL share: spaces, observations and `info`."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -12,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
-from covey.core.errors import InputError, suggest
-from covey.core.spec import EnvSpec, TeamReward, Vector
+from covey.core.spec import EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Observation, Step
 from covey.envs.config import EnvConfig
-from covey.envs.parts import Moves, chained, joint_actions, layout_as, metric_name
+from covey.envs.moves import assemble, joint_actions, moves_of
+from covey.envs.parts import layout_as, metric_name
 from covey.envs.suites.shapes import first_step
 from covey.envs.task import DEFAULT_HORIZON
+from covey.envs.wrappers import Wrapper
 
 
 class ForeignState(NamedTuple):
@@ -33,9 +33,11 @@ class Foreign(ABC):
         limit: The longest episode, if that is known.
     """
 
+    names: Sequence[Any] = ()
+
     def __init__(self, spaces: Sequence[Any], limit: int | None, rule: TeamReward | None) -> None:
         self._spaces, self.limit, self._logged = spaces, limit, tuple[str, ...]()
-        self._moves = [_moves(space) for space in spaces]
+        self._moves = list(map(moves_of, spaces))
         actions, first = joint_actions(self._moves), first_step(self.reset)
         self.spec = EnvSpec(
             agents=len(spaces),
@@ -57,9 +59,8 @@ class Foreign(ABC):
     def configured(self, config: EnvConfig) -> Self:
         """With the keys of `info` to log, and a time limit for an environment that has none."""
         other, known = copy.copy(self), self.info_keys() if config.metrics else []
-        for key in set(config.metrics) - set(known):
-            raise InputError(f"env.metrics: its info has no '{key}'. {suggest(key, known)}")
-        other._logged, other.limit = config.metrics, self.limit or config.max_steps
+        other._logged = tuple(key for key in config.metrics if key in known)
+        other.limit = self.limit or config.max_steps
         other.spec = replace(self.spec, horizon=other.limit or DEFAULT_HORIZON)
         return other
 
@@ -80,15 +81,13 @@ class Foreign(ABC):
         self, key: PRNGKeyArray, state: ForeignState, actions: Shaped[Array, "agent ..."]
     ) -> tuple[ForeignState, Step]:
         inner, step = self.advance(key, state, self._own(actions))
-        # A reset often gives whole numbers for what a step makes real, or the reverse.
-        inner = jax.tree.map(_like, inner, state.inner)
         info = _named(step.metrics) if self._logged else {}
         metrics = {metric_name(key): jnp.mean(info[key], dtype=float) for key in self._logged}
         return ForeignState(inner, state.steps + 1), self._stacked(step)._replace(metrics=metrics)
 
     def _own(self, actions: Shaped[Array, "agent ..."]) -> list[Any]:
         actions = actions.astype(self.spec.actions.dtype).reshape(len(actions), -1)
-        return [_assemble(x, iter(row)) for x, row in zip(self._spaces, actions, strict=True)]
+        return [assemble(x, iter(row), jnp) for x, row in zip(self._spaces, actions, strict=True)]
 
     def _stacked(self, step: Step) -> Step:
         masks: Any = step.legal
@@ -103,6 +102,27 @@ class Foreign(ABC):
             legal = legal.at[..., 0].set(legal[..., 0] | ~legal.any(-1))
             legal = legal[:, 0] if all(moves.single for moves in self._moves) else legal
         return step._replace(observation=_joined(step.observation), legal=legal)
+
+
+def adapter_in(env: Any) -> Foreign | None:
+    """The general adapter that `env` is, or wraps."""
+    return (
+        adapter_in(env.env)
+        if isinstance(env, Wrapper)
+        else env
+        if isinstance(env, Foreign)
+        else None
+    )
+
+
+def configured(env: Any, config: EnvConfig) -> Any:
+    if adapter_in(env) is None:
+        return env
+    return (
+        env.configured(config)
+        if isinstance(env, Foreign)
+        else env.rewrap(configured(env.env, config))
+    )
 
 
 def padded(rows: Sequence[Any]) -> Shaped[Array, "row ..."]:
@@ -124,7 +144,8 @@ def _joined(observations: Any) -> Observation:
             rows = [row.ravel() for row in rows]
         found = iter(rows)
         rows = [next(found) if name in own else jnp.zeros_like(rows[0]) for own in named]
-        parts[name] = padded(rows).astype(jnp.float32)
+        part = padded(rows)
+        parts[name] = part if part.dtype == "uint8" and part.ndim == 4 else jnp.float32(part)
     return parts.popitem()[1] if len(parts) == 1 else parts
 
 
@@ -134,41 +155,8 @@ def _named(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
-def _like(new: Any, old: Array) -> Array:
-    new = jnp.asarray(new)
-    return (new if new.dtype == old.dtype else new.astype(old.dtype)).reshape(old.shape)
-
-
 def _layout(part: Any) -> Any:
     shape = part.shape[1:]
+    if part.dtype == "uint8":
+        return Grid(*shape)
     return layout_as("", ("vector", "table", "grid")[len(shape) - 1], shape, part.dtype)
-
-
-def _inner(space: Any) -> Mapping[Any, Any] | None:
-    if (spaces := getattr(space, "spaces", None)) is None:
-        return None
-    return spaces if isinstance(spaces, Mapping) else dict(enumerate(spaces))
-
-
-def _moves(space: Any) -> Moves:
-    """Both libraries' spaces, and Gymnasium's, are known by their attributes."""
-    if (inner := _inner(space)) is not None:
-        return chained([_moves(part) for part in inner.values()], space)
-    for name in ("n", "num_categories", "nvec"):
-        if hasattr(space, name):
-            return Moves(np.ravel(getattr(space, name)).tolist(), single=name == "n")
-    if not hasattr(space, "low"):
-        raise InputError(
-            f"env: the action space {space!r} is not supported. Actions may be Discrete, "
-            "MultiDiscrete or Box, or a Tuple or Dict of those."
-        )
-    low, high = (np.broadcast_to(x, space.shape).ravel().tolist() for x in (space.low, space.high))
-    return Moves([], low, high)
-
-
-def _assemble(space: Any, numbers: Iterator[Array]) -> Any:
-    """An action of `space`, from as many of `numbers` as it takes."""
-    if (inner := _inner(space)) is not None:
-        parts = {key: _assemble(part, numbers) for key, part in inner.items()}
-        return parts if isinstance(space.spaces, Mapping) else tuple(parts.values())
-    return jnp.stack([next(numbers) for _ in range(math.prod(space.shape))]).reshape(space.shape)

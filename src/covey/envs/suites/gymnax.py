@@ -27,7 +27,7 @@ def make(name: str, options: dict[str, Any]) -> "Gymnax":
         raise InputError(f"env.id: {name} could not download its data ({error}).") from error
     fields = [field.name for field in dataclasses.fields(parameters)]
     known = [*fields, *inspect.signature(type(env)).parameters]
-    for option in options.keys() - set(known):
+    if option := next((name for name in options if name not in known), None):
         raise InputError(f"env.options.{option}: unknown option. {suggest(option, known)}")
     with blamed_on(options):
         if arguments := {key: x for key, x in options.items() if key not in fields}:
