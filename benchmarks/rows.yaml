@@ -73,41 +73,45 @@ cee-meta:
 ppo/syncsight-cpu:
 syncsight-narrow:
   seeds: 4
-  train: ppo/syncsight-cpu seed=1 total_steps=2e6 env.options.width=2 env.options.sight=random
+  train: >-
+    ppo/syncsight-cpu seed=1 env.options.width=3 env.options.sight=random
+    env.options.sight_choices=[2,4,6]
 syncsight-held-out-narrow:
   seeds: 4
-  train: ppo/syncsight-cpu seed=2 total_steps=2e6 env.options.width=2 env.options.sight=random
+  train: >-
+    ppo/syncsight-cpu seed=2 env.options.width=3 env.options.sight=random
+    env.options.sight_choices=[2,4,6]
 syncsight-selfplay-8:
   seeds: 4
   train: ppo/syncsight-cpu seed=3 env.options.sight=8 init_from=runs/syncsight-narrow
   tests:
     crossplay: crossplay --episodes 256
     <<: &syncsight_strangers
-      sight 4: crossplay --partners runs/syncsight-held-out-4 env.options.sight=[8,4] --grid env.options.noise=0,2,10 --episodes 256
+      sight 6: crossplay --partners runs/syncsight-held-out-6 env.options.sight=[8,6] --grid env.options.noise=0,2,10 --episodes 256
       sight 8: crossplay --partners runs/syncsight-held-out-8 env.options.sight=[8,8] --grid env.options.noise=0,2,10 --episodes 256
-syncsight-selfplay-4:
+syncsight-selfplay-6:
   seeds: 4
-  train: ppo/syncsight-cpu seed=4 env.options.sight=4 init_from=runs/syncsight-narrow
+  train: ppo/syncsight-cpu seed=4 env.options.sight=6 init_from=runs/syncsight-narrow
   tests: {crossplay: crossplay --episodes 256}
 syncsight-held-out-8:
   seeds: 4
   train: ppo/syncsight-cpu seed=5 env.options.sight=8 init_from=runs/syncsight-held-out-narrow
-syncsight-held-out-4:
+syncsight-held-out-6:
   seeds: 4
-  train: ppo/syncsight-cpu seed=6 env.options.sight=4 init_from=runs/syncsight-held-out-narrow
+  train: ppo/syncsight-cpu seed=6 env.options.sight=6 init_from=runs/syncsight-held-out-narrow
 syncsight-nzsc-8:
   train: >-
     ppo/syncsight-cpu seed=7 env.options.sight=8 init_from=runs/syncsight-selfplay-8
     algo.pool.members=runs/syncsight-selfplay-8
   tests: *syncsight_strangers
-syncsight-nzsc-4:
+syncsight-nzsc-6:
   train: >-
-    ppo/syncsight-cpu seed=8 env.options.sight=4 init_from=runs/syncsight-selfplay-4
-    algo.pool.members=runs/syncsight-selfplay-4
+    ppo/syncsight-cpu seed=8 env.options.sight=6 init_from=runs/syncsight-selfplay-6
+    algo.pool.members=runs/syncsight-selfplay-6
 syncsight-meta:
   train: >-
     ppo/syncsight-cpu seed=9 env.options.sight=8 total_steps=6e6 init_from=runs/syncsight-nzsc-8
-    algo.pool.members=[runs/syncsight-nzsc-4,runs/syncsight-nzsc-8] algo.pool.seat=0
+    algo.pool.members=[runs/syncsight-nzsc-6,runs/syncsight-nzsc-8] algo.pool.seat=0
   tests: *syncsight_strangers
 
 transfqmix/spread:
