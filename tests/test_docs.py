@@ -1,5 +1,6 @@
 """The docs: what they name exists, and their commands and code run as they are written."""
 
+import importlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import subprocess
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import typer
@@ -15,6 +17,8 @@ from test_command import covey
 
 from covey import load_experiment, load_run
 from covey.cli import app
+from covey.config.loading import preset_names
+from covey.config.results import read_results
 from covey.core.settings import dotted
 from covey.studies.space import parse_space
 
@@ -184,3 +188,34 @@ def test_tuning_and_tracking(monkeypatch):
     assert len(list(Path("runs/tracked").glob("wandb/offline-run-*"))) == 4
     Path("space.yaml").write_text(blocks("docs/tuning.md", "yaml"))
     assert list(parse_space([], "space.yaml")[1]) == ["algo.gamma", "algo.lr"]
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module("presets")
+
+
+def test_the_results_page_is_written_from_results_of_todays_presets(bench):
+    rows = bench.read_rows()
+    assert all(rows[name].is_in(read_results()) for name in read_results())
+    for path, text in bench.results_page.render(rows).items():
+        assert path.read_text("utf-8") == text
+    assert all(f"`{name}`" in read("docs/results.md") for name in preset_names() if "/" in name)
+    for row in rows.values():
+        named = bench.runs_named(" ".join([row.train, *row.tests.values()]))
+        assert row.experiment.seeds >= 3 and set(named) <= rows.keys()
+
+
+def test_a_floor_leaves_room_for_chance_and_a_check_takes_an_hour(bench):
+    assert bench.floor([9, 10, 11], random=0) == pytest.approx(10 - 4 * (2 / 3) ** 0.5 - 1)
+    assert bench.floor([-30, -30, -30], random=-80) == -35
+    chosen = bench.to_check(bench.read_rows(), results := read_results())
+    assert len(chosen) > 10 and sum(results[row.name]["seconds"] for row in chosen) <= 3600
+
+
+def test_the_list_gives_measured_scores_and_calls_nothing_tuned():
+    lines = {line.split()[0]: line for line in covey("list")[0].splitlines() if line}
+    mean = fmean(read_results()["vdn/spread"]["scores"]["return"])
+    assert f"return {round(mean, 2)} (random play" in lines["vdn/spread"]
+    assert lines["ppo/cee"].endswith("not measured") and "tuned" not in str(lines)

@@ -39,7 +39,7 @@ EnvArgument: TypeAlias = "Env | str | JsonDict | None"
 
 
 def preset_names() -> list[str]:
-    """Each algorithm, followed by its tuned presets."""
+    """Each algorithm, followed by its presets for particular tasks."""
     return [
         name
         for algo in ALGORITHMS
