@@ -75,7 +75,7 @@ class Cells:
 
     def _row(self, name: str) -> list[str]:
         row, record = self.rows.get(name), self.results.get(name)
-        label = f"{name}: {row.label}" if row and row.label else f"`{name}`"
+        label = f"`{name}`, {row.label}" if row and row.label else f"`{name}`"
         if record is None:
             return [label, UNMEASURED, *[""] * 5, row.published if row else ""]
         metric, seeds = record["metric"], len(record["scores"]["return"])

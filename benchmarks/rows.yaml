@@ -29,7 +29,9 @@ ppo/minigrid-empty-fast:
 ppo/minigrid-memory:
 memory-none: {train: ppo/minigrid-memory algo.network.memory=none, label: the same with no memory}
 
-qmix/entombed: {idle: true}
+qmix/entombed:
+  idle: true
+  published: 2.1 to 3.3 (PPO)
 
 ppo/lever-selfplay: &one_shot
   seeds: 8
@@ -167,3 +169,13 @@ mappo/rware-tiny-4ag:
 mappo/smax-3s5z:
   published: 0.97 (Mava's MAPPO at 10M steps)
 ppo/minigrid-rgb:
+qmix/lbf-10x10:
+  published: 0.84 (EPyMARL's QMIX at 2M steps, its best evaluation)
+qmix/lbf-2s-10x10:
+  published: 0.90 (the same)
+qmix/smax-3m:
+transfqmix/smax-3m:
+ppo/xland-meta:
+ppo/pistonball:
+  published: 92 (PPO, after about 15,000 of these steps)
+pistonball-blank: {train: ppo/pistonball env.parts.observation=drop, label: the same with no picture}

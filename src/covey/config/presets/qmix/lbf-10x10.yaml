@@ -1,0 +1,11 @@
+# Jumanji's form of Foraging-10x10-3p-3f.
+preset: iql/lbf
+env: {options: {grid_size: 10, agents: 3, food: 3, cooperative: false, time_limit: 50}}
+eval: {metric: return}
+algo:
+  name: qmix
+  gamma: 0.9
+  updates: 2
+  td_lambda: 0.3
+  epsilon_decay: 0.15
+  network: {layers: [128, 128], memory: mingru}
