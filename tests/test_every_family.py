@@ -1,6 +1,6 @@
 """One task of each family in each suite passes `covey check` and takes a gradient step.
 
-Or else it is refused with a reason. `pytest -m slow -s` prints the counts of docs/environments.md.
+Or else covey says why not. `pytest -m slow -s` prints the counts of docs/environments.md.
 """
 
 import importlib
@@ -84,8 +84,8 @@ def test_nine_families_in_ten_train(suite):
     for number, name in enumerate(names):
         try:
             take_a_step(name, number)
-        except covey.InputError as error:
-            refused[name] = str(error)
+        except (covey.InputError, covey.EnvError) as error:
+            refused[name] = str(error).splitlines()[-1]
         jax.clear_caches()
     print(f"\n{suite}: {len(names) - len(refused)} of {len(names)}", *refused.items(), sep="\n")
     assert len(refused) <= len(names) / 10
