@@ -236,6 +236,10 @@ def test_pettingzoo_ids_in_either_spelling(name):
     assert adapt(make_pettingzoo(name), 8).spec.agents == 1 + ("pong" in name)
 
 
+def test_a_state_that_is_no_method_is_no_global_state():
+    assert adapt(make_pettingzoo("classic/rps-v2")).spec.state is None
+
+
 def test_a_misspelt_pettingzoo_id():
     with pytest.raises(InputError, match="Did you mean 'butterfly/pistonball-v6'"):
         make_pettingzoo("pettingzoo.butterfly.pistonball_v5")

@@ -27,11 +27,13 @@ def describe(env: Any, reading: Reading) -> EnvSpec:
     """The spec. Only a reset can show whether there is a global state."""
     spec = describe_spaces(env, reading)
     env.reset(seed=0)
+    # Some keep their own variables under this name, behind wrappers that would call them.
+    offered = reading.global_state and callable(getattr(getattr(env, "unwrapped", env), "state", 0))
     try:
-        state = env.state() if callable(getattr(env, "state", None)) else None
+        state = env.state() if offered else None
     except NotImplementedError:
         state = None
-    if state is None or not reading.global_state:
+    if state is None:
         return spec
     shape = flat_state(state, reading.image_size).shape
     return replace(spec, state=Entities(*shape) if len(shape) == 2 else Vector(*shape))
