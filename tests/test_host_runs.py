@@ -187,6 +187,7 @@ def test_a_player_speaks_the_environments_own_language(finished):
 
 def test_an_episode_can_be_watched(finished, task):
     frames, rewards = zip(*film(task, finished.policy(), 0, 1000, False), strict=True)
+    rewards = [each[0] for each in rewards]
     assert [frame[0, 0, 0] for frame in frames] == [0, 1, 2, 3, 4, 5]
     assert np.cumsum(rewards).tolist() == [0, 2, 2, 3, 5, 7]
     with pytest.raises(InputError, match="cannot be drawn"):

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import gymnasium
@@ -170,12 +170,12 @@ def go_on(folder, stop=10**9):
 
 @pytest.fixture
 def _compiled_once(monkeypatch):
-    programs, judge = {}, cache(loop.Judge)
+    programs, judge = {}, cache(partial(loop.Judge, opponents={}))
     make = loop.Programs
     monkeypatch.setattr(
         loop, "Programs", lambda *given: programs.get(0) or programs.setdefault(0, make(*given))
     )
-    monkeypatch.setattr(loop, "Judge", judge)
+    monkeypatch.setattr(loop, "Judge", lambda *given: judge(*given[:3]))
 
 
 @pytest.mark.usefixtures("_compiled_once")

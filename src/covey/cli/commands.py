@@ -87,6 +87,10 @@ def evaluate(
     run: RunPath,
     overrides: Overrides = None,
     episodes: Annotated[int | None, typer.Option(help="Episodes for each seed.")] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(help="The opponent: random, py:MODULE:FUNCTION, or RUN[:SEED][@best|@STEP]."),
+    ] = None,
     best: Best = False,
     as_json: AsJson = False,
     trust: Trust = False,
@@ -95,7 +99,7 @@ def evaluate(
     process.prepare()
     with process.reporting():
         opened = covey.Run(run, trust=trust)
-        score = opened.evaluate(overrides or [], episodes=episodes, best=best)
+        score = opened.evaluate(overrides or [], episodes=episodes, best=best, against=against)
     label = "Best policy" if best else "Final policy" if opened.result else "Latest policy"
     print(json.dumps(score) if as_json else describe_score(label, score))
 

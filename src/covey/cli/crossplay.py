@@ -36,7 +36,8 @@ def crossplay(
     """Play each seed of each run with every other.
 
     The environment is the first run's, changed by any env.* settings. With --partners, each plays
-    in seat 0 with the seeds of those held-out runs instead.
+    in seat 0 with the seeds of those held-out runs instead. Opponents play on every side, and get
+    win rates and Elo ratings.
     """
     process.prepare()
     from covey.studies.crossplay_text import describe_crossplay

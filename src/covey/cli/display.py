@@ -3,7 +3,7 @@
 import shlex
 import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 from threading import Event
@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from covey.cli.process import console
 from covey.config.experiment import Experiment
+from covey.core.groups import GroupConfig
 from covey.core.settings import JsonDict
 from covey.training.monitor import Monitor
 
@@ -51,7 +52,7 @@ class ProgressDisplay(Monitor):
         self._print(
             f"{experiment.algo.name} on {experiment.env.id}: {experiment.total_steps:,} steps, "
             f"{_count(experiment.seeds, 'seed')}, in {path}\n"
-            f"{_in_brief(record['reading'])}\n"
+            f"{_in_brief(record['reading'])}\n{_cast(experiment)}"
             f"{len(devices)} × {devices[0]}, {record['kernels']} kernels, "
             f"about {decimal(record['memory_bytes'])} of arrays, "
             f"one update per {record['steps_per_update']:.4g} steps"
@@ -64,7 +65,7 @@ class ProgressDisplay(Monitor):
         rate = (steps - start) * experiment.seeds / max(now - began, 1e-9)
         evaluated = [row for row in rows if "eval/return" in row]
         if evaluated:
-            names = dict.fromkeys(("return", experiment.objective))
+            names = dict.fromkeys([*_headline(experiment), *experiment.objectives.values()])
             means = (
                 f"{name} {fmean(row[f'eval/{name}'] for row in evaluated):.4g}" for name in names
             )
@@ -90,13 +91,27 @@ class ProgressDisplay(Monitor):
 
 def describe_score(label: str, score: JsonDict) -> str:
     error = "" if score["standard_error"] is None else f" ± {score['standard_error']:.2g}"
+    groups = score.get("groups", {})
     metrics = "".join(
         f", {k} {v:.3g}" for k, v in score["metrics"].items() if "/" not in k or k == "pool/return"
     )
     episodes = _count(score["episodes"], "episode")
     seeds = _count(len(score["returns"]) - len(failed := score["failed_seeds"]), "seed")
     seeds += f"; {failed} failed" if failed else ""
-    return f"{label}: return {score['return']:.4g}{error}{metrics} ({episodes}, {seeds})"
+    team = "" if "win_rate" in score else f", return {score['return']:.4g}{error}"
+    head = f"{label}{(team + metrics).replace(',', ':', 1)} ({episodes}, {seeds})"
+    return "\n".join([head, *(line for pair in groups.items() for line in _group_lines(*pair))])
+
+
+def _group_lines(name: str, group: JsonDict) -> Iterator[str]:
+    against = group["against"]
+    if group["return"] is not None and not (against and group["self_play"]):
+        yield f"  {name}: return {group['return']:.4g}"
+    for other, x in against.items():
+        yield (
+            f"  {name} against {other}: return {x['return']:.4g}; wins {x['win_rate']:.1%}, "
+            f"draws {x['draw_rate']:.1%}, losses {x['loss_rate']:.1%}"
+        )
 
 
 def describe_result(path: Path, result: JsonDict, pictures: dict[str, Path]) -> str:
@@ -133,9 +148,10 @@ def describe_check(found: JsonDict) -> str:
         "Agents": textwrap.shorten(str(found["agents"]) + (f": {names}" if names else ""), 80),
         "Observation": f"\n{'':14}".join(_parts(found)),
         "Global state": found["state"] or "none",
-        "Actions": found["actions"],
+        "Actions": found["actions"] + ", in turn" * found["turns"],
         "Masks": found["masks"] or "none",
         "Team reward": _TEAM_REWARDS[found["team_reward"]] if found["agents"] > 1 else "its own",
+        **({"Groups": _groups(found)} if found["team_reward"] is None else {}),
         "Horizon": _horizon(found),
         "Keys of info": ", ".join(found["info"]) or "none",
         "Metrics": ", ".join(found["metrics"]) or "none",
@@ -146,14 +162,39 @@ def describe_check(found: JsonDict) -> str:
     return "\n".join([*(f"{name:14}{text}" for name, text in lines.items()), "", *warnings])
 
 
+def _headline(experiment: Experiment) -> list[str]:
+    """The scores to show as it trains. A sum over opponents is none."""
+    if not experiment.opposed:
+        return ["return"]
+    (first, group), *others = experiment.groups.items()
+    if not others and group.team_reward == "opposed":
+        return [f"{first}/{experiment.opponents[0]}/{rate}" for rate in ("win_rate", "loss_rate")]
+    return [f"{k}/return" for k, x in experiment.groups.items() if x.team_reward != "opposed"]
+
+
+def _cast(experiment: Experiment) -> str:
+    def role(group: GroupConfig) -> str:
+        how = " in self-play" * (group.team_reward == "opposed")
+        return group.algo.get("name", experiment.algo.name) + how if group.learns else group.play
+
+    cast = (f"{k} in seats {[*x.seats]}, {role(x)}" for k, x in experiment.groups.items())
+    return f"Groups: {'; '.join(cast)}\n" * bool(experiment.groups)
+
+
 def _in_brief(reading: JsonDict) -> str:
     seen = "; ".join(_parts(reading))
     masks = f", masked by {reading['masks']}" if reading["masks"] else ""
+    masks += ", in turn" * reading["turns"]
     team = f"team reward: {_TEAM_REWARDS[reading['team_reward']]}; " * (reading["agents"] > 1)
     return (
         f"{_count(reading['agents'], 'agent')}, seeing {textwrap.shorten(seen, 200)}\n"
         f"Actions: {reading['actions']}{masks}; {team}horizon: {_horizon(reading)}"
     )
+
+
+def _groups(reading: JsonDict) -> str:
+    sides = (f"{name} in seats {[*seats]}" for name, seats in (reading["groups"] or {}).items())
+    return "; ".join(sides) or "one, for self-play"
 
 
 def _parts(reading: JsonDict) -> list[str]:

@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import shlex
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +15,7 @@ import covey
 from covey.cli import process
 from covey.cli.commands import AsJson, Best, Overrides, RunPath, Trust, app
 from covey.cli.display import ProgressDisplay
+from covey.core.errors import InputError
 from covey.core.plugins import import_extra
 
 RunNames = Annotated[
@@ -86,16 +89,48 @@ def export(
     greedy: Annotated[
         bool | None, typer.Option("--greedy/--sample", help="How PPO acts. [As it was scored]")
     ] = None,
+    group: Annotated[str | None, typer.Option(help="Only this group's policy.")] = None,
     trust: Trust = False,
 ) -> None:
     """Write a policy as one file that runs with JAX alone."""
     process.prepare()
     with process.reporting():
-        path = covey.export(run, out, seed=seed, best=best, greedy=greedy, trust=trust)
+        path = covey.export(run, out, seed=seed, best=best, greedy=greedy, group=group, trust=trust)
     from covey.studies.export import signature
 
     process.console.print(signature(path))
     print(path)
+
+
+@app.command()
+def play(
+    run: RunPath,
+    overrides: Overrides = None,
+    seat: Annotated[str, typer.Option(help="Yours: its number, or its agent's name.")] = "0",
+    seed: SeedOption = 0,
+    best: Best = False,
+    episode: Annotated[
+        int | None, typer.Option(min=0, max=2**31 - 1, help="The same number deals the same game.")
+    ] = None,
+    as_json: AsJson = False,
+    trust: Trust = False,
+) -> None:
+    """Take a seat in a game, from the terminal. The run's policy takes the others."""
+    process.prepare()
+    from covey.studies.playing import Table
+
+    def ask(prompt: str) -> str:
+        say(prompt, nl=False)
+        if not (line := sys.stdin.readline()):
+            raise InputError("The input ended before the game did.")
+        return line
+
+    say = partial(typer.echo, err=as_json)
+    with process.reporting():
+        table = Table(run, overrides or [], say, ask, seat=seat, seed=seed, best=best, trust=trust)
+        result = table.play(episode)
+    if as_json:
+        print(json.dumps(result))
 
 
 @app.command(cls=process.TakingSettings)

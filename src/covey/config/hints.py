@@ -7,6 +7,7 @@ from typing import Any
 from covey.config.experiment import Experiment
 from covey.config.registry import ALGORITHMS, find_config
 from covey.core.errors import suggest
+from covey.core.groups import GroupConfig
 from covey.core.settings import dotted
 from covey.envs.config import EnvConfig
 from covey.learning.config import LearnerConfig, PolicySource
@@ -18,6 +19,11 @@ def explain_unknown(problem: Mapping[str, Any], tree: Mapping[str, Any]) -> str:
     if "members" in problem["loc"][:-1]:
         hint = suggest(key := str(problem["loc"][-1]), PolicySource.model_fields)
         return f"algo.pool.members: a list of folders or of members, which have no '{key}'. {hint}"
+    if problem["loc"][0] == "groups":
+        key = str(problem["loc"][-1])
+        inner = any(f"algo.{key}" in _names(find_config(algo)) for algo in ALGORITHMS)
+        hint = suggest(key, [f"algo.{key}"] if inner else GroupConfig.model_fields)
+        return f"{name}: a group has no such setting. {hint}"
     while isinstance(value, dict) and value:
         part, value = next(iter(value.items()))
         name += f".{part}"

@@ -71,4 +71,6 @@ def _under_rules(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec
     horizon = min(filter(None, (limit, config.max_steps)), default=spec.horizon)
     rules: dict[str, Any] = {"declared": spec.team_reward, "opposed": None}
     rule = rules.get(config.team_reward, config.team_reward)
-    return replace(spec, horizon=horizon, team_reward=rule)
+    if spec.sleeps and not config.turns:
+        raise InputError("env.turns: this game can only be played in turns. Leave it on.")
+    return replace(spec, horizon=horizon, team_reward=rule, turns=spec.turns and config.turns)

@@ -56,6 +56,17 @@ class TimeStep(NamedTuple):
             return awake
         return awake & (self.legal.sum(-1) > 1).reshape(*self.alive.shape, -1).any(-1)
 
+    def of_seats(self, seats: tuple[int, ...]) -> "TimeStep":
+        own = self._replace(state=None, first=None)  # type: ignore[arg-type]
+        return of_seats(own, seats, self.first.ndim)._replace(state=self.state, first=self.first)
+
+
+def of_seats(tree: Any, seats: tuple[int, ...], axis: int) -> Any:
+    """Some seats' part of arrays that have their agents on `axis`."""
+    in_a_row = seats == tuple(range(seats[0], seats[-1] + 1))
+    index = slice(seats[0], seats[-1] + 1) if in_a_row else jnp.array(seats)
+    return jax.tree.map(lambda x: x[(slice(None),) * axis + (index,)], tree)
+
 
 def blank_timestep(spec: EnvSpec) -> TimeStep:
     """A first step in one copy: zero observations, everyone alive and every action legal."""
@@ -77,6 +88,7 @@ def blank_timestep(spec: EnvSpec) -> TimeStep:
         previous_reward=jnp.zeros(spec.agents),
         first=jnp.array(True),
         cut=jnp.zeros(spec.agents, bool) if spec.cuts_agents else None,
+        waiting=jnp.zeros(spec.agents, bool) if spec.turns else None,
     )
 
 
@@ -86,7 +98,7 @@ def first_timestep(spec: EnvSpec, step: Step) -> TimeStep:
     legal = blank.legal
     if legal is not None and step.legal is not None:
         legal &= jnp.asarray(step.legal, bool)
-    return blank._replace(
+    seen = blank._replace(
         observation=jax.tree.map(
             lambda like, part: jnp.asarray(part, like.dtype), blank.observation, step.observation
         ),
@@ -94,6 +106,13 @@ def first_timestep(spec: EnvSpec, step: Step) -> TimeStep:
         legal=legal,
         alive=blank.alive if step.alive is None else jnp.asarray(step.alive, bool),
     )
+    if not spec.turns:
+        return seen
+    waiting = ~seen.deciding() if step.waiting is None else jnp.asarray(step.waiting, bool)
+    if legal is not None:  # Q-learning then has one value to learn for a wait.
+        only = jnp.arange(legal.shape[-1]) == legal.argmax(-1, keepdims=True)
+        legal = jnp.where(waiting.reshape(-1, *[1] * (legal.ndim - 1)), only, legal)
+    return seen._replace(legal=legal, waiting=waiting)
 
 
 class Outcome(NamedTuple):

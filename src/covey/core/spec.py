@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -179,6 +179,11 @@ class EnvSpec:
             the sum of the agents', None if the agents are opposed.
         state: The global state, if there is one. Otherwise the joined observations serve.
         cuts_agents: One agent can be truncated while others play on, as in PettingZoo.
+        groups: The seats of each side, by its name. Opposed agents with none play one symmetric
+            game, each for itself.
+        turns: Agents move in turn, and `Step.waiting` says who does not. Each is discounted once
+            for each move of its own, and remembers only what it saw at those.
+        watches_turns: With `turns`, an agent remembers what it sees while it waits, too.
     """
 
     agents: int
@@ -188,9 +193,30 @@ class EnvSpec:
     team_reward: TeamReward | None
     state: Vector | Entities | None = None
     cuts_agents: bool = False
+    groups: dict[str, tuple[int, ...]] | None = None
+    turns: bool = False
+    watches_turns: bool = False
 
     def __hash__(self) -> int:
         return hash(repr(self))
+
+    @property
+    def opposed(self) -> bool:
+        return self.agents > 1 and self.team_reward is None
+
+    @property
+    def sleeps(self) -> bool:
+        """A waiting agent's memory stands still."""
+        return self.turns and not self.watches_turns
+
+    def of_seats(self, seats: tuple[int, ...], team_reward: TeamReward | None) -> EnvSpec:
+        """The game as some of its seats see it, to whom the others are part of the world."""
+        actions = self.actions
+        if isinstance(actions, Continuous):
+            ends = (np.array(x) for x in (actions.low, actions.high))
+            actions = Continuous(actions.size, *(x[[*seats]] if x.ndim == 2 else x for x in ends))
+        own: dict[str, Any] = {"agents": len(seats), "actions": actions, "groups": None}
+        return replace(self, **own, team_reward=team_reward)
 
 
 RECORDS: dict[str, Any] = {name: x for name, x in globals().items() if is_dataclass(x)}

@@ -11,8 +11,9 @@ Observation = Shaped[Array, "*batch agent item"] | dict[str, Shaped[Array, "*bat
 class Step(NamedTuple):
     """The outcome of a reset or a step in one copy of an environment.
 
-    A reset gives only what the agents see: `observation`, and `state`, `legal` and `alive` if
-    the environment has them. The step that ends an episode gives its true last observation.
+    A reset gives only what the agents see: `observation`, and `state`, `legal`, `alive` and
+    `waiting` if the environment has them. The step that ends an episode gives its true last
+    observation.
 
     Attributes:
         observation: Laid out as the spec says, behind the agent axis.
@@ -24,6 +25,8 @@ class Step(NamedTuple):
             agent, dead or waiting too, needs at least one. By default all are allowed.
         alive: Which agents are still in the episode. By default all are.
         metrics: Named scalars to log, with the same names on every step.
+        waiting: In a game of `turns`, whose move it is not. By default, whoever has only one legal
+            action. Their actions are to be ignored, and they can still be paid.
     """
 
     observation: Observation
@@ -34,3 +37,4 @@ class Step(NamedTuple):
     legal: Bool[Array, "agent *k choice"] | None = None
     alive: Bool[Array, " agent"] | None = None
     metrics: Mapping[str, Shaped[ArrayLike, ""]] | None = None
+    waiting: Bool[Array, " agent"] | None = None

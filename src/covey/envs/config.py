@@ -19,12 +19,12 @@ from covey.core.settings import (
 )
 
 BUILT_IN = {"spread": "covey.envs.spread"}
-BUILT_IN |= {name: f"covey.envs.games.{name}" for name in ("lever", "cee", "syncsight")}
+BUILT_IN |= {name: f"covey.envs.games.{name}" for name in ("lever", "cee", "syncsight", "kuhn")}
 """Each built-in task, and the module that can `make` it."""
 HOST_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
 SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
 """Each suite, and the extra that installs it."""
-SUITES |= {"gymnax": "gymnax"} | HOST_SUITES
+SUITES |= {"gymnax": "gymnax", "pgx": "pgx"} | HOST_SUITES
 OBJECT_ID = "object"
 """The `env.id` of a run whose environment was passed from Python."""
 
@@ -68,6 +68,10 @@ class EnvConfig(Settings):
     """Truncate episodes that reach this many steps."""
     team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
     """How rewards make the team's: as declared by the environment, shared, sum, or opposed."""
+    sides: bool = True
+    """Opposed agents form groups, or play themselves. If off, one learner plays for their sum."""
+    turns: bool = True
+    """In a turn-based game, discount once for each of an agent's own moves, not for every step."""
     episodes_per_trial: Annotated[Count, Field(le=1000)] = 1
     """Meta-RL: memory and return run on through this many episodes of one task."""
     wrappers: Annotated[tuple[Annotated[str, Word, built_in_or_factory()], ...], Listed] = ()

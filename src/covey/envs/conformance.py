@@ -153,6 +153,12 @@ def _check_spec(spec: EnvSpec) -> None:
         spec.team_reward in ("shared", "sum", None),
         f"spec.team_reward must be 'shared', 'sum' or None, not {spec.team_reward!r}.",
     )
+    seats = [seat for own in (spec.groups or {}).values() for seat in own]
+    _require(
+        spec.groups is None
+        or (sorted(seats) == [*range(spec.agents)] and all(spec.groups.values())),
+        f"spec.groups must put each of {spec.agents} seats in one group, not {spec.groups}.",
+    )
 
 
 def _check_entities(name: str, layout: Entities, actions: Actions) -> None:

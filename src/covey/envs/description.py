@@ -16,17 +16,16 @@ def describe_task(task: Task) -> JsonDict:
     layouts = spec.observation if isinstance(spec.observation, dict) else {WHOLE: spec.observation}
     parts = {name: in_words(layout) for name, layout in layouts.items()}
     if isinstance(task, HostTask):
-        names, declared_parts, masks, _ = task.env.facts
+        _, declared_parts, masks, _ = task.env.facts
         parts = declared_parts or parts
     else:
         legal = jax.eval_shape(lambda: task.env.reset(jax.random.key(0))[1].legal)
-        names, masks = (
-            getattr(adapter_in(task.env), "names", ()),
-            None if legal is None else "each step",
-        )
+        masks = None if legal is None else "each step"
     return {
         "agents": spec.agents,
-        "names": list(map(str, names)) if spec.agents > 1 else [],
+        "names": agent_names(task) if spec.agents > 1 else [],
+        "groups": spec.groups if spec.opposed else None,
+        "turns": spec.turns,
         "observation": parts,
         "state": spec.state and in_words(spec.state),
         "actions": _actions(spec.actions),
@@ -35,6 +34,12 @@ def describe_task(task: Task) -> JsonDict:
         "horizon": int(spec.horizon),
         "horizon_declared": task.horizon_known,
     }
+
+
+def agent_names(task: Task) -> list[str]:
+    """By seat, if the environment has any."""
+    holder = task.env.facts if isinstance(task, HostTask) else adapter_in(task.env) or task.env
+    return list(map(str, getattr(holder, "names", ())))
 
 
 def _actions(actions: Actions) -> str:

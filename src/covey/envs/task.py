@@ -40,12 +40,12 @@ class Task:
     def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[TaskState, TimeStep]:
         """`seats` replaces the environment's per-seat settings, for this episode."""
         env = Wrapper(self.env)
-        return self._begin(*(env.reset_seats(key, seats) if seats else env.reset(key)))
+        return self.begin(*(env.reset_seats(key, seats) if seats else env.reset(key)))
 
     def restart(self, key: PRNGKeyArray, state: TaskState) -> tuple[TaskState, TimeStep]:
-        return self._begin(*Wrapper(self.env).restart(key, state.env))
+        return self.begin(*Wrapper(self.env).restart(key, state.env))
 
-    def _begin(self, state: Any, step: Step) -> tuple[TaskState, TimeStep]:
+    def begin(self, state: Any, step: Step) -> tuple[TaskState, TimeStep]:
         return TaskState(as_arrays(state), jnp.int32(0)), first_timestep(self.spec, step)
 
     def step(

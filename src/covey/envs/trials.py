@@ -80,7 +80,8 @@ class Trials(Wrapper):
     def _show(self, timestep: TimeStep) -> Step:
         flag = jnp.full((self.task.spec.agents, 1), timestep.first, jnp.float32)
         observation = _with_flag(timestep.observation, flag)
-        return Step(observation, state=timestep.state, legal=timestep.legal, alive=timestep.alive)
+        kept = {name: getattr(timestep, name) for name in ("state", "legal", "alive", "waiting")}
+        return Step(observation, **kept)
 
 
 def _with_flag(observation: Any, flag: Any) -> dict[str, Any]:

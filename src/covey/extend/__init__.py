@@ -20,8 +20,9 @@ from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, OptimiserConfig, PolicySources
 from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.pool import PartnerPool
+from covey.learning.pool_config import PoolConfig
 from covey.learning.ppo import PPO, PPOState
-from covey.learning.ppo_config import PoolConfig, PPOConfig
+from covey.learning.ppo_config import PPOConfig
 from covey.learning.ppo_loss import PPOSamples, ppo_loss, successor_values
 from covey.learning.protocol import ABILITIES, Algorithm, Clock, Learner, Workload
 from covey.learning.q import QLearning, QState

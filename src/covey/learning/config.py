@@ -132,6 +132,11 @@ class LearnerConfig(OptimiserConfig):
         return False
 
     @property
+    def has_league(self) -> bool:
+        """It trains with its earlier selves in some seats."""
+        return False
+
+    @property
     def couples_seeds(self) -> bool:
         """The seeds learn from each other, so none can go on once one has failed."""
         return False

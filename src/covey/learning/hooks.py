@@ -10,8 +10,10 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout
 from covey.core.spec import EnvSpec
-from covey.learning.protocol import Algorithm
-from covey.maths.averages import Mean, Metrics, masked_mean
+from covey.learning.league import League
+from covey.learning.pool import PartnerPool
+from covey.learning.protocol import Algorithm, Learner
+from covey.maths.averages import Mean, Metrics, Shards, masked_mean
 from covey.networks.bodies import Head
 from covey.networks.network import Network
 from covey.networks.policy import Outputs, PerAgent, Policy
@@ -23,6 +25,11 @@ class Hooks(Algorithm):
     """An algorithm whose policy is one `Network`. In its state, `model` is what gradients train."""
 
     stochastic: ClassVar[bool]
+
+    @classmethod
+    def make_learner(cls, config: Any, spec: EnvSpec, shards: Shards) -> Learner:
+        learner, pool = cls(config, spec, shards), config.pool
+        return (League if pool.league else PartnerPool)(learner, pool) if pool.stored else learner
 
     @classmethod
     @abstractmethod

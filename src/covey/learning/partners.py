@@ -13,10 +13,10 @@ from jaxtyping import Array, Bool, Float, Int
 from covey.core.rollout import TimeStep
 from covey.core.spec import EnvSpec
 from covey.envs.wrappers import Seats
-from covey.learning.ppo_config import PoolConfig
+from covey.learning.pool_config import PoolConfig
 from covey.maths.batching import select
 from covey.networks.network import Network
-from covey.networks.policy import AbstractPolicy, Action, Noise, choose
+from covey.networks.policy import AbstractPolicy, Action, Noise, choose, sits
 
 
 def seat_settings(
@@ -34,8 +34,14 @@ def seat_settings(
     return seats
 
 
+def greedy_members(config: PoolConfig, stochastic: bool) -> tuple[bool, ...]:
+    """Whether each partner takes its best action. The learner's own selves play as it is scored."""
+    others = tuple(member.greedy for member in config.members)
+    return others + (not stochastic,) * (config.size - len(others))
+
+
 def play_partner(
-    config: PoolConfig,
+    greedy: tuple[bool, ...],
     network: Network,
     partner: Array,
     memory: Any,
@@ -43,10 +49,9 @@ def play_partner(
     noise: Noise | None,
 ) -> tuple[Any, Action]:
     """One step of the partner that has this index, in every seat."""
-    greedy = jnp.array([member.greedy for member in config.members] + [False])
     memory, outputs = network.step(memory, timestep)
     best, sampled = (choose(outputs, timestep.legal, each) for each in (None, noise))
-    return memory, jnp.where(greedy[partner], best, sampled)
+    return memory, jnp.where(jnp.array(greedy)[partner], best, sampled)
 
 
 class PoolTeam(AbstractPolicy):
@@ -56,11 +61,16 @@ class PoolTeam(AbstractPolicy):
     members: Network
     config: PoolConfig = eqx.field(static=True)
     seats: tuple[int, ...] = eqx.field(static=True)
+    greedy: tuple[bool, ...] = eqx.field(static=True)
     stochastic: bool = eqx.field(static=True, default=True)
 
     @property
     def spec(self) -> EnvSpec:
         return self.learner.spec
+
+    @property
+    def rotation(self) -> tuple[tuple[int, ...], ...]:
+        return tuple((seat,) for seat in self.seats)
 
     @property
     def lineups(self) -> int:
@@ -77,7 +87,7 @@ class PoolTeam(AbstractPolicy):
 
     def decide(self, carry: Any, timestep: TimeStep, noise: Noise | None) -> tuple[Any, Action]:
         own_carry, own = self.learner.decide(carry[0], timestep, noise)
-        size, play = self.config.size, jax.vmap(partial(play_partner, self.config))
+        size, play = self.config.size, jax.vmap(partial(play_partner, self.greedy))
         seen = jax.tree.map(
             lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), (timestep, noise)
         )
@@ -85,7 +95,7 @@ class PoolTeam(AbstractPolicy):
         return (own_carry, memory), select(self._sits(len(own)), own, theirs.reshape(own.shape))
 
     def _sits(self, envs: int) -> Bool[Array, "env agent"]:
-        return jnp.asarray(np.resize(self.seats, envs)[:, None] == np.arange(self.spec.agents))
+        return jnp.asarray(sits(self.rotation, envs, self.spec.agents))
 
 
 def priorities(returns: Float[Array, " partner"], beta: float) -> Float[Array, " partner"]:

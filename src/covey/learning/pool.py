@@ -6,6 +6,7 @@ size of the pool.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -18,8 +19,14 @@ from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import EnvSpec
 from covey.envs.wrappers import Seats
-from covey.learning.partners import PoolTeam, play_partner, priorities, seat_settings
-from covey.learning.ppo_config import PoolConfig
+from covey.learning.partners import (
+    PoolTeam,
+    greedy_members,
+    play_partner,
+    priorities,
+    seat_settings,
+)
+from covey.learning.pool_config import PoolConfig
 from covey.learning.protocol import Algorithm, Clock, Learner, Workload
 from covey.maths import choice
 from covey.maths.arrays import by_name
@@ -72,6 +79,7 @@ class PartnerPool(Learner):
         self.envs = learner.config.num_envs // self.shards.count
         if self.spec.agents < 2:
             raise InputError("algo.pool.members: this environment has no seat for a partner.")
+        self.greedy = greedy_members(config, getattr(learner, "stochastic", True))
         if (self.config.seat or 0) >= self.spec.agents:
             raise InputError(f"algo.pool.seat: the seats are 0 to {self.spec.agents - 1}.")
 
@@ -80,9 +88,9 @@ class PartnerPool(Learner):
         own_key, draw_key = jax.random.split(key)
         network = self.config.network or self.learner.config.network
         like = jax.eval_shape(lambda: Network(network, self.spec, policy_heads(self.spec), key))
-        members = jax.tree.map(lambda x: jnp.zeros((len(self.config.members), *x.shape)), like)
+        members = jax.tree.map(lambda x: jnp.zeros((self.config.stored, *x.shape)), like)
         returns = jnp.full(self.size, -jnp.inf, jnp.float32)
-        drawn = self._draw(draw_key, priorities(returns, self.config.beta))
+        drawn = self._draw(draw_key, self._chances(returns, 0))
         pool = PoolState(
             members, returns, drawn, drawn.partner, jnp.zeros(self.envs), jnp.zeros(self.envs, bool)
         )
@@ -141,12 +149,12 @@ class PartnerPool(Learner):
         )
         state, metrics = self.learner.update(state._replace(pool=None), own, learn_key, clock)
 
-        earned, scores = self._score(pool.earned, own, pairing.partner)
+        earned, scores = self._score(pool.earned, rollout, own, pairing.partner)
         new, keep = self.shards.sum(scores), self.config.smoothing
         smoothed = keep * pool.returns + (1 - keep) * new.value
         smoothed = jnp.where(jnp.isfinite(pool.returns), smoothed, new.value)
         returns = jnp.where(new.weight > 0, smoothed, pool.returns)
-        chances = priorities(returns, self.config.beta)
+        chances = self._chances(returns, clock.rollouts)
 
         # A draw lasts until all have taken it up, whether or not it names the same partner again.
         taken = pool.taken | rollout.timestep.first.any(0)
@@ -167,25 +175,26 @@ class PartnerPool(Learner):
     def with_partners(self, state: Any, policy: AbstractPolicy) -> AbstractPolicy:
         members = state.pool.members
         if self.config.latest_self:
-            latest = _as_member(self._acting_part(policy), members)
+            latest = self._latest(policy, members)
             members = jax.tree.map(lambda x, own: jnp.concatenate([x, own[None]]), members, latest)
         seats = range(self.spec.agents) if self.config.seat is None else [self.config.seat]
-        return PoolTeam(policy, members, self.config, tuple(seats))
+        return PoolTeam(policy, members, self.config, tuple(seats), self.greedy)
 
     def _play_partners(
         self, state: Any, partners: Int[Array, " block"], inputs: tuple[Any, TimeStep, Noise]
     ) -> tuple[Any, Action]:
         """One step of each block's partner, in every seat."""
-        count = len(self.config.members)
+        count = self.config.stored
 
         def play(
             partner: Array, memory: Any, timestep: TimeStep, noise: Noise
         ) -> tuple[Any, Action]:
             network = take(state.pool.members, jnp.minimum(partner, count - 1))
-            if self.config.latest_self:
-                latest = _as_member(self._acting_part(self.policy(state)), network)
-                network = select(partner == count, latest, network)
-            return play_partner(self.config, network, partner, memory, timestep, noise)
+            if self.size > count:
+                network = select(
+                    partner == count, self._latest(self.policy(state), network), network
+                )
+            return play_partner(self.greedy, network, partner, memory, timestep, noise)
 
         size = self.envs // self.blocks
         inputs = jax.tree.map(lambda x: x.reshape(self.blocks, size, *x.shape[1:]), inputs)
@@ -198,12 +207,32 @@ class PartnerPool(Learner):
         heads = {k: v for k, v in policy.network.body.heads.items() if k in policy_heads(self.spec)}
         return eqx.tree_at(lambda network: network.body.heads, policy.network, heads)
 
+    def _latest(self, policy: AbstractPolicy, like: Network) -> Network:
+        """The learner's weights, as a member."""
+        weights = jax.tree.leaves(self._acting_part(policy))
+        return jax.tree.unflatten(jax.tree.structure(like), weights)
+
+    def _chances(
+        self, returns: Float[Array, " partner"], rollouts: Any
+    ) -> Float[Array, " partner"]:
+        return priorities(returns, self.config.beta)
+
+    def _earnings(self, rollout: Rollout, own: Rollout) -> Float[Array, "time env"]:
+        return own.outcome.reward[..., 0] if self.spec.opposed else own.outcome.team_reward
+
+    def _worth(self, earned: Float[Array, "time env"]) -> Float[Array, "time env"]:
+        """What an episode with these earnings counts for."""
+        return earned
+
     def _score(
-        self, earned: Float[Array, " env"], own: Rollout, partner: Int[Array, "time env"]
+        self,
+        earned: Float[Array, " env"],
+        rollout: Rollout,
+        own: Rollout,
+        partner: Int[Array, "time env"],
     ) -> tuple[Float[Array, " env"], Mean]:
-        """The returns so far, and each partner's mean over the episodes that ended."""
-        outcome = own.outcome
-        reward = outcome.reward[..., 0] if self.spec.team_reward is None else outcome.team_reward
+        """The earnings so far, and each partner's mean worth over the episodes that ended."""
+        outcome, reward = own.outcome, self._earnings(rollout, own)
 
         def add(earned: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             earned = jnp.where(now[0], 0, earned) + now[1]
@@ -211,7 +240,7 @@ class PartnerPool(Learner):
 
         earned, so_far = jax.lax.scan(add, earned, (own.timestep.first, reward))
         counted = jax.nn.one_hot(jnp.where(outcome.ended, partner, -1).ravel(), self.size)
-        return earned, Mean(so_far.ravel() @ counted, counted.sum(0))
+        return earned, Mean(self._worth(so_far).ravel() @ counted, counted.sum(0))
 
     def _draw(self, key: PRNGKeyArray, chances: Float[Array, " partner"]) -> Pairing:
         who, where = jax.random.uniform(key, (2, self.blocks))
@@ -225,10 +254,6 @@ class PartnerPool(Learner):
 
     def _sits(self, seat: Int[Array, " env"]) -> Bool[Array, "env agent"]:
         return seat[:, None] == jnp.arange(self.spec.agents)
-
-
-def _as_member(network: Network, like: Network) -> Network:
-    return jax.tree.unflatten(jax.tree.structure(like), jax.tree.leaves(network))
 
 
 def _of_seat(tree: Tree, seat: Int[Array, "*batch"]) -> Tree:
@@ -246,20 +271,24 @@ def _from_seat(timestep: TimeStep, seat: Int[Array, "*batch"]) -> TimeStep:
     return own._replace(state=timestep.global_state(), first=timestep.first, seat=seat[..., None])
 
 
-def _own_rollout(rollout: Rollout, spec: EnvSpec, team: bool) -> Rollout:
-    """The learner's seat alone, so that no partner's step can be learned from.
+def in_seat(timestep: TimeStep, seat: Int[Array, "*batch"], spec: EnvSpec, team: bool) -> TimeStep:
+    """What the learner learns from.
 
-    There is then no living teammate's value for a dead learner to take. So if it still shares the
+    There is no living teammate's value for a dead learner to take. So if it still shares the
     reward, it counts as waiting, and its own value is learned.
     """
+    seen = _from_seat(timestep, seat)
+    if spec.team_reward == "shared" or (team and spec.team_reward):
+        out = ~seen.valued()
+        waiting = out if seen.waiting is None else out | seen.waiting
+        return seen._replace(alive=seen.alive | out, waiting=waiting)
+    return seen
+
+
+def _own_rollout(rollout: Rollout, spec: EnvSpec, team: bool) -> Rollout:
+    """The learner's seat alone, so that no partner's step can be learned from."""
     (extras, (_, seat)), outcome = rollout.extras, rollout.outcome
-
-    def own(timestep: TimeStep) -> TimeStep:
-        seen = _from_seat(timestep, seat)
-        if spec.team_reward == "shared" or (team and spec.team_reward):
-            return seen._replace(alive=seen.alive | ~seen.valued(), waiting=~seen.valued())
-        return seen
-
+    own = partial(in_seat, seat=seat, spec=spec, team=team)
     reward, action = _of_seat((rollout.own_rewards(spec), rollout.action), seat)
     outcome = outcome._replace(successor=own(outcome.successor), reward=reward)
     carry, last_carry = rollout.carry.learner, rollout.last_carry.learner

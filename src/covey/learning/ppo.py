@@ -12,12 +12,11 @@ from covey.core.spec import Continuous, Discrete, EnvSpec, MultiDiscrete
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import Hooks
 from covey.learning.optimiser import learning_rate
-from covey.learning.pool import PartnerPool
 from covey.learning.population import population_surprise
 from covey.learning.ppo_config import PPOConfig
 from covey.learning.ppo_loss import PPOSamples, ppo_loss, successor_values
-from covey.learning.protocol import Clock, Learner, Workload
-from covey.maths.averages import Mean, Metrics, Shards, masked_mean, single
+from covey.learning.protocol import Clock, Workload
+from covey.maths.averages import Mean, Metrics, masked_mean, single
 from covey.maths.batching import select, take, total
 from covey.maths.returns import agent_returns
 from covey.networks.bodies import Head
@@ -51,11 +50,6 @@ class PPO(Hooks):
     actions = (Discrete, MultiDiscrete, Continuous)
     weights: tuple[str, ...] = ("model/actor", "model", "value_scaler", "aux")
     stochastic = True
-
-    @classmethod
-    def make_learner(cls, config: PPOConfig, spec: EnvSpec, shards: Shards) -> Learner:
-        learner = cls(config, spec, shards)
-        return PartnerPool(learner, config.pool) if config.pool.members else learner
 
     @classmethod
     def heads(cls, config: PPOConfig, spec: EnvSpec) -> dict[str, Head]:
@@ -142,6 +136,7 @@ class PPO(Hooks):
             gamma=config.gamma,
             lam=config.gae_lambda,
             common=rule == "shared" or (self.team and rule is not None),
+            turns=self.spec.turns,
         )
         advantage = target - value
         if scaler is not None:

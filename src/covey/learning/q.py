@@ -14,6 +14,7 @@ from covey.core.spec import EnvSpec
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import Hooks
 from covey.learning.optimiser import Optimiser, learning_rate
+from covey.learning.pool import in_seat
 from covey.learning.protocol import Clock, Workload
 from covey.learning.q_config import QConfig
 from covey.learning.q_loss import QModel, q_loss
@@ -36,6 +37,7 @@ class QState(NamedTuple):
     replay: Any
     aux: Any = None
     largest_reward: Float[Array, " reward"] | None = None
+    pool: Any = None
 
     @property
     def model(self) -> QModel:
@@ -64,6 +66,8 @@ class QLearning(Hooks):
                 "environment's agents have opposed rewards, so there is no team reward. "
                 "Use iql or ppo."
             )
+        if self.team and config.pool.stored:
+            raise InputError(f"algo.pool: one seat learns, so {config.name} has no team. Use iql.")
         if not self.team and config.mixer.factory is not None:
             raise InputError(
                 f"algo.mixer.factory: {config.name} has no mixer. Start from vdn or qmix."
@@ -104,6 +108,10 @@ class QLearning(Hooks):
             )
         row = ReplayRow.blank(self.spec, 1 if self.team else self.spec.agents)
         memory = take(model.agents.initial_memory(1), 0)
+        if config.pool.stored:  # It is then handed one seat's steps.
+            seen = in_seat(row.timestep, jnp.int32(0), self.spec, team=False)
+            action, reward, memory = take((row.action, row.reward, memory), slice(1))
+            row = row._replace(timestep=seen, action=action, reward=reward)
         return QState(
             online=model,
             target=model if config.target_network else None,

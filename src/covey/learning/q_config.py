@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
 from covey.core.settings import Count, CountOrZero, Fraction, Settings, Word, unless
-from covey.learning.config import LearnerConfig
+from covey.learning.pool_config import PooledConfig
 from covey.networks.config import MixerConfig, NetworkConfig
 
 
@@ -27,7 +27,7 @@ class ReplayConfig(Settings):
         return idle | unless(self.kind != "none", "a replay", "capacity")
 
 
-class QConfig(LearnerConfig):
+class QConfig(PooledConfig):
     name: Annotated[str, Word] = "qmix"
     batch_size: Count = 32
     """Sequences in each gradient step."""

@@ -12,7 +12,7 @@ from covey.learning.replay import Batch
 from covey.maths.averages import Metrics, Shards, masked_mean
 from covey.maths.batching import take
 from covey.maths.choice import pick
-from covey.maths.returns import agent_returns, best_value, lambda_returns
+from covey.maths.returns import agent_returns, best_value, lambda_returns, per_move
 from covey.maths.target import on_cpu
 from covey.networks.mixers import Independent, Mixer, Mixing, TransformerMixer
 from covey.networks.network import Network
@@ -132,22 +132,23 @@ def q_targets(
     assert successors.legal is not None
     utilities = _flat(best_value(q_selector.q, q_target.q, successors.legal))
     ends = ~jnp.roll(batch.learnable(), -1, axis=0)
+    spec = target.agents.spec
     if target.independent:
-        common, each = (
-            target.agents.spec.team_reward == "shared",
-            partial(_per_value, values=utilities),
+        each = partial(_per_value, values=utilities)
+        alive, cut, waiting = jax.tree.map(
+            each, (successors.alive, successors.cut, successors.waiting)
         )
-        seen = successors._replace(
-            alive=each(successors.alive), cut=jax.tree.map(each, successors.cut)
-        )
+        seen = successors._replace(alive=alive, cut=cut, waiting=waiting)
+        rules = {"common": spec.team_reward == "shared", "turns": spec.turns}
         reward, flags = each(steps.reward), (steps.terminated, ends)
-        return agent_returns(reward, utilities, seen, *flags, gamma=gamma, lam=lam, common=common)
+        return agent_returns(reward, utilities, seen, *flags, gamma=gamma, lam=lam, **rules)
     next_value = target.mix(
         utilities, successors._replace(alive=successors.valued()), q_target.mixing
     )
     ends |= False if successors.cut is None else successors.cut.any(-1)
     flags = steps.terminated[..., None], ends[..., None]
-    return lambda_returns(steps.reward, next_value, *flags, gamma=gamma, lam=lam)
+    waits = jax.tree.map(lambda x: x.all(-1, keepdims=True), successors.waiting)  # All of them.
+    return lambda_returns(steps.reward, next_value, *flags, **per_move(waits, gamma, lam))
 
 
 def q_loss(

@@ -1,5 +1,7 @@
 """Targets for values."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
@@ -50,18 +52,29 @@ def agent_returns(
     gamma: float,
     lam: float,
     common: bool,
+    turns: bool = False,
 ) -> Float[Array, "time env agent"]:
     """Each agent's `lambda_returns`, also when it dies or is truncated before the others.
 
     The value of a dead agent is never learned. If the reward is `common` to the team, the dead will
     earn what the living will, so they take the living's mean value; otherwise it is 0.
+
+    With `turns`, γ and λ apply only on reaching the agent's next move.
     """
+    rates = per_move(successor.waiting if turns else None, gamma, lam)
     valued, cut = successor.valued(), False if successor.cut is None else successor.cut
     living = jnp.where(valued, next_value, 0).sum(-1, keepdims=True)
     others = living / jnp.maximum(valued.sum(-1, keepdims=True), 1) if common else 0.0
     flags = terminated[..., None], truncated[..., None] | cut
     next_value = jnp.where(valued, next_value, others)
-    return lambda_returns(reward, next_value, *flags, gamma=gamma, lam=lam, next_alive=valued)
+    return lambda_returns(reward, next_value, *flags, **rates, next_alive=valued)
+
+
+def per_move(waits: Bool[Array, "time ..."] | None, gamma: float, lam: float) -> dict[str, Any]:
+    """γ and λ for each step: 1 where it leads to a wait. So a transition runs from one move to the
+    next, with all the rewards between. A wait's own value is read only where steps are cut off."""
+    rates = {"gamma": gamma, "lam": lam}
+    return rates if waits is None else {k: jnp.where(waits, 1.0, x) for k, x in rates.items()}
 
 
 def best_value(

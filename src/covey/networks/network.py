@@ -8,13 +8,14 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.errors import InputError
 from covey.core.rollout import TimeStep, blank_timestep
 from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.maths.averages import Shards
-from covey.maths.batching import Tree, one_step, take
+from covey.maths.batching import Tree, one_step, select, take
 from covey.networks.bodies import ActionHead, Body, EntityBody, Head, Inputs
 from covey.networks.config import NetworkConfig
 from covey.networks.encoders import as_numbers
@@ -38,6 +39,12 @@ class Network(eqx.Module):
         self, config: NetworkConfig, spec: EnvSpec, heads: Mapping[str, Head], key: PRNGKeyArray
     ) -> None:
         self.config, self.spec = config, spec
+        for name in ("previous_action", "previous_reward") if spec.sleeps else ():
+            if getattr(config, name):
+                raise InputError(
+                    f"algo.network.{name}: in a turn-based game the step before a move is another "
+                    "agent's. Turn it off, and put what is needed in the observation."
+                )
         self.shapes = tuple((name, head.shape) for name, head in heads.items())
         self.scales_mean = config.scale_actions and isinstance(heads.get("mean"), ActionHead)
         # A transformer standardises its own inputs, alike in every row.
@@ -69,6 +76,17 @@ class Network(eqx.Module):
         A `memory` of None is the initial one.
         """
         memory = self.initial_memory(timestep.first.shape[1]) if memory is None else memory
+        if not (self.spec.sleeps and jax.tree.leaves(memory)):
+            return self._run(memory, timestep)
+        fresh = take(self.initial_memory(1), np.s_[:, : timestep.alive.shape[-1]])
+
+        def turn(memory: Any, now: TimeStep) -> tuple[Any, Any]:
+            later, outputs = one_step(self._run, memory, now)
+            return select(now.waiting, select(now.first, fresh, memory), later), outputs  # type: ignore[arg-type]
+
+        return jax.lax.scan(turn, memory, timestep)
+
+    def _run(self, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
         inputs = _inputs(self.config, self.spec, self.scalers, timestep)
         body, memory, inputs = _cast((self.body, memory, inputs), self.config.precision)
         batch = timestep.alive.shape
@@ -115,7 +133,7 @@ def check_plays(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> No
 
     def needs(spec: EnvSpec) -> dict[str, Any]:
         needed: dict[str, Any] = {"agents": spec.agents}
-        needed |= {"observation": spec.observation, "actions": spec.actions}
+        needed |= {"observation": spec.observation, "actions": spec.actions, "turns": spec.sleeps}
         if isinstance(spec.actions, Continuous) and not config.scale_actions:
             needed["actions"] = spec.actions.widest
         for part in jax.tree.leaves(spec.observation) if config.reads_entities else ():
@@ -172,6 +190,8 @@ def _inputs(
         facts.append(jnp.where(first[..., None], 0, action.reshape(*batch, -1)))
     if config.previous_reward:
         facts.append(timestep.previous_reward[..., None])
+    if spec.sleeps:
+        facts.append(jnp.float32(timestep.waiting)[..., None])
     return Inputs(parts, jnp.concatenate(facts, axis=-1), first)
 
 

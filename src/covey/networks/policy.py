@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
 from covey.core.errors import InputError
@@ -27,6 +28,13 @@ PerAgent = Float[Array, "*batch agent"]
 def draw_noise(key: PRNGKeyArray, spec: EnvSpec, *batch: int) -> Noise:
     """One uniform number for each choice that each agent makes."""
     return jax.random.uniform(key, (*batch, spec.agents, *spec.actions.shape))
+
+
+def sits(
+    rotation: tuple[tuple[int, ...], ...], envs: int, agents: int
+) -> Bool[np.ndarray, "env agent"]:
+    """The seats that a `rotation` gives in each copy."""
+    return np.resize([np.isin(range(agents), seats) for seats in rotation], (envs, agents))
 
 
 def policy_heads(spec: EnvSpec) -> dict[str, Head]:
@@ -90,9 +98,14 @@ class AbstractPolicy(eqx.Module):
         return True
 
     @property
+    def rotation(self) -> tuple[tuple[int, ...], ...]:
+        """If it sets one policy among others: the seats that it gets, in one copy after another."""
+        return ()
+
+    @property
     def lineups(self) -> int:
         """If it fills the seats otherwise from copy to copy: the number of copies that it needs."""
-        return 1
+        return len(self.rotation) or 1
 
     def reset_options(self, envs: int, own: Mapping[str, tuple[float, ...]]) -> Any:
         """Each copy's per-seat settings, in place of the environment's `own`."""
@@ -109,6 +122,12 @@ class AbstractPolicy(eqx.Module):
         Start afresh where `timestep.first` is set. The time step has no `state`.
         """
 
+    def perform(
+        self, carry: Any, timestep: TimeStep, noise: Noise | None, greedy: bool
+    ) -> tuple[Any, Action]:
+        """`decide`, as in an evaluation. Only what was trained is made `greedy`."""
+        return self.decide(carry, timestep.for_acting(), None if greedy else noise)
+
     def initial_memory(self) -> PolicyMemory:
         """The memory with which to begin each episode."""
         blank = blank_timestep(self.spec)
@@ -122,6 +141,7 @@ class AbstractPolicy(eqx.Module):
         legal: Bool[ArrayLike, "agent ... choice"] | None = None,
         key: PRNGKeyArray | None = None,
         reward: Float[ArrayLike, "#agent"] | None = None,
+        waiting: Bool[ArrayLike, " agent"] | None = None,
     ) -> tuple[Shaped[Array, "agent ..."], PolicyMemory]:
         """The team's actions, and the memory for the next step. Arrays have the agent axis first.
 
@@ -130,12 +150,14 @@ class AbstractPolicy(eqx.Module):
             key: With a key, a PPO policy samples; without, it takes its likeliest action.
                 A Q-learning policy is always greedy.
             reward: The last step's rewards (0 at first), for a policy that was trained to see them.
+            waiting: In a turn-based game, as in `Step`.
         """
         if reward is None and self.reads_reward:
             raise InputError("This policy sees its last reward: pass reward= (0 on a first step).")
         observation = jax.tree.map(lambda _, x: jnp.asarray(x), self.spec.observation, observation)
         _check_shapes(self.spec, observation, legal)
-        step = Step(observation, legal=None if legal is None else jnp.asarray(legal))
+        masks: Any = (None if x is None else jnp.asarray(x) for x in (legal, waiting))
+        step = Step(observation, legal=next(masks), waiting=next(masks))
         return _act(self, step, memory, jnp.float32(0 if reward is None else reward), key)
 
 

@@ -1,22 +1,28 @@
-"""Policies that learn nothing: the baselines that a score is read against."""
+"""Policies that learn nothing: the baselines and opponents that a score is read against."""
 
-from typing import ClassVar
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 
+from covey.core.errors import InputError
+from covey.core.plugins import load_factory
 from covey.core.rollout import TimeStep
 from covey.core.spec import EnvSpec
 from covey.maths import choice
+from covey.maths.batching import take
 from covey.networks.policy import AbstractPolicy, Action, Noise
 
 
-class RandomPolicy(AbstractPolicy):
-    """Any legal action, with equal chances. With no noise it takes the first, or the middle of a
-    range: in most tasks, that is to do nothing."""
+class _Fixed(AbstractPolicy):
+    """It has no memory, and plays the same however greedy an evaluation is."""
 
     spec: EnvSpec = eqx.field(static=True)
-    stochastic: bool = eqx.field(static=True, default=True)
+    stochastic: ClassVar[bool] = True  # type: ignore[misc]
     decentralised: ClassVar[bool] = True
 
     @property
@@ -26,9 +32,64 @@ class RandomPolicy(AbstractPolicy):
     def initial_carry(self, envs: int) -> None:
         return None
 
+    def perform(
+        self, carry: Any, timestep: TimeStep, noise: Noise | None, greedy: bool
+    ) -> tuple[Any, Action]:
+        return self.decide(carry, timestep, noise)
+
+
+class RandomPolicy(_Fixed):
+    """Any legal action, with equal chances. If `idle`, or with no noise, it takes the first, or the
+    middle of a range: in most tasks, that is to do nothing."""
+
+    idle: bool = eqx.field(static=True, default=False)
+
     def decide(self, carry: None, timestep: TimeStep, noise: Noise | None) -> tuple[None, Action]:
+        noise = None if self.idle else noise
         if (legal := timestep.legal) is not None:
             return None, legal.argmax(-1) if noise is None else choice.sample(1.0 * legal, noise)
         middle, half = self.spec.actions.scale  # type: ignore[union-attr]
         share = jnp.full_like(timestep.previous_action, 0.5) if noise is None else noise
         return None, middle + (2 * share - 1) * half
+
+
+class ScriptedPolicy(_Fixed):
+    """The user's `function(observation, legal, noise)`, which gives one agent's action.
+
+    One that JAX can trace is compiled. Any other is called from the program, with NumPy's arrays.
+    """
+
+    function: Callable[..., Any] = eqx.field(static=True)
+
+    def decide(self, carry: None, timestep: TimeStep, noise: Noise | None) -> tuple[None, Action]:
+        like = timestep.previous_action
+        noise = jnp.full(like.shape, 0.5) if noise is None else noise
+        seen, moving = (timestep.observation, timestep.legal, noise), timestep.deciding()
+        try:
+            action = jax.vmap(jax.vmap(self.function))(*seen)
+        except (TypeError, jax.errors.JAXIndexError):  # Tracers refuse Python's ways with these.
+            shape = jax.ShapeDtypeStruct(like.shape, like.dtype)
+            call = self._on_host
+            action = jax.pure_callback(call, shape, seen, moving, vmap_method="sequential")
+        forced = RandomPolicy(self.spec).decide(None, timestep, None)[1]
+        moving = moving.reshape(moving.shape + (1,) * (like.ndim - 2))
+        return None, jnp.where(moving, jnp.asarray(action, like.dtype).reshape(like.shape), forced)
+
+    def _on_host(self, seen: Any, moving: Any) -> np.ndarray:
+        seen, moving = jax.tree.map(np.asarray, (seen, moving))
+        actions = np.zeros(seen[2].shape, self.spec.actions.dtype)
+        for place in zip(*np.nonzero(moving), strict=True):
+            actions[place] = self.function(*take(seen, place))
+        return actions
+
+
+def fixed_policy(player: str, spec: EnvSpec, setting: str) -> AbstractPolicy:
+    """`player` is random, or py:MODULE:FUNCTION."""
+    if player == "random":
+        return RandomPolicy(spec)
+    function = load_factory(player, setting)
+    try:
+        inspect.signature(function).bind("observation", "legal", "noise")
+    except TypeError as error:
+        raise InputError(f"{setting}: {player} should take (observation, legal, noise).") from error
+    return ScriptedPolicy(spec, function)

@@ -127,12 +127,12 @@ class JaxCollector(Collector):
         if self._show:
             jax.effects_barrier()
             for time in sorted(self._seen):
-                state, seen, action, reward = jax.device_get(self._seen.pop(time))
+                state, seen, action, measured = jax.device_get(self._seen.pop(time))
                 self._show(
                     observations_picture(self.task.spec, seen, action)
                     if self.task.films_observations
                     else picture(self.task.env, state.env, action),
-                    float(reward),
+                    measured[1 : 2 + self.task.spec.agents],
                 )
         wanted = wanted or self._count  # Shards play equally many, which may come to more.
         return {k: x.reshape(len(x), -1, *x.shape[3:])[:, :wanted] for k, x in stats.items()}
@@ -165,11 +165,11 @@ def play_episodes(
 
     def step(play: _Play) -> _Play:
         noise_keys, env_keys = keys_at(play.time + 1)
-        noise = None if greedy else jax.vmap(lambda key: draw_noise(key, spec))(noise_keys)
-        carry, action = policy.decide(play.carry, play.timestep.for_acting(), noise)
+        noise = jax.vmap(lambda key: draw_noise(key, spec))(noise_keys)
+        carry, action = policy.perform(play.carry, play.timestep, noise, greedy)
         state, outcome = jax.vmap(task.step)(env_keys, play.state, action)
         if watch:
-            seen = state, outcome.successor.observation, action, outcome.team_reward
+            seen = state, outcome.successor.observation, action, measures(outcome)
             jax.debug.callback(watch, play.time + 1, *seen)
         steps = play.steps.at[play.time].set(jnp.where(play.playing[:, None], measures(outcome), 0))
         playing = play.playing & ~outcome.ended
@@ -180,7 +180,7 @@ def play_episodes(
     seats = policy.reset_options(count, Wrapper(task.env).seats)
     state, timestep = jax.vmap(task.reset)(reset_keys, seats)
     if watch:
-        seen = state, timestep.observation, timestep.previous_action, jnp.zeros(count)
+        seen = state, timestep.observation, timestep.previous_action, accumulator.totals
         jax.debug.callback(watch, 0, *seen)
     blank = jnp.zeros((spec.horizon, *accumulator.totals.shape))
     carry = policy.initial_carry(count)

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from covey.core.settings import Count, Positive, Settings, Word
+from covey.core.groups import PlayerName
+from covey.core.settings import Count, Listed, Positive, Settings, Word
 
 SHARE = 0.2
 
@@ -31,6 +32,8 @@ class EvalConfig(Settings):
     """max if more of it is better, min if less is."""
     greedy: bool = False
     """PPO: take the likeliest action, not a sample. Q-learning is always scored greedily."""
+    against: Annotated[tuple[PlayerName, ...], Listed, Field(min_length=1)] = ("random",)
+    """Opponents to score against: random, py:MODULE:FUNCTION or a run. The first picks the best."""
 
     _as_asked = model_validator(mode="before")(staticmethod(as_asked))
 

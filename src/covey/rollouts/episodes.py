@@ -1,17 +1,20 @@
 """Statistics of whole episodes, from rollouts that begin and end anywhere in them."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from covey.core.errors import InputError, suggest
+from covey.core.groups import Groups
 from covey.core.rollout import Outcome
 from covey.maths.loops import linear_scan
 
 TAILS = {"last_tenth": 10, "last_quarter": 4}
+OUTCOMES = ("return", "win_rate", "draw_rate", "loss_rate")
 
 
 class EpisodeAccumulator(NamedTuple):
@@ -66,11 +69,29 @@ def whole_episodes(
     return stats | {"agent_returns": totals[:, 2:split]}
 
 
-def check_measured(metric: str, metrics: list[str]) -> None:
+def group_returns(groups: Groups, agent_returns: Float[Any, "*batch agent"]) -> dict[str, Any]:
+    """The mean over each group's seats, unless they play against each other."""
+    sides = {name: group for name, group in groups.items() if group.team_reward != "opposed"}
+    return {
+        f"{k}/return": agent_returns[..., np.array(x.places)].mean(-1) for k, x in sides.items()
+    }
+
+
+def outcomes(
+    agent_returns: Float[np.ndarray, "seed episode agent"], own: Bool[np.ndarray, "episode agent"]
+) -> dict[str, Float[np.ndarray, "seed episode"]]:
+    """Of the seats that are `own`. They win if their mean return is above that of the others."""
+    ours, theirs = (agent_returns.mean(-1, np.float64, where=x) for x in (own, ~own))
+    level = np.isclose(ours, theirs, rtol=1e-6, atol=0)
+    results = ours, ~level & (ours > theirs), level, ~level & (ours < theirs)
+    return dict(zip(OUTCOMES, results, strict=True))
+
+
+def check_measured(metric: str, metrics: list[str], others: Sequence[str] = ()) -> None:
     """`metric` must be a statistic of an episode. A bare name is its value at the last step."""
     views = ["", "/mean", *(f"/{tail}" for tail in TAILS)]
     known = ["return", "episode_length", *(name + view for name in metrics for view in views)]
-    if metric not in known:
+    if metric not in (known := [*known, *others]):
         raise InputError(
             f"eval.metric: nothing called '{metric}' is measured. {suggest(metric, known)} "
             f"If it is a key of the environment's info, add env.metrics={metric}."

@@ -14,10 +14,11 @@ from covey.core.settings import JsonDict
 from covey.devices.mesh import DeviceMesh
 from covey.envs.host.env import HostTask
 from covey.envs.task import Task
-from covey.networks.policy import AbstractPolicy
+from covey.networks.policy import AbstractPolicy, sits
 from covey.networks.scripted import RandomPolicy
 from covey.rollouts.compiled import JaxCollector
 from covey.rollouts.config import EvalConfig
+from covey.rollouts.episodes import outcomes
 from covey.rollouts.host import HostCollector
 from covey.rollouts.protocol import Collector, EpisodeStats, OnFrame
 from covey.rollouts.streams import FILMING, SCORING, Draw
@@ -44,10 +45,16 @@ class Evaluator:
         self.collector = make_collector(task.for_evaluation())
         self._batch = -(-config.episodes // whole) * whole
         self.collector.prepare_episodes(mesh, like, self._batch, config.greedy, show)
+        self._rotation = like.rotation if task.spec.opposed else ()
         self.close = self.collector.close
 
     def play(self, policy: AbstractPolicy, draw: Draw, most: float = math.inf) -> EpisodeStats:
-        return self.collector.episodes(policy, draw, int(min(most, self._batch)))
+        """Where opposed agents have several policies, the return is that of the one on trial."""
+        stats = self.collector.episodes(policy, draw, int(min(most, self._batch)))
+        if self._rotation:
+            returns = stats["agent_returns"]
+            stats |= outcomes(returns, sits(self._rotation, *returns.shape[1:]))
+        return stats
 
     def score(self, policy: AbstractPolicy, seed: int, episodes: int | None = None) -> EpisodeStats:
         """The final evaluation, on episodes that played no part in choosing the best policy."""
@@ -58,8 +65,8 @@ class Evaluator:
 
 def film(
     task: Task, policy: AbstractPolicy, episode: int, steps: int, greedy: bool
-) -> list[tuple[Any, float]]:
-    """The picture and team reward of an episode's reset and of each step, up to `steps`."""
+) -> list[tuple[Any, Float[np.ndarray, " 1+agent"]]]:
+    """What `OnFrame` takes, of an episode's reset and of each step, up to `steps`."""
     spec, frames = replace(task.spec, horizon=min(task.spec.horizon, steps)), []
     task, mesh = replace(task, spec=spec, horizon_known=True), DeviceMesh(1, 1, local_only=True)
     policy, config = mesh.stack([policy]), EvalConfig(episodes=1, greedy=greedy)
@@ -74,7 +81,7 @@ def random_play(task: Task, episodes: int, idle: bool = False) -> EpisodeStats:
         DeviceMesh(1, 1, local_only=True),
         min(episodes, 16 if isinstance(task, HostTask) else 128),
     )
-    policy, config = mesh.stack([RandomPolicy(task.spec)]), EvalConfig(episodes=batch, greedy=idle)
+    policy, config = mesh.stack([RandomPolicy(task.spec, idle)]), EvalConfig(episodes=batch)
     with closing(Evaluator(task, mesh, policy, config)) as evaluator:
         return evaluator.score(policy, 0, episodes)
 

@@ -133,8 +133,8 @@ class HostCollector(Collector):
             index: Any, policy: AbstractPolicy, carry: Any, seen: Array, draw: Array
         ) -> tuple:
             key = jax.random.fold_in(Draw(*draw[:3]).key(index), draw[3])
-            noise = None if greedy else draw_noise(key, spec, count)
-            return policy.decide(carry, _timestep(self.task, seen).for_acting(), noise)
+            noise = draw_noise(key, spec, count)
+            return policy.perform(carry, _timestep(self.task, seen), noise, greedy)
 
         like = jax.eval_shape(one_shard, mesh.host_shapes(like))
         seen = (
@@ -158,7 +158,10 @@ class HostCollector(Collector):
         steps: list[np.ndarray] = []
         for time in itertools.count():
             if self._show:
-                self._show(self._picture(envs, records), float(records["team_reward"][0]))
+                self._show(
+                    self._picture(envs, records),
+                    np.r_[records["team_reward"][0], records["reward"][0]],
+                )
             if not playing.any():
                 break
             seen = records.reshape(*shape, 1).view(np.uint8)

@@ -17,8 +17,8 @@ from covey.rollouts.streams import Draw
 Act = Callable[[Any, TimeStep, Noise], tuple[Any, Action, Any]]
 Actor = Callable[[Any, Any], tuple[Act, PRNGKeyArray, Any]]
 """From a shard's state and the run's length: how to act, a rollout's key, and the carry."""
-OnFrame = Callable[[Any, float], None]
-"""Takes a picture of the reset and of each step, with the team's reward for that step."""
+OnFrame = Callable[[Any, Float[np.ndarray, " 1+agent"]], None]
+"""Takes a picture of the reset and of each step, with the team's reward for it and each agent's."""
 EpisodeStats = dict[str, Float[np.ndarray, "seed episode ..."]]
 
 

@@ -45,7 +45,16 @@ def upgrade_settings(tree: JsonDict, spec: EnvSpec) -> JsonDict:
         raise ValueError(f"it has no `log.{last}`")
     own = {name: x for name, (beside, x) in ADDED_IN_2.items() if beside in tree["algo"]}
     tree = tree | {"algo": own | tree["algo"]}
+    tree = tree if "sides" in tree["env"] else overlay({"env": _before_sides(tree, spec)}, tree)
     return tree if "parts" in tree["env"] else overlay(_as_first_read(tree, spec), tree)
+
+
+def _before_sides(tree: JsonDict, spec: EnvSpec) -> JsonDict:
+    """Runs with no `env.sides` had one learner for all agents, took any of PettingZoo's for a team,
+    and discounted Hanabi at every step."""
+    name = str(tree["env"].get("id")).lower()
+    guessed = spec.agents > 1 and name.partition(":")[0] in ("pettingzoo", "py", "object")
+    return {"sides": not (spec.opposed or guessed), "turns": "hanabi" not in name}
 
 
 def _as_first_read(tree: JsonDict, spec: EnvSpec) -> JsonDict:

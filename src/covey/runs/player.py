@@ -61,8 +61,16 @@ class Player:
         rewards: Any = None,
         key: PRNGKeyArray | None = None,
     ) -> Any:
-        """The actions of the agents now playing. `rewards` and `key` are as for `Policy.act`."""
-        adapter, agents = self._adapter, list(self._env.agents)
+        """The actions of the agents now playing. `rewards` and `key` are as for `Policy.act`.
+
+        In a turn-based game it takes the mover's observation alone, and need see no other's turn.
+        """
+        adapter = self._adapter
+        agents = list(self._env.agents)
+        if adapter.spec.turns:
+            if len(agents := list(observations)) != 1 or agents[0] not in adapter.seats:
+                raise InputError("observations: give {agent: observation} for the one to move.")
+            self._env.mover = agents[0]
         if self._gym:
             observations, infos = self._env.by_agent(observations), self._env.infos(infos)
         elif rewards is not None:
@@ -70,7 +78,12 @@ class Player:
         reward = 0.0 if rewards is None and self._memory.first else rewards
         seen = timestep_of(adapter.spec, adapter.show(observations, infos or {}, agents))
         actions, self._memory = self.policy.act(
-            seen.observation, self._memory, legal=seen.legal, key=key, reward=reward
+            seen.observation,
+            self._memory,
+            legal=seen.legal,
+            key=key,
+            reward=reward,
+            waiting=seen.waiting,
         )
         moves = adapter.moves(np.asarray(actions), agents)
         return self._env.joined(moves) if self._gym else moves

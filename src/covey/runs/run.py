@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
-from functools import lru_cache
+from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ import jax
 from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env, validate
 from covey.config.registry import UnloadedConfig, find_algorithm
+from covey.config.sides import learner_of, with_groups
 from covey.config.tasks import make_task
-from covey.core.errors import InputError, blamed_on_setting
+from covey.core.errors import InputError, blamed_on_setting, suggest
 from covey.core.settings import JsonDict
 from covey.core.spec import EnvSpec
 from covey.devices.mesh import DeviceMesh
@@ -22,12 +23,16 @@ from covey.envs.task import Task
 from covey.learning.config import LearnerConfig
 from covey.learning.protocol import Algorithm
 from covey.maths.arrays import MismatchError, by_name, fill
+from covey.maths.averages import WHOLE
 from covey.maths.batching import as_arrays
+from covey.networks.lineups import Lineup
 from covey.networks.network import check_plays
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.evaluation import Evaluator, summarise
+from covey.rollouts.panel import Panel, by_group
 from covey.runs.folder import CONFIG, METRICS, TIMES, RunFolder
 from covey.runs.migrations import widen_statistics
+from covey.runs.opponents import opponents
 from covey.runs.trust import references, vet
 
 
@@ -101,6 +106,7 @@ class Run:
         best: bool = False,
         step: int | None = None,
         spec: EnvSpec | None = None,
+        group: str | None = None,
     ) -> AbstractPolicy:
         """The latest policy of the `seed`-th seed.
 
@@ -108,11 +114,16 @@ class Run:
             best: Its best by `eval.metric` instead.
             step: Its snapshot from that step instead, if the run kept `log.snapshots`.
             spec: The environment to act in, such as one with another team size.
+            group: Only this group's part of it, whose agents are that group's seats.
         """
         kind = str(step) if step is not None else "best" if best else "final"
         if seed in self.failed_seeds:
             warnings.warn(f"Seed {seed} failed. This is its best policy from before.", stacklevel=2)
-        return jax.device_put(self.read_policy(seed, kind, spec or self.spec))
+        if group not in (None, *self.experiment.groups):
+            hint = suggest(group or "", self.experiment.groups) if self.experiment.groups else ""
+            raise InputError(f"group: this run has no group '{group}'. {hint}")
+        policy = jax.device_put(self.read_policy(seed, kind, spec or self.spec))
+        return policy.parts[group] if group and isinstance(policy, Lineup) else policy
 
     def evaluate(
         self,
@@ -122,6 +133,7 @@ class Run:
         episodes: int | None = None,
         best: bool = False,
         env: EnvArgument = None,
+        against: str | PathLike | None = None,
     ) -> JsonDict:
         """Score every seed's policy, as `covey eval` does.
 
@@ -129,10 +141,18 @@ class Run:
             overrides: Changes to `env.*`, `eval.*` or `seed`, as `key=value`.
             episodes: For each seed. By default as many as at the end of training, and the same.
             env: An environment to play in, an `env.id`, or changes to the `env` settings.
+            against: The opponent, as for `eval.against`: "random", py:MODULE:FUNCTION, or a run.
         """
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
-        experiment, task = stage(self, overrides, env, "an evaluation", "eval.*", "seed")
+        versus = {} if against is None else {"eval.against": [against], "env.sides": True}
+        experiment, task = stage(self, overrides, env, "an evaluation", "eval.*", "seed", **versus)
+        experiment = with_groups(experiment, task)
+        if versus and not experiment.opposed:
+            raise InputError(
+                f"--against: the agents of {experiment.env.id} are not opposed. If they are, add "
+                "env.team_reward=opposed. To play with other partners, use covey crossplay."
+            )
         if experiment.eval.share and self.result:  # Training may have had to make do with fewer.
             episodes = episodes or self.result["episodes"]
         kind = "best" if best else "final"
@@ -140,12 +160,19 @@ class Run:
 
         mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)
         stacked = mesh.stack(policies)
-        with closing(Evaluator(task, mesh, stacked, experiment.eval)) as evaluator:
-            return summarise(evaluator.score(stacked, experiment.seed, episodes), self.failed_seeds)
+        others = opponents(experiment, task.spec, self._trusted)
+        score = partial(Evaluator.score, seed=experiment.seed, episodes=episodes)
+        with closing(
+            Panel(task, mesh, stacked, experiment.eval, experiment.groups, others)
+        ) as panel:
+            summary = summarise(panel.play(stacked, score), self.failed_seeds)
+        return by_group(summary, experiment.groups, experiment.opponents)
 
     def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> AbstractPolicy:
         """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
         algo, seeds = self.experiment.algo, self.experiment.seeds
+        if len(self.experiment.groups) > 1 and spec.agents != self.spec.agents:
+            raise InputError(f"env: its groups have {self.spec.agents} seats, not {spec.agents}.")
         if not 0 <= seed < seeds:
             raise InputError(f"seed: this run's seeds are numbered 0 to {seeds - 1}, not {seed}.")
         if kind.isdigit() and int(kind) not in (kept := self._folder.snapshots()):
@@ -170,9 +197,12 @@ class Run:
 
     def blank_policy(self, spec: EnvSpec) -> AbstractPolicy:
         """Its policy's shapes."""
-        self.vet(config := self.experiment.algo)
+        self.vet([config := self.experiment.algo, *self.experiment.groups.values()])
         if isinstance(config, UnloadedConfig):  # This says what is wrong with it.
             config = validate({"algo": config.model_dump()}).algo
+        if len(self.experiment.groups) > 1:
+            sides = learner_of(self.experiment.model_copy(update={"algo": config}), spec, WHOLE)
+            return jax.eval_shape(lambda: as_arrays(sides.policy(sides.init(jax.random.key(0)))))
         return _blank_policy(find_algorithm(config.name), config, spec)
 
 
@@ -182,11 +212,11 @@ def load_run(path: str | Path, *, trust: bool = False) -> Run:
 
 
 def stage(
-    run: Run, overrides: Sequence[str], env: EnvArgument, who: str, *allowed: str
+    run: Run, overrides: Sequence[str], env: EnvArgument, who: str, *allowed: str, **more: Any
 ) -> tuple[Experiment, Task]:
     """The run's settings with changes to `env.*` and those `allowed`, and their task."""
     settings, given = split_env(env)
-    experiment = run.changed(overrides, **settings)
+    experiment = run.changed(overrides, **settings | more)
     check_changes(run.experiment, experiment, who, "env.*", *allowed)
     return experiment, make_task(experiment.env, given)
 

@@ -16,6 +16,7 @@ from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySource
 from covey.networks.policy import AbstractPolicy
 from covey.runs.identity import policy_id
+from covey.runs.opponents import settle_frozen
 from covey.runs.run import Run
 
 
@@ -24,7 +25,7 @@ def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
 
     There is then one source for each seed of each run, with the settings of its seat.
     """
-    experiment = _as_its_weights_mean(experiment)
+    experiment = settle_frozen(_as_its_weights_mean(experiment), trust)
     if not (wanted := experiment.algo.sources()):
         return experiment
     seats = Wrapper(make_task(experiment.env, env).env).seats
@@ -54,6 +55,7 @@ def _as_its_weights_mean(experiment: Experiment) -> Experiment:
     kept: dict[str, Any] = {"algo.network.scale_actions": source.algo.network.scale_actions}
     if source.env.id == experiment.env.id:
         kept["env.parts"] = source.env.parts | experiment.env.parts
+        kept["env.sides"] = source.env.sides and experiment.env.sides
     return with_values(experiment, kept)
 
 

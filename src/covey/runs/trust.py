@@ -31,6 +31,7 @@ _INTERFACES = {
     "jaxmarl",
     "jumanji",
     "pettingzoo",
+    "pgx",
     "xminigrid",
 }
 """A package that is one of these, or requires one, is taken for research code."""

@@ -1,5 +1,6 @@
 """Sorting runs into tasks and methods, and pooling the seeds of those that match."""
 
+import re
 import warnings
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from jaxtyping import Float
 from pydantic_core import to_json
 
 from covey.core.errors import InputError, suggest
-from covey.core.settings import JsonDict, dotted
+from covey.core.settings import JsonDict, dotted, flatten
 from covey.runs.folder import TIMES, RunFolder
 from covey.runs.run import Run
 
@@ -30,20 +31,25 @@ _INCIDENTAL = (
         "eval.share",
         "eval.metric",
         "eval.mode",
+        "eval.against",
     ),
     *("env.host.workers", "env.host.timeout", "algo.pool.network"),
 )
 # These change how a method sees its task, and not the task.
-_VIEWS = ("env.entities", "env.host.")
+_VIEWS = ("env.entities", "env.host.", "env.sides", "env.turns")
 _LONGEST_LABEL = 56
 
 
 class Seed(NamedTuple):
-    """One seed of a run. Its `rows` are its lines of the log, with their "seconds" added."""
+    """One seed of a run. Its `rows` are its lines of the log, with their "seconds" added.
+
+    With opposed agents there is one for each `side`, whose scores it shows as its own.
+    """
 
     run: Run
     number: int
     rows: list[JsonDict]
+    side: str = ""
 
     def series(self, key: str, against: str = "step") -> Float[np.ndarray, "2 point"]:
         points = [(row[against], row[key]) for row in self.rows if {key, against} <= row.keys()]
@@ -54,7 +60,19 @@ class Seed(NamedTuple):
         assert self.run.result is not None
         result = self.run.result["absolute"] if best else self.run.result
         by_seed = {"return": result["returns"]} | result.get("metrics_by_seed", {})
-        return {name: values[self.number] for name, values in by_seed.items()}
+        return self._own({name: values[self.number] for name, values in by_seed.items()})
+
+    def as_side(self, side: str) -> "Seed":
+        own = self._replace(side=side)
+        return own._replace(rows=[own._own(row) for row in self.rows])
+
+    def _own(self, values: JsonDict) -> JsonDict:
+        """The side's scores also go by their bare names. The sum over opponents is dropped."""
+        if not self.side:
+            return values
+        kept = {k: x for k, x in values.items() if not re.fullmatch("(eval/|train/)?return", k)}
+        mark = re.compile(f"^(eval/|train/)?{re.escape(self.side)}/")
+        return kept | {mark.sub(r"\1", k): x for k, x in values.items() if mark.match(k)}
 
 
 Tasks = dict[str, dict[str, list[Seed]]]
@@ -80,9 +98,7 @@ def compare(sources: Sources, trust: bool = False) -> Tasks:
             "" if run.result else f" ({run.status})"
         )
         identity = (task, method, *essentials(run).items(), run.experiment.seed)
-        pool, seeds = tasks.setdefault(task, {}).setdefault(method, []), seeds_of(run)
-        if pool:
-            _check_alike(method, pool[0].run, run)
+        seeds = seeds_of(run)
         fresh = [seed for seed in seeds if (*identity, seed.number) not in seen]
         for repeated in [seen[*identity, x.number] for x in seeds if x not in fresh][:1]:
             warnings.warn(
@@ -91,8 +107,23 @@ def compare(sources: Sources, trust: bool = False) -> Tasks:
                 stacklevel=1,
             )
         seen |= {(*identity, seed.number): run for seed in fresh}
-        pool += fresh
+        for side, title in _sides(run, task).items():
+            if pool := tasks.setdefault(title, {}).setdefault(method, []):
+                _check_alike(method, pool[0].run, run)
+            pool += [seed.as_side(side) for seed in fresh]
     return tasks
+
+
+def _sides(run: Run, task: str) -> dict[str, str]:
+    """Each side of a game is a task of its own. Gives their titles."""
+    if not (experiment := run.experiment).opposed:
+        return {"": task}
+    versus = f" against {experiment.opponents[0]}"
+    return {
+        name: f"{task}: {name}" + versus * (group.team_reward == "opposed")
+        for name, group in experiment.groups.items()
+        if group.learns
+    }
 
 
 def seeds_of(run: Run) -> list[Seed]:
@@ -138,6 +169,8 @@ def essentials(run: Run) -> dict[str, str]:
     """The settings that make a run what it is, by dotted name, as text."""
     found = {k: v for k, v in dotted(run.experiment) if not k.startswith(_INCIDENTAL)}
     found |= {f"env.options.{k}": v for k, v in sorted(found.pop("env.options").items())}
+    for name, group in found.pop("groups").items():
+        found |= flatten(group.model_dump(), f"groups.{name}.")
     return {k: v if isinstance(v, str) else to_json(v).decode() for k, v in found.items()}
 
 

@@ -1,4 +1,4 @@
-"""Cross-play: how well agents that were trained apart do together.
+"""Cross-play: how well agents that were trained apart do together, or against each other.
 
 Each seed of each run is an entry. Entries, not episodes, are the units that intervals are over.
 """
@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -20,9 +21,10 @@ from covey.config.loading import (
     read_experiment,
     split_env,
 )
+from covey.config.sides import with_groups
 from covey.config.tasks import make_task
 from covey.core.errors import InputError
-from covey.core.settings import JsonDict
+from covey.core.settings import JsonDict, with_values
 from covey.envs.config import OBJECT_ID
 from covey.envs.registry import make_env
 from covey.envs.task import Task
@@ -33,6 +35,7 @@ from covey.runs.identity import policy_id
 from covey.runs.run import Run
 from covey.studies.pairs import play_pairs
 from covey.studies.space import grid_points
+from covey.studies.tournament import standings, tournament
 
 Runs = Sequence[Run | str | PathLike] | Run | str | PathLike
 Matrix = Float[np.ndarray, "entry partner"]
@@ -85,19 +88,26 @@ def crossplay(
     ]
     _warn_of_ties(rows, held_out)
 
-    matrices = [
-        play_pairs(*arena, policies[: len(rows)], policies[-len(held_out or rows) :], episodes)
+    opposed = arenas[0][1].spec.opposed
+    played: list[Any] = [
+        (tournament if opposed else play_pairs)(
+            *arena, policies[: len(rows)], policies[-len(held_out or rows) :], episodes
+        )
         for arena, policies in zip(arenas, casts, strict=True)
     ]
+
+    def summary(found: Any) -> JsonDict:
+        apart = bool(held_out)
+        return standings(found, episodes, apart) if opposed else _summarise(found, rows, apart)
+
     return {
         "entries": [str(entry) for entry in rows],
         "partners": [str(entry) for entry in held_out],
         "episodes": episodes,
-        **_summarise(np.mean(matrices, axis=0), rows, bool(held_out)),
+        **summary(jax.tree.map(lambda *each: np.mean(each, axis=0), *played)),
         "grid": [
-            {"settings": point, "env": experiment.env.model_dump(mode="json")}
-            | _summarise(matrix, rows, bool(held_out))
-            for point, (experiment, _), matrix in zip(points, arenas, matrices, strict=True)
+            {"settings": point, "env": experiment.env.model_dump(mode="json")} | summary(found)
+            for point, (experiment, _), found in zip(points, arenas, played, strict=True)
         ],
     }
 
@@ -181,13 +191,13 @@ def _arena(
             f"{runs[0].path}, which every pair plays under.",
             stacklevel=3,
         )
-    return experiment, task
+    sided = with_values(experiment, {"env.sides": True})
+    return with_groups(sided, task) if task.spec.opposed else experiment, task
 
 
 def _check_fit(runs: list[Run], task: Task, name: str) -> None:
-    if task.spec.agents < 2 or task.spec.team_reward is None:
-        lack = "only one agent" if task.spec.agents < 2 else "opposed agents"
-        raise InputError(f"env: cross-play scores a team, but {name} has {lack}.")
+    if task.spec.agents < 2:
+        raise InputError(f"env: cross-play needs several seats, but {name} has only one agent.")
     for run in runs:
         try:
             check_plays(run.spec, task.spec, run.experiment.algo.network)

@@ -50,7 +50,9 @@ def curves(tasks: Tasks, key: str, x: str = "steps") -> Chart:
             lap, colour = divmod(methods.index(method), 10)
             style = {"color": f"C{colour}", "linestyle": ("-", "--", ":")[lap % 3]}
             panels[task][method] = _line(seeds, key, x, **style)
-    return Chart(panels, _AXES[x][1], _TITLES.get(key, key), len(methods))
+    title = _TITLES.get(key, key)
+    sided = any(seeds[0].side for pools in tasks.values() for seeds in pools.values())
+    return Chart(panels, _AXES[x][1], title.removeprefix("team " * sided), len(methods))
 
 
 def align(seeds: list[Seed], key: str, against: str) -> tuple[np.ndarray, statistics.SeedScores]:

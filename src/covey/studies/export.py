@@ -27,16 +27,18 @@ def export(
     seed: int = 0,
     best: bool = False,
     greedy: bool | None = None,
+    group: str | None = None,
     trust: bool = False,
 ) -> Path:
     """Write a seed's policy for `jax.export.deserialize`: to RUN/policy.jax by default.
 
     Args:
         greedy: Whether PPO takes its likeliest action or samples. By default, as it was scored.
+        group: Only this group's policy, whose agents are its seats.
     """
     run = Run(run, trust=trust)
     path = output_path(out or run.path / "policy.jax", ".jax")
-    policy = run.policy(seed, best=best)
+    policy = run.policy(seed, best=best, group=group)
     if greedy is False and not policy.stochastic:
         raise InputError("--sample: this policy is always greedy, as Q-learning's are.")
     greedy = run.experiment.eval.greedy if greedy is None else greedy
@@ -49,6 +51,8 @@ def exported(policy: AbstractPolicy, *, greedy: bool) -> jax.export.Exported:
     one = {"observation": blank.observation, "memory": _pack(policy.initial_memory())}
     if blank.legal is not None:
         one["legal"] = blank.legal
+    if policy.spec.sleeps:
+        one["waiting"] = blank.waiting
     if policy.reads_reward:
         one["reward"] = blank.previous_reward
     batch = jax.export.symbolic_shape("batch")

@@ -40,9 +40,11 @@ def draw_heatmap(result: JsonDict, path: Path) -> None:
         axes.set_yticks(range(len(rows)), rows, **style)
         axes.tick_params(labelleft=i % across == 0, length=0)
         axes.set_title(_title(test), fontsize=9, parse_math=False)
-    figure.supylabel("seat 0", fontsize=10)
-    figure.supxlabel("held-out partner" if held_out else "partner", fontsize=10)
-    figure.colorbar(image, ax=panels, label="team return of an episode")
+    labels = "seat 0", "partner", "team return of an episode"
+    row, column, scale = ("player", "opponent", "score: a win is 1") if "elo" in result else labels
+    figure.supylabel(row, fontsize=10)
+    figure.supxlabel("held-out " * held_out + column, fontsize=10)
+    figure.colorbar(image, ax=panels, label=scale)
     write(path, encode(figure, path.suffix))
 
 
@@ -63,7 +65,7 @@ def three_digits(value: float) -> str:
 
 
 def _title(test: JsonDict) -> str:
-    named = {"self-play": test["self_play"], "cross-play": test["cross_play"]}
+    named = {"self-play": test.get("self_play"), "cross-play": test.get("cross_play")}
     scores = ", ".join(f"{name} {three_digits(x)}" for name, x in named.items() if x is not None)
     return "\n".join([*(describe_settings(test["settings"]) or [test["env"]["id"]]), scores])
 

@@ -1,49 +1,23 @@
-"""Playing teams that are made of two policies."""
+"""Playing every pair of some policies, as a team or against each other."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from covey.config.experiment import Experiment
-from covey.core.rollout import TimeStep
-from covey.core.spec import EnvSpec
+from covey.core.groups import Seats
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
-from covey.networks.policy import AbstractPolicy, Action, Noise
+from covey.networks.lineups import Match
+from covey.networks.policy import AbstractPolicy
+from covey.rollouts.episodes import OUTCOMES
 from covey.rollouts.evaluation import Evaluator
 from covey.rollouts.streams import CHECKING, Draw
-
-
-class Pair(AbstractPolicy):
-    """`first` in seat 0 and `second` in every other.
-
-    Each is run for the whole team, on what really happened, and is obeyed in its own seats only.
-    So any two networks can meet, and each seat has its own memory and its own random numbers.
-    """
-
-    first: AbstractPolicy
-    second: AbstractPolicy
-    spec: EnvSpec = eqx.field(static=True)
-    stochastic: bool = eqx.field(static=True, default=True)
-
-    def initial_carry(self, envs: int) -> tuple[Any, Any]:
-        return self.first.initial_carry(envs), self.second.initial_carry(envs)
-
-    def decide(self, carry: Any, timestep: TimeStep, noise: Noise | None) -> tuple[Any, Action]:
-        carries, actions = zip(
-            self.first.decide(carry[0], timestep, noise),
-            self.second.decide(carry[1], timestep, noise),
-            strict=True,
-        )
-        return carries, jnp.concatenate([actions[0][:, :1], actions[1][:, 1:]], axis=1)
 
 
 def play_pairs(
@@ -53,23 +27,37 @@ def play_pairs(
     columns: Sequence[AbstractPolicy],
     episodes: int,
 ) -> Float[np.ndarray, "row column"]:
-    """Each pair's mean return, on episodes of its own. Pairs of the same build share a program."""
+    """Each pair's mean return as a team, with the row in seat 0."""
+    return play_matches(experiment, task, rows, columns, episodes, ((0,),))["return"]
+
+
+def play_matches(
+    experiment: Experiment,
+    task: Task,
+    rows: Sequence[AbstractPolicy],
+    columns: Sequence[AbstractPolicy],
+    episodes: int,
+    rotation: tuple[Seats, ...],
+) -> dict[str, Float[np.ndarray, "row column"]]:
+    """Each pair's mean `OUTCOMES`, on episodes of its own. Pairs of one build share a program."""
     rounds = math.ceil(episodes / experiment.eval.episodes)
     batch = experiment.eval.model_copy(update={"episodes": math.ceil(episodes / rounds)})
     # Another root, so that these are not the episodes on which the best policies were chosen.
     seed = int(np.random.SeedSequence(experiment.seed).generate_state(1)[0] >> 1)
     mesh = DeviceMesh(1, jax.device_count())
 
-    pairs = [Pair(row, column, task.spec) for row in rows for column in columns]
+    pairs = [Match(row, column, rotation) for row in rows for column in columns]
     builds = defaultdict(list)
     for index, pair in enumerate(pairs):
         builds[jax.tree.structure(pair)].append(index)
 
-    means = np.empty(len(pairs))
+    means = {name: np.empty(len(pairs)) for name in OUTCOMES[: None if task.spec.opposed else 1]}
     for indices in builds.values():
         with closing(Evaluator(task, mesh, mesh.stack([pairs[indices[0]]]), batch)) as evaluator:
             for index in indices:
                 pair, numbers = mesh.stack([pairs[index]]), index * rounds + np.arange(rounds)
-                returns = [evaluator.play(pair, Draw(seed, CHECKING, n))["return"] for n in numbers]
-                means[index] = np.hstack(returns)[0, :episodes].mean(dtype=np.float64)
-    return means.reshape(len(rows), len(columns))
+                played = [evaluator.play(pair, Draw(seed, CHECKING, n)) for n in numbers]
+                for name, found in means.items():
+                    each = np.hstack([stats[name] for stats in played])
+                    found[index] = each[0, :episodes].mean(dtype=np.float64)
+    return {name: found.reshape(len(rows), len(columns)) for name, found in means.items()}

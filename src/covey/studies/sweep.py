@@ -20,16 +20,17 @@ from covey.config.loading import (
     split_env,
     to_yaml,
 )
+from covey.config.sides import with_groups
 from covey.config.tasks import make_task
 from covey.core.errors import DivergedError, EnvError, InputError, about_file, storing, suggest
 from covey.core.plugins import import_extra
 from covey.core.settings import JsonDict, dotted
 from covey.core.system import replace_file
 from covey.envs.protocol import Env
-from covey.rollouts.episodes import check_measured
 from covey.runs.folder import CONFIG
 from covey.runs.migrations import ADDED_IN_2
 from covey.studies.space import Range, Space, count_points, grid_points, parse_space
+from covey.training.judge import check_objective
 from covey.training.launch import resume, train
 from covey.training.loggers import check_installed
 from covey.training.monitor import Monitor, Relay
@@ -116,7 +117,9 @@ class _Worker:
             del self.plan["env.options"]
         self._space = space
         check_installed(self.base)
-        check_measured(self.base.eval.metric, make_task(self.base.env, env).metric_names)
+        settled = with_groups(self.base, task := make_task(self.base.env, env))
+        check_objective(settled, task)
+        self.objective = settled.objective
 
     def configure(self, choices: JsonDict) -> Experiment:
         chosen = [f"{key}={value}" for key, value in choices.items()]
@@ -174,7 +177,7 @@ class _Worker:
             self._drop(trial, next(x for kind, x in _FAILURES.items() if isinstance(error, kind)))
             return
         if run.result:
-            score = (run.result | run.result["metrics"])[run.experiment.objective]
+            score = (run.result | run.result["metrics"])[self.objective]
             self.study.tell(trial, score) if math.isfinite(score) else self._drop(trial, "diverged")
         elif judge.pruned:
             self._drop(trial, "pruned")

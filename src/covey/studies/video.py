@@ -1,7 +1,6 @@
 """An episode of a trained policy, as a GIF or an MP4."""
 
 import io
-import itertools
 import subprocess
 import tempfile
 import warnings
@@ -12,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from PIL import Image, ImageDraw, ImageOps
 
+from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument
 from covey.core.errors import InputError, UndrawableError
 from covey.core.plugins import import_extra
@@ -25,6 +25,7 @@ from covey.studies.outputs import output_path, write
 
 Frame = UInt8[np.ndarray, "height width 3"]
 
+_UNDRAWN = ("gym", "gymnax", "jaxmarl", "kuhn", "pgx")
 _CAPTION_HEIGHT = 24
 _LAST_FRAME_SECONDS = 1.0
 
@@ -81,15 +82,25 @@ def record(
     try:
         frames = play(replace(task, films_observations=observations))
     except UndrawableError as error:
-        if experiment.env.id.lower().partition(":")[0] not in ("gym", "gymnax", "jaxmarl"):
+        if experiment.env.id.lower().partition(":")[0] not in _UNDRAWN:
             raise InputError(f"{error} --observations shows what its agents see.") from error
         warnings.warn(
             "This environment gives no picture, so its observations are shown.", stacklevel=1
         )
         frames = play(replace(task, films_observations=True))
     pictures, rewards = zip(*frames, strict=True)
-    captions = (f"step {i}   return {x:.4g}" for i, x in enumerate(itertools.accumulate(rewards)))
+    captions = (f"step {i}   {_score(experiment, x)}" for i, x in enumerate(np.cumsum(rewards, 0)))
     return list(map(_captioned, pictures, captions))
+
+
+def _score(experiment: Experiment, returns: Float[np.ndarray, " 1+agent"]) -> str:
+    """The team's return so far; or each side's, or each seat's in self-play."""
+    if not experiment.opposed:
+        return f"return {returns[0]:.4g}"
+    return "   ".join(
+        name + " " + " : ".join(f"{returns[1:][[*seats]].mean():.4g}" for seats in group.rotation)
+        for name, group in experiment.groups.items()
+    )
 
 
 def to_gif(frames: list[Frame], fps: float = 10) -> bytes:

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 
+from covey.config.experiment import Experiment
+from covey.envs.task import Task
 from covey.maths.arrays import Arrays
 from covey.networks.policy import AbstractPolicy
+from covey.rollouts.episodes import check_measured
 from covey.rollouts.evaluation import Evaluator, seed_means
+from covey.rollouts.panel import Panel, measured
 from covey.rollouts.protocol import EpisodeStats
 from covey.rollouts.streams import CHECKING, Draw
 from covey.training.allowance import Allowance
@@ -20,26 +25,26 @@ from covey.training.trainer import TrainState
 class Judge:
     """Scores with the partners have names that begin with "pool/"."""
 
-    def __init__(self, programs: Programs, monitor: Monitor, steps: int, **record: float) -> None:
+    def __init__(
+        self, programs: Programs, monitor: Monitor, steps: int, opponents: Any, **record: float
+    ) -> None:
         """The run has taken `steps` steps, and `record` is what its checkpoint kept of a judge."""
         trainer, mesh, like = programs.trainer, programs.mesh, programs.policy_shapes
         self._seed, config = trainer.experiment.seed, trainer.experiment.eval
         self._team = jax.jit(
             jax.vmap(jax.vmap(trainer.learner.with_partners)), out_shardings=mesh.sharding
         )
-        likes = {"": like}
+        self._panel = Panel(trainer.task, mesh, like, config, trainer.experiment.groups, opponents)
+        self._evaluators, self._pool = list(self._panel.evaluators.values()), None
         if trainer.experiment.algo.has_partners:
-            likes["pool/"] = mesh.placed_shapes(
-                jax.eval_shape(self._team, programs.shapes.learner, like)
-            )
-        self._evaluators = {
-            name: Evaluator(trainer.task, mesh, x, config) for name, x in likes.items()
-        }
-        self.programs = [x for each in self._evaluators.values() for x in each.collector.programs]
+            team = mesh.placed_shapes(jax.eval_shape(self._team, programs.shapes.learner, like))
+            self._evaluators.append(pool := Evaluator(trainer.task, mesh, team, config))
+            self._pool = pool
+        self.programs = [x for each in self._evaluators for x in each.collector.programs]
         self._monitor, self._total, self._allowance = monitor, trainer.experiment.total_steps, None
         self._resumed_at = steps
         in_workers = programs.shapes.collector.envs is None
-        if config.share and in_workers and "pool/" not in likes:  # Each partner needs its games.
+        if config.share and in_workers and not self._pool:  # Each partner needs its games.
             self._allowance = Allowance(config.share * self._total, config.episodes, **record)
 
     def record(self) -> dict[str, float]:
@@ -72,7 +77,7 @@ class Judge:
         return [self._play(state, policy, play) for policy in policies]
 
     def close(self) -> None:
-        for evaluator in self._evaluators.values():
+        for evaluator in self._evaluators:
             evaluator.close()
 
     def _check(self, state: TrainState, policy: AbstractPolicy, most: float) -> EpisodeStats:
@@ -81,8 +86,10 @@ class Judge:
         return self._play(state, policy, play)
 
     def _play(self, state: TrainState, policy: AbstractPolicy, play: Callable) -> EpisodeStats:
-        stats: EpisodeStats = {}
-        for prefix, evaluator in self._evaluators.items():
-            played = play(evaluator, self._team(state.learner, policy) if prefix else policy)
-            stats |= {prefix + name: values for name, values in played.items()}
-        return stats
+        played = play(self._pool, self._team(state.learner, policy)) if self._pool else {}
+        return self._panel.play(policy, play) | {f"pool/{k}": x for k, x in played.items()}
+
+
+def check_objective(experiment: Experiment, task: Task) -> None:
+    more = measured(task, experiment.groups, experiment.opponents)
+    check_measured(experiment.eval.metric, task.metric_names, more)

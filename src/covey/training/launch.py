@@ -43,6 +43,7 @@ _PACKAGES = (
     "gymnax",
     "jaxmarl",
     "jumanji",
+    "pgx",
     "xminigrid",
 )
 

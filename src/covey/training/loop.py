@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from covey.config.experiment import Experiment
+from covey.config.sides import divisible
 from covey.core.errors import DivergedError, EnvError, InputError
 from covey.core.settings import JsonDict
 from covey.devices import cluster
@@ -20,13 +21,14 @@ from covey.envs.protocol import Env
 from covey.maths.arrays import Arrays, with_leaves
 from covey.maths.batching import take
 from covey.networks.policy import AbstractPolicy
-from covey.rollouts.episodes import check_measured
 from covey.rollouts.evaluation import summarise
+from covey.rollouts.panel import by_group
 from covey.runs.checkpoints import import_writer
 from covey.runs.folder import METRICS, TIMES, RunFolder
+from covey.runs.opponents import opponents
 from covey.training import saving, starting
 from covey.training.footprint import check_fits, footprint
-from covey.training.judge import Judge
+from covey.training.judge import Judge, check_objective
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs, origin
 from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed
@@ -49,11 +51,12 @@ class Loop:
         self, experiment: Experiment, env: Env | None, folder: RunFolder, monitor: Monitor
     ) -> None:
         self._began = time.perf_counter()
-        shards = choose_shards(experiment.shards, experiment.seeds, experiment.algo.divisible)
+        shards = choose_shards(experiment.shards, experiment.seeds, divisible(experiment))
         self.mesh = DeviceMesh(experiment.seeds, shards)
-        self.experiment = experiment.model_copy(update={"shards": shards})
         self.folder, self.monitor = folder, monitor
-        self.trainer = Trainer(self.experiment, env, self.mesh.shard_axes())
+        sharded = experiment.model_copy(update={"shards": shards})
+        self.trainer = Trainer(sharded, env, self.mesh.shard_axes())
+        self.experiment = self.trainer.experiment
         _check_settings(self.trainer)
         self.mesh = replace(self.mesh, origin=origin(self.trainer))
         self.programs = Programs(self.trainer, self.mesh)
@@ -63,6 +66,7 @@ class Loop:
         self.rollouts, self.total = 0, experiment.total_rollouts
         self._saved: Saved | None = None
         self._inherited: Arrays = {}
+        self._opponents: dict[str, list[AbstractPolicy]] = {}
 
     @property
     def steps(self) -> int:
@@ -75,6 +79,7 @@ class Loop:
     def inherit(self, trust: bool) -> None:
         """Read what a run that has no checkpoint takes from other runs."""
         self._inherited = starting.inherited(self.programs, trust)
+        self._opponents = opponents(self.experiment, self.trainer.task.spec, trust)
 
     def restore(self, trust: bool) -> None:
         """Have `run` go on from the newest checkpoint. This changes nothing in the folder."""
@@ -84,6 +89,7 @@ class Loop:
             self.inherit(trust)
         else:
             self.failed = self._saved.failed
+            self._opponents = opponents(self.experiment, self.trainer.task.spec, trust)
         if self.rollouts > self.total:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
 
@@ -115,17 +121,23 @@ class Loop:
         if (spoilt := ~np.isfinite(final["return"] + best["return"]).all(1) & ~self.failed).any():
             self._fail(spoilt, "The return of an evaluation")
             self._save()
-        return summarise(final, self.failed_seeds) | {
-            "absolute": summarise(best, self.failed_seeds) | {"steps": self.best.step.tolist()},
+        return self._summarise(final) | {
+            "absolute": self._summarise(best) | {"steps": self.best.step.tolist()},
             "steps": self.steps,
             "compile_seconds": compile_seconds,
             "steps_per_second": self.steps * self.experiment.seeds / self.seconds,
         }
 
+    def _summarise(self, stats: Arrays) -> JsonDict:
+        experiment = self.experiment
+        return by_group(
+            summarise(stats, self.failed_seeds), experiment.groups, experiment.opponents
+        )
+
     def _start(self) -> None:
         compiling = [program.compiling for program in self.programs.all]
         record = self._saved.judge if self._saved else {}
-        self.judge = Judge(self.programs, self.monitor, self.steps, **record)
+        self.judge = Judge(self.programs, self.monitor, self.steps, self._opponents, **record)
         compiling += [program.compiling for program in self.judge.programs]
         import_writer()
         if self._saved is None:
@@ -148,9 +160,8 @@ class Loop:
         self.state = with_leaves(self.programs.init(), self.mesh.place(self._inherited))
         self.failed = np.zeros_like(self.failed)
         self.rollouts, self.seconds, self.metrics = 0, 0.0, MetricsAccumulator({})
-        self.best = BestPolicy.unscored(
-            self._on_host(self.programs.policy(self.state)), self.experiment.seeds
-        )
+        policy = self._on_host(self.programs.policy(self.state))
+        self.best = BestPolicy.unscored(policy, self.experiment)
 
     def _train(self) -> None:
         chunk, clock = 1, time.perf_counter()
@@ -183,7 +194,9 @@ class Loop:
         self.state, metrics = self.programs.train(self.state, count, self.total)
         self.rollouts += count
         self.metrics.add(metrics)
-        for name in [name for name in ("loss", "grad_norm") if name in metrics]:
+        for name in [
+            x for end in ("loss", "grad_norm") for x in metrics if x.split("/")[-1] == end
+        ]:
             finite = np.isfinite(metrics[name].total).reshape(len(self.failed), -1).all(1)
             self._fail(~finite, f"The {name}")
 
@@ -193,14 +206,16 @@ class Loop:
         policy = self._on_host(placed)
         if scores:
             self._fail(~np.isfinite(scores["return"]), "The return of an evaluation")
-            self.best = self.best.consider(policy, self._objective(scores), self.steps, self.failed)
+            score, sides = self._objective(scores), list(self.experiment.objectives)
+            self.best = self.best.consider(policy, score, self.steps, self.failed, sides)
         if self.experiment.log.snapshots:
             kept = by_seed(self.failed, self.best.policy, policy)
             saving.save_policies(self.folder, str(self.steps), kept)
         return scores
 
-    def _objective(self, scores: Arrays) -> Float[np.ndarray, " seed"]:
-        return self.experiment.eval.sign * scores[self.experiment.objective]
+    def _objective(self, scores: Arrays) -> Float[np.ndarray, "seed ..."]:
+        each = [scores[name] for name in self.experiment.objectives.values()]
+        return self.experiment.eval.sign * (np.stack(each, 1) if len(each) > 1 else each[0])
 
     def _placed_best(self) -> AbstractPolicy:
         return self.mesh.place(take(self.best.policy, np.s_[:, None]))
@@ -272,7 +287,7 @@ def _next_point(rollouts: int, points: int, total: int) -> int:
 
 def _check_settings(trainer: Trainer) -> None:
     experiment = trainer.experiment
-    check_measured(experiment.eval.metric, trainer.task.metric_names)
+    check_objective(experiment, trainer.task)
     work = trainer.learner.workload()
     if work.whole_episodes and not trainer.task.horizon_known:
         raise InputError(

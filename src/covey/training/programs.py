@@ -34,6 +34,8 @@ class Programs:
     def __init__(self, trainer: Trainer, mesh: DeviceMesh) -> None:
         self.trainer, self.mesh, algo = trainer, mesh, trainer.experiment.algo
         self._seed, self._numbers = np.int32(trainer.experiment.seed), algo.as_data()
+        if len(trainer.experiment.groups) > 1:  # Each has numbers of its own.
+            self._numbers = {}
         self._init = mesh.program(self._init_shard, mesh.places(), self._seed, runs=SELDOM)
         self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
         self._policy = mesh.program(self._policy_shard, self.shapes.learner, (), runs=SELDOM)

@@ -1,14 +1,15 @@
 """What the host keeps between chunks: metrics not yet logged, and each seed's best policy."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from covey.config.experiment import Experiment
 from covey.core.settings import JsonDict
 from covey.maths.averages import Mean, Metrics
 from covey.maths.batching import Tree, take
@@ -49,27 +50,46 @@ class MetricsAccumulator:
 
 
 class BestPolicy(NamedTuple):
-    """Each seed's, with its score and the step that it is from: 0 before any evaluation."""
+    """Each seed's, with its score and the step that it is from: 0 before any evaluation.
+
+    Where several sides learn, each has its own score and step, and its own part of the policy.
+    """
 
     policy: Any
-    score: Float[np.ndarray, " seed"]
-    step: Int[np.ndarray, " seed"]
+    score: Float[np.ndarray, "seed ..."]
+    step: Int[np.ndarray, "seed ..."]
 
     @staticmethod
-    def unscored(policy: AbstractPolicy, seeds: int) -> "BestPolicy":
-        return BestPolicy(policy, np.full(seeds, -np.inf), np.zeros(seeds, np.int64))
+    def unscored(policy: AbstractPolicy, experiment: Experiment) -> "BestPolicy":
+        sides = len(experiment.objectives)
+        shape = (experiment.seeds, sides) if sides > 1 else experiment.seeds
+        return BestPolicy(policy, np.full(shape, -np.inf), np.zeros(shape, np.int64))
+
+    @property
+    def scored(self) -> Bool[np.ndarray, " seed"]:
+        return self.step.reshape(len(self.step), -1).any(1)
 
     def consider(
         self,
-        policy: AbstractPolicy,
-        score: Float[np.ndarray, " seed"],
+        policy: Any,
+        score: Float[np.ndarray, "seed ..."],
         step: int,
         failed: np.ndarray,
+        sides: Sequence[str],
     ) -> "BestPolicy":
-        """Take `policy` for the seeds where it has matched or beaten the best so far."""
+        """Take `policy` where it has matched or beaten the best so far."""
         score = np.nan_to_num(score, nan=-np.inf)
-        better = score >= self.score
-        return by_seed(better & ~failed, BestPolicy(policy, score, np.array(step)), self)
+        better = (score >= self.score).T & ~failed
+        if score.ndim == 1:
+            policy = by_seed(better, policy, self.policy)
+        else:
+            parts = {
+                side: by_seed(own, policy.parts[side], self.policy.parts[side])
+                for side, own in zip(sides, better, strict=True)
+            }
+            policy = replace(policy, parts=policy.parts | parts)
+        taken = (np.where(better.T, *pair) for pair in ((score, self.score), (step, self.step)))
+        return BestPolicy(policy, *taken)
 
 
 def by_seed(mask: Bool[np.ndarray, " seed"], chosen: Tree, other: Tree) -> Tree:

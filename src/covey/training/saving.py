@@ -35,7 +35,7 @@ def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) ->
     """Write the policies and then the checkpoint, so that they are never behind it."""
     state, best, metrics, seconds, failed, judge = saved
     save_policies(folder, "final", by_seed(failed, best.policy, policy))
-    save_policies(folder, "best", by_seed(failed | (best.step > 0), best.policy, policy))
+    save_policies(folder, "best", by_seed(failed | best.scored, best.policy, policy))
     folder.sync_logs()
     arrays = {"format": np.array(FORMAT), "seconds": np.array(seconds), "failed": failed}
     arrays |= {
@@ -66,7 +66,7 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
     # The state was saved with any spare seeds that the devices of the time needed.
     arrays = {name: x[: mesh.seeds] if x.ndim else x for name, x in arrays.items()}
     like, policy = mesh.host_shapes((programs.shapes, programs.policy_shapes))
-    best = BestPolicy.unscored(jax.eval_shape(one_shard, policy), mesh.seeds)
+    best = BestPolicy.unscored(jax.eval_shape(one_shard, policy), programs.trainer.experiment)
     try:
         arrays = upgrade_checkpoint(arrays, by_name({"best": best}) | by_name(like))
         own = {k: x for k, x in arrays.items() if k.split("/")[0] in ("learner", "key", "rollouts")}

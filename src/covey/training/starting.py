@@ -10,6 +10,7 @@ from covey.maths.batching import take
 from covey.networks.config import NetworkConfig
 from covey.runs.folder import RunFolder
 from covey.runs.migrations import widen_statistics
+from covey.runs.opponents import frozen_policies
 from covey.runs.run import Run
 from covey.runs.sources import read_sources
 from covey.training.programs import Programs
@@ -29,6 +30,9 @@ def inherited(programs: Programs, trust: bool) -> Arrays:
                 f"algo.{next(iter(sources))}: those policies do not fit: {error}."
             ) from error
         arrays |= {k: np.broadcast_to(x, (experiment.seeds, 1, *x.shape)) for k, x in given.items()}
+    for name, policies in frozen_policies(experiment, trainer.task.spec, trust).items():
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *policies)
+        arrays |= by_name({f"learner/{name}": stacked})
     if experiment.init_from is not None:
         with blamed_on_setting("init_from"):
             arrays |= _weights(programs, Run(experiment.init_from))

@@ -10,8 +10,10 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 
 from covey.config.experiment import Experiment
 from covey.config.registry import find_algorithm, make_learner
+from covey.config.sides import learner_of, with_groups
 from covey.config.tasks import make_task
 from covey.core.errors import InputError
+from covey.core.groups import RunName
 from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import Continuous
 from covey.envs.protocol import Env
@@ -20,7 +22,7 @@ from covey.learning.protocol import Clock
 from covey.maths.averages import WHOLE, Metrics, Shards, masked_mean
 from covey.maths.batching import as_arrays
 from covey.networks.policy import AbstractPolicy, Action, Noise
-from covey.rollouts.episodes import EpisodeAccumulator, measures
+from covey.rollouts.episodes import EpisodeAccumulator, group_returns, measures
 from covey.rollouts.evaluation import make_collector
 from covey.rollouts.protocol import Act
 from covey.training.contracts import checked_state, checked_step, checked_update
@@ -55,16 +57,19 @@ class Trainer:
     def __init__(
         self, experiment: Experiment, env: Env | None = None, shards: Shards = WHOLE
     ) -> None:
-        self.experiment, self.shards = experiment, shards
-        self.task = make_task(experiment.env, env)
-        self.team = find_algorithm(experiment.algo.name).team
+        self.task, self.shards = make_task(experiment.env, env), shards
+        self.experiment = experiment = with_groups(experiment, self.task)
+        self.team = find_algorithm(experiment.algo.name).team and len(experiment.groups) < 2
         self.collector = make_collector(self.task)
-        self.learner = make_learner(experiment.algo, self.task.spec, shards)
+        self.learner = learner_of(experiment, self.task.spec, shards)
 
     def init(self, key: PRNGKeyArray, shard: ArrayLike = 0) -> TrainState:
         """A new state. The shards of a seed share `key`, and so their weights."""
-        if self.experiment.init_from or self.experiment.algo.sources():
-            raise InputError("init_from and algo.pool need covey.train, which reads their runs.")
+        frozen = any(RunName.of(group.play) for group in self.experiment.groups.values())
+        if self.experiment.init_from or self.experiment.algo.sources() or frozen:
+            raise InputError(
+                "init_from, algo.pool and frozen groups need covey.train, which reads their runs."
+            )
         return self.fresh_state(key, shard)
 
     def fresh_state(self, key: PRNGKeyArray, shard: ArrayLike) -> TrainState:
@@ -123,6 +128,8 @@ class Trainer:
 
     def with_numbers(self, numbers: Mapping[str, ArrayLike]) -> "Trainer":
         """A trainer with other values, which may be traced, for settings of `algo.as_data()`."""
+        if not numbers:
+            return self
         other, algo = copy.copy(self), self.experiment.algo.model_copy(update=numbers)
         other.learner = make_learner(algo, self.task.spec, self.shards)
         return other
@@ -140,6 +147,7 @@ class Trainer:
         episodes, stats = episodes._replace(totals=totals).add(
             measures(rollout.outcome), ended, self.task.metric_names
         )
+        stats |= group_returns(self.experiment.groups, stats["agent_returns"])
         metrics = {f"train/{name}": masked_mean(value, ended) for name, value in stats.items()}
         if not isinstance(actions, Continuous):
             taken = jax.nn.one_hot(rollout.action, actions.choices)

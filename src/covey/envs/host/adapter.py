@@ -148,9 +148,13 @@ class Adapter:
                 raise BreachError(f"the observation of {agent} is missing.")
             seat = self.seats[agent]
             self._out["alive"][seat] = True
-            if self._legal is not None:
+            if self.spec.turns and agent != self.env.mover:
+                self._out["waiting"][seat] = True
+            elif self._legal is not None:
                 mask = self.masks.of(seat, observation, infos.get(agent))
                 self.movers[seat].write_legal(mask, self._legal[seat], agent)
+        if self.spec.turns:
+            self._out["waiting"] |= ~self._out["alive"]
         if self.spec.state is not None:
             state = flat_state(self.env.state(), self.reading.image_size)
             self._out["state"][:] = checked(state, self.spec.state.shape, "its state()")

@@ -79,7 +79,8 @@ def is_host(env: Any) -> bool:
 
 def reading_of(config: EnvConfig, agents: int | None = None) -> Reading:
     shown = config.parts, config.wrappers, config.metrics, config.global_state
-    return Reading(config.host.image_size, *shown, config.host.masks, agents or config.host.agents)
+    host, unknown = config.host, config.sides and config.team_reward == "declared"
+    return Reading(host.image_size, *shown, host.masks, agents or host.agents, unknown)
 
 
 def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Callable, Mapping]:

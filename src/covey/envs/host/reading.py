@@ -14,6 +14,7 @@ class Reading(NamedTuple):
     global_state: bool = True
     masks: str = "anywhere"
     agents: int | None = None
+    finds_sides: bool = True
 
 
 PLAINLY = Reading()

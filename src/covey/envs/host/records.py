@@ -23,7 +23,7 @@ def record_type(spec: EnvSpec, metrics: int = 0) -> np.dtype:
     fields: list[Any] = [(name, kind.dtype, team + kind.shape) for name, kind in per_agent.items()]
     fields += [("reward", "float32", team), ("team_reward", "float32"), ("alive", bool, team)]
     fields += [(flag, bool) for flag in ("first", "terminated", "truncated")]
-    fields += [("cut", bool, team)] * spec.cuts_agents
+    fields += [("cut", bool, team)] * spec.cuts_agents + [("waiting", bool, team)] * spec.turns
     fields += [("metrics", "float32", (metrics,))] * bool(metrics)
     if spec.state is not None:
         fields.append(("state", "float32", spec.state.shape))

@@ -17,12 +17,9 @@ from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.envs.host.gym import solo_or_team
 from covey.envs.host.reading import PLAINLY, Reading
+from covey.envs.host.turns import Turns
 from covey.envs.options import blamed_on
 
-_TURN_BASED = (
-    "is turn-based only (PettingZoo's AEC interface). covey trains on environments in which "
-    "agents move together: a ParallelEnv, or an AECEnv whose metadata has is_parallelizable."
-)
 _PACKAGES = {"mpe": "mpe2"}
 """Those that register a namespace of another name than their own."""
 _OLD_PACKAGE = (
@@ -124,9 +121,8 @@ def as_parallel(env: Any, agents: int | None) -> Any:
     if isinstance(env, gymnasium.Env):
         return solo_or_team(env, agents)
     if isinstance(env, pettingzoo.AECEnv):
-        if not getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise InputError(f"env: {type(env.unwrapped).__module__} {_TURN_BASED}")
-        env = pettingzoo.utils.aec_to_parallel(env)
+        together = getattr(env, "metadata", {}).get("is_parallelizable")
+        env = pettingzoo.utils.aec_to_parallel(env) if together else Turns(env)
     if any(kind.__module__.startswith("gym.") for kind in type(env).__mro__):
         raise InputError(_OLD_PACKAGE)
     if not getattr(env, "possible_agents", None):

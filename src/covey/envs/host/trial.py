@@ -10,6 +10,7 @@ from covey.core.settings import flatten
 from covey.core.spec import EnvSpec
 from covey.envs.host.adapter import Adapter, describe
 from covey.envs.host.reading import Facts, Reading
+from covey.envs.host.sides import with_sides
 
 IGNORED_SEED = (
     "The environment ignores the seed that reset() is given, so runs will not repeat. It should "
@@ -41,7 +42,7 @@ class Chance:
 
 
 def try_out(env: Any, reading: Reading) -> tuple[EnvSpec, Facts]:
-    """It is reset a few times, and never stepped."""
+    """It is reset a few times, and stepped only if its agents may be opposed."""
     spec, chance, starts = describe(env, reading), Chance(), []
     adapter = Adapter(env, replace(spec, state=None), reading)
     for _ in range(3):
@@ -53,7 +54,9 @@ def try_out(env: Any, reading: Reading) -> tuple[EnvSpec, Facts]:
     doubts = (IGNORED_SEED,) * (len(set(starts)) > 1)
     if adapter.masks.passed_over and not adapter.masks.source:
         doubts += (NO_MASK.format(adapter.masks.passed_over),)
-    return spec, Facts(tuple(map(str, adapter.seats)), parts, adapter.masks.source, doubts)
+    return with_sides(spec, adapter), Facts(
+        tuple(map(str, adapter.seats)), parts, adapter.masks.source, doubts
+    )
 
 
 def info_keys(adapter: Adapter) -> set[str]:

@@ -87,6 +87,7 @@ def timestep_of(spec: EnvSpec, records: StepBuffer) -> TimeStep:
         previous_reward=records["reward"].copy(),
         first=records["first"].copy(),
         cut=records["cut"].copy() if spec.cuts_agents else None,
+        waiting=records["waiting"].copy() if spec.turns else None,
     )
 
 

@@ -38,6 +38,8 @@ class Hanabi:
             # After the last draw, whose token comes too late to count, everyone has one turn.
             horizon=draws + options.max_info_tokens + (draws - 1) + options.num_agents,
             team_reward="shared",
+            turns=True,
+            watches_turns=True,
         )
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:

@@ -1,5 +1,6 @@
 """Any `MultiAgentEnv`: JaxMARL's tasks that have no adapter of their own, and users'."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from covey.core.errors import InputError
+from covey.core.groups import groups_by_name
 from covey.core.spec import TeamReward
 from covey.core.step import Step
 from covey.envs.suites.foreign import Foreign, ForeignState
@@ -35,6 +37,7 @@ class MultiAgent(Foreign):
         if hasattr(env, "num_outer_steps"):  # These reset themselves, and so truly end.
             limit, self._resets = env.num_inner_steps * env.num_outer_steps, True
         super().__init__(list(map(env.action_space, self.names)), limit, rule)
+        self.spec = replace(self.spec, groups=groups_by_name(self.names))
 
     def begin(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         observations, state = self.env.reset(key)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, Shaped
 
+from covey.core.groups import groups_by_name
 from covey.core.settings import Count, Fraction, Word
 from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
@@ -59,6 +60,7 @@ class Mpe:
     def __init__(self, name: str, options: MpeOptions) -> None:
         arguments = options.model_dump(exclude_none=True)
         self.env = jaxmarl.make(name, **arguments | {"action_type": options.action_type.title()})
+        self.names = list(self.env.agents)
         self._continuous = options.action_type == "continuous"
         spaces = [self.env.action_space(agent) for agent in self.env.agents]
         self._sizes = [int(space.shape[0] if self._continuous else space.n) for space in spaces]
@@ -71,6 +73,7 @@ class Mpe:
             # JaxMARL compares its counter with the limit before it counts the step.
             horizon=options.max_steps + 1,
             team_reward=TASKS[name].team_reward,
+            groups=groups_by_name(self.env.agents),
         )
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:

@@ -1,0 +1,108 @@
+"""Groups: sets of seats that learn, or are played, apart from the others."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from covey.core.errors import InputError
+from covey.core.settings import Folder, JsonDict, Listed, Settings, Word, resolve
+from covey.core.spec import EnvSpec
+
+Seats = tuple[int, ...]
+
+
+def _keyword(text: Any) -> Any:
+    return text.lower() if str(text).lower() in ("learn", "random") else text
+
+
+PlayerName = Annotated[str, BeforeValidator(_keyword), Folder]
+"""random, py:MODULE:FUNCTION, or a run: see `RunName`."""
+
+
+class RunName(NamedTuple):
+    """RUN, RUN:SEED, RUN@best, RUN@STEP or RUN:SEED@STEP."""
+
+    path: str
+    seed: int | None
+    policy: str | None
+
+    @staticmethod
+    def of(player: str) -> "RunName | None":
+        if player in ("learn", "random") or player.lower().startswith("py:"):
+            return None
+        found: Any = re.fullmatch(r"(.*?)(?::(\d+))?(?:@(final|best|\d+))?", player, re.I | re.S)
+        return RunName(found[1], found[2] and int(found[2]), found[3] and found[3].lower())
+
+
+def label(player: str) -> str:
+    """A word for it in the log: the last part of a folder's name, or a function's."""
+    last = player.rstrip("/").rpartition("/" if RunName.of(player) else ":")[2]
+    return last or "opponent"
+
+
+class GroupConfig(Settings):
+    seats: Annotated[tuple[int | str, ...], BeforeValidator(resolve), Listed] = ()
+    """Its agents, by number or name. By default, the side or the agent that has its name."""
+    play: PlayerName = "learn"
+    """learn, random, py:MODULE:FUNCTION, or a run whose policy it takes, frozen."""
+    algo: JsonDict = Field(default_factory=dict)
+    """Its changes to the run's `algo`. With another `name`, it starts from that one's defaults."""
+    team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
+    """How its seats' rewards make its own. With opposed, each plays for itself."""
+    trained_seats: Seats = ()
+    """Filled in by covey: the seats that a frozen policy was made for, if not all."""
+
+    def __hash__(self) -> int:
+        return hash(self.seats)
+
+    @property
+    def learns(self) -> bool:
+        return self.play == "learn"
+
+    @property
+    def places(self) -> Seats:
+        """Its seats, once a run has settled them."""
+        return tuple(map(int, self.seats))
+
+    @property
+    def rotation(self) -> tuple[Seats, ...]:
+        """The seats that it takes against another policy, in one episode after another."""
+        alone = self.team_reward == "opposed"
+        return tuple((seat,) for seat in self.places) if alone else (self.places,)
+
+    def reads(self, spec: EnvSpec) -> Seats:
+        """The seats that its policy is run for."""
+        frozen = RunName.of(self.play) is not None
+        return self.trained_seats or (tuple(range(spec.agents)) if frozen else self.places)
+
+    def spec(self, whole: EnvSpec) -> EnvSpec:
+        rules: dict[str, Any] = {"declared": whole.team_reward, "opposed": None}
+        return whole.of_seats(self.reads(whole), rules.get(self.team_reward, self.team_reward))
+
+
+def _checked_names(given: Any) -> Any:
+    if not isinstance(given := {} if given is None else given, dict):
+        return given
+    for name in given:
+        if not re.fullmatch(r"[\w-]+", str(name)):
+            raise InputError(f"groups: '{name}' is no name for a group. Use letters and digits.")
+    return {str(name): {} if group is None else group for name, group in given.items()}
+
+
+Groups = dict[str, GroupConfig]
+GroupSettings = Annotated[Groups, BeforeValidator(_checked_names)]
+
+
+def groups_by_name(agents: Sequence[Any], kinds: Sequence[Any] = ()) -> dict[str, Seats] | None:
+    """Agents whose names differ only in a closing number, unless their `kinds` differ; or None,
+    if that is all of them."""
+    names = [re.sub(r"[^\w-]+", "_", str(agent)) for agent in agents]
+    stems = [re.sub(r"[_-]?\d+$", "", name) or "players" for name in names]
+    mixed = {a for a, x in zip(stems, kinds, strict=False) if x != kinds[stems.index(a)]}
+    groups: dict[str, Seats] = {}
+    for seat, (name, stem) in enumerate(zip(names, stems, strict=True)):
+        key = name if stem in mixed else stem
+        groups[key] = (*groups.get(key, ()), seat)
+    return groups if len(groups) > 1 else None

@@ -1,0 +1,63 @@
+"""Which of a PettingZoo environment's agents belong together, and whether they are opposed.
+
+Its interface says neither. Names and spaces give the sides, and random play shows the rest.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from covey.core.groups import groups_by_name
+from covey.core.spec import Continuous, EnvSpec
+from covey.envs.host.adapter import Adapter
+
+TRIAL_STEPS = 1000
+ENOUGH_ALIKE = 10
+"""After this many equal rewards, the agents are taken for a team."""
+
+
+def with_sides(spec: EnvSpec, adapter: Adapter) -> EnvSpec:
+    env, agents = adapter.env, list(adapter.seats)
+    kinds = [(env.observation_space(agent), env.action_space(agent)) for agent in agents]
+    spec = replace(spec, groups=groups_by_name(agents, kinds))
+    # covey's other wrappers declare all that they know. A crowd that is all alike is a team.
+    unknown = spec.turns or not hasattr(env, "declared")
+    doubtful = spec.agents == 2 or spec.groups or (spec.turns and spec.agents > 1)
+    if adapter.reading.finds_sides and unknown and doubtful and _opposed(spec, adapter):
+        return replace(spec, team_reward=None)
+    return spec
+
+
+def _opposed(spec: EnvSpec, adapter: Adapter) -> bool:
+    """One side gains as another loses; or they take turns, and are never paid alike.
+
+    Of two who are alike and move together, one must gain just what the other loses.
+    """
+    sides = list(map(list, spec.groups.values())) if spec.groups else range(spec.agents)
+    alike = 0
+    with suppress(Exception):  # Training will meet any fault again, and can say where.
+        for reward in _random_rewards(adapter):
+            means = np.array([reward[seats].mean() for seats in sides])
+            if means.min() < 0 < means.max() and (spec.groups or spec.turns or not means.sum()):
+                return True
+            if (alike := alike + bool(means.min() == means.max() != 0)) == ENOUGH_ALIKE:
+                break
+    return spec.turns and not alike
+
+
+def _random_rewards(adapter: Adapter) -> Iterator[Float[np.ndarray, " agent"]]:
+    random, actions = np.random.default_rng(0), adapter.spec.actions
+    adapter.spec = replace(adapter.spec, horizon=adapter.spec.horizon or TRIAL_STEPS)
+    record = adapter.reset(0)
+    for step in range(TRIAL_STEPS):
+        if isinstance(actions, Continuous):
+            middle, half = actions.scale
+            chosen = middle + half * random.uniform(-1, 1, record["action"].shape)
+        else:
+            chosen = (random.random(record["legal"].shape) * record["legal"]).argmax(-1)
+        yield adapter.step(chosen)["reward"]
+        if adapter.ended:
+            adapter.reset(step + 1)

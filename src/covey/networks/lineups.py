@@ -1,0 +1,98 @@
+"""Policies that are made of others, each in some of the seats."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from covey.core.groups import GroupConfig, Seats
+from covey.core.rollout import TimeStep, of_seats
+from covey.core.spec import EnvSpec
+from covey.maths.batching import select
+from covey.networks.policy import AbstractPolicy, Action, Noise, sits
+
+
+class _Composite(AbstractPolicy):
+    def decide(self, carry: Any, timestep: TimeStep, noise: Noise | None) -> tuple[Any, Action]:
+        return self.perform(carry, timestep, noise, greedy=False)
+
+
+class Lineup(_Composite):
+    """Each group's policy in its own seats."""
+
+    parts: dict[str, AbstractPolicy]
+    groups: tuple[tuple[str, GroupConfig], ...] = eqx.field(static=True)
+    spec: EnvSpec = eqx.field(static=True)
+
+    @property
+    def stochastic(self) -> bool:  # type: ignore[override]
+        return any(part.stochastic for part in self.parts.values())
+
+    @property
+    def decentralised(self) -> bool:  # type: ignore[override]
+        return all(part.decentralised for part in self.parts.values())
+
+    @property
+    def reads_reward(self) -> bool:
+        return any(part.reads_reward for part in self.parts.values())
+
+    def initial_carry(self, envs: int) -> dict[str, Any]:
+        return {name: part.initial_carry(envs) for name, part in self.parts.items()}
+
+    def perform(
+        self, carry: Any, timestep: TimeStep, noise: Noise | None, greedy: bool
+    ) -> tuple[Any, Action]:
+        later, actions = {}, {}
+        for name, group in self.groups:
+            seen = shown(group.reads(self.spec), timestep, noise)
+            later[name], actions[name] = self.parts[name].perform(carry[name], *seen, greedy)
+        return later, joined(dict(self.groups), self.spec, actions)
+
+
+def shown(seats: Seats, timestep: TimeStep, noise: Noise | None) -> tuple[TimeStep, Any]:
+    return timestep.of_seats(seats), of_seats(noise, seats, 1)
+
+
+def joined(
+    groups: Mapping[str, GroupConfig], spec: EnvSpec, actions: Mapping[str, Action]
+) -> Action:
+    """The actions of every seat, from those of the seats that each group reads."""
+    obeyed = [
+        of_seats(actions[name], tuple(map(group.reads(spec).index, group.places)), 1)
+        for name, group in groups.items()
+    ]
+    order = np.argsort([seat for group in groups.values() for seat in group.places])
+    return of_seats(jnp.concatenate(obeyed, axis=1), tuple(order.tolist()), 1)
+
+
+class Match(_Composite):
+    """`own` in the seats that `seats` gives each copy in turn, and `other` in the rest.
+
+    Each is run for the whole table, on what really happened, and is obeyed in its own seats only.
+    So any two policies can meet, and each seat has its own memory and its own random numbers.
+    """
+
+    own: AbstractPolicy
+    other: AbstractPolicy
+    seats: tuple[Seats, ...] = eqx.field(static=True)
+    stochastic: bool = eqx.field(static=True, default=True)
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.own.spec
+
+    @property
+    def rotation(self) -> tuple[Seats, ...]:
+        return self.seats
+
+    def initial_carry(self, envs: int) -> tuple[Any, Any]:
+        return self.own.initial_carry(envs), self.other.initial_carry(envs)
+
+    def perform(
+        self, carry: Any, timestep: TimeStep, noise: Noise | None, greedy: bool
+    ) -> tuple[Any, Action]:
+        own_carry, own = self.own.perform(carry[0], timestep, noise, greedy)
+        other_carry, other = self.other.perform(carry[1], timestep, noise, greedy)
+        return (own_carry, other_carry), select(sits(self.seats, *own.shape[:2]), own, other)  # type: ignore[arg-type]

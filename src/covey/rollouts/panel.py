@@ -1,0 +1,102 @@
+"""All the games that a policy is scored by: with itself, and each of its groups against others."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from covey.core.groups import Groups
+from covey.core.settings import JsonDict
+from covey.devices.mesh import DeviceMesh
+from covey.envs.task import Task
+from covey.networks.lineups import Match
+from covey.networks.policy import AbstractPolicy
+from covey.rollouts.config import EvalConfig
+from covey.rollouts.episodes import OUTCOMES, group_returns
+from covey.rollouts.evaluation import Evaluator
+from covey.rollouts.exploitability import GameTree
+from covey.rollouts.protocol import EpisodeStats
+
+EXPLOITABILITY = "exploitability"
+
+
+class Panel:
+    """A group's scores are GROUP/return, and GROUP/OPPONENT/return and its like.
+
+    A game with itself says nothing, so in self-play GROUP/return is against the first opponent.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        mesh: DeviceMesh,
+        like: AbstractPolicy,
+        config: EvalConfig,
+        groups: Groups,
+        opponents: Mapping[str, Sequence[AbstractPolicy]],
+    ) -> None:
+        self._groups, self._first = groups, next(iter(opponents), None)
+        self._teams: dict[str, Callable[[AbstractPolicy], AbstractPolicy]] = {"": lambda own: own}
+        for (name, group), (label, others) in _matches(groups, opponents):
+            team = partial(Match, other=mesh.stack(list(others)), seats=group.rotation)
+            self._teams[f"{name}/{label}/"] = team
+        self.evaluators = {
+            prefix: Evaluator(task, mesh, team(like), config)
+            for prefix, team in self._teams.items()
+        }
+        self._mesh, self._greedy = mesh, config.greedy
+        self._tree = GameTree(task) if GameTree.suits(task, like) else None
+
+    def play(
+        self, policy: AbstractPolicy, play: Callable[[Evaluator, AbstractPolicy], EpisodeStats]
+    ) -> EpisodeStats:
+        stats = play(self.evaluators[""], policy)
+        stats |= group_returns(self._groups, stats["agent_returns"])
+        for prefix, team in list(self._teams.items())[1:]:
+            played = play(self.evaluators[prefix], team(policy))
+            stats |= {prefix + name: played[name] for name in OUTCOMES}
+        for name in self._groups if self._first else ():
+            if (against := stats.get(f"{name}/{self._first}/return")) is not None:
+                stats.setdefault(f"{name}/return", against)
+        if self._tree:
+            stats[EXPLOITABILITY] = self._tree.by_seed(self._mesh.fetch(policy), self._greedy)[
+                :, None
+            ]
+        return stats
+
+    def close(self) -> None:
+        for evaluator in self.evaluators.values():
+            evaluator.close()
+
+
+def measured(task: Task, groups: Groups, opponents: Sequence[str]) -> list[str]:
+    """The names of what a panel adds to an evaluation."""
+    names = [f"{name}/return" for name in groups] + [EXPLOITABILITY] * hasattr(task.env, "deals")
+    matches = _matches(groups, dict.fromkeys(opponents))
+    return names + [f"{name}/{label}/{x}" for (name, _), (label, _) in matches for x in OUTCOMES]
+
+
+def by_group(summary: JsonDict, groups: Groups, opponents: Sequence[str]) -> JsonDict:
+    """A summary, with its scores sorted by group; and the rates against the first opponent, over
+    all the seats that learn."""
+    if not groups:
+        return summary
+    means, found = summary["metrics"], {}
+    for name, group in groups.items():
+        found[name] = {
+            "seats": list(group.places),
+            "self_play": group.team_reward == "opposed",
+            "return": means.get(f"{name}/return"),
+            "returns": summary["metrics_by_seed"].get(f"{name}/return"),
+            "against": {},
+        }
+    for (name, _), (label, _) in _matches(groups, dict.fromkeys(opponents)):
+        found[name]["against"][label] = {x: means[f"{name}/{label}/{x}"] for x in OUTCOMES}
+    firsts = [own["against"][opponents[0]] for own in found.values() if own["against"]]
+    rates = {x: np.mean([own[x] for own in firsts]).item() for x in OUTCOMES[1:] if firsts}
+    return summary | rates | {"groups": found}
+
+
+def _matches(groups: Groups, opponents: Mapping[str, Any]) -> list[tuple[Any, Any]]:
+    return [(own, other) for own in groups.items() if own[1].learns for other in opponents.items()]

@@ -1,0 +1,66 @@
+"""Cross-play between opponents: who beats whom, and Elo's ratings."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from covey.config.experiment import Experiment
+from covey.core.settings import JsonDict
+from covey.envs.task import Task
+from covey.networks.policy import AbstractPolicy
+from covey.rollouts.episodes import OUTCOMES
+from covey.studies.pairs import play_matches
+
+Matrix = Float[np.ndarray, "row column"]
+ELO = 400 / np.log(10)
+
+
+def tournament(
+    experiment: Experiment,
+    task: Task,
+    rows: Sequence[AbstractPolicy],
+    columns: Sequence[AbstractPolicy],
+    episodes: int,
+) -> JsonDict:
+    """Each row takes each group's seats against each column. The rates are over all groups."""
+    groups = {
+        name: play_matches(experiment, task, rows, columns, episodes, group.rotation)
+        for name, group in experiment.groups.items()
+    }
+    return {"groups": groups} | {
+        rate: np.mean([own[rate] for own in groups.values()], 0) for rate in OUTCOMES[1:]
+    }
+
+
+def standings(rates: JsonDict, episodes: int, held_out: bool) -> JsonDict:
+    """`matrix` has the row's score: 1 for a win, ½ for a draw. `elo` has any partners last."""
+    score = rates["win_rate"] + rates["draw_rate"] / 2
+    rows, everyone = len(score), len(score) + held_out * score.shape[1]
+    won, lost = np.zeros((2, everyone, everyone))
+    games = episodes * len(rates["groups"])
+    won[:rows, -score.shape[1] :], lost[:rows, -score.shape[1] :] = (
+        games * score,
+        games * (1 - score),
+    )
+    plain = jax.tree.map(np.ndarray.tolist, rates)
+    return {"matrix": score.tolist(), **plain, "elo": elo(won + lost.T).tolist()}
+
+
+def elo(points: Matrix) -> Float[np.ndarray, " player"]:
+    """The likeliest ratings, given the points that each took from each other. The first's is 0.
+
+    Each pair that met gets one more draw, so that a clean sweep has a finite rating.
+    """
+    from scipy.optimize import minimize  # Slow to import.
+    from scipy.special import expit
+
+    points = (points + ((points + points.T) > 0) / 2) * (1 - np.eye(len(points)))
+
+    def surprise(others: np.ndarray) -> tuple[float, np.ndarray]:
+        lead = np.subtract.outer(*[np.r_[0, others]] * 2)
+        missed = points * expit(-lead)
+        return (points * np.logaddexp(0, -lead)).sum(), (missed.sum(0) - missed.sum(1))[1:]
+
+    return ELO * np.r_[0, minimize(surprise, np.zeros(len(points) - 1), jac=True).x]
