@@ -141,6 +141,12 @@ def test_pettingzoo(monkeypatch):
 
 
 @pytest.mark.slow
+def test_opponents():
+    run_commands("docs/opponents.md", "total_steps=4e3", *BRIEF)
+    assert list(load_run("runs/tag").result["groups"]) == ["adversary", "agent"]
+
+
+@pytest.mark.slow
 def test_games_and_cross_play():
     run_commands("docs/games.md", "total_steps=2e4", *BRIEF)
     assert Path("crossplay.png").stat().st_size > 5000

@@ -139,7 +139,7 @@ def q_targets(
             each, (successors.alive, successors.cut, successors.waiting)
         )
         seen = successors._replace(alive=alive, cut=cut, waiting=waiting)
-        rules = {"common": spec.team_reward == "shared", "turns": spec.turns}
+        rules: dict[str, Any] = {"common": spec.team_reward == "shared", "turns": spec.turns}
         reward, flags = each(steps.reward), (steps.terminated, ends)
         return agent_returns(reward, utilities, seen, *flags, gamma=gamma, lam=lam, **rules)
     next_value = target.mix(

@@ -70,7 +70,8 @@ class Sides(Learner):
         return later, joined(self.groups, self.spec, actions), extras
 
     def update(self, state: Any, rollout: Rollout, key: Any, clock: Clock) -> tuple[Any, Metrics]:
-        later, metrics = {}, {}
+        later: dict[str, Any] = {}
+        metrics: Metrics = {}
         for name, own, own_key in self._each(key):
             part = _part(rollout, name, self.groups[name])
             later[name], learned = own.update(state[name], part, own_key, clock)

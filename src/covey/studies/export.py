@@ -48,7 +48,10 @@ def export(
 def exported(policy: AbstractPolicy, *, greedy: bool) -> jax.export.Exported:
     """`Policy.act` for a batch of any size. Its arguments are keywords, and all are required."""
     blank = blank_timestep(policy.spec)
-    one = {"observation": blank.observation, "memory": _pack(policy.initial_memory())}
+    one: dict[str, Any] = {
+        "observation": blank.observation,
+        "memory": _pack(policy.initial_memory()),
+    }
     if blank.legal is not None:
         one["legal"] = blank.legal
     if policy.spec.sleeps:

@@ -67,7 +67,7 @@ class BestPolicy(NamedTuple):
 
     @property
     def scored(self) -> Bool[np.ndarray, " seed"]:
-        return self.step.reshape(len(self.step), -1).any(1)
+        return self.step.reshape(len(self.step), -1).max(1) > 0
 
     def consider(
         self,

@@ -1,5 +1,6 @@
 """`pgx:NAME`: Pgx's board and card games (Koyamada et al. 2023)."""
 
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -36,7 +37,9 @@ class Pgx:
         self.env, shape, alone = env, env.observation_shape, env.num_players == 1
         self.spec = EnvSpec(
             agents=env.num_players,
-            observation=Grid(*shape, "float32") if len(shape) == 3 else Vector(prod(shape)),
+            observation=replace(Grid(*shape), dtype="float32")
+            if len(shape) == 3
+            else Vector(prod(shape)),
             actions=Discrete(env.num_actions),
             horizon=_LONGEST.get(env.id, DEFAULT_HORIZON),
             team_reward="shared" if alone else None,
