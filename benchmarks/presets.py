@@ -19,7 +19,9 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,12 @@ import covey
 from covey.config.results import read_results
 from covey.config.tasks import make_task
 from covey.core.system import replace_file
-from covey.rollouts.evaluation import random_play, summarise
+from covey.devices.mesh import DeviceMesh
+from covey.networks.scripted import RandomPolicy
+from covey.rollouts.config import EvalConfig
+from covey.rollouts.evaluation import Evaluator, random_play, summarise
+from covey.rollouts.exploitability import GameTree
+from covey.rollouts.panel import Panel
 
 HOUR = 3600
 CHECKING_SEED = 1000  # No row has it, so a check shares no seed with what it is held against.
@@ -51,6 +58,7 @@ class Row:
     score: str = ""
     published: str = ""
     idle: bool = False
+    less: bool = False
     tests: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -64,6 +72,10 @@ class Row:
     @property
     def metric(self) -> str:
         return self.score or self.experiment.eval.metric
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.less else 1
 
     @property
     def fingerprint(self) -> str:
@@ -95,7 +107,11 @@ class Bench:
 
     def command(self, *arguments: str) -> Record:
         command = [sys.executable, "-m", "covey", *arguments, "--json"]
-        return json.loads(subprocess.check_output(command, cwd=self.folder))
+        paths = os.pathsep.join(
+            [*sys.path[:1], os.environ.get("PYTHONPATH", ".")]
+        )  # For opponents.
+        options = {"cwd": self.folder, "env": os.environ | {"PYTHONPATH": paths}}
+        return json.loads(subprocess.check_output(command, **options))
 
     def trained(self, row: Row, *changes: str) -> tuple[covey.Run, float]:
         """The row's finished run, and the CPU seconds that all its sittings took."""
@@ -129,16 +145,17 @@ class Bench:
 
     def measure(self, row: Row, commit: str) -> Record:
         run, seconds = self.trained(row)
-        result, task = run.result, make_task(run.experiment.env)
+        result = run.result
         baselines = {
-            name: by_seed(summarise(random_play(task, max(result["episodes"], 64), name == "idle")))
+            name: by_seed(unskilled(run.experiment, max(result["episodes"], 64), name == "idle"))
             for name in ("random", "idle")[: 1 + row.idle]
         }
         scores = by_seed(result)
+        own, (random,) = np.array(scores[row.metric]), baselines["random"][row.metric]
         return {
             "metric": row.metric,
             "scores": scores,
-            "floor": rounded(floor(scores[row.metric], baselines["random"][row.metric][0])),
+            "floor": rounded(row.sign * floor(row.sign * own, row.sign * random)),
             **baselines,
             "steps": result["steps"],
             "episodes": result["episodes"],
@@ -150,13 +167,34 @@ class Bench:
         }
 
 
+def unskilled(experiment: covey.Experiment, episodes: int, idle: bool) -> Record:
+    """The scores of random play, which also takes the place of every opponent."""
+    task = make_task(experiment.env)
+    if not experiment.opposed:
+        return summarise(random_play(task, episodes, idle))
+    mesh, policy = DeviceMesh(1, 1), [RandomPolicy(task.spec)]
+    given = EvalConfig(episodes=32), experiment.groups, {"random": policy}
+    with closing(Panel(task, mesh, mesh.stack(policy), *given)) as panel:
+        stats = panel.play(mesh.stack(policy), partial(Evaluator.score, seed=0, episodes=episodes))
+    if hasattr(task.env, "deals"):
+        legal = (tree := GameTree(task)).seen.legal
+        stats["exploitability"] = np.full(
+            (1, 1), tree.exploitability(legal / legal.sum(-1)[..., None])
+        )
+    return summarise(stats)
+
+
 def rounded(numbers: Any) -> Any:
     return np.vectorize(lambda x: float(f"{x:.4g}"))(numbers).tolist()
 
 
 def by_seed(result: Record) -> dict[str, list[float]]:
     scores = {"return": result["returns"]} | result["metrics_by_seed"]
-    return {name: rounded(values) for name, values in scores.items() if "/" not in name}
+    return {
+        name: rounded(values)
+        for name, values in scores.items()
+        if not re.search("/(mean|last_)", name)
+    }
 
 
 def curve(run: covey.Run, metric: str) -> dict[int, list[float]]:
@@ -190,8 +228,8 @@ def to_check(rows: dict[str, Row], results: dict[str, Record]) -> list[Row]:
     """The quickest presets whose floors are above random play, up to an hour of CPU time."""
 
     def telling(name: str) -> bool:
-        record = results[name]
-        return not rows[name].train and record["floor"] > record["random"][record["metric"]][0]
+        record, row = results[name], rows[name]
+        return not row.train and row.sign * (record["floor"] - record["random"][row.metric][0]) > 0
 
     names = sorted(filter(telling, results), key=lambda name: results[name]["seconds"])
     spent = np.cumsum([results[name]["seconds"] for name in names])
@@ -206,7 +244,7 @@ def check(rows: dict[str, Row], chosen: list[Row], results: dict[str, Record]) -
             run, _ = Bench(rows, Path(folder)).trained(row, f"seed={CHECKING_SEED}")
             score, least = np.mean(by_seed(run.result)[row.metric]), results[row.name]["floor"]
             print(f"{row.name}: {row.metric} {score:.4g}, floor {least:.4g}", flush=True)
-            failed += [row.name] * bool(score < least)
+            failed += [row.name] * bool(row.sign * (score - least) < 0)
     return failed
 
 

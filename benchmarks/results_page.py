@@ -20,7 +20,7 @@ WIDTH, HEIGHT = 110, 36
 def number(value: float, like: float | None = None) -> str:
     """To as many places as suit `like`."""
     size = abs(value if like is None else like)
-    places = 0 if size >= 100 else 1 if size >= 10 else 2
+    places = 0 if size >= 100 else 1 if size >= 10 else 3 if 0 < size < 0.1 else 2
     return f"{round(value, places) + 0.0:.{places}f}".replace("-", "−")
 
 

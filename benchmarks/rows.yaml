@@ -5,6 +5,7 @@
 #   score      the metric that is shown; by default, the preset's eval.metric.
 #   published  the figure to compare with, its source, and how its task differs.
 #   idle       also measure doing nothing.
+#   less       less of the score is better, so its floor is a ceiling.
 #   tests      by label, `covey eval` or `covey crossplay` and what follows the run's folder.
 
 iql/spread:
@@ -179,3 +180,23 @@ ppo/xland-meta:
 ppo/pistonball:
   published: 92 (PPO, after about 15,000 of these steps)
 pistonball-blank: {train: ppo/pistonball env.parts.observation=drop, label: the same with no picture}
+
+tictactoe-defaults:
+  train: ppo env.id=pettingzoo:classic/tictactoe-v3
+  label: on general defaults
+  score: players/random/loss_rate
+  less: true
+  tests: {random: eval --against random --episodes 2000 eval.episodes=64}
+ppo/tictactoe:
+  score: players/random/loss_rate
+  less: true
+  tests: {perfect: "eval --against py:tictactoe:perfect --episodes 1000"}
+ppo/connect-four: {score: players/random/win_rate}
+ppo/kuhn: {less: true}
+kuhn-league:
+  train: ppo/kuhn algo.pool.snapshots=prioritised
+  label: the same with a prioritised league
+  less: true
+ppo/tag:
+  score: adversary/random/return
+  tests: {held out: eval --against runs/ppo/tag}

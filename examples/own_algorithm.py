@@ -90,6 +90,7 @@ class A2C(extend.Algorithm):
             gamma=config.gamma,
             lam=config.gae_lambda,
             common=self.spec.team_reward == "shared",
+            turns=self.spec.turns,
         )
         return target, target - state.returns.restore(value)
 

@@ -2,17 +2,25 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
+import rivals
 from rivals import small
 
 import covey
 from covey.cli.display import describe_score
+from covey.config.loading import as_saved
 from covey.config.sides import algo_of
+from covey.core.groups import GroupConfig
+from covey.core.rollout import Outcome, Rollout, blank_timestep
+from covey.learning.sides import _part
 from covey.maths.arrays import by_name
+from covey.maths.batching import take
 from covey.networks.lineups import Lineup
+from covey.networks.scripted import ScriptedPolicy
 from covey.studies.comparison import compare
 from covey.studies.crossplay_text import describe_crossplay
 from covey.studies.tournament import elo
@@ -67,7 +75,8 @@ def test_the_policy_plays_every_seat_and_a_groups_only_its_own(chase):
 def test_studies_take_each_side_for_a_task(chase):
     tasks = compare(chase)
     assert list(tasks) == ["py:rivals:Chase: hunter", "py:rivals:Chase: prey"]
-    seeds = [methods["ppo"][0] for methods in tasks.values()]
+    assert [list(methods) for methods in tasks.values()] == [["qmix"], ["ppo"]]
+    seeds = [pool[0] for methods in tasks.values() for pool in methods.values()]
     assert [seed.scores()["return"] for seed in seeds] == [3, 297]
     assert [seed.series("eval/return")[1, -1] for seed in seeds] == [3, 297]
 
@@ -122,6 +131,9 @@ def test_a_group_keeps_the_runs_settings_unless_it_has_another_kind_of_algorithm
         ("groups.prey.play=py:rivals:Chase", r"should take \(observation, legal, noise\)"),
         ("groups.prey.play=nowhere", "groups.prey.play: nowhere is not a run"),
         ("algo.pool.snapshots=uniform", "a pool needs one learner"),
+        ("groups.eval.seats=0", "cannot name a group"),
+        ("groups.a.seats=[0,1,2] groups.a.team_reward=sum", "it has all seats"),
+        ("eval.metric=exploitability", "nothing called"),
         ("eval.against=[a/run,b/run]", "cannot tell apart"),
     ],
 )
@@ -148,7 +160,8 @@ def test_a_users_function_is_an_opponent_whether_or_not_jax_can_trace_it(chase, 
 
 @slow
 def test_crossplay_and_export_know_the_sides(chase, tmp_path):
-    result = json.loads(json.dumps(covey.crossplay(chase, ["eval.greedy=true"], episodes=8)))
+    with pytest.warns(UserWarning, match="hunter never out-earns"):
+        result = json.loads(json.dumps(covey.crossplay(chase, ["eval.greedy=true"], episodes=8)))
     assert result["groups"]["hunter"]["return"] == [[3, 3], [3, 3]]
     assert result["matrix"] == [[0.5, 0.5], [0.5, 0.5]]
     assert "The row's return as prey:" in describe_crossplay(result)
@@ -215,3 +228,51 @@ def test_self_play_is_judged_over_both_seats_by_a_fixed_opponent(tmp_path):
     assert run.result["groups"]["players"]["return"] == rates[1] - rates[2]
     assert run.evaluate(against="random")["win_rate"] == pytest.approx(1 / 3, abs=0.05)
     assert run.result["metrics"]["exploitability"] == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "weight"),
+    [("", 0.2), ("algo.entropy_weight=1e-2", 0.01), ("algo.entropy_weight=0", 0)],
+)
+def test_self_play_explores_more_unless_told_how_much(settings, weight):
+    for experiment in (
+        covey.load_experiment("ppo", ["env.id=kuhn", *settings.split()]),
+        covey.load_experiment(covey.load_experiment("ppo"), ["env.id=kuhn", *settings.split()]),
+    ):
+        assert covey.Trainer(as_saved(experiment)).experiment.algo.entropy_weight == weight
+    assert settled().algo.entropy_weight == 0.01
+
+
+def test_a_runs_groups_do_not_follow_its_settings_into_another_game():
+    assert not covey.load_experiment(settled(), ["env.id=lever"]).opposed
+
+
+def test_a_group_is_paid_through_a_living_seat_and_outlives_itself_in_a_team():
+    spec, steps = rivals.Chase.spec, np.s_[None, None]
+    now = take(blank_timestep(spec)._replace(alive=np.array([False, False, True])), steps)
+    paid = take((np.float32([0, 0, 5]), np.float32(5), np.False_, np.False_), steps)
+    own = {"it": None}
+    rollout = Rollout(now, own, now.previous_action, own, Outcome(now, *paid, {}), own)
+    hunters = _part(rollout, "it", GroupConfig(seats=(0, 2), team_reward="shared"), spec)
+    assert hunters.outcome.team_reward.item() == 5
+    gone = _part(rollout, "it", GroupConfig(seats=(0, 1)), replace(spec, team_reward="shared"))
+    assert gone.outcome.successor.alive.all()
+    assert gone.outcome.reward.ravel().tolist() == [5, 5]
+
+
+def test_a_function_that_draws_from_numpy_draws_at_each_call():
+    random, spec = np.random.default_rng(0), rivals.Chase.spec
+    policy = ScriptedPolicy(spec, lambda *_: random.integers(2))
+    steps = take(take(blank_timestep(spec), None), np.zeros(20, int))
+    assert 0.2 < jax.jit(policy.decide)(None, steps, None)[1].mean() < 0.8
+
+
+@slow
+@pytest.mark.parametrize("weights", ["all", "best"])
+def test_each_group_starts_from_its_own_weights(chase, weights, tmp_path):
+    start = [f"init_from={chase.path}", f"init_weights={weights}", "total_steps=256"]
+    run = covey.train(
+        small("ppo", *CHASE, *HUNTERS, *start, "eval.greedy=true"), out=tmp_path / "r"
+    )
+    assert run.result["agent_returns"] == [3, 297, 3]
+    assert len(run.result["absolute"]["steps"]) == np.size(run.result["absolute"]["steps"])

@@ -99,7 +99,9 @@ def evaluate(
     process.prepare()
     with process.reporting():
         opened = covey.Run(run, trust=trust)
-        score = opened.evaluate(overrides or [], episodes=episodes, best=best, against=against)
+        score = opened.evaluate(
+            overrides or [], episodes=episodes, best=best, against=against, trust=trust
+        )
     label = "Best policy" if best else "Final policy" if opened.result else "Latest policy"
     print(json.dumps(score) if as_json else describe_score(label, score))
 

@@ -138,6 +138,8 @@ def describe_check(found: JsonDict) -> str:
     random = (
         "no episode ended"
         if found["return"] is None
+        else f"{found['episode_length']:.4g} steps an episode ({episodes})"
+        if found["team_reward"] is None and found["agents"] > 1
         else (
             f"return {found['return']:.4g}{'' if error is None else f' ± {error:.2g}'}, "
             f"in {found['episode_length']:.4g} steps ({episodes})"

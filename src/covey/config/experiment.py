@@ -16,6 +16,7 @@ from covey.core.settings import (
     Positive,
     Settings,
     Word,
+    flatten,
     unless,
 )
 from covey.envs.config import EnvConfig
@@ -72,7 +73,10 @@ class Experiment(Settings):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.algo.network.reads_entities:
+        own = [
+            str(x).lower() for group in self.groups.values() for x in flatten(group.algo).values()
+        ]
+        if self.algo.network.reads_entities or {"transfqmix", "transformer"} & {*own}:
             object.__setattr__(self, "env", self.env.model_copy(update={"entities": True}))
         if self.init_from is None and self.init_weights != "all":
             raise InputError("init_weights: name the run to take them from, as init_from=RUN.")

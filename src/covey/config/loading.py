@@ -19,7 +19,16 @@ from covey.config.experiment import Experiment
 from covey.config.hints import explain_unknown
 from covey.config.registry import ALGORITHMS, dump_config, name_of, suggest_algorithm
 from covey.core.errors import InputError, about_file
-from covey.core.settings import JsonDict, Settings, differences, explain, flatten, overlay, resolve
+from covey.core.settings import (
+    JsonDict,
+    Settings,
+    differences,
+    explain,
+    flatten,
+    overlay,
+    resolve,
+    with_values,
+)
 from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
 from covey.learning.config import LearnerConfig
 from covey.rollouts.config import SHARE, as_asked
@@ -80,6 +89,8 @@ def read_experiment(
     if experiment.env.id.lower().partition(":")[0] in HOST_SUITES:
         usual = {"episodes": HOST_EPISODES, "share": experiment.eval.share}
         experiment = validate(overlay({"eval": usual}, tree))
+    said = flatten((overlay(typed, keywords) if given else tree).get("algo") or {})
+    experiment = with_values(experiment, {"algo": experiment.algo.as_asked(said)})
     # A file or a keyword may spell out every setting, so only what it changes counts.
     usual, own = flatten(resolve(preset)), flatten(resolve(tree))
     named |= {name for name in _changed(experiment) if repr(own.get(name)) != repr(usual.get(name))}
@@ -160,6 +171,8 @@ def merge(base: JsonDict, changes: JsonDict) -> JsonDict:
     old, new = _env_id(base) or EnvConfig().id, _env_id(changes)
     if new not in (None, old) and isinstance(base.get("env"), dict):
         base = base | {"env": base["env"] | {"options": {}, "parts": {}, "metrics": ()}}
+        if base.get("groups") and base["env"].get("team_reward") == "opposed":  # As a run left it.
+            base = base | {"groups": {}, "env": base["env"] | {"team_reward": "declared"}}
     if "eval" in changes and flatten(base).get("eval.share", SHARE) == SHARE:
         changes = changes | {"eval": as_asked(changes["eval"])}
     return overlay(base, changes)

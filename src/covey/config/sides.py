@@ -9,9 +9,9 @@ from covey.config.loading import validate
 from covey.config.registry import find_algorithm, find_config, make_learner
 from covey.core.errors import InputError, suggest
 from covey.core.groups import GroupConfig, Groups, RunName, Seats
-from covey.core.settings import overlay, with_values
-from covey.core.spec import EnvSpec
-from covey.envs.description import agent_names
+from covey.core.settings import JsonDict, overlay, with_values
+from covey.core.spec import Continuous, EnvSpec
+from covey.envs.description import seats_by_name
 from covey.envs.task import Task
 from covey.learning.config import LearnerConfig
 from covey.learning.protocol import Learner
@@ -26,24 +26,29 @@ _COMMON = ("num_envs", "rollout_steps")
 
 def with_groups(experiment: Experiment, task: Task) -> Experiment:
     """The experiment with every seat in a group, if it names any or its agents are opposed."""
-    spec = task.spec
-    pooled = experiment.algo.has_partners and spec.groups  # One network then takes any seat.
-    if not experiment.groups and not (spec.opposed and experiment.env.sides and not pooled):
+    spec, given = task.spec, experiment.groups
+    if not given and not (spec.opposed and experiment.env.sides):
         return experiment
+    if pooled := experiment.algo.sources():  # One network then takes any seat.
+        given = given or {PLAYERS: GroupConfig(seats=tuple(range(spec.agents)))}
     groups: Groups = {}
-    for name, seats in _seating(experiment.groups, task).items():
-        group = experiment.groups.get(name, GroupConfig())
+    for name, seats in _seating(given, task).items():
+        group = given.get(name, GroupConfig())
         rule = group.team_reward
         if rule == "declared" and spec.opposed:
             alone = len(seats) == spec.agents or not (spec.groups or group.seats or len(seats) == 1)
             rule = "opposed" if alone else "sum"
+        if spec.opposed and len(seats) == spec.agents and rule != "opposed":
+            raise InputError(f"groups.{name}.team_reward: it has all seats. Set env.team_reward.")
         groups[name] = group.model_copy(update={"seats": seats, "team_reward": rule})
     if not any(group.learns for group in groups.values()):
         raise InputError("groups: none of them learns. To score a run, use covey eval --against.")
-    changes = {"env.team_reward": "opposed"} if spec.opposed else {}
+    changes: JsonDict = {"env.team_reward": "opposed"} if spec.opposed else {}
     if len(groups) == 1:
         ((name, group),) = groups.items()
-        changes["algo"] = algo_of(experiment, name) if group.algo else experiment.algo  # type: ignore[assignment]
+        algo = algo_of(experiment, name) if group.algo else experiment.algo
+        itself = spec.opposed and not (pooled or isinstance(spec.actions, Continuous))
+        changes["algo"] = algo.for_self_play() if itself else algo
         groups[name] = group.model_copy(update={"algo": {}})
     return with_values(experiment, changes | {"groups": groups})
 
@@ -93,6 +98,8 @@ def _side(experiment: Experiment, name: str, whole: EnvSpec, shards: Shards) -> 
             "algo.pool: a pool needs one learner that can take any seat. With several groups, "
             "freeze one with groups.NAME.play=RUN; for self-play, put all seats in one group."
         )
+    if algo.couples_seeds:
+        raise InputError(f"groups.{name}: one of several groups cannot learn from other seeds.")
     return _named(name, make_learner, algo, spec, shards)
 
 
@@ -112,8 +119,7 @@ def _seating(given: Groups, task: Task) -> dict[str, Seats]:
     """The user's groups; and for the seats that are left, the environment's."""
     count, declared = task.spec.agents, task.spec.groups
     declared = declared or {PLAYERS: tuple(range(count))}
-    agents = {str(seat): seat for seat in range(count)}
-    agents |= {name.lower(): seat for seat, name in enumerate(agent_names(task))}
+    agents = seats_by_name(task)
     chosen: dict[str, Seats] = {}
     for name, group in given.items():
         if not group.seats and name in declared:

@@ -1,7 +1,6 @@
 """The task that the settings under `env` describe."""
 
 from dataclasses import replace
-from typing import Any
 
 import jax
 
@@ -69,8 +68,7 @@ def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
 def _under_rules(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:
     """`spec` with the config's time limit and team reward. `limit` is the environment's own."""
     horizon = min(filter(None, (limit, config.max_steps)), default=spec.horizon)
-    rules: dict[str, Any] = {"declared": spec.team_reward, "opposed": None}
-    rule = rules.get(config.team_reward, config.team_reward)
+    rule = spec.rule(config.team_reward)
     if spec.sleeps and not config.turns:
         raise InputError("env.turns: this game can only be played in turns. Leave it on.")
     return replace(spec, horizon=horizon, team_reward=rule, turns=spec.turns and config.turns)

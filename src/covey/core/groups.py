@@ -48,7 +48,7 @@ class GroupConfig(Settings):
     play: PlayerName = "learn"
     """learn, random, py:MODULE:FUNCTION, or a run whose policy it takes, frozen."""
     algo: JsonDict = Field(default_factory=dict)
-    """Its changes to the run's `algo`. With another `name`, it starts from that one's defaults."""
+    """Its changes to the run's `algo`. Another kind of algorithm starts from its own defaults."""
     team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
     """How its seats' rewards make its own. With opposed, each plays for itself."""
     trained_seats: Seats = ()
@@ -78,16 +78,20 @@ class GroupConfig(Settings):
         return self.trained_seats or (tuple(range(spec.agents)) if frozen else self.places)
 
     def spec(self, whole: EnvSpec) -> EnvSpec:
-        rules: dict[str, Any] = {"declared": whole.team_reward, "opposed": None}
-        return whole.of_seats(self.reads(whole), rules.get(self.team_reward, self.team_reward))
+        return whole.of_seats(self.reads(whole), whole.rule(self.team_reward))
+
+
+def check_name(name: str) -> None:
+    """It becomes part of the names of metrics and of weights."""
+    if not re.fullmatch(r"[\w-]+", name) or name in ("train", "eval", "sign", "pool"):
+        raise InputError(f"groups: '{name}' cannot name a group. Use another word, with no spaces.")
 
 
 def _checked_names(given: Any) -> Any:
     if not isinstance(given := {} if given is None else given, dict):
         return given
     for name in given:
-        if not re.fullmatch(r"[\w-]+", str(name)):
-            raise InputError(f"groups: '{name}' is no name for a group. Use letters and digits.")
+        check_name(str(name))
     return {str(name): {} if group is None else group for name, group in given.items()}
 
 

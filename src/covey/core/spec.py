@@ -209,6 +209,11 @@ class EnvSpec:
         """A waiting agent's memory stands still."""
         return self.turns and not self.watches_turns
 
+    def rule(self, setting: str) -> TeamReward | None:
+        """The team reward that a setting asks for."""
+        rules: dict[str, Any] = {"declared": self.team_reward, "opposed": None}
+        return rules.get(setting, setting)
+
     def of_seats(self, seats: tuple[int, ...], team_reward: TeamReward | None) -> EnvSpec:
         """The game as some of its seats see it, to whom the others are part of the world."""
         actions = self.actions

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray, Shaped
 
 from covey.core.errors import InputError
+from covey.core.groups import check_name
 from covey.core.rollout import blank_timestep
 from covey.core.spec import (
     Actions,
@@ -153,6 +154,8 @@ def _check_spec(spec: EnvSpec) -> None:
         spec.team_reward in ("shared", "sum", None),
         f"spec.team_reward must be 'shared', 'sum' or None, not {spec.team_reward!r}.",
     )
+    for name in spec.groups or ():
+        check_name(str(name))
     seats = [seat for own in (spec.groups or {}).values() for seat in own]
     _require(
         spec.groups is None
@@ -221,6 +224,11 @@ def _trace(method: str, function: Callable[..., Any], *arguments: Any) -> tuple[
 
 
 def _check_step(method: str, step: Step, spec: EnvSpec) -> None:
+    _require(
+        step.waiting is None or (spec.turns and np.shape(step.waiting) == (spec.agents,)),
+        f"{method} may give `waiting` only if spec.turns is set, and then one for each agent.",
+    )
+
     def check(name: str, value: Any, *shapes: tuple[int, ...]) -> None:
         _require(hasattr(value, "shape"), f"{method} must give an array as {name}.")
         wanted = " or ".join(map(str, shapes))

@@ -42,6 +42,12 @@ def agent_names(task: Task) -> list[str]:
     return list(map(str, getattr(holder, "names", ())))
 
 
+def seats_by_name(task: Task) -> dict[str, int]:
+    """Each seat, by its number and by its agent's name in lower case."""
+    numbers = {str(seat): seat for seat in range(task.spec.agents)}
+    return numbers | {name.lower(): seat for seat, name in enumerate(agent_names(task))}
+
+
 def _actions(actions: Actions) -> str:
     if isinstance(actions, Discrete):
         return f"one of {actions.choices}"

@@ -1,6 +1,6 @@
 """The settings that every algorithm has."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -144,6 +144,14 @@ class LearnerConfig(OptimiserConfig):
     def as_data(self) -> dict[str, float | int]:
         """The settings to compile as data, so that one program serves all their values."""
         return {name: value for name, value in self if isinstance(value, float)}
+
+    def as_asked(self, names: Collection[str]) -> Self:
+        """Given the settings that were spelled out: these must then hold in self-play too."""
+        return self
+
+    def for_self_play(self) -> Self:
+        """With the defaults that suit a game of choices against itself."""
+        return self
 
     def check_seeds(self, seeds: int) -> None:
         """Refuse a number of seeds that these settings cannot work with."""

@@ -32,6 +32,7 @@ from covey.maths import choice
 from covey.maths.arrays import by_name
 from covey.maths.averages import Mean, Metrics, single
 from covey.maths.batching import Tree, if_any, select, take
+from covey.networks.lineups import Lineup
 from covey.networks.network import Network
 from covey.networks.policy import AbstractPolicy, Action, Noise, Policy, policy_heads
 
@@ -202,6 +203,11 @@ class PartnerPool(Learner):
 
     def _acting_part(self, policy: AbstractPolicy) -> Network:
         """The weights without other heads, so that the policies of all algorithms look alike."""
+        if isinstance(policy, Lineup):
+            raise InputError(
+                "algo.pool.members: that run has a policy for each group. Freeze one with "
+                "groups.NAME.play=RUN, or train the member with env.sides=false."
+            )
         if type(policy) is not Policy:
             raise InputError(f"algo.pool.members: a {type(policy).__name__} cannot be a partner.")
         heads = {k: v for k, v in policy.network.body.heads.items() if k in policy_heads(self.spec)}

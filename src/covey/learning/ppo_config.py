@@ -1,5 +1,6 @@
 """The settings of PPO."""
 
+from collections.abc import Collection
 from typing import Annotated, Self
 
 from pydantic import model_validator
@@ -7,6 +8,8 @@ from pydantic import model_validator
 from covey.core.errors import InputError
 from covey.core.settings import Count, Fraction, NonNegative, Positive, Word, unless
 from covey.learning.pool_config import PooledConfig
+
+ENTROPY = 0.01
 
 
 class PPOConfig(PooledConfig):
@@ -23,8 +26,10 @@ class PPOConfig(PooledConfig):
     """The same for the value, in the critic's units; null for no clipping."""
     value_weight: NonNegative = 0.5
     """The weight of the value loss."""
-    entropy_weight: NonNegative = 0.01
+    entropy_weight: NonNegative = ENTROPY
     """The weight of the entropy bonus."""
+    self_play_entropy: NonNegative = 0.2
+    """That weight in self-play, unless you set it. With little, both sides keep to one line."""
     kl_limit: Positive | None = None
     """Skip a gradient step whose minibatch's KL from the collecting policy has reached this."""
     standardise_values: bool = True
@@ -57,6 +62,15 @@ class PPOConfig(PooledConfig):
 
     def idle(self) -> dict[str, str]:
         return super().idle() | unless(self.name != "ppo", "mappo", "encode_state")
+
+    def as_asked(self, names: Collection[str]) -> Self:
+        asked = "entropy_weight" in names and "self_play_entropy" not in names
+        usual = self.entropy_weight == ENTROPY
+        return self.model_copy(update={"self_play_entropy": ENTROPY}) if asked and usual else self
+
+    def for_self_play(self) -> Self:
+        usual = self.entropy_weight == ENTROPY
+        return self.model_copy(update={"entropy_weight": self.self_play_entropy}) if usual else self
 
     def check_seeds(self, seeds: int) -> None:
         if self.population_entropy and seeds < 2:

@@ -10,6 +10,7 @@ from covey.core.rollout import Rollout, TimeStep, of_seats
 from covey.core.spec import EnvSpec
 from covey.learning.protocol import Clock, Learner, Workload
 from covey.maths.averages import Metrics
+from covey.maths.choice import pick
 from covey.networks.lineups import Lineup, joined, shown
 from covey.networks.policy import AbstractPolicy, Action, Noise
 
@@ -73,7 +74,7 @@ class Sides(Learner):
         later: dict[str, Any] = {}
         metrics: Metrics = {}
         for name, own, own_key in self._each(key):
-            part = _part(rollout, name, self.groups[name])
+            part = _part(rollout, name, self.groups[name], self.spec)
             later[name], learned = own.update(state[name], part, own_key, clock)
             metrics |= {f"{name}/{metric}": mean for metric, mean in learned.items()}
         return later, metrics
@@ -83,15 +84,21 @@ class Sides(Learner):
         return [(*pair, key) for pair, key in zip(sorted(self.learners.items()), keys, strict=True)]
 
 
-def _part(rollout: Rollout, name: str, group: GroupConfig) -> Rollout:
-    """A group that has no rule of its own is part of one team, and keeps that team's reward."""
-    seats, outcome = group.places, rollout.outcome
-    reward, action = of_seats((outcome.reward, rollout.action), seats, 2)
-    own = reward[..., 0] if group.team_reward == "shared" else reward.sum(-1)
-    outcome = outcome._replace(
-        successor=outcome.successor.of_seats(seats),
-        reward=reward,
-        team_reward=outcome.team_reward if group.team_reward == "declared" else own,
-    )
+def _part(rollout: Rollout, name: str, group: GroupConfig, whole: EnvSpec) -> Rollout:
+    """A group that has no rule of its own is part of one team, and keeps that team's reward.
+
+    The others may still earn that when all of it are out. So it then counts as alive, and learns
+    the value that it would otherwise take from a living teammate.
+    """
+    seats, outcome, rule = group.places, rollout.outcome, group.team_reward
+    now, later = rollout.timestep.of_seats(seats), outcome.successor.of_seats(seats)
+    reward, action = of_seats((rollout.own_rewards(whole), rollout.action), seats, 2)
+    team = pick(reward, now.alive.argmax(-1)) if rule == "shared" else reward.sum(-1)
+    if rule == "declared":
+        team = outcome.team_reward
+        now, later = (
+            x._replace(alive=x.alive | ~x.valued().any(-1, keepdims=True)) for x in (now, later)
+        )
+    outcome = outcome._replace(successor=later, reward=reward, team_reward=team)
     carry, extras, last = rollout.carry[name], rollout.extras[name], rollout.last_carry[name]
-    return Rollout(rollout.timestep.of_seats(seats), carry, action, extras, outcome, last)
+    return Rollout(now, carry, action, extras, outcome, last)

@@ -154,6 +154,10 @@ class AbstractPolicy(eqx.Module):
         """
         if reward is None and self.reads_reward:
             raise InputError("This policy sees its last reward: pass reward= (0 on a first step).")
+        if waiting is None and self.spec.sleeps:
+            raise InputError(
+                "This game is played in turns: pass waiting=, for whose move it is not."
+            )
         observation = jax.tree.map(lambda _, x: jnp.asarray(x), self.spec.observation, observation)
         _check_shapes(self.spec, observation, legal)
         masks: Any = (None if x is None else jnp.asarray(x) for x in (legal, waiting))

@@ -66,7 +66,7 @@ class ScriptedPolicy(_Fixed):
         noise = jnp.full(like.shape, 0.5) if noise is None else noise
         seen, moving = (timestep.observation, timestep.legal, noise), timestep.deciding()
         try:
-            action = jax.vmap(jax.vmap(self.function))(*seen)
+            action = jax.vmap(jax.vmap(self._traced))(*seen)
         except (TypeError, jax.errors.JAXIndexError):  # Tracers refuse Python's ways with these.
             shape = jax.ShapeDtypeStruct(like.shape, like.dtype)
             call = self._on_host
@@ -75,11 +75,27 @@ class ScriptedPolicy(_Fixed):
         moving = moving.reshape(moving.shape + (1,) * (like.ndim - 2))
         return None, jnp.where(moving, jnp.asarray(action, like.dtype).reshape(like.shape), forced)
 
+    def _traced(self, *seen: Any) -> Any:
+        """What does not come from its arguments may be a draw of NumPy's, which would be fixed."""
+        if not isinstance(action := self.function(*seen), jax.core.Tracer):
+            raise TypeError("It is a constant.")
+        if action.shape != self.spec.actions.shape:
+            raise InputError(
+                f"{self.function.__name__} gives an action of shape {action.shape}, "
+                f"not {self.spec.actions.shape}."
+            )
+        return action
+
     def _on_host(self, seen: Any, moving: Any) -> np.ndarray:
         seen, moving = jax.tree.map(np.asarray, (seen, moving))
         actions = np.zeros(seen[2].shape, self.spec.actions.dtype)
         for place in zip(*np.nonzero(moving), strict=True):
-            actions[place] = self.function(*take(seen, place))
+            actions[place] = self.function(*(own := take(seen, place)))
+            if (
+                own[1] is not None
+                and not np.take_along_axis(own[1], actions[(*place, ..., None)], -1).all()
+            ):
+                raise InputError(f"{self.function.__name__} chose the illegal {actions[place]}.")
         return actions
 
 

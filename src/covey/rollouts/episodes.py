@@ -14,7 +14,8 @@ from covey.core.rollout import Outcome
 from covey.maths.loops import linear_scan
 
 TAILS = {"last_tenth": 10, "last_quarter": 4}
-OUTCOMES = ("return", "win_rate", "draw_rate", "loss_rate")
+RATES = ("win_rate", "draw_rate", "loss_rate")
+OUTCOMES = ("return", "opponent_return", *RATES)
 
 
 class EpisodeAccumulator(NamedTuple):
@@ -83,7 +84,7 @@ def outcomes(
     """Of the seats that are `own`. They win if their mean return is above that of the others."""
     ours, theirs = (agent_returns.mean(-1, np.float64, where=x) for x in (own, ~own))
     level = np.isclose(ours, theirs, rtol=1e-6, atol=0)
-    results = ours, ~level & (ours > theirs), level, ~level & (ours < theirs)
+    results = ours, theirs, ~level & (ours > theirs), level, ~level & (ours < theirs)
     return dict(zip(OUTCOMES, results, strict=True))
 
 

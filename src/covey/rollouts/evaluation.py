@@ -45,15 +45,15 @@ class Evaluator:
         self.collector = make_collector(task.for_evaluation())
         self._batch = -(-config.episodes // whole) * whole
         self.collector.prepare_episodes(mesh, like, self._batch, config.greedy, show)
-        self._rotation = like.rotation if task.spec.opposed else ()
+        self.rotation = like.rotation if task.spec.opposed else ()
         self.close = self.collector.close
 
     def play(self, policy: AbstractPolicy, draw: Draw, most: float = math.inf) -> EpisodeStats:
         """Where opposed agents have several policies, the return is that of the one on trial."""
         stats = self.collector.episodes(policy, draw, int(min(most, self._batch)))
-        if self._rotation:
+        if self.rotation:
             returns = stats["agent_returns"]
-            stats |= outcomes(returns, sits(self._rotation, *returns.shape[1:]))
+            stats |= outcomes(returns, sits(self.rotation, *returns.shape[1:]))
         return stats
 
     def score(self, policy: AbstractPolicy, seed: int, episodes: int | None = None) -> EpisodeStats:

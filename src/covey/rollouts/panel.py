@@ -11,9 +11,9 @@ from covey.core.settings import JsonDict
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
 from covey.networks.lineups import Match
-from covey.networks.policy import AbstractPolicy
+from covey.networks.policy import AbstractPolicy, Policy
 from covey.rollouts.config import EvalConfig
-from covey.rollouts.episodes import OUTCOMES, group_returns
+from covey.rollouts.episodes import OUTCOMES, RATES, group_returns
 from covey.rollouts.evaluation import Evaluator
 from covey.rollouts.exploitability import GameTree
 from covey.rollouts.protocol import EpisodeStats
@@ -46,7 +46,9 @@ class Panel:
             for prefix, team in self._teams.items()
         }
         self._mesh, self._greedy = mesh, config.greedy
-        self._tree = GameTree(task) if GameTree.suits(task, like) else None
+        self._tree = (
+            GameTree(task) if _solvable(task, groups) and isinstance(like, Policy) else None
+        )
 
     def play(
         self, policy: AbstractPolicy, play: Callable[[Evaluator, AbstractPolicy], EpisodeStats]
@@ -72,7 +74,7 @@ class Panel:
 
 def measured(task: Task, groups: Groups, opponents: Sequence[str]) -> list[str]:
     """The names of what a panel adds to an evaluation."""
-    names = [f"{name}/return" for name in groups] + [EXPLOITABILITY] * hasattr(task.env, "deals")
+    names = [f"{name}/return" for name in groups] + [EXPLOITABILITY] * _solvable(task, groups)
     matches = _matches(groups, dict.fromkeys(opponents))
     return names + [f"{name}/{label}/{x}" for (name, _), (label, _) in matches for x in OUTCOMES]
 
@@ -94,8 +96,12 @@ def by_group(summary: JsonDict, groups: Groups, opponents: Sequence[str]) -> Jso
     for (name, _), (label, _) in _matches(groups, dict.fromkeys(opponents)):
         found[name]["against"][label] = {x: means[f"{name}/{label}/{x}"] for x in OUTCOMES}
     firsts = [own["against"][opponents[0]] for own in found.values() if own["against"]]
-    rates = {x: np.mean([own[x] for own in firsts]).item() for x in OUTCOMES[1:] if firsts}
+    rates = {x: np.mean([own[x] for own in firsts]).item() for x in RATES if firsts}
     return summary | rates | {"groups": found}
+
+
+def _solvable(task: Task, groups: Groups) -> bool:
+    return hasattr(task.env, "deals") and task.spec.turns and len(groups) == 1
 
 
 def _matches(groups: Groups, opponents: Mapping[str, Any]) -> list[tuple[Any, Any]]:

@@ -9,7 +9,11 @@ from covey.runs.run import Run
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
 # Older runs get other values for these as they are opened. Their identities were taken without.
-_GIVEN_TO_OLD_RUNS: JsonDict = {"env.parts": {}, "env.host.masks": "anywhere"}
+_GIVEN_TO_OLD_RUNS: JsonDict = {
+    "algo.self_play_entropy": 0.2,
+    "env.parts": {},
+    "env.host.masks": "anywhere",
+}
 _GIVEN_TO_OLD_RUNS |= {"env.sides": True, "env.turns": True} | {
     f"algo.{name}": True
     for name in (*ADDED_IN_2, "network.scale_actions", "pool.network.scale_actions")

@@ -16,7 +16,7 @@ from covey.config.registry import UnloadedConfig, find_algorithm
 from covey.config.sides import learner_of, with_groups
 from covey.config.tasks import make_task
 from covey.core.errors import InputError, blamed_on_setting, suggest
-from covey.core.settings import JsonDict
+from covey.core.settings import JsonDict, with_values
 from covey.core.spec import EnvSpec
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
@@ -73,7 +73,11 @@ class Run:
     def changed(self, overrides: Sequence[str] = (), /, **settings: Any) -> Experiment:
         """Its settings with some changes, fit to be run."""
         self.vet(self.experiment.algo)
-        self.vet(experiment := load_experiment(self.experiment, overrides, **settings))
+        experiment = load_experiment(self.experiment, overrides, **settings)
+        if self.experiment.opposed and not experiment.groups:  # In another game, it keeps them.
+            kept = {"groups": self.experiment.groups, "env.team_reward": "opposed"}
+            experiment = with_values(experiment, kept)
+        self.vet(experiment)
         return experiment
 
     def live_seeds(self) -> list[int]:
@@ -134,6 +138,7 @@ class Run:
         best: bool = False,
         env: EnvArgument = None,
         against: str | PathLike | None = None,
+        trust: bool = False,
     ) -> JsonDict:
         """Score every seed's policy, as `covey eval` does.
 
@@ -142,6 +147,7 @@ class Run:
             episodes: For each seed. By default as many as at the end of training, and the same.
             env: An environment to play in, an `env.id`, or changes to the `env` settings.
             against: The opponent, as for `eval.against`: "random", py:MODULE:FUNCTION, or a run.
+            trust: Run whatever code an opponent's run names.
         """
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
@@ -160,7 +166,7 @@ class Run:
 
         mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)
         stacked = mesh.stack(policies)
-        others = opponents(experiment, task.spec, self._trusted)
+        others = opponents(experiment, task.spec, trust)
         score = partial(Evaluator.score, seed=experiment.seed, episodes=episodes)
         with closing(
             Panel(task, mesh, stacked, experiment.eval, experiment.groups, others)

@@ -72,6 +72,8 @@ def _mark(reference: str, stored: JsonDict) -> Path:
     """It stands for the name, the arguments that the run gives, and the module's content."""
     file = _locate(_split(reference)[0])
     options = stored["env"].get("options"), stored["algo"].get("optimiser_options")
+    groups = (group.get("algo") or {} for group in (stored.get("groups") or {}).values())
+    options += tuple(algo.get("optimiser_options") for algo in groups)  # type: ignore[assignment]
     content = file.read_bytes() if file and file.is_file() else b""
     digest = hashlib.sha256(ascii((reference, resolve(list(options)), content)).encode())
     return platformdirs.user_state_path("covey") / "trained" / digest.hexdigest()

@@ -33,7 +33,7 @@ _INCIDENTAL = (
         "eval.mode",
         "eval.against",
     ),
-    *("env.host.workers", "env.host.timeout", "algo.pool.network"),
+    *("env.host.workers", "env.host.timeout", "algo.pool.network", "algo.self_play_entropy"),
 )
 # These change how a method sees its task, and not the task.
 _VIEWS = ("env.entities", "env.host.", "env.sides", "env.turns")
@@ -108,10 +108,18 @@ def compare(sources: Sources, trust: bool = False) -> Tasks:
             )
         seen |= {(*identity, seed.number): run for seed in fresh}
         for side, title in _sides(run, task).items():
-            if pool := tasks.setdefault(title, {}).setdefault(method, []):
+            own = method if name else _method_of(run, side, method)
+            if pool := tasks.setdefault(title, {}).setdefault(own, []):
                 _check_alike(method, pool[0].run, run)
             pool += [seed.as_side(side) for seed in fresh]
     return tasks
+
+
+def _method_of(run: Run, side: str, method: str) -> str:
+    """With the side's own algorithm in place of the run's."""
+    usual = run.experiment.algo.name
+    own = run.experiment.groups[side].algo.get("name", usual) if side else usual
+    return method.replace(usual, _printable(str(own)), 1)
 
 
 def _sides(run: Run, task: str) -> dict[str, str]:

@@ -178,7 +178,8 @@ def _arena(
     options: JsonDict = {}
     experiment = changed(runs[0], options)
     runs[0].vet(experiment)
-    check_changes(runs[0].experiment, experiment, "cross-play", "env.*", "eval.greedy", "seed")
+    allowed = "env.*", "eval.greedy", "seed", *["groups"] * runs[0].experiment.opposed
+    check_changes(runs[0].experiment, experiment, "cross-play", *allowed)
     if experiment.env.id != OBJECT_ID:
         plain = make_env(experiment.env.id, experiment.env.options, experiment.env.host)
         options = Wrapper(plain).crossplay_options

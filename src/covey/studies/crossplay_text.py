@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from covey.core.settings import JsonDict
-from covey.rollouts.episodes import OUTCOMES
+from covey.rollouts.episodes import RATES
 from covey.studies.heatmap import describe_settings, short_names, three_digits
 
 _SCORES = {"self_play": "Self-play", "cross_play": "Cross-play", "gap": "Gap"}
@@ -51,7 +51,7 @@ def _describe_standings(test: JsonDict, names: list[str]) -> Iterator[str]:
     """Each entry's rates against all but itself, and everyone's rating."""
     count, meets_itself = len(test["matrix"]), len(test["matrix"]) == len(names)
     others = ~np.eye(count, dtype=bool) if meets_itself else True
-    rates = [np.mean(test[rate], axis=1, where=others) for rate in OUTCOMES[1:]]
+    rates = [np.mean(test[rate], axis=1, where=others) for rate in RATES]
     figures = np.column_stack([*rates, test["elo"][:count]]).tolist()
     yield from ["", *_table(figures, names[:count], ["Wins", "Draws", "Losses", "Elo"])]
     yield from (

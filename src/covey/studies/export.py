@@ -42,6 +42,10 @@ def export(
     if greedy is False and not policy.stochastic:
         raise InputError("--sample: this policy is always greedy, as Q-learning's are.")
     greedy = run.experiment.eval.greedy if greedy is None else greedy
+    if not group and any(
+        x.play == "random" or x.play.startswith("py:") for x in run.experiment.groups.values()
+    ):
+        raise InputError("--group: random and scripted groups are not exported. Name another.")
     return write(path, bytes(exported(policy, greedy=greedy).serialize()))
 
 

@@ -14,7 +14,7 @@ from covey.core.errors import InputError, suggest
 from covey.core.rollout import TimeStep
 from covey.core.settings import JsonDict
 from covey.core.spec import Discrete, Grid
-from covey.envs.description import agent_names
+from covey.envs.description import agent_names, seats_by_name
 from covey.maths.batching import take
 from covey.networks.policy import draw_noise
 from covey.rollouts.by_hand import episode
@@ -47,10 +47,7 @@ class Table:
                 "covey play is for games of several agents, each with one choice a move."
             )
         self._names = names or [f"seat {number}" for number in range(spec.agents)]
-        seats = {str(n): n for n in range(spec.agents)} | {
-            x.lower(): n for n, x in enumerate(names)
-        }
-        if seat.lower() not in seats:
+        if seat.lower() not in (seats := seats_by_name(self._task)):
             raise InputError(f"--seat: no seat is '{seat}'. {suggest(seat, seats)}")
         self._seat, self._greedy = seats[seat.lower()], experiment.eval.greedy
         self._policy = opened.policy(seed, best=best, spec=spec)

@@ -20,11 +20,11 @@ from covey.config.loading import (
     split_env,
     to_yaml,
 )
-from covey.config.sides import with_groups
+from covey.config.sides import algo_of, with_groups
 from covey.config.tasks import make_task
 from covey.core.errors import DivergedError, EnvError, InputError, about_file, storing, suggest
 from covey.core.plugins import import_extra
-from covey.core.settings import JsonDict, dotted
+from covey.core.settings import JsonDict, dotted, overlay
 from covey.core.system import replace_file
 from covey.envs.protocol import Env
 from covey.runs.folder import CONFIG
@@ -117,9 +117,12 @@ class _Worker:
             del self.plan["env.options"]
         self._space = space
         check_installed(self.base)
-        settled = with_groups(self.base, task := make_task(self.base.env, env))
-        check_objective(settled, task)
-        self.objective = settled.objective
+        self._task = make_task(self.base.env, env)
+
+    def _objective(self) -> str:
+        settled = with_groups(self.configure(self._first), self._task)
+        check_objective(settled, self._task)
+        return settled.objective
 
     def configure(self, choices: JsonDict) -> Experiment:
         chosen = [f"{key}={value}" for key, value in choices.items()]
@@ -130,6 +133,7 @@ class _Worker:
         self.out, optuna = out, self.optuna
         with about_file(out):
             if not (out / "study.log").exists() and not any(out.glob("trial-*")):
+                self._objective()
                 self._check_effects(self._space)
             if out.exists() and not (out.is_dir() and _holds_a_sweep_or_nothing(out)):
                 raise InputError(f"{out} is neither empty nor a sweep. Choose another with --out.")
@@ -144,6 +148,7 @@ class _Worker:
                 load_if_exists=True,
             )
             self._check_same_plan()
+        self.objective = self._objective()
 
     def claim(self, budget: float) -> tuple[Any, filelock.BaseFileLock] | None:
         """The next trial and its lock; or None, if the sweep has all its trials."""
@@ -247,6 +252,9 @@ class _Worker:
         # A sweep that began before these settings existed goes on as it began.
         self.fixed = self.fixed + [f"{x}=false" for x in _CORRECTED if x in plan and x not in first]
         self.fixed += ["eval.share=null"] * ("eval.share" not in first)
+        if "env.sides" not in first:
+            self.fixed += ["env.sides=false"] * self._task.spec.opposed
+            self.fixed += ["env.turns=false"] * self._task.spec.watches_turns
         if "eval.mode" not in first and self.base.algo.has_partners:
             warnings.warn(
                 f"The earlier trials in {self.out} were scored by self-play.", stacklevel=1
@@ -266,7 +274,7 @@ class _Worker:
                 self.configure(self._first | {key: value})
             return self.optuna.distributions.CategoricalDistribution(values)
         tried = (self.configure(self._first | {key: end}) for end in values[:2])
-        ends = [look_up(experiment.model_dump(), key) for experiment in tried]
+        ends = [look_up(_spelled_out(experiment), key) for experiment in tried]
         whole = all(isinstance(end, int) for end in ends)
         kinds = self.optuna.distributions
         return (kinds.IntDistribution if whole else kinds.FloatDistribution)(*ends, log=values.log)
@@ -297,6 +305,13 @@ class _Judge(Relay):
 
     def should_stop(self) -> bool:
         return self.pruned or super().should_stop()
+
+
+def _spelled_out(experiment: Experiment) -> JsonDict:
+    """Its settings, with each group's changes in the types that its algorithm gives them."""
+    learning = (name for name, group in experiment.groups.items() if group.learns)
+    groups = {name: {"algo": algo_of(experiment, name).model_dump()} for name in learning}
+    return overlay(experiment.model_dump(), {"groups": groups})
 
 
 def _score(trial: Any) -> float | None:

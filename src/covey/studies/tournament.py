@@ -1,5 +1,6 @@
 """Cross-play between opponents: who beats whom, and Elo's ratings."""
 
+import warnings
 from collections.abc import Sequence
 
 import jax
@@ -10,7 +11,7 @@ from covey.config.experiment import Experiment
 from covey.core.settings import JsonDict
 from covey.envs.task import Task
 from covey.networks.policy import AbstractPolicy
-from covey.rollouts.episodes import OUTCOMES
+from covey.rollouts.episodes import RATES
 from covey.studies.pairs import play_matches
 
 Matrix = Float[np.ndarray, "row column"]
@@ -29,8 +30,15 @@ def tournament(
         name: play_matches(experiment, task, rows, columns, episodes, group.rotation)
         for name, group in experiment.groups.items()
     }
+    for name in (
+        name for name, own in groups.items() if len(groups) > 1 and not own["win_rate"].any()
+    ):
+        warnings.warn(
+            f"{name} never out-earns the others, so wins and ratings say little. Read the returns.",
+            stacklevel=1,
+        )
     return {"groups": groups} | {
-        rate: np.mean([own[rate] for own in groups.values()], 0) for rate in OUTCOMES[1:]
+        rate: np.mean([own[rate] for own in groups.values()], 0) for rate in RATES
     }
 
 

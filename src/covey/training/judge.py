@@ -39,13 +39,15 @@ class Judge:
         if trainer.experiment.algo.has_partners:
             team = mesh.placed_shapes(jax.eval_shape(self._team, programs.shapes.learner, like))
             self._evaluators.append(pool := Evaluator(trainer.task, mesh, team, config))
+            pool.rotation *= trainer.experiment.env.sides  # Or else it is scored by the sum.
             self._pool = pool
         self.programs = [x for each in self._evaluators for x in each.collector.programs]
         self._monitor, self._total, self._allowance = monitor, trainer.experiment.total_steps, None
         self._resumed_at = steps
         in_workers = programs.shapes.collector.envs is None
         if config.share and in_workers and not self._pool:  # Each partner needs its games.
-            self._allowance = Allowance(config.share * self._total, config.episodes, **record)
+            budget = config.share * self._total / len(self._evaluators)
+            self._allowance = Allowance(budget, config.episodes, **record)
 
     def record(self) -> dict[str, float]:
         return self._allowance.record() if self._allowance else {}

@@ -122,7 +122,7 @@ class Loop:
             self._fail(spoilt, "The return of an evaluation")
             self._save()
         return self._summarise(final) | {
-            "absolute": self._summarise(best) | {"steps": self.best.step.tolist()},
+            "absolute": self._summarise(best) | {"steps": self.best.latest.tolist()},
             "steps": self.steps,
             "compile_seconds": compile_seconds,
             "steps_per_second": self.steps * self.experiment.seeds / self.seconds,

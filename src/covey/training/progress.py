@@ -66,8 +66,9 @@ class BestPolicy(NamedTuple):
         return BestPolicy(policy, np.full(shape, -np.inf), np.zeros(shape, np.int64))
 
     @property
-    def scored(self) -> Bool[np.ndarray, " seed"]:
-        return self.step.reshape(len(self.step), -1).max(1) > 0
+    def latest(self) -> Int[np.ndarray, " seed"]:
+        """The step of its newest part."""
+        return self.step.reshape(len(self.step), -1).max(1)
 
     def consider(
         self,

@@ -35,7 +35,7 @@ def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) ->
     """Write the policies and then the checkpoint, so that they are never behind it."""
     state, best, metrics, seconds, failed, judge = saved
     save_policies(folder, "final", by_seed(failed, best.policy, policy))
-    save_policies(folder, "best", by_seed(failed | best.scored, best.policy, policy))
+    save_policies(folder, "best", by_seed(failed | (best.latest > 0), best.policy, policy))
     folder.sync_logs()
     arrays = {"format": np.array(FORMAT), "seconds": np.array(seconds), "failed": failed}
     arrays |= {

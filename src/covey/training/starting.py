@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from covey.config.sides import algo_of
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import differences
 from covey.maths.arrays import Arrays, MismatchError, by_name, fill
@@ -11,7 +12,7 @@ from covey.networks.config import NetworkConfig
 from covey.runs.folder import RunFolder
 from covey.runs.migrations import widen_statistics
 from covey.runs.opponents import frozen_policies
-from covey.runs.run import Run
+from covey.runs.run import Run, stored_name
 from covey.runs.sources import read_sources
 from covey.training.programs import Programs
 
@@ -57,7 +58,13 @@ def _weights(programs: Programs, source: Run) -> Arrays:
     live = source.live_seeds()
     seeds = [live[seed % len(live)] for seed in range(experiment.seeds)]
     folder, everything = RunFolder(source.path), experiment.init_weights == "all"
-    prefixes = tuple(f"learner/{x}/" for x in learner.weights[: None if everything else 1])
+    sides = {f"parts/{k}/": f"{k}/" for k, x in experiment.groups.items() if x.learns}
+    # Where each policy's weights are: in its file, and in the state.
+    places = {
+        stored: f"learner/{next(x for x in learner.weights if x.startswith(side))}/"
+        for stored, side in (sides if len(experiment.groups) > 1 else {"": ""}).items()
+    }
+    prefixes = tuple((f"learner/{x}/" for x in learner.weights) if everything else places.values())
     if everything:
         if (stored := folder.checkpoints.load_newest(tuple(x[:-1] for x in prefixes))) is None:
             raise InputError(
@@ -69,8 +76,10 @@ def _weights(programs: Programs, source: Run) -> Arrays:
     else:
         policies = [folder.read_policy(seed, experiment.init_weights) for seed in seeds]
         given = {
-            prefixes[0] + name: np.stack([policy[name] for policy in policies])[:, None]
+            place + stored_name(name[len(stored) :]): np.stack([x[name][None] for x in policies])
+            for stored, place in places.items()
             for name in policies[0]
+            if name.startswith(stored)
         }
     given = widen_statistics(given, by_name(programs.shapes))
     try:
@@ -81,16 +90,18 @@ def _weights(programs: Programs, source: Run) -> Arrays:
             "algo.network and environment"
             + (", or take only the agents' weights with init_weights=final." if everything else ".")
         ) from error
-    _check_same_arithmetic(source, experiment.algo.network)
+    for name in [x.split("/")[1] for x in places if x] or [None]:
+        both = (algo_of(x, name) if name else x.algo for x in (source.experiment, experiment))
+        _check_same_arithmetic(source, *(algo.network for algo in both))
     return given
 
 
-def _check_same_arithmetic(source: Run, network: NetworkConfig) -> None:
+def _check_same_arithmetic(source: Run, trained: NetworkConfig, network: NetworkConfig) -> None:
     """Some settings change what weights mean, though not their shapes."""
     names = ["activation", "layer_norm"]
     if network.reads_entities:
         names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
-    for name, old, new in differences(source.experiment.algo.network, network):
+    for name, old, new in differences(trained, network):
         if name in names:
             raise InputError(
                 f"the weights of {source.path} were trained with algo.network.{name}="

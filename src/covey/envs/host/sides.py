@@ -3,6 +3,7 @@
 Its interface says neither. Names and spaces give the sides, and random play shows the rest.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from covey.core.groups import groups_by_name
 from covey.core.spec import Continuous, EnvSpec
 from covey.envs.host.adapter import Adapter
 
-TRIAL_STEPS = 1000
+TRIAL_STEPS, TRIAL_SECONDS = 1000, 30
 ENOUGH_ALIKE = 10
 """After this many equal rewards, the agents are taken for a team."""
 
@@ -51,7 +52,7 @@ def _opposed(spec: EnvSpec, adapter: Adapter) -> bool:
 def _random_rewards(adapter: Adapter) -> Iterator[Float[np.ndarray, " agent"]]:
     random, actions = np.random.default_rng(0), adapter.spec.actions
     adapter.spec = replace(adapter.spec, horizon=adapter.spec.horizon or TRIAL_STEPS)
-    record = adapter.reset(0)
+    record, began = adapter.reset(0), time.monotonic()
     for step in range(TRIAL_STEPS):
         if isinstance(actions, Continuous):
             middle, half = actions.scale
@@ -59,5 +60,7 @@ def _random_rewards(adapter: Adapter) -> Iterator[Float[np.ndarray, " agent"]]:
         else:
             chosen = (random.random(record["legal"].shape) * record["legal"]).argmax(-1)
         yield adapter.step(chosen)["reward"]
+        if time.monotonic() > began + TRIAL_SECONDS:
+            return
         if adapter.ended:
             adapter.reset(step + 1)

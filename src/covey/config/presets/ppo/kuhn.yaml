@@ -1,0 +1,3 @@
+env: {id: kuhn}
+eval: {metric: exploitability, mode: min}
+algo: {name: ppo}

@@ -1,0 +1,9 @@
+# Much entropy keeps every opening in play. The likeliest move is then a sound one.
+env: {id: "pettingzoo:classic/tictactoe-v3", max_steps: 9}
+total_steps: 3e5
+eval: {greedy: true, points: 10, episodes: 64}
+algo:
+  name: ppo
+  lr: 3e-3
+  entropy_weight: 0.3
+  network: {encoder: flat, layers: [128, 128], memory: none}
