@@ -94,6 +94,7 @@ def test_a_users_own_multi_agent_env():
         state=Vector(4),
         horizon=4,
         team_reward="sum",
+        groups={"a": (0,), "b": (1,)},
     )
     played = outcomes(task, [[[3, 0], [0, 1]]] * 3)
     close(played.successor.observation[0], [[1, 0], [1, 1]])

@@ -151,7 +151,7 @@ def test_an_unsupported_space_is_refused_with_what_is_supported(seeing, doing, m
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [
-        (AECEnv, {}, "turn-based only.*ParallelEnv"),
+        (AECEnv, {}, "lists its possible_agents"),
         (partial(gymnasium.make_vec, "CartPole-v1"), {}, "expected one gymnasium.Env"),
         (partial(make_gym, "CartPol-v1"), {}, "Did you mean: `CartPole`"),
         (partial(make_gym, "cartpole-V1"), {"mass": 3}, "env.options.mass=3"),

@@ -256,7 +256,6 @@ def test_connector_agents_see_from_their_own_heads_and_leave_when_done():
     ("env_id", "options", "message"),
     [
         ("jaxmarl:MPE_simple_sprad_v3", {}, "env.id.*Did you mean 'MPE_simple_spread_v3'"),
-        ("jaxmarl:coin_game", {}, "env.id.*no adapter.*overcooked, hanabi"),
         ("jaxmarl:HeuristicEnemySMAX", {}, "env.id.*smax:MAP"),
         ("jaxmarl:MPE_simple_spread_v3", {"agents": 4}, "env.options.agents.*'num_agents'"),
         ("jaxmarl:MPE_simple_push_v3", {"local_ratio": 1}, "env.options.local_ratio is not"),

@@ -45,7 +45,7 @@ def _nearest_setting(name: str, known: list[str]) -> str:
     elsewhere = [
         key for key in known if key.startswith(group) and key.endswith((f".{word}", f"_{word}"))
     ]
-    if elsewhere:
+    if elsewhere and name.lower() != "env.agents":  # That is an option far more often.
         return f"Did you mean '{min(elsewhere, key=len)}'?"
     if group == "env" and not get_close_matches(word, EnvConfig.model_fields, cutoff=0.8):
         return f"Did you mean 'env.options.{word}'?"

@@ -8,7 +8,7 @@ from covey.config.experiment import Experiment
 from covey.config.loading import validate
 from covey.config.registry import find_algorithm, find_config, make_learner
 from covey.core.errors import InputError, suggest
-from covey.core.groups import GroupConfig, Groups, RunName, Seats
+from covey.core.groups import GroupConfig, Groups, Places, RunName
 from covey.core.settings import JsonDict, overlay, with_values
 from covey.core.spec import Continuous, EnvSpec
 from covey.envs.description import seats_by_name
@@ -115,12 +115,12 @@ def _named(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         raise InputError(f"groups.{name}.{error}") from error
 
 
-def _seating(given: Groups, task: Task) -> dict[str, Seats]:
+def _seating(given: Groups, task: Task) -> dict[str, Places]:
     """The user's groups; and for the seats that are left, the environment's."""
     count, declared = task.spec.agents, task.spec.groups
     declared = declared or {PLAYERS: tuple(range(count))}
     agents = seats_by_name(task)
-    chosen: dict[str, Seats] = {}
+    chosen: dict[str, Places] = {}
     for name, group in given.items():
         if not group.seats and name in declared:
             continue

@@ -10,7 +10,7 @@ from covey.core.errors import InputError
 from covey.core.settings import Folder, JsonDict, Listed, Settings, Word, resolve
 from covey.core.spec import EnvSpec
 
-Seats = tuple[int, ...]
+Places = tuple[int, ...]
 
 
 def _keyword(text: Any) -> Any:
@@ -51,7 +51,7 @@ class GroupConfig(Settings):
     """Its changes to the run's `algo`. Another kind of algorithm starts from its own defaults."""
     team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
     """How its seats' rewards make its own. With opposed, each plays for itself."""
-    trained_seats: Seats = ()
+    trained_seats: Places = ()
     """Filled in by covey: the seats that a frozen policy was made for, if not all."""
 
     def __hash__(self) -> int:
@@ -62,17 +62,17 @@ class GroupConfig(Settings):
         return self.play == "learn"
 
     @property
-    def places(self) -> Seats:
+    def places(self) -> Places:
         """Its seats, once a run has settled them."""
         return tuple(map(int, self.seats))
 
     @property
-    def rotation(self) -> tuple[Seats, ...]:
+    def rotation(self) -> tuple[Places, ...]:
         """The seats that it takes against another policy, in one episode after another."""
         alone = self.team_reward == "opposed"
         return tuple((seat,) for seat in self.places) if alone else (self.places,)
 
-    def reads(self, spec: EnvSpec) -> Seats:
+    def reads(self, spec: EnvSpec) -> Places:
         """The seats that its policy is run for."""
         frozen = RunName.of(self.play) is not None
         return self.trained_seats or (tuple(range(spec.agents)) if frozen else self.places)
@@ -99,13 +99,13 @@ Groups = dict[str, GroupConfig]
 GroupSettings = Annotated[Groups, BeforeValidator(_checked_names)]
 
 
-def groups_by_name(agents: Sequence[Any], kinds: Sequence[Any] = ()) -> dict[str, Seats] | None:
+def groups_by_name(agents: Sequence[Any], kinds: Sequence[Any] = ()) -> dict[str, Places] | None:
     """Agents whose names differ only in a closing number, unless their `kinds` differ; or None,
     if that is all of them."""
     names = [re.sub(r"[^\w-]+", "_", str(agent)) for agent in agents]
     stems = [re.sub(r"[_-]?\d+$", "", name) or "players" for name in names]
     mixed = {a for a, x in zip(stems, kinds, strict=False) if x != kinds[stems.index(a)]}
-    groups: dict[str, Seats] = {}
+    groups: dict[str, Places] = {}
     for seat, (name, stem) in enumerate(zip(names, stems, strict=True)):
         key = name if stem in mixed else stem
         groups[key] = (*groups.get(key, ()), seat)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from covey.core.groups import GroupConfig, Seats
+from covey.core.groups import GroupConfig, Places
 from covey.core.rollout import TimeStep, of_seats
 from covey.core.spec import EnvSpec
 from covey.maths.batching import select
@@ -51,7 +51,7 @@ class Lineup(_Composite):
         return later, joined(dict(self.groups), self.spec, actions)
 
 
-def shown(seats: Seats, timestep: TimeStep, noise: Noise | None) -> tuple[TimeStep, Any]:
+def shown(seats: Places, timestep: TimeStep, noise: Noise | None) -> tuple[TimeStep, Any]:
     return timestep.of_seats(seats), of_seats(noise, seats, 1)
 
 
@@ -76,7 +76,7 @@ class Match(_Composite):
 
     own: AbstractPolicy
     other: AbstractPolicy
-    seats: tuple[Seats, ...] = eqx.field(static=True)
+    seats: tuple[Places, ...] = eqx.field(static=True)
     stochastic: bool = eqx.field(static=True, default=True)
 
     @property
@@ -84,7 +84,7 @@ class Match(_Composite):
         return self.own.spec
 
     @property
-    def rotation(self) -> tuple[Seats, ...]:
+    def rotation(self) -> tuple[Places, ...]:
         return self.seats
 
     def initial_carry(self, envs: int) -> tuple[Any, Any]:

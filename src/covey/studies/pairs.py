@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from covey.config.experiment import Experiment
-from covey.core.groups import Seats
+from covey.core.groups import Places
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
 from covey.networks.lineups import Match
@@ -37,7 +37,7 @@ def play_matches(
     rows: Sequence[AbstractPolicy],
     columns: Sequence[AbstractPolicy],
     episodes: int,
-    rotation: tuple[Seats, ...],
+    rotation: tuple[Places, ...],
 ) -> dict[str, Float[np.ndarray, "row column"]]:
     """Each pair's mean `OUTCOMES`, on episodes of its own. Pairs of one build share a program."""
     rounds = math.ceil(episodes / experiment.eval.episodes)

@@ -14,7 +14,7 @@ from covey.networks.policy import AbstractPolicy
 from covey.rollouts.episodes import RATES
 from covey.studies.pairs import play_matches
 
-Matrix = Float[np.ndarray, "row column"]
+Results = Float[np.ndarray, "row column"]
 ELO = 400 / np.log(10)
 
 
@@ -56,7 +56,7 @@ def standings(rates: JsonDict, episodes: int, held_out: bool) -> JsonDict:
     return {"matrix": score.tolist(), **plain, "elo": elo(won + lost.T).tolist()}
 
 
-def elo(points: Matrix) -> Float[np.ndarray, " player"]:
+def elo(points: Results) -> Float[np.ndarray, " player"]:
     """The likeliest ratings, given the points that each took from each other. The first's is 0.
 
     Each pair that met gets one more draw, so that a clean sweep has a finite rating.

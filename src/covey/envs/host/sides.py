@@ -35,17 +35,23 @@ def with_sides(spec: EnvSpec, adapter: Adapter) -> EnvSpec:
 def _opposed(spec: EnvSpec, adapter: Adapter) -> bool:
     """One side gains as another loses; or they take turns, and are never paid alike.
 
-    Of two who are alike and move together, one must gain just what the other loses.
+    A teammate's penalty is no sign of that. So among those who move together, two who are alike
+    must lose just what the other gains, and sides' rewards must tend to go opposite ways.
     """
     sides = list(map(list, spec.groups.values())) if spec.groups else range(spec.agents)
-    alike = 0
+    alike, contrary, seen = 0, False, []
     with suppress(Exception):  # Training will meet any fault again, and can say where.
         for reward in _random_rewards(adapter):
-            means = np.array([reward[seats].mean() for seats in sides])
-            if means.min() < 0 < means.max() and (spec.groups or spec.turns or not means.sum()):
+            seen.append(means := np.array([reward[seats].mean() for seats in sides]))
+            contrary |= means.min() < 0 < means.max()
+            if contrary and (spec.turns or (not spec.groups and means.any() and not means.sum())):
                 return True
             if (alike := alike + bool(means.min() == means.max() != 0)) == ENOUGH_ALIKE:
                 break
+    if spec.groups and contrary:
+        paid = np.array(seen)
+        against = np.cov(paid.T) < -0.1 * np.outer(paid.std(0), paid.std(0))
+        return bool(against.any() or not paid.sum(1).any())
     return spec.turns and not alike
 
 
