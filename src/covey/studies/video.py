@@ -123,7 +123,7 @@ def _to_mp4(ffmpeg: str, frames: list[Frame], fps: float) -> bytes:
 
 
 def _captioned(picture: Any, caption: str) -> Frame:
-    """A picture, enlarged if it is small, over a line of text."""
+    """A picture, brought to a size that suits it, over a line of text."""
     pixels = np.asarray(picture)
     if pixels.dtype.kind == "f" and pixels.max(initial=0) <= 1:
         pixels = 255 * pixels
@@ -131,6 +131,7 @@ def _captioned(picture: Any, caption: str) -> Frame:
         raise InputError(f"render(state) should give [height, width, 3], not {pixels.shape}.")
     image = Image.fromarray(pixels[..., :3].clip(0, 255).astype(np.uint8))
     image = ImageOps.scale(image, max(1, SIZE // image.width), Image.Resampling.NEAREST)
+    image.thumbnail((2 * SIZE, 4 * SIZE))
     framed = ImageOps.expand(image, (0, 0, 0, _CAPTION_HEIGHT), "#eeeeee")
     ImageDraw.Draw(framed).text((8, image.height + 4), caption, "#222222", font_size=13)
     return np.asarray(framed)

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import traceback
+import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import IO, Any
@@ -50,7 +51,8 @@ class Worker:
     ) -> None:
         (recipe, reading, spec), env, self._chances[copy] = task, None, Chance(copy)
         factory, options = pickle.loads(recipe)
-        with suppress(InputError):  # A factory that takes no render_mode may have set its own.
+        # A factory that takes no render_mode may have set its own. `render` says if it has none.
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
             env = build(factory, options | RENDERED, reading) if filmed else None
         env = build(factory, options, reading) if env is None else env
         self._adapters[copy] = adapter = Adapter(env, spec, reading)
