@@ -200,3 +200,34 @@ kuhn-league:
 ppo/tag:
   score: adversary/random/return
   tests: {held out: eval --against runs/ppo/tag}
+
+mappo/rware:
+mat/rware:
+sable/rware:
+mappo/lbf-15x15:
+  published: 0.70 (EPyMARL's MAPPO at 20M steps)
+mat/lbf-15x15:
+sable/lbf-15x15:
+happo/speaker-listener:
+mappo-speaker-listener:
+  train: happo/speaker-listener algo.name=mappo
+  label: MAPPO with the same settings
+qplex/smax-3m:
+masac/spread:
+mappo-continuous:
+  train: mappo/spread env.id=spread-continuous total_steps=3e5 eval.greedy=true
+  label: MAPPO at equal steps
+isac/pendulum:
+
+# Fictitious co-play. No two runs share a seed.
+cooks:
+  seeds: 8
+  train: ppo/overcooked seed=1 log.snapshots=true eval.points=25
+  tests: &strange_cooks
+    held out: crossplay --partners runs/cooks-held-out --episodes 16
+cooks-held-out: {seeds: 4, train: ppo/overcooked seed=2}
+cooks-fcp:
+  train: >-
+    ppo/overcooked seed=3 total_steps=3e6 algo.pool.beta=0 eval.points=3 eval.episodes=48
+    'algo.pool.members=[{run: runs/cooks, policy: stages}]'
+  tests: *strange_cooks

@@ -1,12 +1,12 @@
 """covey's speed, beside its peers' on equal work. It prints the tables of docs/performance.md.
 
     python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--sb3]
-                               [--peer-python PYTHON]
+                               [--mava DIR] [--peer-python PYTHON]
 
-A part is a file's name in benchmarks/work, start, scaling, score, or one of score's tasks: spread,
-smax, overcooked or minigrid. By default all are run. Without a peer, covey is timed alone. With
---covey SRC, the peer on equal work and start-up is the `src` folder of another checkout of covey.
-Run it on an otherwise idle machine.
+A part is a file's name in benchmarks/work, start, scaling, team, score, or one of score's tasks:
+spread, smax, overcooked or minigrid. By default all are run. Without a peer, covey is timed alone.
+With --covey SRC, the peer on equal work and start-up is the `src` folder of another checkout of
+covey. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -38,6 +38,18 @@ def _transformer(tokens: int, read: int) -> int:
     return 2 * tokens * 2 * 32 * 32 + (tokens + read) * 2 * 32 * (32 + 128 + tokens)
 
 
+def _team(*, retains: bool) -> int:
+    """One agent's part of MAT or Sable: three mixers, two feedforwards and two heads."""
+    mixer = 64 * 64 * (7 if retains else 4) + 2 * 64 * (24 if retains else 3)
+    return 64 * (21 + 6 + 6) + 3 * mixer + 64 * 64 * (2 * (2 + retains) + 2)
+
+
+def _sac(critic_inputs: int) -> int:
+    """A step is replayed 32 times. The actor makes four passes, and each twin six."""
+    actor, critic = 128 * (18 + 128 + 10), 128 * (critic_inputs + 128 + 1)
+    return 3 * (actor + 32 * (4 * actor + 12 * critic))
+
+
 _SPREAD = 3 * _agent(21, 64, 64, 64 * 5)
 _SMAX = 5 * _agent(132, 512, 512, 512 * 10)
 _CONVOLUTIONS = 36 * 128 * 16 + 25 * 64 * 32 + 16 * 128 * 64
@@ -49,6 +61,13 @@ WORK = {
     "iql-spread": (1 + 4 * 4) * _SPREAD,
     "transfqmix-spread": (1 + 4 * 4) * 3 * _transformer(7, 1) + 4 * 4 * _transformer(12, 6),
     "ippo-spread": (1 + 4 * 3) * 3 * _agent(18, 128, 128, 2 * 128 * 128 + 128 * 6),
+    "qplex-spread": _SPREAD + 4 * 4 * (_SPREAD + 2 * 128 * (54 + 3) + 54 * 16 + 69 * 12),
+    "happo-spread": (2 + 4 * 3) * 3 * _agent(18, 128, 128, 128 * 133)
+    + (1 + 4 * 3) * _agent(54, 128, 128, 128 * 129),
+    "mat-spread": (1 + 4 * 3) * 3 * _team(retains=False),
+    "sable-spread": (1 + 4 * 3) * 3 * _team(retains=True),
+    "isac-spread": _sac(18 + 5),
+    "masac-spread": _sac(54 + 15 + 3),
     "qmix-smax": _SMAX + 16 * 4 * (_SMAX + _qmix(120, 5, 64, 256)),
     "ppo-xland": (1 + 3) * (_CONVOLUTIONS + 3 * 128 * (1035 + 128) + 2 * 128 * 128 + 128 * 7),
     "ppo-cartpole": (1 + 20 * 3) * 2 * (4 * 64 * (4 + 64) + 64 * 64),
@@ -78,16 +97,27 @@ def measure_peak() -> float:
     return float(subprocess.check_output([sys.executable, "-c", script], cwd=HERE))
 
 
+def peer_of(work: str, options: argparse.Namespace) -> tuple[str, Path | None]:
+    """The script that times it, and its checkout; None if it has no peer, or none was given."""
+    algorithm, _, task = work.partition("-")
+    if algorithm in ("sable", "masac"):
+        return "time_mava.py", options.mava
+    if algorithm in ("qplex", "happo", "mat", "isac"):
+        return "", None
+    if task.startswith("cartpole"):
+        return "time_peer.py", HERE if options.sb3 else None
+    return "time_peer.py", options.xland if task == "xland" else options.jaxmarl
+
+
 def equal_work(works: Iterable[str], options: argparse.Namespace) -> Iterator[list[str]]:
     peak = measure_peak()
     for work in works:
-        checkout = options.xland if "xland" in work else options.jaxmarl
-        checkout = options.sb3 and HERE if "cartpole" in work else checkout
+        script, checkout = peer_of(work, options)
         both = [covey_on(work)]
         if options.covey:
             both.append(covey_on(work, PYTHONPATH=str(options.covey)))
         elif checkout:
-            both.append(Contestant([options.peer_python, HERE / "time_peer.py", work, checkout]))
+            both.append(Contestant([options.peer_python, HERE / script, work, checkout]))
         if both[0].on_cpu != both[-1].on_cpu:
             sys.exit("Only one of covey and the peer sees the GPU. Install jax[cuda12] for both.")
         rates = race(both, turns=2 if "smax" in work else 5)
@@ -118,9 +148,27 @@ def scaling() -> Iterator[list[str]]:
         yield [*row, f"{peak / memory:.2f}"]
 
 
+def team_sizes() -> Iterator[list[str]]:
+    """Sable, in a task whose own cost for each agent does not grow with the team."""
+    given = ["env.id=py:crowd:make", "algo.num_envs=8", "algo.rollout_steps=64"]
+    teams = {
+        agents: covey_on("sable-spread", *given, f"env.options.agents={agents}")
+        for agents in (10, 30, 100)
+    }
+    rates = race([*teams.values()], turns=3)
+    for (agents, team), own in zip(teams.items(), rates, strict=True):
+        yield [
+            f"{agents}",
+            f"{median(own):,.0f}",
+            ratio(rates[0], own),
+            f"{team.finish() / 1e9:.2f}",
+        ]
+
+
 def parser_of_peers(usage: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(usage=usage)
     parser.add_argument("--jaxmarl", type=lambda path: Path(path).resolve(strict=True))
+    parser.add_argument("--mava", type=lambda path: Path(path).resolve(strict=True))
     parser.add_argument("--sb3", action="store_true", help="the peer's Python has sb3-contrib")
     parser.add_argument("--covey", type=os.path.abspath)
     parser.add_argument("--xland", type=lambda path: Path(path).resolve(strict=True))
@@ -130,7 +178,7 @@ def parser_of_peers(usage: str) -> argparse.ArgumentParser:
 
 def main() -> None:
     everything, parser = (
-        [*WORK, "score", *score.RACES, "start", "scaling"],
+        [*WORK, "score", *score.RACES, "start", "scaling", "team"],
         parser_of_peers(__doc__),
     )
     parser.add_argument("parts", nargs="*", default=everything)
@@ -146,6 +194,8 @@ def main() -> None:
         table(start.HEADER, start.start_up(options.covey))
     if "scaling" in options.parts:
         table(["Change", "Steps/s", "× time", "× memory"], scaling())
+    if "team" in options.parts:
+        table(["Agents", "Steps/s", "× time", "Peak GB"], team_sizes())
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.filterwarnings("ignore:.*non-interactive")
+@pytest.mark.slow
 def test_the_notebook_trains_plots_and_shows_an_episode():
     matplotlib.use("agg")
     names = {}

@@ -87,6 +87,7 @@ def test_a_value_of_ten_is_learned_through_time_limits_and_reward_scaling():
     assert run.result["return"] == 3
 
 
+@pytest.mark.slow
 def test_the_second_episode_is_better_only_when_memory_lasts_for_the_trial():
     def returns(memory):
         run = learn(

@@ -3,12 +3,14 @@
 import json
 import shutil
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
+from safetensors.numpy import load_file, save_file
 from toys import close, quickly, same
 
 import covey
@@ -280,3 +282,45 @@ def test_the_program_does_not_grow_with_the_pool():
         return jax.jit(trainer.update).lower(state).as_text().count("\n")
 
     assert length(16) == length(2)
+
+
+class Help:
+    """Seat 0 relies on seat 1 for 1 if it helps, or works alone for 0.6."""
+
+    spec = toys.spec(agents=2, horizon=1)
+
+    def reset(self, key):
+        return (), covey.Step(jnp.zeros((2, 1)))
+
+    def step(self, key, state, actions):
+        reward = jnp.where(actions[0] == 1, actions[1] == 1, 0.6)
+        return (), covey.Step(jnp.zeros((2, 1)), reward, terminated=True)
+
+
+@pytest.mark.parametrize(("stage", "with_idler"), [("stages", 0.6), toys.slow("final", 0)])
+def test_fictitious_co_play_does_not_come_to_rely_on_help(stage, with_idler):
+    """The partner's four snapshots help with chance 0, 0.1, ½ and 1, and score as much."""
+    algo = {"network": toys.LINEAR | {"agent_id": True}, "lr": 0.05}
+    settings = {"env": Help(), "shards": 1, "algo": algo}
+    kept = {"total_steps": 4096, "eval": {"points": 4}, "log": {"snapshots": True}}
+    source = covey.train("ppo", out="partner", **settings, **kept)
+    steps = [1024, 2048, 3072, 4096]
+    for step, odds in zip([*steps, "final"], [-30, np.log(1 / 9), 0, 30, 30], strict=True):
+        (path,) = Path("partner/policies/seed-0").rglob(f"*{step}.safetensors")
+        weights = load_file(path)
+        weights["body/heads/scores/layers/0/weight"] *= 0
+        save_file(weights | {"body/heads/scores/layers/0/bias": np.float32([0, odds])}, path)
+    scores = dict(zip(steps, [0, 0.1, 0.5, 1], strict=True))
+    lines = [x | {"eval/return": scores[x["step"]]} for x in source.metrics()]
+    Path("partner/metrics.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
+
+    algo["pool"] = {"members": [{"run": "partner", "policy": stage}], "beta": 0, "seat": 0}
+    run = covey.train("ppo", total_steps=1e5, eval={"points": 1}, **settings)
+    members = [member.policy for member in run.experiment.algo.pool.members]
+    assert members == ([1024, 3072, "final"] if stage == "stages" else ["final"])
+    policy = run.policy()
+    own = policy.act(np.zeros((2, 1)), policy.initial_memory())[0][0]
+    close(Help().step(None, (), jnp.array([own, 0]))[1].reward, with_idler)
+    with pytest.raises(InputError, match="stages need three snapshots"):
+        algo["pool"]["members"] = [{"run": run.path, "policy": "stages"}]
+        covey.train("ppo", **settings)

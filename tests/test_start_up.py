@@ -37,6 +37,7 @@ def test_type_checkers_see_the_names_that_python_does():
     assert all(getattr(covey, name) for name in declared)
 
 
+@pytest.mark.slow
 def test_a_kept_program_is_used_until_it_is_damaged_or_the_code_is_edited(tmp_path):
     shutil.copytree(SOURCE, "covey")  # `python -m` looks in the working folder first.
     time.sleep(1.5)  # Files as new as a process are taken to have been edited under it.

@@ -163,7 +163,7 @@ def test_only_what_the_user_chose_is_warned_about():
         ("config vdn algo.network.layers=64,64", "in brackets, as in [64,64]"),
         ("config tab.yaml", "Indent with spaces, not tabs"),
         ("config empty.yaml", "empty.yaml holds no settings"),
-        ("config dqn", "Did you mean 'iql'"),
+        ("config drqn", "Did you mean 'iql'"),
         ("config ippo", "Did you mean 'ppo'"),
         ("config vdn algo.network.memory_layers=1e6", "less than or equal to 100"),
         ("config vdn env.episodes_per_trial=1e6", "less than or equal to 1000"),

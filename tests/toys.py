@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import covey
+import covey.extend
 from covey import Continuous, Discrete, EnvSpec, MultiDiscrete, Step, Vector
 from covey.learning.protocol import Clock
 from covey.training.trainer import CollectorState
@@ -269,3 +270,24 @@ class Forgetful(eqx.Module):
 
 def forgetful(inputs, width, key):
     return Forgetful(eqx.nn.GRUCell(inputs, width, key=key))
+
+
+class Matrix:
+    """Two agents choose once, blind, and share `payoff(actions)`."""
+
+    def __init__(self, payoff, actions):
+        self.payoff, self.spec = payoff, spec(agents=2, actions=actions, horizon=1)
+
+    def reset(self, key):
+        return (), Step(jnp.ones((2, 1)))
+
+    def step(self, key, state, actions):
+        return (), Step(jnp.ones((2, 1)), self.payoff(actions), terminated=True)
+
+
+def updated(trainer, state, count):
+    """The state after `count` rollouts, and the last one's metrics."""
+    state, metrics = quickly(
+        lambda state: jax.lax.scan(lambda s, _: trainer.update(s), state, length=count), state
+    )
+    return state, {name: mean.value for name, mean in covey.extend.take(metrics, -1).items()}

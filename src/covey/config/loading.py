@@ -48,12 +48,13 @@ EnvArgument: TypeAlias = "Env | str | JsonDict | None"
 
 
 def preset_names() -> list[str]:
-    """Each algorithm, followed by its presets for particular tasks."""
-    return [
+    """Each algorithm, followed by its presets for particular tasks; then other names for some."""
+    names = [
         name
         for algo in ALGORITHMS
         for name in (algo, *sorted(f"{algo}/{p.stem}" for p in (PRESETS / algo).glob("*.yaml")))
     ]
+    return names + sorted({path.stem for path in PRESETS.glob("*.yaml")} - {*names})
 
 
 def load_experiment(
@@ -231,7 +232,8 @@ def _read_source(
     source: str, folder: Path = Path(), seen: tuple[Path, ...] = ()
 ) -> tuple[JsonDict, JsonDict]:
     """A preset's or a file's settings over those of its `preset`; and the built-in preset's."""
-    if (name := source.lower()) in ALGORITHMS or name.startswith("py:"):
+    name = source.lower()
+    if name.startswith("py:") or (name in ALGORITHMS and not (PRESETS / f"{name}.yaml").exists()):
         return ({"algo": {"name": source}},) * 2
     built_in = name in preset_names()
     path = PRESETS / f"{name}.yaml" if built_in else folder / os.path.expanduser(source)

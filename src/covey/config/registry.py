@@ -12,6 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ConfigDict
 
+from covey.algorithms.happo.config import HAPPOConfig
+from covey.algorithms.qplex.config import QPLEXConfig
+from covey.algorithms.sac.config import SACConfig
+from covey.algorithms.sequence.config import MATConfig, SableConfig
 from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.core.settings import JsonDict
@@ -29,8 +33,14 @@ ALGORITHMS: dict[str, tuple[str, type[LearnerConfig]]] = {
     "vdn": ("covey.algorithms.mixing:VDN", QConfig),
     "qmix": ("covey.algorithms.mixing:QMIX", QConfig),
     "transfqmix": ("covey.algorithms.mixing:TransfQMix", TransfQMixConfig),
+    "qplex": ("covey.algorithms.qplex.learner:QPLEX", QPLEXConfig),
     "ppo": ("covey.learning.ppo:PPO", PPOConfig),
     "mappo": ("covey.algorithms.mappo:MAPPO", PPOConfig),
+    "happo": ("covey.algorithms.happo.learner:HAPPO", HAPPOConfig),
+    "mat": ("covey.algorithms.sequence.learner:MAT", MATConfig),
+    "sable": ("covey.algorithms.sequence.learner:Sable", SableConfig),
+    "isac": ("covey.algorithms.sac.learner:ISAC", SACConfig),
+    "masac": ("covey.algorithms.sac.learner:MASAC", SACConfig),
 }
 """Where each class is, and its `Config`, which can be read without the wait for JAX."""
 _GIVEN: dict[str, type[Algorithm]] = {}
@@ -47,7 +57,8 @@ def suggest_algorithm(name: str, known: Iterable[str]) -> str:
     """The field has other names for some of them."""
     if name.endswith(".py") or ":" in name:
         return f"Did you mean 'py:{name.replace('.py', ':NAME')}'?"
-    meant = {"dqn": "iql", "drqn": "iql", "idqn": "iql", "r2d2": "iql", "pqn": "iql", "ippo": "ppo"}
+    meant = dict.fromkeys(("dqn", "drqn", "idqn", "r2d2", "pqn"), "iql")
+    meant |= {"ippo": "ppo", "sac": "isac", "maddpg": "masac"}
     return suggest(meant.get(name.lower(), name), known)
 
 

@@ -49,12 +49,15 @@ class TimeStep(NamedTuple):
         """What a policy is shown. Once deployed, it will have no global state."""
         return self._replace(state=None)
 
+    def moving(self) -> Bool[Array, "*batch agent"]:
+        """Whose action takes effect, even if it is the only legal one."""
+        return self.alive if self.waiting is None else self.alive & ~self.waiting
+
     def deciding(self) -> Bool[Array, "*batch agent"]:
         """Who has a decision to make: not the dead, nor those waiting with one legal action."""
-        awake = self.alive if self.waiting is None else self.alive & ~self.waiting
         if self.legal is None:
-            return awake
-        return awake & (self.legal.sum(-1) > 1).reshape(*self.alive.shape, -1).any(-1)
+            return self.moving()
+        return self.moving() & (self.legal.sum(-1) > 1).reshape(*self.alive.shape, -1).any(-1)
 
     def of_seats(self, seats: tuple[int, ...]) -> "TimeStep":
         own = self._replace(state=None, first=None)  # type: ignore[arg-type]

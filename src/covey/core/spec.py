@@ -149,6 +149,10 @@ class Continuous:
         return Continuous(self.size, np.min(self.low), np.max(self.high))
 
     @property
+    def bounded(self) -> bool:
+        return bool(np.min(self.low) > -UNBOUNDED and np.max(self.high) < UNBOUNDED)
+
+    @property
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
         """The middle of each range and half its width; or 0 and 1, where it has no two ends."""
         low, high = np.broadcast_arrays(np.float64(self.low), np.float64(self.high))

@@ -18,9 +18,10 @@ from covey.core.settings import (
     unless,
 )
 
-BUILT_IN = {"spread": "covey.envs.spread"}
-BUILT_IN |= {name: f"covey.envs.games.{name}" for name in ("lever", "cee", "syncsight", "kuhn")}
-"""Each built-in task, and the module that can `make` it."""
+BUILT_IN = {"spread": "covey.envs.spread:make"}
+BUILT_IN |= {"spread-continuous": "covey.envs.spread:make_continuous"}
+BUILT_IN |= {x: f"covey.envs.games.{x}:make" for x in ("lever", "cee", "syncsight", "kuhn")}
+"""Each built-in task, and its factory."""
 HOST_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
 SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
 """Each suite, and the extra that installs it."""

@@ -1,6 +1,7 @@
 """From an `env.id`, or an object of the user's, to an environment."""
 
 import importlib
+import pkgutil
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -49,7 +50,7 @@ def _named(config: EnvConfig) -> Env:
         return suite.make(name, dict(config.options))
     if prefix == "py":
         return _from_factory(load_factory(config.id, "env.id"), config)
-    return _from_factory(importlib.import_module(BUILT_IN[prefix]).make, config)
+    return _from_factory(pkgutil.resolve_name(BUILT_IN[prefix]), config)
 
 
 def _from_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:

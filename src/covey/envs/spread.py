@@ -5,16 +5,17 @@ of JaxMARL's `MPE_simple_spread_v3`, so that a policy trained in one plays in th
 """
 
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from functools import wraps
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 from pydantic import validate_call
 
 from covey.core.settings import Count, Listed, Positive
-from covey.core.spec import Discrete, Entities, EnvSpec, Vector
+from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.wrappers import View
 
@@ -46,13 +47,15 @@ class Spread:
     horizon: int = 25
     radii: tuple[float, ...] = ()
     """Also log the share of landmarks with an agent within each of these, as `occupied_0.3`."""
+    continuous: bool = False
+    """An action is then how hard each of the five is pressed, from 0 to 1."""
 
     @property
     def spec(self) -> EnvSpec:
         return EnvSpec(
             agents=self.agents,
             observation=Vector(6 * self.agents),
-            actions=Discrete(5),
+            actions=Continuous(5, 0.0, 1.0) if self.continuous else Discrete(5),
             horizon=self.horizon,
             team_reward="sum",
         )
@@ -66,10 +69,10 @@ class Spread:
         return state, self._observe(state)
 
     def step(
-        self, key: PRNGKeyArray, state: SpreadState, actions: Int[Array, " agent"]
+        self, key: PRNGKeyArray, state: SpreadState, actions: Shaped[Array, "agent ..."]
     ) -> tuple[SpreadState, Step]:
-        pressed = actions[:, None]
-        thrust = THRUST * (1.0 * (pressed == np.array([2, 4])) - (pressed == np.array([1, 3])))
+        pressed = actions if self.continuous else 1.0 * (actions[:, None] == np.arange(5))
+        thrust = THRUST * (pressed[:, 2::2] - pressed[:, 1::2])
         force = thrust + self._contact_force(state.position)
         state = state._replace(
             position=state.position + TIME_STEP * state.velocity,
@@ -133,3 +136,8 @@ def make(
     agents: Count = 3, horizon: Count = 25, radii: Annotated[tuple[Positive, ...], Listed] = ()
 ) -> Spread:
     return Spread(agents, horizon, radii)
+
+
+@wraps(make)
+def make_continuous(**options: Any) -> Spread:
+    return replace(make(**options), continuous=True)

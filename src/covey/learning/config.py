@@ -70,8 +70,8 @@ class PolicySource(Settings):
     """A run folder, of any algorithm."""
     seed: CountOrZero | None = None
     """One of its seeds. By default, each of them is a source."""
-    policy: Annotated[Literal["final", "best"], Word] | Count = "final"
-    """final, best, or the step of a snapshot (see log.snapshots)."""
+    policy: Annotated[Literal["final", "best", "stages"], Word] | Count = "final"
+    """final, best, the step of a snapshot (see log.snapshots), or stages: three of those."""
     setting: dict[str, float | None] = Field(default_factory=dict)
     """What its seat takes, as in {delay: 2}; null is random. By default, what it trained with."""
     greedy: bool = False
@@ -97,7 +97,7 @@ class LearnerConfig(OptimiserConfig):
     """The base of an algorithm's settings, which lie under `algo.`."""
 
     name: Annotated[str, Word] = ""
-    """iql, vdn, qmix, transfqmix, ppo, mappo, or your own as py:MODULE:NAME."""
+    """One of those that `covey list` shows, or your own as py:MODULE:NAME."""
     gamma: Fraction = 0.99
     """The discount."""
     num_envs: Count = 16
@@ -152,6 +152,13 @@ class LearnerConfig(OptimiserConfig):
     def for_self_play(self) -> Self:
         """With the defaults that suit a game of choices against itself."""
         return self
+
+    def meaning(self) -> JsonDict:
+        """The settings that change what weights mean, though not their shapes."""
+        names = ["activation", "layer_norm"]
+        if self.network.reads_entities:
+            names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
+        return {f"network.{name}": x for name, x in dotted(self.network) if name in names}
 
     def check_seeds(self, seeds: int) -> None:
         """Refuse a number of seeds that these settings cannot work with."""

@@ -66,7 +66,8 @@ class Hooks(Algorithm):
             )
         return jnp.where(alive, reward, 0), {"intrinsic_reward": masked_mean(reward, alive)}
 
-    def _with_aux(self, loss: Mean, metrics: Metrics, *batch: Any) -> tuple[Mean, Metrics]:
+    def with_aux(self, loss: Mean, metrics: Metrics, *batch: Any) -> tuple[Mean, Metrics]:
+        """A loss and its metrics, with those of `aux_losses(*batch)`."""
         terms = self.aux_losses(*batch)
         for name, term in terms.items():
             if name in (*metrics, *_LOGGED) or not isinstance(term, Mean) or jnp.ndim(term.total):

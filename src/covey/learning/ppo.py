@@ -1,5 +1,7 @@
 """Recurrent PPO (Schulman et al. 2017), for one agent or, as IPPO, for several."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -17,13 +19,13 @@ from covey.learning.ppo_config import PPOConfig
 from covey.learning.ppo_loss import PPOSamples, ppo_loss, successor_values
 from covey.learning.protocol import Clock, Workload
 from covey.maths.averages import Mean, Metrics, masked_mean, single
-from covey.maths.batching import select, take, total
+from covey.maths.batching import Tree, select, take, total
 from covey.maths.returns import agent_returns
 from covey.networks.bodies import Head
 from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
-from covey.networks.policy import Action, Noise, Policy, assess, choose, policy_heads
+from covey.networks.policy import Action, Noise, Outputs, Policy, assess, choose, policy_heads
 
 
 class PPOState(NamedTuple):
@@ -101,19 +103,11 @@ class PPO(Hooks):
             bonus += jnp.where(acting, config.population_entropy * surprise, 0)
             more |= {"population_entropy": masked_mean(surprise, acting)}
         samples, value_scaler = self.estimate(state, rollout, bonus)
-        start = take(rollout.carry, 0)
-
-        envs, count = rollout.action.shape[1], config.epochs * config.minibatches
-        order = jnp.argsort(jax.random.bits(key, (config.epochs, envs))).reshape(count, -1)
-        steps = clock.rollouts * float(count) + jnp.arange(count)
-        rates = jax.vmap(lambda n: learning_rate(config, n, clock.total * float(count)))(steps)
-        state, metrics = jax.lax.scan(
-            lambda state, plan: self._learn(state, start, samples, *plan), state, (order, rates)
-        )
+        state, metrics = self.fit(state, take(rollout.carry, 0), samples, key, clock)
         # Only now may the input statistics change: learning had to see what acting saw.
         model = state.model.observe(rollout.timestep, self.shards)
         state = state._replace(model=model, value_scaler=value_scaler, watchers=watchers)
-        return state, total(metrics) | more
+        return state, metrics | more
 
     def estimate(
         self, state: PPOState, rollout: Rollout, bonus: ArrayLike = 0
@@ -145,9 +139,23 @@ class PPO(Hooks):
         seen = (rollout.timestep, rollout.action, log_probability, predicted)
         return PPOSamples(*seen, target, advantage, outcome.successor), scaler
 
+    def fit(
+        self, state: PPOState, start: Any, samples: PPOSamples, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[PPOState, Metrics]:
+        """All of a rollout's gradient steps. Its memory was `start` at its first step."""
+        model, optimiser, metrics = self.descend(
+            lambda model, *batch: self.loss(state._replace(model=model), *batch),
+            *(state.model, state.optimiser, (start, samples), key, clock),
+        )
+        return state._replace(model=model, optimiser=optimiser), metrics
+
+    def outputs(self, state: PPOState, start: Any, samples: PPOSamples) -> Outputs:
+        """What `state.model` now makes of the steps that were played."""
+        return state.model(start, samples.timestep)[1]
+
     def loss(self, state: PPOState, start: Any, samples: PPOSamples) -> tuple[Mean, Metrics]:
         """The loss of `state.model` on a minibatch, whose memory was `start` at its first step."""
-        config, (_, outputs) = self.config, state.model(start, samples.timestep)
+        config, outputs = self.config, self.outputs(state, start, samples)
         loss, metrics = ppo_loss(
             outputs,
             samples,
@@ -158,26 +166,35 @@ class PPO(Hooks):
             entropy_weight=config.entropy_weight,
             apart=not config.network.shared,
         )
-        return self._with_aux(loss, metrics, state, samples, outputs)
+        return self.with_aux(loss, metrics, state, samples, outputs)
 
-    def _learn(
+    def descend(
         self,
-        state: PPOState,
-        start: Any,
-        samples: PPOSamples,
-        envs: Int[Array, " env"],
-        rate: Array,
-    ) -> tuple[PPOState, Metrics]:
-        """One gradient step on the sequences of `envs`, unless the KL limit forbids it."""
-        batch = take(start, envs), take(samples, (slice(None), envs))
-        model, optimiser, metrics = self.optimiser.minimise(
-            lambda model: self.loss(state._replace(model=model), *batch),
-            state.model,
-            state.optimiser,
-            rate,
-        )
-        stepped = state._replace(model=model, optimiser=optimiser)
-        if self.config.kl_limit is None:
-            return stepped, metrics
+        loss: Callable[..., tuple[Mean, Metrics]],
+        weights: Tree,
+        optimiser: optax.OptState,
+        data: tuple[Any, Any],
+        key: PRNGKeyArray,
+        clock: Clock,
+    ) -> tuple[Tree, optax.OptState, Metrics]:
+        """The epochs of `loss(weights, *minibatch)`, for `data` with axes [env] and [time, env]."""
+        config, envs = self.config, jax.tree.leaves(data[1])[0].shape[1]
+        count = config.epochs * config.minibatches
+        order = jnp.argsort(jax.random.bits(key, (config.epochs, envs))).reshape(count, -1)
+        steps = clock.rollouts * float(count) + jnp.arange(count)
+        rates = jax.vmap(lambda n: learning_rate(config, n, clock.total * float(count)))(steps)
+        step = partial(self._step, loss, data)
+        (weights, optimiser), metrics = jax.lax.scan(step, (weights, optimiser), (order, rates))
+        return weights, optimiser, total(metrics)
+
+    def _step(
+        self, loss: Callable, data: tuple, before: tuple, plan: tuple[Int[Array, " env"], Array]
+    ) -> tuple[tuple, Metrics]:
+        """One gradient step on the sequences of some copies, unless the KL limit forbids it."""
+        envs, rate = plan
+        batch = take(data[0], envs), take(data[1], (slice(None), envs))
+        *after, metrics = self.optimiser.minimise(lambda x: loss(x, *batch), *before, rate)  # type: ignore[call-arg]
+        if self.config.kl_limit is None or "kl" not in metrics:
+            return tuple(after), metrics
         skip = self.shards.sum(metrics["kl"]).value >= self.config.kl_limit
-        return select(skip, state, stepped), metrics | {"skipped": single(skip)}
+        return select(skip, before, tuple(after)), metrics | {"skipped": single(skip)}

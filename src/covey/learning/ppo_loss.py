@@ -61,6 +61,18 @@ def successor_values(model: ActorCritic | Network, rollout: Rollout, values: Per
     return jnp.where(needed[..., None], extra, jnp.roll(values, -1, axis=0))
 
 
+def policy_terms(
+    log_ratio: PerAgent, entropy: PerAgent, advantage: PerAgent, acting: Array, clip: float
+) -> Metrics:
+    """The means of the clipped loss and of the entropy, and how far the policy has moved."""
+    return {
+        "policy_loss": masked_mean(losses.clipped_policy_loss(log_ratio, advantage, clip), acting),
+        "entropy": masked_mean(entropy, acting),
+        "kl": masked_mean(losses.approximate_kl(log_ratio), acting),
+        "clip_fraction": masked_mean(jnp.abs(jnp.expm1(log_ratio)) > clip, acting),
+    }
+
+
 def ppo_loss(
     outputs: Outputs,
     samples: PPOSamples,
@@ -84,13 +96,8 @@ def ppo_loss(
     standardise = partial(losses.standardise, shards=shards)
     advantage = (jax.vmap(standardise, -1, -1) if apart else standardise)(samples.advantage, acting)
     errors = losses.clipped_value_loss(outputs["value"], samples.value, samples.target, value_clip)
-    metrics = {
-        "policy_loss": masked_mean(losses.clipped_policy_loss(log_ratio, advantage, clip), acting),
-        "value_loss": masked_mean(errors, alive),
-        "entropy": masked_mean(entropy, acting),
-        "kl": masked_mean(losses.approximate_kl(log_ratio), acting),
-        "clip_fraction": masked_mean(jnp.abs(jnp.expm1(log_ratio)) > clip, acting),
-    }
+    metrics = policy_terms(log_ratio, entropy, advantage, acting, clip)
+    metrics["value_loss"] = masked_mean(errors, alive)
     actors, living = shards.sum((metrics["entropy"].weight, metrics["value_loss"].weight))
     policy_term = metrics["policy_loss"].total - entropy_weight * metrics["entropy"].total
     value_term = value_weight * metrics["value_loss"].total

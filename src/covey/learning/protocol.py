@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import Discrete, EnvSpec, MultiDiscrete
 from covey.envs.wrappers import Seats
@@ -127,3 +128,11 @@ class Algorithm(Learner):
 
     def workload(self) -> Workload:
         return Workload(1, self.config.rollout_size)
+
+    def require_team(self) -> None:
+        """Refuse an environment that has no team reward."""
+        if self.spec.team_reward is None:
+            raise InputError(
+                f"algo.name: {self.config.name} learns as one team, but this environment's agents "
+                "have opposed rewards, so there is no team reward. Use iql or ppo."
+            )

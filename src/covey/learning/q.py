@@ -13,15 +13,16 @@ from covey.core.rollout import Rollout, TimeStep, blank_timestep
 from covey.core.spec import EnvSpec
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import Hooks
+from covey.learning.off_policy import replay_for, replay_workload, steps_if
 from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.pool import in_seat
 from covey.learning.protocol import Clock, Workload
 from covey.learning.q_config import QConfig
 from covey.learning.q_loss import QModel, q_loss
-from covey.learning.replay import Batch, ReplayRow, make_replay
+from covey.learning.replay import Batch, ReplayRow
 from covey.maths import choice
 from covey.maths.averages import WHOLE, Mean, Metrics, Shards, single
-from covey.maths.batching import if_any, select, take, total
+from covey.maths.batching import select, take
 from covey.networks.bodies import Head
 from covey.networks.custom import CustomMixer
 from covey.networks.mixers import Independent
@@ -60,27 +61,15 @@ class QLearning(Hooks):
     def __init__(self, config: QConfig, spec: EnvSpec, shards: Shards = WHOLE) -> None:
         super().__init__(config, spec, shards)
         self.optimiser = Optimiser(config, shards, agents_apart=not self.team)
-        if self.team and spec.team_reward is None:
-            raise InputError(
-                f"algo.name: {config.name} learns one value for the whole team, but this "
-                "environment's agents have opposed rewards, so there is no team reward. "
-                "Use iql or ppo."
-            )
+        if self.team:
+            self.require_team()
         if self.team and config.pool.stored:
             raise InputError(f"algo.pool: one seat learns, so {config.name} has no team. Use iql.")
         if not self.team and config.mixer.factory is not None:
             raise InputError(
                 f"algo.mixer.factory: {config.name} has no mixer. Start from vdn or qmix."
             )
-        self.replay, steps_needed = make_replay(
-            config.replay,
-            num_envs=config.num_envs,
-            rollout_steps=config.rollout_steps,
-            horizon=spec.horizon,
-            observation=spec.observation,
-        )
-        steps_needed = max(steps_needed * config.num_envs, config.warmup_steps, 1)
-        self.idle_rollouts = (steps_needed - 1) // config.rollout_size
+        self.replay, self.idle_rollouts = replay_for(config, spec)
 
     @classmethod
     def heads(cls, config: QConfig, spec: EnvSpec) -> dict[str, Head]:
@@ -129,9 +118,7 @@ class QLearning(Hooks):
         return Policy(state.online.agents, self.stochastic)
 
     def workload(self) -> Workload:
-        config = self.config
-        steps, whole = config.batch_size * (self.replay.rows - 1), config.replay.kind == "episodes"
-        return Workload(config.updates, steps, "Lower algo.batch_size", self.idle_rollouts, whole)
+        return replay_workload(self.config, self.replay, self.idle_rollouts)
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         config = self.config
@@ -170,10 +157,8 @@ class QLearning(Hooks):
         target = state.target and select(state.updates == 0, online, state.target)
         state = state._replace(online=online, target=target, replay=None)
 
-        # Traced once, though it is needed both for the metrics' shapes and for the branch.
-        learn = partial(jax.jit(self._learn_round), state, replay, key, clock)
-        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(learn)[1])
-        state, metrics = if_any(clock.rollouts >= self.idle_rollouts, learn, (state, nothing))
+        step, ready = partial(self._learn, replay, clock), clock.rollouts >= self.idle_rollouts
+        state, metrics = steps_if(ready, step, state, key, self.config.updates)
         return state._replace(replay=replay), metrics | more | {
             "epsilon": single(self.epsilon(clock))
         }
@@ -190,21 +175,10 @@ class QLearning(Hooks):
             double=config.double_q,
             burn_in=config.replay.burn_in if config.replay.kind == "windows" else 0,
         )
-        return self._with_aux(metrics["loss"], metrics, state, samples, outputs)
-
-    def _learn_round(
-        self, state: QState, replay: Any, key: PRNGKeyArray, clock: Clock
-    ) -> tuple[QState, Metrics]:
-        count = self.config.updates
-        state, metrics = jax.lax.scan(
-            lambda state, draw: self._learn(state, replay, *draw, clock),
-            state,
-            (jax.random.split(key, count), jnp.arange(count)),
-        )
-        return state, total(metrics)
+        return self.with_aux(metrics["loss"], metrics, state, samples, outputs)
 
     def _learn(
-        self, state: QState, replay: Any, key: PRNGKeyArray, index: Array, clock: Clock
+        self, replay: Any, clock: Clock, state: QState, key: PRNGKeyArray, index: Array
     ) -> tuple[QState, Metrics]:
         """One gradient step, and the target's step after it."""
         config = self.config

@@ -11,10 +11,10 @@ from covey.core.rollout import TimeStep
 from covey.learning.replay import Batch
 from covey.maths.averages import Metrics, Shards, masked_mean
 from covey.maths.batching import take
-from covey.maths.choice import pick
+from covey.maths.choice import greedy, pick
 from covey.maths.returns import agent_returns, best_value, lambda_returns, per_move
 from covey.maths.target import on_cpu
-from covey.networks.mixers import Independent, Mixer, Mixing, TransformerMixer
+from covey.networks.mixers import ActionMixer, Chosen, Independent, Mixer, Mixing, TransformerMixer
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.policy import Action, Outputs
@@ -50,7 +50,7 @@ class QModel(NamedTuple):
     """The agents and their mixer. The target network is a second copy of all of it."""
 
     agents: Network
-    mixer: Mixer | TransformerMixer
+    mixer: Mixer | ActionMixer | TransformerMixer
     state_scaler: RunningNormaliser | None
     aux: Any = None
 
@@ -81,15 +81,26 @@ class QModel(NamedTuple):
         utilities: Float[Array, "time sequence utility"],
         timestep: TimeStep,
         mixing: Mixing | None = None,
+        among: tuple[QValues, Action] | None = None,
     ) -> Float[Array, "time sequence value"]:
-        """The values to learn. Dead agents contribute nothing, unless nobody else is left to."""
-        nobody = ~timestep.alive.any(-1, keepdims=True)
-        utilities = jnp.where(_living(timestep, utilities) | nobody, utilities, 0)
+        """The values to learn. Dead agents contribute nothing, unless nobody else is left to.
+
+        For an `ActionMixer`, `among` gives the values and the actions that picked the utilities.
+        """
+        living = _living(timestep, utilities) | ~timestep.alive.any(-1, keepdims=True)
+        utilities = jnp.where(living, utilities, 0)
         if isinstance(self.mixer, TransformerMixer):
             assert mixing is not None
             return mixing(utilities)
         state = timestep.global_state()
-        return self.mixer(utilities, self.state_scaler(state) if self.state_scaler else state)
+        state = self.state_scaler(state) if self.state_scaler else state
+        if not isinstance(self.mixer, ActionMixer):
+            return self.mixer(utilities, state)
+        assert among is not None and timestep.legal is not None
+        q, action = among
+        actions = jax.nn.one_hot(_flat(action), q.shape[-1]) * living[..., None]
+        best = jnp.where(living, _flat(best_value(q, q, timestep.legal)), 0)
+        return self.mixer(utilities, state, Chosen(actions, best, living))
 
 
 def read(model: QModel, batch: Batch, burn_in: int) -> QOutputs:
@@ -142,9 +153,9 @@ def q_targets(
         rules: dict[str, Any] = {"common": spec.team_reward == "shared", "turns": spec.turns}
         reward, flags = each(steps.reward), (steps.terminated, ends)
         return agent_returns(reward, utilities, seen, *flags, gamma=gamma, lam=lam, **rules)
-    next_value = target.mix(
-        utilities, successors._replace(alive=successors.valued()), q_target.mixing
-    )
+    valued = successors._replace(alive=successors.valued())
+    among = q_target.q, greedy(q_selector.q, successors.legal)
+    next_value = target.mix(utilities, valued, q_target.mixing, among)
     ends |= False if successors.cut is None else successors.cut.any(-1)
     flags = steps.terminated[..., None], ends[..., None]
     waits = jax.tree.map(lambda x: x.all(-1, keepdims=True), successors.waiting)  # All of them.
@@ -173,7 +184,8 @@ def q_loss(
 
     (steps, (heads, mixing)), learnable = take((batch.rows, outputs), slice(-1)), batch.learnable()
     utilities = _flat(pick(heads["scores"], steps.action))
-    values, pull_back = jax.vjp(lambda u: online.mix(u, steps.timestep, mixing), utilities)
+    among = heads["scores"], steps.action
+    values, pull_back = jax.vjp(lambda u: online.mix(u, steps.timestep, mixing, among), utilities)
     counted = learnable[..., None]
     if online.independent:
         counted &= _living(steps.timestep, utilities)

@@ -37,7 +37,7 @@ class ActorCritic(NamedTuple):
         actor_memory, outputs = self.actor(memory[0], timestep)
         if self.critic is None:
             return (actor_memory, None), outputs
-        critic_memory, value = self.critic(memory[1], _central(self.critic, timestep))
+        critic_memory, value = self.critic(memory[1], central(self.critic, timestep))
         return (actor_memory, critic_memory), outputs | value
 
     def step(self, memory: tuple[Any, Any], timestep: TimeStep) -> tuple[tuple, Outputs]:
@@ -45,7 +45,7 @@ class ActorCritic(NamedTuple):
 
     def observe(self, timestep: TimeStep, shards: Shards) -> "ActorCritic":
         """Update the statistics of observations and of the global state."""
-        critic = self.critic and self.critic.observe(_central(self.critic, timestep), shards)
+        critic = self.critic and self.critic.observe(central(self.critic, timestep), shards)
         return self._replace(actor=self.actor.observe(timestep, shards), critic=critic)
 
 
@@ -97,7 +97,7 @@ class EncodingCritic(eqx.Module):
         return encoded
 
 
-def _central(critic: Network | EncodingCritic, timestep: TimeStep) -> TimeStep:
+def central(critic: Network | EncodingCritic, timestep: TimeStep) -> TimeStep:
     """What a critic takes: for a `Network`, the global state as every agent's observation."""
     if not isinstance(critic, Network):
         return timestep

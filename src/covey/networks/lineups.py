@@ -1,6 +1,6 @@
 """Policies that are made of others, each in some of the seats."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -37,6 +37,14 @@ class Lineup(_Composite):
     @property
     def reads_reward(self) -> bool:
         return any(part.reads_reward for part in self.parts.values())
+
+    def __check_init__(self) -> None:
+        self.check_takes(range(self.spec.agents))
+
+    def check_takes(self, seats: Collection[int]) -> None:
+        for name, group in self.groups:
+            own = (group.reads(self.spec).index(seat) for seat in group.places if seat in seats)
+            self.parts[name].check_takes([*own])
 
     def initial_carry(self, envs: int) -> dict[str, Any]:
         return {name: part.initial_carry(envs) for name, part in self.parts.items()}
@@ -78,6 +86,11 @@ class Match(_Composite):
     other: AbstractPolicy
     seats: tuple[Places, ...] = eqx.field(static=True)
     stochastic: bool = eqx.field(static=True, default=True)
+
+    def __check_init__(self) -> None:
+        for seats in self.seats:
+            self.own.check_takes(seats)
+            self.other.check_takes({*range(self.spec.agents)} - {*seats})
 
     @property
     def spec(self) -> EnvSpec:

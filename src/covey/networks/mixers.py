@@ -1,13 +1,14 @@
 """Mixers: from the agents' utilities to the values that are learned."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.rollout import TimeStep
 from covey.core.spec import Entities
@@ -19,6 +20,24 @@ from covey.networks.transformer import Embedding, Present, Rows, Transformer
 Utilities = Float[Array, "time env utility"]
 State = Float[Array, "time env state"]
 Mixer = Callable[[Utilities, State], Float[Array, "time env value"]]
+
+
+class Chosen(NamedTuple):
+    """What lies behind the utilities: the actions, one-hot; each one's best legal alternative,
+    itself included; and which of them count."""
+
+    actions: Float[Array, "time env utility choice"]
+    best: Utilities
+    living: Bool[Array, "time env utility"]
+
+
+class ActionMixer(eqx.Module):
+    """The base of a mixer that also reads which actions were chosen."""
+
+    @abstractmethod
+    def __call__(
+        self, utilities: Utilities, state: State, chosen: Chosen
+    ) -> Float[Array, "time env 1"]: ...
 
 
 class Independent(eqx.Module):

@@ -1,7 +1,7 @@
 """Policies: trained weights, with the rule that turns them into actions."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import equinox as eqx
@@ -83,6 +83,7 @@ class AbstractPolicy(eqx.Module):
         stochastic: It samples its actions when it is given noise.
         decentralised: Each agent's action depends on its own history alone, so it can take some
             seats beside another policy.
+        centralised: It needs all its agents' observations, so it takes all its seats or none.
         reads_reward: It may use `previous_reward`, so `act` and an export ask for rewards.
     """
 
@@ -92,6 +93,7 @@ class AbstractPolicy(eqx.Module):
         spec: eqx.AbstractVar[EnvSpec]
         stochastic: eqx.AbstractVar[bool]
     decentralised: ClassVar[bool] = False
+    centralised: ClassVar[bool] = False
 
     @property
     def reads_reward(self) -> bool:
@@ -106,6 +108,14 @@ class AbstractPolicy(eqx.Module):
     def lineups(self) -> int:
         """If it fills the seats otherwise from copy to copy: the number of copies that it needs."""
         return len(self.rotation) or 1
+
+    def check_takes(self, seats: Collection[int]) -> None:
+        """Refuse to play these seats while others play the rest, if it cannot."""
+        if self.centralised and 0 < len(seats) < self.spec.agents:
+            raise InputError(
+                f"This policy needs the observations of all its {self.spec.agents} agents, so it "
+                f"cannot play {len(seats)} of them beside another player."
+            )
 
     def reset_options(self, envs: int, own: Mapping[str, tuple[float, ...]]) -> Any:
         """Each copy's per-seat settings, in place of the environment's `own`."""

@@ -15,6 +15,7 @@ from covey.envs.config import OBJECT_ID
 from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySource
 from covey.networks.policy import AbstractPolicy
+from covey.runs.folder import RunFolder
 from covey.runs.identity import policy_id
 from covey.runs.opponents import settle_frozen
 from covey.runs.run import Run
@@ -41,9 +42,28 @@ def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
             greedy = not run.blank_policy(run.spec).stochastic or source.greedy
         for seed in run.live_seeds() if source.seed is None else [source.seed]:
             known = {"seed": seed, "setting": setting, "greedy": greedy}
-            settled[name].append(source.model_dump() | known | {"lineage": policy_id(run, seed)})
+            member = source.model_dump() | known | {"lineage": policy_id(run, seed)}
+            with blamed_on_setting(f"algo.{name}"):
+                kinds = _stages(run, seed) if source.policy == "stages" else [source.policy]
+            settled[name] += [member | {"policy": kind} for kind in kinds]
     algo = load_experiment(experiment, algo=settled).algo.settled(networks)
     return experiment.model_copy(update={"algo": algo})
+
+
+def _stages(run: Run, seed: int) -> list[int | str]:
+    """For fictitious co-play (Strouse et al. 2021): a seed's first policy, the one whose score is
+    nearest halfway from that to its last, and its last."""
+    kept, metric = RunFolder(run.path).snapshots(), f"eval/{run.experiment.objective}"
+    lines = (x for x in run.metrics() if x["seed"] == seed and x["step"] in kept)
+    scores = {x["step"]: x[metric] for x in lines if x.get(metric) is not None}
+    if len(scores) < 3:
+        raise InputError(
+            f"stages need three snapshots, and seed {seed} of {run.path} has {len(scores)}. "
+            "Train with log.snapshots=true, and eval.points at 3 or more."
+        )
+    first, *between, last = sorted(scores)
+    halfway = (scores[first] + scores[last]) / 2
+    return [first, min(between, key=lambda step: abs(scores[step] - halfway)), "final"]
 
 
 def _as_its_weights_mean(experiment: Experiment) -> Experiment:

@@ -23,7 +23,7 @@ from covey.config.loading import (
 )
 from covey.config.sides import with_groups
 from covey.config.tasks import make_task
-from covey.core.errors import InputError
+from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import JsonDict, with_values
 from covey.envs.config import OBJECT_ID
 from covey.envs.registry import make_env
@@ -205,7 +205,9 @@ def _check_fit(runs: list[Run], task: Task, name: str) -> None:
         except InputError as error:
             reason = str(error).removeprefix("env: ")
             raise InputError(f"{run.path} cannot play in {name}: {reason}") from error
-        if not run.blank_policy(task.spec).decentralised:
+        with blamed_on_setting(str(run.path)):
+            (policy := run.blank_policy(task.spec)).check_takes([0])
+        if not policy.decentralised:
             raise InputError(
                 f"{run.path}: its policy does not declare itself `decentralised`, so it cannot "
                 "share a team with another."

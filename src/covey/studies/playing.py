@@ -51,6 +51,7 @@ class Table:
             raise InputError(f"--seat: no seat is '{seat}'. {suggest(seat, seats)}")
         self._seat, self._greedy = seats[seat.lower()], experiment.eval.greedy
         self._policy = opened.policy(seed, best=best, spec=spec)
+        self._policy.check_takes({*range(spec.agents)} - {self._seat})
 
     def play(self, number: int | None = None) -> JsonDict:
         """One episode: the same for the same `number` and moves. Gives the returns."""
@@ -74,7 +75,7 @@ class Table:
         seen = take(timestep, None), draw_noise(key, self._task.spec, 1), self._greedy
         self._carry, chosen = _perform(self._policy, self._carry, *seen)
         actions = np.array(chosen[0])
-        moving = timestep.alive if timestep.waiting is None else timestep.alive & ~timestep.waiting
+        moving = timestep.moving()
         if moving[self._seat]:
             actions[self._seat] = self._move(timestep)
         for other in np.flatnonzero(moving):

@@ -5,10 +5,9 @@ import numpy as np
 
 from covey.config.sides import algo_of
 from covey.core.errors import InputError, blamed_on_setting
-from covey.core.settings import differences
+from covey.learning.config import LearnerConfig
 from covey.maths.arrays import Arrays, MismatchError, by_name, fill
 from covey.maths.batching import take
-from covey.networks.config import NetworkConfig
 from covey.runs.folder import RunFolder
 from covey.runs.migrations import widen_statistics
 from covey.runs.opponents import frozen_policies
@@ -90,20 +89,16 @@ def _weights(programs: Programs, source: Run) -> Arrays:
             "algo.network and environment"
             + (", or take only the agents' weights with init_weights=final." if everything else ".")
         ) from error
-    for name in [x.split("/")[1] for x in places if x] or [None]:
+    for name in [x.split("/")[1] for x in places if x] or [""]:
         both = (algo_of(x, name) if name else x.algo for x in (source.experiment, experiment))
-        _check_same_arithmetic(source, *(algo.network for algo in both))
+        _check_same_arithmetic(source, *both)
     return given
 
 
-def _check_same_arithmetic(source: Run, trained: NetworkConfig, network: NetworkConfig) -> None:
-    """Some settings change what weights mean, though not their shapes."""
-    names = ["activation", "layer_norm"]
-    if network.reads_entities:
-        names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
-    for name, old, new in differences(trained, network):
-        if name in names:
+def _check_same_arithmetic(source: Run, trained: LearnerConfig, algo: LearnerConfig) -> None:
+    for name, old in trained.meaning().items():
+        if old != (new := algo.meaning().get(name, old)):
             raise InputError(
-                f"the weights of {source.path} were trained with algo.network.{name}="
-                f"{old}, not {new}. Match it."
+                f"the weights of {source.path} were trained with algo.{name}={old}, not {new}. "
+                "Match it."
             )

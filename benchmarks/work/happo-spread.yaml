@@ -1,0 +1,2 @@
+preset: ippo-spread.yaml
+algo: {name: happo}

@@ -1,0 +1,2 @@
+preset: masac-spread.yaml
+algo: {name: isac}

@@ -1,0 +1,2 @@
+preset: sable-spread.yaml
+algo: {name: mat}

@@ -1,0 +1,54 @@
+"""The settings of MAT and Sable."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from covey import extend
+
+
+class BlockConfig(extend.Settings):
+    width: extend.Count = 64
+    """The width of each agent's token."""
+    count: extend.Count = 1
+    """Blocks in the encoder, and as many in the decoder."""
+    heads: extend.Count = 1
+    """Heads of attention or retention. They divide the width among them."""
+
+    @model_validator(mode="after")
+    def _heads_divide(self) -> Self:
+        if self.width % self.heads:
+            raise extend.InputError(
+                f"algo.blocks.heads: {self.heads} does not divide algo.blocks.width ({self.width})."
+            )
+        return self
+
+
+class RetentionConfig(BlockConfig):
+    decay: extend.Fraction = 0.8
+    """About how much of the team's memory is left after each step."""
+
+
+class MATConfig(extend.PPOConfig):
+    network: extend.NetworkConfig = extend.NetworkConfig(layers=(), memory="none")
+    blocks: BlockConfig = BlockConfig()
+
+    @model_validator(mode="after")
+    def _one_team(self) -> Self:
+        if self.pool.stored or self.population_entropy:
+            name = "pool" if self.pool.stored else "population_entropy"
+            raise extend.InputError(
+                f"algo.{name}: {self.name} chooses for the whole team at once, from all its "
+                "observations, so it cannot share the seats. Use mappo."
+            )
+        return self
+
+    def meaning(self) -> dict[str, Any]:
+        return super().meaning() | {f"blocks.{name}": x for name, x in self.blocks}
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | {"encode_state": "mappo"}
+
+
+class SableConfig(MATConfig):
+    blocks: RetentionConfig = RetentionConfig()

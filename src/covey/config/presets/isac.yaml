@@ -1,0 +1,2 @@
+algo: {name: isac}
+env: {id: spread-continuous}

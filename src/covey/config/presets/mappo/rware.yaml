@@ -1,0 +1,2 @@
+preset: ppo/rware
+algo: {name: mappo}

@@ -1,0 +1,2 @@
+preset: isac
+algo: {name: masac}

@@ -1,0 +1,2 @@
+preset: qmix/smax-3m
+algo: {name: qplex}

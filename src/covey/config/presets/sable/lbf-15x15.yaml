@@ -1,0 +1,2 @@
+preset: mat/lbf-15x15
+algo: {name: sable}

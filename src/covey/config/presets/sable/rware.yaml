@@ -1,0 +1,2 @@
+preset: mat/rware
+algo: {name: sable}

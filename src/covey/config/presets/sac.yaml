@@ -1,0 +1,2 @@
+# With one agent, ISAC is SAC.
+preset: isac
