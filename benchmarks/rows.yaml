@@ -193,10 +193,6 @@ ppo/tictactoe:
   tests: {perfect: "eval --against py:tictactoe:perfect --episodes 1000"}
 ppo/connect-four: {score: players/random/win_rate}
 ppo/kuhn: {less: true}
-kuhn-league:
-  train: ppo/kuhn algo.pool.snapshots=prioritised
-  label: the same with a prioritised league
-  less: true
 ppo/tag:
   score: adversary/random/return
   tests: {held out: eval --against runs/ppo/tag}
