@@ -75,7 +75,9 @@ def test_commands_have_real_flags_presets_and_settings(page):
 
 def test_every_setting_that_is_named_exists():
     settings = {
-        name for algo in ("qmix", "ppo", "sable") for name, _ in dotted(load_experiment(algo))
+        name
+        for algo in ("qmix", "ppo", "sable", "isac")
+        for name, _ in dotted(load_experiment(algo))
     }
     groups = {name.rsplit(".", depth)[0] for name in settings for depth in (1, 2)}
     text = "".join(map(read, PAGES))

@@ -39,7 +39,7 @@ class Lineup(_Composite):
         return any(part.reads_reward for part in self.parts.values())
 
     def __check_init__(self) -> None:
-        self.check_takes(range(self.spec.agents))
+        self.check_takes([seat for _, group in self.groups for seat in group.places])
 
     def check_takes(self, seats: Collection[int]) -> None:
         for name, group in self.groups:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from covey.config.tasks import make_task
-from covey.core.errors import InputError
+from covey.core.errors import InputError, blamed_on_setting
 from covey.envs.host.env import HostEnv, reading_of
 from covey.envs.host.vector_env import timestep_of
 from covey.networks.network import check_plays
@@ -42,7 +42,8 @@ class Player:
                 raise InputError("A Player is for PettingZoo and Gymnasium. Use run.policy().act.")
             factory, options = pickle.loads(opened.recipe)
             env = sources.wrapped(factory, options, config.wrappers)
-        self.env, self._env = env, sources.as_parallel(env, run.spec.agents)
+        with blamed_on_setting(f"env: the policy was trained with agents {run.spec.agents}"):
+            self.env, self._env = env, sources.as_parallel(env, run.spec.agents)
         self._gym = isinstance(self._env, gym.Solo)
         spec = adapter.describe_spaces(self._env, reading)
         check_plays(run.spec, spec, run.experiment.algo.network)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from covey import extend
 from covey.algorithms.sequence.mixing import Attention, Retention
 
-Features = Float[Array, "*batch width"]
+Embedded = Float[Array, "*batch width"]
 
 
 class LayerNorm(eqx.Module):
@@ -23,7 +23,7 @@ class LayerNorm(eqx.Module):
     def __init__(self, width: int) -> None:
         self.scale, self.shift = jnp.ones(width), jnp.zeros(width)
 
-    def __call__(self, x: Features, y: Features) -> Features:
+    def __call__(self, x: Embedded, y: Embedded) -> Embedded:
         return extend.add_norm(x, y, self.scale, self.shift)
 
 
@@ -35,7 +35,7 @@ class RMSNorm(eqx.Module):
     def __init__(self, width: int) -> None:
         self.scale = jnp.ones(width)
 
-    def __call__(self, x: Features, y: Features) -> Features:
+    def __call__(self, x: Embedded, y: Embedded) -> Embedded:
         x += y
         return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * self.scale
 
@@ -55,7 +55,7 @@ class Feedforward(eqx.Module):
         self.down = extend.Dense(width, outputs, keys[1], gain=gain)
         self.gate = extend.Dense(width, width, keys[2]) if gated else None
 
-    def __call__(self, x: Features) -> Features:
+    def __call__(self, x: Embedded) -> Embedded:
         up = self.up(x)
         return self.down(up * jax.nn.swish(self.gate(x)) if self.gate else jax.nn.gelu(up))
 
@@ -86,8 +86,8 @@ class TeamBlock(eqx.Module):
         self.feedforward = Feedforward(config.width, config.width, key, 0.1, kit.gated)
 
     def __call__(
-        self, mix: Callable, states: list[Any], x: Features, encoded: Features | None
-    ) -> tuple[list[Any], Features]:
+        self, mix: Callable, states: list[Any], x: Embedded, encoded: Embedded | None
+    ) -> tuple[list[Any], Embedded]:
         """`mix(mixer, state, readers, source)` is one of the mixers' two forms."""
         later = []
         each = zip(self.mixers, states, (x, encoded), self.norms, strict=False)
@@ -102,9 +102,9 @@ def through(
     blocks: list[TeamBlock],
     mix: Callable,
     states: list[Any],
-    x: Features,
-    encoded: Features | None = None,
-) -> tuple[list[Any], Features]:
+    x: Embedded,
+    encoded: Embedded | None = None,
+) -> tuple[list[Any], Embedded]:
     later = []
     for block, state in zip(blocks, states, strict=True):
         state, x = block(mix, state, x, encoded)
