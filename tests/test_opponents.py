@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import rivals
 from rivals import small
+from test_runs import StopAt
 
 import covey
 from covey.cli.display import describe_score
@@ -30,17 +31,6 @@ slow = pytest.mark.slow
 CHASE = ["env.id=py:rivals:Chase", "algo.lr=0.01", "algo.num_envs=16", "algo.rollout_steps=8"]
 QMIX = ["name=qmix", "network.memory=none", "warmup_steps=128", "lr=0.01", "replay.window=4"]
 HUNTERS = [f"groups.hunter.algo.{setting}" for setting in QMIX]
-
-
-class StopAt(covey.Monitor):
-    def __init__(self, stop):
-        self.stop, self.steps = stop, 0
-
-    def progressed(self, steps, rows):
-        self.steps = steps
-
-    def should_stop(self):
-        return self.steps >= self.stop
 
 
 def settled(*overrides):

@@ -170,8 +170,8 @@ class AbstractPolicy(eqx.Module):
             )
         observation = jax.tree.map(lambda _, x: jnp.asarray(x), self.spec.observation, observation)
         _check_shapes(self.spec, observation, legal)
-        masks: Any = (None if x is None else jnp.asarray(x) for x in (legal, waiting))
-        step = Step(observation, legal=next(masks), waiting=next(masks))
+        allowed, idle = (None if x is None else jnp.asarray(x) for x in (legal, waiting))
+        step = Step(observation, legal=allowed, waiting=idle)
         return _act(self, step, memory, jnp.float32(0 if reward is None else reward), key)
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from covey import extend
 from covey.algorithms.sac.config import SACConfig
-from covey.algorithms.sac.networks import CentralCritics, Critics, SquashedPolicy, choosing, squash
+from covey.algorithms.sac.networks import CentralCritics, Critics, SquashedPolicy, squash
 
 Loss = tuple[extend.Mean, extend.Metrics]
 
@@ -133,7 +133,7 @@ class ISAC(extend.Algorithm):
         self, state: SACState, critics: Critics, seen: Any, outputs: dict, noise: Array
     ) -> tuple[extend.PerAgent, extend.PerAgent]:
         units, log_density = squash(outputs, noise)
-        cost = jnp.where(choosing(seen), jnp.exp(state.log_temperature) * log_density, 0)
+        cost = jnp.where(seen.valued(), jnp.exp(state.log_temperature) * log_density, 0)
         # The gradient of `min` looks for its result again, and is NaN if it now rounds otherwise.
         one, other = critics(seen, units)
         return jnp.where(one < other, one, other) - cost, log_density

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey import extend
 
@@ -23,11 +23,6 @@ def squash(outputs: dict[str, Array], noise: Units) -> tuple[Units, extend.PerAg
     x = extend.choice.sample_gaussian(mean, log_std, noise)
     stretch = 2 * (np.log(2) - x - jax.nn.softplus(-2 * x))  # ln(1 − a²), also where a rounds to 1.
     return jnp.tanh(x), (extend.choice.gaussian_log_density(mean, log_std, x) - stretch).sum(-1)
-
-
-def choosing(timestep: extend.TimeStep) -> Bool[Array, "*batch agent"]:
-    """Whose value depends on its action. An agent just cut short is valued as if it played on."""
-    return timestep._replace(alive=timestep.valued()).moving()
 
 
 class SquashedPolicy(extend.Policy):
@@ -70,7 +65,8 @@ class Critics(eqx.Module):
         ]
 
     def __call__(self, timestep: extend.TimeStep, units: Units) -> Float[Array, "2 *batch agent"]:
-        seen = self._view(timestep, jnp.where(choosing(timestep)[..., None], units, 0))
+        # An agent just cut short is valued as if it played on, so its action counts.
+        seen = self._view(timestep, jnp.where(timestep.valued()[..., None], units, 0))
         seen = seen._replace(first=jnp.zeros_like(seen.first))
         return jnp.stack([twin(None, seen)[1]["value"] for twin in self.twins])
 
