@@ -70,7 +70,7 @@ def test_by_default_evaluation_plays_at_most_a_fifth_as_many_steps_as_training()
     steps = [row["step"] for row in rows if "eval/return" in row]
     assert len(steps) > 5
     assert steps[-1] == 1600
-    assert told == [False] * (len(steps) + 1) + [True]  # One more, to learn the episodes' length.
+    assert told == [False] * (len(steps) + 2) + [True]  # For the episodes' length, and step 0.
     assert run.evaluate()["returns"] == run.result["returns"]
     result = run.result
     again = covey.resume("run").result

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from covey.core.errors import DivergedError as DivergedError
     from covey.core.errors import EnvError as EnvError
     from covey.core.errors import InputError as InputError
+    from covey.core.errors import LearningWarning as LearningWarning
     from covey.core.spec import Continuous as Continuous
     from covey.core.spec import Discrete as Discrete
     from covey.core.spec import Entities as Entities
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "config.experiment": "Experiment",
     "config.loading": "load_experiment",
-    "core.errors": "DivergedError EnvError InputError",
+    "core.errors": "DivergedError EnvError InputError LearningWarning",
     "core.spec": "Continuous Discrete Entities EnvSpec Grid Image MultiDiscrete Vector",
     "core.step": "Step",
     "devices.mesh": "use_all_cores",

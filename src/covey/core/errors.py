@@ -35,6 +35,10 @@ class SeedsFailedError(DivergedError):
         self.path = path
 
 
+class LearningWarning(UserWarning):
+    """A run shows a sign of not learning. The message names a setting to try."""
+
+
 class EnvError(RuntimeError):
     """A copy of a PettingZoo or Gymnasium environment raised, hung, died or broke its interface."""
 

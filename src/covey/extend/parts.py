@@ -14,7 +14,7 @@ from covey.learning.q import QLearning, QState
 from covey.learning.q_loss import QModel, QSamples, q_loss
 from covey.learning.replay import Batch, ReplayRow, make_replay
 from covey.maths import choice, losses
-from covey.maths.averages import Mean, Metrics, Shards, masked_mean, single
+from covey.maths.averages import Mean, Metrics, Shards, explained_variance, masked_mean, single
 from covey.maths.batching import if_any, select, take, total
 from covey.maths.returns import agent_returns, best_value, lambda_returns
 from covey.networks.bodies import Head
@@ -41,6 +41,7 @@ from covey.networks.policy import (
     Policy,
     assess,
     choose,
+    head_entropy,
     policy_heads,
 )
 from covey.networks.transformer import Transformer

@@ -19,6 +19,7 @@ from covey.networks.network import Network
 from covey.networks.policy import Outputs, PerAgent, Policy
 
 _LOGGED = ("grad_norm", "learning_rate", "intrinsic_reward", "epsilon", "skipped")
+_YIELDING = {"explained_variance", "head_entropy"}  # A subclass may log its own by these names.
 
 
 class Hooks(Algorithm):
@@ -68,9 +69,9 @@ class Hooks(Algorithm):
 
     def with_aux(self, loss: Mean, metrics: Metrics, *batch: Any) -> tuple[Mean, Metrics]:
         """A loss and its metrics, with those of `aux_losses(*batch)`."""
-        terms = self.aux_losses(*batch)
+        terms, taken = self.aux_losses(*batch), {*metrics, *_LOGGED} - _YIELDING
         for name, term in terms.items():
-            if name in (*metrics, *_LOGGED) or not isinstance(term, Mean) or jnp.ndim(term.total):
+            if name in taken or not isinstance(term, Mean) or jnp.ndim(term.total):
                 raise InputError(
                     f"{self.config.name}: aux_losses' '{name}' must have a new name, and be "
                     "masked_mean(values, mask) for values and a mask of one shape."

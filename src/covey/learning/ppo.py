@@ -18,7 +18,7 @@ from covey.learning.population import population_surprise
 from covey.learning.ppo_config import PPOConfig
 from covey.learning.ppo_loss import PPOSamples, ppo_loss, successor_values
 from covey.learning.protocol import Clock, Workload
-from covey.maths.averages import Mean, Metrics, masked_mean, single
+from covey.maths.averages import Mean, Metrics, explained_variance, masked_mean, single
 from covey.maths.batching import Tree, select, take, total
 from covey.maths.returns import agent_returns
 from covey.networks.bodies import Head
@@ -103,11 +103,12 @@ class PPO(Hooks):
             bonus += jnp.where(acting, config.population_entropy * surprise, 0)
             more |= {"population_entropy": masked_mean(surprise, acting)}
         samples, value_scaler = self.estimate(state, rollout, bonus)
+        foresight = _foresight(samples, state.value_scaler, value_scaler)
         state, metrics = self.fit(state, take(rollout.carry, 0), samples, key, clock)
         # Only now may the input statistics change: learning had to see what acting saw.
         model = state.model.observe(rollout.timestep, self.shards)
         state = state._replace(model=model, value_scaler=value_scaler, watchers=watchers)
-        return state, metrics | more
+        return state, foresight | metrics | more
 
     def estimate(
         self, state: PPOState, rollout: Rollout, bonus: ArrayLike = 0
@@ -198,3 +199,18 @@ class PPO(Hooks):
             return tuple(after), metrics
         skip = self.shards.sum(metrics["kl"]).value >= self.config.kl_limit
         return select(skip, before, tuple(after)), metrics | {"skipped": single(skip)}
+
+
+def _foresight(
+    samples: PPOSamples, before: RunningNormaliser | None, after: RunningNormaliser | None
+) -> Metrics:
+    """How well the critic knew a rollout's targets before it learned from them."""
+    value = before.restore(samples.value) if before else samples.value
+    target, alive = (
+        after.restore(samples.target) if after else samples.target,
+        samples.timestep.alive,
+    )
+    return {
+        "value_mean": masked_mean(value, alive),
+        "explained_variance": explained_variance(value, target, alive),
+    }

@@ -14,7 +14,7 @@ from covey.maths.batching import if_any, take
 from covey.maths.target import on_cpu
 from covey.networks.critics import ActorCritic
 from covey.networks.network import Network
-from covey.networks.policy import Action, Outputs, PerAgent, assess
+from covey.networks.policy import Action, Outputs, PerAgent, assess, head_entropy
 
 
 class PPOSamples(NamedTuple):
@@ -97,6 +97,7 @@ def ppo_loss(
     advantage = (jax.vmap(standardise, -1, -1) if apart else standardise)(samples.advantage, acting)
     errors = losses.clipped_value_loss(outputs["value"], samples.value, samples.target, value_clip)
     metrics = policy_terms(log_ratio, entropy, advantage, acting, clip)
+    metrics |= head_entropy(outputs, samples.timestep)
     metrics["value_loss"] = masked_mean(errors, alive)
     actors, living = shards.sum((metrics["entropy"].weight, metrics["value_loss"].weight))
     policy_term = metrics["policy_loss"].total - entropy_weight * metrics["entropy"].total

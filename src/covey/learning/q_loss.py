@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from covey.core.rollout import TimeStep
 from covey.learning.replay import Batch
-from covey.maths.averages import Metrics, Shards, masked_mean
+from covey.maths.averages import Metrics, Shards, explained_variance, masked_mean
 from covey.maths.batching import take
 from covey.maths.choice import greedy, pick
 from covey.maths.returns import agent_returns, best_value, lambda_returns, per_move
@@ -193,6 +193,7 @@ def q_loss(
         "loss": masked_mean((values - targets) ** 2, counted),
         "q_mean": masked_mean(values, counted),
         "target_mean": masked_mean(targets, counted),
+        "explained_variance": explained_variance(values, targets, counted),
     }
     if not online.independent:
         metrics["credit"] = masked_mean(_credit(pull_back, steps.timestep), learnable)

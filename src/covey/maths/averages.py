@@ -82,3 +82,16 @@ def moments(
     """The mean and variance over all shards. Two passes, so that a large offset does no harm."""
     mean = shards.sum(masked_mean(values, mask))
     return mean, shards.sum(masked_mean((values - mean.value) ** 2, mask))
+
+
+def explained_variance(
+    value: Float[Array, "*batch item"],
+    target: Float[Array, "*batch item"],
+    mask: Bool[Array, "..."],
+) -> Mean:
+    """1 − Var(target − value) / Var(target), with each item's variance about its own mean."""
+    both = jnp.where(mask, jax.lax.stop_gradient(jnp.stack([target, target - value])), 0)
+    batch = tuple(range(-value.ndim, -1))
+    mean = both.sum(batch, keepdims=True) / jnp.maximum(mask.sum(batch, keepdims=True), 1)
+    whole, left = (jnp.where(mask, both - mean, 0) ** 2).reshape(2, -1).sum(-1)
+    return Mean(whole - left, whole)

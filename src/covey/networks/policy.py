@@ -15,6 +15,7 @@ from covey.core.rollout import TimeStep, blank_timestep, first_timestep
 from covey.core.spec import Continuous, EnvSpec
 from covey.core.step import Observation, Step
 from covey.maths import choice
+from covey.maths.averages import Metrics, masked_mean
 from covey.maths.batching import take
 from covey.networks.bodies import ActionHead, Head
 from covey.networks.network import Network
@@ -58,13 +59,25 @@ def assess(outputs: Outputs, timestep: TimeStep, action: Action) -> tuple[PerAge
     """The log-probability of each agent's whole action, and the entropy of its policy."""
     if timestep.legal is None:
         log_probability = choice.gaussian_log_density(outputs["mean"], outputs["log_std"], action)
-        entropy = choice.gaussian_entropy(outputs["log_std"])
     else:
-        log_probabilities = choice.log_softmax(outputs["scores"], timestep.legal)
-        log_probability = choice.pick(log_probabilities, action)
-        entropy = choice.entropy(log_probabilities)
-    per_agent = (*timestep.alive.shape, -1)
-    return log_probability.reshape(per_agent).sum(-1), entropy.reshape(per_agent).sum(-1)
+        log_probability = choice.pick(choice.log_softmax(outputs["scores"], timestep.legal), action)
+    whole = log_probability.reshape(*timestep.alive.shape, -1).sum(-1)
+    return whole, _entropies(outputs, timestep).sum(-1)
+
+
+def head_entropy(outputs: Outputs, timestep: TimeStep) -> Metrics:
+    """For the log: the entropy of each part of an action, if it has several."""
+    each = _entropies(outputs, timestep)
+    return {"head_entropy": masked_mean(each, timestep.deciding())} if each.shape[-1] > 1 else {}
+
+
+def _entropies(outputs: Outputs, timestep: TimeStep) -> Float[Array, "*batch agent head"]:
+    each = (
+        choice.gaussian_entropy(outputs["log_std"])
+        if timestep.legal is None
+        else choice.entropy(choice.log_softmax(outputs["scores"], timestep.legal))
+    )
+    return each.reshape(*timestep.alive.shape, -1)
 
 
 class PolicyMemory(NamedTuple):

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike
 
 from covey.core.errors import InputError
 from covey.core.plugins import load_factory
@@ -51,6 +52,14 @@ class RandomPolicy(_Fixed):
         middle, half = self.spec.actions.scale  # type: ignore[union-attr]
         share = jnp.full_like(timestep.previous_action, 0.5) if noise is None else noise
         return None, middle + (2 * share - 1) * half
+
+
+def or_random(
+    at_random: ArrayLike, action: Action, spec: EnvSpec, timestep: TimeStep, noise: Noise
+) -> Action:
+    """Random play is a flag in a policy's own program, so that it costs no compiling."""
+    random = RandomPolicy(spec).decide(None, timestep, noise)[1]
+    return jnp.where(at_random, random.astype(action.dtype), action)
 
 
 class ScriptedPolicy(_Fixed):

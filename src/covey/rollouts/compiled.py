@@ -18,6 +18,7 @@ from covey.maths.batching import if_any, select, take
 from covey.maths.loops import recording_scan
 from covey.maths.target import on_cpu
 from covey.networks.policy import AbstractPolicy, Noise, draw_noise
+from covey.networks.scripted import or_random
 from covey.rollouts.episodes import EpisodeAccumulator, measures
 from covey.rollouts.protocol import Act, Collector, EpisodeStats, OnFrame
 from covey.rollouts.streams import Draw, ints
@@ -115,7 +116,8 @@ class JaxCollector(Collector):
         def play(own: tuple[AbstractPolicy, Array], draw: Int[Array, "3"]) -> dict[str, Array]:
             policy, (index, shard) = own
             keys = Draw(*draw).episode_keys(index, shard * each + jnp.arange(each))
-            return play_episodes(self.task, policy, *keys, greedy=greedy, watch=watch)
+            how = {"greedy": greedy, "at_random": Draw(*draw).at_random, "watch": watch}
+            return play_episodes(self.task, policy, *keys, **how)
 
         self._play = mesh.program(play, like, ints(0, 0, 0), mesh.places(), runs=OFTEN)
         self.programs.append(self._play)
@@ -154,6 +156,7 @@ def play_episodes(
     keys: PRNGKeyArray,
     *,
     greedy: bool,
+    at_random: Any = False,
     watch: Any = None,
 ) -> dict[str, Float[Array, "env ..."]]:
     """The statistics of one episode for each pair of keys. `watch` is shown every state."""
@@ -167,6 +170,7 @@ def play_episodes(
         noise_keys, env_keys = keys_at(play.time + 1)
         noise = jax.vmap(lambda key: draw_noise(key, spec))(noise_keys)
         carry, action = policy.perform(play.carry, play.timestep, noise, greedy)
+        action = or_random(at_random, action, spec, play.timestep, noise)
         state, outcome = jax.vmap(task.step)(env_keys, play.state, action)
         if watch:
             seen = state, outcome.successor.observation, action, measures(outcome)

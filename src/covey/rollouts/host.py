@@ -19,6 +19,7 @@ from covey.envs.host.vector_env import StepBuffer, VectorEnv, metrics_of, outcom
 from covey.envs.views import observations_picture
 from covey.maths.batching import select, take
 from covey.networks.policy import AbstractPolicy, Action, draw_noise
+from covey.networks.scripted import or_random
 from covey.rollouts.episodes import whole_episodes
 from covey.rollouts.host_checks import check_horizon, check_metrics, check_rollout
 from covey.rollouts.protocol import Actor, Collector, EpisodeStats, OnFrame, RolloutPlan
@@ -133,8 +134,9 @@ class HostCollector(Collector):
             index: Any, policy: AbstractPolicy, carry: Any, seen: Array, draw: Array
         ) -> tuple:
             key = jax.random.fold_in(Draw(*draw[:3]).key(index), draw[3])
-            noise = draw_noise(key, spec, count)
-            return policy.perform(carry, _timestep(self.task, seen), noise, greedy)
+            noise, timestep = draw_noise(key, spec, count), _timestep(self.task, seen)
+            carry, action = policy.perform(carry, timestep, noise, greedy)
+            return carry, or_random(Draw(*draw[:3]).at_random, action, spec, timestep, noise)
 
         like = jax.eval_shape(one_shard, mesh.host_shapes(like))
         seen = (

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-TRAINING, CHECKING, SCORING, FILMING, MOVING = range(5)
-"""Each seed's separate streams."""
+TRAINING, CHECKING, SCORING, FILMING, MOVING, AT_RANDOM = range(6)
+"""Each seed's separate streams. In the last, random actions replace the policy's."""
 
 
 class Draw(NamedTuple):
@@ -21,6 +21,10 @@ class Draw(NamedTuple):
     seed: Any
     stream: Any
     number: Any
+
+    @property
+    def at_random(self) -> Any:
+        return self.stream == AT_RANDOM
 
     def key(self, index: Any) -> PRNGKeyArray:
         """The key of the run's `index`-th seed."""

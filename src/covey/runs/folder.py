@@ -21,10 +21,11 @@ from covey.core.settings import JsonDict
 from covey.core.system import PARTIAL, replace_file
 from covey.devices import cluster
 from covey.maths.arrays import Arrays
+from covey.rollouts.baselines import Baselines
 from covey.runs.checkpoints import Checkpoints
 from covey.runs.migrations import FORMAT, upgrade_settings
 
-CONFIG, RECORD, LOCK = "config.yaml", "run.json", ".lock"
+CONFIG, RECORD, BASELINES, LOCK = "config.yaml", "run.json", "baselines.json", ".lock"
 METRICS, TIMES = LOGS = "metrics.jsonl", "times.jsonl"
 _RESTORE = "Restore it from a copy"
 
@@ -113,6 +114,13 @@ class RunFolder:
 
     def write_experiment(self, experiment: Experiment) -> None:
         self._replace(CONFIG, to_yaml(experiment).encode())
+
+    def read_baselines(self) -> Baselines | None:
+        with self._reading(BASELINES, f"{_RESTORE}, or move it away") as path:
+            return Baselines(**json.loads(path.read_bytes())) if path.exists() else None
+
+    def write_baselines(self, baselines: Baselines) -> None:
+        self._replace(BASELINES, _lines([baselines._asdict()]))
 
     def has_policies(self) -> bool:
         return any(self.path.glob(_policy_name("*", "*")))

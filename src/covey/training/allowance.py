@@ -5,11 +5,9 @@ It goes by steps, never by the clock, so that a run can be repeated.
 
 from dataclasses import dataclass
 
+from covey.rollouts.baselines import FEWEST
 from covey.rollouts.evaluation import FINAL_ROUNDS
 from covey.rollouts.protocol import EpisodeStats
-
-FEWEST = 4
-"""An evaluation is put off until it can have this many episodes, or luck would pick the best."""
 
 
 @dataclass
@@ -37,8 +35,14 @@ class Allowance:
         self.spent += lengths.sum(1).mean()
         self.length = max(self.length, lengths.mean())
 
+    def for_baselines(self) -> int:
+        """For each of random play and the untrained policy. Together they get a tenth."""
+        count = self._buys(self.steps / 20, self.episodes)
+        return count if count >= min(FEWEST, self.episodes) else 0
+
     def for_check(self, progress: float, *, needed: bool) -> int:
-        """When `progress` of the run is done. It is 0 to put off one that is not `needed`."""
+        """When `progress` of the run is done. It is 0 to put off one that is not `needed`,
+        until it can have a few episodes, or luck would pick the best."""
         count = self._buys(self.steps * progress / 2 - self.spent, self.episodes)
         if self.size:
             return int(self.size) * (needed or count >= self.size)

@@ -11,11 +11,12 @@ from covey.config.experiment import Experiment
 from covey.envs.task import Task
 from covey.maths.arrays import Arrays
 from covey.networks.policy import AbstractPolicy
+from covey.rollouts.baselines import Baselines
 from covey.rollouts.episodes import check_measured
 from covey.rollouts.evaluation import Evaluator, seed_means
-from covey.rollouts.panel import Panel, measured
+from covey.rollouts.panel import EXPLOITABILITY, Panel, measured
 from covey.rollouts.protocol import EpisodeStats
-from covey.rollouts.streams import CHECKING, Draw
+from covey.rollouts.streams import AT_RANDOM, CHECKING, Draw
 from covey.training.allowance import Allowance
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
@@ -43,7 +44,7 @@ class Judge:
             self._pool = pool
         self.programs = [x for each in self._evaluators for x in each.collector.programs]
         self._monitor, self._total, self._allowance = monitor, trainer.experiment.total_steps, None
-        self._resumed_at = steps
+        self._resumed_at, self._experiment = steps, trainer.experiment
         in_workers = programs.shapes.collector.envs is None
         if config.share and in_workers and not self._pool:  # Each partner needs its games.
             budget = config.share * self._total / len(self._evaluators)
@@ -51,6 +52,21 @@ class Judge:
 
     def record(self) -> dict[str, float]:
         return self._allowance.record() if self._allowance else {}
+
+    def baselines(self, state: TrainState, policy: AbstractPolicy) -> Baselines | None:
+        """Of a policy that has not learned yet. There are none if the allowance is too little."""
+        size, allowance, at_random = math.inf, self._allowance, Draw(self._seed, AT_RANDOM, 0)
+        if allowance:
+            if not allowance.for_baselines():
+                return None
+            allowance.charge(self._check(state, policy, 1))
+            if not (size := allowance.for_baselines()):
+                return None
+        untrained = self._check(state, policy, size)
+        random = self._panel.play(policy, partial(Evaluator.play, draw=at_random, most=size))
+        for stats in (untrained, random) if allowance else ():
+            allowance.charge(stats)  # type: ignore[union-attr]
+        return Baselines.of(_comparable(random, self._experiment), untrained)
 
     def check(self, state: TrainState, policy: AbstractPolicy, steps: int, needed: bool) -> Arrays:
         """Each seed's means, on episodes that are always the same, so that luck picks no best.
@@ -95,3 +111,16 @@ class Judge:
 def check_objective(experiment: Experiment, task: Task) -> None:
     more = measured(task, experiment.groups, experiment.opponents)
     check_measured(experiment.eval.metric, task.metric_names, more)
+
+
+def _comparable(random: EpisodeStats, experiment: Experiment) -> EpisodeStats:
+    """Random actions took every seat, which says nothing of a score against any other player."""
+    fixed = {group.play for group in experiment.groups.values() if not group.learns}
+    if (fixed | {*experiment.opponents[:1]}) - {"random"}:
+        return {}
+    others = [f"/{name}/" for name in experiment.opponents[1:]]
+    return {
+        name: x
+        for name, x in random.items()
+        if name != EXPLOITABILITY and not any(other in name for other in others)
+    }

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from covey.config.experiment import Experiment
 from covey.config.sides import divisible
-from covey.core.errors import DivergedError, EnvError, InputError
+from covey.core.errors import DivergedError, EnvError, InputError, LearningWarning
 from covey.core.settings import JsonDict
 from covey.devices import cluster
 from covey.devices.mesh import DeviceMesh, choose_shards, one_shard
@@ -21,12 +21,14 @@ from covey.envs.protocol import Env
 from covey.maths.arrays import Arrays, with_leaves
 from covey.maths.batching import take
 from covey.networks.policy import AbstractPolicy
+from covey.rollouts.baselines import Baselines
 from covey.rollouts.evaluation import summarise
 from covey.rollouts.panel import by_group
 from covey.runs.checkpoints import import_writer
 from covey.runs.folder import METRICS, TIMES, RunFolder
 from covey.runs.opponents import opponents
 from covey.training import saving, starting
+from covey.training.diagnosis import Diagnosis, Finding
 from covey.training.footprint import check_fits, footprint
 from covey.training.judge import Judge, check_objective
 from covey.training.monitor import Monitor
@@ -65,6 +67,7 @@ class Loop:
         self.failed = np.zeros(experiment.seeds, bool)
         self.rollouts, self.total = 0, experiment.total_rollouts
         self._saved: Saved | None = None
+        self._baselines: Baselines | None = None
         self._inherited: Arrays = {}
         self._opponents: dict[str, list[AbstractPolicy]] = {}
 
@@ -88,7 +91,7 @@ class Loop:
         if self._saved is None:
             self.inherit(trust)
         else:
-            self.failed = self._saved.failed
+            self.failed, self._baselines = self._saved.failed, self.folder.read_baselines()
             self._opponents = opponents(self.experiment, self.trainer.task.spec, trust)
         if self.rollouts > self.total:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
@@ -106,6 +109,7 @@ class Loop:
 
     def _finish(self) -> JsonDict | None:
         compile_seconds = time.perf_counter() - self._began
+        self._take_bearings()
         if self.best.step.any():  # It may have been scored on other episodes, or by another metric.
             scores = self.judge.check(self.state, self._placed_best(), self.steps, needed=True)
             score = self._objective(scores)
@@ -121,12 +125,23 @@ class Loop:
         if (spoilt := ~np.isfinite(final["return"] + best["return"]).all(1) & ~self.failed).any():
             self._fail(spoilt, "The return of an evaluation")
             self._save()
-        return self._summarise(final) | {
+        result = self._summarise(final) | {
             "absolute": self._summarise(best) | {"steps": self.best.latest.tolist()},
             "steps": self.steps,
             "compile_seconds": compile_seconds,
             "steps_per_second": self.steps * self.experiment.seeds / self.seconds,
         }
+        _warn(self.diagnosis.conclude(result))
+        return result
+
+    def _take_bearings(self) -> None:
+        """Score the baselines, once in a run's life; and catch up on what its log has shown."""
+        if not (self.rollouts or self.judge.record().get("spent")):
+            self._baselines = self.judge.baselines(self.state, self.programs.policy(self.state))
+            if self._baselines:
+                self.folder.write_baselines(self._baselines)
+        self.diagnosis = Diagnosis(self.experiment, self.trainer.task.spec, self._baselines)
+        self.diagnosis.read(self.folder.read_log(METRICS) if cluster.leads() else [])
 
     def _summarise(self, stats: Arrays) -> JsonDict:
         experiment = self.experiment
@@ -230,6 +245,7 @@ class Loop:
             )
         self.folder.append_log(METRICS, rows)
         self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.seconds}])
+        _warn(self.diagnosis.read(rows))
         return rows
 
     def _save(self) -> None:
@@ -278,6 +294,11 @@ class Loop:
                 stacklevel=1,
             )
         return one_shard(policy)
+
+
+def _warn(findings: list[Finding]) -> None:
+    for finding in findings if cluster.leads() else ():
+        warnings.warn(str(finding), LearningWarning, stacklevel=1)
 
 
 def _next_point(rollouts: int, points: int, total: int) -> int:

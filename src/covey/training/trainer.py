@@ -19,7 +19,7 @@ from covey.core.spec import Continuous
 from covey.envs.protocol import Env
 from covey.envs.wrappers import Wrapper
 from covey.learning.protocol import Clock
-from covey.maths.averages import WHOLE, Metrics, Shards, masked_mean
+from covey.maths.averages import WHOLE, Metrics, Shards, masked_mean, single
 from covey.maths.batching import as_arrays
 from covey.networks.policy import AbstractPolicy, Action, Noise
 from covey.rollouts.episodes import EpisodeAccumulator, group_returns, measures
@@ -140,7 +140,7 @@ class Trainer:
     def _describe(
         self, episodes: EpisodeAccumulator, rollout: Rollout
     ) -> tuple[EpisodeAccumulator, Metrics]:
-        """Metrics of the episodes that ended, and of the actions that living agents took."""
+        """Metrics of the episodes that ended, of the rewards, and of living agents' actions."""
         ended, actions = rollout.outcome.ended, self.task.spec.actions
         # A resume may abandon the episodes under way, whose totals must not run on into new ones.
         totals = jnp.where(rollout.timestep.first[0, :, None], 0, episodes.totals)
@@ -149,6 +149,8 @@ class Trainer:
         )
         stats |= group_returns(self.experiment.groups, stats["agent_returns"])
         metrics = {f"train/{name}": masked_mean(value, ended) for name, value in stats.items()}
+        paid = jnp.concatenate([rollout.outcome.team_reward[..., None], rollout.outcome.reward], -1)
+        metrics |= {"lowest_reward": single(paid.min()), "highest_reward": single(paid.max())}
         if not isinstance(actions, Continuous):
             taken = jax.nn.one_hot(rollout.action, actions.choices)
             metrics["action_frequencies"] = masked_mean(taken, rollout.timestep.alive)

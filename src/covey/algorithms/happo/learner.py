@@ -137,10 +137,12 @@ class HAPPO(MAPPO):
         self, actor: extend.Network, start: Any, steps: tuple
     ) -> tuple[extend.Mean, extend.Metrics]:
         (seen, action, old, advantage), config = steps, self.config
-        new, entropy = extend.assess(actor(start, seen)[1], seen, action)
+        new, entropy = extend.assess(outputs := actor(start, seen)[1], seen, action)
         metrics = extend.policy_terms(new - old, entropy, advantage, seen.deciding(), config.clip)
         total = metrics["policy_loss"].total - config.entropy_weight * metrics["entropy"].total
-        return extend.Mean(total, metrics["entropy"].weight), metrics
+        return extend.Mean(total, metrics["entropy"].weight), metrics | extend.head_entropy(
+            outputs, seen
+        )
 
     def _critic_loss(
         self, state: extend.PPOState, rest: Any, start: Any, samples: extend.PPOSamples

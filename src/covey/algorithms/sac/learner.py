@@ -109,7 +109,11 @@ class ISAC(extend.Algorithm):
         values = critics(steps.timestep, (steps.action - self.middle) / self.half)
         counted = batch.learnable()[..., None] & steps.timestep.alive
         loss = extend.masked_mean(((values - target) ** 2).mean(0), counted)
-        return loss, {"loss": loss, "q_mean": extend.masked_mean(values.mean(0), counted)}
+        return loss, {
+            "loss": loss,
+            "q_mean": extend.masked_mean(values.mean(0), counted),
+            "explained_variance": extend.explained_variance(values.mean(0), target, counted),
+        }
 
     def actor_loss(
         self, state: SACState, batch: extend.Batch, noise: Array, actor: extend.Network

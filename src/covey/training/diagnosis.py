@@ -1,0 +1,185 @@
+"""Why a run is not learning. It is read from the log alone, so a report can say it again later."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from covey.config.experiment import Experiment
+from covey.config.sides import algo_of
+from covey.core.settings import JsonDict
+from covey.core.spec import Continuous, EnvSpec
+from covey.learning.config import LearnerConfig
+from covey.rollouts.baselines import Baselines
+
+EARLY = 0.3
+"""The share of a run by which a reward should have been seen, and in which entropy should last."""
+COLLAPSED = 0.05
+"""A share of the most entropy that choices can have; or a deviation, of continuous actions."""
+SLACK = 10.0
+"""The size of value that a network may give before it has learned anything."""
+
+
+class Finding(NamedTuple):
+    """`kind` is values, entropy, reward or score, after any group's name and a slash."""
+
+    kind: str
+    seeds: list[int]
+    step: int
+    text: str
+
+    def __str__(self) -> str:
+        seeds = ", ".join(map(str, self.seeds))
+        return f"Seed{'s' * (len(self.seeds) > 1)} {seeds}, at step {self.step:,}: {self.text}"
+
+
+@dataclass
+class _History:
+    """What one seed's log has shown so far."""
+
+    lowest: float = math.inf
+    highest: float = -math.inf
+    shortest: float = math.inf
+    longest: float = -math.inf
+    ahead: bool | None = None  # Of random play, when it was last scored.
+
+    def add(self, row: JsonDict) -> None:
+        self.lowest = min(self.lowest, row["lowest_reward"])
+        self.highest = max(self.highest, row["highest_reward"])
+        if length := row.get("train/episode_length"):
+            self.shortest, self.longest = min(self.shortest, length), max(self.longest, length)
+
+
+class Diagnosis:
+    """Each kind of fault is given out once. Seeds that show it later join it in `findings`."""
+
+    def __init__(self, experiment: Experiment, spec: EnvSpec, baselines: Baselines | None) -> None:
+        self._experiment, self._spec, self._baselines = experiment, spec, baselines
+        self._learners = {"": experiment.algo}
+        if len(groups := experiment.groups) > 1:
+            self._learners = {f"{k}/": algo_of(experiment, k) for k in groups if groups[k].learns}
+        self._histories: dict[int, _History] = defaultdict(_History)
+        self.findings: dict[str, Finding] = {}
+
+    def read(self, rows: Iterable[JsonDict]) -> list[Finding]:
+        """What is new in the log's next lines."""
+        sound = (row for row in rows if "lowest_reward" in row)
+        return self._keep(
+            (row["seed"], row["step"], *x) for row in sound for x in self._faults(row)
+        )
+
+    def conclude(self, result: JsonDict) -> list[Finding]:
+        """What is new in a finished run's result."""
+        scores, baselines = (
+            {"return": result["returns"]} | result["metrics_by_seed"],
+            self._baselines,
+        )
+        episodes, sign = result["episodes"], self._experiment.eval.sign
+        return self._keep(
+            (seed, result["steps"], f"{side}/score".lstrip("/"), self._no_better(name, score))
+            for side, name in self._experiment.objectives.items()
+            for seed, score in enumerate(scores.get(name, ()))
+            if baselines and score is not None
+            if baselines.beaten(name, score, episodes, sign) is False
+        )
+
+    def _keep(self, faults: Iterable[tuple[int, int, str, str]]) -> list[Finding]:
+        known = len(self.findings)
+        for seed, step, kind, text in faults:
+            seeds = self.findings.setdefault(kind, Finding(kind, [], step, text)).seeds
+            seeds[:] = sorted({*seeds, seed})
+        return list(self.findings.values())[known:]
+
+    def _faults(self, row: JsonDict) -> Iterator[tuple[str, str]]:
+        (history := self._histories[row["seed"]]).add(row)
+        history.ahead = history.ahead if (ahead := self._ahead(row)) is None else ahead
+        early = row["step"] < EARLY * self._experiment.total_steps
+        if not early and (text := self._unrewarded(history)):
+            yield "reward", text
+        for prefix, algo in self._learners.items():
+            own = _numbers(row, prefix)
+            setting = f"groups.{prefix[:-1]}.algo" if prefix else "algo"
+            if text := self._impossible(own, history, algo, setting):
+                yield f"{prefix}values", text
+            if early and history.ahead is False and (text := self._collapsed(own, algo, setting)):
+                yield f"{prefix}entropy", text
+
+    def _ahead(self, row: JsonDict) -> bool | None:
+        """Whether a line's score beats random play, if that can be told."""
+        experiment = self._experiment
+        counts = {"eval": experiment.eval.episodes, "train": row.get("train/episodes", 0)}
+        for where, episodes in counts.items() if self._baselines else ():
+            verdicts = {
+                self._baselines.beaten(name, row[f"{where}/{name}"], episodes, experiment.eval.sign)  # type: ignore[union-attr]
+                for name in experiment.objectives.values()
+                if f"{where}/{name}" in row
+            }
+            if verdicts - {None}:
+                return True in verdicts
+        return None
+
+    def _impossible(self, row: JsonDict, seen: _History, algo: LearnerConfig, setting: str) -> str:
+        """Values may overshoot by as much again as the rewards allow."""
+        if (value := row.get("q_mean", row.get("value_mean"))) is None:
+            return ""
+        unit = algo.reward_scale * row["reward_rescale"]
+        steps = 1 / (1 - algo.gamma) if algo.gamma < 1 else self._spec.horizon
+        bonus = abs(row.get("intrinsic_reward", 0)) * self._spec.agents
+        bonus += getattr(algo, "population_entropy", 0) * abs(row.get("population_entropy", 0))
+        bonus += row.get("temperature", 0) * abs(row.get("entropy", 0)) / unit
+        low, high = steps * (min(seen.lowest, 0) - bonus), steps * (max(seen.highest, 0) + bonus)
+        slack = max(high - low, SLACK / unit)
+        if low - slack <= value / unit <= high + slack:
+            return ""
+        mends = [f"{setting}.gamma below 1"] * (algo.gamma == 1) + [f"a lower {setting}.lr"]
+        mends += [f"a longer {setting}.target_period"] * hasattr(algo, "target_period")
+        return (
+            f"the mean value is {value / unit:.3g}, where the rewards allow only {low:.3g} to "
+            f"{high:.3g}, so the values are diverging. Try {', or '.join(mends)}."
+        )
+
+    def _collapsed(self, row: JsonDict, algo: LearnerConfig, setting: str) -> str:
+        if "entropy" not in row or not hasattr(algo, "entropy_weight"):
+            return ""
+        actions = self._spec.actions
+        least = math.prod(actions.shape) * (
+            math.log(COLLAPSED * math.sqrt(2 * math.pi * math.e))
+            if isinstance(actions, Continuous)
+            else COLLAPSED * math.log(actions.choices)
+        )
+        return (row["entropy"] < least) * (
+            f"the policy's entropy has collapsed to {row['entropy']:.2g} while it scores no better "
+            f"than random play, so it has stopped exploring. Try a higher "
+            f"{setting}.entropy_weight, or a lower {setting}.lr."
+        )
+
+    def _unrewarded(self, seen: _History) -> str:
+        """A reward that is the same at every step still teaches, if episodes can end sooner."""
+        if seen.lowest != seen.highest or (seen.highest and seen.shortest < seen.longest):
+            return ""
+        explore = [
+            x for x in ("entropy_weight", "epsilon_decay") if hasattr(self._experiment.algo, x)
+        ]
+        return (
+            f"no reward but {seen.highest:.3g} has been seen, so there is nothing to learn from. "
+            f"Try a higher {' or '.join([*(f'algo.{x}' for x in explore), 'total_steps'])}, a "
+            "start from an easier task with init_from, or a shaped reward from env.wrappers."
+        )
+
+    def _no_better(self, name: str, score: float) -> str:
+        assert self._baselines
+        return (
+            f"the final {name}, {score:.4g}, is no better than random play's "
+            f"{self._baselines.random[name]:.4g}. Try more total_steps, or another algo.lr; and "
+            "see that `covey check` reads the environment as you mean it."
+        )
+
+
+def _numbers(row: JsonDict, prefix: str) -> dict[str, float]:
+    """One learner's single numbers. Of its agents' reward scales, the one that allows the most."""
+    own = {name.removeprefix(prefix): x for name, x in row.items() if name.startswith(prefix)}
+    own["reward_rescale"] = float(np.max(own.get("reward_rescale", 1)))
+    return {name: x for name, x in own.items() if isinstance(x, int | float)}
