@@ -5,10 +5,10 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from scipy.special import stdtrit
 
 from covey.config.results import read_results
 from covey.studies.crossplay import scores as crossplay_scores
+from covey.studies.statistics import reach
 
 ROOT = Path(__file__).parents[1]
 RESULTS = "src/covey/config/results.json"
@@ -26,9 +26,8 @@ def number(value: float, like: float | None = None) -> str:
 
 def estimate(values: Any) -> str:
     """The mean over seeds, and half the width of its 95% interval."""
-    mean, count = np.mean(values), len(values)
-    reach = stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(count)
-    return f"{number(mean)} ± {number(reach, mean)}"
+    mean = np.mean(values)
+    return f"{number(mean)} ± {number(reach(values), mean)}"
 
 
 def duration(seconds: float) -> str:

@@ -11,6 +11,7 @@ from covey.config.registry import make_learner
 from covey.config.tasks import make_task
 from covey.maths.arrays import by_name
 from covey.maths.averages import WHOLE
+from covey.rollouts.baselines import Baselines
 from covey.runs.folder import METRICS, TIMES, RunFolder
 
 STORED = Path(__file__).parent / "format-1"
@@ -24,13 +25,17 @@ def _folder(path, experiment, spec, **record):
     return folder
 
 
-def scored(path, settings, finals, status="finished", pace=1.0):
+def scored(path, settings, finals, status="finished", pace=1.0, random=None):
     """Each seed's return rises evenly from 0 to its final score, at steps 100, 200 and 300."""
     preset, *overrides = settings.split()
     experiment = covey.load_experiment(preset, overrides, seeds=len(finals))
     result = {"returns": finals, "absolute": {"returns": [final + 1 for final in finals]}}
+    result |= {"metrics_by_seed": {}, "episodes": 100, "steps": 300}
     record = {"status": status} | ({"result": result} if status == "finished" else {})
     folder = _folder(path, experiment, toys.spec(), **record)
+    if random is not None:
+        untrained = {"return": [random - 1] * len(finals)}
+        folder.write_baselines(Baselines(100, {"return": random}, {"return": 1.0}, untrained))
     for point in range(3):
         step = 100 * (point + 1)
         folder.append_log(TIMES, [{"step": step, "seconds": pace * (point + 1)}])

@@ -3,6 +3,8 @@
 import csv
 import json
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -17,7 +19,8 @@ from covey.cli.studies import _named
 from covey.studies import statistics, tables
 from covey.studies.chart import draw
 from covey.studies.comparison import compare
-from covey.studies.curve import align, curves
+from covey.studies.curve import align, curves, smoothed
+from covey.studies.latex import to_latex
 from covey.studies.outputs import encode
 
 pytestmark = pytest.mark.filterwarnings("ignore:One seed gives", "ignore:Fewer than five")
@@ -127,8 +130,8 @@ def test_a_run_without_the_figure_gets_a_warning_and_no_empty_panel():
 
 
 def test_greek_letters_in_a_name_become_latex_commands():
-    row = tables.row("spread", "TD(λ) Δε", [np.array([1.0])])
-    assert r"TD($\lambda$) $\Delta$$\varepsilon$ &" in tables.to_latex([row])
+    tasks = compare({"TD(λ) Δε": scored("a", "qmix", [1])})
+    assert r"& TD($\lambda$) $\Delta$$\varepsilon$ \\" in to_latex(tasks, "eval/return")
 
 
 def test_curves_against_time_are_interpolated_where_all_runs_overlap():
@@ -172,7 +175,7 @@ def test_a_report_holds_hand_worked_figures_in_every_format():
     assert all(str(warning.message) in page.texts for warning in caught)
     assert any("Not finished" in text and " f." in text for text in page.texts)
     assert "env.id" in page.texts and "algo.gamma" not in page.texts
-    assert r"smax:8m & vdn & 1 & $5.000$ & $5.000$ \\" in Path("report-table.tex").read_text()
+    assert r"SMAX 8m & -- & $5.00$ \\" in Path("report-table.tex").read_text()
     seed = json.loads(Path("report-marl-eval.json").read_text())["smax"]["smax:3m"]["vdn"]["run_1"]
     assert list(seed) == ["step_1", "step_2", "step_3", "absolute_metrics"]
     assert seed["step_2"] == {"step_count": 200, "return": [10]}
@@ -197,9 +200,101 @@ def test_names_stay_text_and_the_page_needs_no_other_file():
     assert name in page.texts and "<b>" in page.texts and "script" not in page.tags
     assert all(source.startswith("data:image/") for source in page.sources)
     assert table()["[x]", f"'{name}"]["mean"] == "0.5"
-    latex = Path("report-table.tex").read_text("utf-8").splitlines()[4]
-    assert latex.startswith("{[}x] & ") and len(re.findall(r"(?<!\\)&", latex)) == 4
+    latex = Path("report-table.tex").read_text("utf-8").splitlines()[6]
+    assert latex.startswith("Task & =1+1") and len(re.findall(r"(?<!\\)&", latex)) == 1
     assert r"\$\textbackslash{}bad\_\%\&\#\textasciitilde{}\textasciicircum{} é" in latex
+
+
+def paper_runs():
+    return [
+        scored("runs/a", "qmix", [10, 11, 12]),
+        scored("runs/b", "transfqmix", [5, 6, 7]),
+        scored("runs/c", "qmix env.id=smax:5m_vs_6m", [0.5, 0.6, 0.7]),
+        scored("runs/d", "transfqmix env.id=smax:5m_vs_6m", [0.4, 0.5, 0.6]),
+        scored("runs/e", "qmix env.id=kuhn eval.mode=min", [2, 2]),
+        scored("runs/f", "transfqmix env.id=kuhn eval.mode=min", [1, 1]),
+    ]
+
+
+def test_the_papers_table_is_bold_only_where_the_difference_holds():
+    lines = to_latex(compare(paper_runs()), "eval/return").splitlines()
+    assert lines[5:] == [  # Of three seeds with a deviation of 1, the reach is 4.303 / √3.
+        r"\toprule",
+        r"Task & QMIX & TransfQMix \\",
+        r"\midrule",
+        r"Spread & $\mathbf{11.0} \pm 2.5$ & $6.0 \pm 2.5$ \\",
+        r"SMAX 5m vs 6m & $0.600 \pm 0.248$ & $0.500 \pm 0.248$ \\",
+        r"Kuhn & $2.00 \pm 0.00$ & $\mathbf{1.00} \pm 0.00$ \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    ahead_of_one = dict(zip("abc", arrays([10, 11, 12], [1, 2, 3], [0, 9, 18]), strict=True))
+    assert statistics.clear_best(ahead_of_one) is None
+    assert statistics.clear_best(dict(zip("ab", arrays([1, 1], [1, 1]), strict=True))) is None
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="It needs pdflatex.")
+@pytest.mark.parametrize("package", [r"\usepackage{booktabs}", ""])
+def test_the_papers_table_compiles_and_fits_a_page(package):
+    more = [scored(f"{lr}", f"ppo algo.lr={lr}", [1, 2]) for lr in (0.1, 0.2, 0.3)]
+    odd = (r"[λ] $\bad_%&#~^<é>", scored("odd", "vdn", [1, 2]))
+    covey.report([*paper_runs(), *more, odd], episodes=False)
+    body = r"\begin{table}\centering\small\input{report-table}\end{table}"
+    paper = rf"\documentclass{{article}}{package}\begin{{document}}{body}\end{{document}}"
+    Path("paper.tex").write_text(paper)
+    log = subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], text=True)
+    assert "Overfull" not in log and Path("paper.pdf").stat().st_size > 5000
+
+
+def test_a_folder_of_runs_is_searched_to_any_depth_and_a_link_is_followed_once():
+    scored("runs/a", "qmix", [1])
+    scored("runs/deep/er/b", "vdn", [2])
+    scored("runs/.old/c", "iql", [3])
+    scored("elsewhere", "ppo", [4])
+    Path("runs/link").symlink_to("../elsewhere")
+    Path("runs/deep/loop").symlink_to("..")
+    assert sizes(compare("runs")) == {"spread": {"qmix": 1, "vdn": 1, "ppo": 1}}
+    assert list(compare({"Ours": "runs/deep/er"})["spread"]) == ["Ours"]
+
+
+def test_curves_begin_at_the_untrained_policy_and_show_random_play():
+    runs = [scored("a", "qmix", [4, 8], random=-2), scored("b", "vdn", [6])]
+    (panel,) = curves(compare(runs), "eval/return").panels
+    assert panel.lines["qmix"].points.tolist() == [0, 100, 200, 300] and panel.random == -2
+    assert panel.lines["qmix"].value.tolist() == [-3, 0, 3, 6]
+    assert smoothed(np.array([[0.0], [9], [0], [3]]), 3).tolist() == [[0], [3], [4], [3]]
+
+
+def test_a_plot_takes_several_metrics_labels_and_a_size():
+    scored("runs/a", "qmix", [4, 8], random=-2)
+    labels = {"title": "Ours $x^$", "xlabel": "frames", "ylabel": ["score", "error"]}
+    path = covey.plot("runs", "a.svg", metric=["return", "loss"], size=(5, 2), smooth=3, **labels)
+    text = path.read_text("utf-8")
+    assert 'width="360pt" height="144pt"' in text and "<!-- spread -->" not in text
+    assert all(f"<!-- {x} -->" in text for x in ("Ours $x^$", "frames", "error", "random play"))
+    assert b"/Type3" not in covey.plot("runs", "a.pdf").read_bytes()
+
+
+def test_metrics_load_as_one_frame_in_which_seeds_are_told_apart():
+    scored("runs/a", "qmix", [4, 8], random=-2)
+    scored("runs/b", "qmix seed=1", [6])
+    frame = covey.load_metrics("runs", {"mine": scored("c", "vdn env.id=lever", [2])})
+    assert list(frame)[:5] == ["method", "task", "seed", "step", "run"] and len(frame) == 8 + 3 + 3
+    last = frame[frame.step == 300].set_index(["task", "method", "seed"])["eval/return"]
+    last = last.sort_index()
+    assert last["spread", "qmix"].to_dict() == {0: 4, 1: 8, 2: 6} and last["lever", "mine", 0] == 2
+
+
+def test_a_report_of_many_methods_compares_each_with_the_best_and_names_faults():
+    for n in range(8):
+        scored(f"runs/{n}", f"qmix algo.lr=0.{n + 1}", [n, n + 0.1], random=0.5)
+    covey.report("runs", episodes=False, progress=(told := []).append)
+    texts = Page("report.html").texts
+    assert texts.count("qmix lr=0.8") == 1 + 7 and texts.count("qmix lr=0.4") == 1 + 1
+    (fault,) = (at for at, text in enumerate(texts) if "no better than random play's" in text)
+    assert texts[fault - 1] == "qmix lr=0.1 on spread." and texts[fault].startswith("Seeds 0, 1,")
+    assert "Drawing task 1 of 1" in told
 
 
 def test_a_folder_with_an_equals_sign_is_not_split():
@@ -212,6 +307,9 @@ def test_a_folder_with_an_equals_sign_is_not_split():
     [
         (lambda run: covey.plot(run, "a.txt"), "ends in .png"),
         (lambda run: covey.plot(run, x="epochs"), "steps or time"),
+        (lambda run: covey.plot(run, smooth=0.6), "whole number of points"),
+        (lambda run: covey.plot(run, size=(800, 600)), "in inches"),
+        (lambda run: covey.plot(run, ylabel=["a", "b"]), "for each or for none"),
         (lambda run: covey.plot(run, metric="los"), "Did you mean 'loss'"),
         (lambda run: covey.plot(run, run / "run.json" / "a.png"), "cannot write"),
         (lambda run: covey.report(run, "paper.tex"), "ends in .html"),

@@ -35,7 +35,9 @@ if TYPE_CHECKING:
     from covey.studies.crossplay import crossplay as crossplay
     from covey.studies.curve import plot as plot
     from covey.studies.export import export as export
+    from covey.studies.frame import load_metrics as load_metrics
     from covey.studies.report import report as report
+    from covey.studies.study import study as study
     from covey.studies.sweep import sweep as sweep
     from covey.studies.video import video as video
     from covey.training.launch import resume as resume
@@ -62,7 +64,9 @@ _NAMES = {
     "studies.crossplay": "crossplay",
     "studies.curve": "plot",
     "studies.export": "export",
+    "studies.frame": "load_metrics",
     "studies.report": "report",
+    "studies.study": "study",
     "studies.sweep": "sweep",
     "studies.video": "video",
     "training.launch": "resume train",

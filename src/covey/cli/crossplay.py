@@ -12,7 +12,7 @@ from covey.cli import process
 from covey.cli.commands import AsJson, Best, Trust, app
 from covey.core.errors import InputError
 from covey.studies.outputs import PICTURES, output_path
-from covey.studies.space import parse_choices
+from covey.studies.space import parse_grid
 
 
 # Click has no option of many values, as `--partners` is.
@@ -45,7 +45,7 @@ def crossplay(
 
     with process.reporting():
         runs, partners, overrides = _sort_arguments(arguments)
-        out, axes = output_path(out, *PICTURES), _read_grid(grid or [])
+        out, axes = output_path(out, *PICTURES), parse_grid(grid or [])
         result = covey.crossplay(
             runs, overrides, partners=partners, grid=axes, episodes=episodes, best=best, trust=trust
         )
@@ -74,16 +74,3 @@ def _sort_arguments(arguments: list[str]) -> tuple[list[str], list[str], list[st
     if not folders:
         raise InputError(f"{'--partners' if folders is partners else 'RUN'}: name a run folder.")
     return runs, partners, overrides
-
-
-def _read_grid(axes: list[str]) -> dict[str, list]:
-    grid: dict[str, list] = {}
-    for axis in axes:
-        name, _, values = axis.partition("=")
-        try:
-            grid[name] = grid.get(name, []) + parse_choices(name, values)
-        except InputError:
-            values = ""
-        if not name or not values:
-            raise InputError(f"--grid: cannot read '{axis}'. Write as in env.options.delay=1,2,4.")
-    return grid

@@ -46,6 +46,11 @@ class ProgressDisplay(Monitor):
     def silence(self) -> None:
         self._print, self.bar.disable = lambda text: None, True
 
+    def announce(self, text: str) -> None:
+        """What a study is about to do."""
+        self.bar.reset(self._task, description=text)
+        self._print(text)
+
     def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
         self._experiment, self._first, self._score = experiment, None, ""
         devices = record["devices"]

@@ -7,7 +7,7 @@ import stat
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from threading import Event
@@ -16,6 +16,7 @@ from typing import Any
 import typer
 import typer.core
 from rich.console import Console
+from rich.text import Text
 
 from covey.config.experiment import Experiment
 from covey.core.errors import DivergedError, EnvError, InputError, StorageError
@@ -106,6 +107,21 @@ def reporting() -> Iterator[None]:
             style="red",
         )
         os._exit(1)  # Leaving in order would wait for the other.
+
+
+@contextmanager
+def telling() -> Iterator[Callable[[str], None]]:
+    """A way to say what is being done: beside a spinner, or elsewhere in a line every 2 seconds."""
+    said = [time.monotonic()]
+
+    def tell(text: str) -> None:
+        status.update(Text(text))
+        if not console.is_terminal and time.monotonic() > said[-1] + 2:
+            said.append(time.monotonic())
+            console.print(text)
+
+    with console.status("") as status:
+        yield tell
 
 
 def _show_warning(message: str) -> None:

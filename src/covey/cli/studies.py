@@ -1,9 +1,8 @@
-"""The commands that take runs further: to pictures, tables, better settings and deployment."""
+"""The commands that take runs further: to pictures, tables and deployment."""
 
 import json
-import logging
 import os
-import shlex
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -14,16 +13,13 @@ import typer
 import covey
 from covey.cli import process
 from covey.cli.commands import AsJson, Best, Overrides, RunPath, Trust, app
-from covey.cli.display import ProgressDisplay
 from covey.core.errors import InputError
-from covey.core.plugins import import_extra
 
 RunNames = Annotated[
     list[str],
-    typer.Argument(metavar="[NAME=]RUN...", help="Run folders. NAME is what to call the method."),
-]
-MetricOption = Annotated[
-    str, typer.Option(help="A metric of the evaluations, or a key of the log.")
+    typer.Argument(
+        metavar="[NAME=]RUN...", help="Runs, or folders of them. NAME is what to call the method."
+    ),
 ]
 SeedOption = Annotated[int, typer.Option(help="Which seed's policy.")]
 
@@ -32,12 +28,24 @@ SeedOption = Annotated[int, typer.Option(help="Which seed's policy.")]
 def plot(
     runs: RunNames,
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")] = Path("curves.png"),
-    metric: MetricOption = "return",
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(help="Of the evaluations, or a key of the log. Several, as in return,loss."),
+    ] = None,
     x: Annotated[str, typer.Option("--x", help="steps or time.")] = "steps",
+    smooth: Annotated[int, typer.Option(help="Average over this many points.")] = 1,
+    size: Annotated[str | None, typer.Option(metavar="WxH", help="In inches, as in 6x4.")] = None,
+    title: Annotated[str | None, typer.Option(help="Above the panels.")] = None,
+    xlabel: Annotated[str | None, typer.Option(help="Below each panel.")] = None,
+    ylabel: Annotated[list[str] | None, typer.Option(help="Give it once for each metric.")] = None,
 ) -> None:
     """Draw learning curves, with bootstrap bands over seeds."""
+    metrics = [name.strip() for given in metric or ["return"] for name in given.split(",")]
+    labels: dict[str, Any] = {"title": title, "xlabel": xlabel, "ylabel": ylabel or ()}
     with process.reporting():
-        path = covey.plot(map(_named, runs), out, metric=metric, x=x)
+        path = covey.plot(
+            map(_named, runs), out, metric=metrics, x=x, smooth=smooth, size=_inches(size), **labels
+        )
     print(path)
 
 
@@ -45,14 +53,15 @@ def plot(
 def report(
     runs: RunNames,
     out: Annotated[Path, typer.Option(help="An .html file.")] = Path("report.html"),
-    metric: MetricOption = "return",
+    metric: Annotated[str, typer.Option(help="A metric of the evaluations.")] = "return",
     episodes: Annotated[bool, typer.Option(help="Show an episode of each method.")] = True,
     trust: Trust = False,
 ) -> None:
     """Compare runs on one page. Also write its table as CSV and LaTeX, and marl-eval's JSON."""
     process.prepare()
-    with process.reporting():
-        paths = covey.report(map(_named, runs), out, metric=metric, episodes=episodes, trust=trust)
+    with process.reporting(), process.telling() as progress:
+        how: dict[str, Any] = {"episodes": episodes, "trust": trust, "progress": progress}
+        paths = covey.report(map(_named, runs), out, metric=metric, **how)
     print(*paths, sep="\n")
 
 
@@ -133,40 +142,6 @@ def play(
         print(json.dumps(result))
 
 
-@app.command(cls=process.TakingSettings)
-def sweep(
-    preset: Annotated[str, typer.Argument(metavar="PRESET", help="Or a YAML file.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE | KEY=A,B,C | KEY=[log:]LOW..HIGH]..."),
-    ] = None,
-    out: Annotated[Path, typer.Option(help="The sweep's folder.")] = Path("runs/sweep"),
-    space: Annotated[Path | None, typer.Option(help="A YAML file of choices and ranges.")] = None,
-    trials: Annotated[int | None, typer.Option(help="In all. [20, or the whole grid]")] = None,
-    search: Annotated[str, typer.Option(help="bayesian, random or grid.")] = "bayesian",
-    prune: Annotated[bool, typer.Option(help="Stop trials that fall below the median.")] = True,
-    storage: Annotated[str | None, typer.Option(help="A database URL. [A file in OUT]")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Search for better settings. Run it again to resume, or to add a worker."""
-    display = ProgressDisplay(process.catch_interrupts())
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers may share a GPU.
-    process.prepare()
-    with process.reporting(), display.bar:
-        import_extra("optuna", "sweep", "A sweep").logging.set_verbosity(logging.WARNING)
-        how: dict[str, Any] = {"trials": trials, "search": search, "prune": prune}
-        found = covey.sweep(
-            preset, overrides or [], out=out, space=space, storage=storage, monitor=display, **how
-        )
-    if display.should_stop():
-        process.console.print("Stopped and saved. Give the same command to go on.")
-        raise typer.Exit(process.INTERRUPTED)
-    print(json.dumps(found) if as_json else _describe_sweep(found))
-    if found["best"] is None and all(t["status"] != "unfinished" for t in found["trials"]):
-        process.console.print("Error: every trial failed.", style="red")
-        raise typer.Exit(1)
-
-
 def _named(argument: str) -> Any:
     """`NAME=RUN` as a pair. A folder that exists is never split, and a name may hold '=' too."""
     splits = [(argument[:i], argument[i + 1 :]) for i, sign in enumerate(argument) if sign == "="]
@@ -176,15 +151,10 @@ def _named(argument: str) -> Any:
     return next(found, splits[-1] if splits else argument)
 
 
-def _describe_sweep(found: dict[str, Any]) -> str:
-    lines = []
-    for trial in found["trials"]:
-        score = trial["status"] if trial["score"] is None else f"{trial['score']:.4g}"
-        settings = " ".join(
-            f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in trial["settings"].items()
-        )
-        lines.append(f"{score:>10}  {Path(trial['path']).name:10} {settings}")
-    if found["best"]:
-        lines += ["", f"Train the best with: covey train {shlex.quote(found['best'])}"]
-    return "\n".join(lines)
+def _inches(size: str | None) -> Any:
+    try:
+        return size and tuple(map(float, re.split("[xX×,]", size)))
+    except ValueError:
+        raise InputError(
+            f"--size: should be a width and a height, as in 6x4, not {size}."
+        ) from None

@@ -81,7 +81,7 @@ def read_experiment(
     source = name_of(source) if isinstance(source, type) else source
     given = isinstance(source, Experiment)
     tree, preset = (source.model_dump(),) * 2 if given else _read_source(str(source))  # type: ignore[union-attr]
-    typed, keywords = parse_overrides(overrides), _nest(settings)
+    typed, keywords = parse_overrides(overrides), nest(settings)
     named = set(flatten(typed))
     if _env_id(typed) is None:  # Their options are then for the environment that a keyword names.
         typed, keywords = {}, overlay(typed, keywords)
@@ -140,6 +140,11 @@ def parse_overrides(overrides: Sequence[str]) -> JsonDict:
 
 def read_yaml(path: Path) -> JsonDict:
     """A file's settings."""
+    return nest(read_tree(path))
+
+
+def read_tree(path: Path) -> JsonDict:
+    """A file's lines of `key: value`, with its keys as they are written."""
     with about_file(path), path.open("rb") as file:
         content = file.read(text.MOST_BYTES + 1)
     try:
@@ -148,7 +153,7 @@ def read_yaml(path: Path) -> JsonDict:
         raise InputError(f"{path}: cannot be read as YAML settings: {error}") from error
     if not isinstance(tree, dict | None):
         raise InputError(f"{path}: expected lines of `key: value`.")
-    return _nest(tree or {})
+    return tree or {}
 
 
 def to_yaml(experiment: Experiment) -> str:
@@ -274,7 +279,7 @@ def _env_id(tree: JsonDict) -> str | None:
     return str(env["id"]).lower() if isinstance(env, dict) and "id" in env else None
 
 
-def _nest(settings: Mapping[Any, Any], depth: int = 0) -> JsonDict:
+def nest(settings: Mapping[Any, Any], depth: int = 0) -> JsonDict:
     """Expand dotted keys, except in an environment's options; turn config objects into settings."""
     tree: JsonDict = {}
     for key, value in settings.items():
@@ -282,7 +287,7 @@ def _nest(settings: Mapping[Any, Any], depth: int = 0) -> JsonDict:
         value = dump_config(value) if isinstance(value, LearnerConfig) else value
         value = value.model_dump() if isinstance(value, Settings) else value
         if isinstance(value, dict) and "options" not in parts:
-            value = _nest(value, depth + len(parts))
+            value = nest(value, depth + len(parts))
         for part in reversed(parts):
             value = {part: value}
         tree = overlay(tree, value)

@@ -8,6 +8,8 @@ if TYPE_CHECKING:  # Matplotlib is slow to import.
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_LETTERS_AN_INCH = 12
+
 
 class Line(NamedTuple):
     """Values at `points`, and the band around them if there is one."""
@@ -19,34 +21,66 @@ class Line(NamedTuple):
     high: Any = None
 
 
-class Chart(NamedTuple):
-    """Lines by the title of their panel, and then by their name in the legend."""
+class Panel(NamedTuple):
+    """Lines by their names in the legend, and the score of random play if that is known."""
 
-    panels: dict[str, dict[str, Line]]
-    x_label: str
+    title: str
     y_label: str
-    methods: int = 1
+    lines: dict[str, Line]
+    random: float | None = None
+
+
+class Chart(NamedTuple):
+    """`size` is in inches. By default it grows with the panels and the legend."""
+
+    panels: list[Panel]
+    x_label: str
+    title: str = ""
+    size: tuple[float, float] | None = None
 
 
 def draw(chart: Chart) -> "Figure":
     from matplotlib.figure import Figure
 
-    columns, rows = min(len(chart.panels), 3), math.ceil(len(chart.panels) / 3)
-    size = (3 + 3.5 * columns, 3.4 * rows + 0.25 * chart.methods)
-    figure, drawn = Figure(figsize=size, layout="constrained"), dict[str, Any]()
-    for place, (title, lines) in enumerate(chart.panels.items(), 1):
+    tasks, count = len({panel.title for panel in chart.panels}), len(chart.panels)
+    columns = tasks if 1 < tasks <= 4 else min(count, 3)  # Then each metric has a row.
+    rows, width = math.ceil(count / columns), chart.size[0] if chart.size else 2.5 + 3.3 * columns
+    figure, drawn = Figure(layout="constrained"), dict[str, Any]()
+    for place, panel in enumerate(chart.panels, 1):
         axes = figure.add_subplot(rows, columns, place)
-        drawn |= {name: _draw_line(axes, line) for name, line in lines.items()}
-        axes.set_title(textwrap.fill(title, 44), parse_math=False, fontweight="bold", size="medium")
-        axes.set_ylabel(chart.y_label, parse_math=False)
-        axes.set_xlabel(chart.x_label)
-        _tidy(axes)
+        drawn |= _draw_panel(axes, panel, int(width / columns * _LETTERS_AN_INCH * 0.7))
+        axes.set_xlabel(chart.x_label, parse_math=False)
+    if chart.title:
+        figure.suptitle(chart.title, parse_math=False, fontweight="bold")
+    across = max(1, int(width * _LETTERS_AN_INCH / (max(map(len, drawn), default=0) + 9)))
+    figure.set_size_inches(
+        chart.size or (width, 3.3 * rows + 0.22 * math.ceil(len(drawn) / across))
+    )
     below: Any = "outside lower center"
-    legend = figure.legend(drawn.values(), [""] * len(drawn), loc=below)
-    legend.set_frame_on(False)
+    legend = figure.legend(
+        drawn.values(), [""] * len(drawn), loc=below, ncols=across, frameon=False
+    )
     for text, name in zip(legend.get_texts(), drawn, strict=True):
         text.set(text=name, parse_math=False)  # Given as a label, "_name" would be hidden.
     return figure
+
+
+def _draw_panel(axes: "Axes", panel: Panel, letters: int) -> dict[str, Any]:
+    from matplotlib.ticker import EngFormatter
+
+    drawn = {name: _draw_line(axes, line) for name, line in panel.lines.items()}
+    if panel.random is not None:
+        drawn["random play"] = axes.axhline(panel.random, color="0.35", linestyle="--", lw=1)
+    title = textwrap.fill(panel.title, max(letters, 12))
+    axes.set_title(title, parse_math=False, fontweight="bold", size="medium")
+    axes.set_ylabel(panel.y_label, parse_math=False)
+    axes.set_xlim(left=0)
+    if axes.get_xlim()[1] >= 1000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="0.93")
+    axes.set_axisbelow(True)
+    return drawn
 
 
 def _draw_line(axes: "Axes", line: Line) -> Any:
@@ -54,13 +88,3 @@ def _draw_line(axes: "Axes", line: Line) -> Any:
     if low is not None:
         axes.fill_between(points, low, high, color=style["color"], alpha=0.2, lw=0)
     return axes.plot(points, value, marker="o" if len(points) < 4 else "", **style)[0]
-
-
-def _tidy(axes: "Axes") -> None:
-    from matplotlib.ticker import EngFormatter
-
-    if axes.get_xlim()[1] >= 1000:
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="0.93")
-    axes.set_axisbelow(True)

@@ -2,46 +2,30 @@
 
 import re
 import warnings
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from pydantic_core import to_json
 
 from covey.core.errors import InputError, suggest
-from covey.core.settings import JsonDict, dotted, flatten
+from covey.core.settings import JsonDict
 from covey.runs.folder import TIMES, RunFolder
 from covey.runs.run import Run
-
-Source = Run | str | Path
-Sources = Source | Mapping[str, Source] | Iterable[Source | tuple[str, Source]]
-"""A run or several. One given as `(name, run)`, or under a key, has its method called that."""
-
-# Runs that differ only in these are repeats of one experiment.
-_INCIDENTAL = (
-    *(
-        "seed",
-        "shards",
-        "log.",
-        "eval.points",
-        "eval.episodes",
-        "eval.share",
-        "eval.metric",
-        "eval.mode",
-        "eval.against",
-    ),
-    *("env.host.workers", "env.host.timeout", "algo.pool.network", "algo.self_play_entropy"),
+from covey.studies.finding import Found, Sources, find_runs
+from covey.studies.naming import (
+    as_text,
+    differing,
+    method_labels,
+    printable,
+    sets_the_task,
+    task_labels,
 )
-# These change how a method sees its task, and not the task.
-_VIEWS = ("env.entities", "env.host.", "env.sides", "env.turns")
-_LONGEST_LABEL = 56
 
 
 class Seed(NamedTuple):
-    """One seed of a run. Its `rows` are its lines of the log, with their "seconds" added.
+    """One seed of a run. Its `rows` are its lines of the log, with their "seconds" added,
+    after one for step 0. `random` has random play's scores, by the same keys.
 
     With opposed agents there is one for each `side`, whose scores it shows as its own.
     """
@@ -49,6 +33,7 @@ class Seed(NamedTuple):
     run: Run
     number: int
     rows: list[JsonDict]
+    random: JsonDict
     side: str = ""
 
     def series(self, key: str, against: str = "step") -> Float[np.ndarray, "2 point"]:
@@ -64,7 +49,7 @@ class Seed(NamedTuple):
 
     def as_side(self, side: str) -> "Seed":
         own = self._replace(side=side)
-        return own._replace(rows=[own._own(row) for row in self.rows])
+        return own._replace(rows=[own._own(row) for row in self.rows], random=own._own(self.random))
 
     def _own(self, values: JsonDict) -> JsonDict:
         """The side's scores also go by their bare names. The sum over opponents is dropped."""
@@ -80,24 +65,12 @@ Tasks = dict[str, dict[str, list[Seed]]]
 
 
 def compare(sources: Sources, trust: bool = False) -> Tasks:
-    """Open and sort runs. One that has not finished is kept apart from those that have.
-
-    A task is an environment with its settings. A method is an algorithm, with the settings in
-    which its runs differ on some one task; so presets tuned for each task are still one method.
-    """
-    given: Any = sources.items() if isinstance(sources, Mapping) else sources
-    given = [given] if isinstance(given, Source) else given
-    named = [source if isinstance(source, tuple) else ("", source) for source in given]
-    if not named:
-        raise InputError("Name at least one run folder.")
-    runs = [Run(run, trust=trust) for _, run in named]
-    tasks: Tasks = {}
+    """Open and sort runs. One that has not finished is kept apart from those that have."""
+    found, tasks = find_runs(sources, trust), Tasks()
     seen: dict[tuple, Run] = {}
-    for (name, _), run, task, method in zip(named, runs, *_labels(runs), strict=True):
-        method = _printable(method if name in (None, "") else str(name)) + (
-            "" if run.result else f" ({run.status})"
-        )
-        identity = (task, method, *essentials(run).items(), run.experiment.seed)
+    for (run, name, _), task, method in zip(found, *_labels(found), strict=True):
+        method = printable(name or method) + ("" if run.result else f" ({run.status})")
+        identity = (task, method, *as_text(run.experiment).items(), run.experiment.seed)
         seeds = seeds_of(run)
         fresh = [seed for seed in seeds if (*identity, seed.number) not in seen]
         for repeated in [seen[*identity, x.number] for x in seeds if x not in fresh][:1]:
@@ -119,7 +92,7 @@ def _method_of(run: Run, side: str, method: str) -> str:
     """With the side's own algorithm in place of the run's."""
     usual = run.experiment.algo.name
     own = run.experiment.groups[side].algo.get("name", usual) if side else usual
-    return method.replace(usual, _printable(str(own)), 1)
+    return method.replace(usual, printable(str(own)), 1)
 
 
 def _sides(run: Run, task: str) -> dict[str, str]:
@@ -135,8 +108,13 @@ def _sides(run: Run, task: str) -> dict[str, str]:
 
 
 def seeds_of(run: Run) -> list[Seed]:
-    times = {row["step"]: row for row in RunFolder(run.path).read_log(TIMES)}
-    seeds = [Seed(run, number, []) for number in range(run.experiment.seeds)]
+    folder = RunFolder(run.path)
+    times, baselines = {row["step"]: row for row in folder.read_log(TIMES)}, folder.read_baselines()
+    random = {f"eval/{name}": x for name, x in baselines.random.items()} if baselines else {}
+    seeds = [Seed(run, number, [], random) for number in range(run.experiment.seeds)]
+    for seed in seeds if baselines else ():
+        scores = {f"eval/{k}": x[seed.number] for k, x in baselines.untrained.items()}  # type: ignore[union-attr]
+        seed.rows.append({"step": 0, "seed": seed.number, "seconds": 0.0} | scores)
     for row in run.metrics():
         seeds[row["seed"]].rows.append(row | times.get(row["step"], {}))
     return [seeds[number] for number in run.live_seeds()]
@@ -173,23 +151,9 @@ def with_metric(tasks: Tasks, key: str) -> Tasks:
     return kept
 
 
-def essentials(run: Run) -> dict[str, str]:
-    """The settings that make a run what it is, by dotted name, as text."""
-    found = {k: v for k, v in dotted(run.experiment) if not k.startswith(_INCIDENTAL)}
-    found |= {f"env.options.{k}": v for k, v in sorted(found.pop("env.options").items())}
-    for name, group in found.pop("groups").items():
-        found |= flatten(group.model_dump(), f"groups.{name}.")
-    return {k: v if isinstance(v, str) else to_json(v).decode() for k, v in found.items()}
-
-
-def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
-    names = dict.fromkeys(name for one in settings for name in one)
-    return [name for name in names if len({one.get(name) for one in settings}) > 1]
-
-
 def _check_alike(method: str, first: Run, other: Run) -> None:
-    settings = differing([essentials(first), essentials(other)])
-    if unlike := [name for name in settings if not _sets_the_task(name)]:
+    settings = differing([as_text(first.experiment), as_text(other.experiment)])
+    if unlike := [name for name in settings if not sets_the_task(name)]:
         warnings.warn(
             f"{method} pools {first.path} and {other.path}, which differ in {', '.join(unlike)}. "
             "To keep them apart, give them different names.",
@@ -197,37 +161,11 @@ def _check_alike(method: str, first: Run, other: Run) -> None:
         )
 
 
-def _labels(runs: list[Run]) -> tuple[list[str], list[str]]:
-    """Each run's task and method."""
-    algos = [essentials(run) for run in runs]
-    envs = [{key: one.pop(key) for key in list(one) if _sets_the_task(key)} for one in algos]
-    spelling = {env["env.id"].lower(): env["env.id"] for env in envs}
-    ids = [spelling[env.pop("env.id").lower()] for env in envs]
-    tasks = _qualify(ids, envs, ids)
-    return tasks, _qualify([algo["algo.name"] for algo in algos], algos, tasks)
-
-
-def _sets_the_task(setting: str) -> bool:
-    return setting.startswith("env.") and not setting.startswith(_VIEWS)
-
-
-def _qualify(names: list[str], settings: list[dict[str, str]], scopes: list[str]) -> list[str]:
-    """Each name, followed by the settings that tell apart its bearers within any one scope."""
-    groups: dict[tuple[str, str], list[dict[str, str]]] = {}
-    for name, own, scope in zip(names, settings, scopes, strict=True):
-        groups.setdefault((name, scope), []).append(own)
-    telling = {(name, key) for (name, _), group in groups.items() for key in differing(group)}
-
-    def label(name: str, own: dict[str, str]) -> str:
-        parts = (f"{key}={value}" for key, value in own.items() if (name, key) in telling)
-        short = (part.removeprefix("algo.").removeprefix("env.options.") for part in parts)
-        text = _printable(" ".join([name, *short]))
-        if len(text) <= max(_LONGEST_LABEL, len(name)):
-            return text
-        return f"{text[: _LONGEST_LABEL - 10]}… {zlib.crc32(text.encode()):08x}"
-
-    return list(map(label, names, settings))
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+def _labels(found: list[Found]) -> tuple[list[str], list[str]]:
+    """Each run's task and method. A study's name for a task holds if it names no other."""
+    experiments = [x.run.experiment for x in found]
+    tasks = task_labels(experiments)
+    given = {task: printable(x.task) for task, x in zip(tasks, found, strict=True) if x.task}
+    uses = Counter(given.get(task, task) for task in {*tasks})
+    titles = [given[task] if uses[given.get(task, "")] == 1 else task for task in tasks]
+    return titles, method_labels(experiments, tasks)

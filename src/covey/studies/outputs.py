@@ -22,7 +22,10 @@ def output_path(out: str | Path, *suffixes: str) -> Path:
 
 def encode(figure: Any, suffix: str) -> bytes:
     """A Matplotlib figure as a file of one of the `PICTURES`."""
-    figure.savefig(file := io.BytesIO(), format=suffix[1:].lower(), dpi=120)
+    import matplotlib
+
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse its usual Type 3 fonts.
+        figure.savefig(file := io.BytesIO(), format=suffix[1:].lower(), dpi=120)
     return file.getvalue()
 
 

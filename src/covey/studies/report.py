@@ -3,31 +3,33 @@
 import base64
 import itertools
 import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from covey.core.errors import EnvError, InputError, UntrustedError
+from covey.runs.folder import RunFolder
+from covey.runs.run import Run
 from covey.studies import statistics, tables
 from covey.studies.chart import draw
-from covey.studies.comparison import (
-    Sources,
-    Tasks,
-    compare,
-    differing,
-    essentials,
-    find_metric,
-    method_names,
-    with_metric,
-)
+from covey.studies.comparison import Tasks, compare, find_metric, method_names, with_metric
 from covey.studies.curve import curves
+from covey.studies.finding import Sources
+from covey.studies.latex import to_latex
+from covey.studies.naming import as_text, differing
 from covey.studies.outputs import encode, output_path, write
 from covey.studies.statistics import Estimate, SeedScores
 from covey.studies.video import record, to_gif
+from covey.training.diagnosis import Diagnosis, Finding
 
 OVERALL = "all tasks, normalised"
-EPISODE_STEPS = 200
+EPISODE_STEPS, MOST_EPISODES = 200, 6
+MOST_PAIRED = 6
+"""More methods than this are each compared with the best, and not all with each other."""
+
+Progress = Callable[[str], None]
 
 
 def report(
@@ -37,14 +39,17 @@ def report(
     metric: str = "return",
     episodes: bool = True,
     trust: bool = False,
+    progress: Progress = lambda text: None,
 ) -> list[Path]:
     """Write the page and, beside it, its table as CSV and LaTeX, and marl-eval's JSON.
 
     Args:
         metric: The metric of the evaluations to compare. `eval.mode` says if less is better.
-        episodes: Show an episode of each method, where the environment can be drawn.
+        episodes: Show an episode of each method, up to six, where the environment can be drawn.
+        progress: Is told, in a line of text, what is being done.
     """
     path = output_path(out, ".html", ".htm")
+    progress("Reading the runs")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         tasks = compare(runs, trust)
         drawn = with_metric(tasks, key := find_metric(tasks, metric))
@@ -58,7 +63,7 @@ def report(
 
     rows = [
         tables.row(task, method, [tables.scores(seeds, key)])
-        for task, methods in scored.items()
+        for task, methods in _counted(list(scored.items()), "Scoring task", progress)
         for method, seeds in methods.items()
     ]
     rows += [tables.row(OVERALL, *method) for method in shared.items() if len(method[1]) > 1]
@@ -66,15 +71,16 @@ def report(
         metric=key.removeprefix("eval/"),
         notes=notes,
         overall=OVERALL,
-        curves=[encode(draw(curves(drawn, key, x)), ".png") for x in ("steps", "time")],
+        findings=_findings(tasks),
+        curves=_curves(drawn, key, progress),
         tables={task: _bars(list(own)) for task, own in itertools.groupby(rows, lambda r: r.task)},
         chances=_chances(scored, key),
-        episodes=_episodes(scored) if episodes else [],
+        episodes=_episodes(scored, key, progress) if episodes else [],
         **_settings(tasks),
     )
     beside = {
         "table.csv": tables.to_csv(rows),
-        "table.tex": tables.to_latex(rows),
+        "table.tex": to_latex(scored, key),
         "marl-eval.json": tables.to_marl_eval(scored),
     }
     others = (write(path.with_name(f"{path.stem}-{name}"), text) for name, text in beside.items())
@@ -119,8 +125,12 @@ def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[SeedScores]],
 
 def _chances(tasks: Tasks, key: str) -> list[tuple[str, str, int, Estimate]]:
     """For two methods: how many tasks both ran, and the first's probability of improvement."""
-    chances = []
-    for pair in itertools.combinations(method_names(tasks), 2):
+    chances, methods = [], method_names(tasks)
+    pairs = list(itertools.combinations(methods, 2)) if len(methods) <= MOST_PAIRED else []
+    if len(methods) > MOST_PAIRED:
+        best, *others = _ranked(tasks, key)
+        pairs = [(best, other) for other in others]
+    for pair in pairs:
         if both := [pools for pools in tasks.values() if set(pair) <= pools.keys()]:
             signed = [(-1 if tables.less_is_better(pools, key) else 1, pools) for pools in both]
             scores = (
@@ -130,37 +140,82 @@ def _chances(tasks: Tasks, key: str) -> list[tuple[str, str, int, Estimate]]:
     return chances
 
 
+def _ranked(tasks: Tasks, key: str) -> list[str]:
+    """The methods, best first by their mean normalised scores."""
+    each = [tables.normalised(pools, key) for pools in tasks.values()]
+    return sorted(
+        method_names(tasks), key=lambda m: -np.mean([x[m].mean() for x in each if m in x])
+    )
+
+
+def _findings(tasks: Tasks) -> dict[Run, list[Finding]]:
+    """What each run warned of as it trained."""
+    found = {}
+    for run in _runs(tasks):
+        diagnosis = Diagnosis(run.experiment, run.spec, RunFolder(run.path).read_baselines())
+        diagnosis.read(run.metrics())
+        if run.result:
+            diagnosis.conclude(run.result)
+        found[run] = list(diagnosis.findings.values())
+    return {run: own for run, own in found.items() if own}
+
+
+def _curves(tasks: Tasks, key: str, progress: Progress) -> list[bytes]:
+    """A picture for each task and axis, so that they can be stacked on a narrow screen."""
+    methods = method_names(tasks)
+    return [
+        encode(draw(curves({task: pools}, key, x, methods=methods)), ".png")
+        for task, pools in _counted(list(tasks.items()), "Drawing task", progress)
+        for x in ("steps", "time")
+    ]
+
+
 def _bars(rows: list[tables.Row]) -> dict[str, Any]:
     """One task's rows, and the range of the axis that their intervals are drawn on."""
     ends = [end for row in rows for end in row.iqm if end is not None]
     return {"rows": rows, "low": min(ends), "span": max(ends) - min(ends) or 1}
 
 
-def _settings(tasks: Tasks) -> dict[str, Any]:
-    """Each run with its task and method, and each setting in which the runs differ."""
-    runs = {
-        seed.run: (task, method)
+def _runs(tasks: Tasks) -> dict[Run, str]:
+    return {
+        seed.run: f"{method} on {task}"
         for task, methods in tasks.items()
         for method, seeds in methods.items()
         for seed in seeds
     }
-    own = [essentials(run) for run in runs]
-    return {"runs": runs, "settings": {k: [one.get(k, "") for one in own] for k in differing(own)}}
 
 
-def _episodes(tasks: Tasks) -> list[tuple[str, bytes | None]]:
-    """A caption and a GIF of each method's first seed; or the reason why there is none."""
+def _settings(tasks: Tasks) -> dict[str, Any]:
+    """Each run's title, and its values of the settings in which the runs differ."""
+    own = {run: as_text(run.experiment) for run in _runs(tasks)}
+    names = differing(list(own.values()))
+    settings = {run: {k: x[k] for k in names if k in x} for run, x in own.items()}
+    return {"runs": _runs(tasks), "settings": settings}
+
+
+def _episodes(tasks: Tasks, key: str, progress: Progress) -> list[tuple[str, bytes | None]]:
+    """A caption and a GIF of a method's first seed; or the reason why there is none."""
+    places = [
+        (rank, f"{method} on {task}", pools[method][0])
+        for task, pools in tasks.items()
+        for rank, method in enumerate(_ranked({task: pools}, key))
+    ]
+    chosen = sorted(places, key=lambda place: place[0])[:MOST_EPISODES]
     shown: list[tuple[str, bytes | None]] = []
-    for task, methods in tasks.items():
-        for method, seeds in methods.items():
-            try:
-                frames = record(seeds[0].run, seed=seeds[0].number, steps=EPISODE_STEPS)
-                shown.append((f"{method} on {task}", to_gif(frames)))
-            except (InputError, EnvError) as error:
-                shown.append((f"{method} on {task}: {error}", None))
-                if isinstance(error, UntrustedError):
-                    warnings.warn(f"An episode is left out. {error}", stacklevel=1)
+    for _, caption, seed in _counted(chosen, "Filming episode", progress):
+        try:
+            shown.append((caption, to_gif(record(seed.run, seed=seed.number, steps=EPISODE_STEPS))))
+        except (InputError, EnvError) as error:
+            shown.append((f"{caption}: {error}", None))
+            if isinstance(error, UntrustedError):
+                warnings.warn(f"An episode is left out. {error}", stacklevel=1)
     return shown
+
+
+def _counted(items: Sequence[Any], doing: str, progress: Progress) -> Iterator[Any]:
+    for number, item in enumerate(items, 1):
+        progress(f"{doing} {number} of {len(items)}")
+        yield item
 
 
 def _fill(**content: Any) -> str:

@@ -76,18 +76,35 @@ def grid_points(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 def parse_choices(key: str, text: str) -> list[Any]:
     """The values in `A,B,C`, each read as an override's is."""
     try:
-        return _read(key, parse(f"[{text}]"))
+        return read_choices(key, parse(f"[{text}]"))
     except ValueError as error:
         raise InputError(f"{key}: cannot read '{text}'. Check brackets and quotes.") from error
 
 
-def _read(key: str, choices: Any) -> list[Any]:
+def parse_grid(axes: list[str]) -> dict[str, list]:
+    """The values of `--grid KEY=A,B,...`."""
+    grid: dict[str, list] = {}
+    for axis in axes:
+        name, _, values = axis.partition("=")
+        try:
+            grid[name] = grid.get(name, []) + parse_choices(name, values)
+        except InputError:
+            values = ""
+        if not name or not values:
+            raise InputError(f"--grid: cannot read '{axis}'. Write as in env.options.delay=1,2,4.")
+    return grid
+
+
+def read_choices(key: str, choices: Any) -> list[Any]:
+    choices = choices if isinstance(choices, list | tuple) else [choices]
     return list(choices) if key in _NAMING else [resolve(choice) for choice in choices]
 
 
 def _dimension(key: str, value: Any) -> Range | list[str]:
     if isinstance(value, list | tuple) and value:
-        return list(dict.fromkeys(json.dumps(x, ensure_ascii=False) for x in _read(key, value)))
+        return list(
+            dict.fromkeys(json.dumps(x, ensure_ascii=False) for x in read_choices(key, value))
+        )
     try:
         log, *ends = _RANGE.fullmatch(str(value)).groups()  # type: ignore[union-attr]
         low, high = (int(end) if end.lstrip("+-").isdigit() else float(end) for end in ends)

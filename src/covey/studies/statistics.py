@@ -1,6 +1,6 @@
 """The statistics of Agarwal et al. (2021). The unit is a seed, never an episode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,16 +35,34 @@ def probability_of_improvement(
     ours: Sequence[SeedScores], theirs: Sequence[SeedScores]
 ) -> Estimate:
     """The chance that a seed of ours beats one of theirs on a random task. A tie counts half."""
-    from scipy import stats
 
     def on_task(x: SeedScores, y: SeedScores) -> Any:
-        wins = stats.mannwhitneyu(x, y, axis=-1, method="asymptotic").statistic
-        return wins / (x.shape[-1] * y.shape[-1])
+        return (np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) + 1) / 2
 
     def chance(*parts: SeedScores) -> Any:
         return np.mean(list(map(on_task, parts[: len(ours)], parts[len(ours) :])), axis=0)
 
     return _estimate(chance, [*ours, *theirs])
+
+
+def reach(scores: SeedScores) -> float:
+    """Half the width of Student's 95% interval. Unlike a bootstrap's, it holds for few seeds."""
+    from scipy import stats
+
+    return stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
+
+
+def clear_best(methods: Mapping[str, SeedScores]) -> str | None:
+    """The method that beats each of the others by Welch's test at p < 0.05, if there is one."""
+    from scipy import stats
+
+    if len(methods) < 2 or min(map(len, methods.values())) < 2:
+        return None
+    best, *others = sorted(methods, key=lambda name: -methods[name].mean())
+    summary = {name: (x.mean(), x.std(ddof=1), len(x)) for name, x in methods.items()}
+    tests = (stats.ttest_ind_from_stats(*summary[best], *summary[x], False) for x in others)
+    with np.errstate(divide="ignore", invalid="ignore"):  # Where all seeds agree.
+        return best if all(test.pvalue < 0.05 for test in tests) else None
 
 
 def _estimate(statistic: Callable[..., Any], strata: Sequence[SeedScores]) -> Estimate:

@@ -30,6 +30,7 @@ from covey.envs.protocol import Env
 from covey.runs.folder import CONFIG
 from covey.runs.migrations import ADDED_IN_2
 from covey.studies.space import Range, Space, count_points, grid_points, parse_space
+from covey.studies.workplace import Workplace
 from covey.training.judge import check_objective
 from covey.training.launch import resume, train
 from covey.training.loggers import check_installed
@@ -134,12 +135,11 @@ class _Worker:
         with about_file(out):
             if not (out / "study.log").exists() and not any(out.glob("trial-*")):
                 self._objective()
+                _check_one_task(self._space)
                 self._check_effects(self._space)
-            if out.exists() and not (out.is_dir() and _holds_a_sweep_or_nothing(out)):
-                raise InputError(f"{out} is neither empty nor a sweep. Choose another with --out.")
-            (out / ".locks").mkdir(parents=True, exist_ok=True)
+        self.place = Workplace(out, "sweep")
         median = optuna.pruners.MedianPruner(UNPRUNED_TRIALS, self.base.eval.points // 3)
-        with self._lock("sweep"):
+        with self.place.open():
             self.study = optuna.create_study(
                 study_name=out.resolve().name if storage else "sweep",
                 storage=self.storages.open_storage(storage, out),
@@ -152,7 +152,7 @@ class _Worker:
 
     def claim(self, budget: float) -> tuple[Any, filelock.BaseFileLock] | None:
         """The next trial and its lock; or None, if the sweep has all its trials."""
-        with self._lock("sweep"):
+        with self.place.common:
             self._requeue_abandoned()
             trials = self.study.trials
             begun = {trial.user_attrs.get("folder") for trial in trials} - {None}
@@ -164,7 +164,7 @@ class _Worker:
             self.study.sampler = self._sampler(seed=(self.base.seed << 16) + len(trials))
             trial = self.study.ask(self.distributions)
             folder = trial.user_attrs.get("folder", f"trial-{trial.number}")
-            (lock := self._lock(folder)).acquire()
+            (lock := self.place.lock(folder)).acquire()
             (self.out / folder).mkdir(exist_ok=True)
             trial.set_user_attr("folder", folder)
             return trial, lock
@@ -189,7 +189,7 @@ class _Worker:
 
     def summarise(self) -> JsonDict:
         """Write the best settings so far, and list the trials."""
-        with self._lock("sweep"):
+        with self.place.common:
             latest = {trial.user_attrs.get("folder"): trial for trial in self.study.trials}
             trials = [trial for folder, trial in latest.items() if folder]
             trials.sort(
@@ -221,7 +221,7 @@ class _Worker:
     def _requeue_abandoned(self) -> None:
         for trial in self.study.get_trials(states=[self.optuna.trial.TrialState.RUNNING]):
             folder = trial.user_attrs.get("folder")
-            if folder and (self.out / folder).exists() and _is_free(self._lock(folder)):
+            if folder and (self.out / folder).exists() and self.place.is_free(folder):
                 failed = self.optuna.trial.TrialState.FAIL
                 told = self.study.tell(trial.number, state=failed, skip_if_finished=True)
                 if told.state == failed:
@@ -284,9 +284,6 @@ class _Worker:
             return self.optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True)
         return self.optuna.samplers.RandomSampler(seed % 2**32)
 
-    def _lock(self, name: str) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.out / ".locks" / name)
-
 
 class _Judge(Relay):
     """Reports each evaluation's mean over seeds to the pruner, and stops the run if it says so."""
@@ -307,6 +304,15 @@ class _Judge(Relay):
         return self.pruned or super().should_stop()
 
 
+def _check_one_task(space: Space) -> None:
+    for name in (x for x in space if x.startswith(("env.id", "env.options."))):
+        warnings.warn(
+            f"{name}: scores on different tasks cannot be ranked, so the best trial may only have "
+            f"the easiest task. To compare them, use covey study with --grid {name}=A,B.",
+            stacklevel=1,
+        )
+
+
 def _spelled_out(experiment: Experiment) -> JsonDict:
     """Its settings, with each group's changes in the types that its algorithm gives them."""
     learning = (name for name, group in experiment.groups.items() if group.learns)
@@ -316,16 +322,3 @@ def _spelled_out(experiment: Experiment) -> JsonDict:
 
 def _score(trial: Any) -> float | None:
     return trial.value if trial.state.name == "COMPLETE" else None
-
-
-def _holds_a_sweep_or_nothing(folder: Path) -> bool:
-    names = {entry.name for entry in folder.iterdir()}
-    return not names or ".locks" in names
-
-
-def _is_free(lock: filelock.BaseFileLock) -> bool:
-    try:
-        with lock.acquire(blocking=False):
-            return True
-    except filelock.Timeout:
-        return False

@@ -13,24 +13,6 @@ from covey.studies import statistics
 from covey.studies.comparison import Seed, Tasks
 from covey.studies.statistics import Estimate, SeedScores
 
-_LATEX = {character: rf"\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "-": "-{}",
-    "[": "{[}",
-    "*": "{*}",
-}
-_GREEK = (
-    "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi "
-    "πpi ρrho σsigma τtau υupsilon φphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi "
-    "ΣSigma ΦPhi ΨPsi ΩOmega"
-)
-_LATEX |= {letter[0]: rf"$\{letter[1:]}$" for letter in _GREEK.split()}  # Unknown to pdfLaTeX.
-
 
 class Row(NamedTuple):
     task: str
@@ -57,9 +39,10 @@ def less_is_better(methods: dict[str, list[Seed]], key: str) -> bool:
 
 
 def normalised(methods: dict[str, list[Seed]], key: str) -> dict[str, SeedScores]:
-    """One task's scores, from 0 at any seed's worst evaluation at any time to 1 at the best."""
+    """One task's scores, from 0 at any seed's worst evaluation after step 0 to 1 at the best."""
     finals = {method: scores(seeds, key) for method, seeds in methods.items()}
-    logged = (seed.series(key)[1] for seeds in methods.values() for seed in seeds)
+    series = (seed.series(key) for seeds in methods.values() for seed in seeds)
+    logged = (values[steps > 0] for steps, values in series)
     every = np.concatenate([*finals.values(), *logged])
     low, high = np.nanmin(every), np.nanmax(every)
     low, high = (high, low) if less_is_better(methods, key) else (low, high)
@@ -97,17 +80,6 @@ def to_csv(rows: list[Row]) -> str:
     return file.getvalue()
 
 
-def to_latex(rows: list[Row]) -> str:
-    def line(r: Row) -> str:
-        names = (name.translate(str.maketrans(_LATEX)) for name in (r.task, r.method))
-        figures = (f"${show(figure)}$".replace(" [", r"\ [") for figure in (r.mean, r.iqm))
-        return " & ".join([*names, str(r.seeds), *figures]) + r" \\"
-
-    head = r"Task & Method & Seeds & Mean [95\% CI] & IQM [95\% CI] \\"
-    lines = [r"\begin{tabular}{llrrr}", r"\hline", head, r"\hline", *map(line, rows), r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
-
-
 def to_marl_eval(tasks: Tasks) -> str:
     """Suite, task, method, seed, evaluation: the nesting that marl-eval (Gorsane et al.) reads."""
     suites: dict[str, Any] = {}
@@ -123,7 +95,7 @@ def to_marl_eval(tasks: Tasks) -> str:
 
 def _evaluations(seed: Seed, names: list[str]) -> JsonDict:
     absolute = {name: [seed.scores(best=True)[name]] for name in names}
-    rows = (row for row in seed.rows if "eval/return" in row)
+    rows = (row for row in seed.rows if "eval/return" in row and row["step"])
     return {
         f"step_{i}": {"step_count": row["step"]} | {k: [row[f"eval/{k}"]] for k in absolute}
         for i, row in enumerate(rows, 1)

@@ -73,16 +73,16 @@ class Diagnosis:
 
     def conclude(self, result: JsonDict) -> list[Finding]:
         """What is new in a finished run's result."""
-        scores, baselines = (
-            {"return": result["returns"]} | result["metrics_by_seed"],
-            self._baselines,
-        )
+        baselines = self._baselines
+        if not baselines:
+            return []
+        scores = {"return": result["returns"]} | result["metrics_by_seed"]
         episodes, sign = result["episodes"], self._experiment.eval.sign
         return self._keep(
             (seed, result["steps"], f"{side}/score".lstrip("/"), self._no_better(name, score))
             for side, name in self._experiment.objectives.items()
             for seed, score in enumerate(scores.get(name, ()))
-            if baselines and score is not None
+            if score is not None
             if baselines.beaten(name, score, episodes, sign) is False
         )
 

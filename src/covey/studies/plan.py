@@ -1,0 +1,164 @@
+"""From methods, tasks and a grid to the runs of a study, each with a name and a folder."""
+
+import os
+import re
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from covey.config.experiment import Experiment
+from covey.config.loading import (
+    load_experiment,
+    nest,
+    parse_overrides,
+    preset_names,
+    read_tree,
+)
+from covey.config.registry import name_of
+from covey.core.errors import InputError, blamed_on_setting
+from covey.core.settings import JsonDict, differences, flatten, overlay
+from covey.studies.naming import qualified, sets_the_task, task_labels
+from covey.studies.space import grid_points, read_choices
+
+SEEDS = 3
+"""For each run, unless the study or its preset says how many."""
+_LONGEST_FOLDER = 80
+_OWN = {"methods", "tasks", "grid"}
+
+
+class Planned(NamedTuple):
+    """One run. `task_name` is empty unless the user gave one; `place` is its folder."""
+
+    experiment: Experiment
+    method: str
+    task_name: str
+    task: str = ""
+    place: str = ""
+
+
+class _Choice(NamedTuple):
+    """A method or a task: the user's name for it, if any, its preset, and its settings."""
+
+    name: str
+    preset: Any
+    settings: JsonDict
+
+
+def plan(
+    methods: Any, overrides: Sequence[str], tasks: Any, grid: Mapping[str, Any], settings: JsonDict
+) -> list[Planned]:
+    """Settings apply in this order: a file's, a task's, a method's, the overrides, the grid."""
+    file, folder = _read_study(methods)
+    chosen = [_method(*x, folder) for x in _listed("methods", file.pop("methods", methods))]
+    own_tasks, own_grid = file.pop("tasks", None), file.pop("grid", None) or {}
+    places = [_task(*x) for x in _listed("tasks", tasks or own_tasks or [{}])]
+    if not isinstance(own_grid, dict):
+        raise InputError("grid: should be lines such as `algo.lr: [1e-3, 3e-3]`.")
+    points = grid_points({k: read_choices(k, x) for k, x in flatten(own_grid).items()} | dict(grid))
+    common, changes = nest(file), overlay(parse_overrides(overrides), nest(settings))
+    runs, varied = [], []
+    for task in places:
+        for point in sorted(points, key=lambda x: points.index(points[0] | _of_task(x))):
+            for method in chosen:
+                tree = common
+                for layer in (task.settings, method.settings, changes, nest(point)):
+                    tree = overlay(tree, layer)
+                runs.append(Planned(_experiment(method, tree, point), method.name, task.name))
+                varied.append((method.preset, point))
+    return _placed(_named(runs, varied), "seed" in points[0])
+
+
+def _read_study(methods: Any) -> tuple[JsonDict, Path]:
+    """A single file that has `methods` is a study. Any other holds one method's settings."""
+    only = methods[0] if isinstance(methods, list | tuple) and len(methods) == 1 else methods
+    if not isinstance(only, str | Path) or str(only).lower() in preset_names():
+        return {}, Path()
+    path = Path(only).expanduser()
+    tree = read_tree(path) if os.path.isfile(path) and path.suffix != ".py" else {}
+    tree = {k.lower() if str(k).lower() in _OWN else k: x for k, x in tree.items()}
+    if tree.keys() & _OWN and "methods" not in tree:
+        raise InputError(f"{path}: a study needs a line such as `methods: [qmix, mappo]`.")
+    return (tree, path.parent) if "methods" in tree else ({}, Path())
+
+
+def _listed(what: str, given: Any) -> list[tuple[str, Any]]:
+    if not given:
+        raise InputError(f"{what}: name at least one, as in `covey study qmix mappo --out DIR`.")
+    if isinstance(given, Mapping):
+        return [(str(name), item) for name, item in given.items()]
+    return [("", item) for item in (given if isinstance(given, list | tuple) else [given])]
+
+
+def _method(name: str, given: Any, folder: Path) -> _Choice:
+    settings = nest(given) if isinstance(given, Mapping) else {"preset": given}
+    if not (preset := settings.pop("preset", None) or name):
+        raise InputError(f"methods: {given} needs a `preset`, such as qmix.")
+    if isinstance(preset, str | Path) and Path(preset).suffix.lower() in (".yaml", ".yml"):
+        preset = folder / os.path.expanduser(preset)
+    return _Choice(name, name_of(preset) if isinstance(preset, type) else preset, settings)
+
+
+def _task(name: str, given: Any) -> _Choice:
+    return _Choice(
+        name, None, nest(given if isinstance(given, Mapping) else {"env.id": given or name})
+    )
+
+
+def _of_task(point: JsonDict) -> JsonDict:
+    return {key: value for key, value in point.items() if sets_the_task(key)}
+
+
+def _experiment(method: _Choice, tree: JsonDict, point: JsonDict) -> Experiment:
+    with blamed_on_setting(method.name or _titles(method.preset, None)[1]):
+        experiment = load_experiment(method.preset, **{str(k): x for k, x in tree.items()})
+    usual = experiment.seeds == 1 and "seeds" not in tree and "seed" not in point
+    return experiment.model_copy(update={"seeds": SEEDS}) if usual else experiment
+
+
+def _titles(preset: Any, experiment: Experiment | None) -> tuple[str, str]:
+    """A short name for a method, and a longer one for where that would not tell two apart."""
+    if isinstance(preset, Path):
+        return preset.stem, str(preset)
+    whole = preset.algo.name if isinstance(preset, Experiment) else str(preset)
+    if whole.lower().startswith("py:"):
+        return whole.rpartition(":")[2], whole
+    return experiment.algo.name if experiment and "/" in whole else whole.lower(), whole.lower()
+
+
+def _named(runs: list[Planned], varied: list[tuple[Any, JsonDict]]) -> list[Planned]:
+    """Presets of one algorithm for different tasks are one method."""
+    tasks = task_labels([run.experiment for run in runs])
+    titles = [_titles(preset, x.experiment) for x, (preset, _) in zip(runs, varied, strict=True)]
+    bearers = Counter((task, short) for task, (short, _) in {*zip(tasks, titles, strict=True)})
+    shared = {short for (_, short), count in bearers.items() if count > 1}
+    named = []
+    for run, task, (short, long), (_, point) in zip(runs, tasks, titles, varied, strict=True):
+        own = {k: x for k, x in point.items() if not sets_the_task(k) and k != "seed"}
+        method = qualified(run.method or (long if short in shared else short), own)
+        name = run.task_name and qualified(run.task_name, _of_task(point))
+        named.append(run._replace(method=method, task_name=name, task=name or task))
+    return named
+
+
+def _placed(runs: list[Planned], by_seed: bool) -> list[Planned]:
+    placed: dict[str, Planned] = {}
+    for run in runs:
+        method = run.method + f" seed={run.experiment.seed}" * by_seed
+        run = run._replace(place=f"{_slug(run.task)}/{_slug(method)}")
+        other = placed.setdefault(run.place.lower(), run)
+        for name, _, _ in differences(other.experiment, run.experiment):
+            raise InputError(
+                f"Two runs that differ in {name} would share the folder {run.place}. In a study's "
+                "file, give their methods or tasks names of their own."
+            )
+    return list(placed.values())
+
+
+def _slug(name: str) -> str:
+    """A name that needs no quotes in a shell, and that no file of the study's own has."""
+    text = re.sub(r"[^\w=.+-]+", "-", name).strip("-.")
+    if text and len(text.encode()) <= _LONGEST_FOLDER and not re.search(r"\.[a-z]+$", text):
+        return text
+    return f"{text[: _LONGEST_FOLDER // 2]}-{zlib.crc32(name.encode()):08x}".lstrip("-")
