@@ -92,7 +92,7 @@ def video(
 @app.command()
 def export(
     run: RunPath,
-    out: Annotated[Path | None, typer.Option(help="A .jax file. [RUN/policy.jax]")] = None,
+    out: Annotated[Path | None, typer.Option(help="A .jax or .onnx file. [RUN/policy.jax]")] = None,
     seed: SeedOption = 0,
     best: Best = False,
     greedy: Annotated[
@@ -101,7 +101,7 @@ def export(
     group: Annotated[str | None, typer.Option(help="Only this group's policy.")] = None,
     trust: Trust = False,
 ) -> None:
-    """Write a policy as one file that runs with JAX alone."""
+    """Write a policy as one file that runs with JAX alone, or with an ONNX runtime."""
     process.prepare()
     with process.reporting():
         path = covey.export(run, out, seed=seed, best=best, greedy=greedy, group=group, trust=trust)

@@ -165,6 +165,7 @@ class AbstractPolicy(eqx.Module):
         key: PRNGKeyArray | None = None,
         reward: Float[ArrayLike, "#agent"] | None = None,
         waiting: Bool[ArrayLike, " agent"] | None = None,
+        noise: Float[ArrayLike, "agent ..."] | None = None,
     ) -> tuple[Shaped[Array, "agent ..."], PolicyMemory]:
         """The team's actions, and the memory for the next step. Arrays have the agent axis first.
 
@@ -174,6 +175,7 @@ class AbstractPolicy(eqx.Module):
                 A Q-learning policy is always greedy.
             reward: The last step's rewards (0 at first), for a policy that was trained to see them.
             waiting: In a turn-based game, as in `Step`.
+            noise: In place of a key: a uniform number in [0, 1) for each choice of each agent.
         """
         if reward is None and self.reads_reward:
             raise InputError("This policy sees its last reward: pass reward= (0 on a first step).")
@@ -185,7 +187,7 @@ class AbstractPolicy(eqx.Module):
         _check_shapes(self.spec, observation, legal)
         allowed, idle = (None if x is None else jnp.asarray(x) for x in (legal, waiting))
         step = Step(observation, legal=allowed, waiting=idle)
-        return _act(self, step, memory, jnp.float32(0 if reward is None else reward), key)
+        return _act(self, step, memory, jnp.float32(0 if reward is None else reward), key, noise)
 
 
 class Policy(AbstractPolicy):
@@ -222,13 +224,14 @@ def _act(
     memory: PolicyMemory,
     reward: Array,
     key: PRNGKeyArray | None,
+    noise: Noise | None,
 ) -> tuple[Action, PolicyMemory]:
     timestep = first_timestep(policy.spec, step)._replace(
         previous_action=memory.previous_action,
         previous_reward=jnp.broadcast_to(reward, policy.spec.agents),
         first=memory.first,
     )
-    noise = None if key is None else draw_noise(key, policy.spec, 1)
+    noise = take(noise, None) if key is None else draw_noise(key, policy.spec, 1)
     network_memory, actions = policy.decide(memory.network, take(timestep, None), noise)
     space = policy.spec.actions
     remembered = choice.bounded(actions[0], getattr(space, "widest", space))  # As in training.

@@ -1,0 +1,165 @@
+"""An ONNX file gives covey's own actions over whole episodes, with no JAX and no covey."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from made_runs import untrained
+from test_command import covey as command
+from test_export import MIXED, MORE, PAST, QUICK, made_up_steps
+from toys import close, slow
+
+import covey
+from covey.studies.onnx_graph import to_onnx
+
+PLAYER = """
+import pickle, sys
+sys.modules["covey"] = sys.modules["jax"] = sys.modules["onnx"] = None
+import numpy as np, onnxruntime
+
+played = []
+for path, steps in pickle.load(open("given.pickle", "rb")):
+    policy = onnxruntime.InferenceSession(path)
+    memory = np.zeros((1, policy.get_outputs()[1].shape[1]), np.float32)
+    for step in steps:
+        memory = np.where(step.pop("begins")[:, None], 0, memory)
+        actions, memory = policy.run(None, step | {"memory": memory})
+        played.append(actions)
+pickle.dump(played, open("played.pickle", "wb"))
+"""
+OTHERS = [
+    ("iql env.id=xland:MiniGrid-Empty-6x6", None),
+    ("ppo env.id=xland:MiniGrid-Empty-6x6 env.options.view=rgb env.options.view_size=3", None),
+    (f"mappo {MIXED}=multi {PAST}", False),
+    ("qplex", None),
+    ("happo", False),
+    ("isac env.id=spread-continuous", False),
+    ("masac env.id=spread-continuous", True),
+]
+
+
+def with_noise(policy, steps, samples):
+    chance = np.random.default_rng(0)
+    for step in steps:
+        shape = (len(step["begins"]), policy.spec.agents, *policy.spec.actions.shape)
+        yield step | ({"noise": chance.random(shape, np.float32)} if samples else {})
+
+
+def covey_plays(policy, steps):
+    memories = {}
+    for step in map(dict, steps):
+        actions = []
+        for row, first in enumerate(step.pop("begins")):
+            memory = policy.initial_memory() if first else memories[row]
+            own = jax.tree.map(lambda x, row=row: x[row], step)
+            action, memories[row] = policy.act(memory=memory, **own)
+            actions.append(action)
+        yield np.stack(actions)
+
+
+def flat(step):
+    if isinstance(step["observation"], dict):
+        parts = {f"observation/{name}": x for name, x in step["observation"].items()}
+        return {name: x for name, x in step.items() if name != "observation"} | parts
+    return step
+
+
+def check_in(python, cases):
+    """Each case is a policy, its file, and its steps."""
+    expected = [actions for policy, _, steps in cases for actions in covey_plays(policy, steps)]
+    given = [(str(path), [*map(flat, steps)]) for _, path, steps in cases]
+    Path("given.pickle").write_bytes(pickle.dumps(given))
+    subprocess.run([python, "-I", "-c", PLAYER], check=True)
+    played = pickle.loads(Path("played.pickle").read_bytes())
+    assert len(np.unique(expected[-6:])) > 1
+    for found, wanted in zip(played, expected, strict=True):
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        close(found, wanted.squeeze(), 1e-4)
+
+
+@pytest.mark.parametrize("case", [*QUICK, *(slow(case) for case in MORE + OTHERS)], ids=str)
+def test_the_same_actions_from_random_weights(case):
+    settings, greedy = case
+    run = untrained("run", settings)
+    policy, path = run.policy(), covey.export(run, "policy.ONNX", greedy=greedy)
+    onnx.checker.check_model(onnx.load(path, format="protobuf"), full_check=True)
+    samples = policy.stochastic and not (greedy or run.experiment.eval.greedy)
+    steps = list(with_noise(policy, made_up_steps(policy, 5, samples=False), samples))
+    check_in(sys.executable, [(policy, path, steps)])
+
+
+def episodes(policy, name, count=3):
+    """What the policy is given, in one row, as it plays whole episodes."""
+    env, key, chance = covey.make_env(name), jax.random.key(0), np.random.default_rng(0)
+    advance = jax.jit(env.step)
+    for episode in range(count):
+        state, step = env.reset(jax.random.fold_in(key, episode))
+        memory, first = policy.initial_memory(), True
+        for _ in range(policy.spec.horizon):
+            given = {"observation": step.observation}
+            if not isinstance(actions := policy.spec.actions, covey.Continuous):
+                every = np.ones((policy.spec.agents, actions.choices), bool)
+                given["legal"] = every if step.legal is None else step.legal
+            if policy.stochastic:
+                given["noise"] = chance.random((policy.spec.agents, *actions.shape), np.float32)
+            yield jax.tree.map(lambda x: np.array(x)[None], given | {"begins": first})
+            action, memory = policy.act(memory=memory, **given)
+            key, first = jax.random.fold_in(key, 0), False
+            state, step = advance(key, state, action)
+            if step.terminated:
+                break
+
+
+@pytest.mark.slow
+def test_whole_episodes_where_only_onnxruntime_and_numpy_are_installed():
+    subprocess.run([sys.executable, "-m", "venv", "fresh"], check=True)
+    subprocess.run(["fresh/bin/pip", "install", "-q", "--no-compile", "onnxruntime"], check=True)
+    cases, tasks = [], {"qmix": "smax:3m", "masac": "spread-continuous", "mat": "spread"}
+    for name, task in (tasks | {"sable": "spread"}).items():
+        brief = {"total_steps": 6e3, "eval": {"points": 1, "episodes": 2}}
+        run = covey.train(name, [f"env.id={task}", "eval.greedy=false"], out=name, **brief)
+        path = covey.export(run, f"{name}.onnx")
+        cases.append((run.policy(), path, list(episodes(run.policy(), task))))
+    check_in("fresh/bin/python", cases)
+
+
+def backwards(x):
+    return jax.lax.scan(lambda total, row: (total + row, total * row), x[0], x, reverse=True)[1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        backwards,
+        lambda x: jnp.pad(x[::-1, 1::2], 1, constant_values=7).at[1, 2].set(x[0, 0]),
+        lambda x: jax.lax.cummax(x, 1, reverse=True) + jax.lax.cummax(x, 0) + x.cumsum(1) ** -2,
+        lambda x: jnp.einsum("ab,ac,db->dac", x, x[:, :2], x[:2]),
+        lambda x: ((x > 0) | ~(x[0] != x)).all(0) & (x.astype(int) % 2).astype(bool).any(0),
+    ],
+)
+def test_the_operations_that_no_built_in_policy_reaches(function):
+    x = np.random.default_rng(0).normal(0, 2, (2, 3, 4)).astype(np.float32)
+    model = to_onnx(lambda x: {"y": function(x)}, {"x": x[0]})
+    (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(found, jax.vmap(function)(x), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "function", [jnp.sort, lambda x: x[x.argmax()], lambda x: x.astype(int) & 2]
+)
+def test_what_cannot_be_written_is_refused(function):
+    with pytest.raises(covey.InputError, match="cannot write as ONNX"):
+        to_onnx(lambda x: {"y": function(x)}, {"x": np.ones(3, np.float32)})
+
+
+def test_the_command_says_what_the_file_takes():
+    out, err = command("export", untrained("run", "ppo").path, "--out", "policy.onnx")
+    assert out.strip() == "policy.onnx"
+    assert "noise: FLOAT, batchx3" in err and "next_memory" in err
