@@ -319,3 +319,14 @@ def test_the_random_kernel_gives_jaxs_own_bits(shape):
     lowered = lower(jax.jit(draw).trace(key))
     assert "covey_kernel" in lowered.as_text()
     jax.tree.map(np.testing.assert_array_equal, lowered.compile()(key), draw(key))
+
+
+@pytest.mark.parametrize("wanted", [(0,), (1,), (2,), (0, 2)])
+def test_a_dense_layer_gives_just_the_gradients_that_are_asked_for(wanted):
+    def gradients(module):
+        def total(*args):
+            return jnp.sin(module.dense(*args, relu=True)).sum()
+
+        return jax.jit(jax.grad(total, wanted))(*arguments("dense"))
+
+    assert_close(gradients(kernels), gradients(reference))

@@ -143,9 +143,9 @@ def _recurrence_fits(gates: int, inputs: Array, first: Array, hidden: Array, *re
     )
 
 
-def _input_marker(inputs: CustomVJPPrimal) -> tuple[()] | None:
-    """None if nobody needs this input's gradient. As pytree structure, it stays static."""
-    return () if inputs.perturbed else None
+def _marker(*inputs: CustomVJPPrimal) -> tuple[()] | None:
+    """None if nobody needs these inputs' gradients. As pytree structure, it stays static."""
+    return () if any(x.perturbed for x in inputs) else None
 
 
 def _filled(cotangent: Array | SymbolicZero) -> Array:
@@ -162,17 +162,20 @@ def _dense_outputs(relu: bool, inputs: Array, weight: Array, bias: Array) -> Arr
 def _dense_forward(relu: bool, *primals: CustomVJPPrimal) -> tuple[Array, tuple]:
     inputs, weight, bias = (primal.value for primal in primals)
     outputs = _dense_outputs(relu, inputs, weight, bias)
-    return outputs, (_input_marker(primals[0]), inputs, weight, [outputs] if relu else [])
+    markers = _marker(primals[0]), _marker(*primals[1:])
+    return outputs, (*markers, inputs, weight, [outputs] if relu else [])
 
 
 def _dense_backward(relu: bool, residuals: tuple, d_outputs: Array) -> tuple:
-    marker, inputs, weight, outputs = residuals
+    marker, trained, inputs, weight, outputs = residuals
+    shapes = _SKIP if marker is None else inputs.shape, _SKIP if trained is None else weight.shape
     d_inputs, d_weight, d_bias = library.call(
         "dense_relu_backward" if relu else "dense_backward",
         [inputs, weight, _filled(d_outputs), *outputs],
-        [_SKIP if marker is None else inputs.shape, weight.shape, weight.shape[1:]],
+        [*shapes, weight.shape[1:]],
     )
-    return None if marker is None else d_inputs, d_weight, d_bias
+    d_weights = (None, None) if trained is None else (d_weight, d_bias)
+    return None if marker is None else d_inputs, *d_weights
 
 
 _dense = jax.custom_vjp(_dense_outputs, nondiff_argnums=(0,))
@@ -198,7 +201,7 @@ def _recurrence(kind: str, *arrays: Array) -> list[Array]:
 def _recurrence_forward(kind: str, *primals: CustomVJPPrimal) -> tuple[list[Array], tuple]:
     arrays = tuple(primal.value for primal in primals)
     outputs, saved, *cell = _unroll(kind, arrays, save=True)
-    return [outputs, *cell], (_input_marker(primals[0]), *arrays[:5], outputs, saved)
+    return [outputs, *cell], (_marker(primals[0]), *arrays[:5], outputs, saved)
 
 
 def _recurrence_backward(kind: str, residuals: tuple, cotangents: list[Array]) -> tuple:

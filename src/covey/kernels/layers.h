@@ -25,7 +25,7 @@ void dense_backward(const Array* in, const Array* out) {
   const Index chunk = chunk_rows(output);
   Factor transposed({weight, 1, output}, d_inputs ? output : 0, input, rows);
   Scratch masked(chunk * output);
-  std::fill_n(d_weight, input * output, 0.f);
+  if (d_weight) std::fill_n(d_weight, input * output, 0.f);
   std::fill_n(d_bias, output, 0.f);
   for (Index i = 0; i < rows; i += chunk) {
     const Index count = std::min(chunk, rows - i);
@@ -37,7 +37,8 @@ void dense_backward(const Array* in, const Array* out) {
       });
       d = masked;
     }
-    add_weight_gradient(count, inputs + i * input, input, d, output, d_weight, d_bias);
+    if (d_weight)
+      add_weight_gradient(count, inputs + i * input, input, d, output, d_weight, d_bias);
     if (d_inputs) multiply(count, {d, output}, transposed, {d_inputs + i * input, input});
   }
 }
