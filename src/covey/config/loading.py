@@ -259,12 +259,16 @@ def _read_source(
     return tree, tree if built_in else base[1]
 
 
-def _changed(settings: Settings, prefix: str = "") -> Iterator[str]:
-    """The dotted names of the settings that are not at their defaults."""
+def _changed(settings: Settings, prefix: str = "", usual: Any = None) -> Iterator[str]:
+    """The dotted names of the settings that are not at their defaults.
+
+    A group's defaults are those of the `usual` one in its place, which may not be its class's.
+    """
     for name, field in type(settings).model_fields.items():
+        default = getattr(usual, name) if type(usual) is type(settings) else field.default
         if isinstance(value := getattr(settings, name), Settings):
-            yield from _changed(value, f"{prefix}{name}.")
-        elif value != field.default:
+            yield from _changed(value, f"{prefix}{name}.", default)
+        elif value != default:
             yield prefix + name
 
 
