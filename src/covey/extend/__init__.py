@@ -38,6 +38,7 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name == "__all__":
         return __dir__()
-    if name[0] == "_" or name not in __dir__():
+    home = _BUILT_ON_THIS.get(name, _PARTS)
+    if name[0] == "_" or not hasattr(module := importlib.import_module(home), name):
         raise AttributeError(f"module 'covey.extend' has no attribute '{name}'")
-    return getattr(importlib.import_module(_BUILT_ON_THIS.get(name, _PARTS)), name)
+    return getattr(module, name)

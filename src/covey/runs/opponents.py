@@ -32,7 +32,8 @@ def opponents(
             found[label(player)] = [fixed_policy(player, spec, "eval.against")] * experiment.seeds
         else:
             with blamed_on_setting(f"{player} cannot be played against"):
-                found[label(player)] = _policies(name, spec, experiment.seeds, 1, trust)
+                run = _open(name, trust)
+                found[label(player)] = _policies(run, name, spec, experiment.seeds, first=1)
     return found
 
 
@@ -60,8 +61,9 @@ def frozen_policies(
     for name, group in experiment.groups.items():
         if run := RunName.of(group.play):
             with blamed_on_setting(f"groups.{name}.play"):
-                side = _side_in(_open(run, trust).experiment, name, group)
-                policies: Any = _policies(run, spec, experiment.seeds, 0, trust)
+                source = _open(run, trust)
+                side = _side_in(source.experiment, name, group)
+                policies = _policies(source, run, spec, experiment.seeds, first=0)
             found[name] = [policy.parts[side] if side else policy for policy in policies]
     return found
 
@@ -72,8 +74,7 @@ def _open(name: RunName, trust: bool) -> "Run":
     return Run(name.path, trust=trust)
 
 
-def _policies(name: RunName, spec: EnvSpec, count: int, first: int, trust: bool) -> list[Any]:
-    run = _open(name, trust)
+def _policies(run: "Run", name: RunName, spec: EnvSpec, count: int, *, first: int) -> list[Any]:
     seeds = run.live_seeds() if name.seed is None else [name.seed]
     kind = name.policy or "final"
     return [run.read_policy(seeds[(first + n) % len(seeds)], kind, spec) for n in range(count)]

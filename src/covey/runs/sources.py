@@ -9,7 +9,7 @@ from covey.config.experiment import Experiment
 from covey.config.loading import load_experiment
 from covey.config.tasks import make_task
 from covey.core.errors import InputError, blamed_on_setting, suggest
-from covey.core.settings import with_values
+from covey.core.settings import JsonDict, with_values
 from covey.core.spec import EnvSpec
 from covey.envs.config import OBJECT_ID
 from covey.envs.wrappers import Wrapper
@@ -40,21 +40,21 @@ def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
             networks[str(run.path)] = run.experiment.algo.network
             setting = _setting(source, run, experiment, seats)
             greedy = not run.blank_policy(run.spec).stochastic or source.greedy
-        for seed in run.live_seeds() if source.seed is None else [source.seed]:
-            known = {"seed": seed, "setting": setting, "greedy": greedy}
-            member = source.model_dump() | known | {"lineage": policy_id(run, seed)}
-            with blamed_on_setting(f"algo.{name}"):
-                kinds = _stages(run, seed) if source.policy == "stages" else [source.policy]
-            settled[name] += [member | {"policy": kind} for kind in kinds]
+            log = run.metrics() if source.policy == "stages" else []
+            for seed in run.live_seeds() if source.seed is None else [source.seed]:
+                known = {"seed": seed, "setting": setting, "greedy": greedy}
+                member = source.model_dump() | known | {"lineage": policy_id(run, seed)}
+                kinds = _stages(run, log, seed) if source.policy == "stages" else [source.policy]
+                settled[name] += [member | {"policy": kind} for kind in kinds]
     algo = load_experiment(experiment, algo=settled).algo.settled(networks)
     return experiment.model_copy(update={"algo": algo})
 
 
-def _stages(run: Run, seed: int) -> list[int | str]:
+def _stages(run: Run, log: list[JsonDict], seed: int) -> list[int | str]:
     """For fictitious co-play (Strouse et al. 2021): a seed's first policy, the one whose score is
     nearest halfway from that to its last, and its last."""
     kept, metric = RunFolder(run.path).snapshots(), f"eval/{run.experiment.objective}"
-    lines = (x for x in run.metrics() if x["seed"] == seed and x["step"] in kept)
+    lines = (x for x in log if x["seed"] == seed and x["step"] in kept)
     scores = {x["step"]: x[metric] for x in lines if x.get(metric) is not None}
     if len(scores) < 3:
         raise InputError(
