@@ -1,5 +1,6 @@
 """What a collector hands to a learner. Batch axes are [time, env], or [env] for one step."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -60,8 +61,12 @@ class TimeStep(NamedTuple):
         return self.moving() & (self.legal.sum(-1) > 1).reshape(*self.alive.shape, -1).any(-1)
 
     def of_seats(self, seats: tuple[int, ...]) -> "TimeStep":
+        return self.map_agents(lambda x: of_seats(x, seats, self.first.ndim))
+
+    def map_agents(self, change: Callable[[Array], Array]) -> "TimeStep":
+        """With `change` made to each array that has an agent axis."""
         own = self._replace(state=None, first=None)  # type: ignore[arg-type]
-        return of_seats(own, seats, self.first.ndim)._replace(state=self.state, first=self.first)
+        return jax.tree.map(change, own)._replace(state=self.state, first=self.first)
 
 
 def of_seats(tree: Any, seats: tuple[int, ...], axis: int) -> Any:

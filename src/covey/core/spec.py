@@ -160,6 +160,11 @@ class Continuous:
         low, high = np.where(ranged, low, -1), np.where(ranged, high, 1)
         return ((low + high) / 2).astype("float32"), ((high - low) / 2).astype("float32")
 
+    def stretch(self, units: Any) -> Any:
+        """Actions on a range of ±1, as actions on their own range."""
+        middle, half = self.scale
+        return middle + half * units
+
 
 def _nested(value: Any) -> Any:
     return tuple(map(_nested, value)) if isinstance(value, list) else value

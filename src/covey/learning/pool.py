@@ -143,11 +143,8 @@ class PartnerPool(Learner):
         self, state: Any, rollout: Rollout, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Any, Metrics]:
         learn_key, draw_key = jax.random.split(key)
-        own, pairing, pool = (
-            _own_rollout(rollout, self.spec, self.learner.team),
-            rollout.extras[1],
-            state.pool,
-        )
+        own = _own_rollout(rollout, self.spec, self.learner.team)
+        pairing, pool = rollout.extras[1], state.pool
         state, metrics = self.learner.update(state._replace(pool=None), own, learn_key, clock)
 
         earned, scores = self._score(pool.earned, rollout, own, pairing.partner)
@@ -273,8 +270,8 @@ def _of_seat(tree: Tree, seat: Int[Array, "*batch"]) -> Tree:
 
 
 def _from_seat(timestep: TimeStep, seat: Int[Array, "*batch"]) -> TimeStep:
-    own = _of_seat(timestep._replace(state=None, first=None), seat)  # type: ignore[arg-type]
-    return own._replace(state=timestep.global_state(), first=timestep.first, seat=seat[..., None])
+    own = timestep.map_agents(lambda x: _of_seat(x, seat))
+    return own._replace(state=timestep.global_state(), seat=seat[..., None])
 
 
 def in_seat(timestep: TimeStep, seat: Int[Array, "*batch"], spec: EnvSpec, team: bool) -> TimeStep:

@@ -49,9 +49,8 @@ class RandomPolicy(_Fixed):
         noise = None if self.idle else noise
         if (legal := timestep.legal) is not None:
             return None, legal.argmax(-1) if noise is None else choice.sample(1.0 * legal, noise)
-        middle, half = self.spec.actions.scale  # type: ignore[union-attr]
         share = jnp.full_like(timestep.previous_action, 0.5) if noise is None else noise
-        return None, middle + (2 * share - 1) * half
+        return None, self.spec.actions.stretch(2 * share - 1)  # type: ignore[union-attr]
 
 
 def or_random(

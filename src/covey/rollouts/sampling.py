@@ -61,8 +61,8 @@ def _in_workers(task: HostTask) -> Iterator[Sample]:
 
 def _random(spec: EnvSpec, records: Any, chance: np.random.Generator) -> np.ndarray:
     if isinstance(spec.actions, Continuous):
-        middle, half = spec.actions.scale
-        return middle + half * chance.uniform(-1, 1, records["action"].shape).astype("float32")
+        units = chance.uniform(-1, 1, records["action"].shape).astype("float32")
+        return spec.actions.stretch(units)
     return ((1 + chance.random(records["legal"].shape)) * records["legal"]).argmax(-1)
 
 

@@ -109,7 +109,7 @@ class HAPPO(MAPPO):
         start: Any,
         samples: extend.PPOSamples,
         clock: extend.Clock,
-        turns: Handover,
+        before: Handover,
         plan: tuple[Int[Array, ""], PRNGKeyArray],
     ) -> tuple[Handover, extend.Metrics]:
         """One agent runs all its epochs, and then puts its ratio into the factor."""
@@ -119,19 +119,20 @@ class HAPPO(MAPPO):
         action, old, advantage = extend.take(own, np.s_[:, :, agent, None])
         actor, optimiser, metrics = self.descend(
             self._actor_loss,
-            _of_agent(turns.actor, agent),
-            extend.take(turns.optimisers, agent),
-            (start, (seen, action, old, turns.factor * advantage)),
+            _of_agent(before.actor, agent),
+            extend.take(before.optimisers, agent),
+            (start, (seen, action, old, before.factor * advantage)),
             key,
             clock,
         )
         new, _ = extend.assess(actor(start, seen)[1], seen, action)
         later = Handover(
-            jax.tree.map(lambda all_, one: all_.at[agent].set(one[0]), turns.actor, actor),
-            jax.tree.map(lambda all_, one: all_.at[agent].set(one), turns.optimisers, optimiser),
-            turns.factor * jnp.where(seen.deciding(), jnp.exp(new - old), 1),
+            jax.tree.map(lambda all_, one: all_.at[agent].set(one[0]), before.actor, actor),
+            jax.tree.map(lambda all_, one: all_.at[agent].set(one), before.optimisers, optimiser),
+            before.factor * jnp.where(seen.deciding(), jnp.exp(new - old), 1),
         )
-        return later, metrics | {"factor_max": extend.single(self.shards.max(turns.factor.max()))}
+        largest = self.shards.max(before.factor.max())
+        return later, metrics | {"factor_max": extend.single(largest)}
 
     def _actor_loss(
         self, actor: extend.Network, start: Any, steps: tuple
@@ -140,9 +141,8 @@ class HAPPO(MAPPO):
         new, entropy = extend.assess(outputs := actor(start, seen)[1], seen, action)
         metrics = extend.policy_terms(new - old, entropy, advantage, seen.deciding(), config.clip)
         total = metrics["policy_loss"].total - config.entropy_weight * metrics["entropy"].total
-        return extend.Mean(total, metrics["entropy"].weight), metrics | extend.head_entropy(
-            outputs, seen
-        )
+        loss = extend.Mean(total, metrics["entropy"].weight)
+        return loss, metrics | extend.head_entropy(outputs, seen)
 
     def _critic_loss(
         self, state: extend.PPOState, rest: Any, start: Any, samples: extend.PPOSamples
@@ -162,5 +162,5 @@ def _of_agent(actor: extend.Network, agent: Any) -> extend.Network:
 
 
 def _seen_by(timestep: extend.TimeStep, agent: Int[Array, ""]) -> extend.TimeStep:
-    own = extend.take(timestep._replace(state=None, first=None), np.s_[:, :, agent, None])  # type: ignore[arg-type]
-    return own._replace(first=timestep.first, seat=jnp.full(own.alive.shape, agent))
+    own = timestep.for_acting().map_agents(lambda x: x[:, :, agent, None])
+    return own._replace(seat=jnp.full(own.alive.shape, agent))

@@ -61,8 +61,7 @@ def _random_rewards(adapter: Adapter) -> Iterator[Float[np.ndarray, " agent"]]:
     record, began = adapter.reset(0), time.monotonic()
     for step in range(TRIAL_STEPS):
         if isinstance(actions, Continuous):
-            middle, half = actions.scale
-            chosen = middle + half * random.uniform(-1, 1, record["action"].shape)
+            chosen = actions.stretch(random.uniform(-1, 1, record["action"].shape))
         else:
             chosen = (random.random(record["legal"].shape) * record["legal"]).argmax(-1)
         yield adapter.step(chosen)["reward"]
