@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import InputError, suggest
-from covey.core.spec import (
-    Entities,
-    Grid,
-    Image,
-    ObservationSpec,
-    Vector,
-)
+from covey.core.spec import Entities, Grid, Image, ObservationSpec, Vector
 
 WHOLE = "observation"
 """What `env.parts` calls the whole of an observation."""

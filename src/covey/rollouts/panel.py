@@ -62,9 +62,8 @@ class Panel:
             if (against := stats.get(f"{name}/{self._first}/return")) is not None:
                 stats.setdefault(f"{name}/return", against)
         if self._tree:
-            stats[EXPLOITABILITY] = self._tree.by_seed(self._mesh.fetch(policy), self._greedy)[
-                :, None
-            ]
+            by_seed = self._tree.by_seed(self._mesh.fetch(policy), self._greedy)
+            stats[EXPLOITABILITY] = by_seed[:, None]
         return stats
 
     def close(self) -> None:

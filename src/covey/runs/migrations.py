@@ -61,12 +61,8 @@ def _as_first_read(tree: JsonDict, spec: EnvSpec) -> JsonDict:
     """Runs with no `env.parts` took MiniGrid's codes for pixels, looked for masks in one place, and
     never scaled their actions."""
     old: JsonDict = {"env": {}}
-    if str(tree["env"].get("id")).lower().partition(":")[0] in (
-        "gym",
-        "pettingzoo",
-        "py",
-        "object",
-    ):
+    suite = str(tree["env"].get("id")).lower().partition(":")[0]
+    if suite in ("gym", "pettingzoo", "py", "object"):
         seen = spec.observation  # Workers name its parts "picture.KEY", unless it has only one.
         parts = seen if isinstance(seen, dict) else {"picture.observation": seen}
         pictures = [

@@ -49,10 +49,8 @@ class Run:
     """
 
     def __init__(self, path: str | PathLike, *, trust: bool = False) -> None:
-        self._folder, self._trusted = (
-            RunFolder(Path(path)),
-            trust or getattr(path, "_trusted", False),
-        )
+        self._folder = RunFolder(Path(path))
+        self._trusted = trust or getattr(path, "_trusted", False)
         record, self._stored = self._folder.read_record(), self._folder.read_settings()
         self.path: Path = self._folder.path
         self.spec: EnvSpec = record["spec"]

@@ -36,17 +36,18 @@ class Judge:
             jax.vmap(jax.vmap(trainer.learner.with_partners)), out_shardings=mesh.sharding
         )
         self._panel = Panel(trainer.task, mesh, like, config, trainer.experiment.groups, opponents)
-        self._evaluators, self._pool = list(self._panel.evaluators.values()), None
+        self._evaluators, self._partnered = list(self._panel.evaluators.values()), None
         if trainer.experiment.algo.has_partners:
             team = mesh.placed_shapes(jax.eval_shape(self._team, programs.shapes.learner, like))
-            self._evaluators.append(pool := Evaluator(trainer.task, mesh, team, config))
-            pool.rotation *= trainer.experiment.env.sides  # Or else it is scored by the sum.
-            self._pool = pool
+            self._partnered = Evaluator(trainer.task, mesh, team, config)
+            if not trainer.experiment.env.sides:  # It is then scored by the sum.
+                self._partnered.rotation = ()
+            self._evaluators.append(self._partnered)
         self.programs = [x for each in self._evaluators for x in each.collector.programs]
         self._monitor, self._total, self._allowance = monitor, trainer.experiment.total_steps, None
         self._resumed_at, self._experiment = steps, trainer.experiment
         in_workers = programs.shapes.collector.envs is None
-        if config.share and in_workers and not self._pool:  # Each partner needs its games.
+        if config.share and in_workers and not self._partnered:  # Each partner needs its games.
             budget = config.share * self._total / len(self._evaluators)
             self._allowance = Allowance(budget, config.episodes, **record)
 
@@ -104,7 +105,7 @@ class Judge:
         return self._play(state, policy, play)
 
     def _play(self, state: TrainState, policy: AbstractPolicy, play: Callable) -> EpisodeStats:
-        played = play(self._pool, self._team(state.learner, policy)) if self._pool else {}
+        played = play(self._partnered, self._team(state.learner, policy)) if self._partnered else {}
         return self._panel.play(policy, play) | {f"pool/{k}": x for k, x in played.items()}
 
 

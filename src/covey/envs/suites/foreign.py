@@ -106,23 +106,15 @@ class Foreign(ABC):
 
 def adapter_in(env: Any) -> Foreign | None:
     """The general adapter that `env` is, or wraps."""
-    return (
-        adapter_in(env.env)
-        if isinstance(env, Wrapper)
-        else env
-        if isinstance(env, Foreign)
-        else None
-    )
+    while isinstance(env, Wrapper):
+        env = env.env
+    return env if isinstance(env, Foreign) else None
 
 
 def configured(env: Any, config: EnvConfig) -> Any:
-    if adapter_in(env) is None:
-        return env
-    return (
-        env.configured(config)
-        if isinstance(env, Foreign)
-        else env.rewrap(configured(env.env, config))
-    )
+    if isinstance(env, Foreign):
+        return env.configured(config)
+    return env if adapter_in(env) is None else env.rewrap(configured(env.env, config))
 
 
 def padded(rows: Sequence[Any]) -> Shaped[Array, "row ..."]:
