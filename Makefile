@@ -9,7 +9,7 @@ SOURCES := pyproject.toml setup.py constraints.txt $(wildcard src/covey/kernels/
 # Python then compiles only the modules that are used, and only once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint gpu-check
+.PHONY: demo test test-slow lint docs gpu-check
 
 demo: .venv/.base
 	@$(BIN)/covey train
@@ -26,6 +26,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # With JaxMARL beside it: make gpu-check PEERS="--jaxmarl CHECKOUT --peer-python PYTHON"
 gpu-check: .venv/.base

@@ -35,11 +35,14 @@ from covey.config.results import read_results
 from covey.config.tasks import make_task
 from covey.core.system import replace_file
 from covey.devices.mesh import DeviceMesh
+from covey.envs.host.env import HostTask
+from covey.envs.task import Task
 from covey.networks.scripted import RandomPolicy
 from covey.rollouts.config import EvalConfig
-from covey.rollouts.evaluation import Evaluator, random_play, summarise
+from covey.rollouts.evaluation import Evaluator, summarise
 from covey.rollouts.exploitability import GameTree
 from covey.rollouts.panel import Panel
+from covey.rollouts.protocol import EpisodeStats
 
 HOUR = 3600
 CHECKING_SEED = 1000  # No row has it, so a check shares no seed with what it is held against.
@@ -165,6 +168,17 @@ class Bench:
             "curve": curve(run, row.metric),
             "tests": {label: self.tested(row, command) for label, command in row.tests.items()},
         }
+
+
+def random_play(task: Task, episodes: int, idle: bool) -> EpisodeStats:
+    """Episodes of random legal actions or, if `idle`, of the first legal action."""
+    mesh, batch = (
+        DeviceMesh(1, 1),
+        min(episodes, 16 if isinstance(task, HostTask) else 128),
+    )
+    policy, config = mesh.stack([RandomPolicy(task.spec, idle)]), EvalConfig(episodes=batch)
+    with closing(Evaluator(task, mesh, policy, config)) as evaluator:
+        return evaluator.score(policy, 0, episodes)
 
 
 def unskilled(experiment: covey.Experiment, episodes: int, idle: bool) -> Record:

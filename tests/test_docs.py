@@ -25,6 +25,7 @@ from covey.studies.space import parse_space
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 BRIEF = ("eval.points=1", "eval.episodes=4")
+EXPECTED = r"Warning: (Fewer than five seeds|.* not zero-shot|Seeds? \d)"  # These runs are brief.
 
 
 def read(page):
@@ -37,17 +38,22 @@ def blocks(page, language):
 
 def commands(page):
     """The arguments of each call of covey in the page's shell blocks."""
-    lines = (line.strip().removeprefix("srun ") for line in blocks(page, "(?:ba)?sh").splitlines())
+    lines = (
+        re.sub("^ *(srun |exec )?", "", line) for line in blocks(page, "(?:ba)?sh").splitlines()
+    )
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("covey ")]
 
 
 def run_commands(page, *shorter, longer=()):
     assert commands(page)
+    said = ""
     for arguments in commands(page):
-        last = {"train": shorter, "resume": longer}.get(arguments[0], ())
+        last = {"train": shorter, "study": shorter, "resume": longer}.get(arguments[0], ())
         out, err = covey(*arguments, *last)
         print(f"$ covey {shlex.join(arguments)}\n{err}{out}")
-        assert "Warning" not in re.sub("Warning: (Fewer than five seeds|.* not zero-shot)", "", err)
+        assert "Warning" not in re.sub(EXPECTED, "", err)
+        said += err
+    return said
 
 
 def run_python(page, **names):
@@ -85,6 +91,16 @@ def test_every_setting_that_is_named_exists():
     assert len(named) > 50 and named <= settings | groups
 
 
+def test_the_reference_has_every_command_setting_and_public_name(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    fill = importlib.import_module("generate").on_page_markdown
+    listed, settings, api = (fill(read(f"docs/{x}.md")) for x in ("commands", "settings", "api"))
+    assert all(f"## covey {name}\n" in listed for name in typer.main.get_command(app).commands)
+    assert "--no-episodes" in listed and "::: covey.load_metrics" in api
+    for algo in ("qplex", "mappo", "sable", "masac"):
+        assert all(f"| `{name}` |" in settings for name, _ in dotted(load_experiment(algo)))
+
+
 def test_the_settings_file():
     Path("mine.yaml").write_text(blocks("docs/configuration.md", "yaml"))
     experiment = load_experiment("mine.yaml")
@@ -105,7 +121,8 @@ def test_the_job_script_trains_and_when_submitted_again_resumes(tmp_path):
 @pytest.mark.slow
 def test_the_readme():
     run_commands("README.md", "total_steps=2e4", *BRIEF, longer=["total_steps=3e4"])
-    assert "data:image/gif" in Path("a.html").read_text("utf-8")
+    assert "data:image/gif" in Path("runs/paper/report.html").read_text("utf-8")
+    assert "QMIX & MAPPO" in Path("runs/paper/table.tex").read_text("utf-8")
 
 
 @pytest.mark.slow
@@ -128,10 +145,11 @@ def test_writing_an_algorithm():
 
 @pytest.mark.slow
 def test_environments(monkeypatch):
-    run_commands("docs/environments.md", "total_steps=4e3", *BRIEF)
+    for page in ("environments", "tasks"):
+        run_commands(f"docs/{page}.md", "total_steps=4e3", *BRIEF)
     assert [load_run(path).status for path in Path("runs").iterdir()] == ["finished"] * 3
     monkeypatch.syspath_prepend(ROOT / "examples")
-    run_python("docs/environments.md")
+    run_python("docs/own-environment.md")
 
 
 @pytest.mark.slow
@@ -152,26 +170,52 @@ def test_opponents():
 
 @pytest.mark.slow
 def test_games_and_cross_play():
-    run_commands("docs/games.md", "total_steps=2e4", *BRIEF)
+    run_commands("docs/crossplay.md", "total_steps=2e4", *BRIEF)
     assert Path("crossplay.png").stat().st_size > 5000
 
 
 @pytest.mark.slow
-def test_plots_reports_videos_and_export():
-    run_commands("docs/studies.md")
-    for name in ("curves.pdf", "curves.png", "runs/fast/episode.gif", "spread.mp4"):
+def test_plots_and_reports():
+    run_commands("docs/reports.md")
+    for name in ("curves.pdf", "curves.png", "two.pdf"):
         assert Path(name).stat().st_size > 5000
     assert Path("paper/spread.html").read_text("utf-8").count("data:image/gif") == 2
     methods = json.loads(Path("paper/spread-marl-eval.json").read_bytes())["covey"]["spread"]
     assert list(map(len, methods.values())) == [5, 5]
-    names = run_python("docs/studies.md")
+    assert run_python("docs/reports.md")["frame"].method.nunique() == 2
+
+
+@pytest.mark.slow
+def test_videos():
+    run_commands("docs/videos.md")
+    assert all(Path(name).stat().st_size > 5000 for name in ("runs/fast/episode.gif", "spread.mp4"))
+
+
+@pytest.mark.slow
+def test_deploying():
+    run_commands("docs/deploying.md")
+    names = run_python("docs/deploying.md")
     assert names["actions"].shape == (4, 3) and names["memory"].any()
+
+
+@pytest.mark.slow
+def test_studies():
+    Path("memory.yaml").write_text(blocks("docs/studies.md", "yaml"))
+    run_commands("docs/studies.md", "total_steps=2e3", "seeds=2", *BRIEF)
+    assert len(list(Path("runs/teams").glob("*/*/policies"))) == 4
+    assert len(list(Path("runs/memory").glob("*/*/policies"))) == 8
+    assert "Crowd" in Path("runs/memory/table.tex").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_diagnosing():
+    assert "values are diverging" in " ".join(run_commands("docs/diagnosing.md").split())
 
 
 @pytest.mark.slow
 def test_the_tutorial():
     run_commands("docs/tutorial.md")
-    assert "algo.network.memory" in Path("memory.html").read_text("utf-8")
+    assert "algo.network.memory" in Path("runs/memory/report.html").read_text("utf-8")
     assert load_run("runs/first").result["return"] > -50  # It is about -53 before the resume.
 
 

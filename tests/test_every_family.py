@@ -1,6 +1,6 @@
 """One task of each family in each suite passes `covey check` and takes a gradient step.
 
-Or else covey says why not. `pytest -m slow -s` prints the counts of docs/environments.md.
+Or else covey says why not. `pytest -m slow -s` prints the counts of docs/results.md.
 """
 
 import importlib

@@ -146,7 +146,8 @@ def test_only_what_the_user_chose_is_warned_about():
     with warnings.catch_warnings(action="error"):
         for preset in preset_names():
             load_experiment(as_saved(load_experiment(preset)), total_steps=5)
-        from_file(commented_yaml(load_experiment("vdn")))
+        for preset in ("vdn", "transfqmix/spread"):
+            from_file(commented_yaml(load_experiment(preset)))
         load_experiment("qmix/spread", ["algo.name=vdn"])
     with pytest.warns(UserWarning, match="algo.mixer.width has no effect"):
         from_file("preset: vdn\nalgo.mixer.width: 5")

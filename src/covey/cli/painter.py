@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from covey.core.errors import InputError
-from covey.studies.chart import Chart, Line, Panel, draw
+from covey.studies.chart import Chart, Line, Subplot, draw
 from covey.studies.outputs import encode, write
 
 _BOOT = (
@@ -31,7 +31,7 @@ class Painter(subprocess.Popen):
 
 
 def serve() -> None:
-    encode(draw(Chart([Panel("0", "", {"0": Line({}, [0], [0])})], "")), ".png")  # For the fonts.
+    encode(draw(Chart([Subplot("0", "", {"0": Line({}, [0], [0])})], "")), ".png")  # For the fonts.
     sys.stdout.buffer.write(encode(draw(pickle.load(sys.stdin.buffer)), ".png"))
     sys.stdout.flush()
     os._exit(0)

@@ -208,13 +208,15 @@ def commented_yaml(settings: Settings, indent: str = "") -> str:
         if isinstance(group := getattr(settings, name), Settings):
             lines += [f"{indent}{name}:", commented_yaml(group, indent + "  ")]
         else:
-            fields = (
-                getattr(kind, "model_fields", {}).get(name) for kind in type(settings).__mro__
-            )
-            meaning = next((x.description for x in fields if x and x.description), "")
-            lines += [f"{indent}# {line}" for line in meaning.splitlines()]
+            lines += [f"{indent}# {line}" for line in meaning(settings, name).splitlines()]
             lines.append(f"{indent}{name}: {text.dump(values[name], one_line=True)}")
     return "\n".join(lines)
+
+
+def meaning(settings: Settings, name: str) -> str:
+    """A setting's docstring, or that of the one which it declares again."""
+    fields = (getattr(kind, "model_fields", {}).get(name) for kind in type(settings).__mro__)
+    return next((x.description for x in fields if x and x.description), "")
 
 
 def check_changes(old: Experiment, new: Experiment, who: str, *allowed: str) -> None:

@@ -15,7 +15,6 @@ from covey.devices.mesh import DeviceMesh
 from covey.envs.host.env import HostTask
 from covey.envs.task import Task
 from covey.networks.policy import AbstractPolicy, sits
-from covey.networks.scripted import RandomPolicy
 from covey.rollouts.compiled import JaxCollector
 from covey.rollouts.config import EvalConfig
 from covey.rollouts.episodes import outcomes
@@ -73,17 +72,6 @@ def film(
     with closing(Evaluator(task, mesh, policy, config, lambda *x: frames.append(x))) as evaluator:
         evaluator.play(policy, Draw(0, FILMING, episode))
     return frames
-
-
-def random_play(task: Task, episodes: int, idle: bool = False) -> EpisodeStats:
-    """Episodes of random legal actions or, if `idle`, of the first legal action."""
-    mesh, batch = (
-        DeviceMesh(1, 1, local_only=True),
-        min(episodes, 16 if isinstance(task, HostTask) else 128),
-    )
-    policy, config = mesh.stack([RandomPolicy(task.spec, idle)]), EvalConfig(episodes=batch)
-    with closing(Evaluator(task, mesh, policy, config)) as evaluator:
-        return evaluator.score(policy, 0, episodes)
 
 
 def seed_means(stats: EpisodeStats) -> dict[str, Float[np.ndarray, "seed ..."]]:

@@ -21,7 +21,7 @@ class Line(NamedTuple):
     high: Any = None
 
 
-class Panel(NamedTuple):
+class Subplot(NamedTuple):
     """Lines by their names in the legend, and the score of random play if that is known."""
 
     title: str
@@ -33,7 +33,7 @@ class Panel(NamedTuple):
 class Chart(NamedTuple):
     """`size` is in inches. By default it grows with the panels and the legend."""
 
-    panels: list[Panel]
+    panels: list[Subplot]
     x_label: str
     title: str = ""
     size: tuple[float, float] | None = None
@@ -65,7 +65,7 @@ def draw(chart: Chart) -> "Figure":
     return figure
 
 
-def _draw_panel(axes: "Axes", panel: Panel, letters: int) -> dict[str, Any]:
+def _draw_panel(axes: "Axes", panel: Subplot, letters: int) -> dict[str, Any]:
     from matplotlib.ticker import EngFormatter
 
     drawn = {name: _draw_line(axes, line) for name, line in panel.lines.items()}

@@ -8,7 +8,7 @@ import numpy as np
 
 from covey.core.errors import InputError
 from covey.studies import statistics
-from covey.studies.chart import Chart, Line, Panel, draw
+from covey.studies.chart import Chart, Line, Subplot, draw
 from covey.studies.comparison import Seed, Tasks, compare, find_metric, method_names, with_metric
 from covey.studies.finding import Sources
 from covey.studies.outputs import PICTURES, encode, output_path, write
@@ -56,10 +56,10 @@ def plot(
         raise InputError("--metric: name one or more, and give --ylabel for each or for none.")
     tasks = compare(runs)
     panels = []
-    for name, label in zip(metrics, labels or [None] * len(metrics), strict=True):
+    for number, name in enumerate(metrics):
         drawn = with_metric(tasks, key := find_metric(tasks, name))
         for panel in curves(drawn, key, x.lower(), int(smooth), method_names(tasks)).panels:
-            panels.append(panel if label is None else panel._replace(y_label=label))
+            panels.append(panel._replace(y_label=labels[number]) if labels else panel)
     if title is not None and len(tasks) == 1:
         panels = [panel._replace(title="") for panel in panels]
     chart = Chart(panels, _AXES[x.lower()][1] if xlabel is None else xlabel, title or "", size)
@@ -83,7 +83,7 @@ def curves(
         random = [seed.random[key] for seed in every if key in seed.random]
         label = _TITLES.get(key, key).removeprefix("team " * bool(every[0].side))
         lines = {name: line for name, line in lines.items() if len(line.points)}
-        panels.append(Panel(task, label, lines, float(np.mean(random)) if random else None))
+        panels.append(Subplot(task, label, lines, float(np.mean(random)) if random else None))
     return Chart(panels, _AXES[x][1])
 
 

@@ -105,7 +105,10 @@ def _is_onnx(path: Path) -> bool:
 def _inputs(policy: AbstractPolicy) -> dict[str, Any]:
     """One row of each array that the policy reads."""
     blank = blank_timestep(policy.spec)
-    one = {"observation": blank.observation, "memory": _pack(policy.initial_memory())}
+    one: dict[str, Any] = {
+        "observation": blank.observation,
+        "memory": _pack(policy.initial_memory()),
+    }
     if blank.legal is not None:
         one["legal"] = blank.legal
     if policy.spec.sleeps:

@@ -42,9 +42,9 @@ def to_onnx(act: Callable[..., dict[str, Any]], inputs: dict[str, Any]) -> Model
         graph.nodes.append(helper.make_node("Cast", [graph.name(value)], [f"row/{name}"], to=kind))
     row = helper.make_graph(graph.nodes, "row", _declared(taken, "row/"), _declared(given, "row/"))
     each = helper.make_node("Scan", [*taken], [*given], body=row, num_scan_inputs=len(taken))
-    ends = (_declared(arrays, "", "batch") for arrays in (taken, given))
+    takes, gives = (_declared(arrays, "", "batch") for arrays in (taken, given))
     return helper.make_model(
-        helper.make_graph([each], "policy", *ends, graph.constants),
+        helper.make_graph([each], "policy", takes, gives, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="covey",

@@ -143,7 +143,7 @@ class _Worker:
         if not (self.folder / run.place / CONFIG).exists():
             same = (k for k, x in known.items() if k not in taken and x["settings"] == settings)
             return run._replace(place=next(same, run.place))
-        first = known.get(run.place, {}).get("settings", settings)
+        first: JsonDict = known.get(run.place, {}).get("settings", settings)
         for name in differing([first, settings]):
             longer = name == "total_steps" and int(first[name]) < run.experiment.total_steps
             if not longer and (name in first.keys() & settings.keys() or name.startswith(_FREE)):

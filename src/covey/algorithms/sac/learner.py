@@ -71,7 +71,7 @@ class ISAC(extend.Algorithm):
         self, state: Any, memory: Any, timestep: extend.TimeStep, noise: Array, clock: extend.Clock
     ) -> tuple[Any, Array, None]:
         memory, action = self.policy(state).decide(memory, timestep, noise)
-        random = self.middle + self.half * (2 * noise - 1)
+        random = self.spec.actions.stretch(2 * noise - 1)  # type: ignore[union-attr]
         return memory, jnp.where(clock.rollouts <= self.idle_rollouts, random, action), None
 
     def update(

@@ -35,9 +35,8 @@ class SquashedPolicy(extend.Policy):
         self, memory: Any, timestep: extend.TimeStep, noise: Array | None
     ) -> tuple[Any, Array]:
         memory, outputs = self.network.step(memory, timestep)
-        middle, half = self.spec.actions.scale  # type: ignore[union-attr]
         units = jnp.tanh(outputs["mean"]) if noise is None else squash(outputs, noise)[0]
-        return memory, middle + half * units
+        return memory, self.spec.actions.stretch(units)  # type: ignore[union-attr]
 
 
 class Critics(eqx.Module):
