@@ -43,6 +43,7 @@ from covey.rollouts.evaluation import Evaluator, summarise
 from covey.rollouts.exploitability import GameTree
 from covey.rollouts.panel import Panel
 from covey.rollouts.protocol import EpisodeStats
+from covey.training.diagnosis import diagnose
 
 HOUR = 3600
 CHECKING_SEED = 1000  # No row has it, so a check shares no seed with what it is held against.
@@ -251,14 +252,14 @@ def to_check(rows: dict[str, Row], results: dict[str, Record]) -> list[Row]:
 
 
 def check(rows: dict[str, Row], chosen: list[Row], results: dict[str, Record]) -> list[str]:
-    """The names of the rows that fall below their floors."""
+    """The names of the rows that fall below their floors, or are warned of not learning."""
     failed = []
     with tempfile.TemporaryDirectory() as folder:
         for row in chosen:
             run, _ = Bench(rows, Path(folder)).trained(row, f"seed={CHECKING_SEED}")
             score, least = np.mean(by_seed(run.result)[row.metric]), results[row.name]["floor"]
             print(f"{row.name}: {row.metric} {score:.4g}, floor {least:.4g}", flush=True)
-            failed += [row.name] * bool(row.sign * (score - least) < 0)
+            failed += [row.name] * bool(row.sign * (score - least) < 0 or diagnose(run))
     return failed
 
 
@@ -277,7 +278,7 @@ def main() -> None:
     chosen = [rows[name] for name in options.rows]
     if options.check:
         failed = check(rows, chosen or to_check(rows, results), results)
-        sys.exit(f"Below the floor: {', '.join(failed)}" if failed else 0)
+        sys.exit(f"Below the floor, or warned: {', '.join(failed)}" if failed else 0)
     if not options.page:
         commit = options.commit or subprocess.getoutput("git describe --always --dirty")
         bench = Bench(rows, options.folder.absolute())

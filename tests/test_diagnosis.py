@@ -1,5 +1,6 @@
 """Saying why a run is not learning, and the baselines and metrics that it goes by."""
 
+import dataclasses
 import math
 import warnings
 
@@ -71,6 +72,10 @@ def test_one_reward_is_enough_and_a_constant_one_teaches_if_episodes_vary():
     assert not diagnosed("iql", {}, *rows(0, 5, 6, 7)).findings
     assert not diagnosed("ppo", *rows(1, 20, 25, 30)).findings
     assert "but -1 " in str(diagnosed("ppo", *rows(-1, 200, 200, 200)).findings["reward"])
+    costs = [{"lowest_reward": -3, "highest_reward": -1}] * 3  # The team's, and each agent's.
+    for rule, warned in {"sum": True, "shared": False}.items():
+        spec = dataclasses.replace(toys.spec(3), team_reward=rule)
+        assert ("reward" in diagnosed("ppo", *costs, spec=spec).findings) == warned
 
 
 def test_a_final_score_must_be_two_standard_errors_ahead_in_the_right_direction():

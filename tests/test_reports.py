@@ -228,6 +228,8 @@ def test_the_papers_table_is_bold_only_where_the_difference_holds():
         r"\bottomrule",
         r"\end{tabular}",
     ]
+    close_run = [scored("near", "qmix", [235.9, 236, 236.1]), scored("far", "vdn", [235, 235.2])]
+    assert r" \pm 0.2$ & $235.1 " in to_latex(compare(close_run), "eval/return")
     ahead_of_one = dict(zip("abc", arrays([10, 11, 12], [1, 2, 3], [0, 9, 18]), strict=True))
     assert statistics.clear_best(ahead_of_one) is None
     assert statistics.clear_best(dict(zip("ab", arrays([1, 1], [1, 1]), strict=True))) is None

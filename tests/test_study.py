@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from made_runs import scored
 from test_command import covey as command
 
 import covey
@@ -149,3 +150,35 @@ def test_two_commands_share_a_study_and_more_tasks_keep_what_is_done():
     )
     out, err = command("study", "a.yaml")
     assert err.count("Run ") == 1 and "runs/a/lever-noise=1/ppo" in out
+
+
+def test_names_that_a_folder_or_a_label_cannot_hold():
+    assert len(planned({"QMIX": "qmix", "QMIX*": {"preset": "qmix", "algo.lr": 0.1}})) == 2
+    runs = planned(["qmix/lbf-10x10", "qmix/lbf-2s-10x10", "mappo/lbf-15x15", "mat/lbf-15x15"])
+    assert [*runs] == ["lbf-10x10/qmix", "lbf-2s-10x10/qmix", "lbf-15x15/mappo", "lbf-15x15/mat"]
+
+
+def test_unlike_runs_are_never_pooled_and_a_damaged_one_is_left_out():
+    def made(study, *runs):
+        for task, settings in runs:
+            scored(f"{study}/{task}/iql", f"iql {settings}", [1, 2])
+        names = {f"{task}/iql": {"method": "iql", "task_name": task} for task, _ in runs}
+        Path(study, "study.json").write_text(json.dumps({"runs": names}))
+
+    def rows(*studies):
+        frame = covey.load_metrics(*studies)
+        return sorted({*zip(frame.task, frame.method, strict=True)})
+
+    made("a", ("short", "total_steps=100"), ("long", "total_steps=900"))
+    made("b", ("short", "total_steps=200"))
+    assert rows("a") == [("long", "iql"), ("short", "iql")]
+    assert [x for task, x in rows("a", "b") if task == "short"] == [
+        f"iql total_steps={steps}" for steps in (100, 200)
+    ]
+    with pytest.warns(UserWarning, match="On short, the methods trained for unequal steps"):
+        covey.report(["a", "b"], episodes=False)
+    Path("a/long/iql/run.json").write_text('{"bro')
+    with pytest.warns(UserWarning, match="a/long/iql is left out"):
+        assert rows("a") == [("short", "iql")]
+    with pytest.raises(InputError, match=r"run\.json"):
+        covey.load_metrics("a/long/iql")

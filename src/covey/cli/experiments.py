@@ -89,9 +89,9 @@ def _working() -> Iterator[ProgressDisplay]:
 
 
 def _describe_study(found: dict[str, Any]) -> str:
-    lines = [f"{'Return':>10}  Run"]
+    lines = [f"{found['metric']:>10}  run"]
     for run in found["runs"]:
-        score = run["status"] if run["return"] is None else f"{run['return']:.4g}"
+        score = run["status"] if run["score"] is None else f"{run['score']:.4g}"
         why = f"  ({run['error'].strip().splitlines()[-1]})" if run["error"] else ""
         lines.append(f"{score:>10}  {run['path']}{why}")
     if found["report"]:

@@ -68,8 +68,8 @@ def compare(sources: Sources, trust: bool = False) -> Tasks:
     """Open and sort runs. One that has not finished is kept apart from those that have."""
     found, tasks = find_runs(sources, trust), Tasks()
     seen: dict[tuple, Run] = {}
-    for (run, name, _), task, method in zip(found, *_labels(found), strict=True):
-        method = printable(name or method) + ("" if run.result else f" ({run.status})")
+    for (run, name, planned, _), task, method in zip(found, *_labels(found), strict=True):
+        method = (name or method) + ("" if run.result else f" ({run.status})")
         identity = (task, method, *as_text(run.experiment).items(), run.experiment.seed)
         seeds = seeds_of(run)
         fresh = [seed for seed in seeds if (*identity, seed.number) not in seen]
@@ -81,7 +81,7 @@ def compare(sources: Sources, trust: bool = False) -> Tasks:
             )
         seen |= {(*identity, seed.number): run for seed in fresh}
         for side, title in _sides(run, task).items():
-            own = method if name else _method_of(run, side, method)
+            own = method if name or planned else _method_of(run, side, method)
             if pool := tasks.setdefault(title, {}).setdefault(own, []):
                 _check_alike(method, pool[0].run, run)
             pool += [seed.as_side(side) for seed in fresh]
@@ -165,7 +165,8 @@ def _labels(found: list[Found]) -> tuple[list[str], list[str]]:
     """Each run's task and method. A study's name for a task holds if it names no other."""
     experiments = [x.run.experiment for x in found]
     tasks = task_labels(experiments)
-    given = {task: printable(x.task) for task, x in zip(tasks, found, strict=True) if x.task}
-    uses = Counter(given.get(task, task) for task in {*tasks})
-    titles = [given[task] if uses[given.get(task, "")] == 1 else task for task in tasks]
-    return titles, method_labels(experiments, tasks)
+    given = {task: x.task for task, x in zip(tasks, found, strict=True) if x.task}
+    pairs = [(x.task or given.get(task, task), task) for task, x in zip(tasks, found, strict=True)]
+    uses = Counter(name for name, _ in {*pairs})
+    titles = [name if uses[name] == 1 else task for name, task in pairs]
+    return titles, method_labels(experiments, titles, [x.method for x in found])

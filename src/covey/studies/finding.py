@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from covey.core.errors import InputError, about_file
 from covey.core.settings import JsonDict
 from covey.runs.folder import CONFIG, RECORD
 from covey.runs.run import Run
+from covey.studies.naming import printable
 
 Source = Run | str | Path
 Sources = Source | Mapping[str, Source] | Iterable[Source | tuple[str, Source]]
@@ -21,9 +23,10 @@ PLAN = "study.json"
 
 
 class Found(NamedTuple):
-    """A run, with any names that were given to its method and to its task."""
+    """A run, with any `name` that it was given, and any that its study has for its parts."""
 
     run: Run
+    name: str
     method: str
     task: str
 
@@ -38,9 +41,17 @@ def find_runs(sources: Sources, trust: bool = False) -> list[Found]:
     found = []
     for name, source in named:
         for path in _runs_in(source):
-            planned = _planned(run := Run(path, trust=trust), plans)
-            method = planned.get("method", "") if name in (None, "") else str(name)
-            found.append(Found(run, method, planned.get("task_name", "")))
+            try:
+                planned = _planned(run := Run(path, trust=trust), plans)
+            except InputError as error:
+                if path is source:
+                    raise
+                warnings.warn(f"{path} is left out. {error}", stacklevel=1)
+                continue
+            names = (printable(planned.get(key, "")) for key in ("method", "task_name"))
+            found.append(Found(run, "" if name is None else printable(str(name)), *names))
+    if not found:
+        raise InputError("None of these runs can be opened.")
     return found
 
 
@@ -57,7 +68,7 @@ def read_plan(folder: Path) -> dict[str, JsonDict]:
 def _runs_in(source: Source) -> list[Source]:
     """Itself, if it holds no other: opening it then says what is wrong."""
     folder = Path(source).expanduser()
-    if isinstance(source, Run) or not os.path.isdir(folder):
+    if isinstance(source, Run) or not os.path.isdir(folder) or os.path.isfile(folder / RECORD):
         return [source]
     for place, planned in read_plan(folder).items():
         if not (folder / place / CONFIG).exists():
@@ -74,7 +85,8 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         yield from [folder] * (folder / CONFIG).is_file()
         return
     with about_file(folder):
-        inner = sorted(x for x in folder.iterdir() if x.is_dir() and not x.name.startswith("."))
+        inner = [x for x in folder.iterdir() if x.is_dir() and not x.name.startswith(".")]
+    inner.sort(key=lambda path: re.sub(r"(?<![.\d])\d+", lambda x: x[0].zfill(20), path.name))
     order = {Path(place): number for number, place in enumerate(read_plan(folder))}
     found: list[Path] = []
     for path in inner:

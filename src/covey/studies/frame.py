@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from covey.runs.run import Run
 from covey.studies.comparison import compare
 from covey.studies.finding import Sources
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:  # It is slow to import.
 
 
 def load_metrics(*runs: Sources, trust: bool = False) -> "pandas.DataFrame":
-    """A row for each line of each seed's log, from runs or folders of them.
+    """A row for each line of each seed's log, from runs or folders of them, or `{name: run}`.
 
     The columns are `method`, `task`, `seed`, `step` and `run`; then `seconds` and the keys of
     metrics.jsonl. Step 0 has the untrained policy's scores. Where several runs are one method on
@@ -34,6 +35,6 @@ def load_metrics(*runs: Sources, trust: bool = False) -> "pandas.DataFrame":
 
 
 def _each(runs: Any) -> Any:
-    if isinstance(runs, str | os.PathLike):
+    if isinstance(runs, str | os.PathLike | Run):
         return [runs]
     return runs.items() if isinstance(runs, dict) else runs

@@ -26,12 +26,15 @@ _GREEK = (
     "πpi ρrho σsigma τtau υupsilon φphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi "
     "ΣSigma ΦPhi ΨPsi ΩOmega"
 )
-_ESCAPES |= {letter[0]: rf"$\{letter[1:]}$" for letter in _GREEK.split()}  # Unknown to pdfLaTeX.
+_SIGNS = "≥geq ≤leq ×times ±pm →to ≈approx ∞infty"
+_ESCAPES |= {x[0]: rf"$\{x[1:]}$" for x in f"{_GREEK} {_SIGNS}".split()}  # Unknown to pdfLaTeX.
 _RULES = "".join(rf"\providecommand{{\{x}rule}}{{\hline}}" for x in ("top", "mid", "bottom"))
 
 
 def to_latex(tasks: Tasks, key: str) -> str:
     """A `tabular` to `\\input`, under a comment that says what its caption should."""
+    if not tasks:
+        return "% No run has finished.\n"
     methods = for_paper(method_names(tasks))
     rows = {
         _escape(", ".join(title)): _cells(tasks[task], key)
@@ -43,6 +46,7 @@ def to_latex(tasks: Tasks, key: str) -> str:
         f"{' or '.join(map(str, counts))} seeds, with Student's 95% interval.",
         "% Bold: better than every other method on that task, by Welch's test at p < 0.05.",
         r"% It looks best with \usepackage{booktabs}.",
+        *(f"% {note}" for note in tables.unequal_budgets(tasks)),
         _RULES + "%",
         rf"\begin{{tabular}}{{l{'r' * min(len(methods), COLUMNS)}}}",
     ]
@@ -55,12 +59,15 @@ def to_latex(tasks: Tasks, key: str) -> str:
 
 
 def _cells(methods: dict[str, list[Seed]], key: str) -> dict[str, str]:
-    """A task's figures, with three significant digits in the largest."""
+    """A task's figures: three significant digits in the largest, or up to five for an interval."""
     scores = {method: tables.scores(seeds, key) for method, seeds in methods.items()}
     sign = -1 if tables.less_is_better(methods, key) else 1
     best = statistics.clear_best({method: sign * x for method, x in scores.items()})
     largest = max(abs(np.mean(x)) for x in scores.values())
     places = max(0, 2 - math.floor(math.log10(largest or 1)))
+    reaches = [statistics.reach(own) for own in scores.values() if len(own) > 1]
+    finest = min(filter(None, reaches), default=1)
+    places = min(max(places, -math.floor(math.log10(finest))), places + 2)
     cells = {}
     for method, own in scores.items():
         text = f"{round(np.mean(own), places) + 0.0:.{places}f}"

@@ -20,6 +20,7 @@ _INCIDENTAL = (
 # These change how a method sees its task, and not the task.
 _VIEWS = ("env.entities", "env.host.", "env.sides", "env.turns")
 _LONGEST_LABEL = 56
+CUT = "… "
 _SPELLINGS = "TransfQMix Sable Spread Lever CEE SyncSight Kuhn SMAX MPE Overcooked Hanabi"
 _TITLES = {x: x.upper() for x in ALGORITHMS} | {x.lower(): x for x in _SPELLINGS.split()}
 
@@ -50,11 +51,14 @@ def task_labels(experiments: Sequence[Experiment]) -> list[str]:
     return _qualify(ids, envs, ids)
 
 
-def method_labels(experiments: Sequence[Experiment], tasks: list[str]) -> list[str]:
-    """A method is an algorithm, with the settings in which its runs differ on some one task. So
-    presets that are tuned for each task are still one method."""
+def method_labels(
+    experiments: Sequence[Experiment], tasks: list[str], names: list[str]
+) -> list[str]:
+    """A method is its name, or else its algorithm, with the settings in which its runs differ on
+    some one task. So presets that are tuned for each task are still one method."""
     algos = [{k: x for k, x in as_text(one).items() if not sets_the_task(k)} for one in experiments]
-    return _qualify([algo["algo.name"] for algo in algos], algos, tasks)
+    names = [name or algo["algo.name"] for name, algo in zip(names, algos, strict=True)]
+    return _qualify(names, algos, tasks)
 
 
 def qualified(name: str, settings: Mapping[str, Any]) -> str:
@@ -63,7 +67,7 @@ def qualified(name: str, settings: Mapping[str, Any]) -> str:
     text = printable(" ".join([name, *short]))
     if len(text) <= max(_LONGEST_LABEL, len(name)):
         return text
-    return f"{text[: _LONGEST_LABEL - 10]}… {zlib.crc32(text.encode()):08x}"
+    return f"{text[: _LONGEST_LABEL - 10]}{CUT}{zlib.crc32(text.encode()):08x}"
 
 
 def printable(text: str) -> str:

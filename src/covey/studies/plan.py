@@ -19,7 +19,7 @@ from covey.config.loading import (
 from covey.config.registry import name_of
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import JsonDict, differences, flatten, overlay
-from covey.studies.naming import qualified, sets_the_task, task_labels
+from covey.studies.naming import CUT, qualified, sets_the_task, task_labels
 from covey.studies.space import grid_points, read_choices
 
 SEEDS = 3
@@ -133,20 +133,33 @@ def _named(runs: list[Planned], varied: list[tuple[Any, JsonDict]]) -> list[Plan
     titles = [_titles(preset, x.experiment) for x, (preset, _) in zip(runs, varied, strict=True)]
     bearers = Counter((task, short) for task, (short, _) in {*zip(tasks, titles, strict=True)})
     shared = {short for (_, short), count in bearers.items() if count > 1}
-    named = []
+    by_preset, named = _named_by_preset(tasks, [long for _, long in titles]), []
     for run, task, (short, long), (_, point) in zip(runs, tasks, titles, varied, strict=True):
         own = {k: x for k, x in point.items() if not sets_the_task(k) and k != "seed"}
         method = qualified(run.method or (long if short in shared else short), own)
         name = run.task_name and qualified(run.task_name, _of_task(point))
+        name = name or by_preset.get(task, "")
         named.append(run._replace(method=method, task_name=name, task=name or task))
     return named
+
+
+def _named_by_preset(tasks: list[str], presets: list[str]) -> dict[str, str]:
+    """A task with too many settings to list takes its presets' name for it, as in qmix/NAME."""
+    own = {x: x.partition("/")[2] for x in preset_names() if "/" in x}
+    pairs = {(task, own[x]) for task, x in zip(tasks, presets, strict=True) if x in own}
+    per_task, per_name = (Counter(pair[side] for pair in pairs) for side in (0, 1))
+    return {task: x for task, x in pairs if CUT in task and per_task[task] == per_name[x] == 1}
 
 
 def _placed(runs: list[Planned], by_seed: bool) -> list[Planned]:
     placed: dict[str, Planned] = {}
     for run in runs:
         method = run.method + f" seed={run.experiment.seed}" * by_seed
-        run = run._replace(place=f"{_slug(run.task)}/{_slug(method)}")
+        place = f"{_slug(run.task)}/{_slug(method)}"
+        first = placed.get(place.lower(), run)
+        if (first.method, first.task) != (run.method, run.task):  # As with QMIX and QMIX*.
+            place += f"-{zlib.crc32(f'{run.task} {method}'.encode()):08x}"
+        run = run._replace(place=place)
         other = placed.setdefault(run.place.lower(), run)
         for name, _, _ in differences(other.experiment, run.experiment):
             raise InputError(

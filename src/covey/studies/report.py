@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from covey.core.errors import EnvError, InputError, UntrustedError
-from covey.runs.folder import RunFolder
 from covey.runs.run import Run
 from covey.studies import statistics, tables
 from covey.studies.chart import draw
@@ -22,7 +21,7 @@ from covey.studies.naming import as_text, differing
 from covey.studies.outputs import encode, output_path, write
 from covey.studies.statistics import Estimate, SeedScores
 from covey.studies.video import record, to_gif
-from covey.training.diagnosis import Diagnosis, Finding
+from covey.training.diagnosis import Finding, diagnose
 
 OVERALL = "all tasks, normalised"
 EPISODE_STEPS, MOST_EPISODES = 200, 6
@@ -58,6 +57,7 @@ def report(
     scored, left_out = _scored(drawn, key)
     shared, caveats = _shared_scores(scored, key)
     notes = [*(str(warning.message) for warning in caught), *left_out, *caveats]
+    notes += tables.unequal_budgets(scored)
     for note in notes:
         warnings.warn(note, stacklevel=2)
 
@@ -150,14 +150,7 @@ def _ranked(tasks: Tasks, key: str) -> list[str]:
 
 def _findings(tasks: Tasks) -> dict[Run, list[Finding]]:
     """What each run warned of as it trained."""
-    found = {}
-    for run in _runs(tasks):
-        diagnosis = Diagnosis(run.experiment, run.spec, RunFolder(run.path).read_baselines())
-        diagnosis.read(run.metrics())
-        if run.result:
-            diagnosis.conclude(run.result)
-        found[run] = list(diagnosis.findings.values())
-    return {run: own for run, own in found.items() if own}
+    return {run: found for run in _runs(tasks) if (found := diagnose(run))}
 
 
 def _curves(tasks: Tasks, key: str, progress: Progress) -> list[bytes]:

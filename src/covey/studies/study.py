@@ -55,8 +55,9 @@ def study(
         progress: Is told, in a line of text, what the study is doing.
 
     Returns:
-        "runs", each with its "method", "task", "path", "status", "return" and "error"; and the
-        paths of the "report" and the "table", or None if they were not written.
+        "runs", each with its "method", "task", "path", "status", "score" and "error"; the
+        "metric" that is scored; and the paths of the "report" and the "table", or None if they
+        were not written.
     """
     runs, monitor = plan(methods, overrides, tasks, grid or {}, settings), monitor or Monitor()
     for run in runs:
@@ -125,17 +126,17 @@ class _Worker:
         """With no `progress`, or while others are at work, it writes no report."""
         with self.place.common:
             entries, page, table = read_plan(self.folder), None, None
-            runs = [self._describe(run, entries.get(run.place, {})) for run in self.runs]
+            metrics = {run.experiment.eval.metric for run in self.runs}
+            metric = min(metrics) if len(metrics) == 1 else "return"
+            runs = [self._describe(run, entries.get(run.place, {}), metric) for run in self.runs]
             states = {run["status"] for run in runs}
-            if progress and "running" not in states and any(x["return"] is not None for x in runs):
-                metrics = {run.experiment.eval.metric for run in self.runs}
-                metric = metrics.pop() if len(metrics) == 1 else "return"
+            if progress and "running" not in states and any(x["score"] is not None for x in runs):
                 paths = report(
                     self.folder, self.folder / "report.html", metric=metric, progress=progress
                 )
                 latex = next(path for path in paths if path.suffix == ".tex")
                 page, table = str(paths[0]), str(latex.replace(self.folder / "table.tex"))
-        return {"runs": runs, "report": page, "table": table}
+        return {"runs": runs, "metric": metric, "report": page, "table": table}
 
     def _continued(self, run: Planned, known: dict[str, JsonDict], taken: set[str]) -> Planned:
         """A run that has begun keeps its folder, though more methods or tasks may rename it."""
@@ -143,7 +144,7 @@ class _Worker:
         if not (self.folder / run.place / CONFIG).exists():
             same = (k for k, x in known.items() if k not in taken and x["settings"] == settings)
             return run._replace(place=next(same, run.place))
-        first: JsonDict = known.get(run.place, {}).get("settings", settings)
+        first = known[run.place]["settings"] if run.place in known else settings
         for name in differing([first, settings]):
             longer = name == "total_steps" and int(first[name]) < run.experiment.total_steps
             if not longer and (name in first.keys() & settings.keys() or name.startswith(_FREE)):
@@ -167,7 +168,7 @@ class _Worker:
         same = stored and stored.experiment.total_steps == run.experiment.total_steps
         return bool(stored and same and stored.status in ("finished", "diverged"))
 
-    def _describe(self, run: Planned, entry: JsonDict) -> JsonDict:
+    def _describe(self, run: Planned, entry: JsonDict, metric: str) -> JsonDict:
         stored, error = self._stored(run), entry.get("error")
         result = stored.result if stored and self._done(run) else None
         error = None if result and not result["failed_seeds"] else error  # It was mended by hand.
@@ -177,7 +178,7 @@ class _Worker:
             "task": run.task,
             "path": str(self.folder / run.place),
             "status": status if self.place.is_free(run.place) else "running",
-            "return": result and result["return"],
+            "score": result and result["metrics"].get(metric, result["return"]),
             "error": error,
         }
 

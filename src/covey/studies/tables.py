@@ -100,3 +100,14 @@ def _evaluations(seed: Seed, names: list[str]) -> JsonDict:
         f"step_{i}": {"step_count": row["step"]} | {k: [row[f"eval/{k}"]] for k in absolute}
         for i, row in enumerate(rows, 1)
     } | {"absolute_metrics": absolute}
+
+
+def unequal_budgets(tasks: Tasks) -> list[str]:
+    """A note for each task on which the methods were not given equally many steps."""
+    notes = []
+    for task, methods in tasks.items():
+        steps = {method: seeds[0].run.experiment.total_steps for method, seeds in methods.items()}
+        if len({*steps.values()}) > 1:
+            each = ", ".join(f"{method} {count:,}" for method, count in steps.items())
+            notes.append(f"On {task}, the methods trained for unequal steps: {each}.")
+    return notes

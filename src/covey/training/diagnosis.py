@@ -14,6 +14,8 @@ from covey.core.settings import JsonDict
 from covey.core.spec import Continuous, EnvSpec
 from covey.learning.config import LearnerConfig
 from covey.rollouts.baselines import Baselines
+from covey.runs.folder import RunFolder
+from covey.runs.run import Run
 
 EARLY = 0.3
 """The share of a run by which a reward should have been seen, and in which entropy should last."""
@@ -79,7 +81,7 @@ class Diagnosis:
         scores = {"return": result["returns"]} | result["metrics_by_seed"]
         episodes, sign = result["episodes"], self._experiment.eval.sign
         return self._keep(
-            (seed, result["steps"], f"{side}/score".lstrip("/"), self._no_better(name, score))
+            (seed, result["steps"], f"{side}/score".lstrip("/"), self._no_better(name, seed, score))
             for side, name in self._experiment.objectives.items()
             for seed, score in enumerate(scores.get(name, ()))
             if score is not None
@@ -158,24 +160,38 @@ class Diagnosis:
 
     def _unrewarded(self, seen: _History) -> str:
         """A reward that is the same at every step still teaches, if episodes can end sooner."""
-        if seen.lowest != seen.highest or (seen.highest and seen.shortest < seen.longest):
+        own, team = sorted((seen.lowest, seen.highest), key=abs)
+        summed = self._spec.team_reward != "shared" and math.isclose(
+            team, own * self._spec.agents, rel_tol=1e-5
+        )
+        if not (own == team or summed) or (own and seen.shortest < seen.longest):
             return ""
         explore = [
             x for x in ("entropy_weight", "epsilon_decay") if hasattr(self._experiment.algo, x)
         ]
         return (
-            f"no reward but {seen.highest:.3g} has been seen, so there is nothing to learn from. "
+            f"no reward but {own:.3g} has been seen, so there is nothing to learn from. "
             f"Try a higher {' or '.join([*(f'algo.{x}' for x in explore), 'total_steps'])}, a "
             "start from an easier task with init_from, or a shaped reward from env.wrappers."
         )
 
-    def _no_better(self, name: str, score: float) -> str:
+    def _no_better(self, name: str, seed: int, score: float) -> str:
         assert self._baselines
         return (
-            f"the final {name}, {score:.4g}, is no better than random play's "
-            f"{self._baselines.random[name]:.4g}. Try more total_steps, or another algo.lr; and "
-            "see that `covey check` reads the environment as you mean it."
+            f"within the margin of chance, the final {name} is no better than random play's "
+            f"{self._baselines.random[name]:.4g}: seed {seed} has {score:.4g}. Try more "
+            "total_steps, or another algo.lr; and see that `covey check` reads the environment as "
+            "you mean it."
         )
+
+
+def diagnose(run: Run) -> list[Finding]:
+    """All that a stored run's log and result show."""
+    diagnosis = Diagnosis(run.experiment, run.spec, RunFolder(run.path).read_baselines())
+    diagnosis.read(run.metrics())
+    if run.result:
+        diagnosis.conclude(run.result)
+    return list(diagnosis.findings.values())
 
 
 def _numbers(row: JsonDict, prefix: str) -> dict[str, float]:
