@@ -75,18 +75,12 @@ cee-meta:
 
 ppo/syncsight-cpu:
 syncsight-narrow:
-  seeds: 4
-  train: >-
-    ppo/syncsight-cpu seed=1 env.options.width=3 env.options.sight=random
-    env.options.sight_choices=[2,4,6]
+  {seeds: 4, train: ppo/syncsight-cpu seed=1 total_steps=1e6 env.options.width=1 env.options.sight=8}
 syncsight-held-out-narrow:
-  seeds: 4
-  train: >-
-    ppo/syncsight-cpu seed=2 env.options.width=3 env.options.sight=random
-    env.options.sight_choices=[2,4,6]
+  {seeds: 4, train: ppo/syncsight-cpu seed=2 total_steps=1e6 env.options.width=1 env.options.sight=8}
 syncsight-selfplay-8:
   seeds: 4
-  train: ppo/syncsight-cpu seed=3 env.options.sight=8 init_from=runs/syncsight-narrow
+  train: ppo/syncsight-cpu seed=3 total_steps=15e5 env.options.sight=8 init_from=runs/syncsight-narrow
   tests:
     crossplay: crossplay --episodes 256
     <<: &syncsight_strangers
@@ -94,26 +88,26 @@ syncsight-selfplay-8:
       sight 8: crossplay --partners runs/syncsight-held-out-8 env.options.sight=[8,8] --grid env.options.noise=0,2,10 --episodes 256
 syncsight-selfplay-6:
   seeds: 4
-  train: ppo/syncsight-cpu seed=4 env.options.sight=6 init_from=runs/syncsight-narrow
+  train: ppo/syncsight-cpu seed=4 total_steps=15e5 env.options.sight=6 init_from=runs/syncsight-narrow
   tests: {crossplay: crossplay --episodes 256}
 syncsight-held-out-8:
   seeds: 4
-  train: ppo/syncsight-cpu seed=5 env.options.sight=8 init_from=runs/syncsight-held-out-narrow
+  train: ppo/syncsight-cpu seed=5 total_steps=15e5 env.options.sight=8 init_from=runs/syncsight-held-out-narrow
 syncsight-held-out-6:
   seeds: 4
-  train: ppo/syncsight-cpu seed=6 env.options.sight=6 init_from=runs/syncsight-held-out-narrow
+  train: ppo/syncsight-cpu seed=6 total_steps=15e5 env.options.sight=6 init_from=runs/syncsight-held-out-narrow
 syncsight-nzsc-8:
   train: >-
-    ppo/syncsight-cpu seed=7 env.options.sight=8 init_from=runs/syncsight-selfplay-8
+    ppo/syncsight-cpu seed=7 total_steps=15e5 env.options.sight=8 init_from=runs/syncsight-selfplay-8
     algo.pool.members=runs/syncsight-selfplay-8
   tests: *syncsight_strangers
 syncsight-nzsc-6:
   train: >-
-    ppo/syncsight-cpu seed=8 env.options.sight=6 init_from=runs/syncsight-selfplay-6
+    ppo/syncsight-cpu seed=8 total_steps=15e5 env.options.sight=6 init_from=runs/syncsight-selfplay-6
     algo.pool.members=runs/syncsight-selfplay-6
 syncsight-meta:
   train: >-
-    ppo/syncsight-cpu seed=9 env.options.sight=8 total_steps=6e6 init_from=runs/syncsight-nzsc-8
+    ppo/syncsight-cpu seed=9 env.options.sight=8 total_steps=3e6 init_from=runs/syncsight-nzsc-8
     algo.pool.members=[runs/syncsight-nzsc-6,runs/syncsight-nzsc-8] algo.pool.seat=0
   tests: *syncsight_strangers
 
