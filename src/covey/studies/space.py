@@ -40,7 +40,7 @@ def parse_space(
         if isinstance(more, str | Path)
         else dict(more or {})
     )
-    given = flatten(tree)
+    given = dict(sorted(flatten(tree).items()))  # It numbers a grid's trials.
     fixed = []
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, _, text = override.lstrip("+").partition("=")

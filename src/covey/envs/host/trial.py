@@ -45,13 +45,13 @@ def try_out(env: Any, reading: Reading) -> tuple[EnvSpec, Facts]:
     """It is reset a few times, and stepped only if its agents may be opposed."""
     spec, chance, starts = describe(env, reading), Chance(), []
     adapter = Adapter(env, replace(spec, state=None), reading)
-    for _ in range(3):
-        chance.seed(1)
-        starts.append(adapter.reset(1, again=True).tobytes())
+    for seed in (2, 1) * 4:  # In turns, as LBF will not start its agents where they last stood.
+        chance.seed(seed)
+        starts.append(adapter.reset(seed, again=True).tobytes())
     parts = {name: x for observer in adapter.observers for name, x in observer.words.items()}
     if "observation" in getattr(env, "declared", {}) and not reading.parts:
         parts = {}
-    doubts = (IGNORED_SEED,) * (len(set(starts)) > 1)
+    doubts = (IGNORED_SEED,) * (starts[2:-2] != starts[4:])
     if adapter.masks.passed_over and not adapter.masks.source:
         doubts += (NO_MASK.format(adapter.masks.passed_over),)
     return with_sides(spec, adapter), Facts(
