@@ -312,7 +312,7 @@ def test_they_are_learned(env, least):
     assert run.result["return"] > least
 
 
-@pytest.mark.parametrize("name", ["8x8-2p-2f-coop", "10x10-3p-3f", "15x15-4p-5f", "10x10-4p-3f"])
+@pytest.mark.parametrize("name", ["8x8-2p-2f-coop", "10x10-3p-3f", "15x15-4p-4f", "10x10-4p-3f"])
 def test_a_start_that_avoids_the_last_one_is_not_taken_for_an_ignored_seed(name):
     env = build(lambda: make_gym(f"lbforaging:Foraging-{name}-v3"), {})
     assert not try_out(env, Reading())[1].doubts

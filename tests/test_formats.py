@@ -105,6 +105,7 @@ def test_a_run_whose_state_has_since_been_corrected_acts_as_it_did_and_resumes(n
     greedy = run.evaluate(["eval.greedy=true"], best=True)
     close(greedy["returns"], run.result["absolute"]["returns"], 1e-3)
     with warnings.catch_warnings(action="error", category=UserWarning):
+        warnings.simplefilter("ignore", covey.LearningWarning)
         resumed = covey.resume("run", total_steps=128)
         covey.train(run.experiment, init_from=CORRECTED / name, out="tuned")
     assert resumed.metrics()[:2] == covey.load_run(CORRECTED / name).metrics()

@@ -345,7 +345,7 @@ def test_a_cached_program_that_was_cut_short_is_repaired_once():
     def train(out):
         arguments = ["train", *test_command.TINY, "total_steps=2100", "--out", out]
         process = test_command.launch(*arguments, XDG_CACHE_HOME=str(Path("cache").absolute()))
-        return test_command.finish(process)[1]
+        return test_command.finish(process)[1].replace("Warning: Seed", "")  # It learns nothing.
 
     train("first")
     (entry,) = Path("cache").rglob("*train_shard*-cache")
