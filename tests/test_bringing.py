@@ -308,7 +308,9 @@ def test_check_warns(arguments, message):
 )
 def test_they_are_learned(env, least):
     brief = {"points": 1, "episodes": 8, "greedy": True}
-    run = covey.train("ppo", env=f"py:brought:{env}", total_steps=4e4, eval=brief, out="run")
+    # While its deviation is wide, a clipped Gaussian does best by aiming past the mark.
+    quick = ["algo.lr=3e-3"] * (env == "Dials")
+    run = covey.train("ppo", quick, env=f"py:brought:{env}", total_steps=4e4, eval=brief, out="run")
     assert run.result["return"] > least
 
 

@@ -265,14 +265,14 @@ def test_a_policy_from_the_built_in_spread_plays_mpe2s():
 
 
 @pytest.mark.slow
-def test_the_command_exits_1_on_a_fault_and_2_on_a_turn_based_game():
+def test_the_command_exits_1_on_a_fault_and_2_on_an_unknown_environment():
     def command(*settings):
         arguments = [sys.executable, "-m", "covey", "train", "ppo", *settings, "--out", "run"]
         paths = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT / "src")])}
         return subprocess.run(arguments, env=os.environ | paths, capture_output=True, text=True)
 
-    refused = command("env.id=pettingzoo:pettingzoo.classic.tictactoe_v3")
-    assert refused.returncode == 2 and "turn-based" in refused.stderr and not Path("run").exists()
+    refused = command("env.id=pettingzoo:classic/nowhere-v3")
+    assert refused.returncode == 2 and "nowhere" in refused.stderr and not Path("run").exists()
     failed = command("env.id=pettingzoo:host_toys", "env.options.fault=raise_anywhere")
     assert failed.returncode == 1 and "the toy's own words" in failed.stderr
     assert RunFolder("run").checkpoints.steps() == [0]

@@ -66,6 +66,11 @@ def gaussian_entropy(log_std: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     return log_std + 0.5 * math.log(2 * math.pi * math.e)
 
 
+def widened(action: Shaped[Array, "*batch"]) -> Shaped[Array, "*batch"]:
+    """Choices as int32, for code in which narrow or unsigned ones would wrap around."""
+    return jnp.int32(action) if jnp.issubdtype(jnp.result_type(action), jnp.integer) else action
+
+
 def bounded(action: Shaped[Array, "*batch"], space: Actions) -> Shaped[Array, "*batch"]:
     """Continuous actions clipped to their range; others as they are."""
     return jnp.clip(action, *space.bounds) if isinstance(space, Continuous) else action

@@ -11,6 +11,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
+from covey.maths.choice import widened
+
 
 def _put_off(name: str) -> None:
     """Leave a package's `__init__` unrun until one of the names that it defines is asked for."""
@@ -56,7 +58,7 @@ def advance(
     env: Any, key: PRNGKeyArray, state: Any, actions: Iterable[Array]
 ) -> tuple[dict[str, Array], Any, Float[Array, " agent"], Bool[Array, ""], dict[str, Any]]:
     """One step with no automatic reset: observations, state, rewards, whether it is over, info."""
-    moves = dict(zip(env.agents, actions, strict=True))
+    moves = dict(zip(env.agents, map(widened, actions), strict=True))
     observations, state, rewards, done, info = env.step_env(key, state, moves)
     return observations, state, stack(rewards, env.agents), done["__all__"], info
 

@@ -19,6 +19,7 @@ from covey.core.step import Step
 from covey.envs.options import Options, blamed_on, match_task
 from covey.envs.protocol import Env
 from covey.envs.suites.shapes import first_step
+from covey.maths.choice import widened
 
 
 def names() -> list[str]:
@@ -70,7 +71,7 @@ class Jumanji:
     def step(
         self, key: PRNGKeyArray, state: Any, actions: Int[Array, " agent"]
     ) -> tuple[Any, Step]:
-        state, timestep = self.env.step(state, actions)
+        state, timestep = self.env.step(state, widened(actions))
         return state, self._observe(state, timestep.observation)._replace(
             reward=timestep.reward,
             terminated=timestep.last(),
