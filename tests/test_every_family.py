@@ -70,7 +70,8 @@ def take_a_step(name, number):
     run = covey.train(
         "ppo", [f"env.id={name}", *STEP.split(), *shrunk], algo=SMALL, out=str(number)
     )
-    assert 0 < run.metrics()[-1]["grad_norm"] < np.inf
+    norms = [x for key, x in run.metrics()[-1].items() if key.endswith("grad_norm")]  # By group.
+    assert 0 < sum(norms) < np.inf
 
 
 @pytest.mark.slow
