@@ -343,6 +343,7 @@ def test_a_hang_up_is_met_with_a_checkpoint_though_the_terminal_has_gone():
 @pytest.mark.slow
 def test_a_cached_program_that_was_cut_short_is_repaired_once():
     def train(out):
+        shutil.rmtree("cache/covey/programs", ignore_errors=True)  # Or JAX's cache is not asked.
         arguments = ["train", *test_command.TINY, "total_steps=2100", "--out", out]
         process = test_command.launch(*arguments, XDG_CACHE_HOME=str(Path("cache").absolute()))
         return test_command.finish(process)[1].replace("Warning: Seed", "")  # It learns nothing.
