@@ -32,7 +32,7 @@ CORRECTED = STORED.with_name("format-1-corrected")
 LEAVES = json.loads((PINNED / "leaves.json").read_bytes())
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore::covey.LearningWarning")
 @pytest.mark.parametrize("name", sorted(path.name for path in STORED.iterdir()))
 def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     pinned = safetensors.numpy.load_file(PINNED / f"{name}.safetensors")

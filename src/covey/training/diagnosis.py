@@ -159,12 +159,12 @@ class Diagnosis:
         )
 
     def _unrewarded(self, seen: _History) -> str:
-        """A reward that is the same at every step still teaches, if episodes can end sooner."""
+        """A reward that is the same at every step still teaches, if episodes may differ."""
         own, team = sorted((seen.lowest, seen.highest), key=abs)
         summed = self._spec.team_reward != "shared" and math.isclose(
             team, own * self._spec.agents, rel_tol=1e-5
         )
-        if not (own == team or summed) or (own and seen.shortest < seen.longest):
+        if not (own == team or summed) or (own and seen.shortest != seen.longest):
             return ""
         explore = [
             x for x in ("entropy_weight", "epsilon_decay") if hasattr(self._experiment.algo, x)
