@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 from made_runs import untrained
 from test_command import covey as command
-from test_export import MIXED, MORE, PAST, QUICK, made_up_steps
+from test_export import MIXED, MORE, PAST, QUICK, made_up_steps, play_row_by_row
 from toys import close, slow
 
 import covey
@@ -52,18 +52,6 @@ def with_noise(policy, steps, samples):
         yield step | ({"noise": chance.random(shape, np.float32)} if samples else {})
 
 
-def covey_plays(policy, steps):
-    memories = {}
-    for step in map(dict, steps):
-        actions = []
-        for row, first in enumerate(step.pop("begins")):
-            memory = policy.initial_memory() if first else memories[row]
-            own = jax.tree.map(lambda x, row=row: x[row], step)
-            action, memories[row] = policy.act(memory=memory, **own)
-            actions.append(action)
-        yield np.stack(actions)
-
-
 def flat(step):
     if isinstance(step["observation"], dict):
         parts = {f"observation/{name}": x for name, x in step["observation"].items()}
@@ -73,7 +61,7 @@ def flat(step):
 
 def check_in(python, cases):
     """Each case is a policy, its file, and its steps."""
-    expected = [actions for policy, _, steps in cases for actions in covey_plays(policy, steps)]
+    expected = [actions for policy, _, steps in cases for actions in play_row_by_row(policy, steps)]
     given = [(str(path), [*map(flat, steps)]) for _, path, steps in cases]
     Path("given.pickle").write_bytes(pickle.dumps(given))
     subprocess.run([python, "-I", "-c", PLAYER], check=True)

@@ -206,10 +206,8 @@ def _foresight(
 ) -> Metrics:
     """How well the critic knew a rollout's targets before it learned from them."""
     value = before.restore(samples.value) if before else samples.value
-    target, alive = (
-        after.restore(samples.target) if after else samples.target,
-        samples.timestep.alive,
-    )
+    target = after.restore(samples.target) if after else samples.target
+    alive = samples.timestep.alive
     return {
         "value_mean": masked_mean(value, alive),
         "explained_variance": explained_variance(value, target, alive),

@@ -126,8 +126,9 @@ def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[SeedScores]],
 def _chances(tasks: Tasks, key: str) -> list[tuple[str, str, int, Estimate]]:
     """For two methods: how many tasks both ran, and the first's probability of improvement."""
     chances, methods = [], method_names(tasks)
-    pairs = list(itertools.combinations(methods, 2)) if len(methods) <= MOST_PAIRED else []
-    if len(methods) > MOST_PAIRED:
+    if len(methods) <= MOST_PAIRED:
+        pairs = list(itertools.combinations(methods, 2))
+    else:
         best, *others = _ranked(tasks, key)
         pairs = [(best, other) for other in others]
     for pair in pairs:
@@ -180,10 +181,11 @@ def _runs(tasks: Tasks) -> dict[Run, str]:
 
 def _settings(tasks: Tasks) -> dict[str, Any]:
     """Each run's title, and its values of the settings in which the runs differ."""
-    own = {run: as_text(run.experiment) for run in _runs(tasks)}
+    titles = _runs(tasks)
+    own = {run: as_text(run.experiment) for run in titles}
     names = differing(list(own.values()))
     settings = {run: {k: x[k] for k in names if k in x} for run, x in own.items()}
-    return {"runs": _runs(tasks), "settings": settings}
+    return {"runs": titles, "settings": settings}
 
 
 def _episodes(tasks: Tasks, key: str, progress: Progress) -> list[tuple[str, bytes | None]]:
