@@ -223,11 +223,13 @@ def test_a_stored_run_goes_on_reading_its_pictures_as_pixels():
     tree = {"env": {"id": "gym:X", "host": {}}, "algo": {}, "log": {"project": ""}}
     pictures = {"picture.image": covey.Image(7, 7, 3), "vector": Vector(4)}
     for seen, name in ((covey.Image(7, 7, 3), "observation"), (pictures, "image")):
-        upgraded = upgrade_settings(tree, replace(Dial.spec, observation=seen))
+        upgraded = upgrade_settings(
+            tree, {"format": 1, "spec": replace(Dial.spec, observation=seen)}
+        )
         assert upgraded["env"]["parts"] == {name: "image"}
         assert upgraded["env"]["host"] == {"masks": "action_mask"}
     own = replace(Dial.spec, observation={"picture": covey.Image(7, 7, 3), "place": Vector(2)})
-    assert not upgrade_settings(tree, own)["env"]["parts"]
+    assert not upgrade_settings(tree, {"format": 1, "spec": own})["env"]["parts"]
 
 
 def test_a_wrapper_hides_nothing_of_a_general_adapter():

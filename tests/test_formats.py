@@ -65,7 +65,7 @@ def as_stored(experiment):
     tree["algo"] = {
         k: x for k, x in tree["algo"].items() if k not in ("rescale_rewards", "encode_state")
     }
-    return validate(upgrade_settings(tree, Spread().spec))
+    return validate(upgrade_settings(tree, {"format": 1, "spec": Spread().spec}))
 
 
 def load(kind):
@@ -135,7 +135,7 @@ def test_policies_keep_the_identities_that_pools_have_stored():
 def test_a_resumed_run_can_go_back_to_its_checkpoint_of_format_1():
     shutil.copytree(STORED / "qmix", "run")
     first = covey.resume("run", total_steps=72)
-    assert json.loads(Path("run/run.json").read_bytes())["format"] == 2
+    assert json.loads(Path("run/run.json").read_bytes())["format"] == 3
     policy = first.policy()
     shutil.rmtree("run/checkpoints/72")
     same(covey.resume("run").policy(), policy)

@@ -53,7 +53,7 @@ def test_from_python_the_refusal_names_the_call_and_the_mend():
     with pytest.raises(InputError, match=r"py:os:mkdir, which is .* standard library.*trust=True"):
         run.evaluate()
     assert run.policy().spec.agents == 2 and covey.plot(run).exists()  # These need no environment.
-    assert run.changed(["env.id=spread"]).env.id == "spread" and not Path("ran").exists()
+    assert run.runnable(["env.id=spread"]).env.id == "spread" and not Path("ran").exists()
     with pytest.raises(InputError, match="it has no `spec`"):
         covey.load_run("run", trust=True).evaluate()
     assert Path("ran").exists()
@@ -146,4 +146,4 @@ def test_what_this_user_trained_needs_no_flag_until_it_is_altered(monkeypatch):
 def test_a_format_1_run_that_names_the_users_own_module_opens_with_no_flag():
     Path("mine.py").write_text("import covey\ndef make(**x): return covey.make_env('spread', x)\n")
     run = covey.load_run(download(new="id: py:mine:make"))
-    assert run.changed().env.id == "py:mine:make"
+    assert run.runnable().env.id == "py:mine:make"

@@ -177,6 +177,7 @@ def merge(base: JsonDict, changes: JsonDict) -> JsonDict:
     old, new = _env_id(base) or EnvConfig().id, _env_id(changes)
     if new not in (None, old) and isinstance(base.get("env"), dict):
         base = base | {"env": base["env"] | {"options": {}, "parts": {}, "metrics": ()}}
+        base["env"].pop("format", None)
         if base.get("groups") and base["env"].get("team_reward") == "opposed":  # As a run left it.
             base = base | {"groups": {}, "env": base["env"] | {"team_reward": "declared"}}
     if "eval" in changes and flatten(base).get("eval.share", SHARE) == SHARE:

@@ -89,6 +89,8 @@ class EnvConfig(Settings):
     host: HostConfig = HostConfig()
     entities: bool = False
     """Observe a row for each entity, in place of one vector. A transformer turns this on."""
+    format: Annotated[int, Field(ge=2, le=3)] = 3
+    """Filled in by covey: the run format by whose rules the environment is read."""
 
     @property
     def self_contained(self) -> bool:

@@ -99,6 +99,7 @@ def summarise(stats: EpisodeStats, failed: Collection[int] = ()) -> JsonDict:
         "returns": by_seed["return"],
         "standard_error": None if error is None else error.item(),
         "episode_length": overall["episode_length"],
+        "episode_lengths": by_seed["episode_length"],
         "episodes": stats["return"].shape[1],
         "agent_returns": overall["agent_returns"],
         "metrics": {name: overall[name] for name in metrics},

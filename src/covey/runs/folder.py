@@ -105,12 +105,15 @@ class RunFolder:
 
     def read_settings(self) -> JsonDict:
         """config.yaml, as the present format has it. Reading it runs none of the code it names."""
-        spec = self.read_record()["spec"]
+        record = self.read_record()
         with self._reading(CONFIG) as path:
             tree = read_yaml(path) if path.exists() else {}
             for name in {"env", "algo", "total_steps", "seeds", "shards", "log"} - tree.keys():
                 raise ValueError(f"it has no `{name}`")
-            return upgrade_settings(tree, spec)
+            last = "checkpoint_seconds" if record["format"] == 1 else "project"
+            if last not in (tree["log"] or {}):  # This is the last line of the file.
+                raise ValueError(f"it has no `log.{last}`")
+            return upgrade_settings(tree, record)
 
     def write_experiment(self, experiment: Experiment) -> None:
         self._replace(CONFIG, to_yaml(experiment).encode())

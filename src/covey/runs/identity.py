@@ -4,13 +4,14 @@ import hashlib
 import json
 
 from covey.core.settings import JsonDict, Settings, with_values
-from covey.runs.migrations import ADDED_IN_2
+from covey.runs.migrations.format_1 import ADDED_IN_2
 from covey.runs.run import Run
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
 # Older runs get other values for these as they are opened. Their identities were taken without.
 _GIVEN_TO_OLD_RUNS: JsonDict = {
     "algo.self_play_entropy": 0.2,
+    "env.format": 3,
     "env.parts": {},
     "env.host.masks": "anywhere",
 }

@@ -44,7 +44,7 @@ def settle_frozen(experiment: Experiment, trust: bool) -> Experiment:
         if run := RunName.of(group.play):
             with blamed_on_setting(f"groups.{name}.play"):
                 source = _open(run, trust)
-                source.vet(theirs := source.experiment)
+                theirs = source.runnable()
                 side = _side_in(theirs, name, group)
                 algo = algo_of(theirs, side) if side else theirs.algo
             known = {"algo": algo.model_dump(mode="json")}

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from covey.core.errors import DISK_FAULTS, StorageError
-from covey.runs.migrations import add_index
+from covey.runs.migrations.format_1 import add_index
 
 
 def _misread(path: Path) -> bool:

@@ -37,7 +37,7 @@ class Player:
         self.policy, config = run.policy(seed, best=best), run.experiment.env
         reading = reading_of(config, run.spec.agents)._replace(metrics=())
         if env is None:
-            run.vet(config)
+            config = run.runnable().env
             if not isinstance(opened := make_task(config).env, HostEnv):
                 raise InputError("A Player is for PettingZoo and Gymnasium. Use run.policy().act.")
             factory, options = pickle.loads(opened.recipe)

@@ -31,7 +31,7 @@ from covey.networks.policy import AbstractPolicy
 from covey.rollouts.evaluation import Evaluator, summarise
 from covey.rollouts.panel import Panel, by_group
 from covey.runs.folder import CONFIG, METRICS, TIMES, RunFolder
-from covey.runs.migrations import widen_statistics
+from covey.runs.migrations.format_1 import widen_statistics
 from covey.runs.opponents import opponents
 from covey.runs.trust import references, vet
 
@@ -60,23 +60,36 @@ class Run:
         with blamed_on_setting(str(self.path / CONFIG)):
             self.experiment: Experiment = validate(self._stored, vet=self._vet)
 
-    def vet(self, settings: Any) -> None:
-        """Call this before any code that these settings name: it refuses a stranger's."""
-        self._vet(list(references(settings) & references(self.experiment)))
+    def runnable(self, overrides: Sequence[str] = (), /, **settings: Any) -> Experiment:
+        """Return the run's settings, with any changes, once the code that they name may be run.
+
+        Whatever makes an environment or a learner from a stored run takes its settings from here.
+        `experiment` only describes the run.
+        """
+        self._vet(self.experiment.algo)
+        experiment = load_experiment(self.experiment, overrides, **settings)
+        if self.experiment.opposed and not experiment.groups:  # In another game, it keeps them.
+            kept = {"groups": self.experiment.groups, "env.team_reward": "opposed"}
+            experiment = with_values(experiment, kept)
+        self._vet(list(references(experiment) & references(self.experiment)))
+        return experiment
 
     def _vet(self, settings: Any) -> None:
         for name in () if self._trusted else sorted(references(settings)):
             vet(name, self._stored, self.path)
 
-    def changed(self, overrides: Sequence[str] = (), /, **settings: Any) -> Experiment:
-        """Its settings with some changes, fit to be run."""
-        self.vet(self.experiment.algo)
-        experiment = load_experiment(self.experiment, overrides, **settings)
-        if self.experiment.opposed and not experiment.groups:  # In another game, it keeps them.
-            kept = {"groups": self.experiment.groups, "env.team_reward": "opposed"}
-            experiment = with_values(experiment, kept)
-        self.vet(experiment)
-        return experiment
+    def scores(self, *, best: bool = False) -> dict[str, list[float | None]]:
+        """Return each seed's final scores by name, with None for a seed that failed.
+
+        With `best`, they are the scores of the best policies. An unfinished run has none.
+        """
+        if self.result is None:
+            return {}
+        result = self.result["absolute"] if best else self.result
+        scores = {"return": result["returns"]} | result.get("metrics_by_seed", {})
+        if "episode_lengths" in result:
+            scores["episode_length"] = result["episode_lengths"]
+        return scores
 
     def live_seeds(self) -> list[int]:
         """The seeds that have not failed, with a warning of any that have."""
@@ -201,7 +214,7 @@ class Run:
 
     def blank_policy(self, spec: EnvSpec) -> AbstractPolicy:
         """Its policy's shapes."""
-        self.vet([config := self.experiment.algo, *self.experiment.groups.values()])
+        self._vet([config := self.experiment.algo, *self.experiment.groups.values()])
         if isinstance(config, UnloadedConfig):  # This says what is wrong with it.
             config = validate({"algo": config.model_dump()}).algo
         if len(self.experiment.groups) > 1:
@@ -220,7 +233,7 @@ def stage(
 ) -> tuple[Experiment, Task]:
     """The run's settings with changes to `env.*` and those `allowed`, and their task."""
     settings, given = split_env(env)
-    experiment = run.changed(overrides, **settings | more)
+    experiment = run.runnable(overrides, **settings | more)
     check_changes(run.experiment, experiment, who, "env.*", *allowed)
     return experiment, make_task(experiment.env, given)
 

@@ -36,7 +36,6 @@ def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
     for name, source in [(name, x) for name, sources in wanted.items() for x in sources]:
         with blamed_on_setting(f"algo.{name}"):
             run = Run(source.run, trust=trust)
-            run.vet(run.experiment.algo)
             networks[str(run.path)] = run.experiment.algo.network
             setting = _setting(source, run, experiment, seats)
             greedy = not run.blank_policy(run.spec).stochastic or source.greedy
@@ -115,9 +114,8 @@ def _setting(
             stacklevel=1,
         )
     else:
-        run.vet(trained.env)
         seat = trained.algo.own_seat
-        for name, by_seat in Wrapper(make_task(trained.env).env).seats.items():
+        for name, by_seat in Wrapper(make_task(run.runnable().env).env).seats.items():
             own = {None if math.isnan(x) else x for i, x in enumerate(by_seat) if seat in (None, i)}
             if len(own) > 1 and name not in setting:
                 raise InputError(

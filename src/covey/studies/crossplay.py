@@ -18,7 +18,6 @@ from covey.config.loading import (
     EnvArgument,
     check_changes,
     load_experiment,
-    read_experiment,
     split_env,
 )
 from covey.config.sides import with_groups
@@ -170,14 +169,12 @@ def _arena(
 
     def changed(run: Run, options: JsonDict) -> Experiment:
         """The user's changes come last, so they also prevail over the environment's `options`."""
-        run.vet(run.experiment.algo)
-        chosen, _ = read_experiment(run.experiment, overrides, settings | point)
+        chosen = run.runnable(overrides, **settings | point)
         usual = load_experiment(chosen, env={"options": options}, eval={"greedy": False})
         return load_experiment(usual, overrides, **settings | point)
 
     options: JsonDict = {}
     experiment = changed(runs[0], options)
-    runs[0].vet(experiment)
     allowed = "env.*", "eval.greedy", "seed", *["groups"] * runs[0].experiment.opposed
     check_changes(runs[0].experiment, experiment, "cross-play", *allowed)
     if experiment.env.id != OBJECT_ID:

@@ -28,7 +28,7 @@ from covey.core.settings import JsonDict, dotted, overlay
 from covey.core.system import replace_file
 from covey.envs.protocol import Env
 from covey.runs.folder import CONFIG
-from covey.runs.migrations import ADDED_IN_2
+from covey.runs.migrations.format_1 import ADDED_IN_2
 from covey.studies.space import Range, Space, count_points, grid_points, parse_space
 from covey.studies.workplace import Workplace
 from covey.training.judge import check_objective

@@ -104,7 +104,7 @@ def resume(
     """
     run = Run(path, trust=trust)
     changes, given = split_env(env)
-    experiment = run.changed(overrides, **settings | changes)
+    experiment = run.runnable(overrides, **settings | changes)
     check_changes(run.experiment, experiment, "a resumed run", "total_steps")
     folder = RunFolder(path)
     with folder.writing(), storing(folder.path):

@@ -9,7 +9,7 @@ from covey.learning.config import LearnerConfig
 from covey.maths.arrays import Arrays, MismatchError, by_name, fill
 from covey.maths.batching import take
 from covey.runs.folder import RunFolder
-from covey.runs.migrations import widen_statistics
+from covey.runs.migrations.format_1 import widen_statistics
 from covey.runs.opponents import frozen_policies
 from covey.runs.run import Run, stored_name
 from covey.runs.sources import read_sources

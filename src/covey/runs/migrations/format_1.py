@@ -1,7 +1,4 @@
-"""The format of run folders, and how those of earlier formats are read. None is changed on disk.
-
-A checkpoint says which format it has, as a resumed run holds both.
-"""
+"""From format 1 to format 2."""
 
 import asyncio
 import re
@@ -16,8 +13,6 @@ from covey.core.settings import JsonDict, overlay
 from covey.core.spec import Continuous, EnvSpec, Image
 from covey.maths.arrays import Arrays, Flat, is_flat
 
-FORMAT = 2
-
 _RENAMED_IN_2 = {
     "^world/memory": "collector/carry",
     "^world/tracker/": "collector/episodes/",
@@ -28,8 +23,11 @@ _RENAMED_IN_2 = {
     "^ledger/": "",
     "^(learner/replay/.*?)percept/": r"\1timestep/",
 }
-# Settings whose defaults are for new runs only: one that tells their algorithm, and the old value.
-ADDED_IN_2 = {"rescale_rewards": ("td_lambda", False), "encode_state": ("value_clip", False)}
+ADDED_IN_2 = {
+    "rescale_rewards": ("iql", "vdn", "qmix", "transfqmix"),
+    "encode_state": ("ppo", "mappo"),
+}
+"""Settings that format 1 lacked, and the algorithms that have them. They were off."""
 # In format 1, wherever two of these are fields of one class, they come in this order.
 _FIELDS_IN_1 = """
     actor critic agents mixer state_scaler scalers body encoders embedding convolutions before dense
@@ -38,19 +36,16 @@ _FIELDS_IN_1 = """
     variance count"""
 
 
-def upgrade_settings(tree: JsonDict, spec: EnvSpec) -> JsonDict:
-    """A stored run's settings. One that it lacks gets the value with which it was trained."""
-    last = "project" if "host" in tree["env"] else "checkpoint_seconds"
-    if last not in (tree["log"] or {}):  # This is the last line of the file.
-        raise ValueError(f"it has no `log.{last}`")
-    own = {name: x for name, (beside, x) in ADDED_IN_2.items() if beside in tree["algo"]}
-    tree = tree | {"algo": own | tree["algo"]}
-    tree = tree if "sides" in tree["env"] else overlay({"env": _before_sides(tree, spec)}, tree)
-    return tree if "parts" in tree["env"] else overlay(_as_first_read(tree, spec), tree)
+def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
+    """Give each setting that format 1 lacked the value with which the run was trained."""
+    name = tree["algo"].get("name")
+    algo = {setting: False for setting, owners in ADDED_IN_2.items() if name in owners}
+    tree = overlay({"algo": algo, "env": _before_sides(tree, record["spec"])}, tree)
+    return overlay(_as_first_read(tree, record["spec"]), tree)
 
 
 def _before_sides(tree: JsonDict, spec: EnvSpec) -> JsonDict:
-    """Runs with no `env.sides` had one learner for all agents, took any of PettingZoo's for a team,
+    """Format 1 had one learner for all agents, took any of PettingZoo's for a team,
     and discounted Hanabi at every step."""
     name = str(tree["env"].get("id")).lower()
     guessed = spec.agents > 1 and name.partition(":")[0] in ("pettingzoo", "py", "object")
@@ -58,7 +53,7 @@ def _before_sides(tree: JsonDict, spec: EnvSpec) -> JsonDict:
 
 
 def _as_first_read(tree: JsonDict, spec: EnvSpec) -> JsonDict:
-    """Runs with no `env.parts` took MiniGrid's codes for pixels, looked for masks in one place, and
+    """Format 1 took MiniGrid's codes for pixels, looked for masks in one place, and
     never scaled their actions."""
     old: JsonDict = {"env": {}}
     suite = str(tree["env"].get("id")).lower().partition(":")[0]
@@ -80,9 +75,7 @@ def _as_first_read(tree: JsonDict, spec: EnvSpec) -> JsonDict:
 
 
 def upgrade_checkpoint(arrays: Arrays, like: Mapping[str, Any]) -> Arrays:
-    """A checkpoint's arrays, as the present format has them. `like` are a new state's, by name."""
-    if arrays.pop("format", 1) == FORMAT:
-        return arrays
+    """Rename and split a checkpoint's arrays. `like` holds a new state's arrays, by name."""
     for old, new in _RENAMED_IN_2.items():
         arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
     # Adam's moments were flat vectors, in the order of the weights.
