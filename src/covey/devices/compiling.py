@@ -5,7 +5,6 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
-import numpy as np
 
 from covey.core.system import in_background
 from covey.devices.shelf import Shelf
@@ -31,8 +30,7 @@ class Program:
         self, function: Any, *arguments: Any, runs: XlaOptions, shelf: Shelf | None = None
     ) -> None:
         self._runs, self._shelf = runs if on_cpu() else (), shelf
-        shapes = [np.shape(leaf) for leaf in jax.tree.leaves(arguments)]
-        self._name = f"{function.__name__} {shapes}" if shelf else ""
+        self._name = f"{function.__name__} {_signature(arguments)}" if shelf else ""
         self._load = shelf.find(self._name) if shelf else None
         if self._load:
             self.compiling = in_background(self._load)
@@ -57,6 +55,13 @@ class Program:
         if self._shelf:
             return self._shelf.compile(self._name, lowered, options)
         return lowered.compile(options)
+
+
+def _signature(arguments: Any) -> str:
+    """Describe the arguments' tree, with its static fields, and the type of each array."""
+    leaves, structure = jax.tree.flatten(arguments)
+    types = [(jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves]
+    return f"{structure} {types}"
 
 
 def known(options: XlaOptions) -> dict[str, Any]:
