@@ -1,5 +1,6 @@
 """Compiles the fused CPU kernels. Everything else about the package is in pyproject.toml."""
 
+import sys
 from pathlib import Path
 
 import jaxlib
@@ -23,4 +24,7 @@ native = Extension(
     py_limited_api=True,
 )
 
-setup(ext_modules=[native], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+# MSVC lacks the vector types that the kernels are written with.
+extensions = [] if sys.platform == "win32" else [native]
+
+setup(ext_modules=extensions, options={"bdist_wheel": {"py_limited_api": "cp311"}})

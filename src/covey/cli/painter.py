@@ -1,27 +1,25 @@
 """Drawing a run's curve in a second process, which imports Matplotlib while this one starts up."""
 
-import json
 import os
 import pickle
 import subprocess
 import sys
 from pathlib import Path
 
+from covey.core.children import python_command
 from covey.core.errors import InputError
+from covey.core.system import own_process_group
 from covey.studies.chart import Chart, Line, Subplot, draw
 from covey.studies.outputs import encode, write
-
-_BOOT = (
-    f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); import {__name__} as x; x.serve()"
-)
 
 
 class Painter(subprocess.Popen):
     """It draws one chart. It ends once its input is closed, as when this process ends."""
 
     def __init__(self) -> None:
-        command, pipe = [sys.executable, "-Pc", _BOOT, json.dumps(sys.path)], subprocess.PIPE
-        super().__init__(command, stdin=pipe, stdout=pipe, stderr=pipe, process_group=0)
+        pipe = subprocess.PIPE
+        command = python_command(__name__, "serve")
+        super().__init__(command, stdin=pipe, stdout=pipe, stderr=pipe, **own_process_group())
 
     def paint(self, chart: Chart, path: Path) -> Path:
         picture, errors = self.communicate(pickle.dumps(chart))

@@ -20,6 +20,7 @@ from rich.text import Text
 
 from covey.config.experiment import Experiment
 from covey.core.errors import DivergedError, EnvError, InputError, StorageError
+from covey.core.system import on_hang_up
 
 INTERRUPTED = 130
 
@@ -57,9 +58,9 @@ def prepare(*, deterministic: bool = False) -> None:
 
 
 def catch_interrupts() -> Event:
-    """An event that Ctrl-C, SIGTERM and SIGHUP set. One of the first two, a second on, ends all.
+    """An event that Ctrl-C, SIGTERM and a hang-up set. Either of the first two, again, ends all.
 
-    Some tools signal both a process and its group, so two at once count as one.
+    Some tools signal both a process and its group, so two within a second count as one.
     """
     asked, times = Event(), []
 
@@ -76,8 +77,7 @@ def catch_interrupts() -> Event:
             if stat.S_ISCHR(os.fstat(stream).st_mode):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
-        signal.signal(signal.SIGHUP, hang_up)
+    on_hang_up(hang_up)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
     return asked

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array
 
 from covey.core.errors import InputError
+from covey.core.system import WINDOWS
 from covey.maths.target import on_cpu
 
 _TARGET = "covey_kernel"
@@ -34,6 +35,8 @@ def _open() -> ctypes.CDLL:
 @functools.cache
 def variants() -> tuple[str, ...]:
     """Load the library, and name the instruction sets it can use here, fastest first."""
+    if WINDOWS:  # They are written with GCC's and Clang's vector types, which MSVC lacks.
+        return ()
     try:
         library = _open()
     except OSError as error:

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from covey.core.errors import InputError, StorageError, about_file
-from covey.core.system import PARTIAL, in_background
+from covey.core.system import PARTIAL, in_background, rename
 from covey.devices import cluster
 from covey.maths.arrays import Arrays
 from covey.runs import orbax_faults
@@ -59,7 +59,7 @@ class Checkpoints:
         for old in [n for n in self.steps() if n <= steps][:-KEPT] if cluster.leads() else ():
             if not (path := self.path / str(old)).is_symlink() and self._load(old, ()) == (old, {}):
                 # Renamed first, so that a half-deleted folder is never taken for a checkpoint.
-                shutil.rmtree(path.rename(self.path / f".{old}{PARTIAL}"))
+                shutil.rmtree(rename(path, self.path / f".{old}{PARTIAL}"))
 
     def load_newest(self, prefixes: tuple[str, ...] = ("",)) -> Arrays | None:
         """The arrays so named in the newest sound checkpoint; None if there is no checkpoint."""
@@ -85,7 +85,7 @@ class Checkpoints:
                 names = (
                     self.path / f"{later}.damaged{f'-{n}' * (n > 1)}" for n in itertools.count(1)
                 )
-                (self.path / str(later)).rename(next(x for x in names if not x.exists()))
+                rename(self.path / str(later), next(x for x in names if not x.exists()))
 
     def _entries(self) -> list[Path]:
         return (

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from covey.core.errors import DISK_FAULTS, StorageError
+from covey.core.system import link
 from covey.runs.migrations.format_1 import add_index
 
 
@@ -32,7 +33,7 @@ def _links(targets: list[Path]) -> Iterator[Path]:
         try:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             for target in targets:
-                (folder / target.name).symlink_to(target)
+                link(folder / target.name, target)
         except OSError as error:
             raise _no_room(error) from error
         yield folder

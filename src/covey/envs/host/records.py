@@ -6,6 +6,9 @@ import numpy as np
 
 from covey.core.spec import Continuous, EnvSpec
 
+READY = b"The covey worker is ready.\n"
+"""A worker's answers follow this line. Python or an import may have printed something first."""
+
 
 def observation_fields(spec: EnvSpec) -> dict[str, str]:
     """The field of each named part. An observation with no parts is the field "observation"."""

@@ -1,27 +1,30 @@
 """A worker process: it holds some copies of an environment, and does as its parent asks."""
 
 import faulthandler
+import math
 import os
 import pickle
-import signal
+import time
 import traceback
 import warnings
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import IO, Any
 
 import numpy as np
 
+from covey.core import system
 from covey.core.errors import InputError, UndrawableError, drawing
 from covey.core.spec import EnvSpec
 from covey.envs.host.adapter import Adapter
 from covey.envs.host.reading import Facts, Reading
-from covey.envs.host.records import shared_records
+from covey.envs.host.records import READY, shared_records
 from covey.envs.host.sources import build
 from covey.envs.host.spaces import BreachError
 from covey.envs.host.trial import Chance, info_keys, try_out
 
 RENDERED = {"render_mode": "rgb_array"}
+LONGEST_TIMER = 1e6
+"""In seconds. Timers on Windows overflow at about four times this."""
 
 
 class Worker:
@@ -97,33 +100,70 @@ class Worker:
         self._records[1, copy] = self._adapters[copy].bytes
 
 
-def serve(pipe: int, records: int, progress: int, last_words: int) -> None:
-    """Obey commands until the pipe closes. The arguments are file descriptors.
+class Progress:
+    """Tells the parent which copy is being worked on, and where it stood if it hangs or crashes.
 
-    Args:
-        progress: Holds the number of the copy that is being worked on.
-        last_words: Gets the traceback of a crash, or of a hang when the parent asks for it.
+    Both arguments name files that the parent reads.
     """
-    faulthandler.enable(last_words, all_threads=False)
-    faulthandler.register(signal.SIGUSR1, last_words, all_threads=False, chain=True)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)  # The parent decides when to stop.
-    with suppress(AttributeError, OSError):  # Or one, woken, holds up the call to the others.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    connection, worker = Connection(pipe), Worker(os.fdopen(records, "r+b"))
-    current = np.asarray(np.memmap(os.fdopen(progress, "r+b"), np.int64))
-    with suppress(EOFError, ConnectionError):
+
+    def __init__(self, current: str, last_words: str) -> None:
+        self._current = np.asarray(np.memmap(system.open_temporary(current), np.int64))
+        self._last_words = system.open_temporary(last_words)
+        self._patience = 0.0
+        self._timer_started = -math.inf
+        faulthandler.enable(self._last_words, all_threads=False)
+
+    def begin(self, copy: int, patience: float) -> None:
+        """Note a copy's turn. If it lasts `patience` seconds, its traceback will be in the file."""
+        self._current[0] = copy
+        now = time.monotonic()
+        if patience == self._patience and now < self._timer_started + patience / 10:
+            return  # Starting the timer takes longer than many environments' steps.
+        self._patience = patience
+        self._timer_started = now
+        faulthandler.dump_traceback_later(min(patience, LONGEST_TIMER), file=self._last_words)
+        self._last_words.seek(0)  # The last timer may have run out while the worker was idle.
+        self._last_words.truncate()
+
+
+def serve(records: str, current: str, last_words: str) -> None:
+    """Obey the commands on standard input until it closes. The arguments name shared files."""
+    system.ignore_requests_to_stop()
+    system.schedule_as_batch()  # Or one worker, once woken, holds up the call to the others.
+    commands, answers = _take_standard_streams()
+    worker = Worker(system.open_temporary(records))
+    progress = Progress(current, last_words)
+    with suppress(EOFError, OSError):
+        answers.write(READY)
         while True:
-            connection.send(_obey(worker, current, *connection.recv()))
+            answers.flush()
+            answers.write(pickle.dumps(_obey(worker, progress, *pickle.load(commands))))
+    time.sleep(10)  # The warden needs this process alive to find those that it has started.
+
+
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Keep both for the parent. Environments then read nothing, and print to standard error."""
+    commands = os.fdopen(os.dup(0), "rb")
+    answers = os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return commands, answers
 
 
 def _obey(
-    worker: Worker, current: np.ndarray, command: str, copies: list[int], own: Any, common: tuple
+    worker: Worker,
+    progress: Progress,
+    command: str,
+    copies: list[int],
+    own: Any,
+    common: tuple,
+    patience: float,
 ) -> tuple[str, Any]:
     result = None
     try:
         for copy, argument in zip(copies, own, strict=True):
-            current[0] = copy
+            progress.begin(copy, patience)
             result = getattr(worker, command)(copy, argument, *common)
     except InputError as error:
         return "refused", type(error)(str(error))
