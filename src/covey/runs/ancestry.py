@@ -1,0 +1,166 @@
+"""What a run took from other runs: whose weights, which partners, and whether they have changed."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from covey.config.experiment import Experiment
+from covey.core.errors import InputError
+from covey.core.groups import RunName
+from covey.core.settings import JsonDict
+from covey.runs.folder import RunFolder
+from covey.runs.identity import policy_id
+from covey.runs.run import Run
+
+
+class Ancestry(NamedTuple):
+    """The policies behind one seed of a run, each by its `policy_id`.
+
+    Attributes:
+        weights: Those whose weights it began with, or holds as a frozen group, however indirectly.
+        partners: Those that it, or any of `weights`, trained with.
+    """
+
+    weights: frozenset[str] = frozenset()
+    partners: frozenset[str] = frozenset()
+
+
+def describe_sources(experiment: Experiment) -> JsonDict:
+    """Return what run.json keeps of a new run's sources, whose folders may later move or change."""
+    names = list(_source_policies(experiment))
+    if not names:
+        return {}
+    return {
+        "fingerprints": {_spelled(name): _fingerprint(name) for name in names},
+        "ancestry": [
+            {"weights": sorted(seed.weights), "partners": sorted(seed.partners)}
+            for seed in _inherited(experiment, frozenset())
+        ],
+    }
+
+
+def ancestry(run: Run, visited: frozenset[str] = frozenset()) -> list[Ancestry]:
+    """Return each seed's ancestry, with the seed itself among the `weights`.
+
+    A run of format 1 or 2 did not record it. It is then read from the folders that still exist.
+    """
+    if recorded := _recorded(run).get("ancestry"):
+        inherited = [Ancestry(frozenset(x["weights"]), frozenset(x["partners"])) for x in recorded]
+    else:
+        inherited = _inherited(run.experiment, visited | {policy_id(run, 0)})
+    own = [policy_id(run, seed) for seed in range(run.experiment.seeds)]
+    population = frozenset(own if run.experiment.algo.couples_seeds else ())
+    return [
+        Ancestry(seed.weights | {identifier}, seed.partners | population)
+        for seed, identifier in zip(inherited, own, strict=True)
+    ]
+
+
+def retrained_sources(run: Run) -> list[str]:
+    """Return the folders that hold other policies now than when this run took them.
+
+    A folder that has gone is not among them: the run has its own copy of what it trained with.
+    """
+    fingerprints = _recorded(run).get("fingerprints", {})
+    changed = set()
+    for name in _source_policies(run.experiment):
+        with suppress(InputError):
+            if _spelled(name) in fingerprints and fingerprints[_spelled(name)] != _fingerprint(
+                name
+            ):
+                changed.add(name.path)
+    for members in run.experiment.algo.sources().values():
+        for member in members:
+            source = _open(member.run)
+            if source and member.lineage and member.lineage not in _policy_ids(source):
+                changed.add(member.run)
+    return sorted(changed)
+
+
+def _inherited(experiment: Experiment, visited: frozenset[str]) -> list[Ancestry]:
+    """Return what each seed takes from other runs. `visited` guards against a cycle of folders."""
+    partners: set[str] = set()
+    for members in experiment.algo.sources().values():
+        for member in members:
+            if member.lineage:
+                partners.add(member.lineage)
+            name = RunName(member.run, member.seed, None)
+            for source in _ancestry_of(name, visited):
+                if member.lineage in source.weights:  # The folder still holds that member.
+                    partners |= source.weights
+
+    seeds = [Ancestry(partners=frozenset(partners))] * experiment.seeds
+    for name in _weight_sources(experiment):
+        if sources := _ancestry_of(name, visited):
+            for number, seed in enumerate(seeds):
+                source = sources[number % len(sources)]  # A source's seeds are dealt out in turn.
+                seeds[number] = Ancestry(
+                    seed.weights | source.weights, seed.partners | source.partners
+                )
+    return seeds
+
+
+def _ancestry_of(name: RunName, visited: frozenset[str]) -> list[Ancestry]:
+    """Return the ancestry of each seed that `name` stands for, or none if its folder has gone."""
+    run = _open(name.path)
+    if run is None or policy_id(run, 0) in visited:
+        return []
+    each = ancestry(run, visited)
+    return [each[seed] for seed in _seeds(run, name) if seed < len(each)]
+
+
+def _weight_sources(experiment: Experiment) -> Iterator[RunName]:
+    if experiment.init_from is not None:
+        kind = "best" if experiment.init_weights == "best" else "final"
+        yield RunName(experiment.init_from, None, kind)
+    for group in experiment.groups.values():
+        if name := RunName.of(group.play):
+            yield name
+
+
+def _source_policies(experiment: Experiment) -> Iterator[RunName]:
+    """Yield every stored policy that the experiment starts from, trains with or is scored with."""
+    yield from _weight_sources(experiment)
+    for members in experiment.algo.sources().values():
+        for member in members:
+            yield RunName(member.run, member.seed, str(member.policy))
+    if experiment.opposed:
+        yield from filter(None, map(RunName.of, experiment.eval.against))
+
+
+def _fingerprint(name: RunName) -> str:
+    """Return a hash of the weights that `name` stands for."""
+    run = Run(name.path)
+    digest = hashlib.sha256()
+    for seed in _seeds(run, name):
+        arrays = RunFolder(run.path).read_policy(seed, name.policy or "final")
+        for key in sorted(arrays):
+            digest.update(arrays[key].tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _seeds(run: Run, name: RunName) -> list[int]:
+    if name.seed is not None:
+        return [name.seed]
+    return [seed for seed in range(run.experiment.seeds) if seed not in run.failed_seeds]
+
+
+def _spelled(name: RunName) -> str:
+    seed = "" if name.seed is None else f":{name.seed}"
+    return f"{name.path}{seed}@{name.policy or 'final'}"
+
+
+def _policy_ids(run: Run) -> list[str]:
+    return [policy_id(run, seed) for seed in range(run.experiment.seeds)]
+
+
+def _recorded(run: Run) -> JsonDict:
+    return RunFolder(run.path).read_record().get("sources") or {}
+
+
+def _open(path: str) -> Run | None:
+    try:
+        return Run(path)
+    except InputError:
+        return None
