@@ -1,7 +1,8 @@
 """What released versions stored, and what they made of it.
 
-`format-1*/` stand for users' own run folders, and `pinned/` holds what commit 362fa81 computed.
-Never make either again: migrate them when they open.
+`format-*/` stand for users' own run folders. `pinned/` holds what commit 362fa81 computed from
+those of format 1, and `pinned/format-2/` what commit f0af94f did, with the commands that made
+them. Never make any of them again: migrate them when they open.
 """
 
 import json
@@ -9,7 +10,6 @@ import re
 import shutil
 import warnings
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax
@@ -21,15 +21,18 @@ from made_runs import STORED
 from toys import close, same, slow
 
 import covey
-from covey.config.loading import validate
+from covey.config.loading import read_yaml, validate
 from covey.envs.spread import Spread
 from covey.maths.arrays import Flat, by_name, fill
-from covey.runs.identity import policy_id
+from covey.runs.identity import policy_ids
 from covey.runs.migrations import upgrade_checkpoint, upgrade_settings
 
 PINNED = Path(__file__).parent / "pinned"
 CORRECTED = STORED.with_name("format-1-corrected")
 LEAVES = json.loads((PINNED / "leaves.json").read_bytes())
+
+FORMAT_2 = STORED.with_name("format-2")
+PINNED_2 = json.loads((PINNED / "format-2/runs.json").read_bytes())
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore::covey.LearningWarning")
@@ -58,6 +61,48 @@ def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
         # The bias of attention's keys has no true gradient, so Adam moves it by rounding errors.
         kept = np.s_[len(weights) // 2 :] if leaf.endswith("key_value/bias") else ...
         close(stepped[leaf][kept], weights[kept].squeeze(), 3e-6)
+
+
+@pytest.mark.filterwarnings("ignore::covey.LearningWarning")
+@pytest.mark.parametrize(
+    "name", [x if x in ("league", "own-lambda") else slow(x) for x in PINNED_2]
+)
+def test_a_format_2_run_scores_acts_and_takes_its_next_step_as_it_did(name):
+    run = covey.load_run(shutil.copytree(FORMAT_2 / name, "run"), trust=name.startswith("own"))
+    score = run.evaluate()
+    close(score["returns"], run.result["returns"], 1e-3)
+    for metric, by_seed in run.result["metrics_by_seed"].items():
+        close(score["metrics_by_seed"][metric], by_seed, 1e-3)
+
+    policy, chance, actions = run.policy(), np.random.default_rng(0), []
+    memory, agents = policy.initial_memory(), run.spec.agents
+    for time in range(12):
+        seen = jax.tree.map(
+            lambda part: chance.normal(size=(agents, *part.shape)).astype(np.float32),
+            run.spec.observation,
+        )
+        waiting = np.arange(agents) != time % agents if run.spec.turns else None
+        action, memory = policy.act(seen, memory, key=jax.random.key(time), waiting=waiting)
+        actions.append(np.asarray(action).tolist())
+    assert actions == PINNED_2[name]["actions"]
+
+    before = run.metrics()
+    resumed = covey.resume("run", total_steps=72)
+    assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before
+    assert resumed.policy_ids[0] == PINNED_2[name]["policy_id"]
+    pinned = safetensors.numpy.load_file(PINNED / f"format-2/{name}.safetensors")
+    stepped = safetensors.numpy.load_file("run/policies/seed-0/final.safetensors")
+    assert stepped.keys() == pinned.keys()
+    for leaf, weights in pinned.items():
+        close(stepped[leaf], weights, 3e-6)
+
+
+@pytest.mark.parametrize("name", PINNED_2)
+def test_a_format_2_run_opens_with_its_identity_and_no_setting_that_it_never_had(name):
+    run = covey.load_run(FORMAT_2 / name, trust=name.startswith("own"))
+    stored = read_yaml(run.path / "config.yaml")
+    assert run.runnable().algo.model_dump().keys() == stored["algo"].keys()
+    assert run.policy_ids[0] == PINNED_2[name]["policy_id"]
 
 
 def as_stored(experiment):
@@ -129,7 +174,7 @@ def test_moments_follow_their_weights_when_fields_change_places():
 
 def test_policies_keep_the_identities_that_pools_have_stored():
     pinned = json.loads((PINNED / "policy-ids.json").read_bytes())
-    assert {kind: policy_id(SimpleNamespace(experiment=load(kind)), 1) for kind in pinned} == pinned
+    assert {kind: policy_ids(load(kind + " seeds=2"))[1] for kind in pinned} == pinned
 
 
 def test_a_resumed_run_can_go_back_to_its_checkpoint_of_format_1():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +10,7 @@ import typer
 import covey
 from covey.cli import process
 from covey.cli.display import describe_check, describe_score
+from covey.cli.modules import FindingModules
 from covey.cli.running import show_run
 from covey.config.loading import commented_yaml, load_experiment, preset_names, refuse_early
 from covey.config.results import describe_result, read_results
@@ -20,6 +20,7 @@ from covey.training.monitor import Monitor
 DEMO = ("vdn/spread-fast", "seeds=2", "total_steps=6e6", "eval.points=30")
 
 app = typer.Typer(
+    cls=FindingModules,
     help="Train agents that have memory, alone or as a team.",
     no_args_is_help=True,
     add_completion=False,
@@ -35,11 +36,6 @@ Trust = Annotated[bool, typer.Option("--trust", help="Run whatever code the run'
 Deterministic = Annotated[
     bool, typer.Option("--deterministic", help="On a GPU: repeatable results, more slowly.")
 ]
-
-
-@app.callback()
-def _find_modules_in_this_folder() -> None:
-    sys.path.append(os.getcwd())
 
 
 @app.command(cls=process.TakingSettings)

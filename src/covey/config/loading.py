@@ -27,7 +27,6 @@ from covey.core.settings import (
     flatten,
     overlay,
     resolve,
-    with_values,
 )
 from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
 from covey.learning.config import LearnerConfig
@@ -90,8 +89,6 @@ def read_experiment(
     if experiment.env.id.lower().partition(":")[0] in HOST_SUITES:
         usual = {"episodes": HOST_EPISODES, "share": experiment.eval.share}
         experiment = validate(overlay({"eval": usual}, tree))
-    said = flatten((overlay(typed, keywords) if given else tree).get("algo") or {})
-    experiment = with_values(experiment, {"algo": experiment.algo.as_asked(said)})
     # A file or a keyword may spell out every setting, so only what it changes counts.
     usual, own = flatten(resolve(preset)), flatten(resolve(tree))
     named |= {name for name in _changed(experiment) if repr(own.get(name)) != repr(usual.get(name))}

@@ -28,7 +28,7 @@ def with_groups(experiment: Experiment, task: Task) -> Experiment:
     """The experiment with every seat in a group, if it names any or its agents are opposed."""
     spec, given = task.spec, experiment.groups
     if not given and not (spec.opposed and experiment.env.sides):
-        return experiment
+        return with_values(experiment, {"algo": experiment.algo.with_defaults()})
     if pooled := experiment.algo.sources():  # One network then takes any seat.
         given = given or {PLAYERS: GroupConfig(seats=tuple(range(spec.agents)))}
     groups: Groups = {}
@@ -44,11 +44,12 @@ def with_groups(experiment: Experiment, task: Task) -> Experiment:
     if not any(group.learns for group in groups.values()):
         raise InputError("groups: none of them learns. To score a run, use covey eval --against.")
     changes: JsonDict = {"env.team_reward": "opposed"} if spec.opposed else {}
+    changes["algo"] = experiment.algo.with_defaults()
     if len(groups) == 1:
         ((name, group),) = groups.items()
         algo = algo_of(experiment, name) if group.algo else experiment.algo
         itself = spec.opposed and not (pooled or isinstance(spec.actions, Continuous))
-        changes["algo"] = algo.for_self_play() if itself else algo
+        changes["algo"] = algo.with_defaults(self_play=itself)
         groups[name] = group.model_copy(update={"algo": {}})
     return with_values(experiment, changes | {"groups": groups})
 

@@ -78,6 +78,8 @@ def blamed_on_setting(setting: str) -> Iterator[None]:
     """Say which setting led to an `InputError`."""
     try:
         yield
+    except UntrustedError as error:
+        raise UntrustedError(f"{setting}: {error}") from error
     except InputError as error:
         raise InputError(f"{setting}: {error}") from error
 

@@ -1,6 +1,6 @@
 """The settings that every algorithm has."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -145,12 +145,8 @@ class LearnerConfig(OptimiserConfig):
         """The settings to compile as data, so that one program serves all their values."""
         return {name: value for name, value in self if isinstance(value, float)}
 
-    def as_asked(self, names: Collection[str]) -> Self:
-        """Given the settings that were spelled out: these must then hold in self-play too."""
-        return self
-
-    def for_self_play(self) -> Self:
-        """With the defaults that suit a game of choices against itself."""
+    def with_defaults(self, *, self_play: bool = False) -> Self:
+        """Fill in the settings whose defaults depend on whether the learner plays itself."""
         return self
 
     def meaning(self) -> JsonDict:

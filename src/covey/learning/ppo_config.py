@@ -1,6 +1,5 @@
 """The settings of PPO."""
 
-from collections.abc import Collection
 from typing import Annotated, Self
 
 from pydantic import model_validator
@@ -26,10 +25,10 @@ class PPOConfig(PooledConfig):
     """The same for the value, in the critic's units; null for no clipping."""
     value_weight: NonNegative = 0.5
     """The weight of the value loss."""
-    entropy_weight: NonNegative = ENTROPY
-    """The weight of the entropy bonus."""
+    entropy_weight: NonNegative | None = None
+    """The weight of the entropy bonus. If null, it is 0.01, or self_play_entropy in self-play."""
     self_play_entropy: NonNegative = 0.2
-    """That weight in self-play, unless you set it. With little, both sides keep to one line."""
+    """The default of that weight in self-play. With little, both sides keep to one line."""
     kl_limit: Positive | None = None
     """Skip a gradient step whose minibatch's KL from the collecting policy has reached this."""
     standardise_values: bool = True
@@ -63,14 +62,11 @@ class PPOConfig(PooledConfig):
     def idle(self) -> dict[str, str]:
         return super().idle() | unless(self.name != "ppo", "mappo", "encode_state")
 
-    def as_asked(self, names: Collection[str]) -> Self:
-        asked = "entropy_weight" in names and "self_play_entropy" not in names
-        usual = self.entropy_weight == ENTROPY
-        return self.model_copy(update={"self_play_entropy": ENTROPY}) if asked and usual else self
-
-    def for_self_play(self) -> Self:
-        usual = self.entropy_weight == ENTROPY
-        return self.model_copy(update={"entropy_weight": self.self_play_entropy}) if usual else self
+    def with_defaults(self, *, self_play: bool = False) -> Self:
+        if self.entropy_weight is not None:
+            return self
+        weight = self.self_play_entropy if self_play else ENTROPY
+        return self.model_copy(update={"entropy_weight": weight})
 
     def check_seeds(self, seeds: int) -> None:
         if self.population_entropy and seeds < 2:

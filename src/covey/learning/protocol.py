@@ -113,7 +113,7 @@ class Algorithm(Learner):
     abilities: ClassVar[Collection[str]] = ABILITIES
 
     def __init__(self, config: Any, spec: EnvSpec, shards: Shards = WHOLE) -> None:
-        self.config, self.spec, self.shards = config, spec, shards
+        self.config, self.spec, self.shards = config.with_defaults(), spec, shards
         self.optimiser = Optimiser(config, shards)
 
     @classmethod

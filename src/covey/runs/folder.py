@@ -23,10 +23,12 @@ from covey.devices import cluster
 from covey.maths.arrays import Arrays
 from covey.rollouts.baselines import Baselines
 from covey.runs.checkpoints import Checkpoints
+from covey.runs.code import Sources
 from covey.runs.migrations import FORMAT, upgrade_settings
 
 CONFIG, RECORD, BASELINES, LOCK = "config.yaml", "run.json", "baselines.json", ".lock"
 METRICS, TIMES = LOGS = "metrics.jsonl", "times.jsonl"
+CODE = "code"
 _RESTORE = "Restore it from a copy"
 
 
@@ -52,7 +54,7 @@ class RunFolder:
                 f"or go on with: covey resume {self.path}"
             )
         whole = {name for name in names if not name.endswith(PARTIAL)}
-        if names and not (LOCK in names and whole <= {LOCK, RECORD}):
+        if names and not (LOCK in names and whole <= {LOCK, RECORD, CODE}):
             raise InputError(f"{self.path} is not an empty folder. Choose another with --out.")
 
     @contextmanager
@@ -76,8 +78,8 @@ class RunFolder:
             raise InputError(f"{self.path}: cannot write there ({error.strerror}).") from error
         try:
             yield
-        except InputError:
-            if new and (self.path / CONFIG).exists():  # A refusal leaves no trace.
+        except Exception:
+            if new and (self.path / CONFIG).exists():  # A failure leaves no trace.
                 (self.path / LOCK).unlink()
             raise
         finally:
@@ -103,8 +105,8 @@ class RunFolder:
         content = {"format": FORMAT} | record | {"spec": _encode(record["spec"])}
         self._replace(RECORD, (json.dumps(content, indent=2) + "\n").encode())
 
-    def read_settings(self) -> JsonDict:
-        """config.yaml, as the present format has it. Reading it runs none of the code it names."""
+    def read_settings(self, as_format: int = FORMAT) -> JsonDict:
+        """config.yaml, as that format has it. Reading it runs none of the code it names."""
         record = self.read_record()
         with self._reading(CONFIG) as path:
             tree = read_yaml(path) if path.exists() else {}
@@ -113,10 +115,25 @@ class RunFolder:
             last = "checkpoint_seconds" if record["format"] == 1 else "project"
             if last not in (tree["log"] or {}):  # This is the last line of the file.
                 raise ValueError(f"it has no `log.{last}`")
-            return upgrade_settings(tree, record)
+            return upgrade_settings(tree, record, as_format)
 
     def write_experiment(self, experiment: Experiment) -> None:
         self._replace(CONFIG, to_yaml(experiment).encode())
+
+    def read_code(self) -> list[Sources]:
+        """Return each copy of the user's code. A resume that finds it changed adds a copy."""
+        with self._reading(CODE) as path:
+            return [
+                {
+                    file.relative_to(copy).as_posix(): file.read_bytes()
+                    for file in copy.rglob("*.py")
+                }
+                for copy in sorted(path.glob("*/"))
+            ]
+
+    def write_code(self, steps: int, sources: Sources) -> None:
+        for name, content in sources.items():
+            self._replace(f"{CODE}/{steps}/{name}", content)
 
     def read_baselines(self) -> Baselines | None:
         with self._reading(BASELINES, f"{_RESTORE}, or move it away") as path:

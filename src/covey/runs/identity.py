@@ -1,33 +1,37 @@
-"""Telling one trained agent from another, wherever its folder lies."""
+"""Identifiers that tell trained agents apart, and environments that were passed as objects."""
 
 import hashlib
 import json
+import random
+import types
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from covey.core.settings import JsonDict, Settings, with_values
-from covey.runs.migrations.format_1 import ADDED_IN_2
-from covey.runs.run import Run
+import numpy as np
+
+from covey.config.experiment import Experiment
+from covey.core.settings import Settings
+from covey.runs.migrations.format_2 import as_identified
+
+if TYPE_CHECKING:
+    from covey.runs.run import Run
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
-# Older runs get other values for these as they are opened. Their identities were taken without.
-_GIVEN_TO_OLD_RUNS: JsonDict = {
-    "algo.self_play_entropy": 0.2,
-    "env.format": 3,
-    "env.parts": {},
-    "env.host.masks": "anywhere",
-}
-_GIVEN_TO_OLD_RUNS |= {"env.sides": True, "env.turns": True} | {
-    f"algo.{name}": True
-    for name in (*ADDED_IN_2, "network.scale_actions", "pool.network.scale_actions")
-}
+_DEEPEST = 12
+"""How far the attributes of an environment object are followed."""
 
 
-def policy_id(run: Run, seed: int) -> str:
-    """An identifier of one seed of a run, the same after its folder is moved, copied or resumed.
+def policy_id(run: "Run", seed: int) -> str:
+    return run.policy_ids[seed]
 
-    It is a hash of the settings that decide what the seed learns. Those at their defaults are
-    left out, so that a setting added by a later release changes nothing.
+
+def policy_ids(experiment: Experiment) -> list[str]:
+    """Return an identifier for each seed: a hash of the settings that decide what it learns.
+
+    A run stores these, so they stay the same when it is moved, copied, resumed or migrated.
     """
-    experiment = with_values(run.experiment, _GIVEN_TO_OLD_RUNS)
+    experiment = as_identified(experiment)
     algo = experiment.algo
     settings = experiment.model_dump(mode="json", exclude=_INCIDENTAL, exclude_defaults=True)
     for name, group in algo:  # A group's defaults are its class's own.
@@ -35,5 +39,60 @@ def policy_id(run: Run, seed: int) -> str:
             settings["algo"][name] = group.model_dump(mode="json", exclude_defaults=True)
             if group == type(group).model_construct():
                 del settings["algo"][name]
-    text = json.dumps([algo.name, settings, int(seed)], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    texts = (
+        json.dumps([algo.name, settings, seed], sort_keys=True) for seed in range(experiment.seeds)
+    )
+    return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+
+
+def task_id(env: Any) -> str:
+    """Return a name for an environment object or factory, with a hash of what it holds."""
+    named = env[0] if isinstance(env, tuple) and env else env
+    if isinstance(named, partial):
+        named = named.func
+    if not isinstance(named, type | types.FunctionType):
+        named = type(getattr(named, "unwrapped", named))
+    digest = hashlib.sha256(ascii(_contents(env, {})).encode()).hexdigest()
+    return f"{named.__name__.strip('<>')}-{digest[:6]}"
+
+
+def _contents(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
+    """Describe a value in a way that does not depend on the process or on memory addresses."""
+    if isinstance(value, str | bytes | int | float | complex | None):
+        return value
+    if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType):
+        return value.__name__
+    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+        return "generator"  # Its state is no part of the task.
+    if isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(type(value), "__array__"):
+        array = np.asarray(value)
+        if array.dtype != object:
+            return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
+    if id(value) in seen or depth > _DEEPEST:
+        return type(value).__name__
+    seen[id(value)] = value  # Keeping it alive keeps its address from being used again.
+    parts = [_contents(part, seen, depth + 1) for part in _parts(value)]
+    if isinstance(value, set | frozenset):
+        parts.sort(key=ascii)
+    return type(value).__name__, parts
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, list | tuple | set | frozenset | np.ndarray):
+        return list(value)
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.MethodType):
+        return [value.__name__, value.__self__]
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, types.FunctionType):
+        used = [value.__globals__.get(name) for name in value.__code__.co_names]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, used]
+    if isinstance(value, types.CellType):
+        return [value.cell_contents] if value != types.CellType() else []
+    if hasattr(value, "__fspath__"):
+        return [str(value)]
+    return list(getattr(value, "__dict__", {}).items())

@@ -2,24 +2,27 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from covey.config.experiment import Experiment
-from covey.config.sides import algo_of
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.groups import GroupConfig, RunName, label
 from covey.core.spec import EnvSpec
 from covey.networks.policy import AbstractPolicy
 from covey.networks.scripted import fixed_policy
+from covey.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from covey.runs.run import Run
 
 
 def opponents(
-    experiment: Experiment, spec: EnvSpec, trust: bool
+    experiment: Experiment, spec: EnvSpec, trust: bool, scored: "Run | None" = None
 ) -> dict[str, list[AbstractPolicy]]:
-    """By its label, each of `eval.against`: a policy for all seats, for each seed to meet.
+    """Return each of `eval.against` by its label: a policy for all seats, for each seed to meet.
 
-    Seed n meets a run's seed n + 1. So in its own run it meets one that it never trained with.
+    Seed n meets a run's seed n + 1. `scored` is the stored run that is being evaluated, if any.
+    Against itself, each of its seeds meets the next one that has not failed.
     """
     players = experiment.eval.against if experiment.opposed else ()
     if len({*map(label, players)}) < len(players):
@@ -33,7 +36,11 @@ def opponents(
         else:
             with blamed_on_setting(f"{player} cannot be played against"):
                 run = _open(name, trust)
-                found[label(player)] = _policies(run, name, spec, experiment.seeds, first=1)
+                if scored and name.seed is None and _is_same_run(run, scored):
+                    seeds = _held_out_seeds(run, name)
+                else:
+                    seeds = _seeds_in_turn(run, name, experiment.seeds, first=1)
+                found[label(player)] = _policies(run, name, spec, seeds)
     return found
 
 
@@ -44,9 +51,10 @@ def settle_frozen(experiment: Experiment, trust: bool) -> Experiment:
         if run := RunName.of(group.play):
             with blamed_on_setting(f"groups.{name}.play"):
                 source = _open(run, trust)
-                theirs = source.runnable()
+                source.blank_policy(source.spec)  # This run will import the code that it names.
+                theirs = source.experiment
                 side = _side_in(theirs, name, group)
-                algo = algo_of(theirs, side) if side else theirs.algo
+                algo = source.algo(side or "")
             known = {"algo": algo.model_dump(mode="json")}
             seats = theirs.groups[side].reads(source.spec) if side else ()
             groups[name] = group.model_copy(update=known | {"trained_seats": seats})
@@ -63,7 +71,8 @@ def frozen_policies(
             with blamed_on_setting(f"groups.{name}.play"):
                 source = _open(run, trust)
                 side = _side_in(source.experiment, name, group)
-                policies = _policies(source, run, spec, experiment.seeds, first=0)
+                seeds = _seeds_in_turn(source, run, experiment.seeds, first=0)
+                policies = _policies(source, run, spec, seeds)
             found[name] = [policy.parts[side] if side else policy for policy in policies]
     return found
 
@@ -74,10 +83,32 @@ def _open(name: RunName, trust: bool) -> "Run":
     return Run(name.path, trust=trust)
 
 
-def _policies(run: "Run", name: RunName, spec: EnvSpec, count: int, *, first: int) -> list[Any]:
+def _policies(run: "Run", name: RunName, spec: EnvSpec, seeds: list[int]) -> list[Any]:
+    return [run.read_policy(seed, name.policy or "final", spec) for seed in seeds]
+
+
+def _seeds_in_turn(run: "Run", name: RunName, count: int, *, first: int) -> list[int]:
     seeds = run.live_seeds() if name.seed is None else [name.seed]
-    kind = name.policy or "final"
-    return [run.read_policy(seeds[(first + n) % len(seeds)], kind, spec) for n in range(count)]
+    return [seeds[(first + n) % len(seeds)] for n in range(count)]
+
+
+def _held_out_seeds(run: "Run", name: RunName) -> list[int]:
+    live = run.live_seeds()
+    if len(live) < 2 and name.policy is None:
+        raise InputError(
+            "it is the run that is being scored, and it has no second seed to hold out. Name "
+            f"another run, train with seeds=2, or write {name.path}:{live[0]} for self-play."
+        )
+    seeds = range(run.experiment.seeds)
+    return [next((other for other in live if other > seed), live[0]) for seed in seeds]
+
+
+def _is_same_run(run: "Run", other: "Run") -> bool:
+    """Whether the two are one folder, or copies of one."""
+    if run.policy_ids != other.policy_ids:
+        return False
+    first, second = (RunFolder(each.path).read_policy(0, "final") for each in (run, other))
+    return all(np.array_equal(array, second.get(name, ())) for name, array in first.items())
 
 
 def _side_in(source: Experiment, name: str, group: GroupConfig) -> str | None:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ import jax
 from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env, validate
 from covey.config.registry import UnloadedConfig, find_algorithm
-from covey.config.sides import learner_of, with_groups
+from covey.config.sides import algo_of, learner_of, with_groups
 from covey.config.tasks import make_task
 from covey.core.errors import InputError, blamed_on_setting, suggest
-from covey.core.settings import JsonDict, with_values
+from covey.core.settings import JsonDict, overlay, with_values
 from covey.core.spec import EnvSpec
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
@@ -30,10 +30,12 @@ from covey.networks.network import check_plays
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.evaluation import Evaluator, summarise
 from covey.rollouts.panel import Panel, by_group
-from covey.runs.folder import CONFIG, METRICS, TIMES, RunFolder
+from covey.runs.code import changed_files, references, user_sources
+from covey.runs.folder import CODE, CONFIG, METRICS, TIMES, RunFolder
+from covey.runs.identity import policy_ids
 from covey.runs.migrations.format_1 import widen_statistics
 from covey.runs.opponents import opponents
-from covey.runs.trust import references, vet
+from covey.runs.trust import check_trusted, remember_trusted
 
 
 class Run:
@@ -46,6 +48,8 @@ class Run:
         status: "running" (or killed), "interrupted", "diverged", "failed" or "finished".
         result: If finished, what `covey train --json` printed.
         failed_seeds: Those that met a NaN, while the others went on. They are in no score.
+        task_id: If its environment was a Python object, a name that tells it from unlike ones.
+        resumed_totals: The `step`, `from` and `to` of each resume that changed `total_steps`.
     """
 
     def __init__(self, path: str | PathLike, *, trust: bool = False) -> None:
@@ -57,6 +61,9 @@ class Run:
         self.status: str = record["status"]
         self.result: JsonDict | None = record.get("result")
         self.failed_seeds: list[int] = record.get("failed_seeds", [])
+        self.task_id: str | None = record.get("task_id")
+        self.resumed_totals: list[JsonDict] = record.get("resumed_totals", [])
+        self._policy_ids: list[str] = record.get("policy_ids", [])
         with blamed_on_setting(str(self.path / CONFIG)):
             self.experiment: Experiment = validate(self._stored, vet=self._vet)
 
@@ -72,11 +79,47 @@ class Run:
             kept = {"groups": self.experiment.groups, "env.team_reward": "opposed"}
             experiment = with_values(experiment, kept)
         self._vet(list(references(experiment) & references(self.experiment)))
+        self._warn_if_code_changed()
         return experiment
 
     def _vet(self, settings: Any) -> None:
-        for name in () if self._trusted else sorted(references(settings)):
-            vet(name, self._stored, self.path)
+        for reference in sorted(references(settings)):
+            if self._trusted:
+                remember_trusted(reference, self._stored)
+            else:
+                check_trusted(reference, self._stored, self.path)
+
+    def algo(self, group: str = "") -> LearnerConfig:
+        """Return the settings of the run's algorithm, or of a group's. No untrusted code is run."""
+        if not group:
+            return self.experiment.algo
+        own = self.experiment.groups[group].algo
+        try:
+            self._vet([self.experiment.algo.name, own.get("name")])
+            return algo_of(self.experiment, group)
+        except Exception:  # The module is untrusted, or importing it failed in any way.
+            return UnloadedConfig.model_validate(overlay(self.experiment.algo.model_dump(), own))
+
+    @cached_property
+    def policy_ids(self) -> list[str]:
+        """An identifier for each seed, which stays the same when the run is moved or resumed."""
+        if self._policy_ids:
+            return self._policy_ids
+        return policy_ids(validate(self._folder.read_settings(as_format=2), vet=self._vet))
+
+    def changed_code(self) -> list[str]:
+        """Return the user's files that differ from the copies which the run trained with."""
+        copies = self._folder.read_code()
+        present = user_sources(self._stored) if copies else {}
+        return sorted({name for copy in copies for name in changed_files(copy, present)})
+
+    def _warn_if_code_changed(self) -> None:
+        if changed := self.changed_code():
+            warnings.warn(
+                f"{', '.join(changed)} changed after {self.path} was trained, so the run may not "
+                f"act as it did. The code that it trained with is in {self.path / CODE}.",
+                stacklevel=1,
+            )
 
     def scores(self, *, best: bool = False) -> dict[str, list[float | None]]:
         """Return each seed's final scores by name, with None for a seed that failed.
@@ -138,6 +181,7 @@ class Run:
             hint = suggest(group or "", self.experiment.groups) if self.experiment.groups else ""
             raise InputError(f"group: this run has no group '{group}'. {hint}")
         policy = jax.device_put(self.read_policy(seed, kind, spec or self.spec))
+        self._warn_if_code_changed()
         return policy.parts[group] if group and isinstance(policy, Lineup) else policy
 
     def evaluate(
@@ -177,7 +221,7 @@ class Run:
 
         mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)
         stacked = mesh.stack(policies)
-        others = opponents(experiment, task.spec, trust)
+        others = opponents(experiment, task.spec, trust, scored=self)
         score = partial(Evaluator.score, seed=experiment.seed, episodes=episodes)
         with closing(
             Panel(task, mesh, stacked, experiment.eval, experiment.groups, others)
@@ -214,7 +258,8 @@ class Run:
 
     def blank_policy(self, spec: EnvSpec) -> AbstractPolicy:
         """Its policy's shapes."""
-        self._vet([config := self.experiment.algo, *self.experiment.groups.values()])
+        config = self.experiment.algo
+        self._vet([config, *self.experiment.groups.values()])
         if isinstance(config, UnloadedConfig):  # This says what is wrong with it.
             config = validate({"algo": config.model_dump()}).algo
         if len(self.experiment.groups) > 1:

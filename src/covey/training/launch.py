@@ -1,17 +1,13 @@
 """Starting and resuming runs."""
 
 import itertools
-import platform
 import re
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from covey import kernels
 from covey.config.experiment import Experiment
 from covey.config.loading import (
     EnvArgument,
@@ -22,30 +18,15 @@ from covey.config.loading import (
     split_env,
 )
 from covey.core.errors import DivergedError, SeedsFailedError, storing
-from covey.core.settings import JsonDict
 from covey.devices import cluster
-from covey.envs.description import describe_task
 from covey.envs.protocol import Env
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
 from covey.runs.sources import settle_sources
-from covey.runs.trust import remember
 from covey.training.loggers import Loggers, check_installed
 from covey.training.loop import Loop
 from covey.training.monitor import Monitor
-
-_PACKAGES = (
-    "covey",
-    "jax",
-    "jaxlib",
-    "equinox",
-    "optax",
-    "gymnax",
-    "jaxmarl",
-    "jumanji",
-    "pgx",
-    "xminigrid",
-)
+from covey.training.record import Recorder
 
 
 def train(
@@ -80,10 +61,11 @@ def train(
     folder.check_unused()
     loop = Loop(experiment, given, folder, monitor or Monitor())
     loop.inherit(trust)
+    loop.prepare()
     with folder.writing(), storing(folder.path):
         if cluster.leads():
             folder.check_unused()
-        _run(loop)
+        _run(loop, Recorder(loop, given, None))
     return _finished(folder.path)
 
 
@@ -110,7 +92,8 @@ def resume(
     with folder.writing(), storing(folder.path):
         loop = Loop(experiment, given, folder, monitor or Monitor())
         loop.restore(trust)
-        _run(loop)
+        loop.prepare()
+        _run(loop, Recorder(loop, given, run))
     return _finished(folder.path)
 
 
@@ -125,51 +108,28 @@ def _finished(path: Path) -> Run:
     return run
 
 
-def _run(loop: Loop) -> None:
+def _run(loop: Loop, recorder: Recorder) -> None:
     """Run the loop, and keep run.json true to how it goes."""
     cluster.check_same(f"{loop.folder.path.absolute()} {loop.rollouts} {loop.experiment}")
-    record = _describe(loop)
-    loop.folder.write_record(record)
-    loop.folder.write_experiment(loop.experiment)
-    remember(loop.folder.read_settings() if cluster.leads() else {})
+    if not loop.has_checkpoint:  # There is nothing to lose.
+        recorder.begin()
     loop.monitor = loggers = Loggers(loop.monitor)
-    loop.monitor.started(loop.folder.path, loop.experiment, record)
-    ending: JsonDict = {"status": "failed"}
+    loop.monitor.started(loop.folder.path, loop.experiment, recorder.record)
+    status, result = "failed", None
     try:
-        result = loop.run()
-        ending = {"status": "finished", "result": result} if result else {"status": "interrupted"}
+        result = loop.run(before_writing=recorder.begin)
+        status = "finished" if result else "interrupted"
     except KeyboardInterrupt:
-        ending = {"status": "interrupted"}
+        status = "interrupted"
         raise
     except DivergedError:
-        ending = {"status": "diverged"}
+        status = "diverged"
         raise
     finally:
         loggers.close()
-        with suppress(OSError) if ending["status"] == "failed" else nullcontext():
-            loop.folder.write_record(record | ending | {"failed_seeds": loop.failed_seeds})
+        with suppress(OSError) if status == "failed" else nullcontext():
+            recorder.end(status, result)
     cluster.meet()
-
-
-def _describe(loop: Loop) -> JsonDict:
-    work, rollout = loop.trainer.learner.workload(), loop.experiment.algo.rollout_size
-    members = itertools.chain(*loop.experiment.algo.sources().values())
-    devices = list(loop.mesh.grid.devices.flat)
-    used = [name for name in _PACKAGES if name in sys.modules] + [*loop.trainer.task.packages]
-    versions = {name: metadata.version(name) for name in used}
-    return {
-        "status": "running",
-        "versions": {"python": platform.python_version()} | versions,
-        "devices": [device.device_kind for device in devices],
-        "kernels": kernels.implementation(),
-        "memory_bytes": sum(loop.memory.values()),
-        "steps_per_update": rollout / work.updates,
-        "uses_per_step": work.updates * work.batch_steps / rollout,
-        "pool": [{"name": member.name, "lineage": member.lineage} for member in members],
-        "failed_seeds": loop.failed_seeds,
-        "reading": describe_task(loop.trainer.task),
-        "spec": loop.trainer.task.spec,
-    }
 
 
 def _fresh_name(experiment: Experiment) -> Path:

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import replace
@@ -66,6 +67,7 @@ class Loop:
         check_fits(self.memory, self.mesh)
         self.failed = np.zeros(experiment.seeds, bool)
         self.rollouts, self.total = 0, experiment.total_rollouts
+        self.has_checkpoint = False
         self._saved: Saved | None = None
         self._baselines: Baselines | None = None
         self._inherited: Arrays = {}
@@ -87,6 +89,7 @@ class Loop:
     def restore(self, trust: bool) -> None:
         """Have `run` go on from the newest checkpoint. This changes nothing in the folder."""
         self._saved = saving.load(self.folder, self.programs)
+        self.has_checkpoint = self._saved is not None
         self.rollouts = int(self._saved.state.rollouts[0, 0]) if self._saved else 0
         if self._saved is None:
             self.inherit(trust)
@@ -96,16 +99,34 @@ class Loop:
         if self.rollouts > self.total:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
 
-    def run(self) -> JsonDict | None:
-        """Train to the end and return the result; or None, if asked to stop before that."""
+    def prepare(self) -> None:
+        """Trace the evaluators, which may refuse an opponent, and begin to compile everything."""
+        self._compiling = [program.compiling for program in self.programs.all]
+        record = self._saved.judge if self._saved else {}
+        self.judge = Judge(self.programs, self.monitor, self.steps, self._opponents, **record)
+        self._compiling += [program.compiling for program in self.judge.programs]
+
+    def run(self, before_writing: Callable[[], None]) -> JsonDict | None:
+        """Train to the end and return the result; or None, if asked to stop before that.
+
+        `before_writing` is called once the run has trained, and before each checkpoint.
+        """
+        self._before_writing = before_writing
+        self._resumed_at = self.rollouts if self.has_checkpoint else None
         self._start()
         with closing(self.trainer.collector), closing(self.judge):
             try:
                 return self._finish()
             except EnvError as error:
-                self._save()
+                if self._has_changed:
+                    self._save()
                 kept = f"The run is saved at step {self.steps}, in {self.folder.path}."
                 raise EnvError(f"{error}\n\n{kept}") from None
+
+    @property
+    def _has_changed(self) -> bool:
+        """Whether the state differs from the checkpoint that this process began with, if any."""
+        return self.rollouts != self._resumed_at
 
     def _finish(self) -> JsonDict | None:
         compile_seconds = time.perf_counter() - self._began
@@ -117,13 +138,16 @@ class Loop:
         if self.rollouts == self.total:
             self._evaluate()  # The run may have been cut down to where it had stopped.
         self._train()
-        self._save()
         if self.rollouts < self.total:
+            self._save()
             return None
+        if self._has_changed:
+            self._save()
         policies = self.programs.policy(self.state), self._placed_best()
         final, best = self.judge.score(self.state, *policies)
         if (spoilt := ~np.isfinite(final["return"] + best["return"]).all(1) & ~self.failed).any():
             self._fail(spoilt, "The return of an evaluation")
+        if spoilt.any() or not self._has_changed:  # A resume writes damaged policies again.
             self._save()
         result = self._summarise(final) | {
             "absolute": self._summarise(best) | {"steps": self.best.latest.tolist()},
@@ -141,7 +165,8 @@ class Loop:
             if self._baselines:
                 self.folder.write_baselines(self._baselines)
         self.diagnosis = Diagnosis(self.experiment, self.trainer.task.spec, self._baselines)
-        self.diagnosis.read(self.folder.read_log(METRICS) if cluster.leads() else [])
+        rows = self.folder.read_log(METRICS) if cluster.leads() else []
+        self.diagnosis.read([row for row in rows if row["step"] <= self.steps])
 
     def _summarise(self, stats: Arrays) -> JsonDict:
         experiment = self.experiment
@@ -150,10 +175,6 @@ class Loop:
         )
 
     def _start(self) -> None:
-        compiling = [program.compiling for program in self.programs.all]
-        record = self._saved.judge if self._saved else {}
-        self.judge = Judge(self.programs, self.monitor, self.steps, self._opponents, **record)
-        compiling += [program.compiling for program in self.judge.programs]
         import_writer()
         if self._saved is None:
             self._begin()
@@ -166,10 +187,9 @@ class Loop:
                 if collector is None
                 else self.mesh.place(collector, shapes.collector)
             )
-        self.folder.rewind(self.steps)
         if self._inherited:
             self._save()  # From here on the run needs no other.
-        wait(compiling)
+        wait(self._compiling)
 
     def _begin(self) -> None:
         self.state = with_leaves(self.programs.init(), self.mesh.place(self._inherited))
@@ -190,6 +210,7 @@ class Loop:
 
             began = time.perf_counter()
             self._advance(count)
+            self._before_writing()
             pace = count / (time.perf_counter() - began)
             chunk = max(1, min(int(pace * CHUNK_SECONDS), 2 * chunk, self.programs.longest_chunk))
 
@@ -254,6 +275,7 @@ class Loop:
             np.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(policy) if x.size
         ]
         self._fail(~np.all(finite, axis=0), "A weight")
+        self._before_writing()
         judge = self.judge.record()
         saved = Saved(self.state, self.best, self.metrics, self.seconds, self.failed, judge)
         saving.save(self.folder, self.steps, saved, policy)

@@ -37,8 +37,7 @@ class Relay(Monitor):
         self.monitor.progressed(steps, rows)
 
     def evaluating(self, *, final: bool) -> None:
-        if hasattr(self.monitor, "evaluating"):  # A monitor need not be a subclass.
-            self.monitor.evaluating(final=final)
+        self.monitor.evaluating(final=final)
 
     def should_stop(self) -> bool:
         return self.monitor.should_stop()

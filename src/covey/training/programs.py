@@ -19,7 +19,7 @@ from covey.maths.target import on_cpu
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.rollouts.streams import TRAINING, Draw, ints, key_at
-from covey.runs.trust import references
+from covey.runs.code import references
 from covey.training.progress import means_of
 from covey.training.signs import without_signs
 from covey.training.trainer import Trainer, TrainState

@@ -90,8 +90,8 @@ def _weights(programs: Programs, source: Run) -> Arrays:
             + (", or take only the agents' weights with init_weights=final." if everything else ".")
         ) from error
     for name in [x.split("/")[1] for x in places if x] or [""]:
-        both = (algo_of(x, name) if name else x.algo for x in (source.experiment, experiment))
-        _check_same_arithmetic(source, *both)
+        algo = algo_of(experiment, name) if name else experiment.algo
+        _check_same_arithmetic(source, source.algo(name), algo)
     return given
 
 

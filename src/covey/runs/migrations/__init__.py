@@ -15,11 +15,11 @@ from covey.runs.migrations import format_1, format_2
 FORMAT = 3
 
 
-def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
-    """Return config.yaml as the present format has it. `record` is the run's run.json."""
-    if record["format"] < 2:
+def upgrade_settings(tree: JsonDict, record: JsonDict, to: int = FORMAT) -> JsonDict:
+    """Return config.yaml as format `to` has it. `record` is the run's run.json."""
+    if record["format"] < 2 <= to:
         tree = format_1.upgrade_settings(tree, record)
-    if record["format"] < 3:
+    if record["format"] < 3 <= to:
         tree = format_2.upgrade_settings(tree, record)
     return tree
 

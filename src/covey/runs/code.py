@@ -1,0 +1,133 @@
+"""The code that a run's settings name: finding it and reading its source, without running it."""
+
+import ast
+import importlib.util
+import inspect
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from covey.core.settings import Settings
+
+Sources = dict[str, bytes]
+"""The contents of Python files, by their paths from the folder that they are imported from."""
+
+_REFERENCE = re.compile(r"(?i:(pettingzoo)):([^:]+)|(?i:(py|gym)):([^:]+):(.+)", re.S)
+
+
+class Reference(NamedTuple):
+    """py:MODULE:NAME, gym:MODULE:ID, pettingzoo:MODULE or pettingzoo:NAMESPACE/ID, in parts."""
+
+    prefix: str
+    module: str
+    name: str
+
+    @staticmethod
+    def of(text: str) -> "Reference":
+        match: Any = _REFERENCE.fullmatch(text)
+        if match[1]:
+            module, _, name = match[2].partition("/")  # An unknown namespace is imported.
+            return Reference("pettingzoo", module, name)
+        return Reference(match[3].lower(), match[4], match[5])
+
+
+def references(settings: Any) -> set[str]:
+    """Return every value in the settings that can name a module."""
+    if isinstance(settings, Settings):
+        settings = settings.model_dump()
+    if isinstance(settings, dict):
+        settings = list(settings.values())
+    if isinstance(settings, list | tuple):
+        return set().union(*map(references, settings))
+    if isinstance(settings, str) and _REFERENCE.fullmatch(settings):
+        return {str(settings)}
+    return set()
+
+
+def locate(module: str) -> Path | None:
+    """Return a module's file, or a namespace package's folder. No package is imported for this."""
+    top, *rest = module.split(".")
+    with suppress(ImportError, ValueError, KeyError):
+        spec = importlib.util.find_spec(top)
+        folders = list(spec.submodule_search_locations or ()) if spec else []
+        for name in rest:
+            spec = PathFinder.find_spec(name, folders)
+            folders = [str(Path(folder, name)) for folder in folders]
+        if spec and spec.has_location and spec.origin:
+            return Path(spec.origin).resolve()
+        if spec and folders:
+            return Path(folders[0]).resolve()
+    return None
+
+
+def is_installed(path: Path) -> bool:
+    """Whether the path is in the standard library, in site-packages, or in covey itself."""
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    folders.append(str(Path(__file__).parents[1]))
+    return any(path.is_relative_to(Path(folder).resolve()) for folder in folders)
+
+
+def user_sources(settings: Any) -> Sources:
+    """Return the user's modules that the settings name, and those of theirs that these import."""
+    sources: Sources = {}
+    for reference in map(Reference.of, sorted(references(settings))):
+        if reference.module == "__main__":
+            sources |= _definition_in_script(reference.name)
+        else:
+            _add_module(reference.module, sources)
+    return sources
+
+
+def changed_files(kept: Sources, present: Sources) -> list[str]:
+    """Return the files that both have, with different lines."""
+    shared = sorted(kept.keys() & present.keys())
+    return [name for name in shared if kept[name].splitlines() != present[name].splitlines()]
+
+
+def _definition_in_script(name: str) -> Sources:
+    """Only the class or function counts. The rest of a script changes from one run to the next."""
+    try:
+        source = inspect.getsource(getattr(sys.modules["__main__"], name))
+    except (AttributeError, OSError, TypeError):
+        return {}
+    return {f"__main__/{name}.py": source.encode()}
+
+
+def _add_module(module: str, sources: Sources) -> None:
+    parts = module.split(".")
+    if not all(part.isidentifier() for part in parts):
+        return
+    if len(parts) > 1:  # Importing a module runs its packages too.
+        _add_module(".".join(parts[:-1]), sources)
+    file = locate(module)
+    if file is None or file.suffix != ".py" or is_installed(file):
+        return
+    is_package = file.name == "__init__.py"
+    name = "/".join(parts) + ("/__init__.py" if is_package else ".py")
+    if name not in sources:
+        sources[name] = file.read_bytes()
+        for imported in _imports(sources[name], parts if is_package else parts[:-1]):
+            _add_module(imported, sources)
+
+
+def _imports(source: bytes, package: list[str]) -> Iterator[str]:
+    """Yield the name of everything that a module of `package` imports and that may be a module."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # Importing it will report this.
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parent = package[: len(package) + 1 - node.level] if node.level else []
+            if node.module:
+                parent = [*parent, node.module]
+            yield ".".join(parent)
+            yield from (".".join([*parent, alias.name]) for alias in node.names)

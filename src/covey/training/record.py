@@ -1,0 +1,112 @@
+"""What a run says of itself in run.json, config.yaml and its copy of the user's code."""
+
+import itertools
+import platform
+import sys
+from importlib import metadata
+from typing import Any
+
+from covey import kernels
+from covey.core.settings import JsonDict
+from covey.devices import cluster
+from covey.envs.description import describe_task
+from covey.runs.code import user_sources
+from covey.runs.identity import policy_ids, task_id
+from covey.runs.run import Run
+from covey.runs.trust import remember_trained
+from covey.training.loop import Loop
+
+_PACKAGES = ("covey", "jax", "jaxlib", "equinox", "optax")
+_SUITES = ("gymnax", "jaxmarl", "jumanji", "pgx", "xminigrid")
+
+
+class Recorder:
+    """Writes nothing until `begin` is called, so a resume that fails early changes nothing.
+
+    Attributes:
+        record: The content of run.json while the run trains.
+        begun: Whether the folder has been changed.
+    """
+
+    def __init__(self, loop: Loop, env: Any, earlier: Run | None) -> None:
+        """`env` is an environment that was passed as an object. `earlier` is the run to resume."""
+        self._loop = loop
+        self._earlier = earlier
+        self._first_step = loop.steps
+        self.record = _describe(loop) | _history(loop, env, earlier)
+        self.begun = False
+
+    def begin(self) -> None:
+        """Mark the run as running, and forget whatever it did after its checkpoint."""
+        if self.begun:
+            return
+        self.begun = True
+        folder = self._loop.folder
+        experiment = self._loop.experiment
+        if self._earlier is None:  # A folder holds a run once it has config.yaml.
+            folder.write_code(0, user_sources(experiment))
+            folder.write_record(self.record)
+            folder.write_experiment(experiment)
+            if cluster.leads():
+                remember_trained(folder.read_settings())
+        else:  # run.json must never claim a newer format than config.yaml has.
+            trains = self._loop.steps > self._first_step
+            if self._first_step == 0 or (trains and self._earlier.changed_code()):
+                folder.write_code(self._first_step, user_sources(experiment))
+            folder.write_experiment(experiment)
+            folder.write_record(self.record)
+        folder.rewind(self._first_step)
+
+    def end(self, status: str, result: JsonDict | None = None) -> None:
+        if not self.begun:
+            return
+        ending: JsonDict = {"status": status, "failed_seeds": self._loop.failed_seeds}
+        if result:
+            ending["result"] = result
+        self._loop.folder.write_record(self.record | ending)
+
+
+def _describe(loop: Loop) -> JsonDict:
+    work = loop.trainer.learner.workload()
+    rollout = loop.experiment.algo.rollout_size
+    members = itertools.chain(*loop.experiment.algo.sources().values())
+    used = [name for name in (*_PACKAGES, *_SUITES) if name in sys.modules]
+    installed = {name: _version(name) for name in (*used, *loop.trainer.task.packages)}
+    return {
+        "status": "running",
+        "versions": {"python": platform.python_version()} | installed,
+        "devices": [device.device_kind for device in loop.mesh.grid.devices.flat],
+        "kernels": kernels.implementation(),
+        "memory_bytes": sum(loop.memory.values()),
+        "steps_per_update": rollout / work.updates,
+        "uses_per_step": work.updates * work.batch_steps / rollout,
+        "pool": [{"name": member.name, "lineage": member.lineage} for member in members],
+        "failed_seeds": loop.failed_seeds,
+        "reading": describe_task(loop.trainer.task),
+        "spec": loop.trainer.task.spec,
+    }
+
+
+def _version(package: str) -> str | None:
+    """A package that is only on the import path, as a fork may be, has no version."""
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _history(loop: Loop, env: Any, earlier: Run | None) -> JsonDict:
+    """Return the facts that are fixed when a run starts, and the totals that it has had since."""
+    experiment = loop.experiment
+    if earlier is None:
+        return {
+            "policy_ids": policy_ids(experiment),
+            "task_id": None if env is None else task_id(env),
+            "resumed_totals": [],
+        }
+    totals = list(earlier.resumed_totals)
+    before = earlier.experiment
+    if loop.steps and before.total_rollouts != experiment.total_rollouts:
+        change = {"step": loop.steps, "from": before.total_steps, "to": experiment.total_steps}
+        totals.append(change)
+    return {"policy_ids": earlier.policy_ids, "task_id": earlier.task_id, "resumed_totals": totals}
