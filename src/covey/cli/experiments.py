@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from covey.cli import process
 from covey.cli.commands import AsJson, app
 from covey.cli.display import ProgressDisplay
 from covey.core.plugins import import_extra
+from covey.core.system import shell_word
 
 
 @app.command(cls=process.TakingSettings)
@@ -111,5 +111,5 @@ def _describe_sweep(found: dict[str, Any]) -> str:
         )
         lines.append(f"{score:>10}  {Path(trial['path']).name:10} {settings}")
     if found["best"]:
-        lines += ["", f"Train the best with: covey train {shlex.quote(found['best'])}"]
+        lines += ["", f"Train the best with: covey train {shell_word(found['best'])}"]
     return "\n".join(lines)

@@ -80,7 +80,8 @@ class RunFolder:
             yield
         except Exception:
             if new and (self.path / CONFIG).exists():  # A failure leaves no trace.
-                (self.path / LOCK).unlink()
+                lock.release()  # Windows cannot delete a file that is open.
+                (self.path / LOCK).unlink(missing_ok=True)
             raise
         finally:
             lock.release()

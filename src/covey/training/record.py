@@ -10,6 +10,7 @@ from covey import kernels
 from covey.core.settings import JsonDict
 from covey.devices import cluster
 from covey.envs.description import describe_task
+from covey.runs.ancestry import describe_sources
 from covey.runs.code import user_sources
 from covey.runs.identity import policy_ids, task_id
 from covey.runs.run import Run
@@ -102,6 +103,7 @@ def _history(loop: Loop, env: Any, earlier: Run | None) -> JsonDict:
         return {
             "policy_ids": policy_ids(experiment),
             "task_id": None if env is None else task_id(env),
+            "sources": describe_sources(experiment),
             "resumed_totals": [],
         }
     totals = list(earlier.resumed_totals)
@@ -109,4 +111,9 @@ def _history(loop: Loop, env: Any, earlier: Run | None) -> JsonDict:
     if loop.steps and before.total_rollouts != experiment.total_rollouts:
         change = {"step": loop.steps, "from": before.total_steps, "to": experiment.total_steps}
         totals.append(change)
-    return {"policy_ids": earlier.policy_ids, "task_id": earlier.task_id, "resumed_totals": totals}
+    return {
+        "policy_ids": earlier.policy_ids,
+        "task_id": earlier.task_id,
+        "sources": loop.folder.read_record().get("sources", {}),
+        "resumed_totals": totals,
+    }
