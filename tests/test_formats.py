@@ -94,7 +94,7 @@ def test_a_format_2_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     stepped = safetensors.numpy.load_file("run/policies/seed-0/final.safetensors")
     assert stepped.keys() == pinned.keys()
     for leaf, weights in pinned.items():
-        close(stepped[leaf], weights, 3e-6)
+        close(stepped[leaf], weights.squeeze(), 3e-6)
 
 
 @pytest.mark.parametrize("name", PINNED_2)
