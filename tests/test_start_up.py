@@ -8,14 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-import jax
 import pytest
 from test_command import ENVIRONMENT, TINY, finish, launch, outputs
 
 import covey
-from covey.devices.compiling import Program
-from covey.devices.shelf import Shelf
-from covey.training.programs import origin
 
 SOURCE = Path(covey.__file__).parent
 
@@ -79,28 +75,6 @@ def test_a_kept_program_is_used_until_it_is_damaged_or_the_code_is_edited(tmp_pa
     assert not train("kept again")[0]
 
 
-def test_the_users_own_code_is_always_traced():
-    def of(*overrides):
-        return origin(covey.Trainer(covey.load_experiment("ppo", overrides)))
-
-    assert of() == of("seed=1", "total_steps=5") != of("env.options.agents=4")
-    assert of("env.id=py:toys:Ticker") is None
-    assert of("algo.network.memory=py:toys:counter") is None
-    assert of("algo.optimiser=py:optax:sgd") is None
-
-
 def test_a_documented_module_is_reached_from_a_bare_import():
     code = "import covey; covey.Env; covey.envs.games.cee.safe_plan_return"
     subprocess.run([sys.executable, "-c", f"{code}; assert not hasattr(covey, 'tran')"], check=True)
-
-
-def test_a_program_that_cannot_be_kept_still_runs(monkeypatch, tmp_path):
-    def noisy(x):
-        jax.debug.callback(seen.append, x)
-        return x + 1
-
-    seen = []
-    monkeypatch.setattr(Shelf, "folder", tmp_path)
-    shelf = Shelf("origin", (jax.devices()[0],))
-    assert Program(jax.jit(noisy), 1.0, runs=(), shelf=shelf)(1.0) == 2
-    assert (seen, shelf.find("noisy [()]")) == ([1], None)

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 
 from covey.core.system import in_background
-from covey.devices.shelf import Shelf
+from covey.devices.executables import ExecutableCache
+from covey.devices.fingerprints import signature
 from covey.kernels.random import lower
 from covey.maths.target import on_cpu
 
@@ -23,15 +24,22 @@ SELDOM = (*_LEAN, ("xla_backend_optimization_level", 0))
 class Program:
     """A jitted function, to be compiled as suits how often it `runs`. A call waits for that.
 
-    It is traced at once, for `arguments` or their shapes, unless it is on the `shelf`.
+    It is traced at once, for `arguments` or their shapes, unless it is among the `executables`.
     """
 
     def __init__(
-        self, function: Any, *arguments: Any, runs: XlaOptions, shelf: Shelf | None = None
+        self,
+        function: Any,
+        *arguments: Any,
+        runs: XlaOptions,
+        executables: ExecutableCache | None = None,
     ) -> None:
-        self._runs, self._shelf = runs if on_cpu() else (), shelf
-        self._name = f"{function.__name__} {_signature(arguments)}" if shelf else ""
-        self._load = shelf.find(self._name) if shelf else None
+        self._runs = runs if on_cpu() else ()
+        self._executables = executables
+        self._load = None
+        if executables:
+            self._name = f"{function.__name__} {signature(arguments)}"
+            self._load = executables.find(self._name)
         if self._load:
             self.compiling = in_background(self._load)
         else:
@@ -52,16 +60,9 @@ class Program:
 
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         options = known(self._runs)
-        if self._shelf:
-            return self._shelf.compile(self._name, lowered, options)
+        if self._executables:
+            return self._executables.compile(self._name, lowered, options)
         return lowered.compile(options)
-
-
-def _signature(arguments: Any) -> str:
-    """Describe the arguments' tree, with its static fields, and the type of each array."""
-    leaves, structure = jax.tree.flatten(arguments)
-    types = [(jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves]
-    return f"{structure} {types}"
 
 
 def known(options: XlaOptions) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from covey.core.errors import InputError
 from covey.core.system import cores
 from covey.devices import cluster
 from covey.devices.compiling import Program, XlaOptions
-from covey.devices.shelf import Shelf
+from covey.devices.executables import ExecutableCache
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, as_arrays, take
 
@@ -51,13 +51,14 @@ class DeviceMesh:
     """Arrays begin with the axes [seed, shard], each split evenly over its side of the mesh.
 
     Seeds that do not divide evenly are padded with spare ones, whose results are dropped.
-    With an `origin`, as a `Shelf` takes it, its programs may be kept for other processes.
+    With a `key`, as an `ExecutableCache` takes it, its programs may be kept for other processes.
     """
 
     seeds: int
     shards: int
     local_only: bool = False
-    origin: str | None = None
+    key: str | None = None
+    origin: None = None
 
     @cached_property
     def grid(self) -> Mesh:
@@ -131,16 +132,17 @@ class DeviceMesh:
         )
 
     @property
-    def shelf(self) -> Shelf | None:
-        if not (self.origin and Shelf.folder) or jax.process_count() > 1:
+    def executables(self) -> ExecutableCache | None:
+        if not (self.key and ExecutableCache.folder) or jax.process_count() > 1:
             return None
-        return Shelf(f"{self} {self.grid.shape}", tuple(self.grid.devices.flat))
+        return ExecutableCache(f"{self} {self.grid.shape}", tuple(self.grid.devices.flat))
 
     def program(
         self, function: Callable, *arguments: Any, runs: XlaOptions, donate: bool = False
     ) -> Program:
         """`jit(function)`, for these arguments or their shapes."""
-        return Program(self.jit(function, donate=donate), *arguments, runs=runs, shelf=self.shelf)
+        jitted = self.jit(function, donate=donate)
+        return Program(jitted, *arguments, runs=runs, executables=self.executables)
 
     def jit(self, function: Callable[[Any, Any], Any], *, donate: bool = False) -> Any:
         """`function((first, *rest), common)`, spread, as a program of `(first, common, *rest)`.

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -11,7 +12,9 @@ from covey.core.groups import GroupConfig, Places
 from covey.core.rollout import TimeStep, of_seats
 from covey.core.spec import EnvSpec
 from covey.maths.batching import select
+from covey.networks.custom import Custom
 from covey.networks.policy import AbstractPolicy, Action, Noise, sits
+from covey.networks.scripted import ScriptedPolicy
 
 
 class _Composite(AbstractPolicy):
@@ -109,3 +112,15 @@ class Match(_Composite):
         own_carry, own = self.own.perform(carry[0], timestep, noise, greedy)
         other_carry, other = self.other.perform(carry[1], timestep, noise, greedy)
         return (own_carry, other_carry), select(sits(self.seats, *own.shape[:2]), own, other)  # type: ignore[arg-type]
+
+
+def runs_users_code(policy: Any) -> bool:
+    """Say whether a policy holds a class, a module or a function that is not covey's."""
+
+    def is_users(node: Any) -> bool:
+        if isinstance(node, Custom | ScriptedPolicy):
+            return True
+        package = type(node).__module__.partition(".")[0]
+        return package not in ("covey", "builtins", "jax", "jaxlib", "numpy")
+
+    return any(map(is_users, jax.tree.leaves(policy, is_leaf=is_users)))

@@ -166,6 +166,7 @@ class AbstractPolicy(eqx.Module):
         reward: Float[ArrayLike, "#agent"] | None = None,
         waiting: Bool[ArrayLike, " agent"] | None = None,
         noise: Float[ArrayLike, "agent ..."] | None = None,
+        alive: Bool[ArrayLike, " agent"] | None = None,
     ) -> tuple[Shaped[Array, "agent ..."], PolicyMemory]:
         """The team's actions, and the memory for the next step. Arrays have the agent axis first.
 
@@ -176,6 +177,7 @@ class AbstractPolicy(eqx.Module):
             reward: The last step's rewards (0 at first), for a policy that was trained to see them.
             waiting: In a turn-based game, as in `Step`.
             noise: In place of a key: a uniform number in [0, 1) for each choice of each agent.
+            alive: Who is still in the episode. By default all are. MAT and Sable read this.
         """
         if reward is None and self.reads_reward:
             raise InputError("This policy sees its last reward: pass reward= (0 on a first step).")
@@ -185,8 +187,10 @@ class AbstractPolicy(eqx.Module):
             )
         observation = jax.tree.map(lambda _, x: jnp.asarray(x), self.spec.observation, observation)
         _check_shapes(self.spec, observation, legal)
-        allowed, idle = (None if x is None else jnp.asarray(x) for x in (legal, waiting))
-        step = Step(observation, legal=allowed, waiting=idle)
+        allowed, idle, living = (
+            None if x is None else jnp.asarray(x) for x in (legal, waiting, alive)
+        )
+        step = Step(observation, legal=allowed, waiting=idle, alive=living)
         return _act(self, step, memory, jnp.float32(0 if reward is None else reward), key, noise)
 
 

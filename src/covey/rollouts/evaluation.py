@@ -14,6 +14,7 @@ from covey.core.settings import JsonDict
 from covey.devices.mesh import DeviceMesh
 from covey.envs.host.env import HostTask
 from covey.envs.task import Task
+from covey.networks.lineups import runs_users_code
 from covey.networks.policy import AbstractPolicy, sits
 from covey.rollouts.compiled import JaxCollector
 from covey.rollouts.config import EvalConfig
@@ -43,6 +44,10 @@ class Evaluator:
         whole = like.lineups * mesh.shards if like.lineups > 1 else 1
         self.collector = make_collector(task.for_evaluation())
         self._batch = -(-config.episodes // whole) * whole
+        if mesh.key and not show and not runs_users_code(like):
+            mesh = replace(mesh, key=f"{mesh.key} {self._batch} {config.greedy}")
+        else:
+            mesh = replace(mesh, key=None)
         self.collector.prepare_episodes(mesh, like, self._batch, config.greedy, show)
         self.rotation = like.rotation if task.spec.opposed else ()
         self.close = self.collector.close

@@ -1,5 +1,6 @@
 """The compiled programs that initialise a run, and train it for a while."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,9 +9,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from covey import kernels
 from covey.core.rollout import Rollout
 from covey.devices.compiling import OFTEN, SELDOM
+from covey.devices.executables import ExecutableCache
 from covey.devices.mesh import DeviceMesh
 from covey.maths.arrays import Flat
 from covey.maths.averages import Metrics
@@ -19,7 +20,7 @@ from covey.maths.target import on_cpu
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.rollouts.streams import TRAINING, Draw, ints, key_at
-from covey.runs.code import references
+from covey.training.cache_key import cache_key
 from covey.training.progress import means_of
 from covey.training.signs import without_signs
 from covey.training.trainer import Trainer, TrainState
@@ -32,6 +33,8 @@ class Programs:
     """Traced when made, so that shapes are known and mistakes found before anything compiles."""
 
     def __init__(self, trainer: Trainer, mesh: DeviceMesh) -> None:
+        if ExecutableCache.folder:
+            mesh = replace(mesh, key=cache_key(trainer.experiment, trainer.task))
         self.trainer, self.mesh, algo = trainer, mesh, trainer.experiment.algo
         self._seed, self._numbers = np.int32(trainer.experiment.seed), algo.as_data()
         if len(trainer.experiment.groups) > 1:  # Each has numbers of its own.
@@ -48,9 +51,10 @@ class Programs:
         self._loops = ahead is None and on_cpu()
         try:
             self._trace_chunk(ahead)
-        except (TypeError, ValueError):  # The algorithm may need its settings as Python's numbers.
+        except (TypeError, ValueError) as error:
+            if not (self._numbers and _needs_plain_numbers(error)):
+                raise
             self._numbers = {}
-        if not self._numbers:
             self._trace_chunk(ahead)
         self.all = [self.chunk, self._init, self._policy, *trainer.collector.programs]
 
@@ -120,13 +124,14 @@ class Programs:
         return state, Flat.of(rows, means)
 
 
-def origin(trainer: Trainer) -> str | None:
-    """All that a run's programs depend on, besides installed code; None if that cannot be known.
+def _needs_plain_numbers(error: Exception) -> bool:
+    """Say whether code failed because it was given a tracer where it needs a Python number.
 
-    The user's own code may read anything, so it is always traced again.
+    JAX has errors of its own for `if`, `float` and NumPy. A static argument, a hash or a format
+    gives a plain TypeError or ValueError, which names the tracer.
     """
-    experiment = trainer.experiment
-    if references(experiment) or not experiment.env.self_contained:
-        return None
-    settings = experiment.model_dump(exclude={"seed", "total_steps", "log"})
-    return f"{settings} {trainer.task.spec} {kernels.implementation()}"
+    return isinstance(error, jax.errors.JAXTypeError) or "Tracer" in str(error)
+
+
+def origin(trainer: Trainer) -> None:
+    return None
