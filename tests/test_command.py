@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -15,7 +14,8 @@ import pytest
 
 from covey.runs.checkpoints import Checkpoints
 
-ENVIRONMENT = {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(Path(__file__).parent)}
+PATHS = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+ENVIRONMENT = {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": os.pathsep.join(PATHS)}
 TINY = [
     *("vdn", "total_steps=1e5", "algo.num_envs=4", "algo.batch_size=4", "algo.replay.window=4"),
     *("algo.replay.capacity=2000", "algo.network.layers=[8]", "algo.network.memory_width=8"),
@@ -109,6 +109,8 @@ def newest(folder):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file sizes")
 def test_a_full_disk_stops_the_run_with_a_message_and_loses_only_unsaved_work(finished):
+    import resource
+
     process = launch("train", *TINY, "--out", "run")
     wait_until(process, lambda: newest("run"))
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (2000, 2000))

@@ -1,11 +1,13 @@
 """An exported policy acts as the original does, in a process that has no covey."""
 
+import importlib
 import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
@@ -14,6 +16,8 @@ from toys import close, slow
 
 import covey
 from covey.core.rollout import blank_timestep
+from covey.networks.policy import PolicyMemory
+from covey.studies import export_interface
 
 PLAYER = """
 import pickle, sys
@@ -132,3 +136,41 @@ def test_the_same_actions_where_only_jax_is_installed():
     packages = [f"jax=={jax.__version__}", f"numpy=={np.__version__}", "flatbuffers"]
     subprocess.run(["fresh/bin/pip", "install", "--quiet", "--no-compile", *packages], check=True)
     check_in("fresh/bin/python", QUICK)
+
+
+def test_a_file_that_forgets_is_not_written(monkeypatch):
+    def forgetful(policy, memory, **inputs):
+        return export_interface.act_in_batch(policy, memory=0 * memory, **inputs)
+
+    monkeypatch.setattr(importlib.import_module("covey.studies.export"), "act_in_batch", forgetful)
+    with pytest.raises(covey.InputError, match="does not act as the policy does"):
+        covey.export(untrained("run", "iql"), "policy.jax")
+    assert not Path("policy.jax").exists()
+
+
+def test_a_memory_of_mixed_types_is_packed_exactly_or_refused():
+    memory = PolicyMemory(jnp.ones(1, jnp.bfloat16), jnp.array([257]), jnp.array(False))
+    assert export_interface.pack(memory).tolist() == [1, 1, 257]
+    with pytest.raises(covey.InputError, match="its memory holds an array of key"):
+        export_interface.pack(memory._replace(network=jax.random.key(0)))
+
+
+class Mortal(Mixed):
+    def reset(self, key):
+        return 0, covey.Step(blank_timestep(self.spec).observation, alive=jnp.ones(2, bool))
+
+
+@pytest.mark.slow
+def test_a_team_policy_is_told_who_is_out_as_it_was_when_it_was_scored():
+    run = untrained("run", "mat env.id=py:test_export:Mortal env.options.actions=real")
+    policy = run.policy()
+    loaded = jax.export.deserialize(bytearray(covey.export(run, greedy=True).read_bytes()))
+    blank = jax.tree.map(lambda x: x[None], blank_timestep(run.spec))
+    memory = np.zeros((1, loaded.out_avals[1].shape[1]), np.float32)
+    second_agents = []
+    for alive in (np.array([[True, True]]), np.array([[False, True]])):
+        _, scored = policy.perform(policy.initial_carry(1), blank._replace(alive=alive), None, True)
+        actions, _ = loaded.call(observation=blank.observation, memory=memory, alive=alive)
+        close(actions[0], np.clip(scored[0], -3, 3), 1e-4)
+        second_agents.append(actions[0, 1])
+    assert np.abs(second_agents[0] - second_agents[1]).max() > 1e-2

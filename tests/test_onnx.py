@@ -1,5 +1,6 @@
 """An ONNX file gives covey's own actions over whole episodes, with no JAX and no covey."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -9,16 +10,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
+import scipy.special
 from made_runs import untrained
 from test_command import covey as command
 from test_export import MIXED, MORE, PAST, QUICK, made_up_steps, play_row_by_row
 from toys import close, slow
 
 import covey
+from covey.studies import onnx_graph
+from covey.studies.export_check import onnx_session
 from covey.studies.onnx_graph import to_onnx
 
+# ONNX Runtime comes out late for a new Python, so the files may be played in another.
+RUNTIME_PYTHON = os.environ.get("ONNXRUNTIME_PYTHON", sys.executable)
+HALF = "algo.network.precision=bfloat16"
 PLAYER = """
 import pickle, sys
 sys.modules["covey"] = sys.modules["jax"] = sys.modules["onnx"] = None
@@ -39,6 +45,9 @@ OTHERS = [
     ("ppo env.id=xland:MiniGrid-Empty-6x6 env.options.view=rgb env.options.view_size=3", None),
     (f"mappo {MIXED}=multi {PAST}", False),
     ("qplex", None),
+    (f"ppo {HALF} algo.network.memory=lstm algo.network.shared=false", True),
+    (f"ppo {HALF} algo.network.memory=none algo.network.layer_norm=true", False),
+    ("ppo algo.network.activation=gelu", True),
     ("happo", False),
     ("isac env.id=spread-continuous", False),
     ("masac env.id=spread-continuous", True),
@@ -72,7 +81,9 @@ def check_in(python, cases):
         close(found, wanted.squeeze(), 1e-4)
 
 
-@pytest.mark.parametrize("case", [*QUICK, *(slow(case) for case in MORE + OTHERS)], ids=str)
+@pytest.mark.parametrize(
+    "case", [*QUICK, (f"iql {HALF}", None), *(slow(case) for case in MORE + OTHERS)], ids=str
+)
 def test_the_same_actions_from_random_weights(case):
     settings, greedy = case
     run = untrained("run", settings)
@@ -80,7 +91,7 @@ def test_the_same_actions_from_random_weights(case):
     onnx.checker.check_model(onnx.load(path, format="protobuf"), full_check=True)
     samples = policy.stochastic and not (greedy or run.experiment.eval.greedy)
     steps = list(with_noise(policy, made_up_steps(policy, 5, samples=False), samples))
-    check_in(sys.executable, [(policy, path, steps)])
+    check_in(RUNTIME_PYTHON, [(policy, path, steps)])
 
 
 def episodes(policy, name, count=3):
@@ -130,21 +141,51 @@ def backwards(x):
         lambda x: jax.lax.cummax(x, 1, reverse=True) + jax.lax.cummax(x, 0) + x.cumsum(1) ** -2,
         lambda x: jnp.einsum("ab,ac,db->dac", x, x[:, :2], x[:2]),
         lambda x: ((x > 0) | ~(x[0] != x)).all(0) & (x.astype(int) % 2).astype(bool).any(0),
+        lambda x: jnp.stack(jnp.unstack(jnp.tile(x, 2))[::-1]) * x[0, 0] ** 0,
+        lambda x: jax.lax.fori_loop(0, 3, lambda i, y: y * 2 + i, x),
+        lambda x: (x.astype(jnp.int8) * 100).astype(jnp.uint8) - 200,
+        lambda x: jnp.float32(jnp.bfloat16(x) * jnp.bfloat16(0.3) + jnp.bfloat16(x[0])),
     ],
 )
 def test_the_operations_that_no_built_in_policy_reaches(function):
     x = np.random.default_rng(0).normal(0, 2, (2, 3, 4)).astype(np.float32)
     model = to_onnx(lambda x: {"y": function(x)}, {"x": x[0]})
-    (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
-    np.testing.assert_allclose(found, jax.vmap(function)(x), rtol=1e-4, atol=1e-6)
+    (found,) = onnx_session(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(found, jax.jit(jax.vmap(function))(x), rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    "function", [jnp.sort, lambda x: x[x.argmax()], lambda x: x.astype(int) & 2]
+    "function",
+    [
+        jnp.sort,
+        lambda x: x[x.argmax()],
+        lambda x: x.astype(int) & 2,
+        lambda x: (x * 1j).real,
+        lambda x: x.astype(jnp.float8_e5m2).astype(float),
+    ],
 )
 def test_what_cannot_be_written_is_refused(function):
     with pytest.raises(covey.InputError, match="cannot write as ONNX"):
         to_onnx(lambda x: {"y": function(x)}, {"x": np.ones(3, np.float32)})
+
+
+def test_noise_becomes_normal_far_into_the_tails():
+    p = np.float32([0, 1e-30, 2**-24, 1e-3, 0.3, 0.5, 0.9, 1 - 2**-24, 1])
+    close(onnx_graph._normal_quantile(p), scipy.special.ndtri(np.float64(p)), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("operator", "fault"), [("Neg", "does not act as the policy does"), ("Nil", "does not load")]
+)
+def test_a_wrong_file_is_not_written_and_leaves_a_good_one(operator, fault, monkeypatch):
+    run = untrained("run", "iql")
+    good = covey.export(run, "good.onnx").read_bytes()
+    monkeypatch.setitem(onnx_graph._RULES, "tanh", onnx_graph._plain(operator))
+    for name in ("good.onnx", "new.onnx"):
+        with pytest.raises(covey.InputError, match=f"nothing was written.*{fault}"):
+            covey.export(run, name)
+    assert sorted(os.listdir()) == ["good.onnx", "run"]
+    assert Path("good.onnx").read_bytes() == good
 
 
 def test_the_command_says_what_the_file_takes():

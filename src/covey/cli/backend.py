@@ -12,8 +12,8 @@ import platformdirs
 
 from covey.cli.process import console
 from covey.core.errors import InputError
+from covey.devices.executables import ExecutableCache
 from covey.devices.mesh import use_all_cores
-from covey.devices.shelf import Shelf
 
 PATIENCE = 30
 """The seconds that a process waits for another that has fallen silent."""
@@ -26,7 +26,7 @@ def set_up() -> None:
         cache = os.environ.get("XDG_CACHE_HOME") or platformdirs.user_cache_dir()
         jax.config.update("jax_compilation_cache_dir", os.path.join(cache, "covey", "compiled"))
         if jax.config.values["jax_enable_compilation_cache"]:
-            Shelf.folder = Path(cache, "covey", "programs")
+            ExecutableCache.folder = Path(cache, "covey", "programs")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # Every result is awaited at once.
     jax.config.update("jax_traceback_in_locations_limit", 0)  # Lowering is quicker without them.

@@ -5,17 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
 
 from covey.core.errors import InputError
+from covey.core.groups import RunName
 from covey.core.plugins import import_extra
-from covey.core.rollout import blank_timestep
-from covey.core.step import Observation
+from covey.envs.config import OBJECT_ID
 from covey.kernels.library import reference_only
-from covey.networks.policy import AbstractPolicy, Action, PolicyMemory, draw_noise
-from covey.runs.run import Run
+from covey.networks.policy import AbstractPolicy
+from covey.runs.run import Run, stage
+from covey.studies.export_check import check_jax, check_onnx
+from covey.studies.export_interface import Inputs, act_in_batch, act_on_row, example_inputs
 from covey.studies.outputs import output_path, write
 
 PLATFORMS = ("cpu", "cuda")
@@ -31,7 +30,7 @@ def export(
     group: str | None = None,
     trust: bool = False,
 ) -> Path:
-    """Write a seed's policy as one file.
+    """Write a seed's policy as one file, once that has been seen to act as the policy does.
 
     Args:
         out: A .jax file, for `jax.export.deserialize`, or an .onnx. By default RUN/policy.jax.
@@ -41,42 +40,77 @@ def export(
     run = Run(run, trust=trust)
     path = output_path(out or run.path / "policy.jax", ".jax", ".onnx")
     policy = run.policy(seed, best=best, group=group)
+    _refuse_fixed_groups(run, group)
     if greedy is False and not policy.stochastic:
         raise InputError("--sample: this policy is always greedy, as Q-learning's are.")
-    greedy = run.experiment.eval.greedy if greedy is None else greedy
-    if not group and any(
-        x.play == "random" or x.play.startswith("py:") for x in run.experiment.groups.values()
-    ):
-        raise InputError("--group: random and scripted groups are not exported. Name another.")
+    if greedy is None:
+        greedy = run.experiment.eval.greedy
+    samples = policy.stochastic and not greedy
+    inputs = example_inputs(policy, alive=not policy.decentralised and _loses_agents(run))
     if _is_onnx(path):
-        return write(path, as_onnx(policy, greedy=greedy).SerializeToString())
-    return write(path, bytes(exported(policy, greedy=greedy).serialize()))
+        content = _as_onnx(policy, inputs, samples)
+        check_onnx(content, policy, inputs, samples)
+    else:
+        content = _as_jax(policy, inputs, samples)
+        check_jax(content, policy, inputs, samples)
+    return write(path, content)
 
 
-def exported(policy: AbstractPolicy, *, greedy: bool) -> jax.export.Exported:
-    """`Policy.act` for a batch of any size. Its arguments are keywords, and all are required."""
-    one, batch = _inputs(policy), jax.export.symbolic_shape("batch")
-    inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), one)
-    if policy.stochastic and not greedy:
-        inputs["key"] = jax.eval_shape(jax.random.key, 0)
+def _refuse_fixed_groups(run: Run, wanted: str | None) -> None:
+    groups = run.experiment.groups
+    trained = [name for name, group in groups.items() if group.learns or RunName.of(group.play)]
+    for name in [wanted] if wanted else groups:
+        if name not in trained:
+            raise InputError(
+                f"--group: '{name}' is played by {groups[name].play}, and random and scripted "
+                f"groups are not exported. Name another: {', '.join(trained)}."
+            )
+
+
+def _loses_agents(run: Run) -> bool:
+    """Whether an agent may be out while the others play on."""
+    if run.spec.agents == 1:
+        return False
+    if run.spec.cuts_agents or run.experiment.env.id == OBJECT_ID:
+        return True
+    _, task = stage(run, (), None, "an export")
+    if task.spec.cuts_agents:  # Format 1 did not record this.
+        return True
+    _, first = jax.eval_shape(task.env.reset, jax.random.key(0))
+    return first.alive is not None
+
+
+def _as_jax(policy: AbstractPolicy, inputs: Inputs, samples: bool) -> bytes:
+    """Serialise `Policy.act` for a batch of any size. Its arguments are required keywords."""
+    batch = jax.export.symbolic_shape("batch")
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), inputs)
+    if samples:
+        shapes["key"] = jax.eval_shape(jax.random.key, 0)
+    act = jax.jit(partial(act_in_batch, policy))
     # A GPU would otherwise multiply with fewer bits than a CPU.
     with reference_only(True), jax.default_matmul_precision("highest"):
-        act = jax.jit(partial(_act_in_batch, policy))
-        return jax.export.export(act, platforms=PLATFORMS)(**inputs)
+        try:
+            return bytes(jax.export.export(act, platforms=PLATFORMS)(**shapes).serialize())
+        except InputError:
+            raise
+        except (NotImplementedError, ValueError) as error:  # As for a callback to Python.
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"JAX cannot export this policy: {reason}") from error
 
 
-def as_onnx(policy: AbstractPolicy, *, greedy: bool) -> Any:
-    """The same as an ONNX model, which samples with the noise that it is given."""
+def _as_onnx(policy: AbstractPolicy, inputs: Inputs, samples: bool) -> bytes:
+    """Serialise the same as an ONNX model, which samples with the noise that it is given."""
     graph = import_extra("covey.studies.onnx_graph", "onnx", "An ONNX file")
-    inputs = _inputs(policy)
-    if policy.stochastic and not greedy:
-        inputs["noise"] = draw_noise(jax.random.key(0), policy.spec)
+    if samples:
+        shape = (policy.spec.agents, *policy.spec.actions.shape)
+        inputs = inputs | {"noise": jax.ShapeDtypeStruct(shape, "float32")}
 
-    def act(**row: Any) -> dict[str, Array]:
-        return dict(zip(("actions", "next_memory"), _act(policy, **row), strict=True))
+    def act(**row: Any) -> dict[str, jax.Array]:
+        actions, memory = act_on_row(policy, **row)
+        return {"actions": actions, "next_memory": memory}
 
     with reference_only(True):
-        return graph.to_onnx(act, inputs)
+        return graph.to_onnx(act, inputs).SerializeToString()
 
 
 def signature(path: Path) -> str:
@@ -100,46 +134,3 @@ def signature(path: Path) -> str:
 
 def _is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
-
-
-def _inputs(policy: AbstractPolicy) -> dict[str, Any]:
-    """One row of each array that the policy reads."""
-    blank = blank_timestep(policy.spec)
-    one: dict[str, Any] = {
-        "observation": blank.observation,
-        "memory": _pack(policy.initial_memory()),
-    }
-    if blank.legal is not None:
-        one["legal"] = blank.legal
-    if policy.spec.sleeps:
-        one["waiting"] = blank.waiting
-    if policy.reads_reward:
-        one["reward"] = blank.previous_reward
-    return one
-
-
-def _act_in_batch(
-    policy: AbstractPolicy, **inputs: Any
-) -> tuple[Action, Float[Array, "batch memory"]]:
-    if "key" in inputs:
-        inputs["key"] = jax.random.split(inputs["key"], inputs["memory"].shape[0])
-    return jax.vmap(partial(_act, policy))(**inputs)
-
-
-def _act(
-    policy: AbstractPolicy, observation: Observation, memory: Float[Array, " memory"], **more: Array
-) -> tuple[Action, Float[Array, " memory"]]:
-    flat, unravel = ravel_pytree(policy.initial_memory()[:2])
-    network, previous_action = unravel(
-        jnp.where(memory[0] == 0, flat, memory[1:].astype(flat.dtype))
-    )
-    before = PolicyMemory(network, previous_action, first=memory[0] == 0)
-    if "reward" in more:
-        more["reward"] = jnp.where(before.first, 0, more["reward"])
-    actions, after = policy.act(observation, before, **more)
-    return actions, _pack(after)
-
-
-def _pack(memory: PolicyMemory) -> Float[Array, " memory"]:
-    """One row of numbers. Its first is 0 when an episode begins, so a row of zeros begins one."""
-    return ravel_pytree((~memory.first, memory[:2]))[0].astype(jnp.float32)

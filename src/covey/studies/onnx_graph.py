@@ -1,30 +1,47 @@
 """A JAX function of one row as an ONNX model of any number of rows.
 
-Only what depends on the inputs is translated: the rest is computed here and stored. Loops are
-unrolled. Inside the graph every array is float32 or int64, flags too, since runtimes offer few
-operators for the other types.
+Only what depends on the inputs is translated: the rest is computed here and stored. Inside the
+graph every array is float32 or int64, flags too, since runtimes offer few operators for the other
+types. A result of a narrower type is rounded or wrapped as that type would have it.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
+from jaxtyping import Array, Float
+from numpy.polynomial import Chebyshev
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from scipy.special import ndtri
 
 from covey.core.errors import InputError
+from covey.maths.arrays import by_name
 
 OPSET, IR_VERSION = 18, 8
 FLOAT, WHOLE, FLAG = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
 
+_HALF_FLOATS = {"bfloat16": TensorProto.BFLOAT16, "float16": TensorProto.FLOAT16}
+_WRAPPING = ("int8", "uint8", "int16", "uint16", "uint32")
+_HELD_AS = {
+    **dict.fromkeys(["float32", *_HALF_FLOATS], FLOAT),
+    **dict.fromkeys(["bool", "int32", "int64", *_WRAPPING], WHOLE),
+}
+"""The type in the graph that holds every value of each of JAX's. Any other is refused."""
+
 
 class Wire(NamedTuple):
-    """An array that depends on the inputs."""
+    """An array that depends on the inputs.
+
+    Attributes:
+        unrounded: For a result with 16 bits, the name of the float32 that it was rounded from.
+    """
 
     name: str
+    unrounded: str | None = None
 
 
 Operand = Wire | np.ndarray
@@ -33,10 +50,11 @@ Equation = Any
 
 def to_onnx(act: Callable[..., dict[str, Any]], inputs: dict[str, Any]) -> ModelProto:
     """`act` takes one row of `inputs` as keywords. Nested names are joined with a slash."""
-    traced, results = jax.make_jaxpr(lambda given: act(**given), return_shape=True)(inputs)
-    graph, taken, given = Graph(), _by_name(inputs), _by_name(results)
+    with jax.disable_jit():  # This unrolls loops, whose own form differs between JAX's releases.
+        traced, results = jax.make_jaxpr(lambda given: act(**given), return_shape=True)(inputs)
+    graph, taken, given = Graph(), by_name(inputs), by_name(results)
     rows = [graph.cast(Wire(f"row/{name}"), _inner(x.dtype)) for name, x in taken.items()]
-    values = graph.run(traced.jaxpr, [*traced.consts, *rows])
+    values = graph.call(traced, rows)
     for (name, like), value in zip(given.items(), values, strict=True):
         kind = helper.np_dtype_to_tensor_dtype(like.dtype)
         graph.nodes.append(helper.make_node("Cast", [graph.name(value)], [f"row/{name}"], to=kind))
@@ -51,11 +69,6 @@ def to_onnx(act: Callable[..., dict[str, Any]], inputs: dict[str, Any]) -> Model
     )
 
 
-def _by_name(tree: dict[str, Any]) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
-
-
 def _declared(arrays: dict[str, Any], prefix: str, *batch: str) -> list[Any]:
     return [
         helper.make_tensor_value_info(
@@ -66,7 +79,9 @@ def _declared(arrays: dict[str, Any], prefix: str, *batch: str) -> list[Any]:
 
 
 def _inner(dtype: Any) -> int:
-    return FLOAT if np.issubdtype(dtype, np.floating) else WHOLE
+    if str(dtype) not in _HELD_AS:
+        raise _refusal(str(dtype))
+    return _HELD_AS[str(dtype)]
 
 
 def _shape(variable: Any) -> tuple[int, ...]:
@@ -133,16 +148,34 @@ class Graph:
     def _write(self, equation: Equation, operands: list[Operand]) -> Sequence[Any]:
         name, settings = equation.primitive.name, equation.params
         if name in _CALLS:
-            return self.call(settings.get("jaxpr") or settings["call_jaxpr"], operands)
-        if name == "scan":
-            return _scan(self, equation, operands)
+            function = settings.get("jaxpr") or settings["call_jaxpr"]
+            if getattr(function, "jaxpr", function).debug_info.func_name == "_ndtri":
+                like = equation.invars[0].aval
+                function = jax.make_jaxpr(_normal_quantile)(jnp.zeros(like.shape, like.dtype))
+            return self.call(function, operands)
+        for variable in equation.outvars:  # This refuses the types that cannot be held.
+            _inner(variable.aval.dtype)
         if not any(isinstance(operand, Wire) for operand in operands):
             return _computed(equation, operands)
         if name in _MOVES:
             return _move(self, equation, operands)
         if name not in _RULES:
             raise _refusal(name)
-        return [_RULES[name](self, equation, *operands)]
+        result = _RULES[name](self, equation, *operands)
+        if name in _EXACT or not isinstance(result, Wire):
+            return [result]
+        return [self.narrowed(result, equation.outvars[0].aval.dtype)]
+
+    def narrowed(self, operand: Wire, dtype: np.dtype) -> Wire:
+        """Round or wrap a result to the values that its type in JAX can hold."""
+        if dtype.name in _HALF_FLOATS:
+            rounded = self.cast(self.cast(operand, _HALF_FLOATS[dtype.name]), FLOAT)
+            return Wire(rounded.name, unrounded=operand.name)
+        if dtype.name in _WRAPPING:
+            lowest = np.array(jnp.iinfo(dtype).min)
+            count = np.array(2 ** jnp.iinfo(dtype).bits)
+            return self.add("Add", self.add("Mod", self.add("Sub", operand, lowest), count), lowest)
+        return operand
 
 
 def _refusal(what: str) -> InputError:
@@ -157,25 +190,27 @@ def _computed(equation: Equation, operands: Sequence[Any]) -> list[np.ndarray]:
     return [*map(np.asarray, results if equation.primitive.multiple_results else [results])]
 
 
-def _scan(graph: Graph, equation: Equation, operands: list[Operand]) -> list[Operand]:
-    settings = equation.params
-    fixed, carried = settings["num_consts"], settings["num_carry"]
-    carry, steps = operands[fixed : fixed + carried], {}
-    for time in range(settings["length"])[:: -1 if settings["reverse"] else 1]:
-        now = [
-            graph.add("Gather", x, np.array(time)) if isinstance(x, Wire) else x[time]
-            for x in operands[fixed + carried :]
-        ]
-        results = graph.call(settings["jaxpr"], [*operands[:fixed], *carry, *now])
-        carry = results[:carried]
-        steps[time] = [graph.add("Unsqueeze", x, _whole(0)) for x in results[carried:]]
-    columns = zip(*(steps[time] for time in sorted(steps)), strict=True)
-    return [*carry, *(graph.add("Concat", *column, axis=0) for column in columns)]
+def _normal_quantile(p: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Compute `ndtri` without the bits of a float, which newer JAX reads and this opset cannot.
+
+    The quantile of a tail q is a smooth function of log(−log q), so a short series fits it.
+    """
+    low = np.log(np.log(2))
+    high = np.log(-np.log(np.finfo(np.float32).tiny))
+    series = Chebyshev.interpolate(lambda s: ndtri(np.exp(-np.exp(s))), 14, domain=[low, high])
+    tail = jnp.minimum(p, 1 - p)
+    x = (2 * jnp.log(-jnp.log(tail)) - float(low + high)) / float(high - low)
+    later = latest = jnp.zeros_like(x)
+    for coefficient in series.coef[:0:-1].tolist():  # This is Clenshaw's recurrence.
+        later, latest = latest, coefficient + 2 * x * latest - later
+    lower = jnp.where(tail == 0, -jnp.inf, float(series.coef[0]) + x * latest - later)
+    return jnp.where(p < 0.5, lower, -lower)
 
 
 def _move(graph: Graph, equation: Equation, operands: list[Operand]) -> list[Operand]:
     """An operation that only moves numbers about. Applied to their places, it says where to."""
-    moved = _MOVES[name := equation.primitive.name]
+    name = equation.primitive.name
+    moved = _MOVES[name] or range(len(operands))
     places, flat, start = list(operands), [], 1
     for position, (operand, variable) in enumerate(zip(operands, equation.invars, strict=True)):
         if position in moved:
@@ -223,6 +258,8 @@ def _dot(graph: Graph, equation: Equation, *operands: Operand) -> Operand:
 
 def _convert(graph: Graph, equation: Equation, x: Operand) -> Operand:
     dtype = equation.params["new_dtype"]
+    if dtype == np.float32 and isinstance(x, Wire) and x.unrounded:
+        return Wire(x.unrounded)  # XLA does not round a result that is widened at once.
     return graph.cast(graph.cast(x, FLAG) if dtype == np.bool_ else x, _inner(dtype))
 
 
@@ -243,8 +280,22 @@ def _cummax(graph: Graph, equation: Equation, x: Operand) -> Operand:
 
 def _power(graph: Graph, equation: Equation, x: Operand) -> Operand:
     exponent = equation.params["y"]
-    product = reduce(lambda a, b: graph.add("Mul", a, b), [x] * abs(exponent))
+    if exponent == 0:
+        return np.ones(_shape(equation.outvars[0]), equation.outvars[0].aval.dtype)
+    dtype = equation.outvars[0].aval.dtype
+    product = x
+    for _ in range(abs(exponent) - 1):
+        product = graph.narrowed(graph.add("Mul", product, x), dtype)
     return product if exponent > 0 else graph.add("Reciprocal", product)
+
+
+def _logistic(graph: Graph, equation: Equation, x: Operand) -> Operand:
+    """With 16 bits, XLA rounds each step of 1 / (1 + exp(−x))."""
+    dtype = equation.outvars[0].aval.dtype
+    if dtype.name not in _HALF_FLOATS:
+        return graph.add("Sigmoid", x)
+    exponential = graph.narrowed(graph.add("Exp", graph.add("Neg", x)), dtype)
+    return graph.add("Reciprocal", graph.narrowed(graph.add("Add", _ONE, exponential), dtype))
 
 
 def _plain(operator: str, **attributes: Any) -> Callable[..., Operand]:
@@ -270,10 +321,20 @@ def _reduction(operator: str) -> Callable[..., Operand]:
     )
 
 
-_ONE, _TRUE = np.array(1.0), np.array(1)
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
-# Which operands hold the numbers that are moved. The others are indices.
-_MOVES = dict.fromkeys(["slice", "split", "rev", "gather", "dynamic_slice"], (0,)) | {
+_ONE, _TRUE = np.array(1, np.float32), np.array(1)
+_CALLS = {
+    *("jit", "closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"),
+    *("remat2", "checkpoint"),
+}
+# Their results are among their operands' values, so they need no rounding.
+_EXACT = {
+    *("broadcast_in_dim", "concatenate", "reshape", "squeeze", "transpose", "select_n"),
+    *("copy", "stop_gradient", "max", "min", "reduce_max", "reduce_min", "cummax"),
+}
+# Which operands hold the numbers that are moved; None for all. The others are indices.
+_MOVES: dict[str, tuple[int, ...] | None] = {
+    **dict.fromkeys(["slice", "split", "rev", "gather", "dynamic_slice", "unstack", "tile"], (0,)),
+    "stack": None,
     "pad": (0, 1),
     "dynamic_update_slice": (0, 1),
     "scatter": (0, 2),
@@ -282,9 +343,11 @@ _ALIKE = "abs add ceil cos div erf exp floor log max min mul neg pow sign sin sq
 _RULES: dict[str, Callable[..., Operand]] = {
     **{name: _plain(name.title()) for name in _ALIKE.split()},
     **{f"reduce_{name}": _reduction(f"Reduce{name.title()}") for name in ("sum", "max", "min")},
-    "logistic": _plain("Sigmoid"),
+    "logistic": _logistic,
     "rem": _plain("Mod", fmod=1),
     "stop_gradient": _plain("Identity"),
+    "copy": _plain("Identity"),
+    "erfc": lambda graph, _, x: graph.add("Sub", _ONE, graph.add("Erf", x)),
     "log1p": lambda graph, _, x: graph.add("Log", graph.add("Add", _ONE, x)),
     "expm1": lambda graph, _, x: graph.add("Sub", graph.add("Exp", x), _ONE),
     "rsqrt": lambda graph, _, x: graph.add("Reciprocal", graph.add("Sqrt", x)),
