@@ -12,6 +12,7 @@ from covey.config.tasks import make_task
 from covey.maths.arrays import by_name
 from covey.maths.averages import WHOLE
 from covey.rollouts.baselines import Baselines
+from covey.rollouts.evaluation import summarise
 from covey.runs.folder import METRICS, TIMES, RunFolder
 
 STORED = Path(__file__).parent / "format-1"
@@ -42,6 +43,34 @@ def scored(path, settings, finals, status="finished", pace=1.0, random=None):
         for seed, final in enumerate(finals):
             row = {"step": step, "seed": seed, "eval/return": final * point / 2, "loss": 1.0}
             folder.append_log(METRICS, [row | {"eval/win_rate": final * point / 200}])
+    return folder.path
+
+
+def measured(path, settings, finals, *, random=None, first=None, spec=None, **record):
+    """A run with several scores: `finals` has each one's values by seed, None where a seed failed.
+
+    Its evaluations, at steps 100 and 200, score `first` (by default, the same) and then `finals`.
+    """
+    preset, *overrides = settings.split()
+    seeds = len(finals["return"])
+    experiment = covey.load_experiment(preset, overrides, seeds=seeds)
+    failed = [seed for seed, final in enumerate(finals["return"]) if final is None]
+    stats = {"episode_length": [10] * seeds} | finals
+    stats = {
+        name: np.array(values, float)[:, None].repeat(100, 1) for name, values in stats.items()
+    }
+    record = {"status": "finished", "failed_seeds": failed} | record
+    if record["status"] == "finished":
+        summary = summarise(stats | {"agent_returns": stats["return"][..., None]}, failed)
+        record["result"] = summary | {"absolute": summary, "steps": 200}
+    folder = _folder(Path(path), experiment, spec or toys.spec(), **record)
+    if random is not None:
+        folder.write_baselines(Baselines(100, random, dict.fromkeys(random, 1.0), {}))
+    for step, scores in {100: finals | (first or {}), 200: finals}.items():
+        folder.append_log(TIMES, [{"step": step, "seconds": step / 100}])
+        for seed in range(seeds):
+            row = {f"eval/{k}": x[seed] for k, x in scores.items() if x[seed] is not None}
+            folder.append_log(METRICS, [{"step": step, "seed": seed} | row])
     return folder.path
 
 

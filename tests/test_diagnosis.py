@@ -86,6 +86,26 @@ def test_a_final_score_must_be_two_standard_errors_ahead_in_the_right_direction(
     assert not diagnosed("ppo", baselines=RANDOM._replace(episodes=2)).conclude(result)
 
 
+def test_a_final_score_is_described_as_it_stands_to_random_play():
+    def text(*returns):
+        random = Baselines(8, {"return": 0.03}, {"return": 0.2}, {})
+        result = {"returns": returns, "metrics_by_seed": {}, "episodes": 8, "steps": 9}
+        (finding,) = diagnosed("ppo", baselines=random).conclude(result)
+        return finding.text.partition(". Try")[0].removeprefix("the final return is ")
+
+    close = "too close to random play's 0.03 to rule out luck (seed 0 has 0.125)"
+    assert text(0.125) == close
+    assert text(9, -31234.5) == "no better than random play's 0.03 (seed 1 has -31234)"
+    assert text(0.125, 0) == f"no better than random play's 0.03 (seed 1 has 0), or {close}"
+
+
+def test_a_run_judged_by_its_episodes_length_is_held_against_random_plays():
+    random = Baselines(100, {"episode_length": 20.0}, {"episode_length": 5.0}, {})
+    diagnosis = diagnosed("ppo eval.metric=episode_length eval.mode=min", baselines=random)
+    result = {"returns": [0, 0], "episode_lengths": [5, 30], "episodes": 100, "steps": 9}
+    assert [x.seeds for x in diagnosis.conclude(result)] == [[1]]
+
+
 def test_a_fault_is_given_out_once_and_later_seeds_join_it():
     diagnosis = diagnosed("qmix", {"q_mean": 1e9, "seed": 2})
     row = {"step": 200, "seed": 0, "lowest_reward": 0, "highest_reward": 1, "q_mean": 1e9}

@@ -18,12 +18,11 @@ from covey import InputError
 from covey.cli.studies import _named
 from covey.studies import statistics, tables
 from covey.studies.chart import draw
-from covey.studies.comparison import compare
-from covey.studies.curve import align, curves, smoothed
+from covey.studies.comparison import compare, read_seeds
+from covey.studies.curve import align, curves, drawable, smoothed
 from covey.studies.latex import to_latex
+from covey.studies.metrics import comparisons
 from covey.studies.outputs import encode
-
-pytestmark = pytest.mark.filterwarnings("ignore:One seed gives", "ignore:Fewer than five")
 
 
 def arrays(*rows):
@@ -34,6 +33,14 @@ def sizes(tasks):
     return {
         task: {name: len(pool) for name, pool in pools.items()} for task, pools in tasks.items()
     }
+
+
+def chart_of(runs):
+    return curves(drawable(comparisons(read_seeds(runs))))
+
+
+def latex_of(runs):
+    return to_latex([tables.table_of(x) for x in comparisons(read_seeds(runs))])
 
 
 class Page(HTMLParser):
@@ -53,31 +60,6 @@ class Page(HTMLParser):
 def table(path="report-table.csv"):
     with open(path, newline="", encoding="utf-8") as file:
         return {(row["task"], row["method"]): row for row in csv.DictReader(file)}
-
-
-def test_the_iqm_drops_a_quarter_at_each_end_of_all_tasks_together():
-    assert statistics.interquartile_mean(arrays([1, 2, 3, 100], [-50, 4, 5, 6])).value == 3.5
-
-
-def test_an_interval_is_that_of_the_resampled_seeds():
-    # The mean of three draws from {0, 1, 2} is 0, and also 2, with probability 1/27 > 2.5%.
-    assert statistics.mean(*arrays([0, 1, 2])) == (1, 0, 2)
-    # Of eight draws from {0, 1}, 0.4% have no 1, and 3.5% at most one.
-    assert statistics.mean(*arrays([0, 1] * 4)) == (0.5, 1 / 8, 7 / 8)
-    assert statistics.mean(*arrays([7])) == (7, None, None)
-
-
-def test_seeds_are_resampled_within_their_task():
-    assert statistics.interquartile_mean(arrays([0, 0], [1, 1])) == (0.5, 0.5, 0.5)
-
-
-def test_probability_of_improvement_counts_ties_half_and_tasks_equally():
-    # On the first task, 1 < 2, 1 < 3, 3 > 2, 3 = 3, 4 > 2 and 4 > 3; the second is all wins.
-    ours, theirs = arrays([1, 3, 4], [9, 9]), arrays([2, 3], [0, 1])
-    chance = statistics.probability_of_improvement(ours, theirs)
-    close(chance.value, (3.5 / 6 + 1) / 2)
-    assert 0.5 <= chance.low < chance.value < chance.high <= 1
-    assert statistics.probability_of_improvement(ours[1:], ours[1:]) == (0.5, 0.5, 0.5)
 
 
 def test_runs_sort_into_tasks_and_methods():
@@ -130,8 +112,8 @@ def test_a_run_without_the_figure_gets_a_warning_and_no_empty_panel():
 
 
 def test_greek_letters_in_a_name_become_latex_commands():
-    tasks = compare({"TD(λ) Δε": scored("a", "qmix", [1])})
-    assert r"& TD($\lambda$) $\Delta$$\varepsilon$ \\" in to_latex(tasks, "eval/return")
+    runs = {"TD(λ) Δε": scored("a", "qmix", [1])}
+    assert r"& TD($\lambda$) $\Delta$$\varepsilon$ \\" in latex_of(runs)
 
 
 def test_curves_against_time_are_interpolated_where_all_runs_overlap():
@@ -143,20 +125,21 @@ def test_curves_against_time_are_interpolated_where_all_runs_overlap():
 def test_a_plot_shows_the_mean_in_its_band_and_names_as_text():
     name = r"_a $\nonsense$"
     runs = [(name, scored("a", "qmix", [0, 2, 4])), scored("b", "vdn", [6])]
-    figure = draw(curves(compare(runs), "eval/return"))
+    figure = draw(chart_of(runs))
     (axes,) = figure.axes
     assert [list(line.get_ydata()) for line in axes.lines] == [[0, 1, 2], [0, 3, 6]]
     (band,) = axes.collections
-    assert {y for x, y in band.get_paths()[0].vertices if x == 300} == {0, 4}
+    ends = sorted({y for x, y in band.get_paths()[0].vertices if x == 300})
+    assert ends == pytest.approx([2 - 4.9683, 2 + 4.9683], abs=1e-3)  # 4.303 × 2 / √3
     assert [text.get_text() for text in figure.legends[0].get_texts()] == [name, "vdn"]
     assert encode(figure, ".PDF").startswith(b"%PDF")
 
 
 def test_a_report_holds_hand_worked_figures_in_every_format():
     runs = [
-        scored("a", "qmix", [1, 2, 4, 10]),
+        scored("a", "qmix", [1, 2, 4, 10], random=0),
         scored("b", "vdn", [2, 3, 3, 3]),
-        scored("c", "qmix env.id=smax:3m", [60, 70, 80, 100]),
+        scored("c", "qmix env.id=smax:3m", [60, 70, 80, 100], random=0),
         scored("d", "vdn env.id=smax:3m", [10, 20, 30, 40]),
         scored("e", "vdn env.id=smax:8m", [5]),
         scored("f", "vdn seed=1", [1000], status="interrupted"),
@@ -171,11 +154,11 @@ def test_a_report_holds_hand_worked_figures_in_every_format():
     ]
     assert rows["smax:8m", "vdn"]["iqm_low"] == "" and len(rows) == 7
     close(float(rows["all tasks, normalised", "qmix"]["iqm"]), (0.4 + 0.6 + 0.7 + 0.8) / 4)
-    assert any(text.startswith("0.766 [") for text in page.texts)  # (8.5 / 16 + 1) / 2
+    assert "0.77" in page.texts  # (8.5 / 16 + 1) / 2
     assert all(str(warning.message) in page.texts for warning in caught)
     assert any("Not finished" in text and " f." in text for text in page.texts)
     assert "env.id" in page.texts and "algo.gamma" not in page.texts
-    assert r"SMAX 8m & -- & $5.00$ \\" in Path("report-table.tex").read_text()
+    assert r"SMAX 8m & -- & $5.00$ \\" in Path("report-table.tex").read_text("utf-8")
     seed = json.loads(Path("report-marl-eval.json").read_text())["smax"]["smax:3m"]["vdn"]["run_1"]
     assert list(seed) == ["step_1", "step_2", "step_3", "absolute_metrics"]
     assert seed["step_2"] == {"step_count": 200, "return": [10]}
@@ -217,7 +200,7 @@ def paper_runs():
 
 
 def test_the_papers_table_is_bold_only_where_the_difference_holds():
-    lines = to_latex(compare(paper_runs()), "eval/return").splitlines()
+    lines = latex_of(paper_runs()).splitlines()
     assert lines[5:] == [  # Of three seeds with a deviation of 1, the reach is 4.303 / √3.
         r"\toprule",
         r"Task & QMIX & TransfQMix \\",
@@ -229,7 +212,7 @@ def test_the_papers_table_is_bold_only_where_the_difference_holds():
         r"\end{tabular}",
     ]
     close_run = [scored("near", "qmix", [235.9, 236, 236.1]), scored("far", "vdn", [235, 235.2])]
-    assert r" \pm 0.2$ & $235.1 " in to_latex(compare(close_run), "eval/return")
+    assert r" \pm 0.2$ & $235.1 " in latex_of(close_run)
     ahead_of_one = dict(zip("abc", arrays([10, 11, 12], [1, 2, 3], [0, 9, 18]), strict=True))
     assert statistics.clear_best(ahead_of_one) is None
     assert statistics.clear_best(dict(zip("ab", arrays([1, 1], [1, 1]), strict=True))) is None
@@ -262,7 +245,7 @@ def test_a_folder_of_runs_is_searched_to_any_depth_and_a_link_is_followed_once()
 
 def test_curves_begin_at_the_untrained_policy_and_show_random_play():
     runs = [scored("a", "qmix", [4, 8], random=-2), scored("b", "vdn", [6])]
-    (panel,) = curves(compare(runs), "eval/return").panels
+    (panel,) = chart_of(runs).panels
     assert panel.lines["qmix"].points.tolist() == [0, 100, 200, 300] and panel.random == -2
     assert panel.lines["qmix"].value.tolist() == [-3, 0, 3, 6]
     assert smoothed(np.array([[0.0], [9], [0], [3]]), 3).tolist() == [[0], [3], [4], [3]]

@@ -1,9 +1,8 @@
 """What the command shows of a run: its progress, and its result."""
 
-import shlex
 import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from threading import Event
@@ -13,8 +12,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from covey.cli.process import console
 from covey.config.experiment import Experiment
+from covey.core.digits import plain, plus_minus
 from covey.core.groups import GroupConfig
 from covey.core.settings import JsonDict
+from covey.core.system import shell_word
 from covey.training.monitor import Monitor
 
 _TEAM_REWARDS = {
@@ -60,7 +61,7 @@ class ProgressDisplay(Monitor):
             f"{_in_brief(record['reading'])}\n{_cast(experiment)}"
             f"{len(devices)} × {devices[0]}, {record['kernels']} kernels, "
             f"about {decimal(record['memory_bytes'])} of arrays, "
-            f"one update per {record['steps_per_update']:.4g} steps"
+            f"one update per {plain(record['steps_per_update'])} steps"
         )
         self.bar.reset(self._task, description="compiling")
 
@@ -70,9 +71,9 @@ class ProgressDisplay(Monitor):
         rate = (steps - start) * experiment.seeds / max(now - began, 1e-9)
         evaluated = [row for row in rows if "eval/return" in row]
         if evaluated:
-            names = dict.fromkeys([*_headline(experiment), *experiment.objectives.values()])
+            names = dict.fromkeys([*experiment.objectives.values(), *_headline(experiment)])
             means = (
-                f"{name} {fmean(row[f'eval/{name}'] for row in evaluated):.4g}" for name in names
+                f"{name} {plain(fmean(row[f'eval/{name}'] for row in evaluated))}" for name in names
             )
             self._score = "  ".join(means) + (
                 f"  ({len(rows) - len(evaluated)} failed)" * (rows != evaluated)
@@ -94,37 +95,70 @@ class ProgressDisplay(Monitor):
         return self._stop.is_set()
 
 
-def describe_score(label: str, score: JsonDict) -> str:
-    error = "" if score["standard_error"] is None else f" ± {score['standard_error']:.2g}"
+def describe_score(label: str, score: JsonDict, objectives: Iterable[str] = ()) -> str:
+    """Describe an evaluation, beginning with the `objectives` that its run is judged by."""
+    by_seed = {"return": score["returns"]} | score["metrics_by_seed"]
+    if "episode_lengths" in score:
+        by_seed["episode_length"] = score["episode_lengths"]
     groups = score.get("groups", {})
-    metrics = "".join(
-        f", {k} {v:.3g}" for k, v in score["metrics"].items() if "/" not in k or k == "pool/return"
-    )
-    episodes = _count(score["episodes"], "episode")
-    seeds = _count(len(score["returns"]) - len(failed := score["failed_seeds"]), "seed")
-    seeds += f"; {failed} failed" if failed else ""
-    team = "" if "win_rate" in score else f", return {score['return']:.4g}{error}"
-    head = f"{label}{(team + metrics).replace(',', ':', 1)} ({episodes}, {seeds})"
-    return "\n".join([head, *(line for pair in groups.items() for line in _group_lines(*pair))])
+    on_group_lines = {f"{name}/return" for name in groups}
+    for name, group in groups.items():
+        on_group_lines |= {f"{name}/{opponent}/return" for opponent in group["against"]}
+
+    first = [name for name in objectives if name in by_seed and name not in on_group_lines]
+    if "win_rate" not in score:  # The sum of opposed agents' returns is no score.
+        first.append("return")
+    figures = {name: _over_seeds(by_seed[name]) for name in first}
+    for name, value in score["metrics"].items():
+        if "/" not in name or name == "pool/return":
+            figures.setdefault(name, plain(value))
+    if figures:
+        label += ": " + ", ".join(f"{name} {figure}" for name, figure in figures.items())
+
+    failed = score["failed_seeds"]
+    seeds = _count(len(score["returns"]) - len(failed), "seed")
+    if failed:
+        seeds += f"; {failed} failed"
+    lines = [f"{label} ({_count(score['episodes'], 'episode')}, {seeds})"]
+    for name, group in groups.items():
+        lines += _group_lines(name, group, by_seed)
+    return "\n".join(lines)
 
 
-def _group_lines(name: str, group: JsonDict) -> Iterator[str]:
+def _over_seeds(scores: list[float | None]) -> str:
+    """Write the mean of the seeds that did not fail, and half of its 95% interval."""
+    import numpy as np
+
+    from covey.studies import statistics
+
+    mean = statistics.mean(np.array([score for score in scores if score is not None], float))
+    return plus_minus(mean.value, mean.margin)
+
+
+def _group_lines(name: str, group: JsonDict, by_seed: JsonDict) -> Iterator[str]:
     against = group["against"]
-    if group["return"] is not None and not (against and group["self_play"]):
-        yield f"  {name}: return {group['return']:.4g}"
     for other, x in against.items():
         yield (
-            f"  {name} against {other}: return {x['return']:.4g}; wins {x['win_rate']:.1%}, "
-            f"draws {x['draw_rate']:.1%}, losses {x['loss_rate']:.1%}"
+            f"  {name} against {other}: return {_over_seeds(by_seed[f'{name}/{other}/return'])}; "
+            f"wins {x['win_rate']:.1%}, draws {x['draw_rate']:.1%}, losses {x['loss_rate']:.1%}"
         )
+    if group["return"] is not None and not (against and group["self_play"]):
+        yield f"  {name}: return {_over_seeds(group['returns'])}"
 
 
-def describe_result(path: Path, result: JsonDict, pictures: dict[str, Path]) -> str:
-    folder = shlex.quote(str(path))
+def describe_result(
+    path: Path, result: JsonDict, pictures: dict[str, Path], objectives: Sequence[str] = ()
+) -> str:
+    folder = shell_word(path)
+    scores = [
+        describe_score("Final policy", result, objectives),
+        describe_score("Best policy", result["absolute"], objectives),
+    ]
+    if result["standard_error"] is not None:
+        scores.append("After a ± is half of the 95% interval over seeds.")
     return "\n".join(
         [
-            describe_score("Final policy", result),
-            describe_score("Best policy", result["absolute"]),
+            *scores,
             f"{result['steps']:,} steps a seed, at {result['steps_per_second']:,.0f} a second in "
             f"all, after {result['compile_seconds']:.0f} s of compiling",
             *(f"{name}: {picture}" for name, picture in pictures.items()),
@@ -139,17 +173,6 @@ def describe_result(path: Path, result: JsonDict, pictures: dict[str, Path]) -> 
 
 
 def describe_check(found: JsonDict) -> str:
-    error, episodes = found["standard_error"], _count(found["episodes"], "episode")
-    random = (
-        "no episode ended"
-        if found["return"] is None
-        else f"{found['episode_length']:.4g} steps an episode ({episodes})"
-        if found["team_reward"] is None and found["agents"] > 1
-        else (
-            f"return {found['return']:.4g}{'' if error is None else f' ± {error:.2g}'}, "
-            f"in {found['episode_length']:.4g} steps ({episodes})"
-        )
-    )
     names = ", ".join(found["names"])
     lines = {
         "Agents": textwrap.shorten(str(found["agents"]) + (f": {names}" if names else ""), 80),
@@ -162,11 +185,23 @@ def describe_check(found: JsonDict) -> str:
         "Horizon": _horizon(found),
         "Keys of info": ", ".join(found["info"]) or "none",
         "Metrics": ", ".join(found["metrics"]) or "none",
-        "Random play": random,
+        "Random play": _random_play(found),
         "Speed": f"{found['steps_per_second']:,.0f} steps a second, in {found['copies']} copies",
     }
     warnings = [f"Warning: {text}" for text in found["warnings"]] or ["No warnings."]
     return "\n".join([*(f"{name:14}{text}" for name, text in lines.items()), "", *warnings])
+
+
+def _random_play(found: JsonDict) -> str:
+    if found["return"] is None:
+        return "no episode ended"
+    length = plain(found["episode_length"])
+    episodes = _count(found["episodes"], "episode")
+    if found["team_reward"] is None and found["agents"] > 1:
+        return f"{length} steps an episode ({episodes})"
+    if found["standard_error"] is not None:
+        episodes += f"; standard error {plain(found['standard_error'])}"
+    return f"return {plain(found['return'])}, in {length} steps ({episodes})"
 
 
 def _headline(experiment: Experiment) -> list[str]:

@@ -1,7 +1,6 @@
 """What `train` and `resume` share: watching the run, and showing what came of it."""
 
 import json
-import shlex
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from covey.cli import process
 from covey.cli.display import ProgressDisplay, describe_result
 from covey.cli.painter import Painter
 from covey.core.errors import InputError, SeedsFailedError
+from covey.core.system import shell_word
 from covey.training.monitor import Monitor
 
 Start = Callable[[Monitor], "covey.Run"]
@@ -25,7 +25,10 @@ def show_run(start: Start, as_json: bool, deterministic: bool, *, film: bool = F
         with process.reporting():
             pictures = _pictures(run, painter, film)
     result = (run.result or {}) | {"path": str(run.path)}
-    print(json.dumps(result) if as_json else describe_result(run.path, result, pictures))
+    if as_json:
+        print(json.dumps(result))
+    else:
+        print(describe_result(run.path, result, pictures, [*run.experiment.objectives.values()]))
     if failure:
         with process.reporting():
             raise failure
@@ -49,20 +52,19 @@ def _watch(start: Start) -> tuple["covey.Run", SeedsFailedError | None]:
     if not cluster.leads():
         raise typer.Exit(int(bool(failure)) if run.result else process.INTERRUPTED)
     if run.result is None:
-        process.console.print(
-            f"Stopped and saved. Go on with: covey resume {shlex.quote(str(run.path))}"
-        )
+        process.console.print(f"Stopped and saved. Go on with: covey resume {shell_word(run.path)}")
         raise typer.Exit(process.INTERRUPTED)
     return run, failure
 
 
 def _pictures(run: "covey.Run", painter: Painter, film: bool) -> dict[str, Path]:
-    from covey.studies.comparison import compare
-    from covey.studies.curve import curves
+    from covey.studies.comparison import read_seeds
+    from covey.studies.curve import curves, drawable
+    from covey.studies.metrics import comparisons
 
     pictures = {}
     try:
-        chart = curves(compare(run), "eval/return")
+        chart = curves(drawable(comparisons(read_seeds(run))))
         pictures["Learning curve"] = painter.paint(chart, run.path / "curve.png")
         if film:
             pictures["An episode"] = covey.video(run)

@@ -34,6 +34,10 @@ class Baselines(NamedTuple):
             {name: x.tolist() for name, x in seed_means(untrained).items() if x.ndim == 1},
         )
 
+    def error(self, name: str) -> float:
+        """Return the standard error of random play's score."""
+        return self.deviation[name] / math.sqrt(self.episodes)
+
     def beaten(self, name: str, score: float, episodes: int, sign: int) -> bool | None:
         """Whether a mean of `episodes` is ahead of random play by two standard errors, if known."""
         if name not in self.random or min(self.episodes, episodes) < FEWEST:

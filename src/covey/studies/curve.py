@@ -1,5 +1,6 @@
-"""Learning curves: the mean over seeds, in a bootstrap band."""
+"""Learning curves: the mean over seeds, in its 95% interval."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,12 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.studies import statistics
 from covey.studies.chart import Chart, Line, Subplot, draw
-from covey.studies.comparison import Seed, Tasks, compare, find_metric, method_names, with_metric
+from covey.studies.comparison import Seed, by_status, read_seeds
 from covey.studies.finding import Sources
+from covey.studies.metrics import Comparison, Metric, comparisons, method_names
 from covey.studies.outputs import PICTURES, encode, output_path, write
 
 _AXES = {"steps": ("step", "environment steps"), "time": ("seconds", "seconds of training")}
-_TITLES = {"eval/return": "team return of an episode"}
 _INCHES = (1, 60)
 _MOST = 400
 """Points in a line. Against time, every run has points of its own."""
@@ -24,7 +25,7 @@ def plot(
     runs: Sources,
     out: str | Path = "curves.png",
     *,
-    metric: str | Sequence[str] = "return",
+    metric: str | Sequence[str] | None = None,
     x: str = "steps",
     smooth: int = 1,
     size: tuple[float, float] | None = None,
@@ -36,6 +37,7 @@ def plot(
 
     Args:
         metric: One or several: metrics of the evaluations, or keys of the log, such as "loss".
+            By default, each run's own objective.
         x: "steps" or "time".
         smooth: Average each seed over this many neighbouring points. The ends stay as they are.
         size: The width and the height, in inches.
@@ -43,7 +45,8 @@ def plot(
         ylabel: One for each metric.
     """
     path = output_path(out, *PICTURES)
-    metrics, labels = ([x] if isinstance(x, str) else list(x) for x in (metric, ylabel))
+    metrics = [metric] if metric is None or isinstance(metric, str) else list(metric)
+    labels = [ylabel] if isinstance(ylabel, str) else list(ylabel)
     if x.lower() not in _AXES:
         raise InputError(f"--x: should be steps or time, not '{x}'.")
     if smooth < 1 or smooth % 1:
@@ -54,37 +57,69 @@ def plot(
         )
     if not metrics or len(labels) not in (0, len(metrics)):
         raise InputError("--metric: name one or more, and give --ylabel for each or for none.")
-    tasks = compare(runs)
+    seeds = read_seeds(runs)
+    by_metric = [drawable(comparisons(seeds, name)) for name in metrics]
+    if not all(by_metric):
+        raise InputError("These runs have logged no evaluation. Train on, or plot their loss.")
+    methods = method_names(comparison for compared in by_metric for comparison in compared)
     panels = []
-    for number, name in enumerate(metrics):
-        drawn = with_metric(tasks, key := find_metric(tasks, name))
-        for panel in curves(drawn, key, x.lower(), int(smooth), method_names(tasks)).panels:
+    for number, compared in enumerate(by_metric):
+        for panel in curves(compared, x.lower(), int(smooth), methods).panels:
             panels.append(panel._replace(y_label=labels[number]) if labels else panel)
-    if title is not None and len(tasks) == 1:
+    if title is not None and len({panel.title for panel in panels}) == 1:
         panels = [panel._replace(title="") for panel in panels]
     chart = Chart(panels, _AXES[x.lower()][1] if xlabel is None else xlabel, title or "", size)
     return write(path, encode(draw(chart), path.suffix))
 
 
+def drawable(compared: list[Comparison]) -> list[Comparison]:
+    """Keep the methods that have logged their metric, with unfinished runs apart from the rest."""
+    kept = []
+    for comparison in compared:
+        key = comparison.metric.key
+        methods = {}
+        for method, seeds in by_status(comparison.methods).items():
+            if any(seed.series(key).size for seed in seeds):
+                methods[method] = seeds
+            else:
+                warnings.warn(f"{method} on {comparison.task} has no {key} to show.", stacklevel=1)
+        if methods:
+            kept.append(comparison._replace(methods=methods))
+    return kept
+
+
 def curves(
-    tasks: Tasks, key: str, x: str = "steps", smooth: int = 1, methods: Sequence[str] = ()
+    compared: list[Comparison], x: str = "steps", smooth: int = 1, methods: Sequence[str] = ()
 ) -> Chart:
     """A method's colour is given by its place among all `methods`."""
-    methods, panels = methods or method_names(tasks), []
-    for task, pools in tasks.items():
-        lines, every = {}, [seed for seeds in pools.values() for seed in seeds]
+    methods = methods or method_names(compared)
+    panels = []
+    for comparison in compared:
+        key = comparison.metric.key
+        every = [seed for seeds in comparison.methods.values() for seed in seeds]
+        lines = {}
         if len(methods) == 1 and key.startswith("eval/"):
             training = key.replace("eval/", "train/", 1)
-            lines["training episodes"] = _line(every, training, x, smooth, color="0.7", lw=1)
-        for method, seeds in pools.items():
+            if not every[0].side or not comparison.metric.others:  # It trains with other players.
+                lines["training episodes"] = _line(every, training, x, smooth, color="0.7", lw=1)
+        for method, seeds in comparison.methods.items():
             lap, colour = divmod(methods.index(method), 10)
             style = {"color": f"C{colour}", "linestyle": ("-", "-.", ":")[lap % 3]}
             lines[method] = _line(seeds, key, x, smooth, **style)
-        random = [seed.random[key] for seed in every if key in seed.random]
-        label = _TITLES.get(key, key).removeprefix("team " * bool(every[0].side))
         lines = {name: line for name, line in lines.items() if len(line.points)}
-        panels.append(Subplot(task, label, lines, float(np.mean(random)) if random else None))
+        random = [seed.random[key] for seed in every if key in seed.random]
+        level = float(np.mean(random)) if random else None
+        panels.append(
+            Subplot(comparison.title, _y_label(comparison.metric, every[0]), lines, level)
+        )
     return Chart(panels, _AXES[x][1])
+
+
+def _y_label(metric: Metric, seed: Seed) -> str:
+    if metric.key != "eval/return":
+        return metric.name
+    is_team = seed.run.spec.agents > 1 and not seed.side
+    return "team return" if is_team else "return"
 
 
 def align(seeds: list[Seed], key: str, against: str) -> tuple[np.ndarray, statistics.SeedScores]:

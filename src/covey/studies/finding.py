@@ -31,18 +31,49 @@ class Found(NamedTuple):
     task: str
 
 
-def find_runs(sources: Sources, trust: bool = False) -> list[Found]:
+class Absent(NamedTuple):
+    """A run that a study planned, and that has no folder to open."""
+
+    task: str
+    method: str
+    status: str
+
+
+def named_sources(sources: Sources) -> list[tuple[Any, Source]]:
+    """Pair each source with the name that it was given, or with None."""
     given: Any = sources.items() if isinstance(sources, Mapping) else sources
     given = [given] if isinstance(given, Source) else given
     named = [source if isinstance(source, tuple) else (None, source) for source in given]
     if not named:
         raise InputError("Name at least one run folder.")
+    return named
+
+
+def absent_runs(sources: Sources, opened: Iterable[Run]) -> list[Absent]:
+    """Return what the studies among `sources` planned, other than the runs that were `opened`."""
+    paths = {run.path.resolve() for run in opened}
+    absent = []
+    for name, source in named_sources(sources):
+        for path, planned in _planned_in(source).items():
+            if path.resolve() in paths:
+                continue
+            if (path / CONFIG).exists():
+                status = "unreadable"
+            else:
+                status = "failed" if planned.get("error") else "not begun"
+            task = printable(planned.get("task_name") or planned.get("task", ""))
+            absent.append(Absent(task, printable(str(name or planned["method"])), status))
+    return absent
+
+
+def find_runs(sources: Sources, trust: bool = False) -> list[Found]:
     plans: dict[Path, JsonDict] = {}
     found = []
-    for name, source in named:
+    for name, source in named_sources(sources):
         for path in _runs_in(source):
             try:
-                planned = _planned(run := Run(path, trust=trust), plans)
+                run = Run(path, trust=trust)
+                planned = _planned(run.path, plans)
             except InputError as error:
                 if path is source:
                     raise
@@ -68,15 +99,27 @@ def read_plan(folder: Path) -> dict[str, JsonDict]:
 def _runs_in(source: Source) -> list[Source]:
     """Itself, if it holds no other: opening it then says what is wrong."""
     folder = Path(source).expanduser()
-    if isinstance(source, Run) or not os.path.isdir(folder) or os.path.isfile(folder / RECORD):
+    if isinstance(source, Run):
         return [source]
-    for place, planned in read_plan(folder).items():
-        if not (folder / place / CONFIG).exists():
+    for path, planned in _planned_in(source).items():
+        if not (path / CONFIG).exists():
             why = planned.get("error") or "It has not begun."
             warnings.warn(
                 f"No run of {planned['method']} on {planned['task']}. {why}", stacklevel=1
             )
+            if path == folder:
+                return []
+    if not os.path.isdir(folder) or os.path.isfile(folder / RECORD):
+        return [source]
     return [*_walk(folder, {folder.resolve()})] or [source]
+
+
+def _planned_in(source: Source) -> dict[Path, JsonDict]:
+    """Return a study's plans for its runs, by their folders. `source` is the study or one run."""
+    folder = Path(source).expanduser()
+    if planned := _planned(folder, {}):
+        return {folder: planned}
+    return {folder / place: planned for place, planned in read_plan(folder).items()}
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -96,9 +139,9 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     yield from sorted(found, key=lambda path: order.get(path.relative_to(folder), len(order)))
 
 
-def _planned(run: Run, plans: dict[Path, JsonDict]) -> JsonDict:
+def _planned(path: Path, plans: dict[Path, JsonDict]) -> JsonDict:
     """A study's run is in TASK/METHOD."""
-    path = run.path.resolve()
+    path = path.resolve()
     if (folder := path.parent.parent) not in plans:
         plans[folder] = read_plan(folder)
     return plans[folder].get(f"{path.parent.name}/{path.name}", {})

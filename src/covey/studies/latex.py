@@ -1,12 +1,10 @@
 """The table for a paper: tasks by methods."""
 
-import math
+from collections.abc import Sequence
 
-import numpy as np
-
-from covey.studies import statistics, tables
-from covey.studies.comparison import Seed, Tasks, method_names
-from covey.studies.naming import for_paper
+from covey.core.digits import decimals, fixed
+from covey.studies.naming import for_paper, printable
+from covey.studies.tables import Table
 
 COLUMNS = 4
 """More methods than fit across a page go on in another block, below."""
@@ -31,22 +29,23 @@ _ESCAPES |= {x[0]: rf"$\{x[1:]}$" for x in f"{_GREEK} {_SIGNS}".split()}  # Unkn
 _RULES = "".join(rf"\providecommand{{\{x}rule}}{{\hline}}" for x in ("top", "mid", "bottom"))
 
 
-def to_latex(tasks: Tasks, key: str) -> str:
-    """A `tabular` to `\\input`, under a comment that says what its caption should."""
-    if not tasks:
-        return "% No run has finished.\n"
-    methods = for_paper(method_names(tasks))
-    rows = {
-        _escape(", ".join(title)): _cells(tasks[task], key)
-        for task, title in for_paper(list(tasks)).items()
-    }
-    counts = sorted({len(seeds) for pools in tasks.values() for seeds in pools.values()})
+def to_latex(tables: list[Table], notes: Sequence[str] = ()) -> str:
+    """A `tabular` to `\\input`, with comments that say what its caption should."""
+    methods = for_paper(list(dict.fromkeys(method for table in tables for method in table.rows)))
+    metrics = list(dict.fromkeys(table.metric.name for table in tables if table.metric.name))
+    titles = for_paper([table.title for table in tables])
+    rows = {}
+    for table in tables:
+        title = titles[table.title]
+        if len(metrics) > 1 and table.title == table.task and table.metric.name:
+            title = [*title, table.metric.name]
+        rows[_escape(", ".join(title))] = _cells(table)
+    counts = sorted({len(scores) for table in tables for scores in table.scores.values()})
     lines = [
-        f"% The final {_escape(key.removeprefix('eval/'))}: the mean of "
-        f"{' or '.join(map(str, counts))} seeds, with Student's 95% interval.",
+        f"% The final {_escape(printable(' or '.join(metrics)))}: the mean of "
+        f"{' or '.join(map(str, counts or [0]))} seeds, with Student's 95% interval.",
         "% Bold: better than every other method on that task, by Welch's test at p < 0.05.",
         r"% It looks best with \usepackage{booktabs}.",
-        *(f"% {note}" for note in tables.unequal_budgets(tasks)),
         _RULES + "%",
         rf"\begin{{tabular}}{{l{'r' * min(len(methods), COLUMNS)}}}",
     ]
@@ -55,33 +54,45 @@ def to_latex(tasks: Tasks, key: str) -> str:
         lines += [r"\midrule" if start else r"\toprule"]
         lines += [_line("Task", *(_heading(methods[x]) for x in block)), r"\midrule"]
         lines += [_line(task, *(row.get(x, "--") for x in block)) for task, row in rows.items()]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    comments = [f"% {printable(note)}" for note in notes]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", *comments, ""])
 
 
-def _cells(methods: dict[str, list[Seed]], key: str) -> dict[str, str]:
+def _cells(table: Table) -> dict[str, str]:
     """A task's figures: three significant digits in the largest, or up to five for an interval."""
-    scores = {method: tables.scores(seeds, key) for method, seeds in methods.items()}
-    sign = -1 if tables.less_is_better(methods, key) else 1
-    best = statistics.clear_best({method: sign * x for method, x in scores.items()})
-    largest = max(abs(np.mean(x)) for x in scores.values())
-    places = max(0, 2 - math.floor(math.log10(largest or 1)))
-    reaches = [statistics.reach(own) for own in scores.values() if len(own) > 1]
-    finest = min(filter(None, reaches), default=1)
-    places = min(max(places, -math.floor(math.log10(finest))), places + 2)
+    means = {method: row.mean for method, row in table.rows.items() if row.scores}
+    places = decimals(max((abs(mean.value) for mean in means.values()), default=0), 3)
+    finest = min((mean.margin for mean in means.values() if mean.margin), default=1)
+    places = min(max(places, decimals(finest, 1)), places + 2)
+    best = table.best
     cells = {}
-    for method, own in scores.items():
-        text = f"{round(np.mean(own), places) + 0.0:.{places}f}"
-        text = rf"\mathbf{{{text}}}" if method == best else text
-        text += rf" \pm {statistics.reach(own):.{places}f}" if len(own) > 1 else ""
-        cells[method] = f"${text}$"
+    for method, row in table.rows.items():
+        if method not in means:
+            cells[method] = _escape(row.missing)
+            continue
+        text = fixed(means[method].value, places)
+        if method == best:
+            text = rf"\mathbf{{{text}}}"
+        if means[method].margin is not None:
+            text += rf" \pm {fixed(means[method].margin, places)}"
+        lines = [f"${text}$"]
+        if row.missing:
+            lines.append(f"({_escape(row.missing)})")
+        if row.resumed:
+            lines.append("(resumed)")
+        cells[method] = _stacked(lines)
     return cells
 
 
 def _heading(title: list[str]) -> str:
-    lines = r" \\ ".join(map(_escape, title))
-    return (
-        lines if len(title) == 1 else rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{lines}\end{{tabular}}"
-    )
+    return _stacked([_escape(line) for line in title])
+
+
+def _stacked(lines: list[str]) -> str:
+    if len(lines) == 1:
+        return lines[0]
+    body = r" \\ ".join(lines)
+    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{body}\end{{tabular}}"
 
 
 def _line(*cells: str) -> str:

@@ -13,7 +13,7 @@ from covey.core.settings import dotted, flatten
 
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
-    *("seed", "shards", "log.", "env.host.workers", "env.host.timeout"),
+    *("seed", "shards", "log.", "env.host.workers", "env.host.timeout", "env.format"),
     *(f"eval.{name}" for name in ("points", "episodes", "share", "metric", "mode", "against")),
     *("algo.pool.network", "algo.self_play_entropy"),
 )
@@ -44,21 +44,25 @@ def sets_the_task(setting: str) -> bool:
 
 
 def task_labels(experiments: Sequence[Experiment]) -> list[str]:
+    return label_tasks([as_text(experiment) for experiment in experiments])
+
+
+def label_tasks(runs: Sequence[Mapping[str, str]]) -> list[str]:
     """A task is an environment with its settings."""
-    envs = [{k: x for k, x in as_text(one).items() if sets_the_task(k)} for one in experiments]
+    envs = [{k: x for k, x in settings.items() if sets_the_task(k)} for settings in runs]
     spelling = {env["env.id"].lower(): env["env.id"] for env in envs}
     ids = [spelling[env.pop("env.id").lower()] for env in envs]
-    return _qualify(ids, envs, ids)
+    return qualify(ids, envs, ids)
 
 
-def method_labels(
-    experiments: Sequence[Experiment], tasks: list[str], names: list[str]
+def label_methods(
+    runs: Sequence[Mapping[str, str]], tasks: list[str], names: list[str]
 ) -> list[str]:
     """A method is its name, or else its algorithm, with the settings in which its runs differ on
     some one task. So presets that are tuned for each task are still one method."""
-    algos = [{k: x for k, x in as_text(one).items() if not sets_the_task(k)} for one in experiments]
+    algos = [{k: x for k, x in settings.items() if not sets_the_task(k)} for settings in runs]
     names = [name or algo["algo.name"] for name, algo in zip(names, algos, strict=True)]
-    return _qualify(names, algos, tasks)
+    return qualify(names, algos, tasks)
 
 
 def qualified(name: str, settings: Mapping[str, Any]) -> str:
@@ -89,7 +93,7 @@ def _title(label: str) -> list[str]:
     return [_TITLES.get(name, name), *(x.replace("=", " = ", 1) for x in settings)]
 
 
-def _qualify(names: list[str], settings: list[dict[str, str]], scopes: list[str]) -> list[str]:
+def qualify(names: list[str], settings: list[dict[str, str]], scopes: list[str]) -> list[str]:
     """Each name, followed by the settings that tell apart its bearers within any one scope."""
     groups: dict[tuple[str, str], list[dict[str, str]]] = {}
     for name, own, scope in zip(names, settings, scopes, strict=True):

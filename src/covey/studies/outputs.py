@@ -23,15 +23,37 @@ def output_path(out: str | Path, *suffixes: str) -> Path:
 def encode(figure: Any, suffix: str) -> bytes:
     """A Matplotlib figure as a file of one of the `PICTURES`."""
     import matplotlib
+    from matplotlib.text import Text
 
+    for text in figure.findobj(Text):
+        if not text.get_text().isascii():
+            text.set_fontfamily([*text.get_fontfamily(), *_fallback_fonts(text.get_text())])
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse its usual Type 3 fonts.
         figure.savefig(file := io.BytesIO(), format=suffix[1:].lower(), dpi=120)
     return file.getvalue()
 
 
+def _fallback_fonts(text: str) -> list[str]:
+    """Return installed font families that have the characters that the default font lacks."""
+    from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
+
+    missing = {ord(x) for x in text if x.isprintable()}
+    missing -= get_font(findfont(FontProperties())).get_charmap().keys()
+    families = []
+    for font in sorted(fontManager.ttflist, key=lambda font: ("Mono" in font.name, font.name)):
+        if not missing:
+            break
+        if font.name.startswith("Last Resort") or not Path(font.fname).is_file():
+            continue
+        if found := missing & get_font(font.fname).get_charmap().keys():
+            families.append(font.name)
+            missing -= found
+    return families
+
+
 def write(path: Path, content: bytes | str) -> Path:
     try:
-        replace_file(path, content.encode() if isinstance(content, str) else content)
+        replace_file(path, content.encode("utf-8") if isinstance(content, str) else content)
     except OSError as error:
         raise InputError(f"{path}: cannot write there ({error.strerror}).") from error
     return path

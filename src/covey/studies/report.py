@@ -1,6 +1,5 @@
 """One self-contained page that compares runs."""
 
-import base64
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,19 +10,22 @@ import numpy as np
 
 from covey.core.errors import EnvError, InputError, UntrustedError
 from covey.runs.run import Run
-from covey.studies import statistics, tables
-from covey.studies.chart import draw
-from covey.studies.comparison import Tasks, compare, find_metric, method_names, with_metric
-from covey.studies.curve import curves
-from covey.studies.finding import Sources
+from covey.studies import statistics
+from covey.studies.comparison import Seed, read_seeds
+from covey.studies.curve import curves, drawable
+from covey.studies.finding import Sources, absent_runs, named_sources
 from covey.studies.latex import to_latex
-from covey.studies.naming import as_text, differing
-from covey.studies.outputs import encode, output_path, write
-from covey.studies.statistics import Estimate, SeedScores
+from covey.studies.metrics import Comparison, comparisons, method_names
+from covey.studies.naming import differing
+from covey.studies.normalising import normalise
+from covey.studies.outputs import output_path, write
+from covey.studies.page import Chance, Curves, curves_for_page, render
+from covey.studies.provenance import earlier_totals
+from covey.studies.table_files import to_csv, to_marl_eval
+from covey.studies.tables import Table, overall, table_of, with_absent
 from covey.studies.video import record, to_gif
-from covey.training.diagnosis import Finding, diagnose
+from covey.training.diagnosis import diagnose
 
-OVERALL = "all tasks, normalised"
 EPISODE_STEPS, MOST_EPISODES = 200, 6
 MOST_PAIRED = 6
 """More methods than this are each compared with the best, and not all with each other."""
@@ -35,7 +37,8 @@ def report(
     runs: Sources,
     out: str | Path = "report.html",
     *,
-    metric: str = "return",
+    metric: str | None = None,
+    mode: str | None = None,
     episodes: bool = True,
     trust: bool = False,
     progress: Progress = lambda text: None,
@@ -43,180 +46,211 @@ def report(
     """Write the page and, beside it, its table as CSV and LaTeX, and marl-eval's JSON.
 
     Args:
-        metric: The metric of the evaluations to compare. `eval.mode` says if less is better.
+        metric: The metric of the evaluations to compare. By default, each run's own objective.
+        mode: "max" if more of `metric` is better, or "min" if less is. It is needed to rank
+            methods by a metric that is neither one of covey's nor the runs' `eval.metric`.
         episodes: Show an episode of each method, up to six, where the environment can be drawn.
         progress: Is told, in a line of text, what is being done.
     """
     path = output_path(out, ".html", ".htm")
+    sources = named_sources(runs)
     progress("Reading the runs")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        tasks = compare(runs, trust)
-        drawn = with_metric(tasks, key := find_metric(tasks, metric))
-    if not key.startswith("eval/"):
-        raise InputError(f"--metric: a report compares a metric of the evaluations, not '{key}'.")
-    scored, left_out = _scored(drawn, key)
-    shared, caveats = _shared_scores(scored, key)
-    notes = [*(str(warning.message) for warning in caught), *left_out, *caveats]
-    notes += tables.unequal_budgets(scored)
+        seeds = read_seeds(sources, trust)
+        compared = comparisons(seeds, metric, mode)
+        for key in {comparison.metric.key for comparison in compared}:
+            if not key.startswith("eval/"):
+                raise InputError(
+                    f"--metric: a report compares a metric of the evaluations, not '{key}'."
+                )
+        drawn = drawable(compared)
+        if metric is not None:
+            compared = _measuring(compared)
+        absent = absent_runs(sources, (seed.run for seed in seeds))
+        tables = with_absent([table_of(comparison) for comparison in compared], absent)
+        summary = _overall(compared, tables)
+    notes = [*(str(warning.message) for warning in caught), *_notes(compared)]
+    notes = list(dict.fromkeys(notes))
     for note in notes:
         warnings.warn(note, stacklevel=2)
 
-    rows = [
-        tables.row(task, method, [tables.scores(seeds, key)])
-        for task, methods in _counted(list(scored.items()), "Scoring task", progress)
-        for method, seeds in methods.items()
-    ]
-    rows += [tables.row(OVERALL, *method) for method in shared.items() if len(method[1]) > 1]
-    page = _fill(
-        metric=key.removeprefix("eval/"),
+    titles = {seed.run: f"{seed.method} on {seed.environment}" for seed in seeds}
+    films, unfilmed = _episodes(compared, tables, progress) if episodes else ({}, {})
+    page = render(
         notes=notes,
-        overall=OVERALL,
-        findings=_findings(tasks),
-        curves=_curves(drawn, key, progress),
-        tables={task: _bars(list(own)) for task, own in itertools.groupby(rows, lambda r: r.task)},
-        chances=_chances(scored, key),
-        episodes=_episodes(scored, key, progress) if episodes else [],
-        **_settings(tasks),
+        tables=tables,
+        summary=summary,
+        chances=_chances(tables),
+        findings={run: found for run in titles if (found := diagnose(run))},
+        curves=_curves(drawn, progress),
+        films=films,
+        unfilmed=unfilmed,
+        runs=titles,
+        settings=_differing_settings(seeds),
     )
     beside = {
-        "table.csv": tables.to_csv(rows),
-        "table.tex": to_latex(scored, key),
-        "marl-eval.json": tables.to_marl_eval(scored),
+        "table.csv": to_csv([*tables, *summary]),
+        "table.tex": to_latex(tables, notes),
+        "marl-eval.json": to_marl_eval(compared),
     }
     others = (write(path.with_name(f"{path.stem}-{name}"), text) for name, text in beside.items())
     return [write(path, page), *others]
 
 
-def _scored(tasks: Tasks, key: str) -> tuple[Tasks, list[str]]:
-    """The methods that have a final score, and what the reader should know about the rest."""
-    scored: Tasks = {}
-    notes = []
-    for task, methods in tasks.items():
-        for method, seeds in methods.items():
-            if seeds[0].run.result is None:
-                paths = ", ".join(dict.fromkeys(str(seed.run.path) for seed in seeds))
-                notes.append(f"Not finished, so left out of the scores: {method}, in {paths}.")
-            elif not np.isfinite(tables.scores(seeds, key)).all():
-                notes.append(f"{method} on {task} has no finite score, and so no row.")
-            else:
-                scored.setdefault(task, {})[method] = seeds
-    return scored, notes
+def _measuring(compared: list[Comparison]) -> list[Comparison]:
+    """Leave out the methods that finished without ever measuring the metric."""
+    kept = []
+    for comparison in compared:
+        key = comparison.metric.key
+        methods = {
+            method: seeds
+            for method, seeds in comparison.methods.items()
+            if any(seed.run.result is None or seed.series(key).size for seed in seeds)
+        }
+        if methods:
+            kept.append(comparison._replace(methods=methods))
+    return kept
 
 
-def _shared_scores(tasks: Tasks, key: str) -> tuple[dict[str, list[SeedScores]], list[str]]:
-    """Each method's normalised scores on the tasks that all methods ran, and any caveats."""
-    methods = method_names(tasks)
-    complete = {t: tables.normalised(p, key) for t, p in tasks.items() if len(p) == len(methods)}
-    shared = {method: [task[method] for task in complete.values()] for method in methods}
-    notes = []
-    if partial := [task for task in tasks if task not in complete]:
-        notes.append(
-            f"Not run by every method, so not in the scores over all tasks: {', '.join(partial)}."
+def _notes(compared: list[Comparison]) -> Iterator[str]:
+    """Yield what a reader needs to know before trusting the table."""
+    for comparison in compared:
+        title = comparison.title
+        metric = comparison.metric
+        if title != comparison.task:
+            yield (
+                f"On {comparison.task}, the runs differ in their objective, or in whom it was "
+                "scored with, so they are shown apart. To compare them, give a --metric that they "
+                "share."
+            )
+        if metric.learning_rivals:
+            yield (
+                f"On {title}, {metric.name} is earned against each run's own rivals, so no method "
+                "is ranked by it. Without --metric, all meet the same opponent."
+            )
+        elif not metric.sign and len(comparison.methods) > 1:
+            yield f"To rank methods by {metric.name}, give --mode max or --mode min."
+        steps = {}
+        for method, seeds in comparison.methods.items():
+            for run in dict.fromkeys(seed.run for seed in seeds):
+                yield from _notes_on_run(run, method)
+                if run.result:
+                    steps[method] = run.experiment.total_steps
+        if len(set(steps.values())) > 1:
+            each = ", ".join(f"{method} {count:,}" for method, count in steps.items())
+            yield f"On {title}, the methods trained for unequal steps: {each}."
+
+
+def _notes_on_run(run: Run, method: str) -> Iterator[str]:
+    if run.result is None:
+        yield f"Not finished, so left out of the scores: {method} ({run.status}), in {run.path}."
+    if totals := earlier_totals(run):
+        yield (
+            f"{run.path} began with total_steps={totals[0]}, and was resumed with "
+            f"{run.experiment.total_steps}. So its schedules were not those of a run that had "
+            "that total from the start."
         )
-    if any(len(set(map(len, strata))) > 1 for strata in shared.values()):
-        notes.append("In the overall IQM, tasks with more seeds weigh more.")
-    counts = {len(seeds) for pools in tasks.values() for seeds in pools.values()}
-    if 1 in counts:
-        notes.append("One seed gives no interval.")
-    if counts & {2, 3, 4}:
-        notes.append("Fewer than five seeds give an interval that is too narrow.")
-    return shared if complete else {}, notes
 
 
-def _chances(tasks: Tasks, key: str) -> list[tuple[str, str, int, Estimate]]:
-    """For two methods: how many tasks both ran, and the first's probability of improvement."""
-    chances, methods = [], method_names(tasks)
+def _overall(compared: list[Comparison], tables: list[Table]) -> list[Table]:
+    """Return the table over all tasks, if two or more were run by every method that has a score."""
+    ranked = {table.title: table for table in tables if table.metric.ranks and table.scores}
+    if len({table.task for table in ranked.values()}) < 2:
+        return []
+    methods = {method for table in ranked.values() for method in table.scores}
+    normalised = {}
+    for comparison in compared:
+        table = ranked.get(comparison.title)
+        if table is None:
+            continue
+        if not methods <= table.rows.keys():
+            reason = "Not every method ran"
+        elif scores := normalise(comparison, table.scores):
+            normalised[table.title] = scores
+            continue
+        else:
+            reason = "The runs give no scale for"
+        warnings.warn(
+            f"{reason} {table.title}, so it is not in the scores over all tasks.", stacklevel=1
+        )
+    if len(normalised) < 2:
+        return []
+    summary = overall(tables, normalised)
+    if any(len(set(map(len, row.scores))) > 1 for row in summary.rows.values()):
+        warnings.warn("In the overall IQM, tasks with more seeds weigh more.", stacklevel=1)
+    return [summary]
+
+
+def _chances(tables: list[Table]) -> list[Chance]:
+    """Return each method's probability of improvement on another, over the tasks that both ran."""
+    tables = [table for table in tables if table.metric.ranks]
+    methods = list(dict.fromkeys(method for table in tables for method in table.scores))
     if len(methods) <= MOST_PAIRED:
         pairs = list(itertools.combinations(methods, 2))
     else:
-        best, *others = _ranked(tasks, key)
+        best, *others = _ranked(tables)
         pairs = [(best, other) for other in others]
+    chances = []
     for pair in pairs:
-        if both := [pools for pools in tasks.values() if set(pair) <= pools.keys()]:
-            signed = [(-1 if tables.less_is_better(pools, key) else 1, pools) for pools in both]
-            scores = (
-                [sign * tables.scores(x[method], key) for sign, x in signed] for method in pair
-            )
-            chances.append((*pair, len(both), statistics.probability_of_improvement(*scores)))
+        shared = [table for table in tables if set(pair) <= table.rows.keys()]
+        scored = [table for table in shared if set(pair) <= table.scores.keys()]
+        if scored:
+            ours, theirs = ([x.metric.sign * x.scores[method] for x in scored] for method in pair)
+            estimate = statistics.probability_of_improvement(ours, theirs)
+            partial = any(table.rows[method].missing for table in shared for method in pair)
+            chances.append(Chance(*pair, len(scored), estimate, partial))
     return chances
 
 
-def _ranked(tasks: Tasks, key: str) -> list[str]:
-    """The methods, best first by their mean normalised scores."""
-    each = [tables.normalised(pools, key) for pools in tasks.values()]
-    return sorted(
-        method_names(tasks), key=lambda m: -np.mean([x[m].mean() for x in each if m in x])
-    )
+def _ranked(tables: list[Table]) -> list[str]:
+    """Return the methods that have scores, best first by their mean place among a task's."""
+    places: dict[str, list[float]] = {}
+    for table in tables:
+        means = {method: table.metric.sign * x.mean() for method, x in table.scores.items()}
+        for place, method in enumerate(sorted(means, key=lambda method: -means[method])):
+            places.setdefault(method, []).append((place + 0.5) / len(means))
+    return sorted(places, key=lambda method: np.mean(places[method]))
 
 
-def _findings(tasks: Tasks) -> dict[Run, list[Finding]]:
-    """What each run warned of as it trained."""
-    return {run: found for run in _runs(tasks) if (found := diagnose(run))}
+def _curves(drawn: list[Comparison], progress: Progress) -> list[Curves]:
+    methods = method_names(drawn)
+    shown = []
+    for comparison in _counted(drawn, "Drawing task", progress):
+        charts = {x: curves([comparison], x, methods=methods) for x in ("steps", "time")}
+        shown.append(curves_for_page(comparison, charts))
+    return shown
 
 
-def _curves(tasks: Tasks, key: str, progress: Progress) -> list[bytes]:
-    """A picture for each task and axis, so that they can be stacked on a narrow screen."""
-    methods = method_names(tasks)
-    return [
-        encode(draw(curves({task: pools}, key, x, methods=methods)), ".png")
-        for task, pools in _counted(list(tasks.items()), "Drawing task", progress)
-        for x in ("steps", "time")
-    ]
+def _differing_settings(seeds: list[Seed]) -> dict[Run, dict[str, str]]:
+    settings = {seed.run: seed.settings for seed in seeds}
+    names = differing(list(settings.values()))
+    return {run: {k: own[k] for k in names if k in own} for run, own in settings.items()}
 
 
-def _bars(rows: list[tables.Row]) -> dict[str, Any]:
-    """One task's rows, and the range of the axis that their intervals are drawn on."""
-    ends = [end for row in rows for end in row.iqm if end is not None]
-    return {"rows": rows, "low": min(ends), "span": max(ends) - min(ends) or 1}
-
-
-def _runs(tasks: Tasks) -> dict[Run, str]:
-    return {
-        seed.run: f"{method} on {task}"
-        for task, methods in tasks.items()
-        for method, seeds in methods.items()
-        for seed in seeds
-    }
-
-
-def _settings(tasks: Tasks) -> dict[str, Any]:
-    """Each run's title, and its values of the settings in which the runs differ."""
-    titles = _runs(tasks)
-    own = {run: as_text(run.experiment) for run in titles}
-    names = differing(list(own.values()))
-    settings = {run: {k: x[k] for k in names if k in x} for run, x in own.items()}
-    return {"runs": titles, "settings": settings}
-
-
-def _episodes(tasks: Tasks, key: str, progress: Progress) -> list[tuple[str, bytes | None]]:
-    """A caption and a GIF of a method's first seed; or the reason why there is none."""
-    places = [
-        (rank, f"{method} on {task}", pools[method][0])
-        for task, pools in tasks.items()
-        for rank, method in enumerate(_ranked({task: pools}, key))
-    ]
-    chosen = sorted(places, key=lambda place: place[0])[:MOST_EPISODES]
-    shown: list[tuple[str, bytes | None]] = []
-    for _, caption, seed in _counted(chosen, "Filming episode", progress):
+def _episodes(
+    compared: list[Comparison], tables: list[Table], progress: Progress
+) -> tuple[dict[str, bytes], dict[str, list[str]]]:
+    """Film methods' first seeds. Return GIFs by caption, and the other captions by the reason."""
+    places: dict[Run, tuple[int, Seed]] = {}
+    for comparison, table in zip(compared, tables, strict=False):
+        for place, method in enumerate(_ranked([table])):
+            seed = next(x for x in comparison.methods[method] if x.status == "finished")
+            places.setdefault(seed.run, (place, seed))
+    chosen = sorted(places.values(), key=lambda pair: pair[0])[:MOST_EPISODES]
+    films = {}
+    unfilmed: dict[str, list[str]] = {}
+    for _, seed in _counted(chosen, "Filming episode", progress):
+        caption = f"{seed.method} on {seed.environment}"
         try:
-            shown.append((caption, to_gif(record(seed.run, seed=seed.number, steps=EPISODE_STEPS))))
+            films[caption] = to_gif(record(seed.run, seed=seed.number, steps=EPISODE_STEPS))
         except (InputError, EnvError) as error:
-            shown.append((f"{caption}: {error}", None))
+            unfilmed.setdefault(str(error), []).append(caption)
             if isinstance(error, UntrustedError):
                 warnings.warn(f"An episode is left out. {error}", stacklevel=1)
-    return shown
+    return films, unfilmed
 
 
 def _counted(items: Sequence[Any], doing: str, progress: Progress) -> Iterator[Any]:
     for number, item in enumerate(items, 1):
         progress(f"{doing} {number} of {len(items)}")
         yield item
-
-
-def _fill(**content: Any) -> str:
-    import jinja2
-
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    pages.filters |= {"show": tables.show, "base64": lambda data: base64.b64encode(data).decode()}
-    return pages.get_template("report.html").render(content)

@@ -1,83 +1,101 @@
-"""The statistics of Agarwal et al. (2021). The unit is a seed, never an episode."""
+"""The statistics of Agarwal et al. (2021), with intervals that hold for few seeds.
 
-from collections.abc import Callable, Mapping, Sequence
+The unit is a seed, never an episode. That paper's bootstrap is not used for the intervals: from
+three seeds, no resampling can cover the truth more than 75% of the time.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-RESAMPLES = 2000
-
 SeedScores = Float[np.ndarray, "*point seed"]
 
 
 class Estimate(NamedTuple):
-    """A figure and its 95% bootstrap interval. With a single seed there is no interval."""
+    """A figure and its 95% interval, if there are enough seeds for one."""
 
     value: Any
     low: Any = None
     high: Any = None
 
+    @property
+    def margin(self) -> Any:
+        """Half the interval's width, which is what follows a ±."""
+        return None if self.low is None else (self.high - self.low) / 2
+
 
 def mean(*tasks: SeedScores) -> Estimate:
-    """The mean over seeds, and then over tasks."""
-    return _estimate(lambda *parts: np.mean([part.mean(-1) for part in parts], axis=0), tasks)
-
-
-def interquartile_mean(tasks: Sequence[SeedScores]) -> Estimate:
-    """The mean of the middle half of all tasks' scores."""
-    from scipy import stats  # Slow to import, and not needed to start training.
-
-    return _estimate(lambda *parts: stats.trim_mean(np.concatenate(parts, -1), 0.25, -1), tasks)
-
-
-def probability_of_improvement(
-    ours: Sequence[SeedScores], theirs: Sequence[SeedScores]
-) -> Estimate:
-    """The chance that a seed of ours beats one of theirs on a random task. A tie counts half."""
-
-    def on_task(x: SeedScores, y: SeedScores) -> Any:
-        return (np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) + 1) / 2
-
-    def chance(*parts: SeedScores) -> Any:
-        return np.mean(list(map(on_task, parts[: len(ours)], parts[len(ours) :])), axis=0)
-
-    return _estimate(chance, [*ours, *theirs])
+    """Return the mean over seeds and then over tasks, with Student's interval."""
+    value = np.mean([task.mean(-1) for task in tasks], axis=0)
+    counts = [task.shape[-1] for task in tasks]
+    if min(counts) < 2:
+        return Estimate(value)
+    variances = [task.var(-1, ddof=1) / task.shape[-1] for task in tasks]
+    margin = _margin(variances, [count - 1 for count in counts]) / len(tasks)
+    return Estimate(value, value - margin, value + margin)
 
 
 def reach(scores: SeedScores) -> float:
-    """Half the width of Student's 95% interval. Unlike a bootstrap's, it holds for few seeds."""
-    from scipy import stats
+    """Return half the width of Student's 95% interval for the mean of two or more seeds."""
+    return mean(np.asarray(scores, float)).margin
 
-    return stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
+
+def interquartile_mean(tasks: Sequence[Float[np.ndarray, " seed"]]) -> Estimate:
+    """Return the mean of the middle half of all tasks' scores.
+
+    No score can move it by more than its own change over the number of scores that are kept. So
+    Student's interval for the sum, divided by that number, holds. It errs on the wide side.
+    """
+    ordered = np.sort(np.concatenate(tasks))
+    cut = len(ordered) // 4
+    middle = ordered[cut : len(ordered) - cut]
+    value = middle.mean()
+    if min(map(len, tasks)) < 2:
+        return Estimate(value)
+    variances = [len(task) * task.var(ddof=1) for task in tasks]
+    margin = _margin(variances, [len(task) - 1 for task in tasks]) / len(middle)
+    return Estimate(value, value - margin, value + margin)
+
+
+def probability_of_improvement(
+    ours: Sequence[Float[np.ndarray, " seed"]], theirs: Sequence[Float[np.ndarray, " seed"]]
+) -> Estimate:
+    """Return the chance that a seed of ours beats one of theirs on a random task. Ties count half.
+
+    The estimate varies no more than it would if each seed met only one of the other side. So the
+    Clopper-Pearson interval for that many matches holds, and errs on the wide side.
+    """
+    from scipy.special import betaincinv  # It is slow to import, and training does not need it.
+
+    leads = [np.sign(x[:, None] - y).mean() for x, y in zip(ours, theirs, strict=True)]
+    chance = (np.mean(leads) + 1) / 2
+    seeds = min(map(len, [*ours, *theirs]))
+    if seeds < 2:
+        return Estimate(chance)
+    wins = chance * seeds * len(ours)
+    losses = (1 - chance) * seeds * len(ours)
+    low = betaincinv(wins, losses + 1, 0.025) if wins else 0.0
+    high = betaincinv(wins + 1, losses, 0.975) if losses else 1.0
+    return Estimate(chance, low, high)
 
 
 def clear_best(methods: Mapping[str, SeedScores]) -> str | None:
     """The method that beats each of the others by Welch's test at p < 0.05, if there is one."""
-    from scipy import stats
-
     if len(methods) < 2 or min(map(len, methods.values())) < 2:
         return None
     best, *others = sorted(methods, key=lambda name: -methods[name].mean())
-    summary = {name: (x.mean(), x.std(ddof=1), len(x)) for name, x in methods.items()}
-    tests = (stats.ttest_ind_from_stats(*summary[best], *summary[x], False) for x in others)
-    with np.errstate(divide="ignore", invalid="ignore"):  # Where all seeds agree.
-        return best if all(test.pvalue < 0.05 for test in tests) else None
+    half_leads = (mean(methods[best], -methods[other]) for other in others)
+    return best if all(lead.low > 0 for lead in half_leads) else None
 
 
-def _estimate(statistic: Callable[..., Any], strata: Sequence[SeedScores]) -> Estimate:
-    """A stratified percentile bootstrap: each stratum's seeds are resampled among themselves."""
-    if min(stratum.shape[-1] for stratum in strata) < 2:
-        return Estimate(statistic(*strata))
-    from scipy import stats
+def _margin(variances: Sequence[Any], freedoms: Sequence[float]) -> Any:
+    """Return Student's 95% margin for a sum of independent terms, by Welch and Satterthwaite."""
+    from scipy.special import stdtrit
 
-    result = stats.bootstrap(
-        strata,
-        lambda *parts, axis: statistic(*parts),
-        n_resamples=RESAMPLES,
-        batch=100,
-        axis=-1,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    )
-    return Estimate(statistic(*strata), *result.confidence_interval)
+    total = np.sum(variances, axis=0)
+    shares = [variance / np.where(total > 0, total, 1) for variance in variances]
+    spread = sum(share**2 / freedom for share, freedom in zip(shares, freedoms, strict=True))
+    freedom = 1 / np.where(total > 0, spread, 1)
+    return stdtrit(freedom, 0.975) * np.sqrt(total)

@@ -1,113 +1,143 @@
-"""The scores of finished runs, and the formats that other tools read them in."""
+"""The rows of a report's table: each method's final scores on each task, and over all tasks."""
 
-import csv
-import io
-import json
 import math
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from covey.core.settings import JsonDict
 from covey.studies import statistics
-from covey.studies.comparison import Seed, Tasks
+from covey.studies.comparison import Seed
+from covey.studies.finding import Absent
+from covey.studies.metrics import Comparison, Metric
+from covey.studies.provenance import earlier_totals
 from covey.studies.statistics import Estimate, SeedScores
+
+OVERALL = "all tasks, normalised"
 
 
 class Row(NamedTuple):
-    task: str
+    """One method's result.
+
+    Attributes:
+        scores: For each task, the scores of the seeds that have one. It is empty if none has.
+        missing: What became of the other seeds, as in "diverged" or "1 of 3 seeds failed".
+        resumed: A resume changed `total_steps`, so its schedules were not those of a fresh run.
+    """
+
     method: str
-    seeds: int
-    mean: Estimate
-    iqm: Estimate
+    scores: list[SeedScores]
+    missing: str = ""
+    resumed: bool = False
+
+    @property
+    def mean(self) -> Estimate:
+        return statistics.mean(*self.scores) if self.scores else Estimate(None)
+
+    @property
+    def iqm(self) -> Estimate:
+        return statistics.interquartile_mean(self.scores) if self.scores else Estimate(None)
+
+    @property
+    def remark(self) -> str:
+        remarks = [self.missing] if self.missing else []
+        if self.resumed:
+            remarks.append("resumed with another total_steps")
+        return "; ".join(remarks)
+
+
+class Table(NamedTuple):
+    """The rows of one comparison, by method."""
+
+    title: str
+    task: str
+    metric: Metric
+    rows: dict[str, Row]
+
+    @property
+    def scores(self) -> dict[str, SeedScores]:
+        return {method: row.scores[0] for method, row in self.rows.items() if row.scores}
+
+    @property
+    def best(self) -> str | None:
+        """The method to print in bold. The seeds that are left after a failure flatter theirs."""
+        if not self.metric.ranks or self.task == OVERALL:
+            return None
+        best = statistics.clear_best({k: self.metric.sign * x for k, x in self.scores.items()})
+        return None if best is None or self.rows[best].missing else best
 
 
 def score(seed: Seed, key: str) -> float:
-    """A seed's final score: from the long evaluation if that has it, or else the last logged."""
+    """Return a seed's final score, or NaN if it has none.
+
+    An older run's result has only the mean over seeds of some metrics. If it has several seeds,
+    each one's last periodic evaluation stands in.
+    """
+    result = seed.run.result
+    if result is None or seed.status != "finished":
+        return math.nan
+    name = key.removeprefix("eval/")
+    scores = seed.scores()
+    if name in scores:
+        return scores[name]
+    means = {"episode_length": result.get("episode_length")} | result.get("metrics", {})
+    if seed.run.experiment.seeds == 1 and means.get(name) is not None:
+        return means[name]
     logged = seed.series(key)[1]
-    return seed.scores().get(key.removeprefix("eval/"), logged[-1] if logged.size else math.nan)
+    return logged[-1] if logged.size else math.nan
 
 
 def scores(seeds: list[Seed], key: str) -> SeedScores:
-    return np.array([score(seed, key) for seed in seeds])
+    return np.array([score(seed, key) for seed in seeds], float)
 
 
-def less_is_better(methods: dict[str, list[Seed]], key: str) -> bool:
-    """Whether a run was trained to lower this metric."""
-    settings = (seed.run.experiment.eval for seeds in methods.values() for seed in seeds)
-    return any(x.mode == "min" and key.endswith(f"/{x.metric}") for x in settings)
+def table_of(comparison: Comparison) -> Table:
+    key = comparison.metric.key
+    rows = {method: _row(method, seeds, key) for method, seeds in comparison.methods.items()}
+    return Table(comparison.title, comparison.task, comparison.metric, rows)
 
 
-def normalised(methods: dict[str, list[Seed]], key: str) -> dict[str, SeedScores]:
-    """One task's scores, from 0 at any seed's worst evaluation after step 0 to 1 at the best."""
-    finals = {method: scores(seeds, key) for method, seeds in methods.items()}
-    series = (seed.series(key) for seeds in methods.values() for seed in seeds)
-    logged = (values[steps > 0] for steps, values in series)
-    every = np.concatenate([*finals.values(), *logged])
-    low, high = np.nanmin(every), np.nanmax(every)
-    low, high = (high, low) if less_is_better(methods, key) else (low, high)
-    return {method: (final - low) / (high - low or 1) for method, final in finals.items()}
+def with_absent(tables: list[Table], absent: Sequence[Absent]) -> list[Table]:
+    """Add a row for each run that a study planned and that left nothing to read."""
+    tables = [table._replace(rows=dict(table.rows)) for table in tables]
+    for task, method, status in absent:
+        own = [x for x in tables if x.task == task or x.task.startswith(f"{task}: ")]
+        if not own:
+            own = [Table(task, task, Metric("", 0), {})]
+            tables += own
+        for table in own:
+            table.rows.setdefault(method, Row(method, [], status))
+    return tables
 
 
-def row(task: str, method: str, strata: list[SeedScores]) -> Row:
-    return Row(
-        task,
-        method,
-        sum(map(len, strata)),
-        statistics.mean(*strata),
-        statistics.interquartile_mean(strata),
+def overall(tables: list[Table], normalised: dict[str, dict[str, SeedScores]]) -> Table:
+    """Return each method's row over the tasks that have `normalised` scores, by their titles.
+
+    A method with no score on one of them has none here, since the rest would flatter it.
+    """
+    tables = [table for table in tables if table.title in normalised]
+    rows = {}
+    for method in dict.fromkeys(method for table in tables for method in table.rows):
+        own = {table.title: table.rows.get(method, Row(method, [], "not run")) for table in tables}
+        missing = [f"{row.missing} on {title}" for title, row in own.items() if row.missing]
+        complete = all(row.scores for row in own.values())
+        strata = [normalised[title][method] for title in own] if complete else []
+        resumed = any(row.resumed for row in own.values())
+        rows[method] = Row(method, strata, "; ".join(missing), resumed)
+    return Table(OVERALL, OVERALL, Metric("normalised score", 1), rows)
+
+
+def _row(method: str, seeds: list[Seed], key: str) -> Row:
+    finals = scores(seeds, key)
+    found = np.isfinite(finals)
+    reasons = Counter(
+        "not scored" if seed.status == "finished" else seed.status
+        for seed, has_score in zip(seeds, found, strict=True)
+        if not has_score
     )
-
-
-def show(estimate: Estimate) -> str:
-    """Four significant digits of the largest figure, and as many decimals in the others."""
-    figures = [figure for figure in estimate if figure is not None]
-    decimals = max(0, 3 - math.floor(math.log10(max(map(abs, figures)) or 1)))
-    value, *ends = (f"{figure:.{decimals}f}" for figure in figures)
-    return f"{value} [{', '.join(ends)}]" if ends else value
-
-
-def to_csv(rows: list[Row]) -> str:
-    def text(name: str) -> str:
-        """A spreadsheet would take some names for formulas."""
-        return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
-
-    file = io.StringIO()
-    file.write("task,method,seeds,mean,mean_low,mean_high,iqm,iqm_low,iqm_high\r\n")
-    csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(
-        (text(r.task), text(r.method), r.seeds, *r.mean, *r.iqm) for r in rows
-    )
-    return file.getvalue()
-
-
-def to_marl_eval(tasks: Tasks) -> str:
-    """Suite, task, method, seed, evaluation: the nesting that marl-eval (Gorsane et al.) reads."""
-    suites: dict[str, Any] = {}
-    for task, methods in tasks.items():
-        kept = [set(seed.scores(best=True)) for seeds in methods.values() for seed in seeds]
-        names = sorted(set.intersection(*kept))
-        for method, seeds in methods.items():
-            suite, colon, _ = seeds[0].run.experiment.env.id.lower().partition(":")
-            place = suites.setdefault(suite if colon else "covey", {}).setdefault(task, {})
-            place[method] = {f"run_{i}": _evaluations(s, names) for i, s in enumerate(seeds)}
-    return json.dumps(suites, indent=1) + "\n"
-
-
-def _evaluations(seed: Seed, names: list[str]) -> JsonDict:
-    absolute = {name: [seed.scores(best=True)[name]] for name in names}
-    rows = (row for row in seed.rows if "eval/return" in row and row["step"])
-    return {
-        f"step_{i}": {"step_count": row["step"]} | {k: [row[f"eval/{k}"]] for k in absolute}
-        for i, row in enumerate(rows, 1)
-    } | {"absolute_metrics": absolute}
-
-
-def unequal_budgets(tasks: Tasks) -> list[str]:
-    """A note for each task on which the methods were not given equally many steps."""
-    notes = []
-    for task, methods in tasks.items():
-        steps = {method: seeds[0].run.experiment.total_steps for method, seeds in methods.items()}
-        if len({*steps.values()}) > 1:
-            each = ", ".join(f"{method} {count:,}" for method, count in steps.items())
-            notes.append(f"On {task}, the methods trained for unequal steps: {each}.")
-    return notes
+    resumed = any(earlier_totals(seed.run) for seed in seeds)
+    if not found.any():
+        return Row(method, [], ", ".join(reasons), resumed)
+    missing = (f"{count} of {len(seeds)} seeds {reason}" for reason, count in reasons.items())
+    return Row(method, [finals[found]], ", ".join(missing), resumed)

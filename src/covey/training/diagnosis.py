@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from covey.config.experiment import Experiment
 from covey.config.sides import algo_of
+from covey.core.digits import plain
 from covey.core.settings import JsonDict
 from covey.core.spec import Continuous, EnvSpec
 from covey.learning.config import LearnerConfig
@@ -23,6 +25,8 @@ COLLAPSED = 0.05
 """A share of the most entropy that choices can have; or a deviation, of continuous actions."""
 SLACK = 10.0
 """The size of value that a network may give before it has learned anything."""
+MOST_LISTED = 5
+"""A message gives the scores of at most this many seeds."""
 
 
 class Finding(NamedTuple):
@@ -58,11 +62,19 @@ class _History:
 class Diagnosis:
     """Each kind of fault is given out once. Seeds that show it later join it in `findings`."""
 
-    def __init__(self, experiment: Experiment, spec: EnvSpec, baselines: Baselines | None) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        spec: EnvSpec,
+        baselines: Baselines | None,
+        algo: Callable[[str], LearnerConfig] | None = None,
+    ) -> None:
+        """`algo` gives a group's algorithm. By default, any code that it names is imported."""
+        algo = algo or partial(algo_of, experiment)
         self._experiment, self._spec, self._baselines = experiment, spec, baselines
         self._learners = {"": experiment.algo}
         if len(groups := experiment.groups) > 1:
-            self._learners = {f"{k}/": algo_of(experiment, k) for k in groups if groups[k].learns}
+            self._learners = {f"{k}/": algo(k) for k in groups if groups[k].learns}
         self._histories: dict[int, _History] = defaultdict(_History)
         self.findings: dict[str, Finding] = {}
 
@@ -78,15 +90,22 @@ class Diagnosis:
         baselines = self._baselines
         if not baselines:
             return []
-        scores = {"return": result["returns"]} | result["metrics_by_seed"]
-        episodes, sign = result["episodes"], self._experiment.eval.sign
-        return self._keep(
-            (seed, result["steps"], f"{side}/score".lstrip("/"), self._no_better(name, seed, score))
-            for side, name in self._experiment.objectives.items()
-            for seed, score in enumerate(scores.get(name, ()))
-            if score is not None
-            if baselines.beaten(name, score, episodes, sign) is False
-        )
+        scores = {"return": result["returns"], "episode_length": result.get("episode_lengths", [])}
+        scores |= result.get("metrics_by_seed", {})
+        sign = self._experiment.eval.sign
+        faults = []
+        for side, name in self._experiment.objectives.items():
+            behind = {
+                seed: score
+                for seed, score in enumerate(scores.get(name, ()))
+                if score is not None
+                if baselines.beaten(name, score, result["episodes"], sign) is False
+            }
+            if behind:
+                kind = f"{side}/score".lstrip("/")
+                text = _not_ahead(name, behind, baselines.random[name], sign)
+                faults += [(seed, result["steps"], kind, text) for seed in behind]
+        return self._keep(faults)
 
     def _keep(self, faults: Iterable[tuple[int, int, str, str]]) -> list[Finding]:
         known = len(self.findings)
@@ -139,8 +158,8 @@ class Diagnosis:
         mends = [f"{setting}.gamma below 1"] * (algo.gamma == 1) + [f"a lower {setting}.lr"]
         mends += [f"a longer {setting}.target_period"] * hasattr(algo, "target_period")
         return (
-            f"the mean value is {value / unit:.3g}, where the rewards allow only {low:.3g} to "
-            f"{high:.3g}, so the values are diverging. Try {', or '.join(mends)}."
+            f"the mean value is {plain(value / unit)}, where the rewards allow only {plain(low)} "
+            f"to {plain(high)}, so the values are diverging. Try {', or '.join(mends)}."
         )
 
     def _collapsed(self, row: JsonDict, algo: LearnerConfig, setting: str) -> str:
@@ -153,8 +172,8 @@ class Diagnosis:
             else COLLAPSED * math.log(actions.choices)
         )
         return (row["entropy"] < least) * (
-            f"the policy's entropy has collapsed to {row['entropy']:.2g} while it scores no better "
-            f"than random play, so it has stopped exploring. Try a higher "
+            f"the policy's entropy has collapsed to {row['entropy']:.2g} before it has clearly "
+            f"beaten random play, so it has stopped exploring. Try a higher "
             f"{setting}.entropy_weight, or a lower {setting}.lr."
         )
 
@@ -175,19 +194,35 @@ class Diagnosis:
             "start from an easier task with init_from, or a shaped reward from env.wrappers."
         )
 
-    def _no_better(self, name: str, seed: int, score: float) -> str:
-        assert self._baselines
-        return (
-            f"within the margin of chance, the final {name} is no better than random play's "
-            f"{self._baselines.random[name]:.4g}: seed {seed} has {score:.4g}. Try more "
-            "total_steps, or another algo.lr; and see that `covey check` reads the environment as "
-            "you mean it."
+
+def _not_ahead(name: str, scores: dict[int, float], random: float, sign: int) -> str:
+    """Describe the seeds whose final `scores` are not clearly better than random play's."""
+    close = {seed: score for seed, score in scores.items() if sign * (score - random) > 0}
+    behind = {seed: score for seed, score in scores.items() if seed not in close}
+    verdicts = []
+    if behind:
+        verdicts.append(f"no better than random play's {plain(random)} ({_listed(behind)})")
+    if close:
+        verdicts.append(
+            f"too close to random play's {plain(random)} to rule out luck ({_listed(close)})"
         )
+    return (
+        f"the final {name} is {', or '.join(verdicts)}. Try more total_steps, or another algo.lr; "
+        "and see that `covey check` reads the environment as you mean it."
+    )
+
+
+def _listed(scores: dict[int, float]) -> str:
+    each = [f"seed {seed} has {plain(score)}" for seed, score in scores.items()]
+    if len(each) > MOST_LISTED:
+        each[MOST_LISTED:] = [f"and {len(each) - MOST_LISTED} more"]
+    return ", ".join(each)
 
 
 def diagnose(run: Run) -> list[Finding]:
-    """All that a stored run's log and result show."""
-    diagnosis = Diagnosis(run.experiment, run.spec, RunFolder(run.path).read_baselines())
+    """All that a stored run's log and result show. No untrusted code is imported."""
+    baselines = RunFolder(run.path).read_baselines()
+    diagnosis = Diagnosis(run.experiment, run.spec, baselines, run.algo)
     diagnosis.read(run.metrics())
     if run.result:
         diagnosis.conclude(run.result)
