@@ -6,7 +6,7 @@ import jax
 
 from covey.core.errors import InputError, suggest
 from covey.core.spec import Entities, EnvSpec
-from covey.envs.config import OBJECT_ID, EnvConfig
+from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
 from covey.envs.conformance import check_shapes
 from covey.envs.host.env import HostEnv, HostTask
 from covey.envs.parts import metric_name
@@ -26,6 +26,7 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
             "env.id: this run's environment was a Python object. "
             "Pass it again from Python, as in covey.resume(RUN, env=...)."
         )
+    vetted = env is None and _is_vetted(config)
     if isinstance(env := open_env(config, env), HostEnv):
         return _host_task(config, env)
     check_shapes(env := in_wrappers(env, config))
@@ -36,14 +37,20 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
     env = reread(env, config)
     if (scored := Wrapper(env).for_evaluation().env) is not env:
         check_shapes(scored)
-    task = Task(env, _under_rules(config, env.spec, env.spec.horizon), known)
+    task = Task(env, _under_rules(config, env.spec, env.spec.horizon), known, vetted=vetted)
     if key := next((x for x in config.metrics if metric_name(x) not in task.metric_names), None):
         offered = [*task.metric_names, *(adapter.info_keys() if adapter else ())]
         raise InputError(f"env.metrics: it has no '{key}'. {suggest(key, offered)}")
     if config.episodes_per_trial == 1:
         return task
     trials = Trials(env, task.spec, config.episodes_per_trial)
-    return Task(trials, trials.spec, known)
+    return Task(trials, trials.spec, known, vetted=vetted)
+
+
+def _is_vetted(config: EnvConfig) -> bool:
+    if read_id(config.id)[0] in ("py", *HOST_SUITES):
+        return False
+    return not config.wrappers and not config.parts and config.team_reward != "shared"
 
 
 def _entity_view(env: Env, name: str) -> Env:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray, Shaped
 
 from covey.core.errors import InputError
 from covey.core.groups import check_name
-from covey.core.rollout import blank_timestep
+from covey.core.rollout import blank_timestep, first_timestep
 from covey.core.spec import (
     Actions,
     Continuous,
@@ -25,7 +25,11 @@ from covey.core.spec import (
 from covey.core.step import Step
 from covey.envs.parts import RESERVED_METRICS
 from covey.envs.protocol import Env
+from covey.envs.survey import rewards_differ
+from covey.envs.task import shared_reward
 from covey.maths.batching import select
+from covey.maths.choice import bounded
+from covey.maths.uniform import uniform_action
 
 _BREACH = "The environment breaks covey's protocol:"
 _COPIES = 7
@@ -62,6 +66,21 @@ def check_shapes(env: Env) -> None:
 
 def check_env(env: Env, *, steps: int = 100, seed: int = 0) -> None:
     """Play `steps` random legal moves in several compiled copies, and check what comes back."""
+    played, alive = check_protocol(env, steps=steps, seed=seed)
+    if env.spec.team_reward == "shared":
+        reward = jnp.float32(played.reward).reshape(*alive.shape[:-1], -1)
+        team_reward = shared_reward(reward) if played.alive is not None else reward[..., 0]
+        _require(
+            not rewards_differ(reward, alive, team_reward).any(),
+            "spec.team_reward is 'shared', but the agents' rewards differ. Declare 'sum' if the "
+            "team's reward is their sum.",
+        )
+
+
+def check_protocol(
+    env: Env, *, steps: int, seed: int = 0
+) -> tuple[Step, Bool[Array, "env time agent"]]:
+    """Check all that no setting can overrule. Return the steps, and who was alive before each."""
     check_shapes(env)
     keys = jax.random.split(jax.random.key(seed), _COPIES)
 
@@ -75,24 +94,22 @@ def check_env(env: Env, *, steps: int = 100, seed: int = 0) -> None:
         "all that changes in the state, not in the object.",
     )
     play = lowered.compile()
-    resets, outcomes = played = jax.device_get(play(keys))
+    resets, (outcomes, alive) = played = jax.device_get(play(keys))
     _check_values("reset", resets, env.spec)
     _check_values("step", outcomes, env.spec)
     _require(
         jax.tree.all(jax.tree.map(np.array_equal, played, jax.device_get(play(keys)))),
         "two runs with the same keys differ. Take all randomness from `key`.",
     )
+    return outcomes, alive
 
 
 def random_actions(
     key: PRNGKeyArray, spec: EnvSpec, legal: Bool[Array, "agent *k choice"] | None = None
 ) -> Shaped[Array, "agent ..."]:
     """One uniformly drawn legal action for each agent."""
-    actions, shape = spec.actions, (spec.agents, *spec.actions.shape)
-    if isinstance(actions, Continuous):
-        low, high = (np.nan_to_num(bound, neginf=-1e3, posinf=1e3) for bound in actions.bounds)
-        return jax.random.uniform(key, shape, minval=low, maxval=high)
-    return jax.random.categorical(key, jnp.where(_allowed(spec, legal), 0.0, -jnp.inf))
+    noise = jax.random.uniform(key, (spec.agents, *spec.actions.shape))
+    return bounded(uniform_action(spec.actions, _allowed(spec, legal), noise), spec.actions)
 
 
 def _allowed(spec: EnvSpec, legal: Any) -> Any:
@@ -285,21 +302,25 @@ def _check_same_structure(method: str, before: Any, after: Any) -> None:
         )
 
 
-def _play(env: Env, key: PRNGKeyArray, steps: int) -> tuple[Step, Step]:
+def _play(env: Env, key: PRNGKeyArray, steps: int) -> tuple[Step, tuple[Step, Array]]:
     """A reset and the steps after it. An episode that ends begins again from that reset."""
     spec = env.spec
     reset_key, key = jax.random.split(key)
     state, first = jax.tree.map(jnp.asarray, env.reset(reset_key))
 
-    start = (state, _allowed(spec, first.legal), jnp.int32(0))
+    def position(state: Any, step: Step, time: Array) -> tuple:
+        seen = first_timestep(spec, step)
+        return state, seen.legal, seen.alive, time
 
-    def advance(carry: Any, key: PRNGKeyArray) -> tuple[Any, Step]:
-        state, legal, time = carry
+    start = position(state, first, jnp.int32(0))
+
+    def advance(carry: Any, key: PRNGKeyArray) -> tuple[Any, tuple[Step, Array]]:
+        state, legal, alive, time = carry
         action_key, step_key = jax.random.split(key)
         actions = random_actions(action_key, spec, legal)
         state, step = jax.tree.map(jnp.asarray, env.step(step_key, state, actions))
         ended = jnp.logical_or(step.terminated, step.truncated) | (time + 1 >= spec.horizon)
-        return select(ended, start, (state, _allowed(spec, step.legal), time + 1)), step
+        return select(ended, start, position(state, step, time + 1)), (step, alive)
 
     return first, jax.lax.scan(advance, start, jax.random.split(key, steps))[1]
 
@@ -323,9 +344,3 @@ def _check_values(method: str, steps: Step, spec: EnvSpec) -> None:
             f"{method} leaves an agent with no legal action. Allow one, even to an agent that is "
             "dead or waiting, and on the last step.",
         )
-    rewards = np.reshape(steps.reward, (*np.shape(steps.terminated), -1))
-    _require(
-        spec.team_reward != "shared" or np.allclose(rewards, rewards[..., :1]),
-        "spec.team_reward is 'shared', but the agents' rewards differ. Declare 'sum' if the "
-        "team's reward is their sum.",
-    )

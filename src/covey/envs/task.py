@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from covey.core.rollout import Outcome, TimeStep, first_timestep
 from covey.core.spec import EnvSpec
@@ -14,7 +14,7 @@ from covey.core.step import Step
 from covey.envs.protocol import Env
 from covey.envs.wrappers import Seats, Wrapper
 from covey.maths.batching import as_arrays
-from covey.maths.choice import bounded
+from covey.maths.choice import bounded, pick
 
 DEFAULT_HORIZON = 10_000
 """Where episodes are cut if nobody says how long they last, so that an evaluation always ends."""
@@ -34,6 +34,8 @@ class Task:
     horizon_known: bool = True
     films_observations: bool = False
     """A film of it shows what the agents see, and not the environment's own picture."""
+    vetted: bool = False
+    """It is a built-in task or a JAX suite's, and no setting changes how its adapter reads it."""
     packages: ClassVar[tuple[str, ...]] = ()
     """What it runs on, besides what this process imports."""
 
@@ -56,12 +58,18 @@ class Task:
         reward = jnp.broadcast_to(jnp.asarray(step.reward, jnp.float32), self.spec.agents)
         terminated = jnp.asarray(step.terminated, bool)
         out_of_time = jnp.asarray(step.truncated, bool) | (state.steps + 1 >= self.spec.horizon)
+        if self.spec.team_reward != "shared":
+            team_reward = reward.sum()
+        elif step.alive is None:
+            team_reward = reward[0]
+        else:
+            team_reward = shared_reward(reward)
         outcome = Outcome(
             successor=first_timestep(self.spec, step)._replace(
                 previous_action=actions, previous_reward=reward, first=jnp.array(False)
             ),
             reward=reward,
-            team_reward=reward[0] if self.spec.team_reward == "shared" else reward.sum(),
+            team_reward=team_reward,
             terminated=terminated,
             truncated=out_of_time & ~terminated,
             metrics={k: jnp.asarray(v, jnp.float32) for k, v in (step.metrics or {}).items()},
@@ -71,6 +79,16 @@ class Task:
     def for_evaluation(self) -> "Task":
         """The variant that is scored, such as held-out levels, if the environment has one."""
         return replace(self, env=Wrapper(self.env).for_evaluation().env)
+
+    def pays_each_agent(self) -> bool:
+        """Say whether a step gives a reward for each agent, rather than one number for all."""
+
+        def first_reward() -> Array:
+            key = jax.random.key(0)
+            state, timestep = self.reset(key)
+            return jnp.asarray(self.env.step(key, state.env, timestep.previous_action)[1].reward)
+
+        return jax.eval_shape(first_reward).size > 1
 
     @cached_property
     def metric_names(self) -> list[str]:
@@ -82,3 +100,8 @@ class Task:
             return self.step(key, state, timestep.previous_action)[1].metrics
 
         return sorted(jax.eval_shape(first_metrics))
+
+
+def shared_reward(reward: Float[Array, "*batch agent"]) -> Float[Array, "*batch"]:
+    """Return the first reward that is not 0, since the dead may be paid nothing."""
+    return pick(reward, (reward != 0).argmax(-1))

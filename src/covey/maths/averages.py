@@ -60,6 +60,15 @@ class Mean(NamedTuple):
         return self.total / jnp.maximum(self.weight, 1)
 
 
+class LoggedMean(Mean):
+    """A mean that is only reported. Unlike a loss, it has no value if nothing was counted."""
+
+    @property
+    def value(self) -> Float[Array, "*item"]:
+        """The mean, or NaN if nothing was counted."""
+        return jnp.where(self.weight > 0, self.total / self.weight, jnp.nan)
+
+
 Metrics = dict[str, Mean]
 """Named means, for the log."""
 

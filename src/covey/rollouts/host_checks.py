@@ -1,20 +1,12 @@
-"""What PettingZoo and Gymnasium environments leave unsaid, and the signs of a wrong guess."""
+"""The checks that need a Python environment's own records. `envs/checks.py` has the others."""
 
 import warnings
-from collections.abc import Iterator
 from itertools import compress
 
-import jax
 import numpy as np
 
-from covey.core.rollout import Rollout
-from covey.core.spec import EnvSpec, Image
-from covey.core.step import Observation
 from covey.envs.host.env import HostTask
 from covey.envs.host.vector_env import StepBuffer
-
-DIM = 32
-"""Real pictures have pixels at least this bright."""
 
 
 def check_horizon(task: HostTask, longest: int) -> None:
@@ -25,18 +17,8 @@ def check_horizon(task: HostTask, longest: int) -> None:
         )
 
 
-def check_rollout(task: HostTask, rollout: Rollout, team: str | None) -> None:
-    """Neither library says how rewards make the team's. `team` names a learner that needs it."""
-    seen, reward, spec = rollout.timestep, rollout.outcome.reward, task.spec
-    opposed = (reward.max(-1) > 0) & (reward.min(-1) < 0)
-    if task.rule == "declared" and spec.team_reward and team and opposed.any():
-        _warn(
-            f"{team} learns from the sum of the agents' rewards, but one agent has gained as "
-            "another lost. If they are opposed, use iql or ppo. If they are a team, set "
-            "env.team_reward=sum."
-        )
-    for doubt in picture_doubts(spec, seen.observation):
-        _warn(doubt)
+def check_rollout(*arguments: object) -> None:
+    return None
 
 
 def check_metrics(task: HostTask, records: StepBuffer) -> None:
@@ -49,21 +31,8 @@ def check_metrics(task: HostTask, records: StepBuffer) -> None:
             )
 
 
-def picture_doubts(spec: EnvSpec, observation: Observation) -> Iterator[str]:
-    for layout, part in zip(*map(jax.tree.leaves, (spec.observation, observation)), strict=True):
-        if not isinstance(layout, Image) or part[(0,) * (part.ndim - 3)].max() >= DIM:
-            continue
-        if not (brightest := part.max()):
-            yield (
-                "The agents' pictures were all black for a whole rollout. Some environments draw "
-                "them only with env.options.render_mode=rgb_array."
-            )
-        elif brightest < DIM:
-            yield (
-                f"An observation is read as pixels from 0 to 255, but all its values are under "
-                f"{DIM}. If they are codes, set env.parts.NAME=symbols; or =grid, if they are "
-                "amounts. `covey check` gives the name."
-            )
+def picture_doubts(*arguments: object) -> None:
+    return None
 
 
 def _warn(message: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt32
 
 from covey.config.experiment import Experiment
 from covey.config.registry import find_algorithm, make_learner
@@ -17,24 +17,33 @@ from covey.core.groups import RunName
 from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import Continuous
 from covey.envs.protocol import Env
+from covey.envs.survey import Survey
 from covey.envs.wrappers import Wrapper
 from covey.learning.protocol import Clock
-from covey.maths.averages import WHOLE, Metrics, Shards, masked_mean, single
+from covey.maths.averages import WHOLE, LoggedMean, Metrics, Shards, masked_mean, single
 from covey.maths.batching import as_arrays
 from covey.networks.policy import AbstractPolicy, Action, Noise
 from covey.rollouts.episodes import EpisodeAccumulator, group_returns, measures
 from covey.rollouts.evaluation import make_collector
 from covey.rollouts.protocol import Act
 from covey.training.contracts import checked_state, checked_step, checked_update
-from covey.training.signs import signs
+from covey.training.dead_agents import dead_are_paid, with_dead_waiting
+
+EVENTS = "sign/"
+"""The metrics with this prefix count events for the environment checks, and are not logged."""
 
 
 class CollectorState(NamedTuple):
-    """The episodes under way. It can be thrown away and begun afresh with no loss of learning."""
+    """The episodes under way. It can be thrown away and begun afresh with no loss of learning.
+
+    Attributes:
+        pays_dead: Whether a dead agent has yet been paid a reward of its own, if that matters.
+    """
 
     envs: Any
     carry: Any
     episodes: EpisodeAccumulator
+    pays_dead: Bool[Array, ""] | None = None
 
 
 class TrainState(NamedTuple):
@@ -82,6 +91,7 @@ class Trainer:
             self.collector.init(env_key, count),
             as_arrays(self.learner.initial_carry(learner, count)),
             EpisodeAccumulator.empty(count, spec.agents, len(self.task.metric_names), spec.horizon),
+            jnp.array(False) if self._learns_own_rewards() else None,
         )
         return TrainState(learner, collector, jax.random.key_data(own_key), jnp.int32(0))
 
@@ -91,9 +101,12 @@ class Trainer:
         """One rollout and the learning that follows it, and metrics for the log.
 
         Schedules end after `total` rollouts; by default, at the experiment's `total_steps`.
+        A metric's `value` is NaN if it had no samples, as when no episode ended.
         """
         total = self.experiment.total_rollouts if total is None else total
-        (envs, carry, _), steps = state.collector, self.experiment.algo.rollout_steps
+        envs = state.collector.envs
+        carry = state.collector.carry
+        steps = self.experiment.algo.rollout_steps
         act, key = self.actor(state, total)
         seats = self.learner.reset_options(state.learner, Wrapper(self.task.env).seats)
         envs, rollout = self.collector.collect(envs, act, carry, key, steps, seats)
@@ -116,15 +129,24 @@ class Trainer:
         self, state: TrainState, rollout: Rollout, total: ArrayLike
     ) -> tuple[TrainState, Metrics]:
         """The rest of `update`, once its rollout has been collected."""
-        clock, (envs, _, episodes) = Clock(state.rollouts, jnp.asarray(total)), state.collector
+        clock = Clock(state.rollouts, jnp.asarray(total))
+        envs, _, episodes, pays_dead = state.collector
         key, _, learn_key = jax.random.split(jax.random.wrap_key_data(state.key), 3)
-        result = self.learner.update(state.learner, rollout, learn_key, clock)
+        shown = rollout
+        if pays_dead is not None:
+            pays_dead |= dead_are_paid(rollout)
+            shown = with_dead_waiting(rollout, pays_dead)
+        result = self.learner.update(state.learner, shown, learn_key, clock)
         learner, learned = checked_update(result, state.learner)
         episodes, played = self._describe(episodes, rollout)
 
-        collector = CollectorState(envs, rollout.last_carry, episodes)
+        collector = CollectorState(envs, rollout.last_carry, episodes, pays_dead)
         state = TrainState(learner, collector, jax.random.key_data(key), state.rollouts + 1)
-        return state, learned | played
+        return state, {name: LoggedMean(*mean) for name, mean in (learned | played).items()}
+
+    def survey(self) -> Survey:
+        """Return an empty survey of the environment, as this experiment reads it."""
+        return Survey(self.task, self.experiment.env, self.experiment.groups)
 
     def with_numbers(self, numbers: Mapping[str, ArrayLike]) -> "Trainer":
         """A trainer with other values, which may be traced, for settings of `algo.as_data()`."""
@@ -136,6 +158,13 @@ class Trainer:
 
     def policy(self, state: TrainState) -> AbstractPolicy:
         return self.learner.policy(state.learner)
+
+    def _learns_own_rewards(self) -> bool:
+        """Format 2 always took a dead agent's value for 0, and its runs go on doing so."""
+        rule = self.task.spec.team_reward
+        if self.experiment.env.format < 3 or rule == "shared":
+            return False
+        return not (self.team and rule)
 
     def _describe(
         self, episodes: EpisodeAccumulator, rollout: Rollout
@@ -154,4 +183,5 @@ class Trainer:
         if not isinstance(actions, Continuous):
             taken = jax.nn.one_hot(rollout.action, actions.choices)
             metrics["action_frequencies"] = masked_mean(taken, rollout.timestep.alive)
-        return episodes, metrics | signs(self.task.spec, rollout, self.team)
+        counts = self.survey().count(rollout.timestep, rollout.outcome)
+        return episodes, metrics | {EVENTS + name: single(n) for name, n in counts.items()}

@@ -31,9 +31,11 @@ class Foreign(ABC):
 
     Attributes:
         limit: The longest episode, if that is known.
+        guesses_rule: Nothing says how the agents' rewards make the team's, so their sum is taken.
     """
 
     names: Sequence[Any] = ()
+    guesses_rule = False
 
     def __init__(self, spaces: Sequence[Any], limit: int | None, rule: TeamReward | None) -> None:
         self._spaces, self.limit, self._logged = spaces, limit, tuple[str, ...]()

@@ -1,0 +1,65 @@
+"""Applying the environment checks to a run: before it starts, and as its rollouts come in."""
+
+from contextlib import closing
+from itertools import islice
+
+import jax
+
+from covey.envs.checks import (
+    ROLLOUT_CHECKS,
+    SPEC_CHECKS,
+    needs_random_play,
+    refuse_misread,
+    report,
+)
+from covey.maths.averages import Metrics
+from covey.rollouts.sampling import SAMPLES_BEFORE_TRAINING, samples
+from covey.training.trainer import EVENTS, Trainer
+
+FEWEST_STEPS = 128
+"""A shorter run says nothing of what never happens."""
+
+
+class EnvChecks:
+    """Each fault is reported once. A run of format 2 is never stopped, so that it resumes."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._experiment = trainer.experiment
+        self._trainer = trainer
+        self._survey = trainer.survey()
+        self._pending = list(ROLLOUT_CHECKS)
+        self._refuses = trainer.experiment.env.format >= 3
+
+    def before_training(self) -> None:
+        """Check a new run's environment, by random play if that could lead to a refusal."""
+        survey = self._trainer.survey()
+        if self._refuses and needs_random_play(survey):
+            count = jax.jit(survey.count)
+            with closing(samples(survey.task)) as stream:
+                for sample in islice(stream, SAMPLES_BEFORE_TRAINING):
+                    survey.add(count(sample.timestep, sample.outcome), sample.environments)
+            refuse_misread(survey)
+        report(survey, SPEC_CHECKS)
+
+    def resumed(self) -> None:
+        """What a trained policy never meets says little about its environment."""
+        self._pending = [check for check in self._pending if not check.steps]
+
+    def read(self, metrics: Metrics) -> Metrics:
+        """Apply the checks that are due, and return the metrics without the counts of events."""
+        counts = {
+            name.removeprefix(EVENTS): mean.total.sum()
+            for name, mean in metrics.items()
+            if name.startswith(EVENTS)
+        }
+        self._survey.add(counts, self._experiment.seeds * self._experiment.algo.num_envs)
+        steps = self._survey.seen["steps"]
+        due = [check for check in self._pending if check.steps < steps]
+        later = [check for check in self._pending if check.steps >= steps]
+        self._pending = report(self._survey, due, refuse=self._refuses) + later
+        return {name: mean for name, mean in metrics.items() if not name.startswith(EVENTS)}
+
+    def after_training(self) -> None:
+        """Apply the checks for which the run was too short."""
+        if self._survey.seen["steps"] >= FEWEST_STEPS:
+            report(self._survey, self._pending, refuse=False)
