@@ -14,21 +14,30 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import covey
+from covey import extend
 from covey.cli import app, process
 from covey.config.registry import make_learner
 from covey.config.tasks import make_task
 from covey.maths.arrays import by_name
 from covey.maths.averages import WHOLE
 from covey.rollouts.compiled import JaxCollector
+from covey.runs.ancestry import describe_sources
 from covey.runs.folder import RunFolder
 from covey.runs.identity import policy_id
+from covey.runs.sources import settle_sources
 from covey.studies.crossplay import crossplay, scores
+from covey.studies.crossplay_text import describe_crossplay
+from covey.studies.tournament import standings
 
 # Lever k pays exactly 10 (k + 1), and a miss pays −2.
 LEVER = (
     "env.id=lever",
     "env.options.means=[10,20,30]",
     "env.options.spread=0",
+)
+HUNDRED = ",".join(map(str, range(1, 101)))
+HUGE_GRID = " ".join(
+    f"--grid {key}={HUNDRED}" for key in ("seed", "env.max_steps", "env.options.x")
 )
 PLAIN = ("env.options.metrics=main", "algo.network.layers=[]", "algo.network.memory=none")
 
@@ -197,20 +206,124 @@ def test_the_command_scores_each_run_with_held_out_partners(cli, played):
     ]
 
 
-def test_entries_that_are_not_strangers_are_warned_of(played):
-    teacher = write_run("teacher", [0, 1], seed=1)
+def related_pairs(result):
+    columns = result["partners"] or result["entries"]
+    pairs = {(result["entries"][i], columns[j]) for i, j in np.argwhere(result["related"])}
+    return {f"{a} {b}" for a, b in pairs if a < b or result["partners"]}
+
+
+def derived(path, levers, *settings, **how):
+    """A run that names others, with what training records of them."""
+    write_run(path, levers, **how)
+    folder = RunFolder(path)
+    experiment = settle_sources(covey.load_run(path).runnable(settings), None, False)
+    folder.write_experiment(experiment)
+    folder.write_record(folder.read_record() | {"sources": describe_sources(experiment)})
+
+
+def test_entries_that_are_not_strangers_are_left_out(cli, played):
+    write_run("teacher", [0, 1], seed=1)
     write_run("twin", [0], "env.options.noise=1", seed=1)
-    write_run("pupil", [0], seed=2, pool=[{"name": "x", "lineage": policy_id(teacher, 1)}])
+    derived("pupil", [0], "algo.pool.members=[{run: teacher, seed: 1}]", seed=2)
     shutil.move("teacher", "moved")
     with pytest.warns(UserWarning) as caught:
-        crossplay(["moved", "twin", "pupil"])
-    assert [str(warning.message).split(",")[0] for warning in caught] == [
-        "The environment's settings in twin differ from those in moved",
-        "moved:0 and twin:0 share a seed",
-        "pupil:0 was trained against moved:1",
-    ]
-    with pytest.warns(UserWarning, match="pupil:0 was trained against moved:1"):
-        crossplay("pupil", partners="moved")
+        result = crossplay(["moved", "twin", "pupil"])
+    expected = ["settings in twin differ", "moved:0 and twin:0 share a seed", "pupil:0 was trained"]
+    assert all(x in str(warning.message) for x, warning in zip(expected, caught, strict=True))
+    assert related_pairs(result) == {"moved:0 twin:0", "moved:1 pupil:0"}
+    assert result["cross_play"] == np.mean([1, 10, 3, 30, 12, 21, 23, 32])
+
+    played.clear()
+    lines = cli("pupil --partners moved").stdout.splitlines()
+    assert lines[2].split() == ["pupil:0", "0", "*1"] and lines[3] == "Cross-play 0"
+
+
+@pytest.mark.filterwarnings("ignore:Pairs that are not strangers")
+def test_a_copy_of_a_run_adds_nothing_to_its_score_or_its_certainty(monkeypatch):
+    base = np.array([[9.0, 1, 2], [3, 6, 4], [6, 8, 3]])
+
+    def play_pairs(experiment, task, rows, columns, episodes):
+        return np.tile(base, (len(rows) // 3,) * 2)
+
+    monkeypatch.setattr("covey.studies.crossplay.play_pairs", play_pairs)
+    write_run("a", [0, 1, 2])
+    shutil.copytree("a", "copy")
+    for runs in (["a", "a"], ["a", "copy"]):
+        result = crossplay(runs)
+        for name, value in scores(base).items():
+            assert result[name] == pytest.approx(value)
+
+
+@pytest.mark.filterwarnings("ignore:Pairs that are not strangers")
+def test_the_seeds_of_one_population_have_no_score_with_strangers(cli, played):
+    write_run("together", [0, 1, 2], "algo.population_entropy=0.1", "seeds=3")
+    result = crossplay("together")
+    assert result["self_play"] == 11 and result["cross_play"] is None and result["gap"] is None
+    assert "No two entries are strangers" in cli("together").stdout
+
+
+@pytest.mark.filterwarnings("ignore:Pairs that are not strangers")
+@pytest.mark.parametrize("recorded", [True, False])
+def test_entries_that_began_from_the_same_weights_are_related(played, recorded):
+    write_run("a", [0, 1], seed=1)
+    derived("b", [0, 0, 0], "init_from=a", seed=2)
+    derived("c", [0], "init_from=b", seed=3)
+    for name in "abc":
+        if recorded:
+            shutil.move(name, name.upper() + "2")
+        else:  # As in format 2.
+            RunFolder(name).write_record(RunFolder(name).read_record() | {"sources": {}})
+    related = crossplay(["A2", "B2", "C2"] if recorded else ["a", "b", "c"])["related"]
+    family = np.array([0, 1, 0, 1, 0, 0])
+    assert_array_equal(related, family[:, None] == family)
+
+
+def test_a_tournament_rates_only_games_between_strangers():
+    wins = np.array([[0.5, 0.75, 1.0], [0.25, 0.5, 0.0], [0.0, 1.0, 0.5]])
+    rates = {"win_rate": wins, "draw_rate": 0 * wins, "loss_rate": 1 - wins, "groups": {"all": {}}}
+    related = np.eye(3, dtype=bool)
+    related[2] = related[:, 2] = True
+    result = standings(rates, 10_000, related, held_out=False)
+    assert result["elo"] == [0, pytest.approx(-400 * np.log10(3), abs=0.1), None]
+
+    test = result | {"settings": {}, "env": {"id": "game", "options": {}}}
+    result |= {"entries": ["a:0", "a:1", "b:0"], "partners": [], "episodes": 1, "grid": [test]}
+    lines = [line.split() for line in describe_crossplay(result | {"related": related})]
+    assert ["a:0", "0.75", "0", "0.25", "0"] in lines and ["b:0", "-", "-", "-", "-"] in lines
+
+
+class Eavesdropper(extend.Network):
+    """Each agent is given the observation of the one before it."""
+
+    def __call__(self, memory, timestep):
+        heard = jax.numpy.roll(timestep.observation, 1, axis=2)
+        return super().__call__(memory, timestep._replace(observation=heard))
+
+
+class Silent(extend.Algorithm):
+    network = extend.Network
+
+    def init(self, key):
+        return self.network(self.config.network, self.spec, extend.policy_heads(self.spec), key)
+
+    def policy(self, state):
+        return extend.Policy(state, stochastic=True)
+
+    def update(self, state, rollout, key, clock):
+        return state, {}
+
+
+class Talking(Silent):
+    network = Eavesdropper
+
+
+def test_a_users_network_that_mixes_agents_is_refused(played):
+    weights = [np.random.default_rng(0).normal(size=(13, 3))] * 2
+    for name in ("Silent", "Talking"):
+        write_run(name, [None, None], algo=f"py:test_crossplay:{name}", weights=weights)
+    assert crossplay("Silent", trust=True)["cross_play"] == 5.5
+    with pytest.raises(covey.InputError, match="Talking: its network passes information"):
+        crossplay("Talking", trust=True)
 
 
 def test_a_lineage_names_one_seed_of_one_recipe():
@@ -234,6 +347,7 @@ def test_a_lineage_names_one_seed_of_one_recipe():
     ("a --grid env.options.noise", "--grid: cannot read"),
     ("a algo.lr=1", "algo.lr: cross-play can only change"),
     ("a --grid eval.episodes=1", "eval.episodes: cross-play can only change"),
+    (f"a {HUGE_GRID}", "--grid: 100 × 100 × 100 values"),
     ("a --episodes 0", "episodes: should be 1 or more"),
     ("a --out map.txt", "--out"),
     ("a --bset", "--bset: no such option"),

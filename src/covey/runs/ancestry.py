@@ -10,12 +10,11 @@ from covey.core.errors import InputError
 from covey.core.groups import RunName
 from covey.core.settings import JsonDict
 from covey.runs.folder import RunFolder
-from covey.runs.identity import policy_id
 from covey.runs.run import Run
 
 
 class Ancestry(NamedTuple):
-    """The policies behind one seed of a run, each by its `policy_id`.
+    """The policies behind one seed of a run, each by its identifier in `Run.policy_ids`.
 
     Attributes:
         weights: Those whose weights it began with, or holds as a frozen group, however indirectly.
@@ -48,8 +47,8 @@ def ancestry(run: Run, visited: frozenset[str] = frozenset()) -> list[Ancestry]:
     if recorded := _recorded(run).get("ancestry"):
         inherited = [Ancestry(frozenset(x["weights"]), frozenset(x["partners"])) for x in recorded]
     else:
-        inherited = _inherited(run.experiment, visited | {policy_id(run, 0)})
-    own = [policy_id(run, seed) for seed in range(run.experiment.seeds)]
+        inherited = _inherited(run.experiment, visited | {run.policy_ids[0]})
+    own = run.policy_ids
     population = frozenset(own if run.experiment.algo.couples_seeds else ())
     return [
         Ancestry(seed.weights | {identifier}, seed.partners | population)
@@ -73,7 +72,7 @@ def retrained_sources(run: Run) -> list[str]:
     for members in run.experiment.algo.sources().values():
         for member in members:
             source = _open(member.run)
-            if source and member.lineage and member.lineage not in _policy_ids(source):
+            if source and member.lineage and member.lineage not in source.policy_ids:
                 changed.add(member.run)
     return sorted(changed)
 
@@ -104,7 +103,7 @@ def _inherited(experiment: Experiment, visited: frozenset[str]) -> list[Ancestry
 def _ancestry_of(name: RunName, visited: frozenset[str]) -> list[Ancestry]:
     """Return the ancestry of each seed that `name` stands for, or none if its folder has gone."""
     run = _open(name.path)
-    if run is None or policy_id(run, 0) in visited:
+    if run is None or run.policy_ids[0] in visited:
         return []
     each = ancestry(run, visited)
     return [each[seed] for seed in _seeds(run, name) if seed < len(each)]
@@ -149,10 +148,6 @@ def _seeds(run: Run, name: RunName) -> list[int]:
 def _spelled(name: RunName) -> str:
     seed = "" if name.seed is None else f":{name.seed}"
     return f"{name.path}{seed}@{name.policy or 'final'}"
-
-
-def _policy_ids(run: Run) -> list[str]:
-    return [policy_id(run, seed) for seed in range(run.experiment.seeds)]
 
 
 def _recorded(run: Run) -> JsonDict:

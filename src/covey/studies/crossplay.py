@@ -3,15 +3,14 @@
 Each seed of each run is an entry. Entries, not episodes, are the units that intervals are over.
 """
 
-import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from covey.config.experiment import Experiment
 from covey.config.loading import (
@@ -28,24 +27,20 @@ from covey.envs.config import OBJECT_ID
 from covey.envs.registry import make_env
 from covey.envs.task import Task
 from covey.envs.wrappers import Wrapper
+from covey.networks.coupling import couples
 from covey.networks.network import check_plays
-from covey.runs.folder import RunFolder
-from covey.runs.identity import policy_id
+from covey.networks.policy import AbstractPolicy
+from covey.runs.code import references
 from covey.runs.run import Run
 from covey.studies.pairs import play_pairs
 from covey.studies.space import grid_points
+from covey.studies.strangers import Entry, Related, find_related
 from covey.studies.tournament import standings, tournament
 
 Runs = Sequence[Run | str | PathLike] | Run | str | PathLike
 Matrix = Float[np.ndarray, "entry partner"]
-
-
-class Entry(NamedTuple):
-    run: Run
-    seed: int
-
-    def __str__(self) -> str:
-        return f"{self.run.path}:{self.seed}"
+MOST_TESTS = 1000
+"""The most points that a grid may have. Each compiles its own programs."""
 
 
 def crossplay(
@@ -72,6 +67,7 @@ def crossplay(
     """
     if episodes < 1:
         raise InputError(f"episodes: should be 1 or more, not {episodes}.")
+    points = grid_points(grid or {}, limit=MOST_TESTS)
     rows, held_out = _entries(runs, trust), _entries(partners, trust)
     if len(rows) < (1 if held_out else 2):
         raise InputError(
@@ -79,13 +75,13 @@ def crossplay(
         )
     everyone = rows + held_out
     opened = list(dict.fromkeys(entry.run for entry in everyone))
-    points = grid_points(grid or {})
     arenas = [_arena(opened, overrides, point, env) for point in points]
     kind = "best" if best else "final"
     casts = [
         [run.read_policy(seed, kind, task.spec) for run, seed in everyone] for _, task in arenas
     ]
-    _warn_of_ties(rows, held_out)
+    _check_no_messages(arenas[0][0], everyone, casts[0])
+    related = find_related(rows, held_out or rows)
 
     opposed = arenas[0][1].spec.opposed
     played: list[Any] = [
@@ -97,12 +93,15 @@ def crossplay(
 
     def summary(found: Any) -> JsonDict:
         apart = bool(held_out)
-        return standings(found, episodes, apart) if opposed else _summarise(found, rows, apart)
+        if opposed:
+            return standings(found, episodes, related, apart)
+        return _summarise(found, rows, related, apart)
 
     return {
         "entries": [str(entry) for entry in rows],
         "partners": [str(entry) for entry in held_out],
         "episodes": episodes,
+        "related": related.tolist(),
         **summary(jax.tree.map(lambda *each: np.mean(each, axis=0), *played)),
         "grid": [
             {"settings": point, "env": experiment.env.model_dump(mode="json")} | summary(found)
@@ -111,48 +110,79 @@ def crossplay(
     }
 
 
-def scores(matrix: Matrix, held_out: bool = False) -> JsonDict:
-    """Self-play, cross-play and their gap, each with a 95% interval; None if entries are too few.
+def scores(
+    matrix: Matrix,
+    held_out: bool = False,
+    related: Related | None = None,
+    units: Sequence[Any] | None = None,
+) -> JsonDict:
+    """Return self-play, cross-play and their gap, each with a 95% interval, or None if too few.
 
     The cells in an entry's row and column all depend on that entry. So the interval is Student's,
     with the jackknife's standard error, from leaving out one entry at a time. For a plain mean
     over entries, that is the usual standard error. Held-out partners count as fixed.
+
+    Args:
+        related: The pairs that are left out of cross-play, besides an entry with itself.
+        units: A label for each row. Rows with equal labels are not independent, and count as one.
     """
-    from scipy.special import stdtrit  # Slow to import.
+    count = len(matrix)
+    strangers = np.ones(matrix.shape, bool) if related is None else ~related
+    if not held_out:
+        strangers = strangers & ~np.eye(count, dtype=bool)
 
-    def own(kept: np.ndarray) -> float:
-        return matrix[kept, kept].mean()
+    def own(kept: Bool[np.ndarray, " entry"]) -> float | None:
+        if held_out or not kept.any():
+            return None
+        return float(np.diag(matrix)[kept].mean())
 
-    def crossed(kept: np.ndarray) -> float:
-        if held_out:
-            return matrix[kept].mean()
-        return matrix[np.ix_(kept, kept)][~np.eye(len(kept), dtype=bool)].mean()
+    def crossed(kept: Bool[np.ndarray, " entry"]) -> float | None:
+        cells = strangers & kept[:, None]
+        if not held_out:
+            cells &= kept
+        return float(matrix[cells].mean()) if cells.any() else None
 
-    everyone = np.arange(count := len(matrix))
+    def gap(kept: Bool[np.ndarray, " entry"]) -> float | None:
+        alone = own(kept)
+        together = crossed(kept)
+        return None if alone is None or together is None else alone - together
 
-    def estimate(name: str, score: Callable[[np.ndarray], float], fewest: float) -> JsonDict:
-        value, interval = float(score(everyone)) if count >= fewest else None, None
-        if value is not None and count > fewest:
-            without = [score(np.delete(everyone, entry)) for entry in everyone]
-            reach = float(stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * np.var(without)))
-            interval = [value - reach, value + reach]
-        return {name: value, f"{name}_interval": interval}
-
+    labels = list(range(count) if units is None else units)
+    groups = np.array([[label == unit for label in labels] for unit in dict.fromkeys(labels)])
+    counted = groups[(groups & strangers.any(axis=1)).any(axis=1)]
     return {
-        **estimate("self_play", own, np.inf if held_out else 1),
-        **estimate("cross_play", crossed, 1 if held_out else 2),
-        **estimate("gap", lambda kept: own(kept) - crossed(kept), np.inf if held_out else 2),
+        **_estimate("self_play", own, groups),
+        **_estimate("cross_play", crossed, counted),
+        **_estimate("gap", gap, groups),
     }
 
 
-def _summarise(matrix: Matrix, rows: list[Entry], held_out: bool) -> JsonDict:
-    """The scores of all entries, and of each run's seeds alone."""
+def _estimate(
+    name: str,
+    score: Callable[[Bool[np.ndarray, " entry"]], float | None],
+    groups: Bool[np.ndarray, "group entry"],
+) -> JsonDict:
+    """Return the score of all entries, and its interval from leaving out each group in turn."""
+    from scipy.special import stdtrit  # Slow to import.
+
+    value = score(np.ones(groups.shape[1], bool))
+    without = [score(~group) for group in groups]
+    if value is None or None in without:
+        return {name: value, f"{name}_interval": None}
+    freedom = len(groups) - 1
+    reach = float(stdtrit(freedom, 0.975) * np.sqrt(freedom * np.var(np.array(without))))
+    return {name: value, f"{name}_interval": [value - reach, value + reach]}
+
+
+def _summarise(matrix: Matrix, rows: list[Entry], related: Related, held_out: bool) -> JsonDict:
+    """Return the scores of all entries, and of each run's seeds alone."""
     by_run = []
     for run in dict.fromkeys(entry.run for entry in rows):
         own = [entry.run is run for entry in rows]
-        part = matrix[own] if held_out else matrix[own][:, own]
-        by_run.append({"path": str(run.path)} | scores(part, held_out))
-    return {"matrix": matrix.tolist(), **scores(matrix, held_out), "runs": by_run}
+        cells: Any = own if held_out else np.ix_(own, own)
+        by_run.append({"path": str(run.path)} | scores(matrix[cells], held_out, related[cells]))
+    overall = scores(matrix, held_out, related, [entry.random_seed for entry in rows])
+    return {"matrix": matrix.tolist(), **overall, "runs": by_run}
 
 
 def _entries(runs: Runs, trust: bool) -> list[Entry]:
@@ -183,7 +213,9 @@ def _arena(
     experiment = changed(runs[0], options)
     task = make_task(experiment.env, given)
     _check_fit(runs, task, experiment.env.id)
-    if others := [str(run.path) for run in runs if changed(run, options).env != experiment.env]:
+    same_format = {"format": experiment.env.format}
+    own = {run: changed(run, options).env.model_copy(update=same_format) for run in runs}
+    if others := [str(run.path) for run in runs if own[run] != experiment.env]:
         warnings.warn(
             f"The environment's settings in {', '.join(others)} differ from those in "
             f"{runs[0].path}, which every pair plays under.",
@@ -211,27 +243,20 @@ def _check_fit(runs: list[Run], task: Task, name: str) -> None:
             )
 
 
-def _warn_of_ties(rows: list[Entry], held_out: list[Entry]) -> None:
-    """Warn, once for each two runs, of entries that are not the strangers they are taken for."""
-    everyone = rows + held_out
-    ties: dict[tuple[Run, Run, str], str] = {}
-    lineages = {entry: policy_id(*entry) for entry in everyone}
-    pools = {
-        run: {member["lineage"] for member in RunFolder(run.path).read_record().get("pool") or []}
-        for run in {entry.run for entry in everyone}
-    }
-    for a, b in itertools.product(rows, held_out) if held_out else itertools.combinations(rows, 2):
-        if (a.run.experiment.seed, a.seed) == (b.run.experiment.seed, b.seed):
-            ties.setdefault(
-                (a.run, b.run, "seed"),
-                f"{a} and {b} share a seed, so they are not independent. "
-                "Train each run with another seed=N.",
+def _check_no_messages(
+    experiment: Experiment, entries: list[Entry], policies: list[AbstractPolicy]
+) -> None:
+    """Refuse a user's network that mixes the agents which cross-play gives to different entries.
+
+    Each policy is run for the whole table, so it would hear itself and never its partner.
+    """
+    seatings = [(0,)]
+    if experiment.opposed:
+        seatings = [seats for group in experiment.groups.values() for seats in group.rotation]
+    for run, policy in {entry.run: x for entry, x in zip(entries, policies, strict=True)}.items():
+        has_own_code = references([run.experiment.algo, *run.experiment.groups.values()])
+        if has_own_code and any(couples(policy, seats) for seats in seatings):
+            raise InputError(
+                f"{run.path}: its network passes information between agents, so it is not "
+                "`decentralised` and cannot take only some of the seats."
             )
-        for learner, partner in ((a, b), (b, a)):
-            if lineages[partner] in pools[learner.run]:
-                ties.setdefault(
-                    (learner.run, partner.run, "pool"),
-                    f"{learner} was trained against {partner}, so their score is not zero-shot.",
-                )
-    for message in ties.values():
-        warnings.warn(message, stacklevel=3)

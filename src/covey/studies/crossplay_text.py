@@ -7,29 +7,44 @@ import numpy as np
 
 from covey.core.settings import JsonDict
 from covey.rollouts.episodes import RATES
-from covey.studies.heatmap import describe_settings, short_names, three_digits
+from covey.studies.heatmap import (
+    cell_text,
+    describe_settings,
+    marked_pairs,
+    short_names,
+    three_digits,
+)
+from covey.studies.strangers import Related
 
 _SCORES = {"self_play": "Self-play", "cross_play": "Cross-play", "gap": "Gap"}
+_NONE = "-"
 
 
 def describe_crossplay(result: JsonDict) -> Iterator[str]:
     count, held_out = len(result["entries"]), bool(result["partners"])
     names = short_names(result["entries"] + result["partners"])
+    related = np.array(result["related"])
+    marked = marked_pairs(result)
     for test in result["grid"]:
         options = describe_settings(test["env"]["options"])
         heading = describe_settings(test["settings"]) or [test["env"]["id"], *options]
         what, games = " ".join(heading), f"{result['episodes']:,} episodes"
-        table = partial(_table, rows=names[:count], columns=names[count if held_out else 0 :])
+        columns = names[count:] if held_out else names
+        table = partial(_matrix, marked=marked, rows=names[:count], columns=columns)
         if "elo" in test:
             yield f"{what}: the row's score (a win is 1, a draw ½), in {games} as each group"
             yield from table(test["matrix"])
             for name, own in test["groups"].items() if len(test["groups"]) > 1 else ():
                 yield from [f"The row's return as {name}:", *table(own["return"])]
-            yield from _describe_standings(test, names)
+            yield from _describe_standings(test, names, related)
         else:
             yield f"{what}: mean return of {games}, rows in seat 0"
             yield from table(test["matrix"])
             yield from _describe_scores(test)
+    if related.all():
+        yield "No two entries are strangers, so there is no score against strangers."
+    if marked.any():
+        yield "* These two are not strangers, so their result is in no score or rating."
     if "elo" in result:
         yield "Ratings hide cycles, so read the matrix too."
         return
@@ -39,24 +54,35 @@ def describe_crossplay(result: JsonDict) -> Iterator[str]:
     yield "In brackets are 95% intervals over entries, where there are enough entries."
 
 
-def _table(matrix: list[list[float]], rows: list[str], columns: list[str]) -> Iterator[str]:
+def _matrix(
+    matrix: list[list[float]], marked: Related, rows: list[str], columns: list[str]
+) -> Iterator[str]:
+    cells = [list(map(cell_text, *row)) for row in zip(matrix, marked, strict=True)]
+    return _table(cells, rows, columns)
+
+
+def _table(cells: list[list[str]], rows: list[str], columns: list[str]) -> Iterator[str]:
     table = [["", *columns]]
-    table += [[name, *map(three_digits, row)] for name, row in zip(rows, matrix, strict=True)]
+    table += [[name, *row] for name, row in zip(rows, cells, strict=True)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for name, *cells in table:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+    for name, *texts in table:
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, texts, widths[1:])])
 
 
-def _describe_standings(test: JsonDict, names: list[str]) -> Iterator[str]:
-    """Each entry's rates against all but itself, and everyone's rating."""
-    count, meets_itself = len(test["matrix"]), len(test["matrix"]) == len(names)
-    others = ~np.eye(count, dtype=bool) if meets_itself else True
-    rates = [np.mean(test[rate], axis=1, where=others) for rate in RATES]
-    figures = np.column_stack([*rates, test["elo"][:count]]).tolist()
-    yield from ["", *_table(figures, names[:count], ["Wins", "Draws", "Losses", "Elo"])]
-    yield from (
-        f"{name}: Elo {x:.0f}" for name, x in [*zip(names, test["elo"], strict=True)][count:]
-    )
+def _describe_standings(test: JsonDict, names: list[str], related: Related) -> Iterator[str]:
+    """Yield each entry's rates against strangers, and everyone's rating."""
+    count = len(related)
+    ratings = [_NONE if rating is None else three_digits(rating) for rating in test["elo"]]
+    cells = []
+    for row, strangers in enumerate(~related):
+        rates = [_NONE] * len(RATES)
+        if strangers.any():
+            rates = [three_digits(np.mean(test[rate][row], where=strangers)) for rate in RATES]
+        cells.append([*rates, ratings[row]])
+    yield ""
+    yield from _table(cells, names[:count], ["Wins", "Draws", "Losses", "Elo"])
+    for name, rating in zip(names[count:], ratings[count:], strict=True):
+        yield f"{name}: Elo {rating}"
 
 
 def _describe_scores(test: JsonDict) -> Iterator[str]:

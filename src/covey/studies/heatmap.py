@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from covey.core.settings import JsonDict
 from covey.studies.outputs import encode, write
@@ -32,7 +33,7 @@ def draw_heatmap(result: JsonDict, path: Path) -> None:
     panels = [figure.add_subplot(down, across, i + 1) for i in range(len(tests))]
     for i, (axes, test, matrix) in enumerate(zip(panels, tests, matrices, strict=True)):
         image = axes.imshow(matrix, vmin=matrices.min(), vmax=matrices.max(), aspect="auto")
-        _annotate(axes, image, matrix)
+        _annotate(axes, image, matrix, marked_pairs(result))
         style: dict[str, Any] = {"fontsize": 8, "parse_math": False}
         axes.set_xticks(
             range(len(columns)), columns, rotation=45, ha="right", rotation_mode="anchor", **style
@@ -43,15 +44,32 @@ def draw_heatmap(result: JsonDict, path: Path) -> None:
     labels = "seat 0", "partner", "team return of an episode"
     row, column, scale = ("player", "opponent", "score: a win is 1") if "elo" in result else labels
     figure.supylabel(row, fontsize=10)
-    figure.supxlabel("held-out " * held_out + column, fontsize=10)
+    if held_out:
+        column = f"held-out {column}"
+    if marked_pairs(result).any():
+        column += " (* not a stranger)"
+    figure.supxlabel(column, fontsize=10)
     figure.colorbar(image, ax=panels, label=scale)
     write(path, encode(figure, path.suffix))
+
+
+def marked_pairs(result: JsonDict) -> Bool[np.ndarray, "row column"]:
+    """Return the pairs of different entries that are not strangers."""
+    related = np.array(result["related"])
+    return related if result["partners"] else related & ~np.eye(len(related), dtype=bool)
+
+
+def cell_text(value: float, marked: bool) -> str:
+    return f"*{three_digits(value)}" if marked else three_digits(value)
 
 
 def short_names(entries: list[str]) -> list[str]:
     """Entries without the folders that all of them lie in."""
     paths = [os.path.abspath(entry) for entry in entries]
-    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    try:
+        shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    except ValueError:  # They are on different drives.
+        return paths
     return [os.path.relpath(path, shared) for path in paths]
 
 
@@ -70,10 +88,9 @@ def _title(test: JsonDict) -> str:
     return "\n".join([*(describe_settings(test["settings"]) or [test["env"]["id"]]), scores])
 
 
-def _annotate(axes: Any, image: Any, matrix: np.ndarray) -> None:
+def _annotate(axes: Any, image: Any, matrix: np.ndarray, marked: np.ndarray) -> None:
     if max(matrix.shape) <= _LEGIBLE:
         for (row, column), value in np.ndenumerate(matrix):
             colour = "black" if image.norm(value) > 0.5 else "white"
-            axes.text(
-                column, row, three_digits(value), ha="center", va="center", color=colour, size=8
-            )
+            text = cell_text(value, marked[row, column])
+            axes.text(column, row, text, ha="center", va="center", color=colour, size=8)

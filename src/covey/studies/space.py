@@ -16,7 +16,8 @@ from covey.core.settings import flatten, resolve
 
 _RANGE = re.compile(r"(log:)?\s*([-+]?[\d.][\d.e+-]*?)\s*\.\.\s*([-+]?[\d.][\d.e+-]*)", re.I)
 
-
+MOST_POINTS = 10_000
+"""The most combinations that a grid may have."""
 _NAMING = ("init_from", "algo.pool.members", "log.project")
 """Settings whose values stay text, though they may look like numbers."""
 
@@ -63,13 +64,21 @@ def count_points(space: Space) -> float:
     return math.prod(math.inf if isinstance(x, Range) else len(x) for x in space.values())
 
 
-def grid_points(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    """Every combination of the settings' choices."""
+def grid_points(
+    axes: Mapping[str, Sequence[Any]], option: str = "--grid", limit: int = MOST_POINTS
+) -> list[dict[str, Any]]:
+    """Return every combination of the settings' choices. Too many are refused, naming `option`."""
     for key, values in axes.items():
         if isinstance(values, Range):
             raise InputError(f"{key}: a grid needs choices, as in {key}=1,2,3, not a range.")
         if not isinstance(values, list | tuple) or not values:
             raise InputError(f"{key}: a grid needs a list of one value or more, not {values!r}.")
+    sizes = [len(values) for values in axes.values()]
+    if math.prod(sizes) > limit:
+        raise InputError(
+            f"{option}: {' × '.join(map(str, sizes))} values make {math.prod(sizes):,} "
+            f"combinations, and the limit is {limit:,}. Give fewer values."
+        )
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
 
 

@@ -13,6 +13,7 @@ from covey.envs.task import Task
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.episodes import RATES
 from covey.studies.pairs import play_matches
+from covey.studies.strangers import Related
 
 Results = Float[np.ndarray, "row column"]
 ELO = 400 / np.log(10)
@@ -42,18 +43,34 @@ def tournament(
     }
 
 
-def standings(rates: JsonDict, episodes: int, held_out: bool) -> JsonDict:
-    """`matrix` has the row's score: 1 for a win, ½ for a draw. `elo` has any partners last."""
+def standings(rates: JsonDict, episodes: int, related: Related, held_out: bool) -> JsonDict:
+    """`matrix` has the row's score: 1 for a win, ½ for a draw. `elo` has any partners last.
+
+    Only games between strangers are rated.
+    """
     score = rates["win_rate"] + rates["draw_rate"] / 2
-    rows, everyone = len(score), len(score) + held_out * score.shape[1]
-    won, lost = np.zeros((2, everyone, everyone))
-    games = episodes * len(rates["groups"])
-    won[:rows, -score.shape[1] :], lost[:rows, -score.shape[1] :] = (
-        games * score,
-        games * (1 - score),
-    )
+    rows, columns = score.shape
+    everyone = rows + columns if held_out else rows
+    games = np.where(related, 0, episodes * len(rates["groups"]))
+    points = np.zeros((everyone, everyone))
+    points[:rows, -columns:] += games * score
+    points[-columns:, :rows] += (games * (1 - score)).T
     plain = jax.tree.map(np.ndarray.tolist, rates)
-    return {"matrix": score.tolist(), **plain, "elo": elo(won + lost.T).tolist()}
+    return {"matrix": score.tolist(), **plain, "elo": _ratings(points)}
+
+
+def _ratings(points: Results) -> list[float | None]:
+    """Rate the first player that has a game, and all whom games link to it. The rest get None."""
+    from scipy.sparse.csgraph import connected_components  # Slow to import.
+
+    ratings: list[float | None] = [None] * len(points)
+    met = (points + points.T) > 0
+    if met.any():
+        _, components = connected_components(met)
+        linked = np.flatnonzero(components == components[met.any(axis=1).argmax()])
+        for player, rating in zip(linked, elo(points[np.ix_(linked, linked)]), strict=True):
+            ratings[player] = float(rating)
+    return ratings
 
 
 def elo(points: Results) -> Float[np.ndarray, " player"]:
