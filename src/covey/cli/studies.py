@@ -30,7 +30,10 @@ def plot(
     out: Annotated[Path, typer.Option(help="A .png, .pdf or .svg file.")] = Path("curves.png"),
     metric: Annotated[
         list[str] | None,
-        typer.Option(help="Of the evaluations, or a key of the log. Several, as in return,loss."),
+        typer.Option(
+            help="A metric of the evaluations, or a key of the log. Several, as in return,loss. "
+            "[Each run's objective]"
+        ),
     ] = None,
     x: Annotated[str, typer.Option("--x", help="steps or time.")] = "steps",
     smooth: Annotated[int, typer.Option(help="Average over this many points.")] = 1,
@@ -39,8 +42,8 @@ def plot(
     xlabel: Annotated[str | None, typer.Option(help="Below each panel.")] = None,
     ylabel: Annotated[list[str] | None, typer.Option(help="Give it once for each metric.")] = None,
 ) -> None:
-    """Draw learning curves, with bootstrap bands over seeds."""
-    metrics = [name.strip() for given in metric or ["return"] for name in given.split(",")]
+    """Draw learning curves, with 95% intervals over seeds."""
+    metrics = [name.strip() for given in metric or [] for name in given.split(",")] or None
     labels: dict[str, Any] = {"title": title, "xlabel": xlabel, "ylabel": ylabel or ()}
     with process.reporting():
         path = covey.plot(
@@ -53,7 +56,12 @@ def plot(
 def report(
     runs: RunNames,
     out: Annotated[Path, typer.Option(help="An .html file.")] = Path("report.html"),
-    metric: Annotated[str, typer.Option(help="A metric of the evaluations.")] = "return",
+    metric: Annotated[
+        str | None, typer.Option(help="A metric of the evaluations. [Each run's objective]")
+    ] = None,
+    mode: Annotated[
+        str | None, typer.Option(help="max if more of --metric is better, min if less is.")
+    ] = None,
     episodes: Annotated[bool, typer.Option(help="Show an episode of each method.")] = True,
     trust: Trust = False,
 ) -> None:
@@ -61,7 +69,7 @@ def report(
     process.prepare()
     with process.reporting(), process.telling() as progress:
         how: dict[str, Any] = {"episodes": episodes, "trust": trust, "progress": progress}
-        paths = covey.report(map(_named, runs), out, metric=metric, **how)
+        paths = covey.report(map(_named, runs), out, metric=metric, mode=mode, **how)
     print(*paths, sep="\n")
 
 
