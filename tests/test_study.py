@@ -1,16 +1,22 @@
 """`covey study`: what it plans, and what it does with failures, kills and other workers."""
 
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from made_runs import scored
+from made_runs import scored, untrained
+from pretend_training import OLD_QUEUES, OLD_SETTINGS, Pretender
 from test_command import covey as command
 
 import covey
 from covey import InputError
+from covey.runs.folder import RunFolder
+from covey.studies.finding import find_runs
 from covey.studies.plan import plan
-from covey.studies.workplace import Workplace
+from covey.studies.run_queue import RunQueue
+from covey.studies.run_text import describe_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TINY = {
@@ -21,6 +27,7 @@ TINY = {
     "eval": {"points": 1, "episodes": 4},
     "algo": {"rollout_steps": 4, "network": {"memory": "none", "layers": [4]}},
 }
+HUGE = {f"algo.{name}": list(range(1, 101)) for name in ("lr", "adam_eps", "reward_scale")}
 
 
 def planned(methods, *overrides, tasks=None, **grid):
@@ -81,6 +88,8 @@ grid:
         (["qmix"], {"grid": {"env.options.agnts": [2]}}, "agnts"),
         ([{"preset": "ppo"}, {"preset": "ppo", "algo.lr": 0.5}], {}, "names of their own"),
         ([], {}, "at least one"),
+        (["ppo"], {"grid": HUGE}, "--grid: 100 × 100 × 100 .* limit is 10,000"),
+        (["ppo", "iql"], {"grid": dict(list(HUGE.items())[:2])}, "--grid: .* 20,000 runs"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(methods, how, message):
@@ -106,6 +115,7 @@ class Watcher(covey.Monitor):
         return self.stop and bool(self.begun)
 
 
+@pytest.mark.slow
 def test_it_resumes_shares_skips_and_goes_on_past_a_failure():
     def work(monitor, **changes):
         methods = {"Ours": "ppo", "isac": "isac"}  # The lever's actions do not suit SAC.
@@ -115,7 +125,7 @@ def test_it_resumes_shares_skips_and_goes_on_past_a_failure():
     found, states = work(Watcher(stop=True))
     assert states == ["unfinished"] * 2 and found["report"] is None
 
-    other = Workplace(Path("out"), "study").claim("lever/Ours")
+    other = RunQueue(Path("out"), "study").run_lock("lever/Ours").acquire().lock
     found, states = work(watcher := Watcher())
     assert (states, watcher.begun, found["report"]) == (["running", "failed"], [], None)
     other.release()  # As when that worker is killed.
@@ -182,3 +192,225 @@ def test_unlike_runs_are_never_pooled_and_a_damaged_one_is_left_out():
         assert rows("a") == [("short", "iql")]
     with pytest.raises(InputError, match=r"run\.json"):
         covey.load_metrics("a/long/iql")
+
+
+@pytest.fixture
+def pretender(monkeypatch):
+    """It also stands in for the report, and notes the runs that this would hold."""
+    pretender = Pretender(monkeypatch)
+
+    def report(sources, out, progress):
+        pretender.reported = [found.run.path.as_posix() for found in find_runs(sources)]
+        out.with_suffix(".tex").touch()
+        return [out, out.with_suffix(".tex")]
+
+    monkeypatch.setattr("covey.studies.study.report", report)
+    return pretender
+
+
+def study(*overrides, methods="ppo", **how):
+    """Return the result, and the folders that were trained in."""
+    monitor = Watcher()
+    found = covey.study(methods, ["env.id=lever", *overrides], out="out", monitor=monitor, **how)
+    return found, monitor.begun
+
+
+def files(folder):
+    return {x: x.read_bytes() for x in Path(folder).rglob("*") if x.is_file()}
+
+
+def partner(path="partner", settings=""):
+    return untrained(path, f"ppo env.id=lever {settings}")
+
+
+@pytest.mark.parametrize(
+    ("settings", "scores"),
+    [
+        ("env.id=kuhn", {"players/return": [99, 100, 101]}),
+        ("env.id=kuhn algo.pool.snapshots=uniform", {"players/return": [99, 100, 101]}),
+        ("algo.pool.members=partner", {"pool/return": [99, 100, 101]}),
+        ("eval.metric=episode_length", {"episode_length": [7, 7, 7]}),
+        (
+            "env.id=py:rivals:Chase",
+            {"hunter/random/return": [99, 100, 101], "prey/random/return": [109, 110, 111]},
+        ),
+    ],
+)
+def test_a_run_is_scored_by_its_objective_and_reused_as_it_was_settled(pretender, settings, scores):
+    partner()
+    found, _ = study(*settings.split())
+    (run,) = found["runs"]
+    assert run["scores"] == scores and run["score"] == np.mean(list(scores.values()))
+    assert found["metric"] == (min(scores) if len(scores) == 1 else None)
+    Path("out/study.json").unlink()
+    assert study(*settings.split()) == (found, [])
+
+
+def test_each_task_prints_its_own_metric_with_students_interval(pretender):
+    tasks = {"A": {"eval.metric": "episode_length"}, "B": {"env.id": "kuhn"}}
+    found = covey.study("ppo", out="out", tasks=tasks)
+    first, second = (line.split() for line in describe_study(found).splitlines()[1:3])
+    assert (float(first[0]), first[-1]) == (7, "episode_length")
+    assert (float(second[0]), second[1], second[-1]) == (100, "±", "players/return")
+    assert float(second[2]) == pytest.approx(4.303 / 3**0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [
+        ("", "algo.lr=0.5", "algo.lr"),
+        ("algo.lr=0.5", "", "algo.lr"),
+        ("env.options.noise=1", "", "env.options.noise"),
+        ("total_steps=2e4", "total_steps=1e4", "total_steps"),
+        ("env.id=kuhn", "env.id=kuhn algo.entropy_weight=0.01", "algo.entropy_weight"),
+        ("env.id=kuhn", "env.id=kuhn algo.self_play_entropy=0.1", "algo.entropy_weight"),
+        ("env.team_reward=sum", "", "env.team_reward"),
+        ("algo.pool.members=partner", "algo.pool.members=other", "algo.pool.members"),
+    ],
+)
+def test_other_settings_are_refused_by_the_runs_own_config(pretender, first, second, name):
+    partner(), partner("other")
+    study(*first.split())
+    Path("out/study.json").unlink()
+    before = files("out")
+    with pytest.raises(InputError, match=f"^{name}: .* began with"):
+        study(*second.split())
+    assert files("out") == before
+
+
+def test_a_setting_that_changes_while_a_task_is_added_is_refused(pretender):
+    study("env.options.noise=1")
+    with pytest.raises(InputError, match=r"algo\.lr: out.lever.ppo began with 0\.001, not 0\.5"):
+        study("algo.lr=0.5", grid={"env.options.noise": [1, 2]})
+
+
+def test_a_run_is_found_again_when_another_task_takes_its_name(pretender):
+    study("env.options.noise=1")
+    Path("out/study.json").unlink()
+    for begun in (["ppo-2"], []):
+        found, trained = study(tasks=[{}, {"env.options.noise": 1}])
+        options = [covey.load_run(run["path"]).experiment.env.options for run in found["runs"]]
+        assert options == [{}, {"noise": 1}] and trained == begun
+
+
+def test_runs_that_are_no_longer_asked_for_are_kept_but_not_reported(pretender):
+    study()
+    before = files("out/lever/ppo")
+    with pytest.warns(UserWarning, match="left out of its report: lever/ppo"):
+        study(grid={"algo.lr": [0.1, 0.2]})
+    assert pretender.reported == ["out/lever/ppo-lr=0.1", "out/lever/ppo-lr=0.2"]
+    assert files("out/lever/ppo") == before
+
+
+def test_a_run_whose_code_has_changed_is_set_aside_and_trained_again(pretender, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    module = Path("studied_memory.py")
+    methods = {"Ours": {"preset": "ppo", "algo.network.memory": "py:studied_memory:make"}}
+    methods["GRU"] = "ppo"
+    module.write_text("GAIN = 1\n")
+    study(methods=methods)
+    before = list(files("out/lever/Ours").values())
+
+    module.write_text("GAIN = 2\n")
+    with pytest.warns(UserWarning, match=r"trained again, because the code in studied_memory\.py"):
+        assert study(methods=methods)[1] == ["Ours"]
+    assert sorted(files("out/.outdated/lever/Ours-1").values()) == sorted(before)
+    assert pretender.reported == ["out/lever/Ours", "out/lever/GRU"]
+    assert study(methods=methods)[1] == []
+
+    module.write_text("GAIN = 3\n")
+    pretender.before_step = lambda experiment: module.write_text("GAIN = 4\n")
+    with pytest.warns(UserWarning, match="The report is not written"):
+        found, _ = study(methods=methods)
+    assert found["report"] is None and found["runs"][0]["score"] is None
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "algo.pool.members=source",
+        "init_from=source init_weights=final",
+        "env.id=kuhn eval.against=[source]",
+        "env.id=kuhn groups.a.seats=[0] groups.b.seats=[1] groups.b.play=source",
+    ],
+)
+def test_a_run_is_trained_again_if_its_source_is_but_not_if_that_has_gone(pretender, settings):
+    settings = settings.split()
+    source = untrained("source", "ppo env.id=kuhn" if "kuhn" in settings[0] else "ppo env.id=lever")
+    study(*settings)
+    assert study(*settings)[1] == []
+    folder = RunFolder(source.path)
+    folder.write_policy(0, "final", {k: x + 1 for k, x in folder.read_policy(0, "final").items()})
+    with pytest.warns(UserWarning, match="because the policies in source have changed"):
+        assert study(*settings)[1] == ["ppo"]
+    shutil.rmtree("source")
+    found, begun = study(*settings)
+    assert begun == [] and found["runs"][0]["status"] == "finished"
+
+
+def test_a_run_that_diverged_stays_failed_without_the_studys_file(pretender):
+    study("algo.gamma=1")
+    Path("out/study.json").unlink()
+    found, begun = study("algo.gamma=1")
+    assert begun == [] and found["runs"][0]["status"] == "failed"
+
+
+def test_any_names_make_folders_that_every_system_accepts(pretender):
+    names = ["方" * 41, "方" * 40 + "法", "😀" * 70, "aux", "Com1.5", "a:b?", "Ours", "ours."]
+    tasks = {name: {"env.options.noise": i} for i, name in enumerate(names)}
+    places = list(planned(dict.fromkeys(names, "ppo"), "env.id=lever", tasks=tasks))
+    for level in (0, 1):
+        folders = {place.split("/")[level] for place in places}
+        assert len({folder.casefold() for folder in folders}) == len(names)
+        for folder in folders:
+            assert len(folder.encode()) <= 100 and not set(folder) & set('<>:"\\|?* ')
+            assert folder.split(".")[0].lower() not in ("aux", "com1") and folder[-1] != "."
+
+    found, _ = study(methods={names[0]: "ppo"}, tasks={"任" * 41: "lever"})
+    assert found["runs"][0]["status"] == "finished"
+    assert [(x.method, x.task) for x in find_runs("out")] == [(names[0], "任" * 41)]
+
+
+def test_a_study_of_format_2_goes_on(pretender):
+    shutil.copytree(OLD_QUEUES / "study", "out")
+    settings = ["env.id=kuhn", *OLD_SETTINGS]
+    grid = {"algo.entropy_weight": [0.01, 0.1, 0.5]}
+    with pytest.raises(InputError, match=r"algo\.lr: .* began with 0\.001, not 0\.5"):
+        study(*settings, "algo.lr=0.5", grid=grid)
+    found, begun = study(*settings, grid=grid)
+    assert begun == ["ppo-entropy_weight=0.5"]
+    assert [run["score"] for run in found["runs"]] == pytest.approx([0.0875, 0.0875, 100])
+
+
+@pytest.mark.slow
+def test_the_command_runs_a_study_of_every_kind_of_run_twice():
+    partner()
+    kinds = {
+        "one": {"env.id": "gymnax:CartPole-v1", "env.max_steps": 8},
+        "team": {"env.id": "lever", "eval.metric": "episode_length"},
+        "groups": {"env.id": "py:rivals:Chase"},
+        "turns": {"env.id": "kuhn"},
+        "league": {"env.id": "kuhn", "algo.pool.snapshots": "uniform"},
+        "pool": {"env.id": "lever", "algo.pool.members": "partner"},
+        "python": {"env.id": "gym:CartPole-v1", "env.max_steps": 8, "env.host.workers": 1},
+        "own": {"env.id": "lever", "algo.name": "py:stored_algorithms:Subclassed"},
+    }
+    methods = {name: {"preset": "ppo"} | settings for name, settings in kinds.items()}
+    Path("a.yaml").write_text(json.dumps(TINY | {"env": {}, "methods": methods}))
+    first = json.loads(command("study", "a.yaml", "--json")[0])
+    assert [list(run["scores"]) for run in first["runs"]] == [
+        ["return"],
+        ["episode_length"],
+        ["hunter/random/return", "prey/random/return"],
+        ["players/return"],
+        ["players/return"],
+        ["pool/return"],
+        ["return"],
+        ["return"],
+    ]
+    for run in first["runs"]:
+        result = covey.load_run(run["path"]).result
+        means = [(result | result["metrics"])[name] for name in run["scores"]]
+        assert run["score"] == pytest.approx(np.mean(means))
+    out, err = command("study", "a.yaml", "--json")
+    assert json.loads(out) == first and "Run " not in err

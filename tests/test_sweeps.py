@@ -1,52 +1,35 @@
 """Sweeps: their logic, on a made-up trainer with a known best, and then on real runs."""
 
+import json
+import shutil
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from pretend_training import OLD_QUEUES, OLD_SETTINGS, Pretender
 from test_command import TINY, finish, launch, wait_until
 from test_runs import StopAt
 
 import covey
 from covey import InputError
-from covey.config.loading import to_yaml
 from covey.core.errors import StorageError
-from covey.studies import sweep as sweeps
+from covey.envs.games import lever
 from covey.studies.space import Range, parse_space
 
 SHORT = ["total_steps=6", "algo.num_envs=1", "algo.rollout_steps=1", "eval.points=6", "seeds=2"]
 
 
 @pytest.fixture
-def played(monkeypatch):
-    """In place of training: a mean score of −|γ − 0.6| throughout. γ = 1 diverges."""
-    steps = []
+def pretender(monkeypatch):
+    return Pretender(monkeypatch)
 
-    def train(experiment, out, env, monitor, start=0):
-        (out / "config.yaml").write_text(to_yaml(experiment))
-        monitor.started(out, experiment, {})
-        score = -abs(experiment.algo.gamma - 0.6)
-        if experiment.algo.gamma == 1:
-            raise covey.DivergedError("NaN")
-        for step in range(start + 1, 7):
-            if monitor.should_stop():
-                return SimpleNamespace(result=None)
-            steps.append((out.name, step))
-            time.sleep(0.001)
-            monitor.progressed(step, [{"eval/return": score + miss} for miss in (-1, 1)])
-        return SimpleNamespace(result={"return": score, "metrics": {}}, experiment=experiment)
 
-    def resume(path, env, monitor):
-        done = sum(name == path.name for name, _ in steps)
-        return train(covey.load_experiment(path / "config.yaml"), path, env, monitor, done)
-
-    monkeypatch.setattr(sweeps, "train", train)
-    monkeypatch.setattr(sweeps, "resume", resume)
-    return steps
+@pytest.fixture
+def played(pretender):
+    return pretender.steps
 
 
 def sweep(*space, **options):
@@ -65,7 +48,7 @@ def test_with_mode_min_the_lowest_score_wins(played):
 
 def test_a_kill_while_the_journal_was_written_does_not_hold_the_sweep_up(played):
     sweep("algo.gamma=.2,.6", trials=1)
-    Path("sweep/study.log.lock").symlink_to("sweep/study.log")  # As Optuna's own lock is left.
+    Path("sweep/study.log.lock").touch()  # As Optuna's own lock is left.
     with Path("sweep/study.log").open("a") as journal:
         journal.write('{"op_code": 4, "wor')
     assert outcomes(sweep("algo.gamma=.2,.6")) == {0.2: "finished", 0.6: "finished"}
@@ -160,7 +143,8 @@ def test_a_database_that_fails_in_a_trial_gives_one_message_and_loses_nothing(pl
     assert len(played) == len(set(played)) == 6
 
 
-def test_a_study_file_that_a_full_disk_cut_short_still_opens(played):
+def test_a_study_file_that_a_full_disk_cut_short_still_opens(played, monkeypatch):
+    monkeypatch.delattr("os.pread", raising=False)  # Windows has none.
     sweep("algo.gamma=0..1", trials=1)
     with Path("sweep/study.log").open("ab") as file:
         file.write(b'{"op_code":4,"worker')
@@ -200,6 +184,84 @@ def test_bad_input_is_refused_before_anything_is_written(space, options, message
     assert not list(Path().iterdir())
 
 
+def test_a_grid_of_a_million_points_is_refused(played):
+    space = {f"algo.{name}": list(range(1, 101)) for name in ("lr", "adam_eps", "reward_scale")}
+    with pytest.raises(InputError, match=r"--search grid: .* 1,000,000 .* limit is 10,000"):
+        sweep(space=space, search="grid")
+    assert not Path("sweep").exists()
+
+
+@pytest.mark.parametrize(("space", "fresh"), [("seed=4", 5), ("seed=0,1,2", 3)])
+def test_the_best_settings_have_a_seed_that_no_trial_had(played, space, fresh):
+    best = covey.load_experiment(sweep("algo.gamma=.2,.6", space, prune=False)["best"])
+    assert (best.seed, best.algo.gamma) == (fresh, 0.6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "metric", "score"),
+    [("env.id=kuhn", "players/return", 100), ("eval.metric=episode_length", "episode_length", 7)],
+)
+def test_a_trials_score_is_its_objective(played, settings, metric, score):
+    found = covey.sweep("ppo", [settings, "algo.gamma=.5,.6"], out="sweep")
+    assert found["metric"] == metric
+    assert [trial["score"] for trial in found["trials"]] == [score, score]
+
+
+def test_an_unexpected_exception_costs_one_trial_which_is_tried_again_last(pretender):
+    def crash(experiment):
+        if experiment.algo.gamma == 0.6:
+            raise ZeroDivisionError("in the user's code")
+
+    pretender.before_step = crash
+    for trials in (2, 3):
+        with pytest.warns(UserWarning, match="(?s)trial-0 failed.*ZeroDivisionError"):
+            found = sweep("algo.gamma=.6,.5,.4,.3", trials=trials, prune=False)
+    assert outcomes(found) == {0.6: "failed", 0.5: "finished", 0.4: "finished"}
+
+    pretender.before_step = lambda experiment: None
+    pretender.steps.clear()
+    found = sweep("algo.gamma=.6,.5,.4,.3", prune=False)
+    assert [name for name, step in pretender.steps if step == 1] == ["trial-4", "trial-0"]
+    assert set(outcomes(found).values()) == {"finished"} and len(found["trials"]) == 4
+    assert covey.load_experiment(found["best"]).algo.gamma == 0.6
+
+
+def test_settings_that_do_not_go_together_are_a_refused_trial(played):
+    with pytest.warns(UserWarning, match="algo.lr_final"):
+        found = sweep("algo.lr_schedule=linear,exponential", "algo.lr_final=1e-5,0")
+    assert [trial["status"] for trial in found["trials"]] == ["finished"] * 3 + ["refused"]
+
+
+def test_scores_from_code_that_has_changed_are_not_reused(played, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("swept_memory.py").write_text("GAIN = 1\n")
+    settings = "algo.gamma=.5,.6", "algo.network.memory=py:swept_memory:make"
+    sweep(*settings, trials=1)
+    Path("swept_memory.py").write_text("GAIN = 2\n")
+    with pytest.raises(InputError, match=r"the code in swept_memory\.py has changed"):
+        sweep(*settings)
+    Path("swept_memory.py").write_text("GAIN = 1\n")
+    assert outcomes(sweep(*settings)) == {0.5: "finished", 0.6: "finished"}
+
+
+def test_another_environment_object_is_refused(played):
+    sweep("algo.gamma=.5,.6", trials=1, env=lever.make(noise=1))
+    with pytest.raises(InputError, match=r"^env: .*trial-0 began with"):
+        sweep("algo.gamma=.5,.6", env=lever.make(noise=2))
+    assert len(sweep("algo.gamma=.5,.6", env=lever.make(noise=1))["trials"]) == 2
+
+
+def test_a_sweep_of_format_2_goes_on_as_it_began(played):
+    shutil.copytree(OLD_QUEUES / "sweep", "sweep")
+    settings = ["env.id=lever", *OLD_SETTINGS, "algo.lr=1e-3,2e-3,3e-3"]
+    with pytest.raises(InputError, match=r"algo\.gamma: .*trial-0 began with 0\.99, not 0\.5"):
+        covey.sweep("ppo", [*settings, "algo.gamma=.5"], out="sweep")
+    old, new = covey.sweep("ppo", settings, out="sweep", trials=2)["trials"]
+    assert old["score"] == pytest.approx(0.163769) == np.mean(old["scores"])
+    assert {name for name, _ in played} == {"trial-1"} and new["settings"] == {"algo.lr": 0.002}
+    assert covey.load_run(new["path"]).experiment.env.format == 2
+
+
 @pytest.mark.slow
 def test_real_workers_finish_a_killed_trial_and_the_best_config_trains_to_its_score():
     command = ["sweep", *TINY, "total_steps=3e4", "algo.lr=1e-3,1e30,1e-5", "--search", "grid"]
@@ -211,5 +273,6 @@ def test_real_workers_finish_a_killed_trial_and_the_best_config_trains_to_its_sc
         finish(worker)
     lines = finish(launch(*command))[0].splitlines()
     assert len(lines) == 5 and lines[2].split()[0] == "diverged"
-    again = finish(launch("train", "runs/sweep/best.yaml"))[0]
-    assert f"Final policy: return {lines[0].split()[0]}" in again
+    best = json.loads(finish(launch(*command, "--json"))[0])["trials"][0]
+    again = finish(launch("train", "runs/sweep/best.yaml", "seed=0", "--json"))[0]
+    assert json.loads(again)["return"] == pytest.approx(best["score"])

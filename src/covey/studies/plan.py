@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,11 +21,13 @@ from covey.config.registry import name_of
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import JsonDict, differences, flatten, overlay
 from covey.studies.naming import CUT, qualified, sets_the_task, task_labels
-from covey.studies.space import grid_points, read_choices
+from covey.studies.space import MOST_POINTS, grid_points, read_choices
 
 SEEDS = 3
 """For each run, unless the study or its preset says how many."""
 _LONGEST_FOLDER = 80
+"""In bytes of UTF-8."""
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³])(\..*)?", re.I)
 _OWN = {"methods", "tasks", "grid"}
 
 
@@ -57,10 +60,17 @@ def plan(
     if not isinstance(own_grid, dict):
         raise InputError("grid: should be lines such as `algo.lr: [1e-3, 3e-3]`.")
     points = grid_points({k: read_choices(k, x) for k, x in flatten(own_grid).items()} | dict(grid))
+    count = len(chosen) * len(places) * len(points)
+    if count > MOST_POINTS:
+        raise InputError(
+            f"--grid: with these methods and tasks it makes {count:,} runs, and the limit is "
+            f"{MOST_POINTS:,}. Give fewer values."
+        )
+    points = _task_by_task(points)
     common, changes = nest(file), overlay(parse_overrides(overrides), nest(settings))
     runs, varied = [], []
     for task in places:
-        for point in sorted(points, key=lambda x: points.index(points[0] | _of_task(x))):
+        for point in points:
             for method in chosen:
                 tree = common
                 for layer in (task.settings, method.settings, changes, nest(point)):
@@ -110,6 +120,14 @@ def _of_task(point: JsonDict) -> JsonDict:
     return {key: value for key, value in point.items() if sets_the_task(key)}
 
 
+def _task_by_task(points: list[JsonDict]) -> list[JsonDict]:
+    """Reorder the points so that those of one task are together."""
+    tasks: dict[str, list[JsonDict]] = {}
+    for point in points:
+        tasks.setdefault(repr(_of_task(point)), []).append(point)
+    return [point for task in tasks.values() for point in task]
+
+
 def _experiment(method: _Choice, tree: JsonDict, point: JsonDict) -> Experiment:
     with blamed_on_setting(method.name or _titles(method.preset, None)[1]):
         experiment = load_experiment(method.preset, **{str(k): x for k, x in tree.items()})
@@ -152,26 +170,47 @@ def _named_by_preset(tasks: list[str], presets: list[str]) -> dict[str, str]:
 
 
 def _placed(runs: list[Planned], by_seed: bool) -> list[Planned]:
+    """Give each run its TASK/METHOD. A run that is asked for twice is kept once."""
+    methods = [f"{x.method} seed={x.experiment.seed}" if by_seed else x.method for x in runs]
+    task_folders = _folder_names([run.task for run in runs])
+    method_folders = _folder_names(methods)
     placed: dict[str, Planned] = {}
-    for run in runs:
-        method = run.method + f" seed={run.experiment.seed}" * by_seed
-        place = f"{_slug(run.task)}/{_slug(method)}"
-        first = placed.get(place.lower(), run)
-        if (first.method, first.task) != (run.method, run.task):  # As with QMIX and QMIX*.
-            place += f"-{zlib.crc32(f'{run.task} {method}'.encode()):08x}"
-        run = run._replace(place=place)
-        other = placed.setdefault(run.place.lower(), run)
+    for run, method in zip(runs, methods, strict=True):
+        place = f"{task_folders[run.task]}/{method_folders[method]}"
+        other = placed.setdefault(place, run._replace(place=place))
         for name, _, _ in differences(other.experiment, run.experiment):
             raise InputError(
-                f"Two runs that differ in {name} would share the folder {run.place}. In a study's "
+                f"Two runs that differ in {name} would share the folder {place}. In a study's "
                 "file, give their methods or tasks names of their own."
             )
     return list(placed.values())
 
 
+def _folder_names(names: list[str]) -> dict[str, str]:
+    """Return a folder name for each. They differ even on a disk that ignores letter case."""
+    folders = {}
+    taken = set()
+    for name in dict.fromkeys(names):
+        folder = _slug(name)
+        if folder.upper().casefold() in taken:  # As with QMIX, qmix and QMIX*.
+            folder += f"-{_checksum(name)}"
+        taken.add(folder.upper().casefold())
+        folders[name] = folder
+    return folders
+
+
 def _slug(name: str) -> str:
-    """A name that needs no quotes in a shell, and that no file of the study's own has."""
-    text = re.sub(r"[^\w=.+-]+", "-", name).strip("-.")
-    if text and len(text.encode()) <= _LONGEST_FOLDER and not re.search(r"\.[a-z]+$", text):
+    """Return a name that any system accepts, that needs no quotes in a shell, and that no file of
+    the study's own has."""
+    text = re.sub(r"[^\w=.+-]+", "-", unicodedata.normalize("NFC", name)).strip("-.")
+    if _WINDOWS_DEVICE.fullmatch(text):
+        text = f"_{text}"
+    like_a_file = re.search(r"\.[a-z]+$", text, re.I)
+    if text and len(text.encode()) <= _LONGEST_FOLDER and not like_a_file:
         return text
-    return f"{text[: _LONGEST_FOLDER // 2]}-{zlib.crc32(name.encode()):08x}".lstrip("-")
+    start = text.encode()[: _LONGEST_FOLDER // 2].decode(errors="ignore")
+    return f"{start}-{_checksum(name)}".lstrip("-")
+
+
+def _checksum(name: str) -> str:
+    return f"{zlib.crc32(name.encode(errors='surrogatepass')):08x}"

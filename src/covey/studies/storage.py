@@ -40,7 +40,8 @@ def watching_database() -> Iterator[None]:
 
 
 class _JournalLock:
-    """The system frees it when its holder dies. Optuna's own would be left behind."""
+    """The system frees it when its holder dies. Optuna's own would be left behind, and is a
+    symbolic link, which Windows does not let every user make."""
 
     def __init__(self, journal: Path) -> None:
         self._journal, self._lock = journal, filelock.FileLock(journal.parent / ".locks/journal")
@@ -52,8 +53,11 @@ class _JournalLock:
         """Drop the half line that a kill or a full disk can leave: Optuna cannot read past it."""
         self._lock.acquire()
         with self._journal.open("rb+") as file:
-            if file.seek(0, os.SEEK_END) and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
-                file.truncate(self._journal.read_bytes().rfind(b"\n") + 1)
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1)
         return True
 
 
