@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from covey.core.errors import InputError, suggest
+from covey.core.option_types import check_option_types
 
 
 def load_factory(reference: str, setting: str) -> Callable[..., Any]:
@@ -32,7 +33,7 @@ def load_factory(reference: str, setting: str) -> Callable[..., Any]:
 
 
 def call_with_options(factory: Callable[..., Any], options: Mapping[str, Any], setting: str) -> Any:
-    """`factory(**options)`, reporting a missing or unknown option as the user's mistake."""
+    """`factory(**options)`, reporting a missing, unknown or mistyped option as the user's error."""
     signature = inspect.signature(factory)
     try:
         signature.bind(**options)
@@ -42,6 +43,7 @@ def call_with_options(factory: Callable[..., Any], options: Mapping[str, Any], s
             raise InputError(f"{setting}: {error}. Set it as {setting}.NAME=VALUE.") from error
         hint = suggest(unknown[0], signature.parameters)
         raise InputError(f"{setting}.{unknown[0]}: unknown option. {hint}") from error
+    check_option_types(factory, options, setting)
     return factory(**options)
 
 

@@ -1,8 +1,6 @@
 """From an `env.id`, or an object of the user's, to an environment."""
 
-import importlib
 import pkgutil
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,8 +10,12 @@ from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, import_extra, load_factory
 from covey.core.settings import explain
 from covey.envs.config import BUILT_IN, HOST_SUITES, SUITES, EnvConfig, HostConfig, read_id
+from covey.envs.conformance import check_shapes
 from covey.envs.host.env import HostEnv, is_host, named_factory, open_clones, open_factory, reopen
+from covey.envs.options import check_exact_types
 from covey.envs.protocol import Env
+from covey.envs.suites.interfaces import adapt
+from covey.envs.wrappers import Wrapper
 
 
 def make_env(
@@ -26,19 +28,39 @@ def make_env(
 
 def open_env(config: EnvConfig, given: Any = None) -> Env:
     """The environment that `config` names; or else `given`, which may be a factory."""
+    env = _open(config, given)
+    return _in_format_2(env) if config.format < 3 else env
+
+
+def _open(config: EnvConfig, given: Any) -> Env:
     if given is None:
         return _named(config)
     if isinstance(given, type) or (callable(given) and not hasattr(given, "step")):
         return _from_factory(given, config)
-    if config.options:
-        warnings.warn(
-            "env.options have no effect on an environment that is already made. To use them, "
-            "pass its class, or a function that makes it.",
-            stacklevel=1,
-        )
+    if config.format >= 3:  # Format 2 ignored them, and its runs must still open.
+        _refuse_options(config.options, given)
     if isinstance(given, HostEnv):
         return reopen(given, config)
-    return open_clones(given, config) if is_host(given) else _adapted(given)
+    return open_clones(given, config) if is_host(given) else adapt(given, config.format)
+
+
+def _refuse_options(options: Mapping[str, Any], env: Any) -> None:
+    """An option cannot change an environment that is already made. It may only agree with it."""
+    for name, value in options.items():
+        actual = getattr(env, name, None)
+        if not isinstance(actual, int | float | str) or actual != value:
+            raise InputError(
+                f"env.options.{name}: this cannot change an environment that is already made. "
+                "Leave it out, or pass the environment's class, or a function that makes it."
+            )
+
+
+def _in_format_2(env: Any) -> Env:
+    """Return the environment as formats 1 and 2 read it, if its adapter has changed since."""
+    if isinstance(env, Wrapper):
+        inner = _in_format_2(env.env)
+        return env if inner is env.env else env.rewrap(inner)
+    return env.in_format_2() if hasattr(type(env), "in_format_2") else env
 
 
 def _named(config: EnvConfig) -> Env:
@@ -56,6 +78,27 @@ def _named(config: EnvConfig) -> Env:
 def _from_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
     """What `factory` makes. If that is a PettingZoo or Gymnasium environment, workers make more."""
     try:
+        env = _call(factory, config)
+        if _has_odd_options(factory, config.options) and not isinstance(env, HostEnv):
+            check_shapes(env)  # Such an option may first be used in a step.
+    except InputError:
+        raise
+    except Exception:
+        check_exact_types(factory, config.options)
+        raise
+    return env
+
+
+def _has_odd_options(factory: Callable[..., Any], options: Mapping[str, Any]) -> bool:
+    try:
+        check_exact_types(factory, options)
+    except InputError:
+        return True
+    return False
+
+
+def _call(factory: Callable[..., Any], config: EnvConfig) -> Env:
+    try:
         env = call_with_options(factory, config.options, "env.options")
     except ValidationError as error:
         raise InputError(explain(error, prefix="env.options.")) from error
@@ -67,15 +110,6 @@ def _from_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
     if isinstance(env, HostEnv):
         return reopen(env, config)
     if not is_host(env):
-        return _adapted(env)
+        return adapt(env, config.format)
     env.close()
     return open_factory(factory, config.options, config)
-
-
-def _adapted(env: Any) -> Env:
-    """One of gymnax's or JaxMARL's, in covey's protocol. gymnax's may come with its parameters."""
-    inner, *parameters = env if isinstance(env, tuple) and env else (env,)
-    libraries = {kind.__module__.partition(".")[0] for kind in type(inner).__mro__}
-    for library in () if hasattr(inner, "spec") else libraries & {"gymnax", "jaxmarl"}:
-        return importlib.import_module(f"covey.envs.suites.{library}").adapt(inner, *parameters)
-    return env

@@ -14,9 +14,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 from pydantic import validate_call
 
-from covey.core.settings import Count, Listed, Positive
+from covey.core.settings import Listed, Positive
 from covey.core.spec import Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
+from covey.envs.options import Size, Steps
 from covey.envs.wrappers import View
 
 TIME_STEP = 0.1
@@ -133,7 +134,7 @@ def _length(offset: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
 
 @validate_call
 def make(
-    agents: Count = 3, horizon: Count = 25, radii: Annotated[tuple[Positive, ...], Listed] = ()
+    agents: Size = 3, horizon: Steps = 25, radii: Annotated[tuple[Positive, ...], Listed] = ()
 ) -> Spread:
     return Spread(agents, horizon, radii)
 

@@ -9,12 +9,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pydantic import model_validator
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, CountOrZero
+from covey.core.settings import CountOrZero
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.games import game
 from covey.envs.games.board import DOWN, LEFT, RIGHT, STAY, UP, Walk, on_board, same, value_of
 from covey.envs.games.game import Counts, Game, GameMetrics, Real, SeatCounts
+from covey.envs.options import Size, Steps
 from covey.envs.wrappers import Seats
 
 TwoIndices = tuple[CountOrZero, CountOrZero]
@@ -38,11 +39,11 @@ class Cee(Game):
     per_seat = ("noise", "delay")
     main_metrics = ("agent_pos_coord", "high_reward_box_coord")
 
-    width: Count = 8
-    height: Count = 8
-    horizon: Count = 32
+    width: Size = 8
+    height: Size = 8
+    horizon: Steps = 32
     means: tuple[Real, Real, Real] = (20.0, 10.0, 10.0)
-    view: Annotated[tuple[Count, Count], game.for_each_seat("an odd number")] = (1, 1)
+    view: Annotated[tuple[Size, Size], game.for_each_seat("an odd number under 1000")] = (1, 1)
     delay: SeatCounts = (1, 1)
     delay_choices: Counts = (1, 2, 4)
     box_x: TwoIndices | None = None

@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from pydantic import Field
 
-from covey.core.settings import Count, NonNegative
+from covey.core.settings import NonNegative
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.games import game
 from covey.envs.games.game import Game, GameMetrics, Real, SeatLevels
+from covey.envs.options import Steps
 from covey.envs.wrappers import Seats
 from covey.maths.choice import pick
 
@@ -41,7 +42,7 @@ class Lever(Game):
     crossplay_options: ClassVar[dict[str, Any]] = {"other_play": False}
     """Strangers meet with the true labels, so that conventions which rest on labels show."""
 
-    horizon: Count = 1
+    horizon: Steps = 1
     means: Annotated[tuple[Real, ...], Field(min_length=2)] = (5.0, 5.0, 5.0)
     miss_reward: Real = -2.0
     noise: SeatLevels = (0.0, 0.0)

@@ -9,12 +9,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pydantic import model_validator
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, NonNegative
+from covey.core.settings import NonNegative
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.games import game
 from covey.envs.games.board import STAY, Walk, on_board, same, value_of
 from covey.envs.games.game import Counts, Game, GameMetrics, SeatCounts
+from covey.envs.options import Size, Steps
 from covey.envs.wrappers import Seats
 
 ACTIONS = 13  # Four moves, then nine codes, of which the first is also "stay".
@@ -49,9 +50,9 @@ class SyncSight(Game):
     per_seat = ("noise", "sight")
     main_metrics = ("agent_comm_coord", "agent_reward_box_coord")
 
-    width: Count = 6
-    height: Count = 3
-    horizon: Count = 16
+    width: Size = 6
+    height: Size = 3
+    horizon: Steps = 16
     sight: SeatCounts = (8, 8)
     sight_choices: Counts = (2, 4, 6, 8, 10, 12)
     column_noise: tuple[NonNegative, ...] | None = None

@@ -5,38 +5,37 @@ from typing import Any
 from jaxtyping import Array, Int, PRNGKeyArray
 from pydantic import Field
 
-from covey.core.settings import Count
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
-from covey.envs.options import Options
-from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
+from covey.envs.options import Options, Size
+from covey.envs.suites.jaxmarl_base import advance, stack
 from covey.envs.suites.shapes import first_step
 
 
 class HanabiOptions(Options):
     num_agents: int = Field(2, ge=2, le=5)
     num_colors: int = Field(5, ge=1, le=6)
-    hand_size: Count | None = None
-    max_info_tokens: Count = 8
-    max_life_tokens: Count = 3
+    hand_size: Size | None = None
+    max_info_tokens: Size = 8
+    max_life_tokens: Size = 3
 
 
 class Hanabi:
     """Players take turns. One who waits is alive, with only the last action, the no-op, legal."""
 
-    def __init__(self, options: HanabiOptions) -> None:
-        self.env = jaxmarl.make("hanabi", **options.model_dump())
-        draws = int(self.env.deck_size) - options.num_agents * self.env.hand_size
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        draws = int(env.deck_size) - env.num_agents * env.hand_size
         if draws < 1:
             raise ValueError("The hands take the whole deck: lower hand_size or raise num_colors.")
         first = first_step(self.reset)
         self.spec = EnvSpec(
-            agents=options.num_agents,
+            agents=env.num_agents,
             observation=Vector(first.observation.shape[1]),
             actions=Discrete(first.legal.shape[1]),
             # A turn draws a card or spends a token, and each draw regains at most one token.
             # After the last draw, whose token comes too late to count, everyone has one turn.
-            horizon=draws + options.max_info_tokens + (draws - 1) + options.num_agents,
+            horizon=draws + env.max_info_tokens + (draws - 1) + env.num_agents,
             team_reward="shared",
             turns=True,
             watches_turns=True,

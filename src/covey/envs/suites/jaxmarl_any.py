@@ -1,34 +1,51 @@
 """Any `MultiAgentEnv`: JaxMARL's tasks that have no adapter of their own, and users'."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
-from covey.core.errors import InputError
 from covey.core.groups import groups_by_name
 from covey.core.spec import TeamReward
 from covey.core.step import Step
 from covey.envs.suites.foreign import Foreign, ForeignState
-from covey.envs.suites.jaxmarl_base import jaxmarl
 from covey.maths.batching import take
+
+_BASE = "jaxmarl.environments.multi_agent_env"
+
+
+def library_class(env: Any) -> str:
+    """Return the name of the nearest of JaxMARL's own tasks that `env` derives from, if any."""
+    for kind in type(env).__mro__:
+        if kind.__module__.startswith(("jaxmarl.", "jaxrobotarium.")) and kind.__module__ != _BASE:
+            return kind.__name__
+    return ""
 
 
 class MultiAgent(Foreign):
-    """JaxMARL has one signal for an end. At the time limit it is taken for a truncation."""
+    """JaxMARL has one signal for an end, and need not be installed.
 
-    def __init__(self, env: Any, rule: TeamReward | None = "sum") -> None:
-        base = jaxmarl.environments.multi_agent_env.MultiAgentEnv
-        if not isinstance(env, base):
-            raise InputError(
-                "env: JaxMARL's wrappers change a step that also resets, which covey does not "
-                "call. Pass the bare environment, and wrap it with a covey.Wrapper in env.wrappers."
-            )
-        self.env, self.names = env, list(env.agents)
+    At the time limit an end is a truncation, unless it would also have come under a later limit.
+
+    Args:
+        names: The agents that take actions. By default all do.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        rule: TeamReward | Literal["unknown"] | None = "unknown",
+        names: Sequence[Any] | None = None,
+    ) -> None:
+        self.env = env
+        self.names = list(names or env.agents)
+        self.guesses_rule = rule == "unknown"
         # Some have only the step that resets, which hides an episode's last observation.
-        self._resets = getattr(env.step_env, "__func__", None) is base.step_env
+        self._resets = not hasattr(env, "step_env") or _is_unimplemented(env.step_env)
         self._step = env.step if self._resets else env.step_env
         self._masks = self._has_masks()
         self._due = getattr(env, "max_steps", None) or getattr(env, "episode_length", None)
@@ -36,18 +53,31 @@ class MultiAgent(Foreign):
         limit = int(self._due) + 1 if self._due else None
         if hasattr(env, "num_outer_steps"):  # These reset themselves, and so truly end.
             limit, self._resets = env.num_inner_steps * env.num_outer_steps, True
-        super().__init__(list(map(env.action_space, self.names)), limit, rule)
+        spaces = list(map(env.action_space, self.names))
+        super().__init__(spaces, limit, "sum" if rule == "unknown" else rule)
         self.spec = replace(self.spec, groups=groups_by_name(self.names))
+        self._unhurried = None if self._resets else self._with_later_limit()
+
+    def in_format_2(self) -> "MultiAgent":
+        """Format 2 took every end at the time limit for a truncation."""
+        other = copy.copy(self)
+        other._unhurried = None
+        return other
+
+    def moves(self, actions: Sequence[Any]) -> dict[Any, Any]:
+        return dict(zip(self.names, actions, strict=True))
 
     def begin(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         observations, state = self.env.reset(key)
         return state, self._observe(observations, state)
 
     def advance(self, key: PRNGKeyArray, state: ForeignState, actions: list) -> tuple[Any, Step]:
-        moves = dict(zip(self.names, actions, strict=True))
+        moves = self.moves(actions)
         observations, inner, rewards, done, info = self._step(key, state.inner, moves)
         over, due = jnp.reshape(done["__all__"], ()).astype(bool), self._due or self.limit
         late = False if due is None or self._resets else state.steps + 1 >= due
+        if self._unhurried is not None:
+            late &= ~_ends(self._unhurried, key, state.inner, moves)
         gone = jnp.stack(
             [jnp.reshape(done.get(name, over), ()).astype(bool) for name in self.names]
         )
@@ -73,9 +103,42 @@ class MultiAgent(Foreign):
             return [values[name] for name in self.names]
         return [take(values, seat) for seat in range(len(self.names))]
 
+    def _with_later_limit(self) -> Any:
+        """Return a copy of the environment with a later `max_steps`, if its ends depend on that."""
+        if not getattr(self.env, "__dict__", {}).get("max_steps"):
+            return None
+        later = copy.copy(self.env)
+        vars(later)["max_steps"] = self.env.max_steps + 2
+        state = jax.eval_shape(lambda: self.env.reset(jax.random.key(0))[1])
+        actions = jax.ShapeDtypeStruct(
+            (self.spec.agents, *self.spec.actions.shape), self.spec.actions.dtype
+        )
+
+        def program(env: Any) -> str:
+            def ends(state: Any, actions: Array) -> Array:
+                return _ends(env, jax.random.key(0), state, self.moves(self._own(actions)))
+
+            return jax.jit(ends).lower(state, actions).as_text()
+
+        present = program(self.env)
+        try:
+            return None if program(later) == present else later
+        except (TypeError, ValueError):  # The limit also gives the state its shape.
+            return None
+
     def _has_masks(self) -> bool:
+        if not hasattr(self.env, "get_avail_actions"):
+            return False
         try:
             jax.eval_shape(lambda: self.env.get_avail_actions(self.env.reset(jax.random.key(0))[1]))
         except NotImplementedError:
             return False
         return True
+
+
+def _is_unimplemented(method: Any) -> bool:
+    return getattr(method, "__module__", None) == _BASE
+
+
+def _ends(env: Any, key: PRNGKeyArray, state: Any, moves: dict[Any, Any]) -> Bool[Array, ""]:
+    return jnp.reshape(env.step_env(key, state, moves)[3]["__all__"], ()).astype(bool)

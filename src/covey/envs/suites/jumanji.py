@@ -1,7 +1,6 @@
 """`jumanji:NAME`: Level-Based Foraging, Robot Warehouse and Connector."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import copy
 from enum import IntEnum
 from functools import partial
 from typing import Any
@@ -9,17 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import jumanji
-from jaxtyping import Array, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Int, UInt8
 from jumanji.environments.routing import connector, lbf, robot_warehouse
 from pydantic import Field
 
 from covey.core.settings import Count, NonNegative
-from covey.core.spec import Discrete, EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Step
-from covey.envs.options import Options, blamed_on, match_task
+from covey.envs.options import LARGEST, Options, Radius, Size, Steps, blamed_on, match_task
 from covey.envs.protocol import Env
-from covey.envs.suites.shapes import first_step
-from covey.maths.choice import widened
+from covey.envs.suites.jumanji_any import Jumanji, observe_vectors
 
 
 def names() -> list[str]:
@@ -32,67 +29,25 @@ def make(name: str, options: dict[str, Any]) -> Env:
         return _TASKS[name](options)
 
 
-class Jumanji:
-    """A Jumanji task, whose state carries its own random key.
-
-    Args:
-        build: Makes the task, given `time_limit`.
-        observe: Gives what the agents see, and the metrics, from the state and its observation.
-        symbols: The number of ids in each channel, if the agents see a grid.
-    """
-
-    def __init__(
-        self,
-        build: Callable[..., Any],
-        observe: Callable[[Any, Any], Step],
-        *,
-        time_limit: int,
-        team_reward: TeamReward,
-        symbols: tuple[int, ...] | None = None,
-    ) -> None:
-        # Robot Warehouse reports its time limit just as it does a collision. With the limit out
-        # of reach, every ending that Jumanji reports is a true one.
-        self.env = build(time_limit=time_limit + 1)
-        self._observe = observe
-        first = first_step(self.reset)
-        shape = first.observation.shape[1:]
-        self.spec = EnvSpec(
-            agents=len(first.observation),
-            observation=replace(Grid(*shape), symbols=symbols) if symbols else Vector(*shape),
-            actions=Discrete(first.legal.shape[1]),
-            horizon=time_limit,
-            team_reward=team_reward,
-        )
-
-    def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
-        state, timestep = self.env.reset(key)
-        return state, self._observe(state, timestep.observation)._replace(metrics=None)
-
-    def step(
-        self, key: PRNGKeyArray, state: Any, actions: Int[Array, " agent"]
-    ) -> tuple[Any, Step]:
-        state, timestep = self.env.step(state, widened(actions))
-        return state, self._observe(state, timestep.observation)._replace(
-            reward=timestep.reward,
-            terminated=timestep.last(),
-            truncated=(state.step_count >= self.spec.horizon) & ~timestep.last(),
-        )
-
-
-def _observe_vectors(state: Any, seen: Any) -> Step:
-    return Step(seen.agents_view.astype(jnp.float32), legal=seen.action_mask)
+def adapt(env: Any) -> Jumanji:
+    """Read an object of one of the three classes as its id is read."""
+    if isinstance(env, lbf.env.LevelBasedForaging):
+        return _adapt_foraging(env)
+    if isinstance(env, robot_warehouse.env.RobotWarehouse):
+        return _adapt_warehouse(env)
+    return _adapt_connector(env, fov=None)
 
 
 class ForagingOptions(Options):
-    grid_size: int = Field(8, ge=5)
-    agents: Count = 2
-    food: Count = 2
-    fov: Count | None = None
+    grid_size: int = Field(8, ge=5, le=LARGEST)
+    agents: Size = 2
+    food: Size = 2
+    fov: Size | None = None
     cooperative: bool = True
     max_agent_level: int = Field(2, ge=2)
     penalty: NonNegative = 0.0
     normalize_reward: bool = True
-    time_limit: Count = 100
+    time_limit: Steps = 100
 
 
 def _foraging(given: dict[str, Any]) -> Jumanji:
@@ -105,28 +60,31 @@ def _foraging(given: dict[str, Any]) -> Jumanji:
         max_agent_level=options.max_agent_level,
         force_coop=options.cooperative,
     )
-    build = partial(
-        lbf.env.LevelBasedForaging,
+    env = lbf.env.LevelBasedForaging(
         generator,
+        time_limit=options.time_limit,
         penalty=options.penalty,
         normalize_reward=options.normalize_reward,
     )
+    return _adapt_foraging(env)
 
+
+def _adapt_foraging(env: Any) -> Jumanji:
     def observe(state: Any, seen: Any) -> Step:
         metrics = {"food_eaten": state.food_items.eaten.mean()}
-        return _observe_vectors(state, seen)._replace(metrics=metrics)
+        return observe_vectors(state, seen)._replace(metrics=metrics)
 
-    return Jumanji(build, observe, time_limit=options.time_limit, team_reward="sum")
+    return Jumanji(env, observe, time_limit=env.time_limit, team_reward="sum")
 
 
 class WarehouseOptions(Options):
-    agents: Count = 4
-    shelf_rows: Count = 2
-    shelf_columns: Count = 3
-    column_height: Count = 8
-    sensor_range: Count = 1
+    agents: Size = 4
+    shelf_rows: Radius = 2
+    shelf_columns: Radius = 3
+    column_height: Radius = 8
+    sensor_range: Radius = 1
     request_queue_size: Count = 8
-    time_limit: Count = 500
+    time_limit: Steps = 500
 
 
 def _warehouse(given: dict[str, Any]) -> Jumanji:
@@ -138,15 +96,22 @@ def _warehouse(given: dict[str, Any]) -> Jumanji:
         raise ValueError(
             f"Set request_queue_size below the number of shelves, {len(generator.shelf_ids)}."
         )
-    build = partial(robot_warehouse.env.RobotWarehouse, generator)
-    return Jumanji(build, _observe_vectors, time_limit=options.time_limit, team_reward="shared")
+    return _adapt_warehouse(robot_warehouse.env.RobotWarehouse(generator, options.time_limit))
+
+
+def _adapt_warehouse(env: Any) -> Jumanji:
+    # Robot Warehouse reports its time limit just as it does a collision. With the limit out of
+    # reach, every ending that it reports is a true one.
+    unhurried = copy.copy(env)
+    unhurried.time_limit += 1
+    return Jumanji(unhurried, observe_vectors, time_limit=env.time_limit, team_reward="shared")
 
 
 class ConnectorOptions(Options):
-    grid_size: int = Field(10, ge=3)
-    agents: Count = 10
-    fov: Count | None = None
-    time_limit: Count = 50
+    grid_size: int = Field(10, ge=3, le=LARGEST)
+    agents: Size = 10
+    fov: Size | None = None
+    time_limit: Steps = 50
 
 
 class Cell(IntEnum):
@@ -167,7 +132,12 @@ def _connector(given: dict[str, Any]) -> Jumanji:
     if 2 * options.agents > options.grid_size**2:
         raise ValueError("Each agent needs two cells: lower agents or raise grid_size.")
     generator = connector.generator.RandomWalkGenerator(options.grid_size, options.agents)
-    centre = jax.vmap(partial(_centred_view, fov=options.fov or options.grid_size - 1), (None, 0))
+    env = connector.env.Connector(generator, time_limit=options.time_limit)
+    return _adapt_connector(env, options.fov)
+
+
+def _adapt_connector(env: Any, fov: int | None) -> Jumanji:
+    centre = jax.vmap(partial(_centred_view, fov=fov or env.grid_size - 1), (None, 0))
 
     def observe(state: Any, seen: Any) -> Step:
         return Step(
@@ -178,9 +148,13 @@ def _connector(given: dict[str, Any]) -> Jumanji:
             metrics={"connected": state.agents.connected.mean()},
         )
 
-    build = partial(connector.env.Connector, generator)
+    sharing = connector.reward.SharedDenseRewardFn, connector.reward.SharedSparseRewardFn
     return Jumanji(
-        build, observe, time_limit=options.time_limit, team_reward="sum", symbols=(len(Cell),)
+        env,
+        observe,
+        time_limit=env.time_limit,
+        team_reward="shared" if isinstance(env._rewarder, sharing) else "sum",
+        symbols=(len(Cell),),
     )
 
 

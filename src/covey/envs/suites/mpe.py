@@ -1,68 +1,94 @@
 """JaxMARL's multi-agent particle environments."""
 
+import copy
+from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, Shaped
 
-from covey.core.groups import groups_by_name
-from covey.core.settings import Count, Fraction, Word
+from covey.core.groups import Places, groups_by_name
+from covey.core.settings import Fraction, Word
 from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
-from covey.envs.options import Options
+from covey.envs.options import Options, Size, Steps
 from covey.envs.spread import SpreadState, entity_spec, with_entities
+from covey.envs.suites.jaxmarl_any import library_class
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 from covey.envs.wrappers import View
 
 
 class MpeTask(NamedTuple):
+    class_name: str
     team_reward: TeamReward | None
     options: tuple[str, ...] = ()
 
 
 _SIDES = ("num_good_agents", "num_adversaries", "num_obs")
 TASKS = {
-    "MPE_simple_v3": MpeTask("shared"),
-    "MPE_simple_spread_v3": MpeTask("sum", ("num_agents", "num_landmarks", "local_ratio")),
-    "MPE_simple_reference_v3": MpeTask("sum", ("local_ratio",)),
-    "MPE_simple_speaker_listener_v4": MpeTask("shared"),
-    "MPE_simple_adversary_v3": MpeTask(None, _SIDES),
-    "MPE_simple_crypto_v3": MpeTask(None),
-    "MPE_simple_push_v3": MpeTask(None),
-    "MPE_simple_tag_v3": MpeTask(None, _SIDES),
-    "MPE_simple_world_comm_v3": MpeTask(None),
+    "MPE_simple_v3": MpeTask("SimpleMPE", "shared"),
+    "MPE_simple_spread_v3": MpeTask(
+        "SimpleSpreadMPE", "sum", ("num_agents", "num_landmarks", "local_ratio")
+    ),
+    "MPE_simple_reference_v3": MpeTask("SimpleReferenceMPE", "sum", ("local_ratio",)),
+    "MPE_simple_speaker_listener_v4": MpeTask("SimpleSpeakerListenerMPE", "shared"),
+    "MPE_simple_adversary_v3": MpeTask("SimpleAdversaryMPE", None, _SIDES),
+    "MPE_simple_crypto_v3": MpeTask("SimpleCryptoMPE", None),
+    "MPE_simple_push_v3": MpeTask("SimplePushMPE", None),
+    "MPE_simple_tag_v3": MpeTask("SimpleTagMPE", None, _SIDES),
+    "MPE_simple_world_comm_v3": MpeTask("SimpleWorldCommMPE", None),
 }
+TASK_OF_CLASS = {task.class_name: task for task in TASKS.values()}
 
 
 class MpeOptions(Options):
     """JaxMARL's own arguments. None leaves its default."""
 
     action_type: Annotated[Literal["discrete", "continuous"], Word] = "discrete"
-    max_steps: Count = 25
-    num_agents: Count | None = None
-    num_landmarks: Count | None = None
+    max_steps: Steps = 25
+    num_agents: Size | None = None
+    num_landmarks: Size | None = None
     local_ratio: Fraction | None = None
-    num_good_agents: Count | None = None
-    num_adversaries: Count | None = None
-    num_obs: Count | None = None
+    num_good_agents: Size | None = None
+    num_adversaries: Size | None = None
+    num_obs: Size | None = None
 
 
 def make(name: str, options: dict[str, Any]) -> "Mpe":
     others = {option for task in TASKS.values() for option in task.options}
-    kind = MpeSpread if name == "MPE_simple_spread_v3" else Mpe
-    return kind(name, MpeOptions.parse(options, without=others - set(TASKS[name].options)))
+    chosen = MpeOptions.parse(options, without=others - set(TASKS[name].options))
+    arguments = chosen.model_dump(exclude_none=True) | {"action_type": chosen.action_type.title()}
+    return adapt(jaxmarl.make(name, **arguments))
+
+
+def adapt(env: Any) -> "Mpe":
+    return MpeSpread(env) if library_class(env) == "SimpleSpreadMPE" else Mpe(env)
+
+
+def team_reward(env: Any) -> TeamReward | None:
+    if library_class(env) == "SimpleMPE" and env.num_agents > 1:
+        return "sum"  # Each is paid by its own distance from the landmarks.
+    return TASK_OF_CLASS[library_class(env)].team_reward
+
+
+def _sides(env: Any) -> dict[str, Places] | None:
+    """The good agents are one side, such as Alice and Bob. The adversaries' leader is on theirs."""
+    if not hasattr(env, "good_agents"):
+        return groups_by_name(env.agents)
+    seats = range(env.num_agents)
+    good = tuple(seat for seat in seats if env.agents[seat] in env.good_agents)
+    return {"adversary": tuple(seat for seat in seats if seat not in good), "agent": good}
 
 
 class Mpe:
     """Unequal observations and continuous actions are padded, and missing choices are masked."""
 
-    def __init__(self, name: str, options: MpeOptions) -> None:
-        arguments = options.model_dump(exclude_none=True)
-        self.env = jaxmarl.make(name, **arguments | {"action_type": options.action_type.title()})
-        self.names = list(self.env.agents)
-        self._continuous = options.action_type == "continuous"
-        spaces = [self.env.action_space(agent) for agent in self.env.agents]
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.names = list(env.agents)
+        spaces = [env.action_space(agent) for agent in env.agents]
+        self._continuous = not hasattr(spaces[0], "n")
         self._sizes = [int(space.shape[0] if self._continuous else space.n) for space in spaces]
         agents, size = first_step(self.reset).observation.shape
         widest = max(self._sizes)
@@ -71,10 +97,16 @@ class Mpe:
             observation=Vector(size),
             actions=Continuous(widest, 0.0, 1.0) if self._continuous else Discrete(widest),
             # JaxMARL compares its counter with the limit before it counts the step.
-            horizon=options.max_steps + 1,
-            team_reward=TASKS[name].team_reward,
-            groups=groups_by_name(self.env.agents),
+            horizon=env.max_steps + 1,
+            team_reward=team_reward(env),
+            groups=_sides(env),
         )
+
+    def in_format_2(self) -> "Mpe":
+        """Format 2 told the sides by the agents' names alone."""
+        other = copy.copy(self)
+        other.spec = replace(self.spec, groups=groups_by_name(self.names))
+        return other
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         observations, state = self.env.reset(key)

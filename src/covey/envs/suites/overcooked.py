@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
-from covey.core.settings import Count, NonNegative
+from covey.core.settings import NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid
 from covey.core.step import Step
-from covey.envs.options import Options, match
+from covey.envs.options import Options, Radius, Steps, match
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
 
@@ -20,13 +20,13 @@ SOUP = 20
 
 class OvercookedOptions(Options):
     layout: str = "cramped_room"
-    max_steps: Count = 400
+    max_steps: Steps = 400
     random_reset: bool = False
     shaping: NonNegative = 0.0
 
 
 class OvercookedV2Options(OvercookedOptions):
-    agent_view_size: Count | None = None
+    agent_view_size: Radius | None = None
     random_agent_positions: bool = False
     start_cooking_interaction: bool = False
     negative_rewards: bool = False
@@ -41,10 +41,19 @@ def make(name: str, given: dict[str, Any]) -> "Overcooked":
     layouts, arguments = getattr(family, f"{name}_layouts"), options.model_dump(exclude={"shaping"})
     arguments["layout"] = layouts[match(options.layout, layouts, "env.options.layout")]
     if second:
-        return OvercookedV2(family.OvercookedV2(**arguments), options)
+        return OvercookedV2(family.OvercookedV2(**arguments), options.shaping)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "OvercookedV2", DeprecationWarning)
-        return Overcooked(family.Overcooked(**arguments), options)
+        return Overcooked(family.Overcooked(**arguments), options.shaping)
+
+
+def adapt(env: Any) -> "Overcooked":
+    return OvercookedV2(env) if type(env).__name__ == "OvercookedV2" else Overcooked(env)
+
+
+def sees_a_grid(env: Any) -> bool:
+    """OvercookedV2 can also give its cooks a vector of features."""
+    return isinstance(env.obs_shape, tuple) and len(env.obs_shape) == 3
 
 
 class OvercookedState(NamedTuple):
@@ -55,14 +64,15 @@ class OvercookedState(NamedTuple):
 class Overcooked:
     """Two cooks share 20 for each soup, plus `shaping` times their rewards for steps toward one."""
 
-    def __init__(self, env: Any, options: OvercookedOptions) -> None:
-        self.env, self.shaping = env, options.shaping
+    def __init__(self, env: Any, shaping: float = 0.0) -> None:
+        self.env = env
+        self.shaping = shaping
         agents, height, width, channels = first_step(self.reset).observation.shape
         self.spec = EnvSpec(
             agents=agents,
             observation=Grid(height, width, channels),
             actions=Discrete(len(self.env.action_set)),
-            horizon=options.max_steps,
+            horizon=env.max_steps,
             team_reward="shared",
         )
 

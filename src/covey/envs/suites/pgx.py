@@ -1,20 +1,12 @@
 """`pgx:NAME`: Pgx's board and card games (Koyamada et al. 2023)."""
 
-from dataclasses import replace
-from math import prod
 from typing import Any
 
-import jax.numpy as jnp
 import pgx
-from jaxtyping import Array, Int, PRNGKeyArray
 
 from covey.core.errors import InputError
-from covey.core.spec import Discrete, EnvSpec, Grid, Vector
-from covey.core.step import Step
 from covey.envs.options import Options, match
-from covey.envs.task import DEFAULT_HORIZON
-
-_LONGEST = {"tic_tac_toe": 9, "connect_four": 42, "kuhn_poker": 3, "leduc_holdem": 8, "hex": 122}
+from covey.envs.suites.pgx_any import Pgx
 
 
 def names() -> list[str]:
@@ -22,46 +14,9 @@ def names() -> list[str]:
     return [x for x in pgx.available_envs() if not x.startswith(("minatar", "bridge"))]
 
 
-def make(name: str, options: dict[str, Any]) -> "Pgx":
+def make(name: str, options: dict[str, Any]) -> Pgx:
     Options.parse(options)
     try:
         return Pgx(pgx.make(match(name, names(), "env.id")))
     except ImportError as error:
         raise InputError(f"env.id: Pgx cannot make '{name}' ({error}).") from error
-
-
-class Pgx:
-    """Pgx draws who begins, so the seats are alike."""
-
-    def __init__(self, env: Any) -> None:
-        self.env, shape, alone = env, env.observation_shape, env.num_players == 1
-        self.spec = EnvSpec(
-            agents=env.num_players,
-            observation=replace(Grid(*shape), dtype="float32")
-            if len(shape) == 3
-            else Vector(prod(shape)),
-            actions=Discrete(env.num_actions),
-            horizon=_LONGEST.get(env.id, DEFAULT_HORIZON),
-            team_reward="shared" if alone else None,
-            turns=not alone,
-        )
-
-    def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
-        state = self.env.init(key)
-        return state, self._show(state)
-
-    def step(
-        self, key: PRNGKeyArray, state: Any, actions: Int[Array, " agent"]
-    ) -> tuple[Any, Step]:
-        state = self.env.step(state, actions[state.current_player], key)
-        ends = {"terminated": state.terminated, "truncated": state.truncated}
-        return state, self._show(state)._replace(reward=state.rewards, **ends)
-
-    def _show(self, state: Any) -> Step:
-        seats = jnp.arange(self.spec.agents)
-        seen = jnp.stack([self.env._observe(state, seat) for seat in seats]).astype("float32")
-        return Step(
-            seen.reshape(len(seats), *self.spec.observation.shape),  # type: ignore[union-attr]
-            legal=jnp.tile(state.legal_action_mask, (len(seats), 1)),
-            waiting=seats != state.current_player if self.spec.turns else None,
-        )

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, Word
+from covey.core.settings import Word
 from covey.core.spec import Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
-from covey.envs.options import Options, match
+from covey.envs.options import Options, Steps, match
 from covey.envs.protocol import Env
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
 from covey.envs.suites.shapes import first_step
@@ -26,7 +26,9 @@ def names() -> list[str]:
 
 
 def make(name: str, options: dict[str, Any]) -> Env:
-    return Smax(match(name, names(), "env.id"), SmaxOptions.parse(options))
+    scenario = _MAPS[match(name, names(), "env.id")]
+    arguments = SmaxOptions.parse(options).model_dump()
+    return Smax(_SMAX.HeuristicEnemySMAX(scenario=scenario, **arguments))
 
 
 class SmaxOptions(Options):
@@ -38,14 +40,14 @@ class SmaxOptions(Options):
     enemy_shoots: bool = True
     won_battle_bonus: float = 1.0
     observation_type: Annotated[Literal["unit_list", "conic"], Word] = "unit_list"
-    max_steps: Count = 100
+    max_steps: Steps = 100
 
 
 class Smax:
     """The agents are the allied units. A dead one may only stop, and still shares the reward."""
 
-    def __init__(self, name: str, options: SmaxOptions) -> None:
-        self.env = _SMAX.HeuristicEnemySMAX(scenario=_MAPS[name], **options.model_dump())
+    def __init__(self, env: Any) -> None:
+        self.env = env
         first = first_step(self.reset)
         self.spec = EnvSpec(
             agents=self.env.num_allies,
@@ -53,7 +55,7 @@ class Smax:
             actions=Discrete(first.legal.shape[1]),
             state=Vector(first.state.size),
             # JaxMARL compares its counter with the limit before it counts the step.
-            horizon=options.max_steps + 1,
+            horizon=env.max_steps + 1,
             team_reward="shared",
         )
 

@@ -14,10 +14,10 @@ from pydantic import Field, field_validator
 from xminigrid.core.constants import NUM_COLORS, NUM_TILES
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, CountOrZero, Word
+from covey.core.settings import CountOrZero, Word
 from covey.core.spec import Discrete, EnvSpec, Grid, Image, Vector
 from covey.core.step import Step
-from covey.envs.options import Options, blamed_on, match
+from covey.envs.options import LARGEST, Options, Size, Steps, blamed_on, match
 from covey.envs.protocol import Env
 from covey.envs.suites import rulesets
 from covey.envs.suites.rulesets import Rulesets
@@ -50,15 +50,33 @@ def make(name: str, options: dict[str, Any]) -> Env:
         return XLand(env, params, training, held_out, rgb=chosen.view == "rgb")
 
 
+def adapt(env: Any, params: Any = None) -> "XLand":
+    """Read an object as its id is read. An XLand task plays the ruleset in its parameters."""
+    params = env.default_params() if params is None else params
+    rgb = type(env).__name__ == "RGBImgObservationWrapper"
+    if hasattr(env._env if rgb else env, "_env"):
+        raise InputError(
+            "env: of xminigrid's wrappers, covey takes only RGBImgObservationWrapper. Pass the "
+            "bare environment, and wrap it with a covey.Wrapper in env.wrappers."
+        )
+    if hasattr(params, "ruleset") and not np.any(params.ruleset.goal):
+        raise InputError(
+            "env: an XLand task has no goal until it is given a ruleset. Give a pair, "
+            "(env, params.replace(ruleset=...)), or use env.id=xland:NAME with "
+            "env.options.benchmark."
+        )
+    return XLand(env, params, None, None, rgb=rgb)
+
+
 class XLandOptions(Options):
     """None leaves the task's default."""
 
     view: Annotated[Literal["symbolic", "rgb"], Word] = "symbolic"
-    view_size: int | None = Field(None, ge=3)
-    max_steps: Count | None = None
-    height: int | None = Field(None, ge=5)
-    width: int | None = Field(None, ge=5)
-    num_objects: Count | None = None
+    view_size: int | None = Field(None, ge=3, le=LARGEST)
+    max_steps: Steps | None = None
+    height: int | None = Field(None, ge=5, le=LARGEST)
+    width: int | None = Field(None, ge=5, le=LARGEST)
+    num_objects: Size | None = None
     benchmark: str | None = None
     rulesets: Any = None
     ruleset_id: CountOrZero | None = None
