@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import toys
 from made_runs import STORED
+from mpe2 import simple_spread_v4
 
 import covey
 from covey.config.loading import commented_yaml
@@ -138,6 +139,8 @@ def test_environment_objects_share_an_identifier_only_if_they_are_alike():
             partial(toys.Ticker, 4),
             made("CartPole-v1"),
             made("Acrobot-v1"),
+            simple_spread_v4.parallel_env(),  # It draws a first state as it is made.
+            simple_spread_v4.parallel_env(N=2),
             gymnasium.make("Pendulum-v1"),
             gymnasium.make("Pendulum-v1", g=3.0),
         ]

@@ -145,10 +145,10 @@ def test_options_given_as_overrides_reach_the_environment_that_a_keyword_names()
         covey.train("vdn", typed, env=toys.Recall)
 
 
-def test_options_beside_an_environment_that_is_already_made_bring_a_warning():
+def test_options_beside_an_environment_that_is_already_made_are_refused():
     experiment = load_experiment("vdn", ["env.options.agents=5"])
-    with pytest.warns(UserWarning, match="env.options have no effect"):
-        assert covey.Trainer(experiment, covey.make_env("spread")).task.spec.agents == 3
+    with pytest.raises(InputError, match=r"env\.options\.agents.*already made"):
+        covey.Trainer(experiment, covey.make_env("spread"))
 
 
 def test_a_file_may_be_named_from_the_home_folder(monkeypatch):

@@ -99,7 +99,8 @@ def evaluate(
             overrides or [], episodes=episodes, best=best, against=against, trust=trust
         )
     label = "Best policy" if best else "Final policy" if opened.result else "Latest policy"
-    print(json.dumps(score) if as_json else describe_score(label, score))
+    objectives = opened.experiment.objectives.values()
+    print(json.dumps(score) if as_json else describe_score(label, score, objectives))
 
 
 @app.command(cls=process.TakingSettings)

@@ -15,7 +15,6 @@ from covey.cli import process
 from covey.cli.commands import AsJson, app
 from covey.cli.display import ProgressDisplay
 from covey.core.plugins import import_extra
-from covey.core.system import shell_word
 
 
 @app.command(cls=process.TakingSettings)
@@ -33,6 +32,7 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Train methods × tasks × seeds, and report. Run it again to resume, or to add a worker."""
+    from covey.studies.run_text import describe_study
     from covey.studies.space import parse_grid
 
     methods = [x for x in arguments if "=" not in x or os.path.isfile(x)]
@@ -42,7 +42,7 @@ def study(
     with _working() as display:
         how: dict[str, Any] = {"grid": parse_grid(grid or []), "progress": display.announce}
         found = covey.study(methods, overrides, out=out, monitor=display, **how)
-    print(json.dumps(found) if as_json else _describe_study(found))
+    print(json.dumps(found) if as_json else describe_study(found))
     if failed := sum(run["status"] == "failed" for run in found["runs"]):
         process.console.print(f"Error: {failed} of {len(found['runs'])} runs failed.", style="red")
         raise typer.Exit(1)
@@ -64,15 +64,21 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Search for better settings. Run it again to resume, or to add a worker."""
+    from covey.studies.run_text import describe_sweep
+
     with _working() as display:
         import_extra("optuna", "sweep", "A sweep").logging.set_verbosity(logging.WARNING)
         how: dict[str, Any] = {"trials": trials, "search": search, "prune": prune}
         found = covey.sweep(
             preset, overrides or [], out=out, space=space, storage=storage, monitor=display, **how
         )
-    print(json.dumps(found) if as_json else _describe_sweep(found))
+    print(json.dumps(found) if as_json else describe_sweep(found))
     if found["best"] is None and all(t["status"] != "unfinished" for t in found["trials"]):
         process.console.print("Error: every trial failed.", style="red")
+        raise typer.Exit(1)
+    if failed := sum(trial["status"] == "failed" for trial in found["trials"]):
+        total = len(found["trials"])
+        process.console.print(f"Error: {failed} of {total} trials failed.", style="red")
         raise typer.Exit(1)
 
 
@@ -86,30 +92,3 @@ def _working() -> Iterator[ProgressDisplay]:
     if display.should_stop():
         process.console.print("Stopped and saved. Give the same command to go on.")
         raise typer.Exit(process.INTERRUPTED)
-
-
-def _describe_study(found: dict[str, Any]) -> str:
-    lines = [f"{found['metric']:>10}  run"]
-    for run in found["runs"]:
-        score = run["status"] if run["score"] is None else f"{run['score']:.4g}"
-        why = f"  ({run['error'].strip().splitlines()[-1]})" if run["error"] else ""
-        lines.append(f"{score:>10}  {run['path']}{why}")
-    if found["report"]:
-        lines += ["", found["report"], found["table"]]
-    elif any(run["status"] == "running" for run in found["runs"]):
-        lines += ["", "Other workers are still training. The last will write the report."]
-    return "\n".join(lines)
-
-
-def _describe_sweep(found: dict[str, Any]) -> str:
-    lines = []
-    for trial in found["trials"]:
-        score = trial["status"] if trial["score"] is None else f"{trial['score']:.4g}"
-        settings = " ".join(
-            f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in trial["settings"].items()
-        )
-        lines.append(f"{score:>10}  {Path(trial['path']).name:10} {settings}")
-    if found["best"]:
-        lines += ["", f"Train the best with: covey train {shell_word(found['best'])}"]
-    return "\n".join(lines)

@@ -95,4 +95,7 @@ def _parts(value: Any) -> list[Any]:
         return [value.cell_contents] if value != types.CellType() else []
     if hasattr(value, "__fspath__"):
         return [str(value)]
-    return list(getattr(value, "__dict__", {}).items())
+    try:
+        return [value.__getstate__()]  # This is what a worker's copy is made from.
+    except TypeError:  # It cannot be pickled.
+        return []

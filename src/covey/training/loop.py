@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import closing
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import jax
@@ -30,10 +29,11 @@ from covey.runs.folder import METRICS, TIMES, RunFolder
 from covey.runs.opponents import opponents
 from covey.training import saving, starting
 from covey.training.diagnosis import Diagnosis, Finding
+from covey.training.env_checks import EnvChecks
 from covey.training.footprint import check_fits, footprint
 from covey.training.judge import Judge, check_objective
 from covey.training.monitor import Monitor
-from covey.training.programs import Programs, origin
+from covey.training.programs import Programs
 from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed
 from covey.training.saving import Saved
 from covey.training.trainer import Trainer, TrainState
@@ -61,7 +61,7 @@ class Loop:
         self.trainer = Trainer(sharded, env, self.mesh.shard_axes())
         self.experiment = self.trainer.experiment
         _check_settings(self.trainer)
-        self.mesh = replace(self.mesh, origin=origin(self.trainer))
+        self._checks = EnvChecks(self.trainer)
         self.programs = Programs(self.trainer, self.mesh)
         self.memory = footprint(self.trainer, self.programs.shapes, self.mesh)
         check_fits(self.memory, self.mesh)
@@ -83,6 +83,7 @@ class Loop:
 
     def inherit(self, trust: bool) -> None:
         """Read what a run that has no checkpoint takes from other runs."""
+        self._checks.before_training()
         self._inherited = starting.inherited(self.programs, trust)
         self._opponents = opponents(self.experiment, self.trainer.task.spec, trust)
 
@@ -94,6 +95,7 @@ class Loop:
         if self._saved is None:
             self.inherit(trust)
         else:
+            self._checks.resumed()
             self.failed, self._baselines = self._saved.failed, self.folder.read_baselines()
             self._opponents = opponents(self.experiment, self.trainer.task.spec, trust)
         if self.rollouts > self.total:
@@ -143,6 +145,7 @@ class Loop:
             return None
         if self._has_changed:
             self._save()
+        self._checks.after_training()
         policies = self.programs.policy(self.state), self._placed_best()
         final, best = self.judge.score(self.state, *policies)
         if (spoilt := ~np.isfinite(final["return"] + best["return"]).all(1) & ~self.failed).any():
@@ -228,6 +231,7 @@ class Loop:
 
     def _advance(self, count: int) -> None:
         self.state, metrics = self.programs.train(self.state, count, self.total)
+        metrics = self._checks.read(metrics)
         self.rollouts += count
         self.metrics.add(metrics)
         for name in [

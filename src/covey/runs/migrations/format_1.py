@@ -40,7 +40,8 @@ def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
     """Give each setting that format 1 lacked the value with which the run was trained."""
     name = tree["algo"].get("name")
     algo = {setting: False for setting, owners in ADDED_IN_2.items() if name in owners}
-    tree = overlay({"algo": algo, "env": _before_sides(tree, record["spec"])}, tree)
+    env = _before_sides(tree, record["spec"])
+    tree = overlay({"algo": algo, "env": env, "eval": {"share": None}}, tree)
     return overlay(_as_first_read(tree, record["spec"]), tree)
 
 
