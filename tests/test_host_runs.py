@@ -37,7 +37,7 @@ TINY = {
     "eval": {"points": 2, "episodes": 2},
     "log": {"points": 10},
 }
-SHIFTS = {"id": "pettingzoo:host_toys", "host": {"workers": 2}}
+SHIFTS = {"id": "pettingzoo:host_toys", "team_reward": "sum", "host": {"workers": 2}}
 
 
 @pytest.fixture(autouse=True)
@@ -114,7 +114,7 @@ from covey.config.tasks import EnvConfig, make_task
 class Mine(host_toys.Shifts):
     pass
 print("once", flush=True)
-pool = VectorEnv(make_task(EnvConfig(), Mine(fault="spin_in_native_code")), 1)
+pool = VectorEnv(make_task(EnvConfig(team_reward="sum"), Mine(fault="spin_in_native_code")), 1)
 pool.reset(numpy.array([7]))
 pool.step(numpy.zeros((1, 3), int))
 """
@@ -140,11 +140,10 @@ def story(tmp_path_factory):
     """A run that fails and is resumed. Three seeds in two shards, so a device has a spare seed."""
     out = tmp_path_factory.mktemp("host") / "run"
     faulty = partial(Shifts, fault="raise_anywhere", after=14)
-    with pytest.warns(UserWarning, match="one agent has gained as another lost"):
-        with pytest.raises(EnvError) as fault:
-            covey.train("mappo", out=out, env=faulty, seeds=3, **TINY)
-        left = covey.load_run(out).status, RunFolder(out).checkpoints.steps()
-        return covey.resume(out, env=Shifts), str(fault.value), left
+    with pytest.raises(EnvError) as fault:
+        covey.train("mappo", ["env.team_reward=sum"], out=out, env=faulty, seeds=3, **TINY)
+    left = covey.load_run(out).status, RunFolder(out).checkpoints.steps()
+    return covey.resume(out, env=Shifts), str(fault.value), left
 
 
 @pytest.fixture
@@ -170,7 +169,7 @@ def test_learning_replays_exactly_what_acting_saw(finished):
 
 
 def test_a_player_speaks_the_environments_own_language(finished):
-    player, earned = Player(finished, env := Shifts(), seed=2), 0
+    player, earned = Player(finished, env := Shifts(), seed=2, greedy=True), 0
     observations, infos = env.reset(seed=0)
     seen = np.stack([observations["a"], observations["b"], np.zeros(3)])
     policy, legal = finished.policy(2), [[1, 1, 0, 0], [1, 1, 1, 1], [1, 0, 0, 0]]
@@ -191,7 +190,13 @@ def test_an_episode_can_be_watched(finished, task):
     assert [frame[0, 0, 0] for frame in frames] == [0, 1, 2, 3, 4, 5]
     assert np.cumsum(rewards).tolist() == [0, 2, 2, 3, 5, 7]
     with pytest.raises(InputError, match="cannot be drawn"):
-        film(make_task(EnvConfig(), lambda: Shifts()), finished.policy(), 0, 1000, False)
+        film(
+            make_task(EnvConfig(team_reward="sum"), lambda: Shifts()),
+            finished.policy(),
+            0,
+            1000,
+            False,
+        )
 
 
 def test_a_fault_gives_its_own_traceback_and_leaves_a_checkpoint(story):
@@ -201,7 +206,6 @@ def test_a_fault_gives_its_own_traceback_and_leaves_a_checkpoint(story):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:mappo learns")
 def test_a_seed_fixes_the_run_and_its_evaluation(finished):
     run = covey.train("mappo", out="run", env=SHIFTS | {"host": {"workers": 1}}, seeds=3, **TINY)
     assert run.metrics()[:9] == finished.metrics()[:9]
@@ -250,7 +254,7 @@ def test_learners_and_mixers_learn_several_choices_at_once(name):
     run = covey.train(name, env=make, algo=algo, **settings)
     assert run.result["return"] > 0.9
     assert run.evaluate(env=make()).items() <= run.result.items()
-    player, seen = Player(run, env := make()), env.reset(seed=0)[0]
+    player, seen = Player(run, env := make(), greedy=True), env.reset(seed=0)[0]
     for _ in range(3):
         seen, reward, *_ = env.step(player.act(seen))
     assert reward == 1
@@ -273,6 +277,7 @@ def test_the_command_exits_1_on_a_fault_and_2_on_an_unknown_environment():
 
     refused = command("env.id=pettingzoo:classic/nowhere-v3")
     assert refused.returncode == 2 and "nowhere" in refused.stderr and not Path("run").exists()
-    failed = command("env.id=pettingzoo:host_toys", "env.options.fault=raise_anywhere")
+    faulty = ["env.id=pettingzoo:host_toys", "env.options.fault=raise_anywhere"]
+    failed = command(*faulty, "env.team_reward=sum")
     assert failed.returncode == 1 and "the toy's own words" in failed.stderr
     assert RunFolder("run").checkpoints.steps() == [0]

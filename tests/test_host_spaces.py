@@ -248,7 +248,7 @@ def entombed(**options):
 
 
 def test_atari_repeats_each_action_and_adds_up_its_rewards():
-    adapter = entombed(max_cycles=1202)
+    adapter = entombed(max_cycles=1202, sticky=0)
     assert (adapter.spec.observation, adapter.spec.horizon) == (Bytes(128), 301)
     records, game = play(adapter, 5), adapter.env.game
     game.reset(seed=1)
@@ -261,14 +261,13 @@ def test_atari_repeats_each_action_and_adds_up_its_rewards():
 
 @pytest.mark.parametrize("name", ["warlords_v3", "space_invaders_v2"])
 def test_atari_players_leave_and_are_paid_as_in_pettingzoos_own_step(name):
-    name, options = atari.parse(name, {})
+    name, options = atari.parse(name, {"sticky": 0})
     ours, theirs = (atari.Atari(name, **options) for _ in range(2))
     rng, game, paid = np.random.default_rng(0), theirs.game, 0
     ours.reset(3), theirs.reset(3)
     while game.agents:
         actions = {agent: rng.integers(6) for agent in game.agents}
-        held = dict(zip(game.possible_agents, map(ours._buttons.index, ours._held), strict=False))
-        frames = [game.step(held | actions) for _ in range(4) if game.agents]
+        frames = [game.step({x: actions[x] for x in game.agents}) for _ in range(4) if game.agents]
         seen, rewards, terminations, _, _ = ours.step(actions)
         assert rewards == {x: sum(frame[1].get(x, 0) for frame in frames) for x in actions}
         assert terminations == {x: x not in game.agents for x in actions}

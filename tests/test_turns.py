@@ -94,21 +94,6 @@ def test_a_truncated_aec_game_keeps_everyones_last_observation():
     assert last["observation"].ravel().tolist() == [2, 2, 2]
 
 
-@pytest.mark.parametrize(
-    ("options", "rule", "groups"),
-    [
-        ({}, None, None),
-        ({"second": 1}, "sum", None),
-        ({"second": -0.1}, "sum", None),
-        ({"second": 1, "names": ["speaker_0", "ear_0"]}, "sum", {"speaker": (0,), "ear": (1,)}),
-        ({"second": -0.1, "names": ["cat_0", "a mouse"]}, None, {"cat": (0,), "a_mouse": (1,)}),
-    ],
-)
-def test_sides_come_from_names_and_opposition_from_play(options, rule, groups):
-    spec, _ = try_out(build(rivals.Pennies, options), PLAINLY)
-    assert (spec.team_reward, spec.groups) == (rule, groups)
-
-
 @pytest.fixture(scope="module")
 def kuhn():
     return GameTree(make_task(EnvConfig(id="kuhn")))
@@ -196,7 +181,7 @@ def noughts(tmp_path_factory):
 
 @slow
 def test_a_player_acts_the_same_whether_or_not_it_is_shown_the_other_seats_turns(noughts):
-    both, second = covey.Player(noughts), covey.Player(noughts)
+    both, second = (covey.Player(noughts, greedy=True) for _ in range(2))
     env, moves = both.env, 0
     env.reset(seed=0)
     for agent in env.agent_iter():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
@@ -38,7 +39,7 @@ class RunName(NamedTuple):
 
 def label(player: str) -> str:
     """A word for it in the log: the last part of a folder's name, or a function's."""
-    last = player.rstrip("/").rpartition("/" if RunName.of(player) else ":")[2]
+    last = PurePath(player).name if RunName.of(player) else player.rpartition(":")[2]
     return last or "opponent"
 
 

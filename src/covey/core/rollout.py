@@ -130,6 +130,8 @@ class Outcome(NamedTuple):
         successor: The true next time step, also when the episode ended. It is never `first`.
         terminated: The episode ended, and nothing is to be bootstrapped.
         truncated: The episode was cut short. Never set together with `terminated`.
+        scores: The team's reward and then each agent's, in the environment's own units, if a
+            wrapper may have changed those that are learned from.
     """
 
     successor: TimeStep
@@ -138,6 +140,7 @@ class Outcome(NamedTuple):
     terminated: Bool[Array, "*batch"]
     truncated: Bool[Array, "*batch"]
     metrics: dict[str, Float[Array, "*batch"]]
+    scores: Float[Array, "*batch score"] | None = None
 
     @property
     def ended(self) -> Bool[Array, "*batch"]:

@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import (
@@ -17,6 +17,7 @@ from covey.core.settings import (
     flatten,
     unless,
 )
+from covey.core.spec import EnvSpec
 
 BUILT_IN = {"spread": "covey.envs.spread:make"}
 BUILT_IN |= {"spread-continuous": "covey.envs.spread:make_continuous"}
@@ -91,6 +92,24 @@ class EnvConfig(Settings):
     """Observe a row for each entity, in place of one vector. A transformer turns this on."""
     format: Annotated[int, Field(ge=2, le=3)] = 3
     """Filled in by covey: the run format by whose rules the environment is read."""
+
+    _trained_as_team: bool = PrivateAttr(default=False)
+
+    def as_trained(self, spec: EnvSpec) -> "EnvConfig":
+        """Return these settings for a stored run, whose `spec` says how its agents were read."""
+        config = self.model_copy()
+        # Only a Python environment of several agents can cut one of them short.
+        if spec.cuts_agents and self.team_reward == "declared" and self.sides:
+            config._trained_as_team = not spec.opposed
+        return config
+
+    @property
+    def team_reward_settled(self) -> bool:
+        """A setting or a stored run says whether the agents are opposed.
+
+        Runs of format 2 whose agents were taken for opponents have that among their settings.
+        """
+        return self.team_reward != "declared" or self._trained_as_team or self.format < 3
 
     @property
     def self_contained(self) -> bool:

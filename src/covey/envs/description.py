@@ -15,9 +15,11 @@ def describe_task(task: Task) -> JsonDict:
     spec = task.spec
     layouts = spec.observation if isinstance(spec.observation, dict) else {WHOLE: spec.observation}
     parts = {name: in_words(layout) for name, layout in layouts.items()}
+    ignored_masks: tuple[str, ...] = ()
     if isinstance(task, HostTask):
-        _, declared_parts, masks, _ = task.env.facts
-        parts = declared_parts or parts
+        parts = task.env.facts.parts or parts
+        masks = task.env.facts.masks
+        ignored_masks = task.env.facts.ignored_masks
     else:
         legal = jax.eval_shape(lambda: task.env.reset(jax.random.key(0))[1].legal)
         masks = None if legal is None else "each step"
@@ -30,6 +32,7 @@ def describe_task(task: Task) -> JsonDict:
         "state": spec.state and in_words(spec.state),
         "actions": _actions(spec.actions),
         "masks": masks,
+        "ignored_masks": list(ignored_masks),
         "team_reward": spec.team_reward,
         "horizon": int(spec.horizon),
         "horizon_declared": task.horizon_known,

@@ -101,9 +101,10 @@ def check_measured(metric: str, metrics: list[str], others: Sequence[str] = ()) 
 
 def measures(outcome: Outcome) -> Float[Array, "*batch total"]:
     """What each step adds to `EpisodeAccumulator.totals`."""
-    scalars = [jnp.ones_like(outcome.team_reward), outcome.team_reward]
+    team_reward = outcome.team_reward[..., None]
+    scores = [team_reward, outcome.reward] if outcome.scores is None else [outcome.scores]
     metrics = [outcome.metrics[name][..., None] for name in sorted(outcome.metrics)]
-    return jnp.concatenate([jnp.stack(scalars, axis=-1), outcome.reward, *metrics], axis=-1)
+    return jnp.concatenate([jnp.ones_like(team_reward), *scores, *metrics], axis=-1)
 
 
 def _tail_mean(

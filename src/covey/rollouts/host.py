@@ -15,7 +15,14 @@ from covey.core.rollout import Rollout, TimeStep
 from covey.devices.compiling import OFTEN, SELDOM, Program
 from covey.devices.mesh import DeviceMesh, one_shard
 from covey.envs.host.env import HostTask
-from covey.envs.host.vector_env import StepBuffer, VectorEnv, metrics_of, outcome_of, timestep_of
+from covey.envs.host.vector_env import (
+    StepBuffer,
+    VectorEnv,
+    metrics_of,
+    outcome_of,
+    scores_of,
+    timestep_of,
+)
 from covey.envs.views import observations_picture
 from covey.maths.batching import select, take
 from covey.networks.policy import AbstractPolicy, Action, draw_noise
@@ -152,7 +159,7 @@ class HostCollector(Collector):
     ) -> EpisodeStats:
         shape, seeds = self._shape, draw.env_seeds(*self._shape)
         self._envs = envs = self._envs or VectorEnv(
-            self.task, len(seeds), "Evaluation copy", bool(self._show), shape[0]
+            self.task.without_state(), len(seeds), "Evaluation copy", bool(self._show), shape[0]
         )
         policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
         playing = np.arange(len(seeds)) % shape[1] < (wanted or shape[1])
@@ -160,10 +167,7 @@ class HostCollector(Collector):
         steps: list[np.ndarray] = []
         for time in itertools.count():
             if self._show:
-                self._show(
-                    self._picture(envs, records),
-                    np.r_[records["team_reward"][0], records["reward"][0]],
-                )
+                self._show(self._picture(envs, records), scores_of(self.task, records)[0])
             if not playing.any():
                 break
             seen = records.reshape(*shape, 1).view(np.uint8)
@@ -185,7 +189,7 @@ class HostCollector(Collector):
 def _measures(task: HostTask, records: StepBuffer) -> Float[np.ndarray, "copy total"]:
     """As `episodes.measures` has them."""
     metrics = metrics_of(task, records)
-    columns = [records["team_reward"], records["reward"], *(metrics[x] for x in sorted(metrics))]
+    columns = [scores_of(task, records), *(metrics[x] for x in sorted(metrics))]
     return np.column_stack([np.ones(len(records)), *columns])
 
 

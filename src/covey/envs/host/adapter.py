@@ -6,21 +6,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Float, Shaped
 
 from covey.core.errors import InputError
 from covey.core.spec import Continuous, Entities, EnvSpec, Vector
 from covey.envs.host.actions import Mover
+from covey.envs.host.gym import Solo
+from covey.envs.host.layers import layers
 from covey.envs.host.masks import Masks
 from covey.envs.host.observations import Observer, flat_state, joint_observation
-from covey.envs.host.reading import Reading
-from covey.envs.host.records import observation_fields, record_type
+from covey.envs.host.reading import DEFAULT_LIMIT, Reading, record_type_of
+from covey.envs.host.records import observation_fields
+from covey.envs.host.scores import OwnRewards
 from covey.envs.host.spaces import BreachError, checked
+from covey.envs.host.turns import Turns
 from covey.envs.moves import joint_actions
 from covey.envs.parts import info_value
 
 NO_HORIZON = 0
 """The horizon of an environment that declares none."""
+
+
+class StateError(Exception):
+    """The environment's state() failed. That matters only to a learner that reads it."""
 
 
 def describe(env: Any, reading: Reading) -> EnvSpec:
@@ -31,11 +39,13 @@ def describe(env: Any, reading: Reading) -> EnvSpec:
     offered = reading.global_state and callable(getattr(getattr(env, "unwrapped", env), "state", 0))
     try:
         state = env.state() if offered else None
+        if state is None:
+            return spec
+        shape = flat_state(state, reading.image_size).shape
     except NotImplementedError:
-        state = None
-    if state is None:
         return spec
-    shape = flat_state(state, reading.image_size).shape
+    except Exception as error:
+        raise StateError(repr(error)) from error
     return replace(spec, state=Entities(*shape) if len(shape) == 2 else Vector(*shape))
 
 
@@ -43,21 +53,33 @@ def describe_spaces(env: Any, reading: Reading) -> EnvSpec:
     """The spec without its state. covey's own wrappers add what they have `declared`."""
     observers, movers = _translators(env, reading)
     declared = dict(getattr(env, "declared", {}))
-    if reading.parts:
-        declared.pop("observation", None)
+    observation = joint_observation(observers, reading.parts)
+    shape = getattr(observation, "shape", None)  # A wrapper may have changed it.
+    if "observation" in declared and (reading.parts or declared["observation"].shape != shape):
+        del declared["observation"]
     spec = EnvSpec(
         agents=len(movers),
-        observation=joint_observation(observers, reading.parts),
+        observation=observation,
         actions=joint_actions([mover.moves for mover in movers]),
-        horizon=NO_HORIZON,
+        horizon=_long_limit(env, len(movers)) if reading.format >= 3 else NO_HORIZON,
         team_reward="sum",
         cuts_agents=len(movers) > 1,
     )
     return replace(spec, **declared)
 
 
+def _long_limit(env: Any, agents: int) -> int:
+    """Return the limit of an environment whose `max_cycles` would outlast the default one."""
+    *_, core = layers(env)
+    cycles = getattr(core, "max_cycles", None)
+    if not isinstance(cycles, int):
+        return NO_HORIZON
+    steps = cycles * agents if isinstance(env, Turns) else cycles
+    return steps if steps > DEFAULT_LIMIT else NO_HORIZON
+
+
 class Adapter:
-    """`reset` and `step` overwrite and return one record, of `record_type`.
+    """`reset` and `step` overwrite and return one record, of `record_type_of`.
 
     It runs for every step of every copy, so it prefers plain Python to NumPy calls on tiny arrays.
 
@@ -70,8 +92,9 @@ class Adapter:
         self.passes_nan = False  # As a reward. It then fails one seed, not the run.
         self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
         self.observers, self.movers = _translators(env, reading)
-        self.masks = Masks(env, self.movers, reading.masks)
-        self.record = np.zeros((), record_type(spec, len(reading.metrics)))
+        self.masks = Masks(env, self.movers, reading.masks, reading.ignored_masks)
+        self._own_rewards = OwnRewards(env) if reading.own_rewards else None
+        self.record = np.zeros((), record_type_of(spec, reading))
         self.bytes = self.record.reshape(1).view(np.uint8)
         self._out = out = {name: self.record[name] for name in self.record.dtype.names or ()}
         fields = observation_fields(spec)
@@ -86,13 +109,15 @@ class Adapter:
             legal = out["legal"].reshape(spec.agents, -1, spec.actions.choices)
             self._legal = list(legal)
             legal[..., 0] = True  # The one choice of an absent agent, or of a head it lacks.
+        self._follows_list = reading.format >= 3 and not isinstance(env, Solo)
         self._blank = self.bytes.copy()
         self._absent = dict.fromkeys(reading.metrics, math.nan)
 
     def reset(self, seed: int, *, again: bool = False) -> np.ndarray:
         """`again` allows a quicker reset, whose result may depend on the episodes before it."""
-        reset = getattr(self.env, "reset_again", self.env.reset) if again else self.env.reset
-        observations, infos = reset(seed=seed)
+        quick = again and hasattr(type(self.env), "reset_again")  # A wrapper needs its own reset.
+        observations, infos = (self.env.reset_again if quick else self.env.reset)(seed=seed)
+        self._latest = dict(observations)
         self.steps, self.playing, self.gone = 0, list(self.env.agents), set[Any]()
         if not self.playing:
             raise BreachError("it has no agents after a reset.")
@@ -104,15 +129,25 @@ class Adapter:
         spec, out, seats, acting = self.spec, self._out, self.seats, self.playing
         if self._legal is None:
             actions = actions.clip(*self._bounds)
-        moves = self.moves(actions, acting)
+        # PettingZoo's own loop gives an action to every agent that is listed, even if it is done.
+        listed = self.env.agents if self.gone and self._follows_list else acting
+        moves = self.moves(actions, listed)
+        if self._own_rewards:
+            self._own_rewards.clear()
         observations, rewards, terminations, truncations, infos = self.env.step(moves)
         self.steps += 1
 
         cut = [agent for agent in acting if truncations.get(agent) and not terminations.get(agent)]
         self.gone.update(cut, filter(terminations.get, seats))
+        if self.gone and self.reading.format >= 3:
+            self.gone = {x for x in self.gone if self._still_done(x, terminations, truncations)}
         self.playing = [agent for agent in self.env.agents if agent not in self.gone]
         truncated = self.steps >= spec.horizon if self.playing else bool(cut)
         # Those cut short are bootstrapped. If the whole episode is, they stay alive in its end.
+        # One that is given no last observation is bootstrapped from the one before.
+        if cut:
+            observations = {agent: self._latest.get(agent) for agent in cut} | dict(observations)
+        self._latest.update(observations)
         self.show(observations, infos, self.playing + cut)
         for agent in () if truncated else cut:
             out["alive"][seats[agent]], out["cut"][seats[agent]] = False, True
@@ -122,9 +157,28 @@ class Adapter:
         out["action"][:], out["reward"][:] = actions, reward
         shared = spec.team_reward == "shared"
         out["team_reward"][()] = reward[seats[acting[0]]] if shared else sum(reward)
+        if self._own_rewards:
+            self._write_scores(self._own_rewards.since_cleared(), acting)
         if self._absent:
             out["metrics"][:] = [self._metric(key) for key in self.reading.metrics]
         return self.record
+
+    def _still_done(self, agent: Any, terminations: Mapping, truncations: Mapping) -> bool:
+        """Return whether an agent that was done is still listed, and not said to play again."""
+        if agent not in self.env.agents:
+            return False
+        said = agent in terminations or agent in truncations
+        return not said or bool(terminations.get(agent) or truncations.get(agent))
+
+    def _write_scores(self, own: Float[np.ndarray, " agent"] | None, acting: list) -> None:
+        """Write the team's and the agents' rewards as they were before any wrapper."""
+        if own is None:
+            own = self._out["reward"]
+        if self.spec.team_reward == "shared":
+            team = own[[self.seats[agent] for agent in acting]].mean()
+        else:
+            team = own.sum()
+        self._out["scores"][:] = team, *own
 
     @property
     def ended(self) -> bool:
@@ -139,25 +193,36 @@ class Adapter:
         """Clear the record, and write what can be seen."""
         self.bytes[:], self.infos = self._blank, infos
         for agent, seat in self.seats.items():
-            if (observation := observations.get(agent)) is not None:
+            if (observation := observations.get(agent)) is None:
+                continue
+            try:
                 self.observers[seat].write(observation, self._parts[seat], agent)
+            except BreachError:
+                if agent in alive:  # No learner needs what a dead agent sees.
+                    raise
         for agent in alive:
             if agent not in self.seats:
                 raise BreachError(f"{agent} is in its agents, but not in its possible_agents.")
-            if (observation := observations.get(agent)) is None:
-                raise BreachError(f"the observation of {agent} is missing.")
             seat = self.seats[agent]
             self._out["alive"][seat] = True
             if self.spec.turns and agent != self.env.mover:
                 self._out["waiting"][seat] = True
+            elif (observation := observations.get(agent)) is None:
+                raise BreachError(f"the observation of {agent} is missing.")
             elif self._legal is not None:
                 mask = self.masks.of(seat, observation, infos.get(agent))
                 self.movers[seat].write_legal(mask, self._legal[seat], agent)
         if self.spec.turns:
             self._out["waiting"] |= ~self._out["alive"]
-        if self.spec.state is not None:
-            state = flat_state(self.env.state(), self.reading.image_size)
-            self._out["state"][:] = checked(state, self.spec.state.shape, "its state()")
+        if self.spec.state is not None and self.reading.global_state:
+            try:
+                state = flat_state(self.env.state(), self.reading.image_size)
+                self._out["state"][:] = checked(state, self.spec.state.shape, "its state()")
+            except Exception:
+                if self.playing:  # An environment need have no state once its episode is over.
+                    raise
+                self._out["state"][:] = self._latest_state
+            self._latest_state = self._out["state"].copy()
         return self.record
 
     def _metric(self, key: str) -> float:

@@ -14,6 +14,7 @@ from multi_agent_ale_py.ale_python_interface import ale_lib
 from covey.core.errors import InputError, suggest
 from covey.core.settings import Count, Fraction, Word
 from covey.core.spec import Bytes, Screen
+from covey.envs.host.known import atari_game
 from covey.envs.host.sources import make_registered
 from covey.envs.host.spaces import shrink
 from covey.envs.options import Options, match
@@ -22,6 +23,7 @@ SIZE = 84
 FRAMES = 4
 RAM = 128
 PLAYERS = 4
+STICKY = 0.25
 HIT_BONUS = 200
 """What Space Invaders pays a player when the other is hit. No target is worth more than 100."""
 
@@ -65,12 +67,23 @@ class Atari:
         self._buttons = self.game.action_mapping.tolist()
         self._held, self._paid, self._lives = ((ctypes.c_int * PLAYERS)() for _ in range(3))
         self.pixels, self.frame_skip = obs_type == "pixels", frame_skip
-        self.sticky = 0.25 * self.pixels if sticky is None else sticky
+        self.sticky = STICKY if sticky is None else sticky
+        self._sticky_given = sticky is not None
+        self._releases_buttons = True
+        sides = atari_game(self.game)
         self.declared: dict[str, Any] = {
             "horizon": -(-options["max_cycles"] // frame_skip),
-            "team_reward": "sum" if "cooperative" in game else None,
+            "team_reward": None if sides.opposed else "sum",
+            "groups": sides.groups(self.possible_agents),
             "observation": Screen(SIZE, SIZE, FRAMES) if self.pixels else Bytes(RAM),
         }
+
+    def play_as_in_format_2(self) -> None:
+        """Keep to the rules by which runs of formats 1 and 2 were trained."""
+        if not (self.pixels or self._sticky_given):
+            self.sticky = 0
+        self._releases_buttons = False
+        self.declared["groups"] = None
 
     @property
     def agents(self) -> list[str]:
@@ -103,6 +116,9 @@ class Atari:
             for agent, action in actions.items() if self.sticky or not frame else ():
                 if not self.sticky or self._random.random() >= self.sticky:
                     self._held[seats[agent]] = self._buttons[action]
+            if self._releases_buttons and len(game.agents) < len(seats):
+                for agent in seats.keys() - game.agents:
+                    self._held[seats[agent]] = self._buttons[0]
             if frame == self.frame_skip - 1:
                 earlier = [game.ale.getScreenGrayscale()] if self.pixels else []
                 self._drawn = [game.render()] if game.render_mode else []

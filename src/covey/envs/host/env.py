@@ -3,7 +3,7 @@
 import importlib.util
 import pickle
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -15,13 +15,16 @@ from covey.core.plugins import missing_extra
 from covey.core.spec import EnvSpec
 from covey.envs.config import HOST_SUITES, EnvConfig, HostConfig
 from covey.envs.host.processes import Workers
-from covey.envs.host.reading import PLAINLY, Facts, Reading
-from covey.envs.host.records import record_type
+from covey.envs.host.reading import PLAINLY, Facts, Reading, record_type_of
+from covey.envs.host.registrations import registered_here
 from covey.envs.parts import metric_name
 from covey.envs.task import DEFAULT_HORIZON, Task
 
 BUILDING = 10
 """Making a copy may take this many times `timeout`."""
+
+_WITHOUT_STATE = ("ppo", "iql", "vdn", "isac")
+"""The algorithms that never read the global state."""
 
 _PACKAGES = {
     "pettingzoo": ("pettingzoo", "gymnasium", "cloudpickle"),
@@ -62,13 +65,47 @@ class HostTask(Task):
     rule: str = "declared"
     packages = ("pettingzoo", "gymnasium")
 
+    def __post_init__(self) -> None:
+        if self.rule == "declared" and not self.env.facts.sides_known:
+            raise InputError(
+                "env.team_reward: the environment does not say whether its agents are a team, and "
+                "random play did not show it. Set env.team_reward=opposed if they compete (with "
+                "groups.NAME.seats for any who share a side), shared if each receives the team's "
+                "reward, or sum if the team's is the sum of theirs."
+            )
+
+    def for_algorithms(self, algos: Sequence[Any]) -> "HostTask":
+        """Return the task that asks its environment only for what these `algo` settings need."""
+        facts = self.env.facts
+        if facts.running_rewards and any(algo.network.previous_reward for algo in algos):
+            raise InputError(
+                f"algo.network.previous_reward: the rewards of {facts.running_rewards} depend on "
+                "earlier episodes, so a policy that sees them would act differently once reloaded. "
+                "Leave out one or the other."
+            )
+        readers = [algo.name for algo in algos if algo.name not in _WITHOUT_STATE]
+        if not readers:
+            return self.without_state()
+        if facts.state_fault:
+            raise InputError(
+                f"env.global_state: {readers[0]} reads the environment's state(), which failed "
+                f"with {facts.state_fault}. To use the agents' observations instead, set "
+                "env.global_state=false."
+            )
+        return self
+
+    def without_state(self) -> "HostTask":
+        """Return the task with the same spec, whose global state is left at zero."""
+        reading = self.env.reading._replace(global_state=False)
+        return replace(self, env=replace(self.env, reading=reading))
+
     @property
     def metric_names(self) -> list[str]:
         return sorted(map(metric_name, self.env.reading.metrics))
 
     @property
     def record_type(self) -> np.dtype:
-        return record_type(self.spec, len(self.env.reading.metrics))
+        return record_type_of(self.spec, self.env.reading)
 
 
 def is_host(env: Any) -> bool:
@@ -78,9 +115,17 @@ def is_host(env: Any) -> bool:
 
 
 def reading_of(config: EnvConfig, agents: int | None = None) -> Reading:
-    shown = config.parts, config.wrappers, config.metrics, config.global_state
-    host, unknown = config.host, config.sides and config.team_reward == "declared"
-    return Reading(host.image_size, *shown, host.masks, agents or host.agents, unknown)
+    return Reading(
+        image_size=config.host.image_size,
+        parts=config.parts,
+        wrappers=config.wrappers,
+        metrics=config.metrics,
+        global_state=config.global_state,
+        masks=config.host.masks,
+        agents=agents or config.host.agents,
+        finds_sides=config.sides and not config.team_reward_settled,
+        format=config.format,
+    )
 
 
 def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Callable, Mapping]:
@@ -114,18 +159,18 @@ def open_factory(
 ) -> HostEnv:
     """Learn the spec from one copy, in a process of its own so that it can do this one no harm."""
     recipe, workers = _pickle((factory, dict(options))), Workers(1, "Trial copy")
+    reading = reading_of(config)._replace(registrations=registered_here())
     spec, facts = workers.ask(
-        "describe",
-        np.arange(1),
-        [recipe],
-        reading_of(config),
-        patience=BUILDING * config.host.timeout,
+        "describe", np.arange(1), [recipe], reading, patience=BUILDING * config.host.timeout
     )
     workers.stop()
     for doubt in facts.doubts:
         warnings.warn(doubt, stacklevel=1)
     limit, spec = spec.horizon or None, replace(spec, horizon=spec.horizon or DEFAULT_HORIZON)
-    return HostEnv(recipe, config.host, spec, limit, reading_of(config, spec.agents), facts)
+    reading = reading._replace(
+        agents=spec.agents, ignored_masks=facts.ignored_masks, own_rewards=facts.own_rewards
+    )
+    return HostEnv(recipe, config.host, spec, limit, reading, facts)
 
 
 def _pickle(value: Any) -> bytes:

@@ -12,6 +12,8 @@ from gymnasium import spaces
 
 from covey.core.errors import InputError
 from covey.envs.host.actions import Mover
+from covey.envs.host.known import LBF, RWARE, is_from, ran_out_of_time, step_limit
+from covey.envs.host.layers import active_layers
 from covey.envs.host.masks import member
 from covey.envs.host.spaces import BreachError, leaves
 from covey.envs.parts import name_of
@@ -29,14 +31,24 @@ class Solo:
     """One agent. It takes the old Gym interface too."""
 
     possible_agents: Sequence[Any] = ("the agent",)
+    pays_one_reward = True
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.env, self.render, self.close = env, env.render, env.close
         self.agents, limit = self.possible_agents, env.spec and env.spec.max_episode_steps
         self.declared: dict[str, Any] = {"horizon": limit} if limit else {}
         self.known_parts = _minigrid_boards(env)
+        self._keeps_own_time = False
         parameters = inspect.signature(env.reset).parameters.values()
         self._takes_seed = any(x.name == "seed" or x.kind == x.VAR_KEYWORD for x in parameters)
+
+    def read_own_time_limit(self) -> None:
+        """Take it for a truncation when LBF or RWARE reaches a time limit."""
+        core = self.env.unwrapped
+        self._keeps_own_time = is_from(core, LBF) or is_from(core, RWARE)
+        limit = step_limit(core)
+        if limit and not active_layers(self.env):  # A wrapper might join episodes together.
+            self.declared["horizon"] = min(limit, self.declared.get("horizon", limit))
 
     def observation_space(self, agent: Any) -> gymnasium.Space:
         return self.env.observation_space
@@ -69,7 +81,11 @@ class Solo:
             observation, reward, done, info = result
             truncated = isinstance(info, dict) and info.get("TimeLimit.truncated", False)
             result = observation, reward, False if truncated else done, truncated, info
-        return *map(self.by_agent, result[:4]), self.infos(result[4])
+        observation, reward, terminated, truncated, info = result
+        if self._keeps_own_time and np.all(terminated) and ran_out_of_time(self.env.unwrapped):
+            terminated, truncated = False, True
+        self.pays_one_reward = len(self.possible_agents) == 1 or not _is_several(reward)
+        return *map(self.by_agent, (observation, reward, terminated, truncated)), self.infos(info)
 
     def _has_info(self, result: Any) -> bool:
         """A reset of the old kind gives only an observation, which may itself be a pair."""
@@ -87,6 +103,8 @@ _ITEMS = list | tuple | np.ndarray
 
 class Team(Solo):
     """Several agents, as in LBF and RWARE: observations, actions and rewards have an item each."""
+
+    pays_one_reward = False
 
     def __init__(self, env: Any) -> None:
         self._seeing, self._doing = _rows(env.observation_space), _rows(env.action_space)

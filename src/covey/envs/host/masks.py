@@ -18,14 +18,15 @@ MEMBERS = (
 
 
 class Masks:
-    """`where` is the setting `env.host.masks`.
+    """`where` is the setting `env.host.masks`. No mask is read from a place that is `ignored`.
 
     Attributes:
         source: Where the latest mask was found.
         passed_over: A place with a mask's name that held something else.
     """
 
-    def __init__(self, env: Any, movers: list[Mover], where: str) -> None:
+    def __init__(self, env: Any, movers: list[Mover], where: str, ignored: tuple[str, ...]) -> None:
+        self._ignored = ignored
         self.source: str | None = None
         self.passed_over: str | None = None
         self._env, self._movers, self._agents = env, movers, list(env.possible_agents)
@@ -34,6 +35,8 @@ class Masks:
 
     def of(self, seat: int, observation: Any, info: Any) -> Any:
         for source, found in self._candidates(seat, observation, info):
+            if source in self._ignored:
+                continue
             mask = self._own(seat, found)
             if source.startswith(f"{USUAL} in") or (
                 mask is not None and self._movers[seat].fits(mask)
@@ -55,10 +58,11 @@ class Masks:
             yield source, read(self._agents[seat])
 
     def _reader(self, name: str) -> tuple[str, Callable[[Any], Any]] | None:
-        if (owner := _owner(self._env, name)) is None:
+        holder = owner(self._env, name)
+        if holder is None or name in self._ignored:
             return None
-        if not callable(method := getattr(owner, name)):
-            return f"its {name}", lambda _: getattr(owner, name)
+        if not callable(method := getattr(holder, name)):
+            return f"its {name}", lambda _: getattr(holder, name)
         takes = partial(_accepts, inspect.signature(method))
         by_agent = takes(0) and (len(self._agents) > 1 or not takes())
         return f"its {name}()", method if by_agent else lambda _: method()
@@ -75,10 +79,11 @@ class Masks:
 
 def member(env: Any, name: str) -> Any:
     """An attribute of the environment or of any that it wraps, or else None."""
-    return getattr(_owner(env, name), name, None)
+    return getattr(owner(env, name), name, None)
 
 
-def _owner(env: Any, name: str) -> Any:
+def owner(env: Any, name: str) -> Any:
+    """Return the outermost layer that has this attribute, or None."""
     while env is not None and name not in dir(env):
         own = getattr(env, "__dict__", {})
         env = own.get("env", own.get("aec_env"))

@@ -3,9 +3,26 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
+from covey.core.spec import EnvSpec
+from covey.envs.host.records import record_type
+from covey.envs.host.registrations import Key
+
+DEFAULT_LIMIT = 10_000
+"""The same as `task.DEFAULT_HORIZON`, which workers cannot import without JAX."""
+
 
 class Reading(NamedTuple):
-    """Settings under `env`. Once a trial copy has shown the number of `agents`, it is here."""
+    """Settings under `env`, and then what a trial copy has shown.
+
+    Attributes:
+        agents: Their number, once it is set or found.
+        finds_sides: Nothing has settled yet whether the agents are opposed.
+        registrations: The pickled entries of the caller's registries.
+        ignored_masks: The places whose masks are for actions that a wrapper then changes.
+        own_rewards: Scores are read from beneath the wrappers, which may change rewards.
+    """
 
     image_size: int | None = None
     parts: Mapping[str, str] = {}
@@ -15,9 +32,21 @@ class Reading(NamedTuple):
     masks: str = "anywhere"
     agents: int | None = None
     finds_sides: bool = True
+    format: int = 3
+    registrations: Mapping[Key, bytes] = {}
+    ignored_masks: tuple[str, ...] = ()
+    own_rewards: bool = False
 
 
 PLAINLY = Reading()
+
+
+def record_type_of(spec: EnvSpec, reading: Reading) -> np.dtype:
+    """Return the type of a step's record, with room for `Outcome.scores` if those are read."""
+    plain = record_type(spec, len(reading.metrics))
+    if not reading.own_rewards:
+        return plain
+    return np.dtype([*plain.descr, ("scores", "float32", (1 + spec.agents,))])
 
 
 class Facts(NamedTuple):
@@ -28,9 +57,19 @@ class Facts(NamedTuple):
         parts: A few words on how each part of the observation is read, by its name in `env.parts`.
         masks: Where its masks come from, if it has any.
         doubts: Warnings.
+        sides_known: Whether its agents are opposed is known, or did not have to be found out.
+        ignored_masks: As in `Reading`.
+        own_rewards: As in `Reading`.
+        running_rewards: The name of a wrapper whose rewards depend on earlier episodes.
+        state_fault: What its state() raised, if it failed.
     """
 
     names: tuple[str, ...]
     parts: dict[str, str]
     masks: str | None
     doubts: tuple[str, ...]
+    sides_known: bool = True
+    ignored_masks: tuple[str, ...] = ()
+    own_rewards: bool = False
+    running_rewards: str | None = None
+    state_fault: str | None = None

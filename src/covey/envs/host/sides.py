@@ -1,71 +1,130 @@
-"""Which of a PettingZoo environment's agents belong together, and whether they are opposed.
+"""Which of a Python environment's agents belong together, and whether they are opposed.
 
-Its interface says neither. Names and spaces give the sides, and random play shows the rest.
+Neither library's interface says. Well-known games are looked up. For others, names and spaces give
+the sides, and random play has to show decisively whether those are opposed.
 """
 
-import time
-from collections.abc import Iterator
-from contextlib import suppress
+import itertools
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
 
-from covey.core.groups import groups_by_name
-from covey.core.spec import Continuous, EnvSpec
+from covey.core.groups import Places, groups_by_name
+from covey.core.spec import EnvSpec
 from covey.envs.host.adapter import Adapter
+from covey.envs.host.known import known_game
+from covey.envs.host.random_play import random_episode
 
-TRIAL_STEPS, TRIAL_SECONDS = 1000, 30
-ENOUGH_ALIKE = 10
-"""After this many equal rewards, the agents are taken for a team."""
+Verdict = Literal["team", "opposed"]
+Episodes = list[Float[np.ndarray, "time agent"]]
 
-
-def with_sides(spec: EnvSpec, adapter: Adapter) -> EnvSpec:
-    env, agents = adapter.env, list(adapter.seats)
-    kinds = [(env.observation_space(agent), env.action_space(agent)) for agent in agents]
-    spec = replace(spec, groups=groups_by_name(agents, kinds))
-    # covey's other wrappers declare all that they know. A crowd that is all alike is a team.
-    unknown = spec.turns or not hasattr(env, "declared")
-    doubtful = spec.agents == 2 or spec.groups or (spec.turns and spec.agents > 1)
-    if adapter.reading.finds_sides and unknown and doubtful and _opposed(spec, adapter):
-        return replace(spec, team_reward=None)
-    return spec
+CHECKPOINTS = (250, 1000, 2000, 5000)
+"""The evidence is weighed after these numbers of steps."""
+TEAM_STEPS = 1000
+"""No team is accepted sooner, because a game's rare outcomes may be the ones that divide it."""
+LONGEST_EPISODE = 1000
+ENOUGH = 5
+"""How often something has to be seen to count as evidence."""
 
 
-def _opposed(spec: EnvSpec, adapter: Adapter) -> bool:
-    """One side gains as another loses; or they take turns, and are never paid alike.
+def with_sides(spec: EnvSpec, adapter: Adapter) -> tuple[EnvSpec, bool]:
+    """Return the spec with its groups and team reward, and whether the team reward is known."""
+    env = adapter.env
+    agents = list(adapter.seats)
+    spaces = [(env.observation_space(agent), env.action_space(agent)) for agent in agents]
+    game = known_game(env) if adapter.reading.format >= 3 else None
+    groups = spec.groups or (game.groups(agents) if game else None)
+    spec = replace(spec, groups=groups or groups_by_name(agents, spaces))
 
-    A teammate's penalty is no sign of that. So among those who move together, two who are alike
-    must lose just what the other gains, and sides' rewards must tend to go opposite ways.
+    declared = spec.team_reward != "sum" or "team_reward" in getattr(env, "declared", {})
+    if declared or spec.agents == 1 or not adapter.reading.finds_sides:
+        return spec, True
+    verdict: Verdict | None
+    if game is None:
+        verdict = _verdict_of_play(adapter, spec.groups)
+    else:
+        verdict = "opposed" if game.opposed else "team"
+    if verdict == "opposed":
+        spec = replace(spec, team_reward=None)
+    return spec, verdict is not None
+
+
+def _verdict_of_play(adapter: Adapter, groups: dict[str, Places] | None) -> Verdict | None:
+    episodes: Episodes = []
+    steps = 0
+    for checkpoint in CHECKPOINTS:
+        while steps < checkpoint:
+            records = random_episode(adapter, len(episodes), LONGEST_EPISODE)
+            episodes.append(np.array([record["reward"].tolist() for record in records]))
+            steps += len(episodes[-1])
+        found = weigh(episodes, groups)
+        if found == "opposed" or (found == "team" and steps >= TEAM_STEPS):
+            return found
+    return None
+
+
+def weigh(episodes: Episodes, groups: dict[str, Places] | None) -> Verdict | None:
+    """Return what these episodes' rewards show, or None if they leave a doubt."""
+    rewards = np.concatenate(episodes)
+    returns = np.array([episode.sum(0) for episode in episodes])
+    if _paid_alike(returns):
+        return "team"
+    seats = groups.values() if groups else [(seat,) for seat in range(returns.shape[1])]
+    sides = [returns[:, list(side)] for side in seats]
+    for total in (np.mean, np.sum):  # A side's members may each get its reward, or split it.
+        if _zero_sum(np.stack([total(side, axis=1) for side in sides], axis=1)):
+            return "opposed"
+    if _rise_together(rewards, returns) or _best_together(rewards, returns):
+        return "team"
+    return None
+
+
+def _paid_alike(returns: Float[np.ndarray, "episode agent"]) -> bool:
+    """Return whether all agents always earn the same, and that depends on how an episode goes.
+
+    A constant, such as the cost of time in a race that nobody finishes, shows nothing.
     """
-    sides = list(map(list, spec.groups.values())) if spec.groups else range(spec.agents)
-    alike, contrary, seen = 0, False, []
-    with suppress(Exception):  # Training will meet any fault again, and can say where.
-        for reward in _random_rewards(adapter):
-            seen.append(means := np.array([reward[seats].mean() for seats in sides]))
-            contrary |= means.min() < 0 < means.max()
-            if contrary and (spec.turns or (not spec.groups and means.any() and not means.sum())):
-                return True
-            if (alike := alike + bool(means.min() == means.max() != 0)) == ENOUGH_ALIKE:
-                break
-    if spec.groups and contrary:
-        paid = np.array(seen)
-        against = np.cov(paid.T) < -0.1 * np.outer(paid.std(0), paid.std(0))
-        return bool(against.any() or not paid.sum(1).any())
-    return spec.turns and not alike
+    return np.allclose(returns, returns[:, :1]) and not np.allclose(returns, returns[:1])
 
 
-def _random_rewards(adapter: Adapter) -> Iterator[Float[np.ndarray, " agent"]]:
-    random, actions = np.random.default_rng(0), adapter.spec.actions
-    adapter.spec = replace(adapter.spec, horizon=adapter.spec.horizon or TRIAL_STEPS)
-    record, began = adapter.reset(0), time.monotonic()
-    for step in range(TRIAL_STEPS):
-        if isinstance(actions, Continuous):
-            chosen = actions.stretch(random.uniform(-1, 1, record["action"].shape))
-        else:
-            chosen = (random.random(record["legal"].shape) * record["legal"]).argmax(-1)
-        yield adapter.step(chosen)["reward"]
-        if time.monotonic() > began + TRIAL_SECONDS:
-            return
-        if adapter.ended:
-            adapter.reset(step + 1)
+def _zero_sum(returns: Float[np.ndarray, "episode side"]) -> bool:
+    """Return whether some sides lose what others gain, exactly or very nearly."""
+    for first, second in itertools.combinations(returns.T, 2):
+        if np.allclose(first, second):  # They may be teammates whose names do not show it.
+            return False
+    decided = ((returns.max(1) > 0) & (returns.min(1) < 0)).sum()
+    imbalance = np.square(returns.sum(1)).sum() / np.square(returns).sum()
+    return (decided >= ENOUGH and imbalance < 1e-6) or (decided >= 2 * ENOUGH and imbalance < 0.15)
+
+
+def _rise_together(
+    rewards: Float[np.ndarray, "step agent"], returns: Float[np.ndarray, "episode agent"]
+) -> bool:
+    """Return whether the rewards are mostly a common one, with a small part of each agent's own."""
+    if len(returns) < 2 * ENOUGH:
+        return False
+    return min(_least_correlation(rewards), _least_correlation(returns)) > 0.8
+
+
+def _best_together(
+    rewards: Float[np.ndarray, "step agent"], returns: Float[np.ndarray, "episode agent"]
+) -> bool:
+    """Return whether any two agents can earn their best rewards at once, at no cost to each other.
+
+    A reward that is paid on most steps, such as one for staying alive, shows nothing.
+    """
+    best = (rewards == rewards.max(0)) & (rewards > 0)
+    together = best.T.astype(int) @ best
+    if len(returns) < 10 * ENOUGH or together.min() < ENOUGH or best.mean(0).max() > 0.6:
+        return False
+    # The correlation of n unrelated samples has a standard error of 1 / sqrt(n).
+    return all(_least_correlation(x) > -3.5 / np.sqrt(len(x)) for x in (rewards, returns))
+
+
+def _least_correlation(samples: Float[np.ndarray, "sample agent"]) -> float:
+    """Return the lowest correlation between two agents, or -1 if one's samples never vary."""
+    if np.isclose(samples, samples[:1]).all(0).any():
+        return -1.0
+    return np.corrcoef(samples.T).min()

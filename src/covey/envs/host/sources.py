@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial, reduce
 from pathlib import Path
@@ -17,7 +17,9 @@ from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.envs.host.butterfly import DRAWN_ONLY_IF_RENDERED, quickened
 from covey.envs.host.gym import solo_or_team
+from covey.envs.host.normalisers import switch_off_normalisers
 from covey.envs.host.reading import PLAINLY, Reading
+from covey.envs.host.registrations import make_with
 from covey.envs.host.turns import Turns
 from covey.envs.options import blamed_on
 
@@ -102,27 +104,32 @@ def build(
     factory: Callable[..., Any], options: Mapping[str, Any], reading: Reading = PLAINLY
 ) -> Any:
     """One copy, as a parallel environment."""
-    env = as_parallel(wrapped(factory, options, reading.wrappers), reading.agents)
+    env = as_parallel(wrapped(factory, options, reading), reading)
     if isinstance(env, pettingzoo.utils.conversions.aec_to_parallel_wrapper):
         # It would draw each agent's observation twice a step, and throw one away.
         env.aec_env.last = partial(env.aec_env.last, observe=False)
     return env
 
 
-def wrapped(
-    factory: Callable[..., Any], options: Mapping[str, Any], wrappers: Sequence[str]
-) -> Any:
+def wrapped(factory: Callable[..., Any], options: Mapping[str, Any], reading: Reading) -> Any:
     with blamed_on(options):
-        env = factory(**options)
-    return reduce(_wrap, wrappers, env)
+        env = make_with(reading.registrations, partial(factory, **options))
+    if reading.format < 3 and hasattr(type(env), "play_as_in_format_2"):
+        env.play_as_in_format_2()
+    return reduce(_wrap, reading.wrappers, env)
 
 
-def as_parallel(env: Any, agents: int | None) -> Any:
+def as_parallel(env: Any, reading: Reading) -> Any:
+    """Return `env` behind the parallel interface, with any running normaliser switched off."""
     if isinstance(env, gymnasium.Env):
-        return solo_or_team(env, agents)
+        env = solo_or_team(env, reading.agents)
+        if reading.format >= 3:
+            switch_off_normalisers(env)
+            env.read_own_time_limit()
+        return env
     if isinstance(env, pettingzoo.AECEnv):
         together = getattr(env, "metadata", {}).get("is_parallelizable")
-        env = pettingzoo.utils.aec_to_parallel(env) if together else Turns(env)
+        env = pettingzoo.utils.aec_to_parallel(env) if together else Turns(env, reading.format >= 3)
     if any(kind.__module__.startswith("gym.") for kind in type(env).__mro__):
         raise InputError(_OLD_PACKAGE)
     if not getattr(env, "possible_agents", None):

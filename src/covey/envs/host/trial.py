@@ -1,62 +1,110 @@
 """What one copy of an environment shows of itself before training, and while it is checked."""
 
-import random
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from covey.core.settings import flatten
 from covey.core.spec import EnvSpec
-from covey.envs.host.adapter import Adapter, describe
+from covey.envs.host.adapter import Adapter, StateError, describe, describe_spaces
+from covey.envs.host.gym import Team
+from covey.envs.host.layers import active_layers
+from covey.envs.host.random_play import Chance, random_episode
 from covey.envs.host.reading import Facts, Reading
-from covey.envs.host.sides import with_sides
+from covey.envs.host.scores import beneath_wrappers
+from covey.envs.host.sides import LONGEST_EPISODE, with_sides
+from covey.envs.host.wrapper_trial import WrapperFacts, try_wrappers
 
 IGNORED_SEED = (
-    "The environment ignores the seed that reset() is given, so runs will not repeat. It should "
-    "draw from self.np_random, after calling super().reset(seed=seed)."
+    "The environment ignores the seed that reset() is given, so a run's seed does not decide its "
+    "episodes. It should draw from self.np_random, after calling super().reset(seed=seed)."
 )
 NO_MASK = (
     "The environment's actions are not masked, as {} does not hold a 0 or 1 for each. If it is no "
     "mask, set env.host.masks=none."
 )
+_SEEDS = (2, 1) * 4  # In turns, as LBF will not start its agents where they last stood.
 
 
-class Chance:
-    """A copy's own stream in NumPy's global generator, which many environments draw from.
+def try_out(
+    env: Any, reading: Reading, make: Callable[[], Any] | None = None
+) -> tuple[EnvSpec, Facts]:
+    """Reset `env` a few times, and play it at random if only that can show how to read it.
 
-    Python's `random` cannot be exchanged as cheaply, so it is only seeded.
+    Args:
+        make: It makes a new copy, for the questions that need one.
     """
+    state_fault = None
+    try:
+        spec = describe(env, reading)
+    except StateError as error:
+        spec = describe_spaces(env, reading)
+        state_fault = str(error)
+    played = replace(spec, state=None, horizon=spec.horizon or LONGEST_EPISODE)
 
-    def __init__(self, seed: int = 0) -> None:
-        self._stream = np.random.MT19937(0)
-        self.seed(seed)
+    wrappers = WrapperFacts()
+    if make and reading.format >= 3 and active_layers(env):
+        wrappers = try_wrappers(make, played, reading)
+    adapter = Adapter(env, played, reading._replace(ignored_masks=wrappers.ignored_masks))
 
-    def seed(self, seed: int) -> None:
-        self.take_over()
-        np.random.seed(seed)
-        random.seed(seed)
+    doubts = []
+    if _ignores_seed(adapter, make):
+        doubts.append(IGNORED_SEED)
+    if adapter.masks.passed_over and not adapter.masks.source:
+        doubts.append(NO_MASK.format(adapter.masks.passed_over))
+    if reading.format >= 3 and _pays_one_reward(adapter):
+        spec = replace(spec, team_reward="shared")
+    spec, sides_known = with_sides(spec, adapter)
 
-    def take_over(self) -> None:
-        np.random.set_bit_generator(self._stream)  # type: ignore[attr-defined]
-
-
-def try_out(env: Any, reading: Reading) -> tuple[EnvSpec, Facts]:
-    """It is reset a few times, and stepped only if its agents may be opposed."""
-    spec, chance, starts = describe(env, reading), Chance(), []
-    adapter = Adapter(env, replace(spec, state=None), reading)
-    for seed in (2, 1) * 4:  # In turns, as LBF will not start its agents where they last stood.
-        chance.seed(seed)
-        starts.append(adapter.reset(seed, again=True).tobytes())
     parts = {name: x for observer in adapter.observers for name, x in observer.words.items()}
     if "observation" in getattr(env, "declared", {}) and not reading.parts:
         parts = {}
-    doubts = (IGNORED_SEED,) * (starts[2:-2] != starts[4:])
-    if adapter.masks.passed_over and not adapter.masks.source:
-        doubts += (NO_MASK.format(adapter.masks.passed_over),)
-    return with_sides(spec, adapter), Facts(
-        tuple(map(str, adapter.seats)), parts, adapter.masks.source, doubts
+    return spec, Facts(
+        names=tuple(map(str, adapter.seats)),
+        parts=parts,
+        masks=adapter.masks.source,
+        doubts=tuple(doubts),
+        sides_known=sides_known,
+        ignored_masks=wrappers.ignored_masks,
+        own_rewards=reading.format >= 3 and bool(beneath_wrappers(env)),
+        running_rewards=wrappers.running_rewards,
+        state_fault=state_fault,
     )
+
+
+def _pays_one_reward(adapter: Adapter) -> bool:
+    """Return whether several agents behind Gymnasium's interface are given a single reward."""
+    if not isinstance(adapter.env, Team) or adapter.spec.agents == 1:
+        return False
+    with suppress(Exception):  # Training will meet any fault again, and can say where.
+        next(random_episode(adapter, 0, 1))
+    return adapter.env.pays_one_reward
+
+
+def _ignores_seed(adapter: Adapter, make: Callable[[], Any] | None) -> bool:
+    """Return whether the starts of episodes vary, but not with their seeds."""
+    starts = _starts(adapter, _SEEDS)
+    if starts[2:-2] == starts[4:]:
+        return False
+    if make is None:
+        return True
+    # A start may depend on earlier episodes as well as on the seed, so new copies are compared.
+    copies = []
+    for seeds in (_SEEDS, _SEEDS, [seed + 2 for seed in _SEEDS]):
+        Chance()
+        with closing(make()) as env:
+            copies.append(_starts(Adapter(env, adapter.spec, adapter.reading), seeds))
+    first, same_seeds, other_seeds = copies
+    return first != same_seeds or first == other_seeds
+
+
+def _starts(adapter: Adapter, seeds: Sequence[int]) -> list[bytes]:
+    starts = []
+    for seed in seeds:
+        Chance(seed)
+        starts.append(adapter.reset(seed, again=True).tobytes())
+    return starts
 
 
 def info_keys(adapter: Adapter) -> set[str]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from covey.core.errors import EnvError
 from covey.core.rollout import Outcome, TimeStep
@@ -94,7 +94,16 @@ def timestep_of(spec: EnvSpec, records: StepBuffer) -> TimeStep:
 def outcome_of(task: HostTask, records: StepBuffer) -> Outcome:
     names = ("reward", "team_reward", "terminated", "truncated")
     fields = {name: records[name].copy() for name in names}
+    if task.env.reading.own_rewards:
+        fields["scores"] = records["scores"].copy()
     return Outcome(timestep_of(task.spec, records), metrics=metrics_of(task, records), **fields)
+
+
+def scores_of(task: HostTask, records: StepBuffer) -> Float[np.ndarray, "copy score"]:
+    """Return the team's reward and then each agent's, in the environment's own units."""
+    if task.env.reading.own_rewards:
+        return records["scores"]
+    return np.column_stack([records["team_reward"], records["reward"]])
 
 
 def metrics_of(task: HostTask, records: StepBuffer) -> dict[str, Any]:
