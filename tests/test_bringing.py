@@ -27,7 +27,6 @@ from covey.envs.host.spaces import BreachError
 from covey.envs.host.trial import try_out
 from covey.envs.host.vector_env import VectorEnv
 from covey.rollouts.episodes import EpisodeAccumulator, whole_episodes
-from covey.rollouts.host_checks import picture_doubts
 from covey.studies.video import record
 
 
@@ -116,14 +115,6 @@ def test_wrong_parts_are_named():
         covey.load_experiment("ppo", ["env.parts.board=Symbol"])
     typed = covey.load_experiment("ppo", ["env.parts.a.b=Drop", "env.parts.c=symbols:3,4"])
     assert typed.env.parts == {"a.b": "drop", "c": "symbols:3,4"}
-
-
-def test_codes_that_are_taken_for_pixels_draw_a_warning():
-    spec = adapt(Given([Box(0, 255, (2, 2, 3), "uint8")], [TWO])).spec
-    pictures = np.full((5, 1, 2, 2, 3), 9, "uint8")
-    assert "env.parts.NAME=symbols" in next(picture_doubts(spec, pictures))
-    pictures[3, 0, 0, 0] = 200
-    assert not list(picture_doubts(spec, pictures))
 
 
 def test_composite_actions_reach_the_environment_in_their_own_spaces():

@@ -28,7 +28,7 @@ from covey.maths.batching import select, take
 from covey.networks.policy import AbstractPolicy, Action, draw_noise
 from covey.networks.scripted import or_random
 from covey.rollouts.episodes import whole_episodes
-from covey.rollouts.host_checks import check_horizon, check_metrics, check_rollout
+from covey.rollouts.host_checks import check_horizon, check_metrics
 from covey.rollouts.protocol import Actor, Collector, EpisodeStats, OnFrame, RolloutPlan
 from covey.rollouts.streams import Draw, ints
 
@@ -92,7 +92,6 @@ class HostCollector(Collector):
             outcome, self._now = self._envs.step(action.reshape(-1, *action.shape[3:]))
             after.append(outcome)
         rollout = self._rollout(self._acted, np.stack(before), outcomes := np.stack(after))
-        check_rollout(self.task, rollout, self._plan.team)
         check_metrics(self.task, outcomes)
         return rollout
 

@@ -105,6 +105,7 @@ class Player:
             reward=reward,
             waiting=seen.waiting,
             noise=noise,
+            alive=None if adapter.spec.turns else seen.alive,
         )
         moves = adapter.moves(np.asarray(actions), agents)
         return self._env.joined(moves) if self._gym else moves

@@ -12,12 +12,12 @@ from jaxtyping import Float, UInt8
 from multi_agent_ale_py.ale_python_interface import ale_lib
 
 from covey.core.errors import InputError, suggest
-from covey.core.settings import Count, Fraction, Word
+from covey.core.settings import Fraction, Word
 from covey.core.spec import Bytes, Screen
 from covey.envs.host.known import atari_game
 from covey.envs.host.sources import make_registered
 from covey.envs.host.spaces import shrink
-from covey.envs.options import Options, match
+from covey.envs.options import Options, Size, Steps, match
 
 SIZE = 84
 FRAMES = 4
@@ -30,9 +30,9 @@ HIT_BONUS = 200
 
 class AtariOptions(Options):
     obs_type: Annotated[Literal["ram", "pixels"], Word] = "ram"
-    frame_skip: Count = 4
+    frame_skip: Size = 4
     sticky: Fraction | None = None
-    max_cycles: Count = 100_000
+    max_cycles: Steps = 100_000
     full_action_space: bool = False
     hit_bonus: bool = True
 

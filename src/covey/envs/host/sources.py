@@ -112,7 +112,7 @@ def build(
 
 
 def wrapped(factory: Callable[..., Any], options: Mapping[str, Any], reading: Reading) -> Any:
-    with blamed_on(options):
+    with blamed_on(options, factory):
         env = make_with(reading.registrations, partial(factory, **options))
     if reading.format < 3 and hasattr(type(env), "play_as_in_format_2"):
         env.play_as_in_format_2()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from covey.core.settings import flatten
-from covey.core.spec import EnvSpec
+from covey.core.spec import Continuous, EnvSpec
 from covey.envs.host.adapter import Adapter, StateError, describe, describe_spaces
 from covey.envs.host.gym import Team
 from covey.envs.host.layers import active_layers
@@ -15,6 +15,7 @@ from covey.envs.host.reading import Facts, Reading
 from covey.envs.host.scores import beneath_wrappers
 from covey.envs.host.sides import LONGEST_EPISODE, with_sides
 from covey.envs.host.wrapper_trial import WrapperFacts, try_wrappers
+from covey.envs.unread_masks import unread_masks
 
 IGNORED_SEED = (
     "The environment ignores the seed that reset() is given, so a run's seed does not decide its "
@@ -51,8 +52,7 @@ def try_out(
     doubts = []
     if _ignores_seed(adapter, make):
         doubts.append(IGNORED_SEED)
-    if adapter.masks.passed_over and not adapter.masks.source:
-        doubts.append(NO_MASK.format(adapter.masks.passed_over))
+    doubts += _doubts_of_masks(adapter)
     if reading.format >= 3 and _pays_one_reward(adapter):
         spec = replace(spec, team_reward="shared")
     spec, sides_known = with_sides(spec, adapter)
@@ -71,6 +71,18 @@ def try_out(
         running_rewards=wrappers.running_rewards,
         state_fault=state_fault,
     )
+
+
+def _doubts_of_masks(adapter: Adapter) -> list[str]:
+    """Return a warning for each thing that is named like a mask, if no mask was found."""
+    reading = adapter.reading
+    if adapter.masks.source or reading.ignored_masks or reading.masks == "none":
+        return []
+    if adapter.masks.passed_over:
+        return [NO_MASK.format(adapter.masks.passed_over)]
+    if isinstance(adapter.spec.actions, Continuous):
+        return []
+    return unread_masks(info_keys(adapter))
 
 
 def _pays_one_reward(adapter: Adapter) -> bool:
