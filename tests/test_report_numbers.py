@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import toys
 import yaml
-from made_runs import measured, scored
+from made_runs import STORED, measured, scored
 from test_reports import Page, chart_of, latex_of, table
 
 import covey
@@ -75,6 +75,12 @@ def test_a_pool_is_scored_with_its_partners_and_ranked_only_against_the_same(rep
     measured("r/c", "happo", {"return": [70, 71, 72]})
     measured("r/d", "ppo algo.pool.members=[y]", {"return": [0] * 3, "pool/return": [90, 91, 92]})
     assert sorted(means(report("r")).values()) == [1.1, 9.1, 71, 91] and bold() == [9.1]
+
+
+def test_a_pool_that_format_1_never_scored_shows_what_it_has(report):
+    run = covey.load_run(STORED / "pool")
+    (row,) = report(run).values()
+    assert (row["metric"], float(row["mean"])) == ("return", run.result["return"])
 
 
 def test_self_play_is_scored_against_the_opponent_and_less_exploitable_is_better(report):

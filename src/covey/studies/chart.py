@@ -61,9 +61,12 @@ def draw(chart: Chart) -> "Figure":
     for place, panel in enumerate(chart.panels, 1):
         axes = figure.add_subplot(rows, columns, place)
         drawn |= _draw_panel(axes, panel, font)
-        title = _wrap(panel.title, int(0.9 * letters / columns) - 7)
-        axes.set_title(title, parse_math=False, fontweight="bold", size=font)
-        axes.set_xlabel(_wrap(chart.x_label, letters // columns - 7), parse_math=False, size=font)
+        if place <= columns or panel.title != chart.panels[place - 1 - columns].title:
+            title = _wrap(panel.title, int(0.9 * letters / columns) - 7)
+            axes.set_title(title, parse_math=False, fontweight="bold", size=font)
+        if place + columns > count:  # No panel is below it.
+            label = _wrap(chart.x_label, letters // columns - 7)
+            axes.set_xlabel(label, parse_math=False, size=font)
 
     lines_outside = 0
     if chart.title:

@@ -100,8 +100,7 @@ def curves(
         lines = {}
         if len(methods) == 1 and key.startswith("eval/"):
             training = key.replace("eval/", "train/", 1)
-            if not every[0].side or not comparison.metric.others:  # It trains with other players.
-                lines["training episodes"] = _line(every, training, x, smooth, color="0.7", lw=1)
+            lines["training episodes"] = _line(every, training, x, smooth, color="0.7", lw=1)
         for method, seeds in comparison.methods.items():
             lap, colour = divmod(methods.index(method), 10)
             style = {"color": f"C{colour}", "linestyle": ("-", "-.", ":")[lap % 3]}

@@ -103,7 +103,11 @@ def find_metric(seeds: list[Seed], metric: str) -> str:
 
 def _objective(seed: Seed) -> str:
     objectives = seed.run.experiment.objectives
-    return objectives.get(seed.side) or objectives[""]
+    name = objectives.get(seed.side) or objectives[""]
+    if name.startswith("pool/") and not seed.series(f"eval/{name}").size:
+        if any("eval/return" in row and row["step"] for row in seed.rows):
+            return name.removeprefix("pool/")  # Format 1 did not score a run with its partners.
+    return name
 
 
 def _task_of(seed: Seed, key: str, is_objective: bool) -> str | None:
@@ -163,4 +167,6 @@ def _as_settings(metric: Metric) -> dict[str, str]:
         settings["mode"] = "min"
     if metric.others:
         settings["with"] = metric.others
+    if metric.learning_rivals:
+        settings["rivals"] = "own"
     return settings

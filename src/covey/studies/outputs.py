@@ -26,8 +26,8 @@ def encode(figure: Any, suffix: str) -> bytes:
     from matplotlib.text import Text
 
     for text in figure.findobj(Text):
-        if not text.get_text().isascii():
-            text.set_fontfamily([*text.get_fontfamily(), *_fallback_fonts(text.get_text())])
+        if not text.get_text().isascii() and (fonts := _fallback_fonts(text.get_text())):
+            text.set(fontfamily=[*text.get_fontfamily(), *fonts], fontweight="normal")
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse its usual Type 3 fonts.
         figure.savefig(file := io.BytesIO(), format=suffix[1:].lower(), dpi=120)
     return file.getvalue()

@@ -158,21 +158,21 @@ def _overall(compared: list[Comparison], tables: list[Table]) -> list[Table]:
     if len({table.task for table in ranked.values()}) < 2:
         return []
     methods = {method for table in ranked.values() for method in table.scores}
+    shared = {title: table for title, table in ranked.items() if methods <= table.rows.keys()}
     normalised = {}
     for comparison in compared:
-        table = ranked.get(comparison.title)
-        if table is None:
-            continue
-        if not methods <= table.rows.keys():
-            reason = "Not every method ran"
-        elif scores := normalise(comparison, table.scores):
-            normalised[table.title] = scores
-            continue
-        else:
-            reason = "The runs give no scale for"
-        warnings.warn(
-            f"{reason} {table.title}, so it is not in the scores over all tasks.", stacklevel=1
-        )
+        if table := shared.get(comparison.title):
+            if scores := normalise(comparison, table.scores):
+                normalised[table.title] = scores
+    left_out = {
+        "Not run by every method": [title for title in ranked if title not in shared],
+        "Without a scale": [title for title in shared if title not in normalised],
+    }
+    for reason, titles in left_out.items():
+        if titles:
+            warnings.warn(
+                f"{reason}, so not in the scores over all tasks: {'; '.join(titles)}.", stacklevel=1
+            )
     if len(normalised) < 2:
         return []
     summary = overall(tables, normalised)
