@@ -89,4 +89,4 @@ def untrained(path, settings):
     }
     folder = _folder(path, experiment, spec)
     folder.write_policy(0, "final", arrays)
-    return covey.load_run(path)
+    return covey.load_run(path, trust=True)

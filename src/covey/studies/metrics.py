@@ -63,11 +63,11 @@ def comparisons(
     asked = None if metric is None else find_metric(seeds, metric)
     groups: dict[tuple[str, Metric], list[Seed]] = {}
     signs = {}
-    for task in {seed.task for seed in seeds}:
+    for name in {seed.task for seed in seeds}:
         if mode:
-            signs[task] = _SIGNS[mode.lower()]
+            signs[name] = _SIGNS[mode.lower()]
         elif asked:
-            signs[task] = _sign(asked, [seed for seed in seeds if seed.task == task])
+            signs[name] = _sign(asked, [seed for seed in seeds if seed.task == name])
     for seed in seeds:
         key = asked or f"eval/{_objective(seed)}"
         task = _task_of(seed, key, is_objective=asked is None)
@@ -104,9 +104,9 @@ def find_metric(seeds: list[Seed], metric: str) -> str:
 def _objective(seed: Seed) -> str:
     objectives = seed.run.experiment.objectives
     name = objectives.get(seed.side) or objectives[""]
-    if name.startswith("pool/") and not seed.series(f"eval/{name}").size:
-        if any("eval/return" in row and row["step"] for row in seed.rows):
-            return name.removeprefix("pool/")  # Format 1 did not score a run with its partners.
+    evaluations = [row for row in seed.rows if row["step"] and "eval/return" in row]
+    if evaluations and f"eval/{name}" not in evaluations[-1]:
+        return name.removeprefix("pool/")  # Format 1 did not score a run with its partners.
     return name
 
 

@@ -161,9 +161,9 @@ def _overall(compared: list[Comparison], tables: list[Table]) -> list[Table]:
     shared = {title: table for title, table in ranked.items() if methods <= table.rows.keys()}
     normalised = {}
     for comparison in compared:
-        if table := shared.get(comparison.title):
-            if scores := normalise(comparison, table.scores):
-                normalised[table.title] = scores
+        table = shared.get(comparison.title)
+        if table and (scores := normalise(comparison, table.scores)):
+            normalised[table.title] = scores
     left_out = {
         "Not run by every method": [title for title in ranked if title not in shared],
         "Without a scale": [title for title in shared if title not in normalised],
