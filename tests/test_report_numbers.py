@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from threading import Event
 
 import pytest
 import toys
@@ -11,7 +12,7 @@ from made_runs import STORED, measured, scored
 from test_reports import Page, chart_of, latex_of, table
 
 import covey
-from covey.cli.display import describe_score
+from covey.cli.display import ProgressDisplay, describe_score
 from covey.runs.folder import RunFolder
 from covey.studies import report as report_module
 from covey.studies.chart import draw
@@ -215,6 +216,25 @@ def test_trainings_last_lines_begin_with_the_runs_objective():
     path = measured("a", "ppo", {"return": [1, None, 1], "episode_length": [10, None, 11]})
     text = describe_score("Final", covey.load_run(path).result, ["episode_length"])
     assert text.startswith("Final: episode_length 10.5 ± 6.4, return 1 ± 0 (100 episodes, 2 seeds;")
+
+
+def test_seeds_that_are_evaluated_at_different_steps_all_count(report):
+    path = measured("a", "ppo", {"return": [2, 4]}, first={"return": [1, None]})
+    report(path)
+    runs = json.loads(Path("report-marl-eval.json").read_text("utf-8"))["covey"]["spread"]["ppo"]
+    assert [run["step_1"]["step_count"] for run in runs.values()] == [200, 200]
+
+    display = ProgressDisplay(Event())
+    display.silence()
+    reading = {"observation": {}, "masks": None, "turns": False, "team_reward": "sum", "agents": 1}
+    reading |= {"actions": "", "horizon": 1, "horizon_declared": True}
+    record = {"devices": ["cpu"], "kernels": "", "memory_bytes": 1, "steps_per_update": 1}
+    display.started(path, covey.load_run(path).experiment, record | {"reading": reading})
+    display.progressed(1, [{"seed": 0, "eval/return": 0}, {"seed": 1, "eval/return": 10}])
+    display.progressed(2, [{"seed": 0, "eval/return": 2}, {"seed": 1}])
+    assert display.bar.tasks[0].description.endswith("return 6")
+    display.progressed(3, [{"seed": 0, "eval/return": 3}, {"seed": 1, "failed": True}])
+    assert display.bar.tasks[0].description.endswith("return 3  (1 failed)")
 
 
 def test_messages_on_the_page_are_plain_text(monkeypatch):

@@ -54,6 +54,7 @@ class ProgressDisplay(Monitor):
 
     def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
         self._experiment, self._first, self._score = experiment, None, ""
+        self._latest: dict[int, JsonDict] = {}
         devices = record["devices"]
         self._print(
             f"{experiment.algo.name} on {experiment.env.id}: {experiment.total_steps:,} steps, "
@@ -71,19 +72,24 @@ class ProgressDisplay(Monitor):
         rate = (steps - start) * experiment.seeds / max(now - began, 1e-9)
         evaluated = [row for row in rows if "eval/return" in row]
         if evaluated:
-            names = dict.fromkeys([*experiment.objectives.values(), *_headline(experiment)])
-            means = (
-                f"{name} {plain(fmean(row[f'eval/{name}'] for row in evaluated))}" for name in names
-            )
-            self._score = "  ".join(means) + (
-                f"  ({len(rows) - len(evaluated)} failed)" * (rows != evaluated)
-            )
+            self._score = self._latest_scores(rows)
         status = f"{steps:,} steps  {rate:,.0f}/s  {self._score}"
         self.bar.update(
             self._task, total=experiment.total_steps, completed=steps, description=status
         )
         if evaluated and self.bar.disable:
             self._print(status)
+
+    def _latest_scores(self, rows: list[JsonDict]) -> str:
+        """Average each seed's latest evaluation. Seeds may be evaluated at different steps."""
+        self._latest |= {row["seed"]: row for row in rows if "eval/return" in row}
+        failed = {row["seed"] for row in rows if row.get("failed")}
+        live = [row for seed, row in self._latest.items() if seed not in failed]
+        names = dict.fromkeys([*self._experiment.objectives.values(), *_headline(self._experiment)])
+        parts = [f"{name} {plain(fmean(row[f'eval/{name}'] for row in live))}" for name in names]
+        if failed:
+            parts.append(f"({len(failed)} failed)")
+        return "  ".join(parts)
 
     def evaluating(self, *, final: bool) -> None:
         what = "evaluating the final and the best policy" if final else "evaluating"

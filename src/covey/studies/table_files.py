@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from covey.core.settings import JsonDict
+from covey.runs.run import Run
 from covey.studies.comparison import Seed
 from covey.studies.metrics import Comparison
 from covey.studies.tables import Table
@@ -42,7 +43,11 @@ def to_marl_eval(compared: list[Comparison]) -> str:
             names = sorted(set.intersection(*kept))
             suite, colon, _ = seeds[0].run.experiment.env.id.lower().partition(":")
             tasks = suites.setdefault(suite if colon else "covey", {})
-            runs = {f"run_{i}": _evaluations(seed, names) for i, seed in enumerate(seeds)}
+            steps = _shared_steps(seeds)
+            runs = {
+                f"run_{i}": _evaluations(seed, names, steps[seed.run])
+                for i, seed in enumerate(seeds)
+            }
             tasks.setdefault(comparison.title, {})[method] = runs
     return json.dumps(suites, indent=1) + "\n"
 
@@ -62,9 +67,19 @@ def _kept_names(seed: Seed) -> set[str]:
     return {name for name in seed.scores(best=True) if all(f"eval/{name}" in x for x in rows)}
 
 
-def _evaluations(seed: Seed, names: list[str]) -> JsonDict:
+def _shared_steps(seeds: list[Seed]) -> dict[Run, set[int]]:
+    """Return the steps at which all of a run's seeds were evaluated. marl-eval needs them alike."""
+    shared: dict[Run, set[int]] = {}
+    for seed in seeds:
+        steps = {row["step"] for row in _evaluated(seed)}
+        shared[seed.run] = shared.get(seed.run, steps) & steps
+    return shared
+
+
+def _evaluations(seed: Seed, names: list[str], steps: set[int]) -> JsonDict:
+    rows = [row for row in _evaluated(seed) if row["step"] in steps]
     absolute = {name: [seed.scores(best=True)[name]] for name in names}
     return {
         f"step_{i}": {"step_count": row["step"]} | {k: [row[f"eval/{k}"]] for k in names}
-        for i, row in enumerate(_evaluated(seed), 1)
+        for i, row in enumerate(rows, 1)
     } | {"absolute_metrics": absolute}
