@@ -1,5 +1,6 @@
 """A run is right after a failed resume, an edit to the user's code, or a trip through a file."""
 
+import importlib
 import shutil
 import sys
 import warnings
@@ -16,7 +17,7 @@ from mpe2 import simple_spread_v4
 import covey
 from covey.config.loading import commented_yaml
 from covey.envs.spread import Spread
-from covey.runs.code import user_sources
+from covey.runs.code import sources_in_use, user_sources
 from covey.runs.identity import task_id
 from covey.runs.opponents import opponents
 from covey.training.judge import Judge
@@ -117,6 +118,8 @@ def test_a_run_keeps_its_code_and_says_when_that_has_changed(modules):
     Path("lab/rewards.py").write_text("REWARD = 2.0\n")
     with pytest.warns(match="lab/rewards.py changed after run was trained"):
         covey.load_run("run").evaluate()
+    assert sources_in_use("py:lab.task:make")["lab/rewards.py"] == b"REWARD = 1.0\n"
+    importlib.reload(sys.modules["lab.rewards"])
     with pytest.warns(match="lab/rewards.py changed"):
         covey.resume("run", total_steps=24)
     assert Path("run/code/0/lab/rewards.py").read_text() == "REWARD = 1.0\n"

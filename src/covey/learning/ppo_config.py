@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
 from covey.core.settings import Count, Fraction, NonNegative, Positive, Word, unless
@@ -13,7 +13,7 @@ ENTROPY = 0.01
 
 class PPOConfig(PooledConfig):
     name: Annotated[str, Word] = "ppo"
-    epochs: Count = 4
+    epochs: Annotated[Count, Field(le=10_000)] = 4
     """Passes over each rollout."""
     minibatches: Count = 4
     """Gradient steps in each pass. Each takes the whole sequences of some of the environments."""

@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from covey.core.settings import Settings
 Sources = dict[str, bytes]
 """The contents of Python files, by their paths from the folder that they are imported from."""
 
+_first_read: dict[int, tuple[ModuleSpec, bytes]] = {}
 _REFERENCE = re.compile(r"(?i:(pettingzoo)):([^:]+)|(?i:(py|gym)):([^:]+):(.+)", re.S)
 
 
@@ -81,6 +82,20 @@ def user_sources(settings: Any) -> Sources:
             sources |= _definition_in_script(reference.name)
         else:
             _add_module(reference.module, sources)
+    return sources
+
+
+def sources_in_use(settings: Any) -> Sources:
+    """Return `user_sources`, but each imported module as it was when it was first asked for here.
+
+    A module that is edited after that goes on running as it was, until it is reloaded.
+    """
+    sources = user_sources(settings)
+    for name, content in sources.items():
+        module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        spec = getattr(sys.modules.get(module), "__spec__", None)
+        if spec is not None:  # A reload gives the module a new spec.
+            sources[name] = _first_read.setdefault(id(spec), (spec, content))[1]
     return sources
 
 

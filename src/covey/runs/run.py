@@ -80,6 +80,8 @@ class Run:
             experiment = with_values(experiment, kept)
         self._vet(list(references(experiment) & references(self.experiment)))
         self._warn_if_code_changed()
+        if experiment.env.id.lower() == self.experiment.env.id.lower():
+            return with_values(experiment, {"env": experiment.env.as_trained(self.spec)})
         return experiment
 
     def _vet(self, settings: Any) -> None:
@@ -215,7 +217,7 @@ class Run:
                 "env.team_reward=opposed. To play with other partners, use covey crossplay."
             )
         if experiment.eval.share and self.result:  # Training may have had to make do with fewer.
-            episodes = episodes or self.result["episodes"]
+            episodes = episodes or self.result.get("episodes_by_seed", self.result["episodes"])
         kind = "best" if best else "final"
         policies = [self.read_policy(seed, kind, task.spec) for seed in range(experiment.seeds)]
 

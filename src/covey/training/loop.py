@@ -148,7 +148,11 @@ class Loop:
         self._checks.after_training()
         policies = self.programs.policy(self.state), self._placed_best()
         final, best = self.judge.score(self.state, *policies)
-        if (spoilt := ~np.isfinite(final["return"] + best["return"]).all(1) & ~self.failed).any():
+        returns = np.ma.filled(
+            final["return"] + best["return"], 0
+        )  # Seeds may play unequally many.
+        spoilt = ~np.isfinite(returns).all(1) & ~self.failed
+        if spoilt.any():
             self._fail(spoilt, "The return of an evaluation")
         if spoilt.any() or not self._has_changed:  # A resume writes damaged policies again.
             self._save()
@@ -163,7 +167,7 @@ class Loop:
 
     def _take_bearings(self) -> None:
         """Score the baselines, once in a run's life; and catch up on what its log has shown."""
-        if not (self.rollouts or self.judge.record().get("spent")):
+        if not (self.rollouts or np.any(self.judge.record().get("spent", 0))):
             self._baselines = self.judge.baselines(self.state, self.programs.policy(self.state))
             if self._baselines:
                 self.folder.write_baselines(self._baselines)
@@ -245,9 +249,10 @@ class Loop:
         scores = self.judge.check(self.state, placed, self.steps, self.rollouts == self.total)
         policy = self._on_host(placed)
         if scores:
-            self._fail(~np.isfinite(scores["return"]), "The return of an evaluation")
+            put_off = np.isnan(scores["episode_length"])  # These seeds' budgets were too small.
+            self._fail(~np.isfinite(scores["return"]) & ~put_off, "The return of an evaluation")
             score, sides = self._objective(scores), list(self.experiment.objectives)
-            self.best = self.best.consider(policy, score, self.steps, self.failed, sides)
+            self.best = self.best.consider(policy, score, self.steps, self.failed | put_off, sides)
         if self.experiment.log.snapshots:
             kept = by_seed(self.failed, self.best.policy, policy)
             saving.save_policies(self.folder, str(self.steps), kept)
@@ -263,7 +268,8 @@ class Loop:
     def _log(self, scores: Arrays) -> list[JsonDict]:
         rows = []
         for seed, row in enumerate(self.metrics.flush()):
-            row |= {f"eval/{name}": values[seed].tolist() for name, values in scores.items()}
+            if scores and not np.isnan(scores["episode_length"][seed]):
+                row |= {f"eval/{name}": values[seed].tolist() for name, values in scores.items()}
             rows.append(
                 {"step": self.steps, "seed": seed}
                 | ({"failed": True} if self.failed[seed] else row)

@@ -11,7 +11,7 @@ from covey.core.settings import JsonDict
 from covey.devices import cluster
 from covey.envs.description import describe_task
 from covey.runs.ancestry import describe_sources
-from covey.runs.code import user_sources
+from covey.runs.code import sources_in_use
 from covey.runs.identity import policy_ids, task_id
 from covey.runs.run import Run
 from covey.runs.trust import remember_trained
@@ -45,7 +45,7 @@ class Recorder:
         folder = self._loop.folder
         experiment = self._loop.experiment
         if self._earlier is None:  # A folder holds a run once it has config.yaml.
-            folder.write_code(0, user_sources(experiment))
+            folder.write_code(0, sources_in_use(experiment))
             folder.write_record(self.record)
             folder.write_experiment(experiment)
             if cluster.leads():
@@ -53,7 +53,7 @@ class Recorder:
         else:  # run.json must never claim a newer format than config.yaml has.
             trains = self._loop.steps > self._first_step
             if self._first_step == 0 or (trains and self._earlier.changed_code()):
-                folder.write_code(self._first_step, user_sources(experiment))
+                folder.write_code(self._first_step, sources_in_use(experiment))
             folder.write_experiment(experiment)
             folder.write_record(self.record)
         folder.rewind(self._first_step)

@@ -1,7 +1,7 @@
 """Between a run in progress and its folder: what is saved, and how it is read back."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -28,7 +28,7 @@ class Saved(NamedTuple):
     metrics: MetricsAccumulator
     seconds: float
     failed: Bool[np.ndarray, " seed"]
-    judge: dict[str, float]
+    judge: dict[str, Any]
 
 
 def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) -> None:
@@ -88,9 +88,7 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
     steps = state.rollouts.item(0) * programs.trainer.experiment.algo.rollout_size
     folder.check_logs(steps, mesh.seeds, [arrays.get(f"lines/{name}") for name in LOGS])
     metrics, failed = means_of(arrays, "metrics/"), arrays.get("failed", np.zeros(mesh.seeds, bool))
-    judge = {
-        k.removeprefix("judge/"): float(x) for k, x in arrays.items() if k.startswith("judge/")
-    }
+    judge = {k.removeprefix("judge/"): x for k, x in arrays.items() if k.startswith("judge/")}
     return Saved(state, best, MetricsAccumulator(metrics), float(arrays["seconds"]), failed, judge)
 
 
