@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, blamed_on_setting
 from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import EnvSpec
 from covey.envs.wrappers import Seats
@@ -33,6 +33,7 @@ from covey.maths.arrays import by_name
 from covey.maths.averages import Mean, Metrics, single
 from covey.maths.batching import Tree, if_any, select, take
 from covey.networks.lineups import Lineup
+from covey.networks.messages import has_users_classes
 from covey.networks.network import Network
 from covey.networks.policy import AbstractPolicy, Action, Noise, Policy, policy_heads
 
@@ -95,7 +96,10 @@ class PartnerPool(Learner):
         pool = PoolState(
             members, returns, drawn, drawn.partner, jnp.zeros(self.envs), jnp.zeros(self.envs, bool)
         )
-        return self.learner.init(own_key)._replace(pool=pool)
+        state = self.learner.init(own_key)._replace(pool=pool)
+        with blamed_on_setting(f"algo.pool: {self.learner.config.name} cannot learn with a pool"):
+            self.policy(state).check_takes([0])
+        return state
 
     def inherit(self, sources: Mapping[str, list[AbstractPolicy]]) -> dict[str, Any]:
         members = [self._acting_part(policy) for policy in sources["pool.members"]]
@@ -207,6 +211,9 @@ class PartnerPool(Learner):
             )
         if type(policy) is not Policy:
             raise InputError(f"algo.pool.members: a {type(policy).__name__} cannot be a partner.")
+        if has_users_classes(policy):  # A pool plays all its members' weights as one `Network`.
+            name = type(policy.network).__name__
+            raise InputError(f"algo.pool: a {name} of your own making cannot be a partner.")
         heads = {k: v for k, v in policy.network.body.heads.items() if k in policy_heads(self.spec)}
         return eqx.tree_at(lambda network: network.body.heads, policy.network, heads)
 

@@ -23,7 +23,8 @@ def as_numbers(
 ) -> Float[Array, "*batch item"]:
     """Pixels and bytes scaled to [0, 1], symbols as one-hot channels, anything else as it is."""
     if isinstance(layout, Grid) and layout.symbols:
-        planes = [jax.nn.one_hot(x[..., i], count) for i, count in enumerate(layout.symbols)]
+        ids = x.astype(jnp.int32)
+        planes = [jax.nn.one_hot(ids[..., i], count) for i, count in enumerate(layout.symbols)]
         return jnp.concatenate(planes, axis=-1)
     x = x.astype(jnp.float32)
     return x / 255 if isinstance(layout, Image | Bytes) else x

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from covey.core.groups import GroupConfig, Places
+from covey.core.errors import blamed_on_setting
+from covey.core.groups import GroupConfig, Groups, Places
 from covey.core.rollout import TimeStep, of_seats
 from covey.core.spec import EnvSpec
 from covey.maths.batching import select
 from covey.networks.custom import Custom
+from covey.networks.messages import has_users_classes
 from covey.networks.policy import AbstractPolicy, Action, Noise, sits
 from covey.networks.scripted import ScriptedPolicy
 
@@ -42,7 +44,11 @@ class Lineup(_Composite):
         return any(part.reads_reward for part in self.parts.values())
 
     def __check_init__(self) -> None:
-        self.check_takes([seat for _, group in self.groups for seat in group.places])
+        for name, group in self.groups:
+            if not group.learns:
+                algorithm = group.algo.get("name")
+                with blamed_on_setting(f"groups.{name}.play: {group.play}, a run of {algorithm}"):
+                    self.parts[name].check_takes([*map(group.reads(self.spec).index, group.places)])
 
     def check_takes(self, seats: Collection[int]) -> None:
         for name, group in self.groups:
@@ -82,7 +88,8 @@ class Match(_Composite):
     """`own` in the seats that `seats` gives each copy in turn, and `other` in the rest.
 
     Each is run for the whole table, on what really happened, and is obeyed in its own seats only.
-    So any two policies can meet, and each seat has its own memory and its own random numbers.
+    So any two policies can meet, unless one's agents pass information to each other. Each seat has
+    its own memory and its own random numbers.
     """
 
     own: AbstractPolicy
@@ -114,13 +121,19 @@ class Match(_Composite):
         return (own_carry, other_carry), select(sits(self.seats, *own.shape[:2]), own, other)  # type: ignore[arg-type]
 
 
-def runs_users_code(policy: Any) -> bool:
+def check_opponent(policy: AbstractPolicy, groups: Groups) -> None:
+    """Refuse a policy that cannot take the seats which each learning group leaves to it."""
+    for group in groups.values():
+        if group.learns:
+            for seats in group.rotation:
+                policy.check_takes({*range(policy.spec.agents)} - {*seats})
+
+
+def runs_users_code(policy: AbstractPolicy) -> bool:
     """Say whether a policy holds a class, a module or a function that is not covey's."""
 
-    def is_users(node: Any) -> bool:
-        if isinstance(node, Custom | ScriptedPolicy):
-            return True
-        package = type(node).__module__.partition(".")[0]
-        return package not in ("covey", "builtins", "jax", "jaxlib", "numpy")
+    def wraps_users_code(node: Any) -> bool:
+        return isinstance(node, Custom | ScriptedPolicy)
 
-    return any(map(is_users, jax.tree.leaves(policy, is_leaf=is_users)))
+    nodes = jax.tree.leaves(policy, is_leaf=wraps_users_code)
+    return has_users_classes(policy) or any(map(wraps_users_code, nodes))

@@ -18,6 +18,7 @@ from covey.maths import choice
 from covey.maths.averages import Metrics, masked_mean
 from covey.maths.batching import take
 from covey.networks.bodies import ActionHead, Head
+from covey.networks.messages import has_users_classes, passes_messages
 from covey.networks.network import Network
 
 Outputs = dict[str, Float[Array, "*batch agent item"]]
@@ -97,6 +98,7 @@ class AbstractPolicy(eqx.Module):
         decentralised: Each agent's action depends on its own history alone, so it can take some
             seats beside another policy.
         centralised: It needs all its agents' observations, so it takes all its seats or none.
+            A class of the user's own is also tried, and treated alike if it proves to.
         reads_reward: It may use `previous_reward`, so `act` and an export ask for rewards.
     """
 
@@ -124,10 +126,13 @@ class AbstractPolicy(eqx.Module):
 
     def check_takes(self, seats: Collection[int]) -> None:
         """Refuse to play these seats while others play the rest, if it cannot."""
-        if self.centralised and 0 < len(seats) < self.spec.agents:
+        if not 0 < len(seats) < self.spec.agents:
+            return
+        if self.centralised or (has_users_classes(self) and passes_messages(self)):
             raise InputError(
                 f"This policy needs the observations of all its {self.spec.agents} agents, so it "
-                f"cannot play {len(seats)} of them beside another player."
+                f"cannot play {len(seats)} of them beside another player. Only a decentralised "
+                "policy can."
             )
 
     def reset_options(self, envs: int, own: Mapping[str, tuple[float, ...]]) -> Any:

@@ -14,8 +14,8 @@ from covey.core.errors import InputError
 from covey.core.plugins import load_factory
 from covey.core.rollout import TimeStep
 from covey.core.spec import EnvSpec
-from covey.maths import choice
 from covey.maths.batching import take
+from covey.maths.uniform import uniform_action
 from covey.networks.policy import AbstractPolicy, Action, Noise
 
 
@@ -46,11 +46,12 @@ class RandomPolicy(_Fixed):
     idle: bool = eqx.field(static=True, default=False)
 
     def decide(self, carry: None, timestep: TimeStep, noise: Noise | None) -> tuple[None, Action]:
-        noise = None if self.idle else noise
-        if (legal := timestep.legal) is not None:
-            return None, legal.argmax(-1) if noise is None else choice.sample(1.0 * legal, noise)
-        share = jnp.full_like(timestep.previous_action, 0.5) if noise is None else noise
-        return None, self.spec.actions.stretch(2 * share - 1)  # type: ignore[union-attr]
+        if noise is not None and not self.idle:
+            return None, uniform_action(self.spec.actions, timestep.legal, noise)
+        if timestep.legal is not None:
+            return None, timestep.legal.argmax(-1)
+        middle = jnp.full_like(timestep.previous_action, 0.5)
+        return None, uniform_action(self.spec.actions, None, middle)
 
 
 def or_random(

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
+from covey.core.errors import blamed_on_setting
 from covey.core.groups import Groups
 from covey.core.settings import JsonDict
 from covey.devices.mesh import DeviceMesh
@@ -38,8 +40,11 @@ class Panel:
     ) -> None:
         self._groups, self._first = groups, next(iter(opponents), None)
         self._teams: dict[str, Callable[[AbstractPolicy], AbstractPolicy]] = {"": lambda own: own}
+        single = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[2:], x.dtype), like)
         for (name, group), (label, others) in _matches(groups, opponents):
-            team = partial(Match, other=mesh.stack(list(others)), seats=group.rotation)
+            with blamed_on_setting(f"eval.against: {name} cannot be scored against {label}"):
+                match = Match(single, others[0], group.rotation)
+            team = partial(_with_weights, jax.tree.structure(match), mesh.stack(list(others)))
             self._teams[f"{name}/{label}/"] = team
         self.evaluators = {
             prefix: Evaluator(task, mesh, team(like), config)
@@ -97,6 +102,11 @@ def by_group(summary: JsonDict, groups: Groups, opponents: Sequence[str]) -> Jso
     firsts = [own["against"][opponents[0]] for own in found.values() if own["against"]]
     rates = {x: np.mean([own[x] for own in firsts]).item() for x in RATES if firsts}
     return summary | rates | {"groups": found}
+
+
+def _with_weights(match: Any, other: AbstractPolicy, own: AbstractPolicy) -> Match:
+    """Fill the structure of a `Match` with the weights of every seed and shard."""
+    return jax.tree.unflatten(match, jax.tree.leaves((own, other)))
 
 
 def _solvable(task: Task, groups: Groups) -> bool:

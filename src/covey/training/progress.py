@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -88,7 +89,7 @@ class BestPolicy(NamedTuple):
                 side: by_seed(own, policy.parts[side], self.policy.parts[side])
                 for side, own in zip(sides, better, strict=True)
             }
-            policy = replace(policy, parts=policy.parts | parts)
+            policy = eqx.tree_at(lambda lineup: lineup.parts, policy, policy.parts | parts)
         taken = (np.where(better.T, *pair) for pair in ((score, self.score), (step, self.step)))
         return BestPolicy(policy, *taken)
 
