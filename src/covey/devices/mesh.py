@@ -58,7 +58,6 @@ class DeviceMesh:
     shards: int
     local_only: bool = False
     key: str | None = None
-    origin: None = None
 
     @cached_property
     def grid(self) -> Mesh:

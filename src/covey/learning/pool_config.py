@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
 from covey.core.settings import (
@@ -37,7 +37,7 @@ class PoolConfig(Settings):
     """A league of its earlier selves, drawn alike, or by (1 − its score against each)²."""
     every: Count = 50_000
     """A league: the steps between snapshots."""
-    keep: Count = 10
+    keep: Annotated[Count, Field(le=100_000)] = 10
     """A league: how many are kept. They stay an even sample of all that were taken."""
     latest: Fraction = 0.5
     """A league: the share of its games that are against its latest self."""

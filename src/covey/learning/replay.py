@@ -240,19 +240,34 @@ def make_replay(
     size = config.capacity // num_envs
     lead = observation.channels - 1 if isinstance(observation, Screen) else 0
     replay: Windows | Episodes
+    limits = {}  # The most that each setting could be, where lowering it alone would do.
     if config.kind == "windows":
         rows = config.burn_in + config.window + 1
         stride = min(config.stride, config.window)  # Or some steps would be in no window.
         replay = Windows(size - size % stride, rows, stride, lead, config.burn_in)
         needed = max(rows, 2 * rollout_steps) + 2 * stride + lead
+        room = size - 2 * stride - lead
+        if rows <= room:
+            limits["algo.rollout_steps"] = room // 2
+        elif 2 * rollout_steps <= room:
+            limits["algo.replay.window"] = room - config.burn_in - 1
+            limits["algo.replay.burn_in"] = room - config.window - 1
     else:
         replay = Episodes(size, horizon + 1)
         needed = 2 * max(horizon + 1, rollout_steps)
+        if horizon < size // 2:
+            limits["algo.rollout_steps"] = size // 2
+        elif rollout_steps <= size // 2:
+            limits["env.max_steps"] = size // 2 - 1
     if size < needed:
+        limits["algo.num_envs"] = config.capacity // needed
+        fixes = [f"{name} to {limit}" for name, limit in limits.items() if limit > 0]
+        advice = f"Raise it to {needed * num_envs} or more"
+        if fixes:
+            advice += f", or lower {' or '.join(fixes)}"
         raise InputError(
             f"algo.replay.capacity: {config.capacity} steps are too few for the {config.kind} and "
-            f"rollouts of {num_envs} environments. Raise it to {needed * num_envs} or more"
-            + (f", or lower env.max_steps from {horizon}." if config.kind == "episodes" else ".")
+            f"rollouts of {num_envs} environments. {advice}."
         )
     if lead:
         return Frames(replay, lead + 1), replay.rows + lead + config.stride

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from covey.core.errors import InputError
 from covey.core.settings import (
@@ -15,7 +15,19 @@ from covey.core.settings import (
     unless,
 )
 
+DEEPEST = 256
+"""The most layers. Each is written out in the program, which takes time to compile."""
+
+
+def _not_too_deep(widths: tuple[int, ...]) -> tuple[int, ...]:
+    if len(widths) > DEEPEST:
+        raise ValueError(f"should have at most {DEEPEST} layers")
+    return widths
+
+
 Activation = Literal["relu", "tanh", "gelu"]
+Width = Annotated[Count, Field(le=2**20)]
+Layers = Annotated[tuple[Width, ...], AfterValidator(_not_too_deep)]
 _MEMORIES = built_in_or_factory("gru", "lstm", "mingru", "transformer", "none")
 
 
@@ -24,7 +36,7 @@ class TransformerConfig(Settings):
     """Transformer blocks."""
     heads: Count = 8
     """Attention heads. They divide memory_width among them."""
-    inner_width: Count = 128
+    inner_width: Width = 128
     """The hidden width of each block's two-layer network."""
     attention: Annotated[Literal["softmax", "linear"], Word] = "softmax"
     """softmax, or linear: kernelised, at a cost that suits hundreds of entities."""
@@ -37,15 +49,15 @@ class TransformerConfig(Settings):
 class NetworkConfig(Settings):
     encoder: Annotated[str, Word, built_in_or_factory("auto", "flat")] = "auto"
     """auto (convolutions for grids and images), flat, or py:MODULE:FACTORY."""
-    layers: tuple[Count, ...] = (64,)
+    layers: Layers = (64,)
     """Widths of the dense layers before the memory. A transformer has none."""
     memory: Annotated[str, Word, _MEMORIES] = "gru"
     """gru, lstm, mingru, transformer (over entities), none, or py:MODULE:FACTORY."""
-    memory_width: Count = 64
+    memory_width: Width = 64
     """The width of the memory."""
     memory_layers: Repeats = 1
     """How many memories are stacked. Their outputs are summed."""
-    head_layers: tuple[Count, ...] = ()
+    head_layers: Layers = ()
     """Widths of each head's hidden layers."""
     activation: Annotated[Activation, Word] = "relu"
     """relu, tanh or gelu, in the dense layers and the heads."""
@@ -102,9 +114,9 @@ class NetworkConfig(Settings):
 
 
 class MixerConfig(Settings):
-    width: Count = 32
+    width: Width = 32
     """QMIX: the width of the mixing layer."""
-    hypernet_width: Count = 64
+    hypernet_width: Width = 64
     """QMIX: the hidden width of the networks that make the mixing weights."""
     init_scale: Positive = 0.1
     """QMIX: the initial scale of those networks' last layers."""

@@ -8,6 +8,7 @@ from covey.core.groups import PlayerName
 from covey.core.settings import Count, Listed, Positive, Settings, Word
 
 SHARE = 0.2
+MOST_EPISODES = 1_000_000
 
 
 def as_asked(settings: Any) -> Any:
@@ -19,7 +20,7 @@ def as_asked(settings: Any) -> Any:
 class EvalConfig(Settings):
     points: Count = 20
     """Evaluations in a run, evenly spaced. The last is at its end."""
-    episodes: Count = 128
+    episodes: Annotated[Count, Field(le=MOST_EPISODES)] = 128
     """Episodes in each. The final and the absolute score take ten times as many."""
     share: Positive | None = SHARE
     """PettingZoo and Gymnasium: play fewer, to keep to this share of the training steps.
@@ -32,7 +33,9 @@ class EvalConfig(Settings):
     """max if more of it is better, min if less is."""
     greedy: bool = False
     """PPO: take the likeliest action, not a sample. Q-learning is always scored greedily."""
-    against: Annotated[tuple[PlayerName, ...], Listed, Field(min_length=1)] = ("random",)
+    against: Annotated[tuple[PlayerName, ...], Listed, Field(min_length=1, max_length=1000)] = (
+        "random",
+    )
     """Opponents to score against: random, py:MODULE:FUNCTION or a run. The first picks the best."""
 
     _as_asked = model_validator(mode="before")(staticmethod(as_asked))

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from typing import Any
 
 import jax
@@ -9,47 +10,75 @@ from rich.filesize import decimal
 
 from covey.core.errors import InputError
 from covey.core.rollout import blank_timestep
-from covey.core.spec import Vector
+from covey.core.spec import Entities, EnvSpec, Vector
 from covey.core.system import memory_bytes
 from covey.devices.mesh import DeviceMesh
+from covey.envs.host.env import HostTask
+from covey.learning.config import LearnerConfig
 from covey.maths.target import on_cpu
+from covey.training.sizes import USERS_OWN, algorithms, most_enlarged, sizes
 from covey.training.trainer import Trainer, TrainState
 
-_REPLAY = "Lower algo.replay.capacity"
+_PYTHON_ENVIRONMENT = 20_000
+"""The bytes that even the smallest environment takes in a worker, with its adapter."""
+_MEMORIES = ("algo.network.memory_*", "algo.blocks.*")
+_NETWORKS = ("algo.network.*", "algo.mixer.*", "algo.blocks.*")
+_ROLLOUTS = ("algo.num_envs", "algo.rollout_steps")
+_BATCHES = ("algo.batch_size", "algo.replay.window", "algo.replay.burn_in")
 
 
 def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[str, int]:
-    """Bytes for all seeds, by the advice that would shrink them.
+    """Return the bytes for all seeds, by the advice that would shrink them.
 
     What the state holds is exact. The space to compute in is an estimate.
     """
-    algo, seeds, work = trainer.experiment.algo, mesh.shape[0], trainer.learner.workload()
+    experiment, spec = trainer.experiment, trainer.task.spec
+    algo, seeds, work = experiment.algo, mesh.shape[0], trainer.learner.workload()
     replay = _bytes(trainer.learner.buffer(shapes.learner))
-    playing = _bytes(shapes.collector)
-    timestep = seeds * _bytes(jax.eval_shape(lambda: blank_timestep(trainer.task.spec)))
+    weights = 2 * (_bytes(shapes.learner) - replay)
+    if on_cpu():  # Reading a checkpoint takes another copy of the state.
+        replay *= 2
+    working = seeds * max(_working_bytes(spec, x) for x in algorithms(experiment).values())
+    environment = _bytes(shapes.collector) // algo.num_envs
+    timestep = seeds * _bytes(jax.eval_shape(lambda: blank_timestep(spec)))
     step = 2 * timestep + _bytes(shapes.collector.carry) // algo.num_envs
-    scored = (playing // algo.num_envs + seeds * _working_bytes(trainer)) * 2
-    compiled = shapes.collector.envs is not None  # Only then does evaluation keep a history.
-    totals = compiled * _bytes(shapes.collector.episodes.totals) // algo.num_envs
-    if compiled and not on_cpu():  # Each step has a start made ahead for it.
-        step += _bytes(shapes.collector.envs.now) // algo.num_envs
-    spec, episodes = trainer.task.spec, trainer.experiment.eval.episodes
-    return {
-        _REPLAY: replay,
-        "Lower algo.network.memory_width or .layers": 2 * (_bytes(shapes.learner) - replay),
-        "Lower algo.num_envs or algo.rollout_steps": playing + step * algo.rollout_size,
-        work.setting: seeds * work.batch_steps * _working_bytes(trainer),
-        "Lower eval.episodes": episodes * scored,
-        "Limit the horizon with env.max_steps": 3 * episodes * spec.horizon * totals,
-    }
+    history = 0
+    if isinstance(trainer.task, HostTask):
+        environment += seeds * _PYTHON_ENVIRONMENT
+    else:
+        history = 3 * spec.horizon * _bytes(shapes.collector.episodes.totals) // algo.num_envs
+        if not on_cpu():  # Each step has a start made ahead for it.
+            step += _bytes(shapes.collector.envs.now) // algo.num_envs
+    playing = environment * algo.num_envs + step * algo.rollout_size
+    episodes = experiment.eval.episodes
+    # Each part has its bytes, the usual advice, and the settings that it grows with.
+    parts = [
+        (replay, "Lower algo.replay.capacity", ("algo.replay.*", *_ROLLOUTS, *_MEMORIES)),
+        (weights, "Lower algo.network.layers", (*_NETWORKS, "algo.pool.keep", USERS_OWN)),
+        (playing, "Lower algo.num_envs", (*_ROLLOUTS, *_MEMORIES, "env.max_steps")),
+        (work.batch_steps * working, work.setting, (*_BATCHES, *_ROLLOUTS, *_NETWORKS)),
+        (
+            episodes * 2 * (environment + working),
+            "Lower eval.episodes",
+            ("eval.episodes", *_NETWORKS),
+        ),
+        (
+            episodes * history,
+            "Limit the horizon with env.max_steps",
+            ("eval.episodes", "env.max_steps"),
+        ),
+    ]
+    by_advice: Counter[str] = Counter()
+    for size, advice, settings in parts:
+        culprit = most_enlarged(experiment, settings)
+        by_advice[f"Lower {culprit}" if culprit else advice] += size
+    return dict(by_advice)
 
 
 def check_fits(parts: dict[str, int], mesh: DeviceMesh) -> None:
     """Each process checks its share against its own devices. COVEY_MEMORY_GB overrules them."""
     devices, needed = mesh.grid.local_devices, sum(parts.values()) // jax.process_count()
     if devices[0].platform == "cpu":
-        # Reading a checkpoint takes another copy of the state, whose bulk is the replay.
-        needed += parts[_REPLAY]
         available: float = memory_bytes()
     else:
         available = sum(
@@ -73,12 +102,13 @@ def _bytes(shapes: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
-def _working_bytes(trainer: Trainer) -> int:
-    """Roughly, the activations and gradients of one environment step."""
-    spec, network = trainer.task.spec, trainer.experiment.algo.network
-    seen = sum(
-        3 * part.size if isinstance(part, Vector) else 10 * math.prod(part.shape)
-        for part in jax.tree.leaves(spec.observation)
-    )
-    dense = 2 * sum(network.layers + network.head_layers)
-    return 4 * spec.agents * (seen + dense + 8 * network.memory_layers * network.memory_width)
+def _working_bytes(spec: EnvSpec, algo: LearnerConfig) -> int:
+    """Estimate the bytes of the activations and gradients of one environment step."""
+    network, parts = algo.network, jax.tree.leaves(spec.observation)
+    seen = sum(3 * x.size if isinstance(x, Vector) else 10 * math.prod(x.shape) for x in parts)
+    dense = sum(network.layers + network.head_layers)
+    if network.reads_entities:
+        rows = sum(part.rows for part in parts if isinstance(part, Entities))
+        dense += rows * network.transformer.blocks * network.transformer.inner_width // 2
+    dense += sum(size for name, size, _ in sizes(algo) if name.startswith(("mixer.", "blocks.")))
+    return 4 * spec.agents * (seen + 2 * dense + 8 * network.memory_layers * network.memory_width)

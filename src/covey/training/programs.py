@@ -21,8 +21,8 @@ from covey.networks.policy import AbstractPolicy
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.rollouts.streams import TRAINING, Draw, ints, key_at
 from covey.training.cache_key import cache_key
+from covey.training.footprint import check_fits, footprint
 from covey.training.progress import means_of
-from covey.training.signs import without_signs
 from covey.training.trainer import Trainer, TrainState
 
 LONGEST_CHUNK = 256
@@ -41,6 +41,8 @@ class Programs:
             self._numbers = {}
         self._init = mesh.program(self._init_shard, mesh.places(), self._seed, runs=SELDOM)
         self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
+        self.memory = footprint(trainer, self.shapes, mesh)
+        check_fits(self.memory, mesh)  # Tracing the rest can take long for a run that is too large.
         self._policy = mesh.program(self._policy_shard, self.shapes.learner, (), runs=SELDOM)
         self.policy_shapes = mesh.placed_shapes(self._policy.out_info)
 
@@ -73,7 +75,7 @@ class Programs:
             state, metrics = self.chunk(state, plan, ahead)
             parts.append(metrics.vector)
         rows = np.concatenate(self.mesh.fetch(parts), 2)[:, :, :rollouts].sum(1, dtype=np.float64)
-        return state, without_signs(means_of(Flat(rows, metrics.shapes).parts()))
+        return state, means_of(Flat(rows, metrics.shapes).parts())
 
     def policy(self, state: TrainState) -> AbstractPolicy:
         """Of every seed and shard."""
@@ -131,7 +133,3 @@ def _needs_plain_numbers(error: Exception) -> bool:
     gives a plain TypeError or ValueError, which names the tracer.
     """
     return isinstance(error, jax.errors.JAXTypeError) or "Tracer" in str(error)
-
-
-def origin(trainer: Trainer) -> None:
-    return None

@@ -1,12 +1,18 @@
 """The settings of QPLEX."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from covey import extend
+
+Width = Annotated[extend.Count, Field(le=2**20)]
 
 
 class DuplexConfig(extend.MixerConfig):
-    heads: extend.Count = 4
+    heads: Width = 4
     """QPLEX: the heads whose sum weighs each advantage."""
-    head_layers: tuple[extend.Count, ...] = ()
+    head_layers: Annotated[tuple[Width, ...], Field(max_length=256)] = ()
     """QPLEX: the widths of those heads' hidden layers. Matrix games need some."""
 
 

@@ -12,7 +12,7 @@ class SACConfig(extend.LearnerConfig):
     replay: extend.ReplayConfig = extend.ReplayConfig(capacity=200_000, window=1)
     batch_size: extend.Count = 128
     """Sequences in each gradient step."""
-    updates: extend.Count = 16
+    updates: Annotated[extend.Count, Field(le=100_000)] = 16
     """Gradient steps after each rollout."""
     warmup_steps: extend.CountOrZero = 2000
     """Environment steps, with uniformly random actions, that are taken before learning starts."""

@@ -1,16 +1,16 @@
 """The settings of MAT and Sable."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from covey import extend
 
 
 class BlockConfig(extend.Settings):
-    width: extend.Count = 64
+    width: Annotated[extend.Count, Field(le=2**16)] = 64
     """The width of each agent's token."""
-    count: extend.Count = 1
+    count: Annotated[extend.Count, Field(le=256)] = 1
     """Blocks in the encoder, and as many in the decoder."""
     heads: extend.Count = 1
     """Heads of attention or retention. They divide the width among them."""

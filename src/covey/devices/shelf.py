@@ -1,1 +1,0 @@
-from covey.devices.executables import ExecutableCache as Shelf  # noqa: F401
