@@ -83,7 +83,7 @@ EACH = {"first": (0,), "second": (1,)}
 )
 def test_known_games_have_their_own_sides_without_a_step(name, rule, groups, monkeypatch):
     monkeypatch.delattr(Adapter, "step")
-    monkeypatch.setattr("covey.envs.host.trial._SEEDS", ())  # An Atari reset is slow.
+    monkeypatch.setattr("covey.envs.host.trial._SEEDS", (1,))  # An Atari reset is slow.
     spec, facts = tried(partial(make_pettingzoo, name))
     assert (spec.team_reward, spec.groups, facts.sides_known) == (rule, groups, True)
 
@@ -108,6 +108,7 @@ def test_every_game_of_pettingzoo_and_mpe2_is_known():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["foozpong_v3", "quadrapong_v4", "volleyball_pong_v3"])
 def test_the_pairs_of_four_player_pong_are_those_that_the_console_pays_alike(name):
     name, options = atari.parse(name, {})
@@ -218,7 +219,7 @@ def test_scores_add_up_skipped_frames_and_come_from_beneath_pettingzoos_wrappers
     assert records["reward"][-1].tolist() == [0.5, -0.5]
     assert records["scores"][-1].tolist() == [0, 1, -1]
     records = play(opened(lambda: clips.ClipRewardV1(rivals.Knockout(), -0.5, 0.5)), 1)
-    assert records["scores"].sum(0).tolist() == [0, 2, -1, -1]
+    assert records["scores"].sum(0).tolist() == [0, -1, -1, 2]
 
 
 @pytest.mark.parametrize(
@@ -247,6 +248,7 @@ def test_wrappers_that_begin_each_episode_afresh_are_accepted(wrap):
     assert tried(lambda: wrap(wrappers.TimeLimit(Cue(), 9)))[1].running_rewards is None
 
 
+@pytest.mark.slow
 def test_a_policy_may_not_see_rewards_that_depend_on_earlier_episodes():
     env = {"id": "py:misleading:Cue", "wrappers": ["py:gymnasium.wrappers:NormalizeReward"]}
     with pytest.raises(InputError, match=r"previous_reward: the rewards of NormalizeReward"):
@@ -360,6 +362,17 @@ def test_atari_is_sticky_from_ram_too_except_in_old_runs():
     assert [sticky({}, 3), sticky({}, 2), sticky({"sticky": 0.1}, 2)] == [0.25, 0, 0.1]
 
 
+@pytest.mark.slow
+def test_atari_is_scored_beneath_a_wrapper_that_clips_its_rewards():
+    name, options = atari.parse("space_invaders_v2", {"max_cycles": 800})
+    clipped = ("py:pettingzoo.utils.wrappers:ClipRewardParallelV1",)
+    adapter = opened(partial(atari.Atari, name, **options), wrappers=clipped)
+    records = play(adapter, 1)
+    assert adapter.spec.opposed
+    assert records["reward"].max() == 1
+    assert records["scores"][:, 1:].max() >= 5
+
+
 def test_runs_of_format_2_are_read_as_they_were_trained():
     boxing = partial(make_pettingzoo, "atari/boxing-v2")
     assert not EnvConfig().team_reward_settled
@@ -403,7 +416,10 @@ gymnasium.register("CartPole-v1", Mine, max_episode_steps=2)
 pettingzoo.register("parallel", "home/ours-v0", Ours)
 print(make_task(EnvConfig(id="gym:Mine-v0")).spec.horizon)
 print(make_task(EnvConfig(), lambda: gymnasium.make("Mine-v0")).spec.horizon)
+def brief(env):
+    return gymnasium.wrappers.TimeLimit(env, 1)
 print(make_task(EnvConfig(id="gym:CartPole-v1")).spec.horizon)
+print(make_task(EnvConfig(id="gym:Mine-v0", wrappers=["py:__main__:brief"])).spec.horizon)
 print(make_task(EnvConfig(id="pettingzoo:home/ours-v0")).spec.opposed)
 """
 
@@ -412,9 +428,10 @@ print(make_task(EnvConfig(id="pettingzoo:home/ours-v0")).spec.opposed)
 def test_workers_know_what_the_calling_script_has_registered():
     Path("script.py").write_text(f"import sys\nsys.path[:] = {sys.path!r}\n{REGISTERING}")
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
-    assert done.stdout.split() == ["3", "3", "2", "True"], done.stderr
+    assert done.stdout.split() == ["3", "3", "2", "1", "True"], done.stderr
 
 
+@pytest.mark.slow
 def test_a_worker_makes_an_environment_that_was_registered_here(monkeypatch):
     entry = gymnasium.envs.registration.EnvSpec("Here-v0", brought.Echo, max_episode_steps=3)
     monkeypatch.setitem(gymnasium.registry, "Here-v0", entry)
@@ -432,7 +449,7 @@ def test_a_player_samples_as_the_policy_was_scored_and_asks_for_its_mask():
     run = covey.train("ppo", env="py:brought:MaskedInInfo", out="run", **TINY)
     sampling = covey.Player(run)
     seen, info = sampling.env.reset(seed=0)
-    with pytest.raises(InputError, match="infos: .* action_masks in info"):
+    with pytest.raises(InputError, match=r"infos: .* action_masks in info"):
         sampling.act(seen)
     assert {sampling.act(seen, info) for _ in range(60)} == {0, 1, 2} - {seen}
     greedy = covey.Player(run, brought.MaskedInInfo(), greedy=True)

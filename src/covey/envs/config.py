@@ -111,11 +111,6 @@ class EnvConfig(Settings):
         """
         return self.team_reward != "declared" or self._trained_as_team or self.format < 3
 
-    @property
-    def self_contained(self) -> bool:
-        """It is not an object, and reads no file of tasks."""
-        return self.id != OBJECT_ID and not {"benchmark", "rulesets"} & self.options.keys()
-
     def idle(self) -> dict[str, str]:
         suite = self.id.lower().partition(":")[0]
         maybe_host = suite in (*HOST_SUITES, "py", OBJECT_ID)

@@ -154,14 +154,18 @@ class HostCollector(Collector):
         self.programs.append(self._choose)
 
     def episodes(
-        self, policy: AbstractPolicy, draw: Draw, wanted: int | None = None
+        self,
+        policy: AbstractPolicy,
+        draw: Draw,
+        wanted: int | Int[np.ndarray, " seed"] | None = None,
     ) -> EpisodeStats:
         shape, seeds = self._shape, draw.env_seeds(*self._shape)
         self._envs = envs = self._envs or VectorEnv(
             self.task.without_state(), len(seeds), "Evaluation copy", bool(self._show), shape[0]
         )
         policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
-        playing = np.arange(len(seeds)) % shape[1] < (wanted or shape[1])
+        counts = np.broadcast_to(shape[1] if wanted is None else wanted, shape[0])
+        playing = (np.arange(shape[1]) < counts[:, None]).ravel()
         carry, records = self._initial_carry(policy), envs.reset(seeds, playing)
         steps: list[np.ndarray] = []
         for time in itertools.count():
@@ -176,7 +180,9 @@ class HostCollector(Collector):
             playing &= ~(records["terminated"] | records["truncated"])
         check_horizon(self.task, time)
         stats = whole_episodes(np.stack(steps), self.task.metric_names)
-        return {name: x.reshape(shape + x.shape[1:])[:, :wanted] for name, x in stats.items()}
+        return {
+            name: x.reshape(shape + x.shape[1:])[:, : counts.max()] for name, x in stats.items()
+        }
 
     def _picture(self, envs: VectorEnv, records: StepBuffer) -> Any:
         if not self.task.films_observations:

@@ -54,9 +54,10 @@ def describe_spaces(env: Any, reading: Reading) -> EnvSpec:
     observers, movers = _translators(env, reading)
     declared = dict(getattr(env, "declared", {}))
     observation = joint_observation(observers, reading.parts)
-    shape = getattr(observation, "shape", None)  # A wrapper may have changed it.
-    if "observation" in declared and (reading.parts or declared["observation"].shape != shape):
-        del declared["observation"]
+    for name in ("shape", "dtype"):  # A wrapper may have changed what was declared beneath it.
+        as_declared = getattr(declared.get("observation"), name, None)
+        if reading.parts or as_declared != getattr(observation, name, None):
+            declared.pop("observation", None)
     spec = EnvSpec(
         agents=len(movers),
         observation=observation,
@@ -217,12 +218,11 @@ class Adapter:
         if self.spec.state is not None and self.reading.global_state:
             try:
                 state = flat_state(self.env.state(), self.reading.image_size)
-                self._out["state"][:] = checked(state, self.spec.state.shape, "its state()")
+                self._latest_state = checked(state, self.spec.state.shape, "its state()")
             except Exception:
                 if self.playing:  # An environment need have no state once its episode is over.
                     raise
-                self._out["state"][:] = self._latest_state
-            self._latest_state = self._out["state"].copy()
+            self._out["state"][:] = self._latest_state
         return self.record
 
     def _metric(self, key: str) -> float:

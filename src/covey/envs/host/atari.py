@@ -46,7 +46,7 @@ def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     return game, dict(options) | dict(AtariOptions.parse(ours, without=without))
 
 
-class Atari:
+class Atari(pettingzoo.ParallelEnv):
     """A parallel environment. Its global state is the RAM, whatever the players observe."""
 
     def __init__(
@@ -62,6 +62,8 @@ class Atari:
             hint = suggest(unknown[1], AtariOptions.model_fields)
             raise InputError(f"env.options.{unknown[1]}: unknown option. {hint}") from error
         self.possible_agents, self.action_space = self.game.possible_agents, self.game.action_space
+        self.metadata = self.game.metadata
+        self.render_mode = self.game.render_mode
         self.close, self._drawn = self.game.close, list[Any]()
         self._seats = {agent: seat for seat, agent in enumerate(self.possible_agents)}
         self._buttons = self.game.action_mapping.tolist()
@@ -97,7 +99,7 @@ class Atari:
     def state(self) -> Float[np.ndarray, " byte"]:
         return self._ram / np.float32(255)
 
-    def reset(self, seed: int) -> tuple[dict, dict]:
+    def reset(self, seed: int, options: Any = None) -> tuple[dict, dict]:  # type: ignore[override]
         self.game.reset(seed=seed % (2**31 - 1) + 1)  # To the emulator, 0 means the time of day.
         return self.reset_again(seed)
 
@@ -106,7 +108,7 @@ class Atari:
         self.game.reset()
         self._random, self._held[:] = np.random.default_rng(seed), self._buttons[:1] * PLAYERS
         self._stack = np.zeros((SIZE, SIZE, FRAMES), np.uint8)
-        return self._observe([]), {}
+        return self._observe([]), {agent: {} for agent in self.agents}
 
     def step(self, actions: Mapping[str, int]) -> tuple[dict, ...]:
         """The game's own `step` adds half to a frame's cost, so this goes to the emulator."""
@@ -135,7 +137,7 @@ class Atari:
             game.agents = []
         terminations = {agent: agent not in game.agents for agent in agents}
         truncations = dict.fromkeys(agents, game.frame >= game.max_cycles)
-        return self._observe(earlier), rewards, terminations, truncations, {}
+        return self._observe(earlier), rewards, terminations, truncations, {x: {} for x in agents}
 
     def render(self) -> UInt8[np.ndarray, "height width 3"]:
         return np.max([*self._drawn, self.game.render()], axis=0)

@@ -159,7 +159,7 @@ def open_factory(
 ) -> HostEnv:
     """Learn the spec from one copy, in a process of its own so that it can do this one no harm."""
     recipe, workers = _pickle((factory, dict(options))), Workers(1, "Trial copy")
-    reading = reading_of(config)._replace(registrations=registered_here())
+    reading = reading_of(config)._replace(registrations=registered_here(config.wrappers))
     spec, facts = workers.ask(
         "describe", np.arange(1), [recipe], reading, patience=BUILDING * config.host.timeout
     )

@@ -75,6 +75,8 @@ _GAMES = {
 def known_game(env: Any) -> Game | None:
     """Return the entry for the environment inside any wrappers, or None if it has none."""
     *_, core = layers(env)
+    if is_from(core, "covey.envs.host.atari"):
+        return atari_game(core.game)
     if is_from(core, _ATARI):
         return atari_game(core)
     return next((game for module, game in _GAMES.items() if is_from(core, module)), None)

@@ -4,10 +4,12 @@ import pickle
 import pkgutil
 import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+from covey.core.plugins import load_factory
 
 
 class Key(NamedTuple):
@@ -29,8 +31,8 @@ _REGISTRIES = (
 _loaded: set[Key] = set()
 
 
-def registered_here() -> dict[Key, bytes]:
-    """Return the pickled entries of this process's registries."""
+def registered_here(wrappers: Iterable[str]) -> dict[Key, bytes]:
+    """Return the pickled entries of this process's registries, and its script's `wrappers`."""
     import cloudpickle
 
     entries = {}
@@ -39,6 +41,10 @@ def registered_here() -> dict[Key, bytes]:
             # An entry that cannot be sent matters only if it is asked for, and is then unknown.
             with suppress(pickle.PicklingError, TypeError, AttributeError):
                 entries[Key(library, name, env_id)] = cloudpickle.dumps(_without_main(entry))
+    for reference in wrappers:
+        if reference.startswith("py:__main__:"):
+            key = Key("__main__", "__dict__", reference.rpartition(":")[2])
+            entries[key] = cloudpickle.dumps(load_factory(reference, "env.wrappers"))
     return entries
 
 

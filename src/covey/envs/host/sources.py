@@ -112,11 +112,16 @@ def build(
 
 
 def wrapped(factory: Callable[..., Any], options: Mapping[str, Any], reading: Reading) -> Any:
-    with blamed_on(options, factory):
-        env = make_with(reading.registrations, partial(factory, **options))
-    if reading.format < 3 and hasattr(type(env), "play_as_in_format_2"):
-        env.play_as_in_format_2()
-    return reduce(_wrap, reading.wrappers, env)
+    """Return one copy in its `env.wrappers`, with the interface of its own library."""
+
+    def make() -> Any:
+        with blamed_on(options, factory):
+            env = factory(**options)
+        if reading.format < 3 and hasattr(type(env), "play_as_in_format_2"):
+            env.play_as_in_format_2()
+        return reduce(_wrap, reading.wrappers, env)
+
+    return make_with(reading.registrations, make)
 
 
 def as_parallel(env: Any, reading: Reading) -> Any:

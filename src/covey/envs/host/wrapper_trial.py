@@ -15,11 +15,13 @@ from gymnasium import wrappers
 from covey.core.errors import InputError
 from covey.core.spec import EnvSpec, Grid
 from covey.envs.host.adapter import Adapter
+from covey.envs.host.gym import Solo
 from covey.envs.host.layers import inside, is_passive, layers
 from covey.envs.host.masks import KEYS, MEMBERS, owner
 from covey.envs.host.normalisers import REARRANGING, is_switched_off
 from covey.envs.host.random_play import random_episode
 from covey.envs.host.reading import Reading
+from covey.envs.host.turns import Turns
 
 EPISODES = 6
 STEPS = 25
@@ -151,7 +153,7 @@ def _spy_on(env: Any) -> list[Spy]:
     """Return a spy for each of the library's layers, from the outside in."""
     spies: list[Spy] = []
     for layer in reversed(list(layers(env))):
-        if not type(layer).__module__.startswith("covey."):
+        if not isinstance(layer, Solo | Turns):
             spies.insert(0, Spy(layer, spies[0] if spies else None))
     return spies
 
@@ -231,6 +233,8 @@ def _digest(value: Any) -> Any:
     """Return something small that is equal for equal values, whatever their types of number."""
     if isinstance(value, Mapping):
         return {key: _digest(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim > 1:
+        return zlib.crc32(value.tobytes())  # A picture would be slow to convert.
     try:
         return zlib.crc32(np.asarray(value, float).tobytes())
     except (TypeError, ValueError):
