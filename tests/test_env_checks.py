@@ -153,7 +153,7 @@ class Bequest:
         ("ppo", {"rollout_steps": 2, "epochs": 2, "minibatches": 1}),
         pytest.param(
             "iql",
-            {"rollout_steps": 2, "warmup_steps": 0, "replay": {"kind": "windows", "length": 2}},
+            {"rollout_steps": 2, "warmup_steps": 0, "replay": {"window": 1, "stride": 1}},
             marks=pytest.mark.slow,
         ),
     ],

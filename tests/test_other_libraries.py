@@ -234,3 +234,39 @@ def test_craftax_is_read():
     craftax = pytest.importorskip("craftax.craftax_env")
     spec = of_object(craftax.make_craftax_env_from_name("Craftax-Classic-Symbolic-v1", False)).spec
     assert (spec.observation, spec.actions, spec.horizon) == (Vector(1345), Discrete(17), 10_000)
+
+
+class Views(NamedTuple):
+    agents_view: jax.Array
+    action_mask: jax.Array
+
+
+class Moment(NamedTuple):
+    observation: Views
+    reward: float
+    discount: float
+    over: bool
+
+    def last(self):
+        return self.over
+
+
+class Crowd:
+    """It has Jumanji's methods. It ends if the first agent takes action 1, and is cut at step 2."""
+
+    observation_spec = action_spec = None
+
+    def reset(self, key):
+        return 0, Moment(Views(jnp.zeros((2, 3)), jnp.ones((2, 2), bool)), 0.0, 1.0, False)
+
+    def step(self, time, actions):
+        stops = actions[0] == 1
+        moment = self.reset(KEY)[1]._replace(discount=1.0 - stops, over=stops | (time == 1))
+        return time + 1, moment
+
+
+def test_jumanjis_interface_is_recognised_by_its_methods():
+    task = of_object(Crowd())
+    assert (task.spec.agents, task.spec.team_reward) == (2, "shared")
+    assert ends(task, [[0, 0], [0, 0]]) == "cut"
+    assert ends(task, [[0, 0], [1, 0]]) == "end"

@@ -74,7 +74,7 @@ class Survey:
         counts = {name: event.sum(dtype=jnp.float32) for name, event in events.items()}
         return counts | {"steps": jnp.float32(timestep.first.size)}
 
-    def add(self, counts: Mapping[str, float], environments: int) -> None:
+    def add(self, counts: Mapping[str, Float[Array, ""]], environments: int) -> None:
         self.environments = environments
         self.seen.update({name: int(count) for name, count in counts.items()})
 

@@ -29,7 +29,7 @@ class Gymnax(Foreign):
         self._limit_name = next((x for x in names if hasattr(self.parameters, x)), "")
         self._declared = int(getattr(self.parameters, self._limit_name, 0)) or None
         method = getattr(env, "is_truncated", None)
-        self._ends_at_limit = method is None and self._declared is not None
+        self._ends_at_limit = method is None
         own = getattr(method, "__module__", None) != "gymnax.environments.environment"
         self._truncates = method is not None and own
         limit = None if self._truncates and not self._keeps_limit() else self._declared
@@ -55,7 +55,7 @@ class Gymnax(Foreign):
         truncated: Any = False
         if self._truncates:
             truncated = jnp.reshape(self.env.is_truncated(inner, self.parameters), ()).astype(bool)
-        if self._ends_at_limit:
+        if self._ends_at_limit and self._declared is not None:
             truncated = (state.steps + 1 >= self._declared) & ~self._ends_anyway(inner)
             terminated &= ~truncated
         step = Step([seen], jnp.reshape(reward, ()), terminated, truncated, metrics=info)  # type: ignore[arg-type]
