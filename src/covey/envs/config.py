@@ -49,7 +49,7 @@ def _as_kinds(given: Any) -> Any:
 
 
 class HostConfig(Settings):
-    workers: Count | None = None
+    workers: Annotated[Count, Field(le=4096)] | None = None
     """PettingZoo and Gymnasium: processes that step the copies. By default, one for each core."""
     timeout: Positive = 30.0
     """Seconds that one step or reset may take before the environment counts as hung."""
