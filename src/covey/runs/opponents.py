@@ -8,6 +8,7 @@ from covey.config.experiment import Experiment
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.groups import GroupConfig, RunName, label
 from covey.core.spec import EnvSpec
+from covey.networks.lineups import check_opponent
 from covey.networks.policy import AbstractPolicy
 from covey.networks.scripted import fixed_policy
 from covey.runs.folder import RunFolder
@@ -41,6 +42,8 @@ def opponents(
                 else:
                     seeds = _seeds_in_turn(run, name, experiment.seeds, first=1)
                 found[label(player)] = _policies(run, name, spec, seeds)
+            with blamed_on_setting(f"eval.against: {player}, a run of {_algorithms(run)}"):
+                check_opponent(found[label(player)][0], experiment.groups)
     return found
 
 
@@ -81,6 +84,11 @@ def _open(name: RunName, trust: bool) -> "Run":
     from covey.runs.run import Run  # Which evaluates against these.
 
     return Run(name.path, trust=trust)
+
+
+def _algorithms(run: "Run") -> str:
+    learners = [name for name, group in run.experiment.groups.items() if group.learns] or [""]
+    return " and ".join(sorted({run.algo(name).name for name in learners}))
 
 
 def _policies(run: "Run", name: RunName, spec: EnvSpec, seeds: list[int]) -> list[Any]:

@@ -30,7 +30,6 @@ from covey.runs.opponents import opponents
 from covey.training import saving, starting
 from covey.training.diagnosis import Diagnosis, Finding
 from covey.training.env_checks import EnvChecks
-from covey.training.footprint import check_fits, footprint
 from covey.training.judge import Judge, check_objective
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
@@ -63,8 +62,6 @@ class Loop:
         _check_settings(self.trainer)
         self._checks = EnvChecks(self.trainer)
         self.programs = Programs(self.trainer, self.mesh)
-        self.memory = footprint(self.trainer, self.programs.shapes, self.mesh)
-        check_fits(self.memory, self.mesh)
         self.failed = np.zeros(experiment.seeds, bool)
         self.rollouts, self.total = 0, experiment.total_rollouts
         self.has_checkpoint = False

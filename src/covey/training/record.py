@@ -78,7 +78,7 @@ def _describe(loop: Loop) -> JsonDict:
         "versions": {"python": platform.python_version()} | installed,
         "devices": [device.device_kind for device in loop.mesh.grid.devices.flat],
         "kernels": kernels.implementation(),
-        "memory_bytes": sum(loop.memory.values()),
+        "memory_bytes": sum(loop.programs.memory.values()),
         "steps_per_update": rollout / work.updates,
         "uses_per_step": work.updates * work.batch_steps / rollout,
         "pool": [{"name": member.name, "lineage": member.lineage} for member in members],
