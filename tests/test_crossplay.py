@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from rivals import small
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -318,12 +319,22 @@ class Talking(Silent):
 
 
 def test_a_users_network_that_mixes_agents_is_refused(played):
-    weights = [np.random.default_rng(0).normal(size=(13, 3))] * 2
     for name in ("Silent", "Talking"):
-        write_run(name, [None, None], algo=f"py:test_crossplay:{name}", weights=weights)
+        write_run(name, [None, None], algo=f"py:test_crossplay:{name}")
     assert crossplay("Silent", trust=True)["cross_play"] == 5.5
-    with pytest.raises(covey.InputError, match="Talking: its network passes information"):
+    with pytest.raises(covey.InputError, match=r"Talking: .* needs the observations of all"):
         crossplay("Talking", trust=True)
+
+
+@pytest.mark.slow
+def test_a_centralised_group_plays_a_tournament_in_which_it_keeps_all_its_seats():
+    hunters = ["name=mat", "blocks.width=8", "blocks.count=1"]
+    settings = ["env.id=py:rivals:Chase", *(f"groups.hunter.algo.{x}" for x in hunters)]
+    run = covey.train(small("ppo", *settings, "total_steps=256", "seeds=2"), out="run")
+    with pytest.warns(UserWarning, match="hunter never out-earns"):
+        played = crossplay(run, ["eval.greedy=true"], episodes=400)["groups"]["hunter"]["return"]
+    own = run.evaluate(["eval.greedy=true"], episodes=400)["groups"]["hunter"]["returns"]
+    assert_allclose(np.diag(played), own, atol=0.3)
 
 
 def test_a_lineage_names_one_seed_of_one_recipe():

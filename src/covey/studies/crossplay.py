@@ -22,15 +22,15 @@ from covey.config.loading import (
 from covey.config.sides import with_groups
 from covey.config.tasks import make_task
 from covey.core.errors import InputError, blamed_on_setting
+from covey.core.groups import Places
 from covey.core.settings import JsonDict, with_values
 from covey.envs.config import OBJECT_ID
-from covey.envs.registry import make_env
+from covey.envs.registry import open_env
 from covey.envs.task import Task
 from covey.envs.wrappers import Wrapper
-from covey.networks.coupling import couples
+from covey.networks.lineups import Lineup
 from covey.networks.network import check_plays
 from covey.networks.policy import AbstractPolicy
-from covey.runs.code import references
 from covey.runs.run import Run
 from covey.studies.pairs import play_pairs
 from covey.studies.space import grid_points
@@ -80,7 +80,6 @@ def crossplay(
     casts = [
         [run.read_policy(seed, kind, task.spec) for run, seed in everyone] for _, task in arenas
     ]
-    _check_no_messages(arenas[0][0], everyone, casts[0])
     related = find_related(rows, held_out or rows)
 
     opposed = arenas[0][1].spec.opposed
@@ -208,12 +207,15 @@ def _arena(
     allowed = "env.*", "eval.greedy", "seed", *["groups"] * runs[0].experiment.opposed
     check_changes(runs[0].experiment, experiment, "cross-play", *allowed)
     if experiment.env.id != OBJECT_ID:
-        plain = make_env(experiment.env.id, experiment.env.options, experiment.env.host)
+        plain = open_env(experiment.env)
         options = Wrapper(plain).crossplay_options
     experiment = changed(runs[0], options)
-    task = make_task(experiment.env, given)
-    _check_fit(runs, task, experiment.env.id)
-    same_format = {"format": experiment.env.format}
+    config = experiment.env
+    if config.id.lower() == runs[0].experiment.env.id.lower():
+        config = config.as_trained(runs[0].spec)
+    task = make_task(config, given)
+    _check_fit(runs, task, config.id)
+    same_format = {"format": config.format}
     own = {run: changed(run, options).env.model_copy(update=same_format) for run in runs}
     if others := [str(run.path) for run in runs if own[run] != experiment.env]:
         warnings.warn(
@@ -221,8 +223,14 @@ def _arena(
             f"{runs[0].path}, which every pair plays under.",
             stacklevel=3,
         )
-    sided = with_values(experiment, {"env.sides": True})
-    return with_groups(sided, task) if task.spec.opposed else experiment, task
+    seatings: list[Places] = [(0,)]
+    if task.spec.opposed:
+        experiment = with_groups(with_values(experiment, {"env.sides": True}), task)
+        seatings = [seats for group in experiment.groups.values() for seats in group.rotation]
+    for run in runs:
+        with blamed_on_setting(str(run.path)):
+            _check_seatings(run.blank_policy(task.spec), seatings)
+    return experiment, task
 
 
 def _check_fit(runs: list[Run], task: Task, name: str) -> None:
@@ -234,29 +242,22 @@ def _check_fit(runs: list[Run], task: Task, name: str) -> None:
         except InputError as error:
             reason = str(error).removeprefix("env: ")
             raise InputError(f"{run.path} cannot play in {name}: {reason}") from error
-        with blamed_on_setting(str(run.path)):
-            (policy := run.blank_policy(task.spec)).check_takes([0])
-        if not policy.decentralised:
-            raise InputError(
-                f"{run.path}: its policy does not declare itself `decentralised`, so it cannot "
-                "share a team with another."
-            )
 
 
-def _check_no_messages(
-    experiment: Experiment, entries: list[Entry], policies: list[AbstractPolicy]
-) -> None:
-    """Refuse a user's network that mixes the agents which cross-play gives to different entries.
+def _check_seatings(policy: AbstractPolicy, seatings: list[Places]) -> None:
+    """Refuse a policy whose agents depend on each other, if a seating would part them.
 
     Each policy is run for the whole table, so it would hear itself and never its partner.
     """
-    seatings = [(0,)]
-    if experiment.opposed:
-        seatings = [seats for group in experiment.groups.values() for seats in group.rotation]
-    for run, policy in {entry.run: x for entry, x in zip(entries, policies, strict=True)}.items():
-        has_own_code = references([run.experiment.algo, *run.experiment.groups.values()])
-        if has_own_code and any(couples(policy, seats) for seats in seatings):
-            raise InputError(
-                f"{run.path}: its network passes information between agents, so it is not "
-                "`decentralised` and cannot take only some of the seats."
-            )
+    parts = [(policy, set(range(policy.spec.agents)))]
+    if isinstance(policy, Lineup):
+        parts = [(policy.parts[name], set(x.reads(policy.spec))) for name, x in policy.groups]
+    for seats in seatings:
+        policy.check_takes(seats)
+        for part, own in parts:
+            is_parted = own.intersection(seats) and own.difference(seats)
+            if is_parted and not part.decentralised:
+                raise InputError(
+                    "its policy does not declare itself `decentralised`, so it cannot share a "
+                    "team with another."
+                )

@@ -92,5 +92,5 @@ def _annotate(axes: Any, image: Any, matrix: np.ndarray, marked: np.ndarray) -> 
     if max(matrix.shape) <= _LEGIBLE:
         for (row, column), value in np.ndenumerate(matrix):
             colour = "black" if image.norm(value) > 0.5 else "white"
-            text = cell_text(value, marked[row, column])
+            text = cell_text(value, bool(marked[row, column]))
             axes.text(column, row, text, ha="center", va="center", color=colour, size=8)
