@@ -132,9 +132,8 @@ def test_it_resumes_shares_skips_and_goes_on_past_a_failure():
 
     found, states = work(watcher := Watcher())
     assert states == ["finished", "failed"] and watcher.begun == ["Ours"]
-    assert (
-        r"Task & Ours \\" in Path("out/table.tex").read_text() == Path(found["table"]).read_text()
-    )
+    table = Path("out/table.tex").read_text("utf-8")
+    assert r"Task & Ours & ISAC \\" in table and table == Path(found["table"]).read_text("utf-8")
     assert "No run of isac on lever. algo.name" in Path("out/report.html").read_text("utf-8")
     frame = covey.load_metrics("out")
     assert set(frame.method) == {"Ours"} and set(frame.seed) == {0, 1} and frame.step.min() == 0

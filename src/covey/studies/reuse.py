@@ -44,6 +44,7 @@ class SettingsComparer:
         self._env = env
         self._task_id = None if env is None else task_id(env)
         self._tasks: dict[str, Task] = {}
+        self._settled: dict[str, Experiment] = {}
 
     def differences(self, run: Run, asked: Experiment) -> Differences:
         """Return where the run differs from what `asked` would be once training had begun.
@@ -55,14 +56,26 @@ class SettingsComparer:
         asked = with_old_defaults(asked, run)
         if not _differences(run.experiment, asked):
             return {}
+        return _differences(run.experiment, self._settle(asked, run))
+
+    def _settle(self, asked: Experiment, run: Run) -> Experiment:
+        key = repr(asked)
+        if key in self._settled:
+            return self._settled[key]
         try:
-            asked = as_saved(settle_sources(asked, self._env, trust=False))
+            settled = as_saved(settle_sources(asked, self._env, trust=False))
         except InputError:  # A run outlives the folders of its sources.
-            asked = _with_sources_of(run.experiment, asked)
-        key = repr(asked.env)
+            return self._with_groups(_with_sources_of(run.experiment, asked))
+        settled = self._with_groups(settled)
+        if not asked.algo.sources():  # Those may yet be trained again.
+            self._settled[key] = settled
+        return settled
+
+    def _with_groups(self, experiment: Experiment) -> Experiment:
+        key = repr(experiment.env)
         if key not in self._tasks:
-            self._tasks[key] = make_task(asked.env, self._env)
-        return _differences(run.experiment, with_groups(asked, self._tasks[key]))
+            self._tasks[key] = make_task(experiment.env, self._env)
+        return with_groups(experiment, self._tasks[key])
 
     def _is_another_object(self, run: Run) -> bool:
         """A PettingZoo or Gymnasium object may hold a random state, so only its class counts."""
@@ -78,10 +91,14 @@ def with_old_defaults(asked: Experiment, run: Run) -> Experiment:
 
     It gets the same migrations as the run, which fill in only the settings that it leaves open.
     """
+    if run.experiment.env.format == FORMAT:
+        return asked
     record = RunFolder(run.path).read_record()
     version = min(record["format"], run.experiment.env.format)  # A resume raises only the first.
-    if version == FORMAT:
-        return asked
+    same_env = asked.env.id == run.experiment.env.id
+    if same_env and run.experiment.opposed and asked.env.team_reward == "declared":
+        # Those formats guessed the sides of a Python environment, and kept only the outcome.
+        asked = with_values(asked, {"env.team_reward": "opposed"})
     whole = asked.model_dump()
     chosen = flatten(asked.model_dump(exclude_defaults=True))
     left_open = _differences(run.experiment, asked).keys() - chosen.keys()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections.abc import Iterator
 from statistics import fmean
 
@@ -184,6 +185,8 @@ class Trials:
                 )
             self._study.set_user_attr("plan", plan)
             return
+        if "eval.mode" not in first and self._search.base.algo.has_partners:  # It is of format 1.
+            warnings.warn(f"The earlier trials in {folder} were scored by self-play.", stacklevel=1)
         names = first.keys() & plan.keys()
         if "env.format" not in first and self._search.oldest:
             # Plans are not migrated, so an old sweep's settings are compared by its runs.
