@@ -1,6 +1,8 @@
 """The task that the settings under `env` describe."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 
@@ -45,6 +47,11 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
         return task
     trials = Trials(env, task.spec, config.episodes_per_trial)
     return Task(trials, trials.spec, known, vetted=vetted)
+
+
+def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
+    """Return the task that asks its environment for no more than these `algo` settings need."""
+    return task.for_algorithms(algos) if isinstance(task, HostTask) else task
 
 
 def _is_vetted(config: EnvConfig) -> bool:

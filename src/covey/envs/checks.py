@@ -64,15 +64,12 @@ def needs_random_play(survey: Survey) -> bool:
         return True
     if survey.rule == "shared":
         return isinstance(task, HostTask) or task.pays_each_agent()
-    # A Python environment's sides are settled when it is opened.
-    return survey.rule == "sum" and _rule_is_a_guess(survey) and not isinstance(task, HostTask)
+    return survey.rule == "sum" and _rule_is_a_guess(survey)
 
 
 def _rule_is_a_guess(survey: Survey) -> bool:
-    if survey.rule_chosen:
-        return False
     adapter = adapter_in(survey.task.env)
-    return isinstance(survey.task, HostTask) or (adapter is not None and adapter.guesses_rule)
+    return adapter is not None and adapter.guesses_rule and not survey.rule_chosen
 
 
 def _unequal_shares(survey: Survey) -> Iterator[Fault]:
@@ -184,10 +181,11 @@ def _awkward_layouts(survey: Survey) -> Iterator[Fault]:
                 f"A board of shape {layout.shape} is read with its channels last. If they come "
                 "first, set env.parts.NAME=planes."
             )
-    if spec.state is not None and (size := np.prod(spec.state.shape)) > WIDE:
+    unread = isinstance(survey.task, HostTask) and not survey.task.env.reading.global_state
+    if spec.state is not None and not unread and (size := np.prod(spec.state.shape)) > WIDE:
         yield Fault(
-            f"The global state has {size:,} numbers, which are copied at every step, and which "
-            "QMIX and MAPPO read with dense layers. Set env.host.image_size, or "
+            f"The global state has {size:,} numbers, which QMIX and MAPPO copy at every step "
+            "and read with dense layers. Set env.host.image_size, or "
             "env.global_state=false."
         )
 

@@ -31,7 +31,7 @@ class QConfig(PooledConfig):
     name: Annotated[str, Word] = "qmix"
     batch_size: Count = 32
     """Sequences in each gradient step."""
-    updates: Count = 1
+    updates: Annotated[Count, Field(le=100_000)] = 1
     """Gradient steps after each rollout."""
     warmup_steps: CountOrZero = 2000
     """Environment steps taken before learning starts."""

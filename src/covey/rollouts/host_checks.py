@@ -17,10 +17,6 @@ def check_horizon(task: HostTask, longest: int) -> None:
         )
 
 
-def check_rollout(*arguments: object) -> None:
-    return None
-
-
 def check_metrics(task: HostTask, records: StepBuffer) -> None:
     """A key may come only at an episode's end, so none is missed before one has ended."""
     if (keys := task.env.reading.metrics) and (records["terminated"] | records["truncated"]).any():
@@ -29,10 +25,6 @@ def check_metrics(task: HostTask, records: StepBuffer) -> None:
                 f"env.metrics: no info has held '{key}' yet, so it counts as 0. "
                 "`covey check` lists the keys."
             )
-
-
-def picture_doubts(*arguments: object) -> None:
-    return None
 
 
 def _warn(message: str) -> None:

@@ -52,7 +52,9 @@ def samples(task: Task, *, first_twice: bool = False) -> Generator[Sample, None,
     With `first_twice`, play begins again from the same seeds after the first sample.
     """
     counts = (1, 2**31) if first_twice else (2**31,)
-    return _in_workers(task, counts) if isinstance(task, HostTask) else _compiled(task, counts)
+    if isinstance(task, HostTask):
+        return _in_workers(task.without_state(), counts)
+    return _compiled(task, counts)
 
 
 def _in_workers(task: HostTask, counts: tuple[int, ...]) -> Generator[Sample, None, None]:

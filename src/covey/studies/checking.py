@@ -73,7 +73,9 @@ class RandomPlay:
         self.steps += sample.timestep.first.size
         self.seconds += sample.seconds
         self.info |= sample.info
-        for reward, ended in zip(sample.outcome.team_reward, sample.outcome.ended, strict=True):
+        outcome = sample.outcome
+        scores = outcome.team_reward if outcome.scores is None else outcome.scores[..., 0]
+        for reward, ended in zip(scores, outcome.ended, strict=True):
             self._totals += np.stack([reward, np.ones_like(reward)], axis=1)
             for copy in np.flatnonzero(ended):
                 self.episodes[copy].append(self._totals[copy].copy())

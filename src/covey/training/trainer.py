@@ -10,8 +10,8 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt32
 
 from covey.config.experiment import Experiment
 from covey.config.registry import find_algorithm, make_learner
-from covey.config.sides import learner_of, with_groups
-from covey.config.tasks import make_task
+from covey.config.sides import algo_of, learner_of, with_groups
+from covey.config.tasks import for_algorithms, make_task
 from covey.core.errors import InputError
 from covey.core.groups import RunName
 from covey.core.rollout import Rollout, TimeStep
@@ -68,6 +68,9 @@ class Trainer:
     ) -> None:
         self.task, self.shards = make_task(experiment.env, env), shards
         self.experiment = experiment = with_groups(experiment, self.task)
+        learning = [name for name, group in experiment.groups.items() if group.learns]
+        algos = [algo_of(experiment, name) for name in learning] or [experiment.algo]
+        self.task = for_algorithms(self.task, algos)
         self.team = find_algorithm(experiment.algo.name).team and len(experiment.groups) < 2
         self.collector = make_collector(self.task)
         self.learner = learner_of(experiment, self.task.spec, shards)
