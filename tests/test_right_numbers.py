@@ -141,7 +141,9 @@ def test_an_agent_truncated_while_another_plays_on_is_bootstrapped(preset):
     algo = {"gamma": 0.8, "lr": 5e-3, "network": {"memory": "none"}}
     algo |= {} if preset == "ppo" else {"target_period": 10, "updates": 4}
     settings = BRIEF | {"eval": {"points": 1, "episodes": 4, "greedy": True}}
-    run = covey.train(preset, env=Staggered, algo=algo, total_steps=3e4, **settings)
+    run = covey.train(
+        preset, ["env.team_reward=sum"], env=Staggered, algo=algo, total_steps=3e4, **settings
+    )
     assert run.result["agent_returns"][0] == 2  # Two steps of 1 for ever, and not 3 once.
 
 

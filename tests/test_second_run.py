@@ -73,12 +73,21 @@ def test_an_algorithms_settings_may_have_the_names_of_coveys(name):
         "env.id=gym:CartPole-v1",
         "env.id=gym:CartPole-v1 eval.episodes=128",
         "env.id=gym:CartPole-v1 eval.points=20",
+        "env.id=kuhn eval.metric=exploitability",
     ],
 )
 def test_a_printed_config_trains_as_its_preset_does(changes):
     Path("printed.yaml").write_text(commented_yaml(covey.load_experiment("ppo")), "utf-8")
     from_file = covey.load_experiment("printed.yaml", changes.split())
     assert from_file == covey.load_experiment("ppo", changes.split())
+
+
+@pytest.mark.parametrize(
+    ("changes", "sign"),
+    [("exploitability", -1), ("exploitability eval.mode=max", 1), ("players/random/loss_rate", -1)],
+)
+def test_the_best_policy_is_the_least_exploitable(changes, sign):
+    assert covey.load_experiment("ppo", f"eval.metric={changes}".split()).eval.sign == sign
 
 
 def test_a_typed_entropy_weight_holds_in_self_play_from_a_printed_config():
@@ -166,6 +175,7 @@ def test_no_seed_meets_itself_when_another_has_failed(monkeypatch):
     run.experiment = experiment = experiment.model_copy(update={"seeds": 3})
     run.policy_ids = covey.load_run(run).policy_ids
     monkeypatch.setattr("covey.runs.opponents._open", lambda *_: run)
+    monkeypatch.setattr("covey.runs.opponents.check_opponent", lambda *_: None)
     monkeypatch.setattr(run, "live_seeds", lambda: [0, 2])
     monkeypatch.setattr(run, "read_policy", lambda seed, *_: seed)
     assert opponents(experiment, run.spec, False, scored=run) == {"turn-based": [2, 2, 0]}

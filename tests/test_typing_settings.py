@@ -174,7 +174,10 @@ def test_only_what_the_user_chose_is_warned_about():
             f"plot {'a' * 300} --out {'a' * 300}.png", "File name too long", id="long file"
         ),
         pytest.param(f"eval {'a' * 300}", "File name too long", id="long run"),
-        ("train vdn env.options.agents=1e6", "too large for this machine"),
+        (
+            "train vdn env.options.agents=1e6",
+            "env.options.agents: should be less than or equal to 1000",
+        ),
         (
             "train vdn env.id=lbforaging:Foraging-8x8-2p-2f-coop-v3",
             "'gym:lbforaging:Foraging-8x8-2p",

@@ -27,10 +27,11 @@ from covey.core.settings import (
     flatten,
     overlay,
     resolve,
+    with_values,
 )
 from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
 from covey.learning.config import LearnerConfig
-from covey.rollouts.config import SHARE, as_asked
+from covey.rollouts.config import SHARE, EvalConfig, as_asked
 
 if TYPE_CHECKING:
     from covey.envs.protocol import Env
@@ -86,9 +87,11 @@ def read_experiment(
         typed, keywords = {}, overlay(typed, keywords)
     tree = merge(merge(tree, typed), keywords)
     experiment = validate(tree)
-    if experiment.env.id.lower().partition(":")[0] in HOST_SUITES:
-        usual = {"episodes": HOST_EPISODES, "share": experiment.eval.share}
-        experiment = validate(overlay({"eval": usual}, tree))
+    is_host = experiment.env.id.lower().partition(":")[0] in HOST_SUITES
+    if is_host and "episodes" in experiment.eval.automatic():
+        values = dict(experiment.eval) | {"episodes": HOST_EPISODES}
+        fewer = EvalConfig.model_construct(experiment.eval.model_fields_set, **values)
+        experiment = with_values(experiment, {"eval": fewer})
     # A file or a keyword may spell out every setting, so only what it changes counts.
     usual, own = flatten(resolve(preset)), flatten(resolve(tree))
     named |= {name for name in _changed(experiment) if repr(own.get(name)) != repr(usual.get(name))}
@@ -202,6 +205,8 @@ def look_up(tree: JsonDict, name: str) -> Any:
 def commented_yaml(settings: Settings, indent: str = "") -> str:
     """Every setting as YAML, under a comment that gives its meaning."""
     lines, values = [], _savable(settings)
+    if isinstance(settings, EvalConfig):
+        values |= dict.fromkeys(settings.automatic(), "auto")
     for name in type(settings).model_fields:
         if isinstance(group := getattr(settings, name), Settings):
             lines += [f"{indent}{name}:", commented_yaml(group, indent + "  ")]

@@ -34,9 +34,13 @@ def _compiled(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Itera
 
 
 def _hosted(task: Any, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
+    task = task.without_state()
     with closing(VectorEnv(task, 1)) as envs:
         records = envs.reset(np.array([seed]))
         while True:
             actions = np.asarray(choose(take(timestep_of(task.spec, records), 0)))
             records = envs.step_some(actions[None], np.ones(1, bool))
-            yield take(outcome_of(task, records), 0)
+            outcome = take(outcome_of(task, records), 0)
+            if outcome.scores is not None:  # A wrapper has changed the rewards for learning.
+                outcome = outcome._replace(team_reward=outcome.scores[0], reward=outcome.scores[1:])
+            yield outcome

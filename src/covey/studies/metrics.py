@@ -7,11 +7,11 @@ from typing import NamedTuple
 from covey.core.errors import InputError, suggest
 from covey.core.groups import label
 from covey.learning.config import PolicySource
+from covey.rollouts.config import LESS_IS_BETTER
 from covey.studies.comparison import Seed, by_method
 from covey.studies.naming import qualify
 
 # The directions of covey's own metrics. A run's eval.mode gives that of any other.
-_LESS_IS_BETTER = re.compile(r"exploitability|(.+/)?(loss_rate|opponent_return)")
 _MORE_IS_BETTER = re.compile(
     r"(.+/)?(return(_episode_\d+)?|win_rate|success|occupied(_[\d.]+)?|food_eaten|connected"
     r"|deliveries)(/mean|/last_tenth|/last_quarter)?"
@@ -125,7 +125,7 @@ def _task_of(seed: Seed, key: str, is_objective: bool) -> str | None:
 
 def _sign(key: str, seeds: list[Seed]) -> int:
     name = key.removeprefix("eval/")
-    if _LESS_IS_BETTER.fullmatch(name):
+    if LESS_IS_BETTER.fullmatch(name):
         return -1
     signs = set()
     for seed in seeds:

@@ -2,7 +2,6 @@
 
 from covey.config.experiment import Experiment
 from covey.core.settings import JsonDict, overlay, with_values
-from covey.runs.migrations import format_2_jax_envs, format_2_python_envs
 
 _LEFT_OUT_OF_IDENTIFIERS: JsonDict = {
     "algo.self_play_entropy": 0.2,
@@ -19,10 +18,17 @@ _LEFT_OUT_OF_IDENTIFIERS: JsonDict = {
 
 
 def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
-    """Give each setting that format 2 lacked the value with which the run was trained."""
+    """Set what makes the run's environment behave as it did in training.
+
+    What no other setting can say follows from `env.format`, which the adapters read.
+    """
     tree = overlay({"env": {"format": 2}}, tree)
-    tree = format_2_jax_envs.upgrade_settings(tree, record)
-    return format_2_python_envs.upgrade_settings(tree, record)
+    env = tree["env"]
+    is_coin_game = str(env.get("id")).lower() == "jaxmarl:coin_game"
+    if is_coin_game and env.get("team_reward", "declared") == "declared":
+        # Its two players were opponents, even with shared_rewards.
+        return overlay(tree, {"env": {"team_reward": "opposed"}})
+    return tree
 
 
 def as_identified(experiment: Experiment) -> Experiment:

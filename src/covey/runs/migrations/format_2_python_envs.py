@@ -1,8 +1,0 @@
-"""How formats 1 and 2 read PettingZoo, Gymnasium and Atari environments."""
-
-from covey.core.settings import JsonDict
-
-
-def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
-    """Set what makes the run's environment behave as it did in training."""
-    return tree
