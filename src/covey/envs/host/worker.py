@@ -7,7 +7,8 @@ import pickle
 import time
 import traceback
 import warnings
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -16,11 +17,12 @@ from covey.core import system
 from covey.core.errors import InputError, UndrawableError, drawing
 from covey.core.spec import EnvSpec
 from covey.envs.host.adapter import Adapter
+from covey.envs.host.random_play import Chance
 from covey.envs.host.reading import Facts, Reading
 from covey.envs.host.records import READY, shared_records
 from covey.envs.host.sources import build
 from covey.envs.host.spaces import BreachError
-from covey.envs.host.trial import Chance, info_keys, try_out
+from covey.envs.host.trial import info_keys, try_out
 
 RENDERED = {"render_mode": "rgb_array"}
 LONGEST_TIMER = 1e6
@@ -40,9 +42,9 @@ class Worker:
     def describe(self, copy: int, recipe: bytes, reading: Reading) -> tuple[EnvSpec, Facts]:
         Chance()
         factory, options = pickle.loads(recipe)
-        found = try_out(env := build(factory, options, reading), reading)
-        env.close()
-        return found
+        make = partial(build, factory, options, reading)
+        with closing(make()) as env:
+            return try_out(env, reading, make)
 
     def build(
         self,
