@@ -23,6 +23,26 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
+  # Every command, and the tests of the core and of export. These systems may have no make.
+  systems:
+    if: github.event_name != 'schedule'
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install --editable ".[pettingzoo,onnx,sweep]" pytest hypothesis onnxruntime
+      - run: python -m pytest -m "slow or not slow" tests/test_portable.py
+      - run: >-
+          python -m pytest tests/test_mathematics.py tests/test_networks.py tests/test_collecting.py
+          tests/test_ppo_learner.py tests/test_q_learner.py tests/test_export.py tests/test_onnx.py
+
   # Weekly, with no pins: the newest JAX, and the newest of everything else.
   newest:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
@@ -33,6 +53,11 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
+        id: latest
+        with:
+          python-version: "3.x"
+          check-latest: true
+      - uses: actions/setup-python@v5
         with:
           python-version: |  # The install tests use both. The last runs the rest.
             3.11
@@ -40,3 +65,5 @@ jobs:
       - run: make test
       - run: make test-slow
         if: ${{ !cancelled() }}
+        env:
+          NEWEST_PYTHON: ${{ steps.latest.outputs.python-path }}
