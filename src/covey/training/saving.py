@@ -69,7 +69,11 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
     best = BestPolicy.unscored(jax.eval_shape(one_shard, policy), programs.trainer.experiment)
     try:
         arrays = upgrade_checkpoint(arrays, by_name({"best": best}) | by_name(like))
-        own = {k: x for k, x in arrays.items() if k.split("/")[0] in ("learner", "key", "rollouts")}
+        own = {
+            k: x
+            for k, x in arrays.items()
+            if k.split("/")[0] in ("learner", "key", "rollouts", "pays_dead")
+        }
         state = fill(like._replace(collector=None), own)
         best = fill(best, arrays, "best/")
     except (MismatchError, KeyError) as error:
