@@ -57,7 +57,7 @@ def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
 def _is_vetted(config: EnvConfig) -> bool:
     if read_id(config.id)[0] in ("py", *HOST_SUITES):
         return False
-    return not config.wrappers and not config.parts and config.team_reward != "shared"
+    return not (config.wrappers or config.parts or config.team_reward in ("shared", "sum"))
 
 
 def _entity_view(env: Env, name: str) -> Env:

@@ -34,25 +34,25 @@ EVENTS = "sign/"
 
 
 class CollectorState(NamedTuple):
-    """The episodes under way. It can be thrown away and begun afresh with no loss of learning.
+    """The episodes under way. It can be thrown away and begun afresh with no loss of learning."""
+
+    envs: Any
+    carry: Any
+    episodes: EpisodeAccumulator
+
+
+class TrainState(NamedTuple):
+    """All that one shard of one seed needs to go on.
 
     Attributes:
         pays_dead: Whether a dead agent has yet been paid a reward of its own, if that matters.
     """
 
-    envs: Any
-    carry: Any
-    episodes: EpisodeAccumulator
-    pays_dead: Bool[Array, ""] | None = None
-
-
-class TrainState(NamedTuple):
-    """All that one shard of one seed needs to go on."""
-
     learner: Any
     collector: Any  # A `CollectorState`.
     key: UInt32[Array, " key"]
     rollouts: Int[Array, ""]
+    pays_dead: Bool[Array, ""] | None = None
 
 
 class Trainer:
@@ -94,9 +94,9 @@ class Trainer:
             self.collector.init(env_key, count),
             as_arrays(self.learner.initial_carry(learner, count)),
             EpisodeAccumulator.empty(count, spec.agents, len(self.task.metric_names), spec.horizon),
-            jnp.array(False) if self._learns_own_rewards() else None,
         )
-        return TrainState(learner, collector, jax.random.key_data(own_key), jnp.int32(0))
+        pays_dead = jnp.array(False) if self._learns_own_rewards() else None
+        return TrainState(learner, collector, jax.random.key_data(own_key), jnp.int32(0), pays_dead)
 
     def update(
         self, state: TrainState, total: ArrayLike | None = None
@@ -133,7 +133,8 @@ class Trainer:
     ) -> tuple[TrainState, Metrics]:
         """The rest of `update`, once its rollout has been collected."""
         clock = Clock(state.rollouts, jnp.asarray(total))
-        envs, _, episodes, pays_dead = state.collector
+        envs, _, episodes = state.collector
+        pays_dead = state.pays_dead
         key, _, learn_key = jax.random.split(jax.random.wrap_key_data(state.key), 3)
         shown = rollout
         if pays_dead is not None:
@@ -143,8 +144,10 @@ class Trainer:
         learner, learned = checked_update(result, state.learner)
         episodes, played = self._describe(episodes, rollout)
 
-        collector = CollectorState(envs, rollout.last_carry, episodes, pays_dead)
-        state = TrainState(learner, collector, jax.random.key_data(key), state.rollouts + 1)
+        collector = CollectorState(envs, rollout.last_carry, episodes)
+        state = TrainState(
+            learner, collector, jax.random.key_data(key), state.rollouts + 1, pays_dead
+        )
         return state, {name: LoggedMean(*mean) for name, mean in (learned | played).items()}
 
     def survey(self) -> Survey:
