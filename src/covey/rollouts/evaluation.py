@@ -8,8 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float, Int
 
+from covey.core.errors import InputError
 from covey.core.settings import JsonDict
 from covey.devices.mesh import DeviceMesh
 from covey.envs.host.env import HostTask
@@ -17,7 +18,7 @@ from covey.envs.task import Task
 from covey.networks.lineups import runs_users_code
 from covey.networks.policy import AbstractPolicy, sits
 from covey.rollouts.compiled import JaxCollector
-from covey.rollouts.config import EvalConfig
+from covey.rollouts.config import MOST_EPISODES, EvalConfig
 from covey.rollouts.episodes import outcomes
 from covey.rollouts.host import HostCollector
 from covey.rollouts.protocol import Collector, EpisodeStats, OnFrame
@@ -52,19 +53,50 @@ class Evaluator:
         self.rotation = like.rotation if task.spec.opposed else ()
         self.close = self.collector.close
 
-    def play(self, policy: AbstractPolicy, draw: Draw, most: float = math.inf) -> EpisodeStats:
-        """Where opposed agents have several policies, the return is that of the one on trial."""
-        stats = self.collector.episodes(policy, draw, int(min(most, self._batch)))
+    def play(self, policy: AbstractPolicy, draw: Draw, most: ArrayLike = math.inf) -> EpisodeStats:
+        """Play one batch, or `most` episodes of it. `most` may have a count for each seed.
+
+        Where opposed agents have several policies, the return is that of the one on trial.
+        """
+        counts = np.minimum(most, self._batch).astype(int)
+        return _mask_unplayed(self._play(policy, draw, counts), counts)
+
+    def score(
+        self, policy: AbstractPolicy, seed: int, episodes: ArrayLike | None = None
+    ) -> EpisodeStats:
+        """The final evaluation, on episodes that played no part in choosing the best policy."""
+        counts = np.asarray(FINAL_ROUNDS * self._batch if episodes is None else episodes)
+        if episodes is not None and counts.max() > (most := 2 * FINAL_ROUNDS * MOST_EPISODES):
+            raise InputError(f"episodes: should be at most {most}, not {counts.max()}.")
+        rounds = [
+            self._play(policy, Draw(seed, SCORING, i), np.clip(counts - done, 0, self._batch))
+            for i, done in enumerate(range(0, counts.max(), self._batch))
+        ]
+        return _mask_unplayed(jax.tree.map(lambda *x: np.concatenate(x, axis=1), *rounds), counts)
+
+    def _play(
+        self, policy: AbstractPolicy, draw: Draw, counts: Int[np.ndarray, "#seed"]
+    ) -> EpisodeStats:
+        if isinstance(self.collector, HostCollector):
+            stats = self.collector.episodes(policy, draw, counts)
+        else:  # A compiled batch costs the same, however many of its episodes are wanted.
+            stats = self.collector.episodes(policy, draw, int(counts.max()))
         if self.rotation:
             returns = stats["agent_returns"]
             stats |= outcomes(returns, sits(self.rotation, *returns.shape[1:]))
         return stats
 
-    def score(self, policy: AbstractPolicy, seed: int, episodes: int | None = None) -> EpisodeStats:
-        """The final evaluation, on episodes that played no part in choosing the best policy."""
-        to_go = range(episodes or FINAL_ROUNDS * self._batch, 0, -self._batch)
-        rounds = [self.play(policy, Draw(seed, SCORING, i), most) for i, most in enumerate(to_go)]
-        return jax.tree.map(lambda *x: np.concatenate(x, axis=1), *rounds)
+
+def _mask_unplayed(stats: EpisodeStats, counts: Int[np.ndarray, "#seed"]) -> EpisodeStats:
+    """If seeds played unequally many episodes, return masked arrays that hold only those."""
+    if counts.min() == counts.max():
+        return stats
+    unplayed = np.arange(counts.max()) >= counts[:, None]
+    masked = {}
+    for name, values in stats.items():
+        masked[name] = np.ma.masked_array(values)
+        masked[name][unplayed] = np.ma.masked
+    return masked
 
 
 def film(
@@ -80,13 +112,23 @@ def film(
 
 
 def seed_means(stats: EpisodeStats) -> dict[str, Float[np.ndarray, "seed ..."]]:
-    return {name: values.mean(1, dtype=np.float64) for name, values in stats.items()}
+    """Return each seed's means over its episodes. They are NaN for a seed that played none."""
+    return {
+        name: np.ma.filled(values, 0).sum(1, dtype=np.float64) / _played(values)
+        for name, values in stats.items()
+    }
+
+
+def _played(values: Float[np.ndarray, "seed episode ..."]) -> Float[np.ndarray, "seed ..."]:
+    counts = np.ma.count(values, axis=1)
+    return np.where(counts > 0, counts, np.nan)
 
 
 def summarise(stats: EpisodeStats, failed: Collection[int] = ()) -> JsonDict:
     """An evaluation as it is reported. The standard error is over seeds, never over episodes.
 
-    A seed that `failed` has null for a score, and is in no mean.
+    A seed that `failed` has null for a score, and is in no mean. "episodes" is the fewest that a
+    seed played.
     """
     means = seed_means(stats)
     live = np.array([seed not in failed for seed in range(len(means["return"]))])
@@ -99,15 +141,19 @@ def summarise(stats: EpisodeStats, failed: Collection[int] = ()) -> JsonDict:
         [k for k in by_seed if k not in ("return", "episode_length")],
     )
     error = returns.std(ddof=1) / np.sqrt(len(returns)) if len(returns) > 1 else None
-    return {
+    episodes = np.ma.count(stats["return"], axis=1).tolist()
+    summary = {
         "return": overall["return"],
         "returns": by_seed["return"],
         "standard_error": None if error is None else error.item(),
         "episode_length": overall["episode_length"],
         "episode_lengths": by_seed["episode_length"],
-        "episodes": stats["return"].shape[1],
+        "episodes": min(episodes),
         "agent_returns": overall["agent_returns"],
         "metrics": {name: overall[name] for name in metrics},
         "metrics_by_seed": {name: by_seed[name] for name in metrics},
         "failed_seeds": sorted(failed),
     }
+    if min(episodes) < max(episodes):
+        summary["episodes_by_seed"] = episodes
+    return summary

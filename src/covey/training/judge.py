@@ -6,8 +6,11 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
+from jaxtyping import ArrayLike
 
 from covey.config.experiment import Experiment
+from covey.envs.host.env import HostTask
 from covey.envs.task import Task
 from covey.maths.arrays import Arrays
 from covey.networks.policy import AbstractPolicy
@@ -17,7 +20,7 @@ from covey.rollouts.evaluation import Evaluator, seed_means
 from covey.rollouts.panel import EXPLOITABILITY, Panel, measured
 from covey.rollouts.protocol import EpisodeStats
 from covey.rollouts.streams import AT_RANDOM, CHECKING, Draw
-from covey.training.allowance import Allowance
+from covey.training.budget import EvaluationBudget
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
 from covey.training.trainer import TrainState
@@ -27,7 +30,7 @@ class Judge:
     """Scores with the partners have names that begin with "pool/"."""
 
     def __init__(
-        self, programs: Programs, monitor: Monitor, steps: int, opponents: Any, **record: float
+        self, programs: Programs, monitor: Monitor, steps: int, opponents: Any, **record: Any
     ) -> None:
         """The run has taken `steps` steps, and `record` is what its checkpoint kept of a judge."""
         trainer, mesh, like = programs.trainer, programs.mesh, programs.policy_shapes
@@ -44,53 +47,64 @@ class Judge:
                 self._partnered.rotation = ()
             self._evaluators.append(self._partnered)
         self.programs = [x for each in self._evaluators for x in each.collector.programs]
-        self._monitor, self._total, self._allowance = monitor, trainer.experiment.total_steps, None
-        self._resumed_at, self._experiment = steps, trainer.experiment
-        in_workers = programs.shapes.collector.envs is None
-        if config.share and in_workers and not self._partnered:  # Each partner needs its games.
-            budget = config.share * self._total / len(self._evaluators)
-            self._allowance = Allowance(budget, config.episodes, **record)
+        self._monitor = monitor
+        self._resumed_at = steps
+        self._experiment = trainer.experiment
+        self._budget = None
+        has_slow_steps = isinstance(trainer.task, HostTask)
+        if config.share and has_slow_steps and not self._partnered:  # Each partner needs its games.
+            self._budget = self._make_budget(config.share, record)
 
-    def record(self) -> dict[str, float]:
-        return self._allowance.record() if self._allowance else {}
+    def record(self) -> dict[str, np.ndarray]:
+        return self._budget.record() if self._budget else {}
 
     def baselines(self, state: TrainState, policy: AbstractPolicy) -> Baselines | None:
-        """Of a policy that has not learned yet. There are none if the allowance is too little."""
-        size, allowance, at_random = math.inf, self._allowance, Draw(self._seed, AT_RANDOM, 0)
-        if allowance:
-            if not allowance.for_baselines():
-                return None
-            allowance.charge(self._check(state, policy, 1))
-            if not (size := allowance.for_baselines()):
-                return None
-        untrained = self._check(state, policy, size)
-        random = self._panel.play(policy, partial(Evaluator.play, draw=at_random, most=size))
-        for stats in (untrained, random) if allowance else ():
-            allowance.charge(stats)  # type: ignore[union-attr]
+        """Score the random and untrained policies. Return None if the budget is too small."""
+        if not self._budget:
+            untrained = self._check(state, policy, math.inf)
+            random = self._play_randomly(policy, math.inf)
+            return Baselines.of(_comparable(random, self._experiment), untrained)
+        if not self._budget.for_baselines().any():
+            return None
+        first = self._check(state, policy, 1)  # One episode shows how long they are.
+        self._budget.charge(first)
+        counts = self._budget.for_baselines()
+        if not counts.any():
+            return None
+        untrained = self._check(state, policy, counts)
+        random = self._play_randomly(policy, counts)
+        self._budget.charge(untrained)
+        self._budget.charge(random)
+        poor = counts == 0
+        if poor.any():  # The first episode is all that these seeds can afford.
+            for name, values in untrained.items():
+                values[poor, :1] = first[name][poor]
         return Baselines.of(_comparable(random, self._experiment), untrained)
 
     def check(self, state: TrainState, policy: AbstractPolicy, steps: int, needed: bool) -> Arrays:
-        """Each seed's means, on episodes that are always the same, so that luck picks no best.
+        """Return each seed's means, on episodes that are always the same, so luck picks no best.
 
-        There are none if it is not `needed`, and the allowance at `steps` is too little.
+        Unless the check is `needed`, a seed whose budget is too small at `steps` puts it off. Its
+        means are then NaN. If all seeds put it off, there are no means.
         """
-        if not (allowance := self._allowance):
+        budget = self._budget
+        if not budget:
             return seed_means(self._check(state, policy, math.inf))
-        plan = partial(allowance.for_check, steps / self._total, needed=needed)
-        if plan() and not allowance.length:  # One episode shows how long they are.
-            allowance.charge(first := self._check(state, policy, 1))
-            if needed and plan() == 1:
-                allowance.size = 1
-                return seed_means(first)
-        if not (size := plan()):
+        progress = steps / self._experiment.total_steps
+        unmeasured = (budget.for_check(progress, needed=needed) > 0) & (budget.length == 0)
+        if unmeasured.any():  # One episode shows how long they are.
+            budget.charge(self._check(state, policy, unmeasured.astype(int)))
+        counts = budget.for_check(progress, needed=needed)
+        if not counts.any():
             return {}
-        stats, allowance.size = self._check(state, policy, size), size
+        stats = self._check(state, policy, counts)
+        budget.size = np.maximum(budget.size, counts)
         if steps > self._resumed_at:  # Playing again after a resume must not change what follows.
-            allowance.charge(stats)
+            budget.charge(stats)
         return seed_means(stats)
 
     def score(self, state: TrainState, *policies: AbstractPolicy) -> list[EpisodeStats]:
-        episodes = self._allowance.for_score() if self._allowance else None
+        episodes = self._budget.for_score() if self._budget else None
         self._monitor.evaluating(final=True)
         play = partial(Evaluator.score, seed=self._seed, episodes=episodes)
         return [self._play(state, policy, play) for policy in policies]
@@ -99,7 +113,24 @@ class Judge:
         for evaluator in self._evaluators:
             evaluator.close()
 
-    def _check(self, state: TrainState, policy: AbstractPolicy, most: float) -> EpisodeStats:
+    def _make_budget(self, share: float, record: dict[str, Any]) -> EvaluationBudget:
+        experiment = self._experiment
+        pooled = experiment.env.format == 2
+        seatings = math.lcm(*(len(each.rotation) or 1 for each in self._evaluators))
+        return EvaluationBudget(
+            share * experiment.total_steps / len(self._evaluators),
+            experiment.eval.episodes,
+            experiment.seeds,
+            multiple=1 if pooled or seatings > experiment.eval.episodes else seatings,
+            pooled=pooled,
+            **record,
+        )
+
+    def _play_randomly(self, policy: AbstractPolicy, most: ArrayLike) -> EpisodeStats:
+        draw = Draw(self._seed, AT_RANDOM, 0)
+        return self._panel.play(policy, partial(Evaluator.play, draw=draw, most=most))
+
+    def _check(self, state: TrainState, policy: AbstractPolicy, most: ArrayLike) -> EpisodeStats:
         self._monitor.evaluating(final=False)
         play = partial(Evaluator.play, draw=Draw(self._seed, CHECKING, 0), most=most)
         return self._play(state, policy, play)
@@ -121,7 +152,7 @@ def _comparable(random: EpisodeStats, experiment: Experiment) -> EpisodeStats:
         return {}
     others = [f"/{name}/" for name in experiment.opponents[1:]]
     return {
-        name: x
+        name: np.ma.compressed(x)[None]  # All seeds' episodes, however many each has played.
         for name, x in random.items()
-        if name != EXPLOITABILITY and not any(other in name for other in others)
+        if x.ndim == 2 and name != EXPLOITABILITY and not any(other in name for other in others)
     }
