@@ -31,6 +31,11 @@ def make_collector(task: Task) -> Collector:
     return HostCollector(task) if isinstance(task, HostTask) else JaxCollector(task)
 
 
+def runs_in_workers(task: Task) -> bool:
+    """Say whether worker processes step a task, so that each step and environment has a cost."""
+    return isinstance(task, HostTask)
+
+
 class Evaluator:
     """Plays `config.episodes` episodes at a time with each seed's policy, in copies of its own."""
 
@@ -92,7 +97,7 @@ def _mask_unplayed(stats: EpisodeStats, counts: Int[np.ndarray, "#seed"]) -> Epi
     if counts.min() == counts.max():
         return stats
     unplayed = np.arange(counts.max()) >= counts[:, None]
-    masked = {}
+    masked: EpisodeStats = {}
     for name, values in stats.items():
         masked[name] = np.ma.masked_array(values)
         masked[name][unplayed] = np.ma.masked

@@ -13,9 +13,9 @@ from covey.core.rollout import blank_timestep
 from covey.core.spec import Entities, EnvSpec, Vector
 from covey.core.system import memory_bytes
 from covey.devices.mesh import DeviceMesh
-from covey.envs.host.env import HostTask
 from covey.learning.config import LearnerConfig
 from covey.maths.target import on_cpu
+from covey.rollouts.evaluation import runs_in_workers
 from covey.training.sizes import USERS_OWN, algorithms, most_enlarged, sizes
 from covey.training.trainer import Trainer, TrainState
 
@@ -43,7 +43,7 @@ def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[st
     timestep = seeds * _bytes(jax.eval_shape(lambda: blank_timestep(spec)))
     step = 2 * timestep + _bytes(shapes.collector.carry) // algo.num_envs
     history = 0
-    if isinstance(trainer.task, HostTask):
+    if runs_in_workers(trainer.task):
         environment += seeds * _PYTHON_ENVIRONMENT
     else:
         history = 3 * spec.horizon * _bytes(shapes.collector.episodes.totals) // algo.num_envs

@@ -10,13 +10,12 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from covey.config.experiment import Experiment
-from covey.envs.host.env import HostTask
 from covey.envs.task import Task
 from covey.maths.arrays import Arrays
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.baselines import Baselines
 from covey.rollouts.episodes import check_measured
-from covey.rollouts.evaluation import Evaluator, seed_means
+from covey.rollouts.evaluation import Evaluator, runs_in_workers, seed_means
 from covey.rollouts.panel import EXPLOITABILITY, Panel, measured
 from covey.rollouts.protocol import EpisodeStats
 from covey.rollouts.streams import AT_RANDOM, CHECKING, Draw
@@ -51,7 +50,7 @@ class Judge:
         self._resumed_at = steps
         self._experiment = trainer.experiment
         self._budget = None
-        has_slow_steps = isinstance(trainer.task, HostTask)
+        has_slow_steps = runs_in_workers(trainer.task)
         if config.share and has_slow_steps and not self._partnered:  # Each partner needs its games.
             self._budget = self._make_budget(config.share, record)
 
