@@ -79,7 +79,7 @@ def _is_shadowed(name: str, file: str) -> bool:
     if "." in name or name in sys.modules:
         return False
     spec = importlib.util.find_spec(name)
-    return spec is not None and spec.origin != file
+    return spec is not None and spec.has_location and spec.origin != file
 
 
 @cache

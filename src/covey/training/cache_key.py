@@ -1,7 +1,5 @@
 """The key under which a run's compiled programs are cached for later processes."""
 
-
-
 from covey import kernels
 from covey.config.experiment import Experiment
 from covey.envs.config import OBJECT_ID
