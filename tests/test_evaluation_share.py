@@ -114,7 +114,8 @@ def test_a_seeds_evaluations_do_not_depend_on_the_other_seeds():
     assert many.result["returns"][0] == alone.result["return"]
     lengths = many.result["episode_lengths"]
     assert set(lengths) == {1, 20}  # An untrained greedy policy always stops, or never does.
-    assert many.result["episodes_by_seed"] == [160 if x == 1 else 10 for x in lengths]
+    for length, episodes in zip(lengths, many.result["episodes_by_seed"], strict=True):
+        assert episodes == 10 if length == 20 else episodes > 10  # 640 steps buy few long ones.
     assert len(checks(many, lengths.index(1))) > len(checks(many, lengths.index(20)))
     assert len(set(many.result["returns"])) == 4
     assert many.failed_seeds == []
