@@ -157,6 +157,7 @@ class PPO(Hooks):
     def loss(self, state: PPOState, start: Any, samples: PPOSamples) -> tuple[Mean, Metrics]:
         """The loss of `state.model` on a minibatch, whose memory was `start` at its first step."""
         config, outputs = self.config, self.outputs(state, start, samples)
+        assert config.entropy_weight is not None  # A learner's config has its defaults filled in.
         loss, metrics = ppo_loss(
             outputs,
             samples,
