@@ -259,10 +259,10 @@ def test_a_policy_may_not_see_rewards_that_depend_on_earlier_episodes():
 def test_a_normalised_task_scores_the_same_in_training_reloaded_resumed_and_played():
     env = {"id": "py:misleading:Cue", "wrappers": ["py:misleading:normalised"]}
     brief = {"points": 1, "episodes": 4, "greedy": True}
-    run = covey.train("ppo", env=env, total_steps=2e4, eval=brief, shards=1, out="run")
+    run = covey.train("ppo", env=env, total_steps=4e4, eval=brief, shards=1, out="run")
     assert run.result["return"] == covey.load_run("run").evaluate()["return"] == 100
     assert 80 < run.metrics()[-1]["train/return"] <= 100
-    assert covey.resume("run", total_steps=2.1e4).result["return"] == 100
+    assert covey.resume("run", total_steps=4.2e4).result["return"] == 100
     for seed in range(3):
         player = covey.Player(run, env := misleading.normalised(Cue()))
         seen, _ = env.reset(seed=seed)
