@@ -23,7 +23,6 @@ from covey.maths.batching import take
 from covey.networks.config import NetworkConfig
 from covey.networks.network import Network, check_plays
 from covey.networks.policy import policy_heads
-from covey.runs.identity import policy_id
 from covey.runs.migrations import upgrade_settings
 
 KEY = jax.random.key(0)
@@ -213,7 +212,7 @@ def test_wide_bounds_are_learned_and_a_stored_run_acts_as_it_did():
         for policy in (run.policy(), old.policy())
     )
     close(new_action, 500 + 500 * old_action, 0.01)
-    assert policy_id(old, 0) == policy_id(run, 0)
+    assert old.policy_ids[0] == run.policy_ids[0]
     finer = replace(old.spec, actions=Continuous(1, (0.0,), (1e3,)))
     check_plays(old.spec, finer, old.experiment.algo.network)
     assert json.loads(Path("new/run.json").read_bytes())["reading"]["actions"].endswith("0 to 1000")

@@ -24,7 +24,6 @@ from covey.maths.averages import WHOLE
 from covey.rollouts.compiled import JaxCollector
 from covey.runs.ancestry import describe_sources
 from covey.runs.folder import RunFolder
-from covey.runs.identity import policy_id
 from covey.runs.sources import settle_sources
 from covey.studies.crossplay import crossplay, scores
 from covey.studies.crossplay_text import describe_crossplay
@@ -339,13 +338,13 @@ def test_a_centralised_group_plays_a_tournament_in_which_it_keeps_all_its_seats(
 
 def test_a_lineage_names_one_seed_of_one_recipe():
     run = write_run("a", [0, 1])
-    assert policy_id(run, 1) == policy_id(write_run("longer", [0] * 3, "total_steps=1e7"), 1)
+    assert run.policy_ids[1] == write_run("longer", [0] * 3, "total_steps=1e7").policy_ids[1]
     others = [
         write_run("b", [0], seed=1),
         write_run("c", [0], "algo.lr=1"),
         write_run("d", [0], algo="qmix"),
     ]
-    assert len({policy_id(run, 1), *(policy_id(other, 0) for other in [run, *others])}) == 5
+    assert len({run.policy_ids[1], *(other.policy_ids[0] for other in [run, *others])}) == 5
 
 
 @pytest.mark.parametrize(("line", "message"), [

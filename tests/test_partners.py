@@ -22,7 +22,6 @@ from covey.learning.protocol import Clock
 from covey.maths.averages import Shards
 from covey.maths.batching import take
 from covey.networks.policy import choose
-from covey.runs.identity import policy_id
 
 KEY, CLOCK = jax.random.key(0), Clock(0, 100)
 SMALL = {"layers": [8], "memory": "lstm", "memory_width": 8}
@@ -216,7 +215,7 @@ def test_three_stages_and_a_resume_after_the_pool_has_gone(population, tmp_path)
     pool = second.experiment.algo.pool.members
     assert [(m.seed, m.setting["noise"]) for m in pool] == [(0, 2), (1, 2), (1, 4)]
     record = json.loads((second.path / "run.json").read_text())
-    assert record["pool"][1]["lineage"] == policy_id(population, 1)
+    assert record["pool"][1]["lineage"] == population.policy_ids[1]
     row = second.metrics()[-1]
     assert len(row["pool/returns"]) == 3 and any(row["pool/returns"])
     close(sum(row["pool/probabilities"]), 1)

@@ -23,11 +23,10 @@ EpisodeStats = dict[str, Float[np.ndarray, "seed episode ..."]]
 
 
 class RolloutPlan(NamedTuple):
-    """`envs` copies for each seed take `steps` steps. `team` names a learner of team rewards."""
+    """`envs` copies for each seed take `steps` steps."""
 
     envs: int
     steps: int
-    team: str | None
 
 
 class Collector(Protocol):

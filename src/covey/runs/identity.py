@@ -6,7 +6,7 @@ import random
 import types
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +14,9 @@ from covey.config.experiment import Experiment
 from covey.core.settings import Settings
 from covey.runs.migrations.format_2 import as_identified
 
-if TYPE_CHECKING:
-    from covey.runs.run import Run
-
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
 _DEEPEST = 12
 """How far the attributes of an environment object are followed."""
-
-
-def policy_id(run: "Run", seed: int) -> str:
-    return run.policy_ids[seed]
 
 
 def policy_ids(experiment: Experiment) -> list[str]:

@@ -231,20 +231,23 @@ class Run:
             summary = summarise(panel.play(stacked, score), self.failed_seeds)
         return by_group(summary, experiment.groups, experiment.opponents)
 
+    def check_seed(self, seed: int) -> None:
+        last = self.experiment.seeds - 1
+        if not 0 <= seed <= last:
+            raise InputError(f"seed: this run's seeds are numbered 0 to {last}, not {seed}.")
+
     def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> AbstractPolicy:
         """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
-        algo, seeds = self.experiment.algo, self.experiment.seeds
         if len(self.experiment.groups) > 1 and spec.agents != self.spec.agents:
             raise InputError(f"env: its groups have {self.spec.agents} seats, not {spec.agents}.")
-        if not 0 <= seed < seeds:
-            raise InputError(f"seed: this run's seeds are numbered 0 to {seeds - 1}, not {seed}.")
+        self.check_seed(seed)
         if kind.isdigit() and int(kind) not in (kept := self._folder.snapshots()):
             raise InputError(
                 f"{self.path} has no snapshot from step {kind}. "
                 + (f"It has {kept}." if kept else "Train with log.snapshots=true.")
             )
         stored = self._folder.read_policy(seed, kind)
-        check_plays(self.spec, spec, algo.network)
+        check_plays(self.spec, spec, self.experiment.algo.network)
         like = self.blank_policy(spec)
         names = {stored_name(name): name for name in by_name(like)}
         stored = {names.get(name, name): array for name, array in stored.items()}

@@ -16,7 +16,6 @@ from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySource
 from covey.networks.policy import AbstractPolicy
 from covey.runs.folder import RunFolder
-from covey.runs.identity import policy_id
 from covey.runs.opponents import settle_frozen
 from covey.runs.run import Run
 
@@ -41,8 +40,9 @@ def settle_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
             greedy = not run.blank_policy(run.spec).stochastic or source.greedy
             log = run.metrics() if source.policy == "stages" else []
             for seed in run.live_seeds() if source.seed is None else [source.seed]:
+                run.check_seed(seed)
                 known = {"seed": seed, "setting": setting, "greedy": greedy}
-                member = source.model_dump() | known | {"lineage": policy_id(run, seed)}
+                member = source.model_dump() | known | {"lineage": run.policy_ids[seed]}
                 kinds = _stages(run, log, seed) if source.policy == "stages" else [source.policy]
                 settled[name] += [member | {"policy": kind} for kind in kinds]
     algo = load_experiment(experiment, algo=settled).algo.settled(networks)

@@ -8,7 +8,9 @@ import hashlib
 import importlib.util
 import os
 import re
+import sys
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,12 @@ def check_trusted(reference: str, stored: JsonDict, folder: Path) -> None:
         return
     if _trained_mark(reference, stored).exists() or _trusted_mark(reference, stored).exists():
         return
+    module = Reference.of(reference).module.partition(".")[0]
+    if _is_missing(module):
+        raise UntrustedError(
+            f"{folder} names {reference}, but covey cannot import '{module}'. Install it, or run "
+            "from the folder that holds it."
+        )
     raise UntrustedError(
         f"{folder} names {reference}, which you have not trained with or trusted, so it was not "
         "run. If you trust the run's author to run code on this machine, give --trust once, or "
@@ -57,6 +65,15 @@ def remember_trusted(reference: str, stored: JsonDict) -> None:
 def holds_trusted_code(folder: Path) -> bool:
     """Whether this user has trained with or trusted a module that is imported from the folder."""
     return os.path.exists(_mark("folder", str(folder.resolve())))
+
+
+def _is_missing(package: str) -> bool:
+    """The current folder is searched too, as the command would search it once it is trusted."""
+    if not package.isidentifier():
+        return True
+    if sys.modules.get(package) or PathFinder.find_spec(package, [os.getcwd()]):
+        return False
+    return importlib.util.find_spec(package) is None
 
 
 def _is_coveys_own(reference: str) -> bool:

@@ -46,7 +46,7 @@ class Programs:
         self._policy = mesh.program(self._policy_shard, self.shapes.learner, (), runs=SELDOM)
         self.policy_shapes = mesh.placed_shapes(self._policy.out_info)
 
-        plan = RolloutPlan(algo.num_envs, algo.rollout_steps, algo.name if trainer.team else None)
+        plan = RolloutPlan(algo.num_envs, algo.rollout_steps)
         ahead = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, plan)
         self.longest_chunk = LONGEST_CHUNK if ahead is None else 1
         # On a GPU, each pass of a loop of unknown length waits for the host.

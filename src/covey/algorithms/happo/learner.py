@@ -140,6 +140,7 @@ class HAPPO(MAPPO):
         (seen, action, old, advantage), config = steps, self.config
         new, entropy = extend.assess(outputs := actor(start, seen)[1], seen, action)
         metrics = extend.policy_terms(new - old, entropy, advantage, seen.deciding(), config.clip)
+        assert config.entropy_weight is not None  # Making the learner fills it in.
         total = metrics["policy_loss"].total - config.entropy_weight * metrics["entropy"].total
         loss = extend.Mean(total, metrics["entropy"].weight)
         return loss, metrics | extend.head_entropy(outputs, seen)
