@@ -49,6 +49,8 @@ OTHERS = [
     (f"ppo {HALF} algo.network.memory=none algo.network.layer_norm=true", False),
     ("ppo algo.network.activation=gelu", True),
     ("happo", False),
+    ("mat", False),
+    ("sable env.id=spread-continuous", False),
     ("isac env.id=spread-continuous", False),
     ("masac env.id=spread-continuous", True),
 ]

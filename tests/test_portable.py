@@ -201,14 +201,18 @@ def test_a_hang_or_a_crash_is_reported_with_its_place(fault, patience, word):
 
 
 COMMANDS = """
-import json, sys
+import json, sys, traceback
 from covey.cli import main
+failed = []
 for arguments in json.loads(sys.argv.pop()):
     sys.argv[1:] = arguments
     try:
         main()
-    except SystemExit as exit:
-        assert not exit.code, arguments
+    except BaseException as error:
+        if getattr(error, "code", 1):
+            traceback.print_exc(-6)
+            failed.append(arguments)
+sys.exit(f"These failed: {failed}" if failed else 0)
 """
 
 
@@ -240,10 +244,10 @@ def test_every_other_command():
         f"sweep {cartpole} algo.lr=1e-3,2e-3 --trials 1",
         f"train ppo env.id=kuhn {tiny} seeds=2 --out kuhn",
         "crossplay kuhn --episodes 2",
-        "play kuhn",
+        "play kuhn --json",
         given=b"0\n" * 3,
     )
-    assert "走る" in out and "Your return is" in out
+    assert "走る" in out and json.loads(out.splitlines()[-1])["return"] in (-1, 1, -2, 2)
     assert covey.load_run("走る").result["steps"] == 192
     assert sorted(os.listdir("走る/checkpoints")) == ["128", "192"]
     for name in ["走る/curve.png", "走る/episode.gif", "policy.onnx", "curves.png", "report.html"]:

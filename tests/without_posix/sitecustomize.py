@@ -6,9 +6,11 @@ rename or delete a file that it has open.
 """
 
 import errno
+import functools
 import os
 import re
 import sys
+import types
 import warnings
 
 MODULES = [
@@ -47,12 +49,18 @@ POPEN_OPTIONS = ["pass_fds", "preexec_fn", "process_group", "start_new_session"]
 def hide_names():
     # These have code of their own for Windows, so they may keep what they import for Linux.
     import platform
+    import socket
     import subprocess
 
     import filelock  # noqa: F401
     import platformdirs  # noqa: F401
     import psutil  # noqa: F401
 
+    whole_os = types.SimpleNamespace(**vars(os))
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("filelock", "platformdirs", "psutil")) and "os" in vars(module):
+            module.os = whole_os
+    socket.socketpair = functools.partial(socket.socketpair, socket.AF_UNIX)
     platform.uname()
     os.environ["NUMPY_MADVISE_HUGEPAGE"] = "1"  # Or NumPy for Linux would call os.uname.
     for module, names in NAMES.items():
