@@ -375,10 +375,10 @@ def test_runs_with_opponents_share_a_cache():
     assert outputs("a") == outputs("b")
     assert train("resume", "b", "total_steps=3072", out=None) == set()
 
-    assert train(*tiny, "eval.against=a", out="relu")
+    assert train(*tiny, "eval.against=a", "seed=1", out="relu")
     config = Path("a/config.yaml")  # Its weights have the same shapes under another activation.
     config.write_text(config.read_text().replace("activation: relu", "activation: tanh"))
-    assert train(*tiny, "eval.against=a", out="tanh") == {"play"}
+    assert train(*tiny, "eval.against=a", "seed=1", out="tanh") == {"play"}
     run = covey.load_run("tanh")
     assert run.result["groups"] == run.evaluate()["groups"]
     assert run.result["groups"] != covey.load_run("relu").result["groups"]
