@@ -67,7 +67,7 @@ def copy(finished):
 
 def test_the_folder_and_the_result(finished):
     record = json.loads((finished.path / "run.json").read_text())
-    assert (record["format"], record["status"], len(record["devices"])) == (2, "finished", 4)
+    assert (record["format"], record["status"], len(record["devices"])) == (3, "finished", 4)
     assert record["spec"]["team_reward"] == "sum" and record["versions"]["jax"] == jax.__version__
     assert (record["steps_per_update"], record["uses_per_step"]) == (16, 0.75)
     assert finished.experiment.shards == 2

@@ -36,8 +36,6 @@ def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[st
     algo, seeds, work = experiment.algo, mesh.shape[0], trainer.learner.workload()
     replay = _bytes(trainer.learner.buffer(shapes.learner))
     weights = 2 * (_bytes(shapes.learner) - replay)
-    if on_cpu():  # Reading a checkpoint takes another copy of the state.
-        replay *= 2
     working = seeds * max(_working_bytes(spec, x) for x in algorithms(experiment).values())
     environment = _bytes(shapes.collector) // algo.num_envs
     timestep = seeds * _bytes(jax.eval_shape(lambda: blank_timestep(spec)))
@@ -72,6 +70,8 @@ def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[st
     for size, advice, settings in parts:
         culprit = most_enlarged(experiment, settings)
         by_advice[f"Lower {culprit}" if culprit else advice] += size
+    if on_cpu():  # Reading a checkpoint takes another copy of the state, whose bulk is the replay.
+        by_advice["Lower algo.replay.capacity, for the copy that a resume reads"] = replay
     return dict(by_advice)
 
 
