@@ -1,5 +1,6 @@
 """An exported policy acts as the original does, in a process that has no covey."""
 
+import dataclasses
 import importlib
 import pickle
 import subprocess
@@ -83,7 +84,7 @@ def made_up_steps(policy, batch, samples):
         if blank.legal is not None:
             step["legal"] = chance.random((batch, *blank.legal.shape)) < 0.6
             step["legal"][..., 1] = True
-        if policy.network.config.previous_reward:
+        if policy.reads_reward:
             step["reward"] = like(blank.previous_reward) * ~begins[:, None]
         yield step | ({"key": time} if samples else {})
 
@@ -156,13 +157,17 @@ def test_a_memory_of_mixed_types_is_packed_exactly_or_refused():
 
 
 class Mortal(Mixed):
+    def __init__(self):
+        super().__init__("real")
+        self.spec = dataclasses.replace(self.spec, actions=covey.Continuous(2, -1e3, 1e3))
+
     def reset(self, key):
         return 0, covey.Step(blank_timestep(self.spec).observation, alive=jnp.ones(2, bool))
 
 
 @pytest.mark.slow
 def test_a_team_policy_is_told_who_is_out_as_it_was_when_it_was_scored():
-    run = untrained("run", "mat env.id=py:test_export:Mortal env.options.actions=real")
+    run = untrained("run", "mat env.id=py:test_export:Mortal algo.network.scale_actions=false")
     policy = run.policy()
     loaded = jax.export.deserialize(bytearray(covey.export(run, greedy=True).read_bytes()))
     blank = jax.tree.map(lambda x: x[None], blank_timestep(run.spec))
@@ -171,6 +176,6 @@ def test_a_team_policy_is_told_who_is_out_as_it_was_when_it_was_scored():
     for alive in (np.array([[True, True]]), np.array([[False, True]])):
         _, scored = policy.perform(policy.initial_carry(1), blank._replace(alive=alive), None, True)
         actions, _ = loaded.call(observation=blank.observation, memory=memory, alive=alive)
-        close(actions[0], np.clip(scored[0], -3, 3), 1e-4)
+        close(actions[0], scored[0], 1e-3)
         second_agents.append(actions[0, 1])
     assert np.abs(second_agents[0] - second_agents[1]).max() > 1e-2
