@@ -50,7 +50,7 @@ OTHERS = [
     ("ppo algo.network.activation=gelu", True),
     ("happo", False),
     ("mat", False),
-    ("sable env.id=spread-continuous", False),
+    ("sable", False),
     ("isac env.id=spread-continuous", False),
     ("masac env.id=spread-continuous", True),
 ]

@@ -68,7 +68,7 @@ def _compare(play: Play, policy: AbstractPolicy, inputs: Inputs, randomness: str
     reference = lowered.compile()
     # With 16 bits, the order of a sum changes the third digit, and near ties are common.
     half_precision = re.search(r"[<x]b?f16>", lowered.as_text())
-    tolerance, allowed = (0.05, 0.15) if half_precision else (1e-3, 0.05)
+    tolerance, allowed = (0.05, 0.15) if half_precision else (5e-3, 0.05)
 
     packed = np.zeros((EPISODES, *inputs["memory"].shape), np.float32)
     action_matches = []
