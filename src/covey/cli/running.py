@@ -13,7 +13,7 @@ from covey.cli.display import ProgressDisplay, describe_result
 from covey.cli.painter import Painter
 from covey.core.errors import InputError, SeedsFailedError
 from covey.core.system import shell_word
-from covey.training.monitor import Monitor
+from covey.training.monitor import Monitor, Relay
 
 Start = Callable[[Monitor], "covey.Run"]
 
@@ -44,13 +44,18 @@ def _watch(start: Start) -> tuple["covey.Run", SeedsFailedError | None]:
         display = ProgressDisplay(process.catch_interrupts())
         if not cluster.leads():
             display.silence()
+        asked = Relay(display)
         try:
             with display.bar:
-                run, failure = start(display), None
+                run, failure = start(asked), None
         except SeedsFailedError as error:
             run, failure = covey.Run(error.path or "", trust=True), error
+    has_begun = run.experiment.total_steps == asked.experiment.total_steps
     if not cluster.leads():
-        raise typer.Exit(int(bool(failure)) if run.result else process.INTERRUPTED)
+        raise typer.Exit(int(bool(failure)) if run.result and has_begun else process.INTERRUPTED)
+    if not has_begun:
+        process.console.print(f"Stopped before training. {run.path} is as it was.")
+        raise typer.Exit(process.INTERRUPTED)
     if run.result is None:
         process.console.print(f"Stopped and saved. Go on with: covey resume {shell_word(run.path)}")
         raise typer.Exit(process.INTERRUPTED)

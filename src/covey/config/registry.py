@@ -19,7 +19,8 @@ from covey.algorithms.sequence.config import MATConfig, SableConfig
 from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.core.settings import JsonDict
-from covey.learning.config import LearnerConfig
+from covey.learning.config import LearnerConfig, PolicySource
+from covey.learning.pool_config import PoolConfig
 from covey.learning.ppo_config import PPOConfig
 from covey.learning.q_config import QConfig, TransfQMixConfig
 
@@ -51,6 +52,18 @@ class UnloadedConfig(LearnerConfig):
     """A stored run's settings, where its algorithm is missing, changed or untrusted."""
 
     model_config = ConfigDict(extra="allow")
+
+    @property
+    def has_partners(self) -> bool:
+        return bool(self.sources())
+
+    def sources(self) -> dict[str, tuple[PolicySource, ...]]:
+        """Return the members of its pool, since they decide what the run is scored by."""
+        try:
+            members = PoolConfig.model_validate(dict(self).get("pool", {})).members
+        except ValueError:  # The algorithm has another setting of that name.
+            return {}
+        return {"pool.members": members} if members else {}
 
 
 def suggest_algorithm(name: str, known: Iterable[str]) -> str:

@@ -1,7 +1,8 @@
 """What a run took from other runs: whose weights, which partners, and whether they have changed."""
 
 import hashlib
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ class Ancestry(NamedTuple):
 
 def describe_sources(experiment: Experiment) -> JsonDict:
     """Return what run.json keeps of a new run's sources, whose folders may later move or change."""
-    names = list(_source_policies(experiment))
+    names = _source_policies(experiment)
     if not names:
         return {}
     return {
@@ -61,20 +62,50 @@ def retrained_sources(run: Run) -> list[str]:
 
     A folder that has gone is not among them: the run has its own copy of what it trained with.
     """
-    fingerprints = _recorded(run).get("fingerprints", {})
-    changed = set()
-    for name in _source_policies(run.experiment):
-        with suppress(InputError):
-            if _spelled(name) in fingerprints and fingerprints[_spelled(name)] != _fingerprint(
-                name
-            ):
-                changed.add(name.path)
+    changed = {name.path for name in _changed(run, _source_policies(run.experiment))}
     for members in run.experiment.algo.sources().values():
         for member in members:
             source = _open(member.run)
             if source and member.lineage and member.lineage not in source.policy_ids:
                 changed.add(member.run)
     return sorted(changed)
+
+
+def fingerprints(run: Run) -> dict[RunName, str]:
+    """Return a hash of each stored policy that the run used, as it was then. Old runs have none."""
+    recorded = _recorded(run).get("fingerprints", {})
+    names = (name for name in _source_policies(run.experiment) if _spelled(name) in recorded)
+    return {name: recorded[_spelled(name)] for name in names}
+
+
+def warn_of_changed_opponents(run: Run) -> None:
+    """A run keeps no copy of `eval.against`, so it meets whatever those folders hold now."""
+    for name in _changed(run, _opponents(run.experiment)):
+        warnings.warn(
+            f"The policies in {name.path} changed after {run.path} began, so the scores against "
+            "them cannot be compared with its earlier ones.",
+            stacklevel=1,
+        )
+
+
+def sources_after_resume(run: Run) -> JsonDict:
+    """Return `describe_sources` for a run that goes on. A changed opponent then has both hashes."""
+    sources = _recorded(run)
+    for name, present in _changed(run, _opponents(run.experiment)).items():
+        met = [*sources["fingerprints"][_spelled(name)].split(), present]
+        sources["fingerprints"][_spelled(name)] = " ".join(dict.fromkeys(met))
+    return sources
+
+
+def _changed(run: Run, names: Iterable[RunName]) -> dict[RunName, str]:
+    """Return the present hash of each of `names` that is no longer what the run used."""
+    recorded = fingerprints(run)
+    changed = {}
+    for name in names:
+        with suppress(InputError):
+            if name in recorded and (present := _fingerprint(name)) != recorded[name]:
+                changed[name] = present
+    return changed
 
 
 def _inherited(experiment: Experiment, visited: frozenset[str]) -> list[Ancestry]:
@@ -118,14 +149,21 @@ def _weight_sources(experiment: Experiment) -> Iterator[RunName]:
             yield name
 
 
-def _source_policies(experiment: Experiment) -> Iterator[RunName]:
-    """Yield every stored policy that the experiment starts from, trains with or is scored with."""
+def training_sources(experiment: Experiment) -> Iterator[RunName]:
+    """Yield every stored policy that the experiment starts from or trains with."""
     yield from _weight_sources(experiment)
     for members in experiment.algo.sources().values():
         for member in members:
             yield RunName(member.run, member.seed, str(member.policy))
+
+
+def _opponents(experiment: Experiment) -> Iterator[RunName]:
     if experiment.opposed:
         yield from filter(None, map(RunName.of, experiment.eval.against))
+
+
+def _source_policies(experiment: Experiment) -> list[RunName]:
+    return [*training_sources(experiment), *_opponents(experiment)]
 
 
 def _fingerprint(name: RunName) -> str:

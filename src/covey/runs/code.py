@@ -2,7 +2,6 @@
 
 import ast
 import importlib.util
-import inspect
 import re
 import site
 import sys
@@ -10,20 +9,26 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from covey.core.settings import Settings
+from covey.runs.script import definitions_in_script
 
 Sources = dict[str, bytes]
 """The contents of Python files, by their paths from the folder that they are imported from."""
 
 _first_read: dict[int, tuple[ModuleSpec, bytes]] = {}
-_REFERENCE = re.compile(r"(?i:(pettingzoo)):([^:]+)|(?i:(py|gym)):([^:]+):(.+)", re.S)
+_REFERENCE = re.compile(r"(?i:(pettingzoo)):([^:]+)|(?i:(py|gym)):([^:]*):(.*)", re.S)
+_PETTINGZOO_NAMESPACES = {"atari": "pettingzoo", "butterfly": "pettingzoo", "mpe": "mpe2"}
+_PETTINGZOO_NAMESPACES |= {"classic": "pettingzoo", "sisl": "pettingzoo"}
 
 
 class Reference(NamedTuple):
-    """py:MODULE:NAME, gym:MODULE:ID, pettingzoo:MODULE or pettingzoo:NAMESPACE/ID, in parts."""
+    """py:MODULE:NAME, gym:MODULE:ID, pettingzoo:MODULE or pettingzoo:NAMESPACE/ID, in parts.
+
+    `module` is what is imported for it.
+    """
 
     prefix: str
     module: str
@@ -32,20 +37,31 @@ class Reference(NamedTuple):
     @staticmethod
     def of(text: str) -> "Reference":
         match: Any = _REFERENCE.fullmatch(text)
-        if match[1]:
-            module, _, name = match[2].partition("/")  # An unknown namespace is imported.
-            return Reference("pettingzoo", module, name)
-        return Reference(match[3].lower(), match[4], match[5])
+        if not match[1]:
+            return Reference(match[3].lower(), match[4], match[5])
+        # PettingZoo's own modules are read as ids.
+        task = re.sub(r"^pettingzoo\.(\w+)\.(\w+)_(v\d+)$", r"\1/\2-\3", match[2])
+        module, _, name = task.partition("/")
+        if name:  # An unknown namespace is imported.
+            module = _PETTINGZOO_NAMESPACES.get(module.lower(), module)
+        return Reference("pettingzoo", module, name)
 
 
 def references(settings: Any) -> set[str]:
-    """Return every value in the settings that can name a module."""
+    """Return every value in the settings that can name a module.
+
+    A group's settings are stored unchecked, and their types later read bytes or a path as text.
+    """
     if isinstance(settings, Settings):
         settings = settings.model_dump()
     if isinstance(settings, dict):
         settings = list(settings.values())
-    if isinstance(settings, list | tuple):
+    if isinstance(settings, list | tuple | set | frozenset):
         return set().union(*map(references, settings))
+    if isinstance(settings, bytes):
+        settings = settings.decode(errors="replace")
+    if isinstance(settings, PurePath):
+        settings = str(settings)
     if isinstance(settings, str) and _REFERENCE.fullmatch(settings):
         return {str(settings)}
     return set()
@@ -79,7 +95,7 @@ def user_sources(settings: Any) -> Sources:
     sources: Sources = {}
     for reference in map(Reference.of, sorted(references(settings))):
         if reference.module == "__main__":
-            sources |= _definition_in_script(reference.name)
+            _add_script(reference.name.partition(".")[0], sources)
         else:
             _add_module(reference.module, sources)
     return sources
@@ -105,13 +121,11 @@ def changed_files(kept: Sources, present: Sources) -> list[str]:
     return [name for name in shared if kept[name].splitlines() != present[name].splitlines()]
 
 
-def _definition_in_script(name: str) -> Sources:
-    """Only the class or function counts. The rest of a script changes from one run to the next."""
-    try:
-        source = inspect.getsource(getattr(sys.modules["__main__"], name))
-    except (AttributeError, OSError, TypeError):
-        return {}
-    return {f"__main__/{name}.py": source.encode()}
+def _add_script(name: str, sources: Sources) -> None:
+    if source := definitions_in_script(name).encode():
+        sources[f"__main__/{name}.py"] = source
+        for imported in _imports(source, []):
+            _add_module(imported, sources)
 
 
 def _add_module(module: str, sources: Sources) -> None:

@@ -96,11 +96,13 @@ class Run:
         if not group:
             return self.experiment.algo
         own = self.experiment.groups[group].algo
+        name = str(own.get("name", self.experiment.algo.name))
         try:
-            self._vet([self.experiment.algo.name, own.get("name")])
+            self._vet([self.experiment.algo.name, name])
             return algo_of(self.experiment, group)
         except Exception:  # The module is untrusted, or importing it failed in any way.
-            return UnloadedConfig.model_validate(overlay(self.experiment.algo.model_dump(), own))
+            settings = overlay(self.experiment.algo.model_dump(), own)
+            return UnloadedConfig.model_validate(settings | {"name": name})
 
     @cached_property
     def policy_ids(self) -> list[str]:
@@ -224,6 +226,10 @@ class Run:
         mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)
         stacked = mesh.stack(policies)
         others = opponents(experiment, task.spec, trust, scored=self)
+        if experiment.eval.against == self.experiment.eval.against:
+            from covey.runs.ancestry import warn_of_changed_opponents  # It opens runs.
+
+            warn_of_changed_opponents(self)
         score = partial(Evaluator.score, seed=experiment.seed, episodes=episodes)
         with closing(
             Panel(task, mesh, stacked, experiment.eval, experiment.groups, others)

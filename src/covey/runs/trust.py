@@ -28,8 +28,6 @@ _ENVIRONMENT_PACKAGES = re.compile(
     r"(ale_py|gymnasium|lbforaging|magent2|minigrid|mpe2|pettingzoo|popgym|rware)([\w.]*_v\d+)?"
 )
 """The packages that register the environments in covey's manual, and their tasks' modules."""
-_PETTINGZOO_NAMESPACES = {"atari": "pettingzoo", "butterfly": "pettingzoo", "mpe": "mpe2"}
-_PETTINGZOO_NAMESPACES |= {"classic": "pettingzoo", "sisl": "pettingzoo"}
 
 
 def check_trusted(reference: str, stored: JsonDict, folder: Path) -> None:
@@ -90,9 +88,7 @@ def _is_registered(reference: str) -> bool:
     prefix, module, name = Reference.of(reference)
     if prefix == "py" or (prefix == "gym" and ":" in name):
         return False
-    if prefix == "pettingzoo" and name:
-        module = _PETTINGZOO_NAMESPACES.get(module.lower(), module)
-    elif prefix == "pettingzoo" and re.fullmatch(r"\w+-v\d+", module):
+    if prefix == "pettingzoo" and not name and re.fullmatch(r"\w+-v\d+", module):
         return True
     if not _ENVIRONMENT_PACKAGES.fullmatch(module):
         return False

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from covey.core.errors import InputError, suggest
-from covey.core.groups import label
+from covey.core.groups import RunName, label
 from covey.learning.config import PolicySource
 from covey.rollouts.config import LESS_IS_BETTER
 from covey.studies.comparison import Seed, by_method
 from covey.studies.naming import qualify
+from covey.studies.provenance import source_versions
 
 # The directions of covey's own metrics. A run's eval.mode gives that of any other.
 _MORE_IS_BETTER = re.compile(
@@ -68,13 +69,14 @@ def comparisons(
             signs[name] = _SIGNS[mode.lower()]
         elif asked:
             signs[name] = _sign(asked, [seed for seed in seeds if seed.task == name])
+    versions = source_versions(list({seed.run for seed in seeds}))
     for seed in seeds:
         key = asked or f"eval/{_objective(seed)}"
         task = _task_of(seed, key, is_objective=asked is None)
         if task is None:
             continue
         sign = signs[task] if asked else _sign(key, [seed])
-        groups.setdefault((task, _metric(seed, key, sign)), []).append(seed)
+        groups.setdefault((task, _metric(seed, key, sign, versions[seed.run])), []).append(seed)
     tasks = [task for task, _ in groups]
     titles = qualify(tasks, [_as_settings(found) for _, found in groups], tasks)
     return [
@@ -137,28 +139,35 @@ def _sign(key: str, seeds: list[Seed]) -> int:
     return signs.pop() if len(signs) == 1 else 0
 
 
-def _metric(seed: Seed, key: str, sign: int) -> Metric:
+def _metric(seed: Seed, key: str, sign: int, versions: dict[str, str]) -> Metric:
+    """`versions` tells apart the policies that one folder has held at different times."""
     experiment = seed.run.experiment
     if key.startswith("eval/pool/"):
         partners = [x for sources in experiment.algo.sources().values() for x in sources]
-        return Metric(key, sign, ", ".join(map(_partner, partners)))
+        return Metric(key, sign, ", ".join(_partner(x, versions) for x in partners))
     if not seed.side or not key.startswith("eval/"):
         return Metric(key, sign)
     name = key.removeprefix("eval/").removeprefix(f"{seed.side}/")
     for opponent in experiment.eval.against:
         if name.startswith(f"{label(opponent)}/"):
-            return Metric(key, sign, opponent)
+            return Metric(key, sign, _player(opponent, versions))
     if name == "return" and experiment.groups[seed.side].team_reward == "opposed":
-        return Metric(key, sign, experiment.eval.against[0])
+        return Metric(key, sign, _player(experiment.eval.against[0], versions))
     rivals = [group for other, group in experiment.groups.items() if other != seed.side]
-    fixed = ", ".join(group.play for group in rivals if not group.learns)
+    fixed = ", ".join(_player(group.play, versions) for group in rivals if not group.learns)
     learning = any(group.learns for group in rivals)
     return Metric(key, sign, fixed, learning and name == "return")
 
 
-def _partner(source: PolicySource) -> str:
+def _player(player: str, versions: dict[str, str]) -> str:
+    name = RunName.of(player)
+    return f"{player} ({versions[name.path]})" if name and name.path in versions else player
+
+
+def _partner(source: PolicySource, versions: dict[str, str]) -> str:
     played = source.model_dump(exclude={"run", "lineage"}, exclude_defaults=True)
-    return " ".join([source.run, *(f"{name}={value}" for name, value in played.items())])
+    settings = (f"{name}={value}" for name, value in played.items())
+    return " ".join([_player(source.run, versions), *settings])
 
 
 def _as_settings(metric: Metric) -> dict[str, str]:

@@ -1,10 +1,11 @@
-"""What tells runs apart besides their settings: the object, the code and the schedule they had."""
+"""What tells runs apart besides their settings: their objects, code, sources and schedules."""
 
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 
 from covey.envs.config import OBJECT_ID
+from covey.runs.ancestry import fingerprints, training_sources
 from covey.runs.code import Reference, references
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
@@ -21,12 +22,33 @@ def describe_runs(runs: Sequence[Run]) -> list[dict[str, str]]:
             settings[RESUMED_FROM] = ",".join(map(str, totals))
     _add_objects(runs, described)
     _add_code(runs, described)
+    _add_sources(runs, described)
     return described
 
 
 def earlier_totals(run: Run) -> list[int]:
     """Return the values of `total_steps` that the run trained under before its present one."""
     return [change["from"] for change in run.resumed_totals if change["step"] > 0]
+
+
+def source_versions(runs: Sequence[Run]) -> dict[Run, dict[str, str]]:
+    """Return a checksum of what each run took from each folder, by the folder's path.
+
+    Only those folders are listed that held other policies for another of the `runs`.
+    """
+    taken = {run: fingerprints(run) for run in runs}
+    versions = defaultdict(set)
+    for policies in taken.values():
+        for name, fingerprint in policies.items():
+            versions[name].add(fingerprint)
+    found = {}
+    for run, policies in taken.items():
+        by_path = defaultdict(list)
+        for name, fingerprint in policies.items():
+            if len(versions[name]) > 1:
+                by_path[name.path].append(fingerprint)
+        found[run] = {path: _checksum(" ".join(own).encode()) for path, own in by_path.items()}
+    return found
 
 
 def is_unnamed_object(run: Run) -> bool:
@@ -62,6 +84,14 @@ def _add_code(runs: Sequence[Run], described: list[dict[str, str]]) -> None:
             if len(versions[name]) > 1:
                 changed["env.code" if name in of_the_task else "code"].append(files[name])
         settings |= {key: _checksum(b"\0".join(sources)) for key, sources in changed.items()}
+
+
+def _add_sources(runs: Sequence[Run], described: list[dict[str, str]]) -> None:
+    versions = source_versions(runs)
+    for run, settings in zip(runs, described, strict=True):
+        paths = {name.path for name in training_sources(run.experiment)} & versions[run].keys()
+        if paths:
+            settings["sources"] = ",".join(versions[run][path] for path in sorted(paths))
 
 
 def _kept_code(run: Run) -> dict[str, bytes]:

@@ -20,6 +20,7 @@ from covey.config.loading import (
 from covey.core.errors import DivergedError, SeedsFailedError, storing
 from covey.devices import cluster
 from covey.envs.protocol import Env
+from covey.runs.ancestry import warn_of_changed_opponents
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
 from covey.runs.sources import settle_sources
@@ -82,7 +83,8 @@ def resume(
     """Go on from a run's newest checkpoint. Only `total_steps` may be changed.
 
     An environment that was passed to `train` as an object must be passed again. With `trust`,
-    whatever code the run names may be run.
+    whatever code the run names may be run. If it fails or is stopped before it has trained, the
+    run stays as it was.
     """
     run = Run(path, trust=trust)
     changes, given = split_env(env)
@@ -92,6 +94,7 @@ def resume(
     with folder.writing(), storing(folder.path):
         loop = Loop(experiment, given, folder, monitor or Monitor())
         loop.restore(trust)
+        warn_of_changed_opponents(run)
         loop.prepare()
         _run(loop, Recorder(loop, given, run))
     return _finished(folder.path)

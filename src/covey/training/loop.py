@@ -137,11 +137,10 @@ class Loop:
         if self.rollouts == self.total:
             self._evaluate()  # The run may have been cut down to where it had stopped.
         self._train()
-        if self.rollouts < self.total:
-            self._save()
-            return None
         if self._has_changed:
             self._save()
+        if self.rollouts < self.total:
+            return None
         self._checks.after_training()
         policies = self.programs.policy(self.state), self._placed_best()
         final, best = self.judge.score(self.state, *policies)

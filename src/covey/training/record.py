@@ -10,7 +10,7 @@ from covey import kernels
 from covey.core.settings import JsonDict
 from covey.devices import cluster
 from covey.envs.description import describe_task
-from covey.runs.ancestry import describe_sources
+from covey.runs.ancestry import describe_sources, sources_after_resume
 from covey.runs.code import sources_in_use
 from covey.runs.identity import policy_ids, task_id
 from covey.runs.run import Run
@@ -75,6 +75,7 @@ def _describe(loop: Loop) -> JsonDict:
     installed = {name: _version(name) for name in (*used, *loop.trainer.task.packages)}
     return {
         "status": "running",
+        "total_steps": loop.experiment.total_steps,
         "versions": {"python": platform.python_version()} | installed,
         "devices": [device.device_kind for device in loop.mesh.grid.devices.flat],
         "kernels": kernels.implementation(),
@@ -106,14 +107,22 @@ def _history(loop: Loop, env: Any, earlier: Run | None) -> JsonDict:
             "sources": describe_sources(experiment),
             "resumed_totals": [],
         }
-    totals = list(earlier.resumed_totals)
-    before = earlier.experiment
-    if loop.steps and before.total_rollouts != experiment.total_rollouts:
-        change = {"step": loop.steps, "from": before.total_steps, "to": experiment.total_steps}
-        totals.append(change)
     return {
         "policy_ids": earlier.policy_ids,
         "task_id": earlier.task_id,
-        "sources": loop.folder.read_record().get("sources", {}),
-        "resumed_totals": totals,
+        "sources": sources_after_resume(earlier),
+        "resumed_totals": _resumed_totals(loop, earlier),
     }
+
+
+def _resumed_totals(loop: Loop, earlier: Run) -> list[JsonDict]:
+    """Return the changes of `total_steps` under which the run's weights have been trained."""
+    # The user may have changed the total in config.yaml.
+    before = loop.folder.read_record().get("total_steps", earlier.experiment.total_steps)
+    totals = list(earlier.resumed_totals)
+    while totals and totals[-1]["step"] >= loop.steps:  # No checkpoint was kept after that change.
+        before = totals.pop()["from"]
+    trained_with = loop.experiment.model_copy(update={"total_steps": before})
+    if loop.steps and trained_with.total_rollouts != loop.total:
+        totals.append({"step": loop.steps, "from": before, "to": loop.experiment.total_steps})
+    return totals
