@@ -16,10 +16,12 @@ def describe_task(task: Task) -> JsonDict:
     layouts = spec.observation if isinstance(spec.observation, dict) else {WHOLE: spec.observation}
     parts = {name: in_words(layout) for name, layout in layouts.items()}
     ignored_masks: tuple[str, ...] = ()
+    running_normaliser = False
     if isinstance(task, HostTask):
         parts = task.env.facts.parts or parts
         masks = task.env.facts.masks
         ignored_masks = task.env.facts.ignored_masks
+        running_normaliser = task.env.facts.running_normaliser
     else:
         legal = jax.eval_shape(lambda: task.env.reset(jax.random.key(0))[1].legal)
         masks = None if legal is None else "each step"
@@ -33,6 +35,7 @@ def describe_task(task: Task) -> JsonDict:
         "actions": _actions(spec.actions),
         "masks": masks,
         "ignored_masks": list(ignored_masks),
+        "running_normaliser": running_normaliser,
         "team_reward": spec.team_reward,
         "horizon": int(spec.horizon),
         "horizon_declared": task.horizon_known,

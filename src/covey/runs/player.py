@@ -39,7 +39,7 @@ class Player:
         greedy: bool | None = None,
         trust: bool = False,
     ) -> None:
-        from covey.envs.host import adapter, gym, sources  # These need the extra.
+        from covey.envs.host import adapter, gym, normalisers, sources  # These need the extra.
 
         run = Run(run, trust=trust)
         self.policy, config = run.policy(seed, best=best), run.experiment.env
@@ -58,6 +58,8 @@ class Player:
             env = sources.wrapped(factory, options, reading)
         with blamed_on_setting(f"env: the policy was trained with agents {run.spec.agents}"):
             self.env, self._env = env, sources.as_parallel(env, reading)
+        if trained.get("running_normaliser"):  # It is usual to freeze one for an evaluation.
+            normalisers.switch_off_normalisers(env, frozen_too=True)
         self._gym = isinstance(self._env, gym.Solo)
         spec = adapter.describe_spaces(self._env, reading)
         check_plays(run.spec, spec, run.experiment.algo.network)

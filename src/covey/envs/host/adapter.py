@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,16 @@ from covey.envs.host.scores import OwnRewards
 from covey.envs.host.spaces import BreachError, checked
 from covey.envs.host.turns import Turns
 from covey.envs.moves import joint_actions
+from covey.envs.options import LONGEST
 from covey.envs.parts import info_value
 
 NO_HORIZON = 0
 """The horizon of an environment that declares none."""
+_LIMITS = (
+    *("max_cycles", "max_steps", "max_timesteps", "max_episode_steps", "_max_episode_steps"),
+    *("max_episode_length", "episode_length", "episode_limit"),
+)
+"""The attributes in which environments and wrappers keep their time limits."""
 
 
 class StateError(Exception):
@@ -70,12 +77,16 @@ def describe_spaces(env: Any, reading: Reading) -> EnvSpec:
 
 
 def _long_limit(env: Any, agents: int) -> int:
-    """Return the limit of an environment whose `max_cycles` would outlast the default one."""
+    """Return a limit that the environment keeps itself, if that would outlast the default one."""
     *_, core = layers(env)
-    cycles = getattr(core, "max_cycles", None)
-    if not isinstance(cycles, int):
-        return NO_HORIZON
-    steps = cycles * agents if isinstance(env, Turns) else cycles
+    arguments = getattr(getattr(core, "spec", None), "kwargs", {})
+    found = [arguments.get("max_num_frames_per_episode")]  # The Arcade Learning Environment's.
+    found += [getattr_static(layer, name, None) for layer in layers(env) for name in _LIMITS]
+    # A huge number is a way of saying that there is no limit.
+    limits = [int(x) for x in found if isinstance(x, int | float | np.integer) and x <= LONGEST]
+    steps = max(limits, default=0)
+    if isinstance(env, Turns):
+        steps *= agents
     return steps if steps > DEFAULT_LIMIT else NO_HORIZON
 
 
@@ -94,7 +105,7 @@ class Adapter:
         self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
         self.observers, self.movers = _translators(env, reading)
         self.masks = Masks(env, self.movers, reading.masks, reading.ignored_masks)
-        self._own_rewards = OwnRewards(env) if reading.own_rewards else None
+        self._own_rewards = OwnRewards(env, reading.task_wrapper) if reading.own_rewards else None
         self.record = np.zeros((), record_type_of(spec, reading))
         self.bytes = self.record.reshape(1).view(np.uint8)
         self._out = out = {name: self.record[name] for name in self.record.dtype.names or ()}

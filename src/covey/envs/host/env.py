@@ -3,7 +3,8 @@
 import importlib.util
 import pickle
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -142,7 +143,9 @@ def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Ca
 
 
 def open_clones(env: Any, config: EnvConfig) -> HostEnv:
-    return open_factory(partial(pickle.loads, _pickle(env)), {}, config)
+    with _pickling() as pickling:
+        factory = pickling.cloner(env)
+    return open_factory(factory, {}, config)
 
 
 def reopen(env: HostEnv, config: EnvConfig) -> HostEnv:
@@ -158,27 +161,35 @@ def open_factory(
     factory: Callable[..., Any], options: Mapping[str, Any], config: EnvConfig
 ) -> HostEnv:
     """Learn the spec from one copy, in a process of its own so that it can do this one no harm."""
-    recipe, workers = _pickle((factory, dict(options))), Workers(1, "Trial copy")
-    reading = reading_of(config)._replace(registrations=registered_here(config.wrappers))
-    spec, facts = workers.ask(
-        "describe", np.arange(1), [recipe], reading, patience=BUILDING * config.host.timeout
+    with _pickling() as pickling:
+        recipe = pickling.dumps((factory, dict(options)))
+    patience = BUILDING * config.host.timeout
+    reading = reading_of(config)._replace(
+        registrations=registered_here(config.wrappers), seconds_for_sides=patience / 2
     )
+    workers = Workers(1, "Trial copy")
+    spec, facts = workers.ask("describe", np.arange(1), [recipe], reading, patience=patience)
     workers.stop()
     for doubt in facts.doubts:
         warnings.warn(doubt, stacklevel=1)
     limit, spec = spec.horizon or None, replace(spec, horizon=spec.horizon or DEFAULT_HORIZON)
     reading = reading._replace(
-        agents=spec.agents, ignored_masks=facts.ignored_masks, own_rewards=facts.own_rewards
+        agents=spec.agents,
+        ignored_masks=facts.ignored_masks,
+        own_rewards=facts.own_rewards,
+        task_wrapper=facts.task_wrapper,
     )
     return HostEnv(recipe, config.host, spec, limit, reading, facts)
 
 
-def _pickle(value: Any) -> bytes:
+@contextmanager
+def _pickling() -> Iterator[Any]:
+    """Give the module that pickles environments, and report its failures as the user's errors."""
     _require("pettingzoo")
-    import cloudpickle
+    from covey.envs.host import pickling
 
     try:
-        return cloudpickle.dumps(value)
+        yield pickling
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
             f"env: it cannot be sent to a worker process ({error}). Pass a function that makes "

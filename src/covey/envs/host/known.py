@@ -75,6 +75,9 @@ _GAMES = {
 def known_game(env: Any) -> Game | None:
     """Return the entry for the environment inside any wrappers, or None if it has none."""
     *_, core = layers(env)
+    seats = getattr(core, "possible_agents", None)
+    if seats is not None and len(seats) != len(env.possible_agents):
+        return None  # A wrapper plays some seats itself, so those that are left may be one side.
     if is_from(core, "covey.envs.host.atari"):
         return atari_game(core.game)
     if is_from(core, _ATARI):

@@ -22,15 +22,16 @@ REARRANGING = (
 """These do the same to an observation whatever its scale."""
 
 
-def switch_off_normalisers(env: Any) -> None:
+def switch_off_normalisers(env: Any, *, frozen_too: bool = False) -> None:
     """Make each running NormalizeObservation pass observations on, as well as any clip outside it.
 
-    One whose statistics are frozen is a fixed function, and stays.
+    One whose statistics are frozen is a fixed function, and stays unless `frozen_too`.
     """
     outside: list[Any] = []
     for layer in layers(env):
         normalises = getattr(type(layer), "observation", None)
-        if normalises is wrappers.NormalizeObservation.observation and layer.update_running_mean:
+        is_normaliser = normalises is wrappers.NormalizeObservation.observation
+        if is_normaliser and (frozen_too or layer.update_running_mean):
             for wrapper in [layer, *filter(_only_clips, outside)]:
                 wrapper.observation = _as_floats
         outside.append(layer)

@@ -1,8 +1,9 @@
 """Random play in one copy of an environment, which is the same whenever it is repeated."""
 
+import functools
 import random
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,28 +18,41 @@ class Chance:
     copies share its process.
     """
 
-    _current: ClassVar["Chance | None"] = None
-
     def __init__(self, seed: int = 0) -> None:
         self._numpy_stream = np.random.MT19937(0)
-        self._python_state = random.getstate()
+        self._python_stream = random.Random()
         self.seed(seed)
+        _forward_pythons_functions()
 
     def seed(self, seed: int) -> None:
         self.take_over()
         np.random.seed(seed)
-        random.seed(seed)
+        self._python_stream.seed(seed)
 
     def take_over(self) -> None:
         """Put this copy's streams in the global generators."""
-        previous = Chance._current
-        if previous is self:
-            return
-        if previous is not None:
-            previous._python_state = random.getstate()
-        random.setstate(self._python_state)
         np.random.set_bit_generator(self._numpy_stream)  # type: ignore[attr-defined]
-        Chance._current = self
+        random._inst = self._python_stream  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _forward_pythons_functions() -> None:
+    """Make the functions of `random` draw from whichever generator is its global one at the time.
+
+    They are bound to the first, and swapping its state would take longer than many a whole step.
+    This has to precede the environment's imports, which may take the functions by name.
+    """
+    for name in random.__all__:
+        if isinstance(getattr(getattr(random, name), "__self__", None), random.Random):
+            setattr(random, name, _forwarder(name))
+
+
+def _forwarder(name: str) -> Callable[..., Any]:
+    @functools.wraps(getattr(random, name))
+    def forward(*arguments: Any, **options: Any) -> Any:
+        return getattr(random._inst, name)(*arguments, **options)  # type: ignore[attr-defined]
+
+    return forward
 
 
 def random_episode(adapter: Adapter, seed: int, most_steps: int) -> Iterator[np.ndarray]:

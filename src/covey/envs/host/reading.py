@@ -1,5 +1,6 @@
 """The settings that say how a copy of an environment is to be read, as workers are sent them."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,9 +20,11 @@ class Reading(NamedTuple):
     Attributes:
         agents: Their number, once it is set or found.
         finds_sides: Nothing has settled yet whether the agents are opposed.
+        seconds_for_sides: After this long, random play gives up on finding that out.
         registrations: The pickled entries of the caller's registries.
         ignored_masks: The places whose masks are for actions that a wrapper then changes.
         own_rewards: Scores are read from beneath the wrappers, which may change rewards.
+        task_wrapper: The name of a wrapper that plays a part of the task, and so pays its rewards.
     """
 
     image_size: int | None = None
@@ -32,10 +35,12 @@ class Reading(NamedTuple):
     masks: str = "anywhere"
     agents: int | None = None
     finds_sides: bool = True
+    seconds_for_sides: float = math.inf
     format: int = 3
     registrations: Mapping[Key, bytes] = {}
     ignored_masks: tuple[str, ...] = ()
     own_rewards: bool = False
+    task_wrapper: str | None = None
 
 
 PLAINLY = Reading()
@@ -60,6 +65,8 @@ class Facts(NamedTuple):
         sides_known: Whether its agents are opposed is known, or did not have to be found out.
         ignored_masks: As in `Reading`.
         own_rewards: As in `Reading`.
+        task_wrapper: As in `Reading`.
+        running_normaliser: It has a NormalizeObservation that was switched off.
         running_rewards: The name of a wrapper whose rewards depend on earlier episodes.
         state_fault: What its state() raised, if it failed.
     """
@@ -71,5 +78,7 @@ class Facts(NamedTuple):
     sides_known: bool = True
     ignored_masks: tuple[str, ...] = ()
     own_rewards: bool = False
+    task_wrapper: str | None = None
+    running_normaliser: bool = False
     running_rewards: str | None = None
     state_fault: str | None = None

@@ -33,18 +33,18 @@ _loaded: set[Key] = set()
 
 def registered_here(wrappers: Iterable[str]) -> dict[Key, bytes]:
     """Return the pickled entries of this process's registries, and its script's `wrappers`."""
-    import cloudpickle
+    from covey.envs.host.pickling import dumps  # It needs the extra.
 
     entries = {}
     for library, name in _REGISTRIES:
         for env_id, entry in getattr(sys.modules.get(library), name, {}).items():
             # An entry that cannot be sent matters only if it is asked for, and is then unknown.
             with suppress(pickle.PicklingError, TypeError, AttributeError):
-                entries[Key(library, name, env_id)] = cloudpickle.dumps(_without_main(entry))
+                entries[Key(library, name, env_id)] = dumps(_without_main(entry))
     for reference in wrappers:
         if reference.startswith("py:__main__:"):
             key = Key("__main__", "__dict__", reference.rpartition(":")[2])
-            entries[key] = cloudpickle.dumps(load_factory(reference, "env.wrappers"))
+            entries[key] = dumps(load_factory(reference, "env.wrappers"))
     return entries
 
 

@@ -33,10 +33,10 @@ class RewardTap:
 class OwnRewards:
     """It adds up what the environment inside the wrappers pays during one step of the outermost."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, task_wrapper: str | None) -> None:
         self._env = env
         self._agents = list(env.possible_agents)
-        self._taps = [RewardTap(layer) for layer in beneath_wrappers(env)]
+        self._taps = [RewardTap(layer) for layer in beneath_wrappers(env, task_wrapper)]
 
     def clear(self) -> None:
         for tap in self._taps:
@@ -64,10 +64,15 @@ class OwnRewards:
         return list(np.ravel(reward)) if np.size(reward) == len(self._agents) else None
 
 
-def beneath_wrappers(env: Any) -> list[Any]:
-    """Return the layer directly inside each wrapper that may change these agents' rewards."""
+def beneath_wrappers(env: Any, task_wrapper: str | None) -> list[Any]:
+    """Return the layer directly inside each wrapper that may change these agents' rewards.
+
+    The wrapper whose class is named `task_wrapper` counts as the environment itself.
+    """
     found = []
     for wrapper in itertools.takewhile(is_wrapper, layers(env)):
+        if type(wrapper).__name__ == task_wrapper:
+            break
         inner = inside(wrapper)
         if inner is None or is_passive(wrapper):
             continue

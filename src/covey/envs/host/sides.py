@@ -5,6 +5,7 @@ the sides, and random play has to show decisively whether those are opposed.
 """
 
 import itertools
+import time
 from dataclasses import replace
 from typing import Literal
 
@@ -54,11 +55,17 @@ def with_sides(spec: EnvSpec, adapter: Adapter) -> tuple[EnvSpec, bool]:
 def _verdict_of_play(adapter: Adapter, groups: dict[str, Places] | None) -> Verdict | None:
     episodes: Episodes = []
     steps = 0
+    # The clock never decides a verdict. It only keeps a slow game from being taken for a hung one.
+    deadline = time.monotonic() + adapter.reading.seconds_for_sides
     for checkpoint in CHECKPOINTS:
         while steps < checkpoint:
-            records = random_episode(adapter, len(episodes), LONGEST_EPISODE)
-            episodes.append(np.array([record["reward"].tolist() for record in records]))
-            steps += len(episodes[-1])
+            rewards = []
+            for record in random_episode(adapter, len(episodes), LONGEST_EPISODE):
+                if time.monotonic() > deadline:
+                    return None
+                rewards.append(record["reward"].tolist())
+            episodes.append(np.array(rewards))
+            steps += len(rewards)
         found = weigh(episodes, groups)
         if found == "opposed" or (found == "team" and steps >= TEAM_STEPS):
             return found

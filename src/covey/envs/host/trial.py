@@ -7,9 +7,10 @@ from typing import Any
 
 from covey.core.settings import flatten
 from covey.core.spec import Continuous, EnvSpec
-from covey.envs.host.adapter import Adapter, StateError, describe, describe_spaces
+from covey.envs.host.adapter import NO_HORIZON, Adapter, StateError, describe, describe_spaces
 from covey.envs.host.gym import Team
-from covey.envs.host.layers import active_layers
+from covey.envs.host.layers import active_layers, layers
+from covey.envs.host.normalisers import is_switched_off
 from covey.envs.host.random_play import Chance, random_episode
 from covey.envs.host.reading import Facts, Reading
 from covey.envs.host.scores import beneath_wrappers
@@ -47,6 +48,8 @@ def try_out(
     wrappers = WrapperFacts()
     if make and reading.format >= 3 and active_layers(env):
         wrappers = try_wrappers(make, played, reading)
+    if wrappers.outlasts_limit:
+        spec = replace(spec, horizon=NO_HORIZON)
     adapter = Adapter(env, played, reading._replace(ignored_masks=wrappers.ignored_masks))
 
     doubts = []
@@ -67,7 +70,9 @@ def try_out(
         doubts=tuple(doubts),
         sides_known=sides_known,
         ignored_masks=wrappers.ignored_masks,
-        own_rewards=reading.format >= 3 and bool(beneath_wrappers(env)),
+        own_rewards=reading.format >= 3 and bool(beneath_wrappers(env, wrappers.task_wrapper)),
+        task_wrapper=wrappers.task_wrapper,
+        running_normaliser=any(map(is_switched_off, layers(env))),
         running_rewards=wrappers.running_rewards,
         state_fault=state_fault,
     )

@@ -35,10 +35,14 @@ class WrapperFacts(NamedTuple):
     Attributes:
         ignored_masks: The places whose masks are for actions that a wrapper then changes.
         running_rewards: The name of a wrapper whose rewards depend on earlier episodes.
+        task_wrapper: The name of the outermost wrapper that plays a part of the task.
+        outlasts_limit: An episode goes on when the time limit inside the wrappers is reached.
     """
 
     ignored_masks: tuple[str, ...] = ()
     running_rewards: str | None = None
+    task_wrapper: str | None = None
+    outlasts_limit: bool = False
 
 
 class Spy:
@@ -48,6 +52,8 @@ class Spy:
         log: Digests of the observations and of the rewards that the layer has given.
         masks: A digest of the latest mask in each place.
         changed: What the layer has changed: "actions", "observations", or the places of masks.
+        moves_itself: In one step it has passed on unlike actions, as when it plays an opponent.
+        steps_inner: It has called the `step` of the layer inside, and not only gone around it.
     """
 
     def __init__(self, layer: Any, inner: "Spy | None") -> None:
@@ -56,6 +62,8 @@ class Spy:
         self.log: dict[str, list[Any]] = {"observations": [], "rewards": []}
         self.masks: dict[str, Any] = {}
         self.changed: set[str] = set()
+        self.moves_itself = False
+        self.steps_inner = False
         self._actions: list[Any] = []
         self._turn_based = isinstance(layer, pettingzoo.AECEnv)
         layer.reset = partial(self._reset, layer.reset)
@@ -85,6 +93,9 @@ class Spy:
         finally:  # The environment may refuse an action that was changed.
             if passed and not _same_actions(given, passed[0]):
                 self.changed.add("actions")
+        self.steps_inner |= bool(passed)
+        if not self._turn_based and not all(_same_actions(passed[0], x) for x in passed):
+            self.moves_itself = True
         if self._turn_based:
             self.log["rewards"].append(_digest(self.layer.rewards))
             self._note_masks("info", self.layer.infos)
@@ -132,6 +143,8 @@ def try_wrappers(make: Callable[[], Any], spec: EnvSpec, reading: Reading) -> Wr
             vars(spy.layer).update(saved)  # Noise from a wrapper's own generator is no memory.
         again = _logs_of_episode(adapter, spies, 0)
         ignored_masks = _masks_for_other_actions(spies)
+        task_wrapper = _task_wrapper(spies)
+        outlasts_limit = _outlasts_limit(adapter)
     _check_normalisers(spies, spec)
 
     remembering: dict[str, str] = {}
@@ -146,7 +159,7 @@ def try_wrappers(make: Callable[[], Any], spec: EnvSpec, reading: Reading) -> Wr
             "That state is not saved, so the policy would act differently once reloaded. Leave it "
             "out, or clear it in reset(). covey standardises observations itself."
         )
-    return WrapperFacts(ignored_masks, remembering.get("rewards"))
+    return WrapperFacts(ignored_masks, remembering.get("rewards"), task_wrapper, outlasts_limit)
 
 
 def _spy_on(env: Any) -> list[Spy]:
@@ -164,7 +177,7 @@ def _logs_of_episode(adapter: Adapter, spies: list[Spy], seed: int) -> list[dict
     with suppress(Exception):  # Training will meet any real fault again, and can say where.
         for _ in random_episode(adapter, seed, STEPS):
             pass
-    return [spy.log for spy in spies]
+    return [copy.deepcopy(spy.log) for spy in spies]
 
 
 def _innermost_changes(spies: list[Spy], first: list[dict], again: list[dict]) -> dict[str, str]:
@@ -198,6 +211,27 @@ def _masks_for_other_actions(spies: list[Spy]) -> tuple[str, ...]:
                 places.append(name)
         return tuple(places)
     return ()
+
+
+def _task_wrapper(spies: list[Spy]) -> str | None:
+    """Return the outermost wrapper whose rewards cannot be read from the layer inside it."""
+    for spy in spies[:-1]:
+        goes_around = bool(spy.log["rewards"]) and not spy.steps_inner
+        if (spy.moves_itself or goes_around) and not is_passive(spy.layer):
+            return spy.name
+    return None
+
+
+def _outlasts_limit(adapter: Adapter) -> bool:
+    """Return whether a wrapper joins episodes together. This spoils the copy's time limit."""
+    limits = [layer for layer in layers(adapter.env) if isinstance(layer, wrappers.TimeLimit)]
+    if not limits:
+        return False
+    limits[0]._max_episode_steps = 1
+    with suppress(Exception):  # Training will meet any real fault again, and can say where.
+        next(random_episode(adapter, 0, 1))
+        return bool(adapter.playing)
+    return False
 
 
 def _check_normalisers(spies: list[Spy], spec: EnvSpec) -> None:
