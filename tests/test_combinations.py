@@ -20,6 +20,7 @@ from covey.core.errors import UntrustedError
 from covey.runs.ancestry import describe_sources, fingerprints, retrained_sources
 from covey.runs.code import user_sources
 from covey.runs.folder import RunFolder
+from covey.runs.identity import task_id
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.LearningWarning")
 AS_BYTES = base64.b64encode(b"py:shipped:make").decode()
@@ -186,6 +187,22 @@ def test_an_evaluation_and_a_resume_say_that_the_opponent_has_changed():
     (both,) = fingerprints(run).values()
     assert both.split()[0] == first and len(both.split()) == 2
     assert retrained_sources(run) == ["other"]
+
+
+def test_environments_whose_classes_share_only_a_name_are_two_tasks():
+    def maze(reward, limit):
+        class Maze:
+            horizon = limit
+
+            def step(self):
+                return reward
+
+        return Maze
+
+    classes = [maze(1, 5), maze(2, 5), maze(1, 6)]
+    assert len({task_id(kind) for kind in classes}) == 3
+    assert len({task_id(kind()) for kind in classes}) == 3
+    assert task_id(maze(1, 5)()) == task_id(classes[0]())
 
 
 def test_a_pool_is_the_objective_even_if_the_algorithm_cannot_be_imported():

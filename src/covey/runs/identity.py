@@ -3,18 +3,22 @@
 import hashlib
 import json
 import random
+import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from covey.config.experiment import Experiment
 from covey.core.settings import Settings
+from covey.runs.code import is_installed
 from covey.runs.migrations.format_2 import as_identified
 
 _INCIDENTAL = {"total_steps", "seeds", "shards", "eval", "log"}
+_SCALARS = str | bytes | int | float | complex | None
 _DEEPEST = 12
 """How far the attributes of an environment object are followed."""
 
@@ -51,8 +55,11 @@ def task_id(env: Any) -> str:
 
 def _contents(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
     """Describe a value in a way that does not depend on the process or on memory addresses."""
-    if isinstance(value, str | bytes | int | float | complex | None):
+    if isinstance(value, _SCALARS):
         return value
+    if isinstance(value, type) and id(value) not in seen:
+        seen[id(value)] = value
+        return value.__name__, [_contents(part, seen) for part in _definition(value)]
     if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType):
         return value.__name__
     if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
@@ -67,7 +74,24 @@ def _contents(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
     parts = [_contents(part, seen, depth + 1) for part in _parts(value)]
     if isinstance(value, set | frozenset):
         parts.sort(key=ascii)
-    return type(value).__name__, parts
+    return _contents(type(value), seen), parts
+
+
+def _definition(kind: type) -> Iterator[Any]:
+    """Yield the code and the constants of a user's class, since unlike ones may share a name."""
+    for base in filter(_is_users, kind.__mro__):
+        for name, member in vars(base).items():
+            values = [] if name.startswith("__") else [member]
+            if isinstance(member, types.FunctionType):
+                yield member.__code__
+                values = [member.__globals__.get(used) for used in member.__code__.co_names]
+                values += [part for cell in member.__closure__ or () for part in _parts(cell)]
+            yield from (value for value in values if isinstance(value, _SCALARS))
+
+
+def _is_users(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return not is_installed(Path(file).resolve()) if file else kind.__module__ == "__main__"
 
 
 def _parts(value: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """The parts of the running script on which one of its classes or functions depends."""
 
 import ast
+import copy
 import inspect
 import symtable
 import sys
@@ -56,7 +57,8 @@ def _bindings(block: ast.AST, lines: list[str]) -> Iterator[tuple[set[str], ast.
             yield names, node, ast.unparse(node)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
-                single = type(node)(**vars(node) | {"names": [alias]})
+                single = copy.copy(node)
+                single.names = [alias]
                 yield {alias.asname or alias.name.partition(".")[0]}, single, ast.unparse(single)
         else:
             yield from _bindings(node, lines)

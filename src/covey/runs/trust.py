@@ -116,7 +116,9 @@ def _call(reference: str, stored: JsonDict) -> tuple[str, str, list[tuple[str, s
         for name, value in flatten(stored).items()
         if any(part.endswith("options") for part in name.split("."))
     }
-    return reference, str(locate(Reference.of(reference).module)), sorted(options.items())
+    module = Reference.of(reference).module
+    place = None if module == "__main__" else locate(module)  # That is whatever is running.
+    return reference, str(place), sorted(options.items())
 
 
 def _mark(*facts: Any) -> Path:
