@@ -14,6 +14,7 @@ from covey.maths.averages import WHOLE
 from covey.rollouts.baselines import Baselines
 from covey.rollouts.evaluation import summarise
 from covey.runs.folder import METRICS, TIMES, RunFolder
+from covey.runs.trust import remember_trained
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -89,4 +90,5 @@ def untrained(path, settings):
     }
     folder = _folder(path, experiment, spec)
     folder.write_policy(0, "final", arrays)
+    remember_trained(folder.read_settings())
     return covey.load_run(path, trust=True)

@@ -10,10 +10,10 @@ from covey.config.loading import as_saved
 from covey.config.sides import with_groups
 from covey.config.tasks import make_task
 from covey.envs.config import EnvConfig
+from covey.envs.identity import task_id
 from covey.runs.ancestry import describe_sources
 from covey.runs.code import user_sources
 from covey.runs.folder import RunFolder
-from covey.runs.identity import task_id
 from covey.runs.sources import settle_sources
 from covey.studies import run_queue
 

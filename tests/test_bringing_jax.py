@@ -202,10 +202,13 @@ def test_wide_bounds_are_learned_and_a_stored_run_acts_as_it_did():
     )
     assert run.result["return"] > 0.97
 
-    # Before actions were scaled, a run had neither of these settings.
+    # Format 1 did not scale actions, and had neither of these settings.
     settings = yaml.safe_load((shutil.copytree("new", "old") / Path("config.yaml")).read_bytes())
     del settings["env"]["parts"], settings["algo"]["network"]["scale_actions"]
     Path("old/config.yaml").write_text(yaml.safe_dump(settings))
+    record = json.loads(Path("old/run.json").read_bytes())
+    del record["policy_ids"]
+    Path("old/run.json").write_text(json.dumps(record | {"format": 1}))
     old = covey.load_run("old")
     new_action, old_action = (
         policy.act(np.zeros((1, 1)), policy.initial_memory())[0]

@@ -17,10 +17,10 @@ from typer.testing import CliRunner
 import covey
 from covey.cli import app, process
 from covey.core.errors import UntrustedError
+from covey.envs.identity import task_id
 from covey.runs.ancestry import describe_sources, fingerprints, retrained_sources
 from covey.runs.code import user_sources
 from covey.runs.folder import RunFolder
-from covey.runs.identity import task_id
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.LearningWarning")
 AS_BYTES = base64.b64encode(b"py:shipped:make").decode()

@@ -155,7 +155,7 @@ def export(run):
 
 def crossplay(run):
     if run.kind.agents == 1:
-        assert "two or more agents" in covey("crossplay", run.path, code=2)[1]
+        assert "several seats" in covey("crossplay", run.path, code=2)[1]
         return
     found = as_json("crossplay", run.path, "--episodes", 16)
     matrix = np.array(found["matrix"], float)
@@ -178,7 +178,7 @@ def study(run):
 
 def report(run):
     covey("report", run.path, "--out", "report.html")
-    with open("report.csv", encoding="utf-8-sig", newline="") as file:
+    with open("report-table.csv", encoding="utf-8-sig", newline="") as file:
         means = [float(row["mean"]) for row in csv.DictReader(file)]
     close(means[: len(run.kind.objectives)], np.squeeze([fmean(x) for x in run.scores()]), 1e-3)
     assert "<svg" in Path("report.html").read_text("utf-8")

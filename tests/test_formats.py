@@ -64,9 +64,7 @@ def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
 
 
 @pytest.mark.filterwarnings("ignore::covey.LearningWarning")
-@pytest.mark.parametrize(
-    "name", [x if x in ("league", "own-lambda") else slow(x) for x in PINNED_2]
-)
+@pytest.mark.parametrize("name", [x if x in ("pool", "own-lambda") else slow(x) for x in PINNED_2])
 def test_a_format_2_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     run = covey.load_run(shutil.copytree(FORMAT_2 / name, "run"), trust=name.startswith("own"))
     score = run.evaluate()
@@ -110,6 +108,7 @@ def as_stored(experiment):
     tree["algo"] = {
         k: x for k, x in tree["algo"].items() if k not in ("rescale_rewards", "encode_state")
     }
+    del tree["env"]["format"]
     return validate(upgrade_settings(tree, {"format": 1, "spec": Spread().spec}))
 
 

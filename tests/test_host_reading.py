@@ -21,6 +21,7 @@ from test_host_spaces import play
 import covey
 from covey import InputError
 from covey.config.tasks import make_task
+from covey.core.spec import DEFAULT_HORIZON
 from covey.envs.config import EnvConfig
 from covey.envs.host import atari
 from covey.envs.host.adapter import Adapter
@@ -28,7 +29,6 @@ from covey.envs.host.reading import DEFAULT_LIMIT, Reading
 from covey.envs.host.sources import build, make_gym, make_pettingzoo
 from covey.envs.host.trial import try_out
 from covey.envs.host.vector_env import VectorEnv
-from covey.envs.task import DEFAULT_HORIZON
 
 ROOT = Path(__file__).parents[1]
 TINY = {

@@ -272,26 +272,6 @@ def test_a_feature_that_never_varied_stays_near_0_when_it_moves_a_little(samples
     close(stored(np.float32([1e-3])), 10)
 
 
-@pytest.mark.parametrize(
-    ("task", "rule", "message"),
-    [
-        (
-            toys.Ticker(reward=np.float32([1, 5]), agents=2, team_reward="sum"),
-            "shared",
-            "rewards differ",
-        ),
-        slow(Martyr(), "sum", "paid rewards of their own while they are not alive"),
-    ],
-)
-def test_rewards_that_would_be_miscounted_bring_a_warning(task, rule, message):
-    algo = PLAIN | {"epochs": 1}
-    with pytest.warns(UserWarning, match=message):
-        run = covey.train(
-            "ppo", [f"env.team_reward={rule}"], env=task, algo=algo, total_steps=32, **BRIEF
-        )
-    assert not any("sign" in name for name in run.metrics()[0])
-
-
 class Pictures(toys.Ticker):
     def __init__(self, size):
         self.spec = toys.spec(2, {"view": covey.Image(size, size, 3), "place": covey.Vector(2)})

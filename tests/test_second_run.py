@@ -16,9 +16,9 @@ from mpe2 import simple_spread_v4
 
 import covey
 from covey.config.loading import commented_yaml
+from covey.envs.identity import task_id
 from covey.envs.spread import Spread
 from covey.runs.code import sources_in_use, user_sources
-from covey.runs.identity import task_id
 from covey.runs.opponents import opponents
 from covey.training.judge import Judge
 from covey.training.programs import Programs
@@ -141,6 +141,11 @@ def test_environment_objects_share_an_identifier_only_if_they_are_alike():
     def made(name):
         return lambda: gymnasium.make(name)
 
+    def changed():
+        env = simple_spread_v4.parallel_env()
+        env.unwrapped.max_cycles = 7
+        return env
+
     def objects():
         return [
             Spread(),
@@ -153,6 +158,7 @@ def test_environment_objects_share_an_identifier_only_if_they_are_alike():
             made("Acrobot-v1"),
             simple_spread_v4.parallel_env(),  # It draws a first state as it is made.
             simple_spread_v4.parallel_env(N=2),
+            changed(),
             gymnasium.make("Pendulum-v1"),
             gymnasium.make("Pendulum-v1", g=3.0),
         ]

@@ -2,7 +2,10 @@
 
 import importlib
 import inspect
+import site
+import sysconfig
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from covey.core.errors import InputError, suggest
@@ -59,3 +62,10 @@ def missing_extra(extra: str, purpose: str, reason: str) -> InputError:
         f"{purpose} needs the '{extra}' extra ({reason}). "
         f"In covey's folder, run: pip install '.[{extra}]'"
     )
+
+
+def is_installed(path: Path) -> bool:
+    """Whether the path is in the standard library, in site-packages, or in covey itself."""
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    folders.append(str(Path(__file__).parents[1]))
+    return any(path.is_relative_to(Path(folder).resolve()) for folder in folders)

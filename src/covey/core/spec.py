@@ -13,6 +13,9 @@ if TYPE_CHECKING:  # Environments' worker processes import this file, and have n
 UNBOUNDED = 1e18
 """A bound beyond this stands for none, as the largest float often does."""
 
+DEFAULT_HORIZON = 10_000
+"""Where episodes are cut if nobody says how long they last, so that an evaluation always ends."""
+
 
 @dataclass(frozen=True)
 class Vector:

@@ -16,9 +16,6 @@ from covey.envs.wrappers import Seats, Wrapper
 from covey.maths.batching import as_arrays
 from covey.maths.choice import bounded, pick
 
-DEFAULT_HORIZON = 10_000
-"""Where episodes are cut if nobody says how long they last, so that an evaluation always ends."""
-
 
 class TaskState(NamedTuple):
     env: Any

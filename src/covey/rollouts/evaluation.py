@@ -104,6 +104,16 @@ def _mask_unplayed(stats: EpisodeStats, counts: Int[np.ndarray, "#seed"]) -> Epi
     return masked
 
 
+def partners_evaluator(
+    task: Task, mesh: DeviceMesh, team: AbstractPolicy, config: EvalConfig, by_side: bool
+) -> Evaluator:
+    """Return an evaluator for a policy with its pool. Unless `by_side`, it scores the sum."""
+    evaluator = Evaluator(task, mesh, team, config)
+    if not by_side:
+        evaluator.rotation = ()
+    return evaluator
+
+
 def film(
     task: Task, policy: AbstractPolicy, episode: int, steps: int, greedy: bool
 ) -> list[tuple[Any, Float[np.ndarray, " 1+agent"]]]:

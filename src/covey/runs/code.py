@@ -3,19 +3,18 @@
 import ast
 import importlib.util
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from covey.core.plugins import is_installed
 from covey.core.settings import Settings
 from covey.runs.script import definitions_in_script
 
-Sources = dict[str, bytes]
+SourceFiles = dict[str, bytes]
 """The contents of Python files, by their paths from the folder that they are imported from."""
 
 _first_read: dict[int, tuple[ModuleSpec, bytes]] = {}
@@ -83,16 +82,9 @@ def locate(module: str) -> Path | None:
     return None
 
 
-def is_installed(path: Path) -> bool:
-    """Whether the path is in the standard library, in site-packages, or in covey itself."""
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    folders.append(str(Path(__file__).parents[1]))
-    return any(path.is_relative_to(Path(folder).resolve()) for folder in folders)
-
-
-def user_sources(settings: Any) -> Sources:
+def user_sources(settings: Any) -> SourceFiles:
     """Return the user's modules that the settings name, and those of theirs that these import."""
-    sources: Sources = {}
+    sources: SourceFiles = {}
     for reference in map(Reference.of, sorted(references(settings))):
         if reference.module == "__main__":
             _add_script(reference.name.partition(".")[0], sources)
@@ -101,7 +93,7 @@ def user_sources(settings: Any) -> Sources:
     return sources
 
 
-def sources_in_use(settings: Any) -> Sources:
+def sources_in_use(settings: Any) -> SourceFiles:
     """Return `user_sources`, but each imported module as it was when it was first asked for here.
 
     A module that is edited after that goes on running as it was, until it is reloaded.
@@ -115,20 +107,20 @@ def sources_in_use(settings: Any) -> Sources:
     return sources
 
 
-def changed_files(kept: Sources, present: Sources) -> list[str]:
+def changed_files(kept: SourceFiles, present: SourceFiles) -> list[str]:
     """Return the files that both have, with different lines."""
     shared = sorted(kept.keys() & present.keys())
     return [name for name in shared if kept[name].splitlines() != present[name].splitlines()]
 
 
-def _add_script(name: str, sources: Sources) -> None:
+def _add_script(name: str, sources: SourceFiles) -> None:
     if source := definitions_in_script(name).encode():
         sources[f"__main__/{name}.py"] = source
         for imported in _imports(source, []):
             _add_module(imported, sources)
 
 
-def _add_module(module: str, sources: Sources) -> None:
+def _add_module(module: str, sources: SourceFiles) -> None:
     parts = module.split(".")
     if not all(part.isidentifier() for part in parts):
         return

@@ -23,8 +23,8 @@ from covey.devices import cluster
 from covey.maths.arrays import Arrays
 from covey.rollouts.baselines import Baselines
 from covey.runs.checkpoints import Checkpoints
-from covey.runs.code import Sources
-from covey.runs.migrations import FORMAT, upgrade_settings
+from covey.runs.code import SourceFiles
+from covey.runs.migrations import FORMAT, last_log_setting, upgrade_settings
 
 CONFIG, RECORD, BASELINES, LOCK = "config.yaml", "run.json", "baselines.json", ".lock"
 METRICS, TIMES = LOGS = "metrics.jsonl", "times.jsonl"
@@ -113,15 +113,15 @@ class RunFolder:
             tree = read_yaml(path) if path.exists() else {}
             for name in {"env", "algo", "total_steps", "seeds", "shards", "log"} - tree.keys():
                 raise ValueError(f"it has no `{name}`")
-            last = "checkpoint_seconds" if record["format"] == 1 else "project"
-            if last not in (tree["log"] or {}):  # This is the last line of the file.
+            last = last_log_setting(tree, record)
+            if last not in (tree["log"] or {}):
                 raise ValueError(f"it has no `log.{last}`")
             return upgrade_settings(tree, record, as_format)
 
     def write_experiment(self, experiment: Experiment) -> None:
         self._replace(CONFIG, to_yaml(experiment).encode())
 
-    def read_code(self) -> list[Sources]:
+    def read_code(self) -> list[SourceFiles]:
         """Return each copy of the user's code. A resume that finds it changed adds a copy."""
         with self._reading(CODE) as path:
             return [
@@ -132,7 +132,7 @@ class RunFolder:
                 for copy in sorted(path.glob("*/"))
             ]
 
-    def write_code(self, steps: int, sources: Sources) -> None:
+    def write_code(self, steps: int, sources: SourceFiles) -> None:
         for name, content in sources.items():
             self._replace(f"{CODE}/{steps}/{name}", content)
 

@@ -35,6 +35,7 @@ from covey.runs.folder import CODE, CONFIG, METRICS, TIMES, RunFolder
 from covey.runs.identity import policy_ids
 from covey.runs.migrations.format_1 import widen_statistics
 from covey.runs.opponents import opponents
+from covey.runs.partners import play_with_partners
 from covey.runs.trust import check_trusted, remember_trusted
 
 
@@ -234,8 +235,16 @@ class Run:
         with closing(
             Panel(task, mesh, stacked, experiment.eval, experiment.groups, others)
         ) as panel:
-            summary = summarise(panel.play(stacked, score), self.failed_seeds)
+            stats = panel.play(stacked, score)
+        if experiment.algo.has_partners and self._is_own_game(experiment, task.spec):
+            stats |= play_with_partners(self._folder, experiment, task, mesh, policies, score)
+        summary = summarise(stats, self.failed_seeds)
         return by_group(summary, experiment.groups, experiment.opponents)
+
+    def _is_own_game(self, experiment: Experiment, spec: EnvSpec) -> bool:
+        """Whether this is the environment that the run trained on, with the same agents."""
+        same_agents = (spec.agents, spec.observation) == (self.spec.agents, self.spec.observation)
+        return same_agents and experiment.env.id.lower() == self.experiment.env.id.lower()
 
     def check_seed(self, seed: int) -> None:
         last = self.experiment.seeds - 1

@@ -17,9 +17,9 @@ from typing import Any
 import platformdirs
 
 from covey.core.errors import UntrustedError
-from covey.core.plugins import load_factory
+from covey.core.plugins import is_installed, load_factory
 from covey.core.settings import JsonDict, flatten, resolve
-from covey.runs.code import Reference, is_installed, locate, references, user_sources
+from covey.runs.code import Reference, locate, references, user_sources
 
 _COVEYS_MODULES = re.compile(
     r"covey\.(envs\.(spread|games\.\w+)|algorithms(\.\w+)+|learning\.(ppo|q)|extend)"

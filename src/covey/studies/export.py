@@ -14,7 +14,7 @@ from covey.kernels.library import reference_only
 from covey.networks.policy import AbstractPolicy
 from covey.runs.run import Run, stage
 from covey.studies.export_check import check_jax, check_onnx
-from covey.studies.export_interface import Inputs, act_in_batch, act_on_row, example_inputs
+from covey.studies.export_interface import NamedInputs, act_in_batch, act_on_row, example_inputs
 from covey.studies.outputs import output_path, write
 
 PLATFORMS = ("cpu", "cuda")
@@ -80,7 +80,7 @@ def _loses_agents(run: Run) -> bool:
     return first.alive is not None
 
 
-def _as_jax(policy: AbstractPolicy, inputs: Inputs, samples: bool) -> bytes:
+def _as_jax(policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> bytes:
     """Serialise `Policy.act` for a batch of any size. Its arguments are required keywords."""
     batch = jax.export.symbolic_shape("batch")
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), inputs)
@@ -98,7 +98,7 @@ def _as_jax(policy: AbstractPolicy, inputs: Inputs, samples: bool) -> bytes:
             raise InputError(f"JAX cannot export this policy: {reason}") from error
 
 
-def _as_onnx(policy: AbstractPolicy, inputs: Inputs, samples: bool) -> bytes:
+def _as_onnx(policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> bytes:
     """Serialise the same as an ONNX model, which samples with the noise that it is given."""
     graph = import_extra("covey.studies.onnx_graph", "onnx", "An ONNX file")
     if samples:

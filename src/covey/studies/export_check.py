@@ -13,25 +13,25 @@ from covey.core.errors import InputError
 from covey.core.spec import Bytes, Image
 from covey.maths.arrays import by_name
 from covey.networks.policy import AbstractPolicy, PolicyMemory
-from covey.studies.export_interface import Inputs, pack
+from covey.studies.export_interface import NamedInputs, pack
 
 EPISODES = 8
 STEPS = 6
 
-Play = Callable[[Inputs], Any]
+Play = Callable[[NamedInputs], Any]
 """It gives the actions and the next memory, for a batch."""
 
 
-def check_jax(content: bytes, policy: AbstractPolicy, inputs: Inputs, samples: bool) -> None:
+def check_jax(content: bytes, policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> None:
     """Refuse a .jax file that does not act as `policy` does."""
     act = jax.jit(jax.export.deserialize(bytearray(content)).call)
     _compare(lambda given: act(**given), policy, inputs, "key" if samples else None)
 
 
-def check_onnx(content: bytes, policy: AbstractPolicy, inputs: Inputs, samples: bool) -> None:
+def check_onnx(content: bytes, policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> None:
     """Refuse an ONNX file that does not load, or does not act as `policy` does."""
 
-    def play(given: Inputs) -> Any:
+    def play(given: NamedInputs) -> Any:
         with np.errstate(all="ignore"):  # ONNX's interpreter computes both sides of a choice.
             return session.run(None, by_name(given))
 
@@ -53,10 +53,12 @@ def onnx_session(content: bytes) -> Any:
     return ReferenceEvaluator(content)
 
 
-def _compare(play: Play, policy: AbstractPolicy, inputs: Inputs, randomness: str | None) -> None:
+def _compare(
+    play: Play, policy: AbstractPolicy, inputs: NamedInputs, randomness: str | None
+) -> None:
     """Both begin each step from the policy's memory, so that a near tie spoils only that step."""
 
-    def act(memory: PolicyMemory, row: Inputs) -> tuple[Any, ...]:
+    def act(memory: PolicyMemory, row: NamedInputs) -> tuple[Any, ...]:
         actions, later = policy.act(memory=memory, **row)
         return actions, pack(later), later
 
@@ -102,11 +104,11 @@ def _matches(
 
 def _made_up(
     policy: AbstractPolicy,
-    inputs: Inputs,
+    inputs: NamedInputs,
     randomness: str | None,
     time: int,
     rng: np.random.Generator,
-) -> Inputs:
+) -> NamedInputs:
     """Return a step's inputs for all episodes, without the memory."""
     spec = policy.spec
 
@@ -119,7 +121,9 @@ def _made_up(
         count = 256 if isinstance(layout, Image | Bytes) else 2
         return np.floor(count * uniform(*layout.shape)).astype(like.dtype)
 
-    step: Inputs = {"observation": jax.tree.map(observed, spec.observation, inputs["observation"])}
+    step: NamedInputs = {
+        "observation": jax.tree.map(observed, spec.observation, inputs["observation"])
+    }
     if "legal" in inputs:
         step["legal"] = np.asarray(inputs["legal"]) & (uniform(*inputs["legal"].shape[1:]) < 0.8)
         step["legal"][..., 0] |= ~step["legal"].any(-1)
@@ -137,7 +141,7 @@ def _made_up(
     return step
 
 
-def _by_row(step: Inputs) -> Inputs:
+def _by_row(step: NamedInputs) -> NamedInputs:
     """A file takes one key for a batch, and the policy one for each episode."""
     return step | {"key": jax.random.split(step["key"], EPISODES)} if "key" in step else step
 

@@ -12,14 +12,17 @@ from covey.core.rollout import blank_timestep
 from covey.core.step import Observation
 from covey.networks.policy import AbstractPolicy, Action, PolicyMemory
 
-Inputs = dict[str, Any]
+NamedInputs = dict[str, Any]
 """Arrays by the names under which the file takes them. The observation may be a dictionary."""
 
 
-def example_inputs(policy: AbstractPolicy, *, alive: bool) -> Inputs:
+def example_inputs(policy: AbstractPolicy, *, alive: bool) -> NamedInputs:
     """Return one row of each array that the policy reads, apart from its random numbers."""
     blank = blank_timestep(policy.spec)
-    inputs: Inputs = {"observation": blank.observation, "memory": pack(policy.initial_memory())}
+    inputs: NamedInputs = {
+        "observation": blank.observation,
+        "memory": pack(policy.initial_memory()),
+    }
     if blank.legal is not None:
         inputs["legal"] = blank.legal
     if policy.spec.sleeps:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from covey.core.digits import decimals, fixed
 from covey.studies.naming import for_paper, printable
-from covey.studies.tables import Table
+from covey.studies.tables import ScoreTable
 
 COLUMNS = 4
 """More methods than fit across a page go on in another block, below."""
@@ -29,7 +29,7 @@ _ESCAPES |= {x[0]: rf"$\{x[1:]}$" for x in f"{_GREEK} {_SIGNS}".split()}  # Unkn
 _RULES = "".join(rf"\providecommand{{\{x}rule}}{{\hline}}" for x in ("top", "mid", "bottom"))
 
 
-def to_latex(tables: list[Table], notes: Sequence[str] = ()) -> str:
+def to_latex(tables: list[ScoreTable], notes: Sequence[str] = ()) -> str:
     """A `tabular` to `\\input`, with comments that say what its caption should."""
     methods = for_paper(list(dict.fromkeys(method for table in tables for method in table.rows)))
     metrics = list(dict.fromkeys(table.metric.name for table in tables if table.metric.name))
@@ -58,7 +58,7 @@ def to_latex(tables: list[Table], notes: Sequence[str] = ()) -> str:
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", *comments, ""])
 
 
-def _cells(table: Table) -> dict[str, str]:
+def _cells(table: ScoreTable) -> dict[str, str]:
     """A task's figures: three significant digits in the largest, or up to five for an interval."""
     means = {method: row.mean for method, row in table.rows.items() if row.scores}
     places = decimals(max((abs(mean.value) for mean in means.values()), default=0), 3)

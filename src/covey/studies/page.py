@@ -10,12 +10,12 @@ from covey.studies.chart import RANDOM_PLAY, Chart, draw
 from covey.studies.metrics import Comparison
 from covey.studies.outputs import encode
 from covey.studies.statistics import Estimate
-from covey.studies.tables import Row, Table
+from covey.studies.tables import Row, ScoreTable
 
 _BORDERS = {"-": "solid", "--": "dashed", "-.": "dashed", ":": "dotted"}
 
 
-class Chance(NamedTuple):
+class Improvement(NamedTuple):
     """The probability that `ours` improves on `theirs`. If `partial`, some seeds had no score."""
 
     ours: str
@@ -77,7 +77,7 @@ def _seeds(row: Row) -> str:
     return f"{text} per task" if len(row.scores) > 1 else text
 
 
-def _axis(table: Table) -> tuple[float, float]:
+def _axis(table: ScoreTable) -> tuple[float, float]:
     """Return the start and the length of the axis that a table's intervals are drawn on."""
     ends = [end for row in table.rows.values() for end in row.mean if end is not None] or [0]
     return min(ends), max(ends) - min(ends) or 1

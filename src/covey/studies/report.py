@@ -19,10 +19,10 @@ from covey.studies.metrics import Comparison, comparisons, method_names
 from covey.studies.naming import differing
 from covey.studies.normalising import normalise
 from covey.studies.outputs import output_path, write
-from covey.studies.page import Chance, Curves, curves_for_page, render
+from covey.studies.page import Curves, Improvement, curves_for_page, render
 from covey.studies.provenance import earlier_totals
 from covey.studies.table_files import to_csv, to_marl_eval
-from covey.studies.tables import Table, overall, table_of, with_absent
+from covey.studies.tables import ScoreTable, overall, table_of, with_absent
 from covey.studies.video import record, to_gif
 from covey.training.diagnosis import diagnose
 
@@ -152,7 +152,7 @@ def _notes_on_run(run: Run, method: str) -> Iterator[str]:
         )
 
 
-def _overall(compared: list[Comparison], tables: list[Table]) -> list[Table]:
+def _overall(compared: list[Comparison], tables: list[ScoreTable]) -> list[ScoreTable]:
     """Return the table over all tasks, if two or more were run by every method that has a score."""
     ranked = {table.title: table for table in tables if table.metric.ranks and table.scores}
     if len({table.task for table in ranked.values()}) < 2:
@@ -181,7 +181,7 @@ def _overall(compared: list[Comparison], tables: list[Table]) -> list[Table]:
     return [summary]
 
 
-def _chances(tables: list[Table]) -> list[Chance]:
+def _chances(tables: list[ScoreTable]) -> list[Improvement]:
     """Return each method's probability of improvement on another, over the tasks that both ran."""
     tables = [table for table in tables if table.metric.ranks]
     methods = list(dict.fromkeys(method for table in tables for method in table.scores))
@@ -198,11 +198,11 @@ def _chances(tables: list[Table]) -> list[Chance]:
             ours, theirs = ([x.metric.sign * x.scores[method] for x in scored] for method in pair)
             estimate = statistics.probability_of_improvement(ours, theirs)
             partial = any(table.rows[method].missing for table in shared for method in pair)
-            chances.append(Chance(*pair, len(scored), estimate, partial))
+            chances.append(Improvement(*pair, len(scored), estimate, partial))
     return chances
 
 
-def _ranked(tables: list[Table]) -> list[str]:
+def _ranked(tables: list[ScoreTable]) -> list[str]:
     """Return the methods that have scores, best first by their mean place among a task's."""
     places: dict[str, list[float]] = {}
     for table in tables:
@@ -228,7 +228,7 @@ def _differing_settings(seeds: list[Seed]) -> dict[Run, dict[str, str]]:
 
 
 def _episodes(
-    compared: list[Comparison], tables: list[Table], progress: Progress
+    compared: list[Comparison], tables: list[ScoreTable], progress: Progress
 ) -> tuple[dict[str, bytes], dict[str, list[str]]]:
     """Film methods' first seeds. Return GIFs by caption, and the other captions by the reason."""
     places: dict[Run, tuple[int, Seed]] = {}

@@ -9,12 +9,12 @@ from covey.config.tasks import make_task
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict, dotted, flatten, overlay, with_values
 from covey.core.spec import EnvSpec
+from covey.envs.identity import task_id
 from covey.envs.protocol import Env
 from covey.envs.task import Task
 from covey.learning.config import PolicySource
 from covey.runs.ancestry import retrained_sources
 from covey.runs.folder import RunFolder
-from covey.runs.identity import task_id
 from covey.runs.migrations import FORMAT, upgrade_settings
 from covey.runs.run import Run
 from covey.runs.sources import settle_sources

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,13 +15,11 @@ from covey.studies.finding import PLAN, read_plan
 from covey.studies.outputs import write
 from covey.studies.placing import place_runs, stored_places
 from covey.studies.plan import Planned, plan
-from covey.studies.report import report
+from covey.studies.report import Progress, report
 from covey.studies.reuse import why_outdated
 from covey.studies.run_queue import Failure, Job, RunQueue, objective_scores
 from covey.training.loggers import check_installed
 from covey.training.monitor import Monitor
-
-Progress = Callable[[str], None]
 
 
 def study(

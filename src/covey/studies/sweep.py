@@ -52,7 +52,7 @@ def sweep(
         raise InputError(f"--trials: should be 1 or more, not {trials}.")
     import_extra("optuna", "sweep", "A sweep")
     storages = import_extra("covey.studies.storage", "sweep", "A sweep")
-    from covey.studies.trials import Trials  # It needs that extra.
+    from covey.studies.trials import SweepTrials  # It needs that extra.
 
     monitor = monitor or Monitor()
     folder = Path(out).expanduser()
@@ -62,7 +62,7 @@ def sweep(
         settings = Search(experiment, fixed, searched, search.lower(), env, queue)
         queue.open()
         with queue.lock:
-            proposer = Trials(settings, queue, storage, prune)
+            proposer = SweepTrials(settings, queue, storage, prune)
         queue.work(proposer.jobs(trials, monitor), proposer.record, monitor.should_stop)
         with queue.lock:
             return proposer.summarise()

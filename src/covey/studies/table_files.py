@@ -9,12 +9,12 @@ from covey.core.settings import JsonDict
 from covey.runs.run import Run
 from covey.studies.comparison import Seed
 from covey.studies.metrics import Comparison
-from covey.studies.tables import Table
+from covey.studies.tables import ScoreTable
 
 _COLUMNS = "task,method,seeds,mean,mean_low,mean_high,iqm,iqm_low,iqm_high,tasks,metric,with,remark"
 
 
-def to_csv(tables: list[Table]) -> str:
+def to_csv(tables: list[ScoreTable]) -> str:
     file = io.StringIO()
     file.write(f"{_COLUMNS}\r\n")
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)

@@ -47,7 +47,7 @@ class Row(NamedTuple):
         return "; ".join(remarks)
 
 
-class Table(NamedTuple):
+class ScoreTable(NamedTuple):
     """The rows of one comparison, by method."""
 
     title: str
@@ -92,26 +92,26 @@ def scores(seeds: list[Seed], key: str) -> SeedScores:
     return np.array([score(seed, key) for seed in seeds], float)
 
 
-def table_of(comparison: Comparison) -> Table:
+def table_of(comparison: Comparison) -> ScoreTable:
     key = comparison.metric.key
     rows = {method: _row(method, seeds, key) for method, seeds in comparison.methods.items()}
-    return Table(comparison.title, comparison.task, comparison.metric, rows)
+    return ScoreTable(comparison.title, comparison.task, comparison.metric, rows)
 
 
-def with_absent(tables: list[Table], absent: Sequence[Absent]) -> list[Table]:
+def with_absent(tables: list[ScoreTable], absent: Sequence[Absent]) -> list[ScoreTable]:
     """Add a row for each run that a study planned and that left nothing to read."""
     tables = [table._replace(rows=dict(table.rows)) for table in tables]
     for task, method, status in absent:
         own = [x for x in tables if x.task == task or x.task.startswith(f"{task}: ")]
         if not own:
-            own = [Table(task, task, Metric("", 0), {})]
+            own = [ScoreTable(task, task, Metric("", 0), {})]
             tables += own
         for table in own:
             table.rows.setdefault(method, Row(method, [], status))
     return tables
 
 
-def overall(tables: list[Table], normalised: dict[str, dict[str, SeedScores]]) -> Table:
+def overall(tables: list[ScoreTable], normalised: dict[str, dict[str, SeedScores]]) -> ScoreTable:
     """Return each method's row over the tasks that have `normalised` scores, by their titles.
 
     A method with no score on one of them has none here, since the rest would flatter it.
@@ -125,7 +125,7 @@ def overall(tables: list[Table], normalised: dict[str, dict[str, SeedScores]]) -
         strata = [normalised[title][method] for title in own] if complete else []
         resumed = any(row.resumed for row in own.values())
         rows[method] = Row(method, strata, "; ".join(missing), resumed)
-    return Table(OVERALL, OVERALL, Metric("normalised score", 1), rows)
+    return ScoreTable(OVERALL, OVERALL, Metric("normalised score", 1), rows)
 
 
 def _row(method: str, seeds: list[Seed], key: str) -> Row:

@@ -25,7 +25,7 @@ UNPRUNED_TRIALS = 3
 """No trial is pruned until this many have finished."""
 
 
-class Trials:
+class SweepTrials:
     """One process's view of the Optuna study. Use it under the queue's lock.
 
     A running trial whose folder is free was interrupted or killed. A new Optuna trial then takes

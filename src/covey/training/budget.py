@@ -13,7 +13,7 @@ from covey.rollouts.protocol import EpisodeStats
 FEWEST_FINAL = 10
 """A final score rests on at least this many episodes, whatever they cost."""
 
-Counts = Int[np.ndarray, " seed"]
+EpisodeCounts = Int[np.ndarray, " seed"]
 
 
 class EvaluationBudget:
@@ -66,12 +66,12 @@ class EvaluationBudget:
         self.spent = self.spent + steps
         self.length = np.maximum(self.length, steps / np.ma.count(lengths, axis=1).clip(1))
 
-    def for_baselines(self) -> Counts:
+    def for_baselines(self) -> EpisodeCounts:
         """Return the episodes for each of random and untrained play, which together get a tenth."""
         counts = self._affordable(self._steps / 20, self._most)
         return np.where(counts >= self._fewest, counts, 0)
 
-    def for_check(self, progress: float, *, needed: bool) -> Counts:
+    def for_check(self, progress: float, *, needed: bool) -> EpisodeCounts:
         """Return the episodes of a check, when `progress` of the run is done.
 
         A check that is not `needed` gets 0 until the seed can afford enough to see past luck.
@@ -86,12 +86,12 @@ class EvaluationBudget:
             return np.where((self.size == 0) & (counts < sizes), left, sizes)
         return sizes
 
-    def for_score(self) -> Counts:
+    def for_score(self) -> EpisodeCounts:
         """Return the episodes for each of the final and the best policy."""
         counts = self._affordable((self._steps - self.spent) / 2, FINAL_ROUNDS * self._most)
         return counts.clip(1 if self._pooled else self._rounded_up(FEWEST_FINAL))
 
-    def _affordable(self, steps: ArrayLike, most: int) -> Counts:
+    def _affordable(self, steps: ArrayLike, most: int) -> EpisodeCounts:
         counts = np.clip(steps / self.length.clip(1), 0, most).astype(np.int64)
         return counts - counts % self._multiple
 

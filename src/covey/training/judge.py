@@ -15,7 +15,7 @@ from covey.maths.arrays import Arrays
 from covey.networks.policy import AbstractPolicy
 from covey.rollouts.baselines import Baselines
 from covey.rollouts.episodes import check_measured
-from covey.rollouts.evaluation import Evaluator, runs_in_workers, seed_means
+from covey.rollouts.evaluation import Evaluator, partners_evaluator, runs_in_workers, seed_means
 from covey.rollouts.panel import EXPLOITABILITY, Panel, measured
 from covey.rollouts.protocol import EpisodeStats
 from covey.rollouts.streams import AT_RANDOM, CHECKING, Draw
@@ -41,9 +41,8 @@ class Judge:
         self._evaluators, self._partnered = list(self._panel.evaluators.values()), None
         if trainer.experiment.algo.has_partners:
             team = mesh.placed_shapes(jax.eval_shape(self._team, programs.shapes.learner, like))
-            self._partnered = Evaluator(trainer.task, mesh, team, config)
-            if not trainer.experiment.env.sides:  # It is then scored by the sum.
-                self._partnered.rotation = ()
+            by_side = trainer.experiment.env.sides
+            self._partnered = partners_evaluator(trainer.task, mesh, team, config, by_side)
             self._evaluators.append(self._partnered)
         self.programs = [x for each in self._evaluators for x in each.collector.programs]
         self._monitor = monitor

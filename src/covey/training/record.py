@@ -10,9 +10,10 @@ from covey import kernels
 from covey.core.settings import JsonDict
 from covey.devices import cluster
 from covey.envs.description import describe_task
+from covey.envs.identity import task_id
 from covey.runs.ancestry import describe_sources, sources_after_resume
 from covey.runs.code import sources_in_use
-from covey.runs.identity import policy_ids, task_id
+from covey.runs.identity import policy_ids
 from covey.runs.run import Run
 from covey.runs.trust import remember_trained
 from covey.training.loop import Loop

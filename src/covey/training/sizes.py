@@ -8,7 +8,7 @@ from covey.config.experiment import Experiment
 from covey.config.registry import ALGORITHMS
 from covey.config.sides import algo_of
 from covey.core.settings import Settings, flatten
-from covey.envs.task import DEFAULT_HORIZON
+from covey.core.spec import DEFAULT_HORIZON
 from covey.learning.config import LearnerConfig
 from covey.rollouts.config import EvalConfig
 

@@ -6,13 +6,13 @@ from pydantic import Field
 
 from covey import extend
 
-Width = Annotated[extend.Count, Field(le=2**20)]
+_Width = Annotated[extend.Count, Field(le=2**20)]
 
 
 class DuplexConfig(extend.MixerConfig):
-    heads: Width = 4
+    heads: _Width = 4
     """QPLEX: the heads whose sum weighs each advantage."""
-    head_layers: Annotated[tuple[Width, ...], Field(max_length=256)] = ()
+    head_layers: Annotated[tuple[_Width, ...], Field(max_length=256)] = ()
     """QPLEX: the widths of those heads' hidden layers. Matrix games need some."""
 
 

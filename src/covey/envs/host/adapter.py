@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from covey.core.errors import InputError
-from covey.core.spec import Continuous, Entities, EnvSpec, Vector
+from covey.core.spec import DEFAULT_HORIZON, Continuous, Entities, EnvSpec, Vector
 from covey.envs.host.actions import Mover
 from covey.envs.host.gym import Solo
 from covey.envs.host.layers import layers
 from covey.envs.host.masks import Masks
 from covey.envs.host.observations import Observer, flat_state, joint_observation
-from covey.envs.host.reading import DEFAULT_LIMIT, Reading, record_type_of
+from covey.envs.host.reading import Reading, record_type_of
 from covey.envs.host.records import observation_fields
 from covey.envs.host.scores import OwnRewards
 from covey.envs.host.spaces import BreachError, checked
@@ -87,7 +87,7 @@ def _long_limit(env: Any, agents: int) -> int:
     steps = max(limits, default=0)
     if isinstance(env, Turns):
         steps *= agents
-    return steps if steps > DEFAULT_LIMIT else NO_HORIZON
+    return steps if steps > DEFAULT_HORIZON else NO_HORIZON
 
 
 class Adapter:

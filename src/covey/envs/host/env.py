@@ -13,13 +13,13 @@ import numpy as np
 
 from covey.core.errors import InputError
 from covey.core.plugins import missing_extra
-from covey.core.spec import EnvSpec
+from covey.core.spec import DEFAULT_HORIZON, EnvSpec
 from covey.envs.config import HOST_SUITES, EnvConfig, HostConfig
 from covey.envs.host.processes import Workers
 from covey.envs.host.reading import PLAINLY, Facts, Reading, record_type_of
 from covey.envs.host.registrations import registered_here
 from covey.envs.parts import metric_name
-from covey.envs.task import DEFAULT_HORIZON, Task
+from covey.envs.task import Task
 
 BUILDING = 10
 """Making a copy may take this many times `timeout`."""

@@ -8,7 +8,7 @@ from covey.core.groups import Places
 from covey.envs.host.layers import layers
 
 
-class Game(NamedTuple):
+class KnownGame(NamedTuple):
     """Who plays with whom.
 
     Attributes:
@@ -29,9 +29,9 @@ class Game(NamedTuple):
         return None
 
 
-TEAM = Game(opposed=False)
-CONTEST = Game(opposed=True)
-PAIRS = Game(True, (("first_third", "first|third"), ("second_fourth", "second|fourth")))
+TEAM = KnownGame(opposed=False)
+CONTEST = KnownGame(opposed=True)
+PAIRS = KnownGame(True, (("first_third", "first|third"), ("second_fourth", "second|fourth")))
 
 LBF = "lbforaging.foraging.environment"
 RWARE = "rware.warehouse"
@@ -42,12 +42,12 @@ _GAMES = {
     "magent2.environments.adversarial_pursuit": CONTEST,
     "magent2.environments.battle": CONTEST,
     "magent2.environments.battlefield": CONTEST,
-    "magent2.environments.combined_arms": Game(True, (("red", "red"), ("blue", "blue"))),
+    "magent2.environments.combined_arms": KnownGame(True, (("red", "red"), ("blue", "blue"))),
     "magent2.environments.gather": CONTEST,
     "magent2.environments.tiger_deer": CONTEST,
     "mpe2.collect_treasure": TEAM,
     "mpe2.simple_adversary": CONTEST,
-    "mpe2.simple_crypto": Game(True, (("eve", "eve"), ("alice_bob", "alice|bob"))),
+    "mpe2.simple_crypto": KnownGame(True, (("eve", "eve"), ("alice_bob", "alice|bob"))),
     "mpe2.simple_formation": TEAM,
     "mpe2.simple_line": TEAM,
     "mpe2.simple_push": CONTEST,
@@ -55,7 +55,9 @@ _GAMES = {
     "mpe2.simple_speaker_listener": TEAM,
     "mpe2.simple_spread": TEAM,
     "mpe2.simple_tag": CONTEST,
-    "mpe2.simple_world_comm": Game(True, (("adversary", "(lead)?adversary"), ("agent", "agent"))),
+    "mpe2.simple_world_comm": KnownGame(
+        True, (("adversary", "(lead)?adversary"), ("agent", "agent"))
+    ),
     "pettingzoo.butterfly.cooperative_pong": TEAM,
     "pettingzoo.butterfly.knights_archers_zombies": TEAM,
     "pettingzoo.butterfly.pistonball": TEAM,
@@ -72,7 +74,7 @@ _GAMES = {
 """Each game, by the package that defines its class, which no spelling of its id changes."""
 
 
-def known_game(env: Any) -> Game | None:
+def known_game(env: Any) -> KnownGame | None:
     """Return the entry for the environment inside any wrappers, or None if it has none."""
     *_, core = layers(env)
     seats = getattr(core, "possible_agents", None)
@@ -85,7 +87,7 @@ def known_game(env: Any) -> Game | None:
     return next((game for module, game in _GAMES.items() if is_from(core, module)), None)
 
 
-def atari_game(core: Any) -> Game:
+def atari_game(core: Any) -> KnownGame:
     """Return the entry for one of PettingZoo's Atari games, which all have one class."""
     name = core.metadata["name"]
     if name.startswith("entombed_cooperative"):

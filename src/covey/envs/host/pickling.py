@@ -18,7 +18,7 @@ from gymnasium.utils import EzPickle
 
 from covey.envs.host.layers import layers
 
-Path = tuple[str | int, ...]
+AttributePath = tuple[str | int, ...]
 """The attributes and list indices that lead from an environment to a value in it."""
 
 _PLAIN = (str, bytes, int, float, np.generic, types.NoneType, gymnasium.Space)
@@ -44,12 +44,16 @@ def dumps(value: Any) -> bytes:
 
 def cloner(env: Any) -> Callable[[], Any]:
     """Return a function that makes copies of `env`, and can be pickled."""
-    changes = {
+    return partial(_clone, dumps(env), dumps(later_changes(env)))
+
+
+def later_changes(env: Any) -> dict[int, dict[AttributePath, Any]]:
+    """Return what was set after construction, for each layer that a pickle would lose it from."""
+    return {
         depth: dict(_changes_since_made(layer))
         for depth, layer in enumerate(layers(env))
         if isinstance(layer, EzPickle)
     }
-    return partial(_clone, dumps(env), dumps(changes))
 
 
 def _clone(pickled: bytes, changes: bytes) -> Any:
@@ -65,7 +69,7 @@ def _follow(holder: Any, key: str | int) -> Any:
     return holder[key] if isinstance(key, int) else vars(holder)[key]
 
 
-def _changes_since_made(env: EzPickle) -> Iterator[tuple[Path, Any]]:
+def _changes_since_made(env: EzPickle) -> Iterator[tuple[AttributePath, Any]]:
     """Yield the data that a copy would lack, since EzPickle only calls the constructor again.
 
     Objects of the environment's own packages are searched too. A value in which two new copies
@@ -74,7 +78,9 @@ def _changes_since_made(env: EzPickle) -> Iterator[tuple[Path, Any]]:
     packages = {_package_of(kind) for kind in type(env).__mro__} - {"builtins"}
     seen = set()
 
-    def search(path: Path, given: Any, new: Any, other: Any) -> Iterator[tuple[Path, Any]]:
+    def search(
+        path: AttributePath, given: Any, new: Any, other: Any
+    ) -> Iterator[tuple[AttributePath, Any]]:
         if _is_plain(given):
             is_attribute = isinstance(path[-1], str)
             if is_attribute and _same(new, other) and not _same(given, new):

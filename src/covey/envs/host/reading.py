@@ -10,9 +10,6 @@ from covey.core.spec import EnvSpec
 from covey.envs.host.records import record_type
 from covey.envs.host.registrations import Key
 
-DEFAULT_LIMIT = 10_000
-"""The same as `task.DEFAULT_HORIZON`, which workers cannot import without JAX."""
-
 
 class Reading(NamedTuple):
     """Settings under `env`, and then what a trial copy has shown.

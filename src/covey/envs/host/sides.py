@@ -19,7 +19,7 @@ from covey.envs.host.known import known_game
 from covey.envs.host.random_play import random_episode
 
 Verdict = Literal["team", "opposed"]
-Episodes = list[Float[np.ndarray, "time agent"]]
+EpisodeRewards = list[Float[np.ndarray, "time agent"]]
 
 CHECKPOINTS = (250, 1000, 2000, 5000)
 """The evidence is weighed after these numbers of steps."""
@@ -53,7 +53,7 @@ def with_sides(spec: EnvSpec, adapter: Adapter) -> tuple[EnvSpec, bool]:
 
 
 def _verdict_of_play(adapter: Adapter, groups: dict[str, Places] | None) -> Verdict | None:
-    episodes: Episodes = []
+    episodes: EpisodeRewards = []
     steps = 0
     # The clock never decides a verdict. It only keeps a slow game from being taken for a hung one.
     deadline = time.monotonic() + adapter.reading.seconds_for_sides
@@ -72,7 +72,7 @@ def _verdict_of_play(adapter: Adapter, groups: dict[str, Places] | None) -> Verd
     return None
 
 
-def weigh(episodes: Episodes, groups: dict[str, Places] | None) -> Verdict | None:
+def weigh(episodes: EpisodeRewards, groups: dict[str, Places] | None) -> Verdict | None:
     """Return what these episodes' rewards show, or None if they leave a doubt."""
     rewards = np.concatenate(episodes)
     returns = np.array([episode.sum(0) for episode in episodes])

@@ -102,7 +102,7 @@ class Worker:
         self._records[1, copy] = self._adapters[copy].bytes
 
 
-class Progress:
+class WorkerProgress:
     """Tells the parent which copy is being worked on, and where it stood if it hangs or crashes.
 
     Both arguments name files that the parent reads.
@@ -134,7 +134,7 @@ def serve(records: str, current: str, last_words: str) -> None:
     system.schedule_as_batch()  # Or one worker, once woken, holds up the call to the others.
     commands, answers = _take_standard_streams()
     worker = Worker(system.open_temporary(records))
-    progress = Progress(current, last_words)
+    progress = WorkerProgress(current, last_words)
     with suppress(EOFError, OSError):
         answers.write(READY)
         while True:
@@ -155,7 +155,7 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
 
 def _obey(
     worker: Worker,
-    progress: Progress,
+    progress: WorkerProgress,
     command: str,
     copies: list[int],
     own: Any,

@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
-from covey.core.spec import EnvSpec, Grid, TeamReward, Vector
+from covey.core.spec import DEFAULT_HORIZON, EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Observation, Step
 from covey.envs.config import EnvConfig
 from covey.envs.moves import assemble, joint_actions, moves_of
 from covey.envs.parts import layout_as, metric_name
 from covey.envs.suites.shapes import first_step
-from covey.envs.task import DEFAULT_HORIZON
 from covey.envs.wrappers import Wrapper
 
 

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from covey.core.errors import InputError
-from covey.core.spec import Discrete, EnvSpec, Grid, TeamReward, Vector
+from covey.core.spec import DEFAULT_HORIZON, Discrete, EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Step
 from covey.envs.suites.shapes import first_step
-from covey.envs.task import DEFAULT_HORIZON
 from covey.maths.choice import widened
 
 _OWN_ADAPTERS = {"LevelBasedForaging", "RobotWarehouse", "Connector"}

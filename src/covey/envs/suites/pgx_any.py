@@ -7,9 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from covey.core.spec import Discrete, EnvSpec, Grid, Vector
+from covey.core.spec import DEFAULT_HORIZON, Discrete, EnvSpec, Grid, Vector
 from covey.core.step import Step
-from covey.envs.task import DEFAULT_HORIZON
 
 _LONGEST = {"tic_tac_toe": 9, "connect_four": 42, "kuhn_poker": 3, "leduc_holdem": 8}
 

@@ -24,6 +24,13 @@ def upgrade_settings(tree: JsonDict, record: JsonDict, to: int = FORMAT) -> Json
     return tree
 
 
+def last_log_setting(tree: JsonDict, record: JsonDict) -> str:
+    """Return the name on the last line of config.yaml, whose absence shows a file cut short."""
+    if record["format"] == 1 and "host" not in tree["env"]:  # The earliest runs had no trackers.
+        return "checkpoint_seconds"
+    return "project"
+
+
 def upgrade_checkpoint(arrays: Arrays, like: Mapping[str, Any]) -> Arrays:
     """Return a checkpoint's arrays as the present format has them. `like` holds a new state's."""
     if arrays.pop("format", 1) < 2:
