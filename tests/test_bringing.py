@@ -248,6 +248,7 @@ def test_statistics_on_the_host_are_those_of_compiled_episodes():
     assert not compiled
 
 
+@pytest.mark.slow
 def test_wrappers_and_metrics_are_saved_with_a_run_that_plays_films_and_exports():
     settings = "env.id=gym:brought:Pair-v0 env.wrappers=py:brought:Counted total_steps=64"
     settings += " env.metrics=[hits,lost] eval.metric=hits eval.points=1 eval.episodes=2"
@@ -280,6 +281,7 @@ def test_check_says_how_an_environment_is_read():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -77,6 +77,7 @@ def test_a_process_that_waits_for_another_says_so_and_can_be_stopped(number):
     finish(process, -number)
 
 
+@pytest.mark.slow
 def test_processes_with_different_commands_are_told_so():
     for process in pair("train", *TINY, "seed={rank}", "--out", "run"):
         assert "COVEY_PROCESSES=1" in finish(process, 2)[1]

@@ -95,6 +95,7 @@ def test_after_ctrl_c_sigterm_and_a_kill_the_run_ends_bit_identical(finished):
     assert outputs("run") == outputs(finished[0])
 
 
+@pytest.mark.slow
 def test_a_picture_that_cannot_be_written_does_not_cost_the_result(finished):
     shutil.copytree(finished[0], "run", ignore=shutil.ignore_patterns("curve.png"))
     Path("run/curve.png").mkdir()
@@ -155,6 +156,7 @@ def test_bad_input_exits_2_with_one_line(arguments, message):
     assert out == "" and message in err and len(err.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_a_nan_exits_1_and_says_so():
     Path("noisy.py").write_text("from toys import Poisoned\nprint('hello')\n")
     out, err = covey("train", *TINY, "env.id=py:noisy:Poisoned", "--json", code=1)

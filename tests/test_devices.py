@@ -75,7 +75,8 @@ def trained(preset, seeds, shards, seed=0):
     return mesh.fetch(state), mesh.fetch(programs.trainer.policy(state))
 
 
-@pytest.mark.parametrize("preset", ["qmix", toys.slow("mappo")])
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["qmix", "mappo"])
 def test_a_seed_learns_the_same_wherever_it_runs_and_whoever_runs_beside_it(monkeypatch, preset):
     state, spread_out = trained(preset, seeds=2, shards=2)
     same(take(spread_out, (slice(None), 0)), take(spread_out, (slice(None), 1)))
@@ -90,6 +91,7 @@ def test_a_seed_learns_the_same_wherever_it_runs_and_whoever_runs_beside_it(monk
         close(b[:2], a.squeeze(), 1e-4)
 
 
+@pytest.mark.slow
 def test_seeds_from_separate_jobs_are_all_distinct():
     jobs = trained("ppo", seeds=3, shards=1), trained("ppo", seeds=2, shards=1, seed=1)
     weights = np.concatenate([policy.network.body.dense.layers[0].weight for _, policy in jobs])

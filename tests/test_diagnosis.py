@@ -113,6 +113,7 @@ def test_a_fault_is_given_out_once_and_later_seeds_join_it():
     assert str(diagnosis.findings["values"]).startswith("Seeds 0, 2, at step 100: ")
 
 
+@pytest.mark.slow
 def test_diverging_values_are_named_before_any_nan_and_not_again_on_a_resume():
     wild = ["algo.gamma=1", "algo.lr=0.05", "algo.target_period=1", "algo.warmup_steps=500"]
     small = {"total_steps": 8000, "shards": 1, "eval": {"points": 1, "episodes": 64}}

@@ -219,6 +219,7 @@ def hunter(tmp_path_factory):
     return covey.train("transfqmix", env=env, total_steps=2e4, algo=algo, out=out, **BRIEF)
 
 
+@pytest.mark.slow
 def test_it_learns_to_aim_and_plays_with_more_agents_and_targets(hunter):
     assert hunter.result["return"] > 0.9 * 2
     assert hunter.evaluate(["env.options.agents=5", "env.options.prey=6"])["return"] > 0.8 * 5
@@ -239,6 +240,7 @@ def test_a_run_starts_from_another_runs_weights_and_statistics(hunter):
     same(new["learner/target/mixer/b2/weight"], old["learner/online/mixer/b2/weight"])
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_is_named(hunter, tmp_path):
     with pytest.raises(InputError, match=r"trained with observation rows of 2 .* rows of 4"):
         hunter.evaluate(["env.id=spread"])

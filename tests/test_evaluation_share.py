@@ -148,6 +148,7 @@ def test_a_stored_run_has_no_limit():
     assert covey.load_run(Path(__file__).parent / "format-1/gym").experiment.eval.share is None
 
 
+@pytest.mark.slow
 def test_by_default_evaluation_plays_at_most_a_fifth_as_many_steps_as_training():
     class Told(covey.Monitor):
         def evaluating(self, *, final):

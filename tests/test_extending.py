@@ -156,6 +156,7 @@ class Signal:
         return np.full((4, 4, 3), number, np.uint8)
 
 
+@pytest.mark.slow
 def test_a_centralised_policy_with_two_optimisers_goes_all_the_way(monkeypatch):
     settings = {"env": "py:test_extending:Signal", "seeds": 2, "total_steps": 12_800, **BRIEF}
     covey.train(own.Central, out="run", monitor=StopAt(3000), **settings)

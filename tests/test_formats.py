@@ -6,6 +6,7 @@ them. Never make any of them again: migrate them when they open.
 """
 
 import json
+import os
 import re
 import shutil
 import warnings
@@ -36,7 +37,9 @@ PINNED_2 = json.loads((PINNED / "format-2/runs.json").read_bytes())
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore::covey.LearningWarning")
-@pytest.mark.parametrize("name", sorted(path.name for path in STORED.iterdir()))
+@pytest.mark.parametrize(
+    "name", [x if x in ("mappo", "qmix") else slow(x) for x in sorted(os.listdir(STORED))]
+)
 def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     pinned = safetensors.numpy.load_file(PINNED / f"{name}.safetensors")
     run = covey.load_run(shutil.copytree(STORED / name, "run"))

@@ -94,9 +94,9 @@ def trained(trainer, platform):
     ("preset", "env", "algo"),
     [
         ("qmix", toys.Leaver(), Q),
-        ("transfqmix", SPREAD, Q | {"network": TOKENS, "replay": {"kind": "episodes"}}),
+        slow("transfqmix", SPREAD, Q | {"network": TOKENS, "replay": {"kind": "episodes"}}),
         ("ppo", Table(), PPO | {"pool": POOL, "network": SMALL | {"memory": "lstm"}}),
-        ("mappo", SPREAD, PPO | {"kl_limit": 1e-5}),
+        slow("mappo", SPREAD, PPO | {"kl_limit": 1e-5}),
         slow("iql", toys.Lottery(), Q | {"network": SMALL | {"memory": "mingru"}}),
         slow("ppo", toys.Match(kind="continuous"), PPO),
         slow("ppo", {"id": "smax:3m"}, PPO),

@@ -42,7 +42,8 @@ def test_recall_is_solved_with_memory_and_not_without(preset, memory, settings):
     close(run.result["return"], 0.5 if memory == "none" else 1, 0.03)
 
 
-@pytest.mark.parametrize("preset", ["iql", "vdn", "qmix", slow("ppo"), slow("mappo")])
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["iql", "vdn", "qmix", "ppo", "mappo"])
 def test_general_presets_learn_a_new_task_untuned(preset, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(Path(__file__).parents[1] / "examples")])
     run = covey.train(preset, ["env.id=py:own_environment:make"], total_steps=5e4, **BRIEF)

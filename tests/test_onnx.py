@@ -190,6 +190,7 @@ def test_a_wrong_file_is_not_written_and_leaves_a_good_one(operator, fault, monk
     assert Path("good.onnx").read_bytes() == good
 
 
+@pytest.mark.slow
 def test_the_command_says_what_the_file_takes():
     out, err = command("export", untrained("run", "ppo").path, "--out", "policy.onnx")
     assert out.strip() == "policy.onnx"

@@ -208,6 +208,7 @@ def population(tmp_path_factory):
     return stage(tmp_path_factory.mktemp("pool"), "algo.population_entropy=0.01", noise=2, seeds=2)
 
 
+@pytest.mark.slow
 def test_three_stages_and_a_resume_after_the_pool_has_gone(population, tmp_path):
     shutil.copytree(population.path, "one")
     members = ["one", {"run": "one", "seed": 1, "policy": 32, "setting": {"noise": 4}}]
@@ -296,7 +297,8 @@ class Help:
         return (), covey.Step(jnp.zeros((2, 1)), reward, terminated=True)
 
 
-@pytest.mark.parametrize(("stage", "with_idler"), [("stages", 0.6), toys.slow("final", 0)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("stage", "with_idler"), [("stages", 0.6), ("final", 0)])
 def test_fictitious_co_play_does_not_come_to_rely_on_help(stage, with_idler):
     """The partner's four snapshots help with chance 0, 0.1, ½ and 1, and score as much."""
     algo = {"network": toys.LINEAR | {"agent_id": True}, "lr": 0.05}

@@ -128,6 +128,7 @@ def test_stopping_moving_and_resuming_changes_nothing(finished):
     assert resumed.result["absolute"] == finished.result["absolute"]
 
 
+@pytest.mark.slow
 def test_ppo_resumes_exactly():
     train("halves", "mappo", stop=200)
     assert contents(covey.resume("halves").path) == contents(train("whole", "mappo").path)
@@ -279,6 +280,7 @@ def test_nothing_is_overwritten_and_a_folder_has_one_writer(copy):
         covey.resume(copy)
 
 
+@pytest.mark.slow
 def test_no_return_is_logged_before_an_episode_ends_and_an_object_must_be_passed_again():
     env = toys.Ticker(100, reward=-1)
     changes = {"algo": Q | {"num_envs": 1, "rollout_steps": 16}, "seeds": 1, "total_steps": 128}
@@ -305,6 +307,7 @@ def test_a_nan_stops_the_run_and_leaves_a_good_checkpoint(checkpoint_seconds, ke
     assert all(np.isfinite(leaf).all() for leaf in [*learned, *jax.tree.leaves(run.policy())])
 
 
+@pytest.mark.slow
 def test_the_users_own_encoder_memory_and_mixer_train_resume_and_load(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
     network = {"encoder": "py:own_parts:encoder", "memory": "py:own_parts:memory"}
@@ -395,6 +398,7 @@ def test_a_file_that_cannot_be_written_keeps_its_old_content(copy, monkeypatch):
     assert {path: path.read_bytes() for path in copy.iterdir() if path.is_file()} == before
 
 
+@pytest.mark.slow
 def test_an_environment_with_no_metrics_trains_and_resumes_on_several_devices():
     train("run", stop=100, env=toys.Recall())
     assert covey.resume("run", env=toys.Recall()).result["metrics"] == {}

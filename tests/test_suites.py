@@ -280,6 +280,7 @@ def test_bad_input_names_the_setting(env_id, options, message):
         make(env_id, **options)
 
 
+@pytest.mark.slow
 def test_the_suites_print_nothing_and_leave_the_streams_alone():
     script = """
 import io, sys

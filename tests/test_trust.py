@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from made_runs import STORED
+from toys import slow
 from typer.testing import CliRunner
 
 import covey
@@ -90,7 +91,7 @@ def test_nothing_that_came_in_the_folder_is_imported_for_any_setting(setting):
         lambda: covey.plot("run"),
         lambda: covey.load_metrics("run"),
         lambda: covey.load_run("run").policy(group="adversary"),
-        lambda: covey.train(covey.load_run(FORMAT_2 / "groups").experiment, init_from="run"),
+        slow(lambda: covey.train(covey.load_run(FORMAT_2 / "groups").experiment, init_from="run")),
         lambda: covey.train("ppo", env=TAG, groups={"agent": {"play": "run"}}),
         lambda: covey.train("ppo", env=TAG, eval={"against": "run"}),
     ],
