@@ -19,7 +19,7 @@ test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: .venv/.dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

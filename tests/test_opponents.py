@@ -43,7 +43,6 @@ def chase(tmp_path_factory):
     return covey.train(experiment, out=tmp_path_factory.mktemp("chase") / "run")
 
 
-@pytest.mark.slow
 def test_qmix_hunters_and_a_ppo_prey_each_learn_from_their_own_reward(chase):
     groups = chase.result["groups"]
     assert (groups["hunter"]["return"], groups["prey"]["return"]) == (3, 297)

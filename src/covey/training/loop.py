@@ -144,9 +144,8 @@ class Loop:
         self._checks.after_training()
         policies = self.programs.policy(self.state), self._placed_best()
         final, best = self.judge.score(self.state, *policies)
-        returns = np.ma.filled(
-            final["return"] + best["return"], 0
-        )  # Seeds may play unequally many.
+        # The arrays are masked where a seed played fewer episodes than another.
+        returns = np.ma.filled(final["return"] + best["return"], 0)
         spoilt = ~np.isfinite(returns).all(1) & ~self.failed
         if spoilt.any():
             self._fail(spoilt, "The return of an evaluation")
