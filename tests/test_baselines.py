@@ -215,6 +215,8 @@ def test_each_trains_in_python_with_seeds_and_shards_and_its_export_acts_as_it_d
     blank, memory = extend.blank_timestep(run.spec), policy.initial_memory()
     packed = np.zeros((1, exported.out_avals[-1].shape[1]), np.float32)
     legal = {} if blank.legal is None else {"legal": blank.legal[None]}
+    if not policy.decentralised:
+        legal["alive"] = blank.alive[None]
     for seen in np.random.default_rng(0).normal(size=(5, *blank.observation.shape)).astype("f4"):
         wanted, memory = policy.act(seen, memory)
         actions, packed = exported.call(observation=seen[None], memory=packed, **legal)
