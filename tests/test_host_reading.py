@@ -21,11 +21,10 @@ from test_host_spaces import play
 import covey
 from covey import InputError
 from covey.config.tasks import make_task
-from covey.core.spec import DEFAULT_HORIZON
 from covey.envs.config import EnvConfig
 from covey.envs.host import atari
 from covey.envs.host.adapter import Adapter
-from covey.envs.host.reading import DEFAULT_LIMIT, Reading
+from covey.envs.host.reading import Reading
 from covey.envs.host.sources import build, make_gym, make_pettingzoo
 from covey.envs.host.trial import try_out
 from covey.envs.host.vector_env import VectorEnv
@@ -349,7 +348,6 @@ def test_the_last_food_ends_lbf_even_on_its_last_step():
 
 
 def test_max_cycles_beyond_the_default_limit_are_played_out():
-    assert DEFAULT_LIMIT == DEFAULT_HORIZON
     spec, _ = tried(partial(make_pettingzoo, "mpe/simple-v3", max_cycles=12_000))
     assert spec.horizon == 12_000
 
