@@ -21,6 +21,7 @@ from test_command import covey, outputs
 from toys import close, slow
 
 from covey import load_run
+from covey.extend import blank_timestep
 
 STEPS = 128
 SMALL = f"""total_steps={STEPS} seeds=2 eval.points=2 eval.episodes=4 log.points=2 algo.num_envs=4
@@ -118,7 +119,8 @@ def resume(run):
     assert as_json("resume", "run", f"total_steps={2 * STEPS}")["steps"] == 2 * STEPS
     before = load_run(run.path).metrics()
     assert load_run("run").metrics()[: len(before)] == before
-    assert outputs("run")[1] != outputs(run.path)[1]  # The first seed's final policy has learned.
+    final = "policies/seed-0/final.safetensors"
+    assert Path("run", final).read_bytes() != (run.path / final).read_bytes()
 
 
 def evaluate(run):
@@ -144,7 +146,7 @@ def export(run):
     flat_memory = np.zeros((1, model.get_outputs()[1].shape[1]), np.float32)
     for time in range(8):
         seen = chance.normal(size=(spec.agents, *spec.observation.shape)).astype(np.float32)
-        given = {"legal": np.ones((spec.agents, spec.actions.n), bool)}
+        given = {"legal": np.asarray(blank_timestep(spec).legal)}
         if spec.turns:
             given["waiting"] = np.arange(spec.agents) != time % spec.agents
         expected, memory = policy.act(seen, memory, **given)
@@ -181,7 +183,7 @@ def report(run):
     with open("report-table.csv", encoding="utf-8-sig", newline="") as file:
         means = [float(row["mean"]) for row in csv.DictReader(file)]
     close(means[: len(run.kind.objectives)], np.squeeze([fmean(x) for x in run.scores()]), 1e-3)
-    assert "<svg" in Path("report.html").read_text("utf-8")
+    assert "data:image/" in Path("report.html").read_text("utf-8")
 
 
 COMMANDS = [train, train_again, resume, evaluate, video, export, crossplay, study, report]
