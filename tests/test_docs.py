@@ -26,7 +26,10 @@ from covey.studies.space import parse_space
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 BRIEF = ("eval.points=1", "eval.episodes=4")
-EXPECTED = r"Warning: (Fewer than five seeds|.* not zero-shot|.* never out-earns|Seeds? \d)"
+EXPECTED = (
+    r"Warning: (Fewer than five seeds|.* not zero-shot|.* never out-earns|Seeds? \d"
+    r"|Training earned no reward)"  # The runs are cut short.
+)
 
 
 def read(page):

@@ -69,8 +69,13 @@ def timesteps(spec, seed=0, time=4, envs=3):
     return timestep._replace(observation=observation, state=state)
 
 
-@jax.jit
 def evaluate(model, timestep):
+    """It waits for the result, because the tests then change the inputs in place."""
+    return jax.block_until_ready(values(model, timestep))
+
+
+@jax.jit
+def values(model, timestep):
     """Each action's Q-value, and Q_tot and its slopes if all take their first action."""
     reading = model((model.agents.initial_memory(timestep.first.shape[1]), None), timestep)[1]
     total, pull_back = jax.vjp(lambda u: model.mix(u, timestep, reading.mixing), reading.q[..., 0])

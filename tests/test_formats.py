@@ -148,7 +148,7 @@ def test_every_leaf_of_format_1_has_its_place_and_every_moment_its_weight(kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["unshared", "unshared-pettingzoo", "pictures"])
 def test_a_run_whose_state_has_since_been_corrected_acts_as_it_did_and_resumes(name):
-    run = covey.load_run(shutil.copytree(CORRECTED / name, "run"))
+    run = covey.load_run(shutil.copytree(CORRECTED / name, "run"), trust=True)
     greedy = run.evaluate(["eval.greedy=true"], best=True)
     close(greedy["returns"], run.result["absolute"]["returns"], 1e-3)
     with warnings.catch_warnings(action="error", category=UserWarning):
