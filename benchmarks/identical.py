@@ -43,7 +43,8 @@ def train(names: list[str]) -> None:
         preset, *overrides = CASES[name].split()
         covey.train(preset, [*BRIEF.split(), *overrides], out=name)
         run = covey.resume(name, total_steps=6144)
-        scores = {key: run.result[key] for key in ("returns", "metrics_by_seed", "absolute")}
+        scores = {key: run.result[key] for key in ("returns", "metrics_by_seed")}
+        scores["best"] = {key: run.result["absolute"][key] for key in (*scores, "steps")}
         if run.experiment.seeds > 1:
             scores["crossplay"] = covey.crossplay(name, episodes=6)["matrix"]
         Path(name, "scores.json").write_text(json.dumps(scores))
