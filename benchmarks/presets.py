@@ -220,11 +220,12 @@ def by_seed(result: Record) -> dict[str, list[float]]:
 
 
 def curve(run: covey.Run, metric: str) -> dict[int, list[float]]:
+    """Return each seed's score at the steps where all were evaluated. A seed may skip some."""
     points = defaultdict(list)
     for line in run.metrics():
         if (value := line.get(f"eval/{metric}")) is not None:
             points[line["step"]].append(rounded(value))
-    return points
+    return {step: scores for step, scores in points.items() if len(scores) == run.experiment.seeds}
 
 
 def floor(scores: list[float], random: float) -> float:
