@@ -28,8 +28,8 @@ from typing import Any
 
 import covey
 from covey.devices.mesh import DeviceMesh, choose_shards
-from covey.envs.host.sources import build
-from covey.rollouts.streams import TRAINING, Draw
+from covey.envs.python.making import build
+from covey.rollouts.keys import TRAINING, Draw
 from covey.training.programs import Programs
 
 PROCESSES = 2

@@ -32,16 +32,16 @@ from filelock import FileLock
 
 import covey
 from covey.config.results import read_results
-from covey.config.tasks import make_task
 from covey.core.system import replace_file
 from covey.devices.mesh import DeviceMesh
-from covey.envs.host.env import HostTask
+from covey.envs.python.env import HostTask
 from covey.envs.task import Task
-from covey.networks.scripted import RandomPolicy
-from covey.rollouts.config import EvalConfig
-from covey.rollouts.evaluation import Evaluator, summarise
-from covey.rollouts.exploitability import GameTree
-from covey.rollouts.panel import Panel
+from covey.evaluation.config import EvalConfig
+from covey.evaluation.evaluator import Evaluator, summarise
+from covey.evaluation.exploitability import GameTree
+from covey.evaluation.matchups import Panel
+from covey.planning.task import make_task
+from covey.policies.scripted import RandomPolicy
 from covey.rollouts.protocol import EpisodeStats
 from covey.training.diagnosis import diagnose
 

@@ -6,9 +6,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from covey.analysis.crossplay.matrix import scores as crossplay_scores
+from covey.analysis.statistics import reach
 from covey.config.results import read_results
-from covey.studies.crossplay import scores as crossplay_scores
-from covey.studies.statistics import reach
 
 ROOT = Path(__file__).parents[1]
 RESULTS = "src/covey/config/results.json"

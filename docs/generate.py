@@ -14,7 +14,7 @@ import covey
 from covey.cli import app
 from covey.config.loading import meaning
 from covey.config.registry import ALGORITHMS
-from covey.config.text import dump
+from covey.config.yaml_text import dump
 from covey.core.settings import Settings
 
 ROOT = Path(__file__).parents[1]

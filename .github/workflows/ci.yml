@@ -38,10 +38,10 @@ jobs:
         with:
           python-version: "3.12"
       - run: python -m pip install --editable ".[pettingzoo,onnx,sweep]" pytest hypothesis onnxruntime
-      - run: python -m pytest -m "slow or not slow" tests/test_portable.py
+      - run: python -m pytest -m "slow or not slow" tests/end_to_end/test_portable.py
       - run: >-
-          python -m pytest tests/test_mathematics.py tests/test_networks.py tests/test_collecting.py
-          tests/test_ppo_learner.py tests/test_q_learner.py tests/test_export.py tests/test_onnx.py
+          python -m pytest tests/maths/test_mathematics.py tests/networks/test_networks.py tests/rollouts/test_collecting.py
+          tests/algorithms/test_ppo.py tests/algorithms/test_q_learning.py tests/deploy/test_export.py tests/deploy/test_onnx.py
 
   # Weekly, with no pins: the newest JAX, and the newest of everything else.
   newest:

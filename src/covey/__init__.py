@@ -7,6 +7,10 @@ from covey.core.lazy import submodule
 
 if TYPE_CHECKING:
     from covey import extend as extend
+    from covey.analysis.crossplay.matrix import crossplay as crossplay
+    from covey.analysis.dataframe import load_metrics as load_metrics
+    from covey.analysis.plot import plot as plot
+    from covey.analysis.report import report as report
     from covey.config.experiment import Experiment as Experiment
     from covey.config.loading import load_experiment as load_experiment
     from covey.core.errors import DivergedError as DivergedError
@@ -22,24 +26,20 @@ if TYPE_CHECKING:
     from covey.core.spec import MultiDiscrete as MultiDiscrete
     from covey.core.spec import Vector as Vector
     from covey.core.step import Step as Step
+    from covey.deploy.export import export as export
+    from covey.deploy.player import Player as Player
+    from covey.deploy.video import video as video
     from covey.devices.mesh import use_all_cores as use_all_cores
-    from covey.envs.conformance import check_env as check_env
+    from covey.diagnostics.environment import check as check
+    from covey.envs.checks.conformance import check_env as check_env
     from covey.envs.protocol import Env as Env
     from covey.envs.registry import make_env as make_env
     from covey.envs.wrappers import Wrapper as Wrapper
-    from covey.networks.policy import Policy as Policy
-    from covey.runs.player import Player as Player
+    from covey.experiments.study import study as study
+    from covey.experiments.sweep import sweep as sweep
+    from covey.policies.policy import Policy as Policy
     from covey.runs.run import Run as Run
     from covey.runs.run import load_run as load_run
-    from covey.studies.checking import check as check
-    from covey.studies.crossplay import crossplay as crossplay
-    from covey.studies.curve import plot as plot
-    from covey.studies.export import export as export
-    from covey.studies.frame import load_metrics as load_metrics
-    from covey.studies.report import report as report
-    from covey.studies.study import study as study
-    from covey.studies.sweep import sweep as sweep
-    from covey.studies.video import video as video
     from covey.training.launch import resume as resume
     from covey.training.launch import train as train
     from covey.training.monitor import Monitor as Monitor
@@ -47,28 +47,28 @@ if TYPE_CHECKING:
 
 # Each is imported when first asked for, so `covey --help` and workers need not wait for JAX.
 _NAMES = {
+    "analysis.crossplay.matrix": "crossplay",
+    "analysis.dataframe": "load_metrics",
+    "analysis.plot": "plot",
+    "analysis.report": "report",
     "config.experiment": "Experiment",
     "config.loading": "load_experiment",
     "core.errors": "DivergedError EnvError InputError LearningWarning",
     "core.spec": "Continuous Discrete Entities EnvSpec Grid Image MultiDiscrete Vector",
     "core.step": "Step",
+    "deploy.export": "export",
+    "deploy.player": "Player",
+    "deploy.video": "video",
     "devices.mesh": "use_all_cores",
-    "envs.conformance": "check_env",
+    "diagnostics.environment": "check",
+    "envs.checks.conformance": "check_env",
     "envs.protocol": "Env",
     "envs.registry": "make_env",
     "envs.wrappers": "Wrapper",
-    "networks.policy": "Policy",
-    "runs.player": "Player",
+    "experiments.study": "study",
+    "experiments.sweep": "sweep",
+    "policies.policy": "Policy",
     "runs.run": "Run load_run",
-    "studies.checking": "check",
-    "studies.crossplay": "crossplay",
-    "studies.curve": "plot",
-    "studies.export": "export",
-    "studies.frame": "load_metrics",
-    "studies.report": "report",
-    "studies.study": "study",
-    "studies.sweep": "sweep",
-    "studies.video": "video",
     "training.launch": "resume train",
     "training.monitor": "Monitor",
     "training.trainer": "Trainer",

@@ -5,7 +5,7 @@ import gc
 import io
 import sys
 
-from covey.cli import crossplay, experiments, studies  # noqa: F401 (They add their commands to the app.)
+from covey.cli import crossplay, experiments, results  # noqa: F401 (They add their commands to the app.)
 from covey.cli.commands import app
 
 

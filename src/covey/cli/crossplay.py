@@ -10,9 +10,9 @@ import typer
 import covey
 from covey.cli import process
 from covey.cli.commands import AsJson, Best, Trust, app
+from covey.config.space import parse_grid
 from covey.core.errors import InputError
-from covey.studies.outputs import PICTURES, output_path
-from covey.studies.space import parse_grid
+from covey.core.outputs import PICTURES, output_path
 
 
 # Click has no option of many values, as `--partners` is.
@@ -40,8 +40,8 @@ def crossplay(
     win rates and Elo ratings.
     """
     process.prepare()
-    from covey.studies.crossplay_text import describe_crossplay
-    from covey.studies.heatmap import draw_heatmap
+    from covey.analysis.crossplay.heatmap import draw_heatmap
+    from covey.analysis.crossplay.summary import describe_crossplay
 
     with process.reporting():
         runs, partners, overrides = _sort_arguments(arguments)

@@ -135,7 +135,7 @@ def _over_seeds(scores: list[float | None]) -> str:
     """Write the mean of the seeds that did not fail, and half of its 95% interval."""
     import numpy as np
 
-    from covey.studies import statistics
+    from covey.analysis import statistics
 
     mean = statistics.mean(np.array([score for score in scores if score is not None], float))
     return plus_minus(mean.value, mean.margin)

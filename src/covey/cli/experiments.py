@@ -32,8 +32,8 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Train methods × tasks × seeds, and report. Run it again to resume, or to add a worker."""
-    from covey.studies.run_text import describe_study
-    from covey.studies.space import parse_grid
+    from covey.config.space import parse_grid
+    from covey.experiments.summary import describe_study
 
     methods = [x for x in arguments if "=" not in x or os.path.isfile(x)]
     overrides = [x for x in arguments if x not in methods]
@@ -64,7 +64,7 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Search for better settings. Run it again to resume, or to add a worker."""
-    from covey.studies.run_text import describe_sweep
+    from covey.experiments.summary import describe_sweep
 
     with _working() as display:
         import_extra("optuna", "sweep", "A sweep").logging.set_verbosity(logging.WARNING)

@@ -6,11 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from covey.analysis.chart import Chart, Line, Subplot, draw
 from covey.core.children import python_command
 from covey.core.errors import InputError
+from covey.core.outputs import encode, write
 from covey.core.system import own_process_group
-from covey.studies.chart import Chart, Line, Subplot, draw
-from covey.studies.outputs import encode, write
 
 
 class Painter(subprocess.Popen):

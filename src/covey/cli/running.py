@@ -63,9 +63,9 @@ def _watch(start: Start) -> tuple["covey.Run", SeedsFailedError | None]:
 
 
 def _pictures(run: "covey.Run", painter: Painter, film: bool) -> dict[str, Path]:
-    from covey.studies.comparison import read_seeds
-    from covey.studies.curve import curves, drawable
-    from covey.studies.metrics import comparisons
+    from covey.analysis.comparison import read_seeds
+    from covey.analysis.metrics import comparisons
+    from covey.analysis.plot import curves, drawable
 
     pictures = {}
     try:

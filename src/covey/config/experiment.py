@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
+from covey.algorithms.q_learning.config import QConfig
 from covey.config.registry import read_config
 from covey.core.errors import InputError
 from covey.core.groups import GroupSettings, label
@@ -20,9 +21,8 @@ from covey.core.settings import (
     unless,
 )
 from covey.envs.config import EnvConfig
+from covey.evaluation.config import EvalConfig
 from covey.learning.config import LearnerConfig
-from covey.learning.q_config import QConfig
-from covey.rollouts.config import EvalConfig
 
 
 class LogConfig(Settings):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pydantic import ValidationError
 
-from covey.config import text
+from covey.config import yaml_text as text
 from covey.config.experiment import Experiment
 from covey.config.hints import explain_unknown
 from covey.config.registry import ALGORITHMS, dump_config, name_of, suggest_algorithm
@@ -30,12 +30,12 @@ from covey.core.settings import (
     with_values,
 )
 from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
+from covey.evaluation.config import SHARE, EvalConfig, as_asked
 from covey.learning.config import LearnerConfig
-from covey.rollouts.config import SHARE, EvalConfig, as_asked
 
 if TYPE_CHECKING:
     from covey.envs.protocol import Env
-    from covey.learning.protocol import Algorithm
+    from covey.learning.base import Algorithm
 
 PRESETS = Path(__file__).parent / "presets"
 HOST_EPISODES = 16

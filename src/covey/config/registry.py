@@ -13,33 +13,33 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ConfigDict
 
 from covey.algorithms.happo.config import HAPPOConfig
+from covey.algorithms.mat.config import MATConfig, SableConfig
+from covey.algorithms.ppo.config import PPOConfig
+from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
 from covey.algorithms.qplex.config import QPLEXConfig
 from covey.algorithms.sac.config import SACConfig
-from covey.algorithms.sequence.config import MATConfig, SableConfig
 from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.core.settings import JsonDict
 from covey.learning.config import LearnerConfig, PolicySource
-from covey.learning.pool_config import PoolConfig
-from covey.learning.ppo_config import PPOConfig
-from covey.learning.q_config import QConfig, TransfQMixConfig
+from covey.multiagent.config import PoolConfig
 
 if TYPE_CHECKING:
     from covey.core.spec import EnvSpec
-    from covey.learning.protocol import Algorithm, Learner
+    from covey.learning.base import Algorithm, Learner
     from covey.maths.averages import Shards
 
 ALGORITHMS: dict[str, tuple[str, type[LearnerConfig]]] = {
-    "iql": ("covey.learning.q:QLearning", QConfig),
-    "vdn": ("covey.algorithms.mixing:VDN", QConfig),
-    "qmix": ("covey.algorithms.mixing:QMIX", QConfig),
-    "transfqmix": ("covey.algorithms.mixing:TransfQMix", TransfQMixConfig),
+    "iql": ("covey.algorithms.q_learning.learner:QLearning", QConfig),
+    "vdn": ("covey.algorithms.qmix:VDN", QConfig),
+    "qmix": ("covey.algorithms.qmix:QMIX", QConfig),
+    "transfqmix": ("covey.algorithms.qmix:TransfQMix", TransfQMixConfig),
     "qplex": ("covey.algorithms.qplex.learner:QPLEX", QPLEXConfig),
-    "ppo": ("covey.learning.ppo:PPO", PPOConfig),
+    "ppo": ("covey.algorithms.ppo.learner:PPO", PPOConfig),
     "mappo": ("covey.algorithms.mappo:MAPPO", PPOConfig),
     "happo": ("covey.algorithms.happo.learner:HAPPO", HAPPOConfig),
-    "mat": ("covey.algorithms.sequence.learner:MAT", MATConfig),
-    "sable": ("covey.algorithms.sequence.learner:Sable", SableConfig),
+    "mat": ("covey.algorithms.mat.learner:MAT", MATConfig),
+    "sable": ("covey.algorithms.mat.learner:Sable", SableConfig),
     "isac": ("covey.algorithms.sac.learner:ISAC", SACConfig),
     "masac": ("covey.algorithms.sac.learner:MASAC", SACConfig),
 }
@@ -90,7 +90,9 @@ def find_algorithm(name: str) -> type[Algorithm]:
 
 
 def _users_algorithm(name: str) -> type[Algorithm]:
-    from covey.extend import PPO, Algorithm, QLearning
+    from covey.algorithms.ppo.learner import PPO
+    from covey.algorithms.q_learning.learner import QLearning
+    from covey.learning.base import Algorithm
     from covey.learning.hooks import Hooks
 
     if (

@@ -5,9 +5,9 @@ import numpy as np
 
 from covey.core.settings import JsonDict
 from covey.core.spec import Actions, Continuous, Discrete
-from covey.envs.host.env import HostTask
+from covey.envs.jax_adapter import adapter_in
 from covey.envs.parts import WHOLE, in_words
-from covey.envs.suites.foreign import adapter_in
+from covey.envs.python.env import HostTask
 from covey.envs.task import Task
 
 

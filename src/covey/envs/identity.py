@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from covey.core.plugins import is_installed
-from covey.envs.host.env import is_host
+from covey.envs.python.env import is_host
 
 _SCALARS = str | bytes | int | float | complex | None
 _DEEPEST = 12
@@ -28,7 +28,7 @@ def task_id(env: Any) -> str:
         named = type(getattr(named, "unwrapped", named))
     held = [env]
     if is_host(env):
-        from covey.envs.host.pickling import later_changes  # This needs the extra.
+        from covey.envs.python.pickling import later_changes  # This needs the extra.
 
         held.append(later_changes(env))
     digest = hashlib.sha256(ascii(_contents(held, {})).encode()).hexdigest()

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, import_extra, load_factory
 from covey.core.settings import explain
+from covey.envs.checks.conformance import check_shapes
 from covey.envs.config import BUILT_IN, HOST_SUITES, SUITES, EnvConfig, HostConfig, read_id
-from covey.envs.conformance import check_shapes
-from covey.envs.host.env import HostEnv, is_host, named_factory, open_clones, open_factory, reopen
 from covey.envs.options import check_exact_types
 from covey.envs.protocol import Env
+from covey.envs.python.env import HostEnv, is_host, named_factory, open_clones, open_factory, reopen
 from covey.envs.suites.interfaces import adapt
 from covey.envs.wrappers import Wrapper
 

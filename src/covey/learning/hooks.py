@@ -10,13 +10,13 @@ from jaxtyping import Array, PRNGKeyArray
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout
 from covey.core.spec import EnvSpec
-from covey.learning.league import League
-from covey.learning.pool import PartnerPool
-from covey.learning.protocol import Algorithm, Learner
+from covey.learning.base import Algorithm, Learner
 from covey.maths.averages import Mean, Metrics, Shards, masked_mean
-from covey.networks.bodies import Head
-from covey.networks.network import Network
-from covey.networks.policy import Outputs, PerAgent, Policy
+from covey.multiagent.league import League
+from covey.multiagent.pool import PartnerPool
+from covey.networks.network import Network, Outputs
+from covey.networks.torsos import Head
+from covey.policies.policy import PerAgent, Policy
 
 _LOGGED = ("grad_norm", "learning_rate", "intrinsic_reward", "epsilon", "skipped")
 _YIELDING = {"explained_variance", "head_entropy"}  # A subclass may log its own by these names.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from covey.core.spec import EnvSpec
-from covey.learning.protocol import Workload
+from covey.learning.base import Workload
 from covey.learning.replay import make_replay
 from covey.maths.averages import Metrics
 from covey.maths.batching import Tree, if_any, total

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep, blank_timestep
 from covey.core.spec import EnvSpec, Screen
-from covey.learning.q_config import ReplayConfig
+from covey.learning.replay_config import ReplayConfig
 from covey.maths.batching import Tree, take
 
 

@@ -74,3 +74,13 @@ def widened(action: Shaped[Array, "*batch"]) -> Shaped[Array, "*batch"]:
 def bounded(action: Shaped[Array, "*batch"], space: Actions) -> Shaped[Array, "*batch"]:
     """Continuous actions clipped to their range; others as they are."""
     return jnp.clip(action, *space.bounds) if isinstance(space, Continuous) else action
+
+
+def uniform_action(
+    actions: Actions, legal: Bool[Array, "*batch choice"] | None, noise: Float[Array, "*batch"]
+) -> Shaped[Array, "*batch"]:
+    """Turn noise in [0, 1) into any legal choice, or any point of a range, with equal chances."""
+    if isinstance(actions, Continuous):
+        return actions.stretch(2 * noise - 1)
+    assert legal is not None
+    return sample(1.0 * legal, noise)

@@ -14,11 +14,10 @@ from covey.core.rollout import TimeStep, blank_timestep
 from covey.core.spec import EnvSpec, Grid, Image, Vector
 from covey.maths.averages import Shards
 from covey.maths.batching import one_step
-from covey.networks.bodies import Head
 from covey.networks.config import NetworkConfig
 from covey.networks.encoders import Encoder, as_numbers, make_encoder
-from covey.networks.network import Network
-from covey.networks.policy import Outputs
+from covey.networks.network import Network, Outputs
+from covey.networks.torsos import Head
 
 VALUE_HEAD = {"value": Head((), 1.0)}
 

@@ -16,10 +16,12 @@ from covey.core.rollout import TimeStep, blank_timestep
 from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, Vector
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, one_step, select, take
-from covey.networks.bodies import ActionHead, Body, EntityBody, Head, Inputs
 from covey.networks.config import NetworkConfig
 from covey.networks.encoders import as_numbers
 from covey.networks.normaliser import RunningNormaliser
+from covey.networks.torsos import ActionHead, Body, EntityBody, Head, Inputs
+
+Outputs = dict[str, Float[Array, "*batch agent item"]]
 
 
 class Network(eqx.Module):

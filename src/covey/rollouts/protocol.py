@@ -11,8 +11,8 @@ from covey.devices.compiling import Program
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
 from covey.envs.wrappers import Seats
-from covey.networks.policy import AbstractPolicy, Action, Noise
-from covey.rollouts.streams import Draw
+from covey.policies.policy import AbstractPolicy, Action, Noise
+from covey.rollouts.keys import Draw
 
 Act = Callable[[Any, TimeStep, Noise], tuple[Any, Action, Any]]
 Actor = Callable[[Any, Any], tuple[Act, PRNGKeyArray, Any]]

@@ -20,8 +20,8 @@ from covey.core.errors import InputError, StorageError, about_file
 from covey.core.settings import JsonDict
 from covey.core.system import PARTIAL, replace_file
 from covey.devices import cluster
+from covey.evaluation.baselines import Baselines
 from covey.maths.arrays import Arrays
-from covey.rollouts.baselines import Baselines
 from covey.runs.checkpoints import Checkpoints
 from covey.runs.code import SourceFiles
 from covey.runs.migrations import FORMAT, last_log_setting, upgrade_settings

@@ -8,9 +8,9 @@ from covey.config.experiment import Experiment
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.groups import GroupConfig, RunName, label
 from covey.core.spec import EnvSpec
-from covey.networks.lineups import check_opponent
-from covey.networks.policy import AbstractPolicy
-from covey.networks.scripted import fixed_policy
+from covey.policies.joint import check_opponent
+from covey.policies.policy import AbstractPolicy
+from covey.policies.scripted import fixed_policy
 from covey.runs.folder import RunFolder
 
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from contextlib import closing
 import jax
 
 from covey.config.experiment import Experiment
-from covey.config.sides import learner_of
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
+from covey.evaluation.evaluator import Evaluator, partners_evaluator
 from covey.maths.arrays import by_name, with_leaves
 from covey.maths.averages import WHOLE
 from covey.maths.batching import take
-from covey.networks.policy import AbstractPolicy
-from covey.rollouts.evaluation import Evaluator, partners_evaluator
+from covey.planning.groups import learner_of
+from covey.policies.policy import AbstractPolicy
 from covey.rollouts.protocol import EpisodeStats
 from covey.runs.folder import RunFolder
 from covey.runs.migrations.format_1 import widen_statistics

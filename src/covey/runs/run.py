@@ -13,23 +13,23 @@ import jax
 from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env, validate
 from covey.config.registry import UnloadedConfig, find_algorithm
-from covey.config.sides import algo_of, learner_of, with_groups
-from covey.config.tasks import make_task
 from covey.core.errors import InputError, blamed_on_setting, suggest
 from covey.core.settings import JsonDict, overlay, with_values
 from covey.core.spec import EnvSpec
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
+from covey.evaluation.evaluator import Evaluator, summarise
+from covey.evaluation.matchups import Panel, by_group
+from covey.learning.base import Algorithm
 from covey.learning.config import LearnerConfig
-from covey.learning.protocol import Algorithm
 from covey.maths.arrays import MismatchError, by_name, fill
 from covey.maths.averages import WHOLE
 from covey.maths.batching import as_arrays
-from covey.networks.lineups import Lineup
 from covey.networks.network import check_plays
-from covey.networks.policy import AbstractPolicy
-from covey.rollouts.evaluation import Evaluator, summarise
-from covey.rollouts.panel import Panel, by_group
+from covey.planning.groups import algo_of, learner_of, with_groups
+from covey.planning.task import make_task
+from covey.policies.joint import Lineup
+from covey.policies.policy import AbstractPolicy
 from covey.runs.code import changed_files, references, user_sources
 from covey.runs.folder import CODE, CONFIG, METRICS, TIMES, RunFolder
 from covey.runs.identity import policy_ids

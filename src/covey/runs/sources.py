@@ -7,14 +7,14 @@ from typing import Any
 
 from covey.config.experiment import Experiment
 from covey.config.loading import load_experiment
-from covey.config.tasks import make_task
 from covey.core.errors import InputError, blamed_on_setting, suggest
 from covey.core.settings import JsonDict, with_values
 from covey.core.spec import EnvSpec
 from covey.envs.config import OBJECT_ID
 from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySource
-from covey.networks.policy import AbstractPolicy
+from covey.planning.task import make_task
+from covey.policies.policy import AbstractPolicy
 from covey.runs.folder import RunFolder
 from covey.runs.opponents import settle_frozen
 from covey.runs.run import Run

@@ -21,9 +21,7 @@ from covey.core.plugins import is_installed, load_factory
 from covey.core.settings import JsonDict, flatten, resolve
 from covey.runs.code import Reference, locate, references, user_sources
 
-_COVEYS_MODULES = re.compile(
-    r"covey\.(envs\.(spread|games\.\w+)|algorithms(\.\w+)+|learning\.(ppo|q)|extend)"
-)
+_COVEYS_MODULES = re.compile(r"covey\.(envs\.(spread|games\.\w+)|algorithms(\.\w+)+|extend)")
 _ENVIRONMENT_PACKAGES = re.compile(
     r"(ale_py|gymnasium|lbforaging|magent2|minigrid|mpe2|pettingzoo|popgym|rware)([\w.]*_v\d+)?"
 )

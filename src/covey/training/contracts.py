@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from covey.core.errors import InputError
-from covey.learning.protocol import Learner
+from covey.learning.base import Learner
 from covey.maths.arrays import by_name, is_flat
 from covey.maths.averages import Mean, Metrics, single
 from covey.maths.batching import as_arrays
-from covey.networks.policy import AbstractPolicy, Action, Noise
+from covey.policies.policy import AbstractPolicy, Action, Noise
 
 _NOT_A_LEARNERS = re.compile("step|seed|seconds|failed|action_frequencies|(train|eval|sign)/.*")
 

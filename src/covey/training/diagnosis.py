@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from covey.config.experiment import Experiment
-from covey.config.sides import algo_of
 from covey.core.digits import plain
 from covey.core.settings import JsonDict
 from covey.core.spec import Continuous, EnvSpec
+from covey.evaluation.baselines import Baselines
 from covey.learning.config import LearnerConfig
-from covey.rollouts.baselines import Baselines
+from covey.planning.groups import algo_of
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 import jax
 
-from covey.envs.checks import (
+from covey.envs.checks.rules import (
     ROLLOUT_CHECKS,
     SPEC_CHECKS,
     needs_random_play,
@@ -13,7 +13,7 @@ from covey.envs.checks import (
     report,
 )
 from covey.maths.averages import Metrics
-from covey.rollouts.sampling import SAMPLES_BEFORE_TRAINING, samples
+from covey.rollouts.random_rollouts import SAMPLES_BEFORE_TRAINING, samples
 from covey.training.trainer import EVENTS, Trainer
 
 FEWEST_STEPS = 128

@@ -12,25 +12,26 @@ import numpy as np
 from jaxtyping import Float
 
 from covey.config.experiment import Experiment
-from covey.config.sides import divisible
 from covey.core.errors import DivergedError, EnvError, InputError, LearningWarning
 from covey.core.settings import JsonDict
 from covey.devices import cluster
 from covey.devices.mesh import DeviceMesh, choose_shards, one_shard
 from covey.envs.protocol import Env
+from covey.evaluation.baselines import Baselines
+from covey.evaluation.evaluator import summarise
+from covey.evaluation.matchups import by_group
 from covey.maths.arrays import Arrays, with_leaves
 from covey.maths.batching import take
-from covey.networks.policy import AbstractPolicy
-from covey.rollouts.baselines import Baselines
-from covey.rollouts.evaluation import summarise
-from covey.rollouts.panel import by_group
+from covey.planning.groups import divisible
+from covey.policies.policy import AbstractPolicy
 from covey.runs.checkpoints import import_writer
 from covey.runs.folder import METRICS, TIMES, RunFolder
 from covey.runs.opponents import opponents
-from covey.training import saving, starting
+from covey.training import saving
+from covey.training import warm_start as starting
 from covey.training.diagnosis import Diagnosis, Finding
 from covey.training.env_checks import EnvChecks
-from covey.training.judge import Judge, check_objective
+from covey.training.evaluations import Judge, check_objective
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
 from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed

@@ -17,11 +17,11 @@ from covey.maths.arrays import Flat
 from covey.maths.averages import Metrics
 from covey.maths.batching import take
 from covey.maths.target import on_cpu
-from covey.networks.policy import AbstractPolicy
+from covey.policies.policy import AbstractPolicy
+from covey.rollouts.keys import TRAINING, Draw, ints, key_at
 from covey.rollouts.protocol import Act, RolloutPlan
-from covey.rollouts.streams import TRAINING, Draw, ints, key_at
 from covey.training.cache_key import cache_key
-from covey.training.footprint import check_fits, footprint
+from covey.training.memory_estimate import check_fits, footprint
 from covey.training.progress import means_of
 from covey.training.trainer import Trainer, TrainState
 

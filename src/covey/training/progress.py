@@ -14,7 +14,7 @@ from covey.config.experiment import Experiment
 from covey.core.settings import JsonDict
 from covey.maths.averages import Mean, Metrics
 from covey.maths.batching import Tree, take
-from covey.networks.policy import AbstractPolicy
+from covey.policies.policy import AbstractPolicy
 
 
 def means_of(arrays: Mapping[str, Any], prefix: str = "") -> Metrics:

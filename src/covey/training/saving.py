@@ -11,7 +11,7 @@ from covey.core.errors import InputError
 from covey.devices import cluster
 from covey.devices.mesh import one_shard, without_keys
 from covey.maths.arrays import MismatchError, by_name, fill, is_flat
-from covey.networks.policy import AbstractPolicy
+from covey.policies.policy import AbstractPolicy
 from covey.runs.folder import LOGS, RunFolder
 from covey.runs.migrations import FORMAT, upgrade_checkpoint
 from covey.runs.run import stored_name

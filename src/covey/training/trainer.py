@@ -10,21 +10,21 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt32
 
 from covey.config.experiment import Experiment
 from covey.config.registry import find_algorithm, make_learner
-from covey.config.sides import algo_of, learner_of, with_groups
-from covey.config.tasks import for_algorithms, make_task
 from covey.core.errors import InputError
 from covey.core.groups import RunName
 from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import Continuous
+from covey.envs.checks.survey import Survey
 from covey.envs.protocol import Env
-from covey.envs.survey import Survey
 from covey.envs.wrappers import Wrapper
-from covey.learning.protocol import Clock
+from covey.evaluation.evaluator import make_collector
+from covey.learning.base import Clock
 from covey.maths.averages import WHOLE, LoggedMean, Metrics, Shards, masked_mean, single
 from covey.maths.batching import as_arrays
-from covey.networks.policy import AbstractPolicy, Action, Noise
+from covey.planning.groups import algo_of, learner_of, with_groups
+from covey.planning.task import for_algorithms, make_task
+from covey.policies.policy import AbstractPolicy, Action, Noise
 from covey.rollouts.episodes import EpisodeAccumulator, group_returns, measures
-from covey.rollouts.evaluation import make_collector
 from covey.rollouts.protocol import Act
 from covey.training.contracts import checked_state, checked_step, checked_update
 from covey.training.dead_agents import dead_are_paid, with_dead_waiting

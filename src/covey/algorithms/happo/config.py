@@ -4,26 +4,30 @@ from typing import Self
 
 from pydantic import field_validator, model_validator
 
-from covey import extend
+from covey.algorithms.ppo.config import PPOConfig
+from covey.core.errors import InputError
+from covey.core.settings import Count, Positive
+from covey.multiagent.config import PoolConfig
+from covey.networks.config import NetworkConfig
 
 
-class HAPPOConfig(extend.PPOConfig):
-    network: extend.NetworkConfig = extend.NetworkConfig(shared=False)
-    epochs: extend.Count = 5
-    minibatches: extend.Count = 2
-    max_grad_norm: extend.Positive = 10.0
+class HAPPOConfig(PPOConfig):
+    network: NetworkConfig = NetworkConfig(shared=False)
+    epochs: Count = 5
+    minibatches: Count = 2
+    max_grad_norm: Positive = 10.0
 
     @field_validator("pool")
     @classmethod
-    def _no_pool(cls, pool: extend.PoolConfig) -> extend.PoolConfig:
+    def _no_pool(cls, pool: PoolConfig) -> PoolConfig:
         if pool.stored:
-            raise extend.InputError("algo.pool: one seat learns, so happo has no team. Use mappo.")
+            raise InputError("algo.pool: one seat learns, so happo has no team. Use mappo.")
         return pool
 
     @model_validator(mode="after")
     def _each_its_own(self) -> Self:
         if self.network.shared:
-            raise extend.InputError(
+            raise InputError(
                 "algo.network.shared: happo's agents learn one after another, so each needs "
                 "weights of its own. Set it to false, or use mappo."
             )

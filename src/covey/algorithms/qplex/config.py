@@ -4,19 +4,21 @@ from typing import Annotated
 
 from pydantic import Field
 
-from covey import extend
+from covey.algorithms.q_learning.config import QConfig
+from covey.core.settings import Count
+from covey.networks.config import MixerConfig
 
-_Width = Annotated[extend.Count, Field(le=2**20)]
+_Width = Annotated[Count, Field(le=2**20)]
 
 
-class DuplexConfig(extend.MixerConfig):
+class DuplexConfig(MixerConfig):
     heads: _Width = 4
     """QPLEX: the heads whose sum weighs each advantage."""
     head_layers: Annotated[tuple[_Width, ...], Field(max_length=256)] = ()
     """QPLEX: the widths of those heads' hidden layers. Matrix games need some."""
 
 
-class QPLEXConfig(extend.QConfig):
+class QPLEXConfig(QConfig):
     mixer: DuplexConfig = DuplexConfig()
 
     def idle(self) -> dict[str, str]:

@@ -5,42 +5,43 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from covey import extend
-from covey.algorithms.mixing import QMIX
+from covey.algorithms.qmix import QMIX
 from covey.algorithms.qplex.config import DuplexConfig, QPLEXConfig
+from covey.networks.layers import MLP
+from covey.networks.mixers import ActionMixer, Chosen
 
 
-class DuplexMixer(extend.ActionMixer):
+class DuplexMixer(ActionMixer):
     """Q_tot = Σ (w Q + b) + Σ (λ − 1) sg(A), where A = w (Q − max Q), w > 0 and λ ≥ 0.
 
     Only λ sees the joint action. It scales advantages, which are never positive, so each agent's
     best action is still the team's.
     """
 
-    w: extend.MLP
-    b: extend.MLP
-    of_state: extend.MLP
-    of_agents: extend.MLP
-    of_actions: extend.MLP
+    w: MLP
+    b: MLP
+    of_state: MLP
+    of_agents: MLP
+    of_actions: MLP
     heads: int = eqx.field(static=True)
 
     def __init__(
         self, config: DuplexConfig, utilities: int, choices: int, state: int, key: PRNGKeyArray
     ) -> None:
         keys, hidden, heads = jax.random.split(key, 5), config.head_layers, config.heads
-        self.w = extend.MLP(state, [config.hypernet_width], keys[0], outputs=utilities)
-        self.b = extend.MLP(state, [config.hypernet_width], keys[1], outputs=utilities)
-        self.of_state = extend.MLP(state, hidden, keys[2], outputs=heads)
-        self.of_agents = extend.MLP(state, hidden, keys[3], outputs=heads * utilities)
+        self.w = MLP(state, [config.hypernet_width], keys[0], outputs=utilities)
+        self.b = MLP(state, [config.hypernet_width], keys[1], outputs=utilities)
+        self.of_state = MLP(state, hidden, keys[2], outputs=heads)
+        self.of_agents = MLP(state, hidden, keys[3], outputs=heads * utilities)
         both = state + utilities * choices
-        self.of_actions = extend.MLP(both, hidden, keys[4], outputs=heads * utilities)
+        self.of_actions = MLP(both, hidden, keys[4], outputs=heads * utilities)
         self.heads = heads
 
     def __call__(
         self,
         utilities: Float[Array, "time env utility"],
         state: Float[Array, "time env state"],
-        chosen: extend.Chosen,
+        chosen: Chosen,
     ) -> Float[Array, "time env 1"]:
         w = jnp.abs(self.w(state)) + 1e-10
         advantage = jax.lax.stop_gradient(w * (utilities - chosen.best))

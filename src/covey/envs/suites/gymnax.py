@@ -7,7 +7,7 @@ from typing import Any
 import gymnax
 
 from covey.core.errors import InputError, suggest
-from covey.envs.conformance import check_shapes
+from covey.envs.checks.conformance import check_shapes
 from covey.envs.options import blamed_on, check_arguments, match
 from covey.envs.suites.gymnax_any import Gymnax
 

@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from covey.core.errors import InputError
 from covey.core.step import Step
-from covey.envs.suites.foreign import Foreign, ForeignState
+from covey.envs.jax_adapter import Foreign, ForeignState
 
 
 class Gymnax(Foreign):

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
+from covey.envs.jax_adapter import first_step
 from covey.envs.options import Options, Size
 from covey.envs.suites.jaxmarl_base import advance, stack
-from covey.envs.suites.shapes import first_step
 
 
 class HanabiOptions(Options):

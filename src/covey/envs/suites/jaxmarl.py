@@ -6,7 +6,7 @@ from typing import Any
 
 from covey.core.errors import InputError
 from covey.core.spec import TeamReward
-from covey.envs.conformance import check_shapes
+from covey.envs.checks.conformance import check_shapes
 from covey.envs.options import LONGEST, blamed_on, check_arguments, match
 from covey.envs.protocol import Env
 from covey.envs.suites import mpe, overcooked

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 from covey.core.groups import groups_by_name
 from covey.core.spec import TeamReward
 from covey.core.step import Step
-from covey.envs.suites.foreign import Foreign, ForeignState
+from covey.envs.jax_adapter import Foreign, ForeignState
 from covey.maths.batching import take
 
 _BASE = "jaxmarl.environments.multi_agent_env"

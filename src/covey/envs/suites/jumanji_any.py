@@ -12,7 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from covey.core.errors import InputError
 from covey.core.spec import DEFAULT_HORIZON, Discrete, EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Step
-from covey.envs.suites.shapes import first_step
+from covey.envs.jax_adapter import first_step
 from covey.maths.choice import widened
 
 _OWN_ADAPTERS = {"LevelBasedForaging", "RobotWarehouse", "Connector"}

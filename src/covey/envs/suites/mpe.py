@@ -11,11 +11,11 @@ from covey.core.groups import Places, groups_by_name
 from covey.core.settings import Fraction, Word
 from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
+from covey.envs.jax_adapter import first_step
 from covey.envs.options import Options, Size, Steps
 from covey.envs.spread import SpreadState, entity_spec, with_entities
 from covey.envs.suites.jaxmarl_any import library_class
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
-from covey.envs.suites.shapes import first_step
 from covey.envs.wrappers import View
 
 

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 from covey.core.settings import NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid
 from covey.core.step import Step
+from covey.envs.jax_adapter import first_step
 from covey.envs.options import Options, Radius, Steps, match
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
-from covey.envs.suites.shapes import first_step
 
 SOUP = 20
 

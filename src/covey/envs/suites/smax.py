@@ -11,10 +11,10 @@ from covey.core.errors import InputError
 from covey.core.settings import Word
 from covey.core.spec import Discrete, Entities, EnvSpec, Vector
 from covey.core.step import Step
+from covey.envs.jax_adapter import first_step
 from covey.envs.options import Options, Steps, match
 from covey.envs.protocol import Env
 from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
-from covey.envs.suites.shapes import first_step
 from covey.envs.wrappers import View
 
 _SMAX = jaxmarl.environments.smax

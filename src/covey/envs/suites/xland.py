@@ -17,11 +17,11 @@ from covey.core.errors import InputError
 from covey.core.settings import CountOrZero, Word
 from covey.core.spec import Discrete, EnvSpec, Grid, Image, Vector
 from covey.core.step import Step
+from covey.envs.jax_adapter import first_step
 from covey.envs.options import LARGEST, Options, Size, Steps, blamed_on, match
 from covey.envs.protocol import Env
 from covey.envs.suites import rulesets
 from covey.envs.suites.rulesets import Rulesets
-from covey.envs.suites.shapes import first_step
 from covey.maths.batching import take
 
 _RULESET_OPTIONS = {"benchmark", "rulesets", "ruleset_id", "held_out"}

@@ -1,0 +1,1 @@
+"""Recurrent Q-learning. `learner.py` has all of it but its settings."""

@@ -1,0 +1,1 @@
+"""Comparing finished runs: statistics, plots, reports, tables and cross-play."""

@@ -1,0 +1,1 @@
+"""Cross-play: how agents that were trained apart do together, or against each other."""

@@ -1,0 +1,1 @@
+"""Using a trained policy: exporting it, acting with it, filming it and playing with it."""

@@ -1,0 +1,137 @@
+"""An episode of a trained policy, as a GIF or an MP4."""
+
+import io
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image, ImageDraw, ImageOps
+
+from covey.config.experiment import Experiment
+from covey.config.loading import EnvArgument
+from covey.core.errors import InputError, UndrawableError
+from covey.core.outputs import output_path, write
+from covey.core.plugins import import_extra
+from covey.envs.rendering.scenes import SIZE
+from covey.evaluation.evaluator import film
+from covey.runs.run import Run, stage
+
+Frame = UInt8[np.ndarray, "height width 3"]
+
+_UNDRAWN = ("gym", "gymnax", "jaxmarl", "kuhn", "pgx")
+_CAPTION_HEIGHT = 24
+_LAST_FRAME_SECONDS = 1.0
+
+
+def video(
+    run: Run | str | Path,
+    overrides: Sequence[str] = (),
+    /,
+    *,
+    out: str | Path | None = None,
+    fps: float = 10,
+    trust: bool = False,
+    **options: Any,
+) -> Path:
+    """Write an episode to a GIF or MP4 file: RUN/episode.gif by default. See `record` for more."""
+    run = Run(run, trust=trust)
+    path = output_path(out or run.path / "episode.gif", ".gif", ".mp4")
+    if not 0.1 <= fps <= 50:
+        raise InputError(f"--fps: should be from 0.1 to 50, not {fps}.")
+    if path.suffix.lower() == ".gif":
+        return write(path, to_gif(record(run, overrides, **options), fps))
+    ffmpeg = import_extra("imageio_ffmpeg", "video", "An MP4, unlike a GIF,").get_ffmpeg_exe()
+    return write(path, _to_mp4(ffmpeg, record(run, overrides, **options), fps))
+
+
+def record(
+    run: Run,
+    overrides: Sequence[str] = (),
+    /,
+    *,
+    seed: int = 0,
+    best: bool = False,
+    episode: int = 0,
+    steps: int = 1000,
+    observations: bool = False,
+    env: EnvArgument = None,
+) -> list[Frame]:
+    """The frames of one episode, played as in an evaluation.
+
+    Args:
+        overrides: Changes to `env.*` or `eval.greedy`, as `key=value`.
+        seed: Whose policy plays: its final one, or its `best`.
+        episode: Another number gives another episode.
+        steps: Stop after this many, if the episode has not ended.
+        observations: Show what the agents see, and not the environment's own picture. A suite's
+            task that has no picture is shown so anyway, as the user cannot give it one.
+        env: An environment to play in, an `env.id`, or changes to the `env` settings.
+    """
+    if steps < 1 or not 0 <= episode < 2**31:
+        raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
+    experiment, task = stage(run, overrides, env, "a video", "eval.greedy")
+    policy, greedy = run.policy(seed, best=best, spec=task.spec), experiment.eval.greedy
+    play = partial(film, policy=policy, episode=episode, steps=steps, greedy=greedy)
+    try:
+        frames = play(replace(task, films_observations=observations))
+    except UndrawableError as error:
+        if experiment.env.id.lower().partition(":")[0] not in _UNDRAWN:
+            raise InputError(f"{error} --observations shows what its agents see.") from error
+        warnings.warn(
+            "This environment gives no picture, so its observations are shown.", stacklevel=1
+        )
+        frames = play(replace(task, films_observations=True))
+    pictures, rewards = zip(*frames, strict=True)
+    captions = (f"step {i}   {_score(experiment, x)}" for i, x in enumerate(np.cumsum(rewards, 0)))
+    return list(map(_captioned, pictures, captions))
+
+
+def _score(experiment: Experiment, returns: Float[np.ndarray, " 1+agent"]) -> str:
+    """The team's return so far; or each side's, or each seat's in self-play."""
+    if not experiment.opposed:
+        return f"return {returns[0]:.4g}"
+    return "   ".join(
+        name + " " + " : ".join(f"{returns[1:][[*seats]].mean():.4g}" for seats in group.rotation)
+        for name, group in experiment.groups.items()
+    )
+
+
+def to_gif(frames: list[Frame], fps: float = 10) -> bytes:
+    first, *rest = map(Image.fromarray, frames)
+    seconds = [1 / fps] * len(rest) + [max(1 / fps, _LAST_FRAME_SECONDS)]
+    duration = [round(1000 * each) for each in seconds]
+    first.save(file := io.BytesIO(), "GIF", append_images=rest, duration=duration, loop=0)
+    return file.getvalue()
+
+
+def _to_mp4(ffmpeg: str, frames: list[Frame], fps: float) -> bytes:
+    height, width, _ = frames[0].shape
+    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
+    playable = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"  # What most players need.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "episode.mp4")
+        command = [ffmpeg, *f"-v error {source} {playable}".split(), str(path)]
+        subprocess.run(command, input=np.stack(frames).tobytes(), check=True)
+        return path.read_bytes()
+
+
+def _captioned(picture: Any, caption: str) -> Frame:
+    """A picture, brought to a size that suits it, over a line of text."""
+    pixels = np.asarray(picture)
+    if pixels.dtype.kind == "f" and pixels.max(initial=0) <= 1:
+        pixels = 255 * pixels
+    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
+        raise InputError(f"render(state) should give [height, width, 3], not {pixels.shape}.")
+    image = Image.fromarray(pixels[..., :3].clip(0, 255).astype(np.uint8))
+    image = ImageOps.scale(image, max(1, SIZE // image.width), Image.Resampling.NEAREST)
+    image.thumbnail((2 * SIZE, 4 * SIZE))
+    framed = ImageOps.expand(image, (0, 0, 0, _CAPTION_HEIGHT), "#eeeeee")
+    ImageDraw.Draw(framed).text((8, image.height + 4), caption, "#222222", font_size=13)
+    return np.asarray(framed)

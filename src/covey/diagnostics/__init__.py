@@ -1,0 +1,1 @@
+"""The checks that users ask for: `covey check` and `check_algorithm`."""

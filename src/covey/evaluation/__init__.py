@@ -1,0 +1,1 @@
+"""Scoring policies over whole episodes, alone and against opponents."""

@@ -1,0 +1,185 @@
+"""The parts that covey's algorithms are made of, for writing your own. See docs/extend.md."""
+
+from covey.algorithms.mappo import MAPPO
+from covey.algorithms.ppo.config import PPOConfig
+from covey.algorithms.ppo.learner import (
+    PPO,
+    PPOSamples,
+    PPOState,
+    policy_terms,
+    ppo_loss,
+    successor_values,
+)
+from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
+from covey.algorithms.q_learning.learner import QLearning, QModel, QSamples, QState, q_loss
+from covey.algorithms.qmix import QMIX, VDN, TransfQMix
+from covey.core.errors import InputError
+from covey.core.rollout import Outcome, Rollout, TimeStep, blank_timestep
+from covey.core.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Settings, Word
+from covey.core.spec import (
+    Continuous,
+    Discrete,
+    Entities,
+    EnvSpec,
+    Grid,
+    Image,
+    MultiDiscrete,
+    Vector,
+)
+from covey.diagnostics.algorithm import check_algorithm
+from covey.envs.wrappers import Wrapper
+from covey.kernels import add_norm
+from covey.kernels.reference import layer_norm
+from covey.learning.base import ABILITIES, Algorithm, Clock, Learner, Workload
+from covey.learning.config import LearnerConfig, OptimiserConfig, PolicySources
+from covey.learning.off_policy import replay_for, replay_workload, steps_if
+from covey.learning.optimiser import Optimiser, learning_rate
+from covey.learning.replay import Batch, ReplayRow, make_replay
+from covey.learning.replay_config import ReplayConfig
+from covey.maths import choice, losses
+from covey.maths.averages import Mean, Metrics, Shards, explained_variance, masked_mean, single
+from covey.maths.batching import if_any, select, take, total
+from covey.maths.returns import agent_returns, best_value, lambda_returns
+from covey.multiagent.config import PoolConfig
+from covey.multiagent.pool import PartnerPool
+from covey.networks.config import MixerConfig, NetworkConfig, TransformerConfig
+from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic, central
+from covey.networks.encoders import as_numbers, make_encoder
+from covey.networks.layers import MLP, Dense
+from covey.networks.memories import make_memory
+from covey.networks.mixers import (
+    ActionMixer,
+    Chosen,
+    HyperMixer,
+    Mixing,
+    SumMixer,
+    TransformerMixer,
+)
+from covey.networks.network import Network, Outputs
+from covey.networks.normaliser import RunningNormaliser
+from covey.networks.torsos import Head
+from covey.networks.transformer import Transformer
+from covey.policies.policy import (
+    AbstractPolicy,
+    Action,
+    Noise,
+    PerAgent,
+    Policy,
+    assess,
+    choose,
+    head_entropy,
+    policy_heads,
+)
+from covey.rollouts.protocol import Collector
+
+__all__ = [
+    "ABILITIES",
+    "MAPPO",
+    "MLP",
+    "PPO",
+    "QMIX",
+    "VALUE_HEAD",
+    "VDN",
+    "AbstractPolicy",
+    "Action",
+    "ActionMixer",
+    "ActorCritic",
+    "Algorithm",
+    "Batch",
+    "Chosen",
+    "Clock",
+    "Collector",
+    "Continuous",
+    "Count",
+    "CountOrZero",
+    "Dense",
+    "Discrete",
+    "EncodingCritic",
+    "Entities",
+    "EnvSpec",
+    "Fraction",
+    "Grid",
+    "Head",
+    "HyperMixer",
+    "Image",
+    "InputError",
+    "Learner",
+    "LearnerConfig",
+    "Mean",
+    "Metrics",
+    "MixerConfig",
+    "Mixing",
+    "MultiDiscrete",
+    "Network",
+    "NetworkConfig",
+    "Noise",
+    "NonNegative",
+    "Optimiser",
+    "OptimiserConfig",
+    "Outcome",
+    "Outputs",
+    "PPOConfig",
+    "PPOSamples",
+    "PPOState",
+    "PartnerPool",
+    "PerAgent",
+    "Policy",
+    "PolicySources",
+    "PoolConfig",
+    "Positive",
+    "QConfig",
+    "QLearning",
+    "QModel",
+    "QSamples",
+    "QState",
+    "ReplayConfig",
+    "ReplayRow",
+    "Rollout",
+    "RunningNormaliser",
+    "Settings",
+    "Shards",
+    "SumMixer",
+    "TimeStep",
+    "TransfQMix",
+    "TransfQMixConfig",
+    "Transformer",
+    "TransformerConfig",
+    "TransformerMixer",
+    "Vector",
+    "Word",
+    "Workload",
+    "Wrapper",
+    "add_norm",
+    "agent_returns",
+    "as_numbers",
+    "assess",
+    "best_value",
+    "blank_timestep",
+    "central",
+    "check_algorithm",
+    "choice",
+    "choose",
+    "explained_variance",
+    "head_entropy",
+    "if_any",
+    "lambda_returns",
+    "layer_norm",
+    "learning_rate",
+    "losses",
+    "make_encoder",
+    "make_memory",
+    "make_replay",
+    "masked_mean",
+    "policy_heads",
+    "policy_terms",
+    "ppo_loss",
+    "q_loss",
+    "replay_for",
+    "replay_workload",
+    "select",
+    "single",
+    "steps_if",
+    "successor_values",
+    "take",
+    "total",
+]

@@ -1,0 +1,1 @@
+"""Wrappers around a learner: groups, pools of partners, leagues and populations."""

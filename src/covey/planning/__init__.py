@@ -1,0 +1,1 @@
+"""Turning settings and an environment into the plan of a run, once."""

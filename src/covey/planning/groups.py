@@ -1,0 +1,148 @@
+"""From the settings under `groups` to who sits where, and to what learns there."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from covey.config.experiment import Experiment
+from covey.config.loading import validate
+from covey.config.registry import find_algorithm, find_config, make_learner
+from covey.core.errors import InputError, suggest
+from covey.core.groups import GroupConfig, Groups, Places, RunName
+from covey.core.settings import JsonDict, overlay, with_values
+from covey.core.spec import Continuous, EnvSpec
+from covey.envs.description import seats_by_name
+from covey.envs.task import Task
+from covey.learning.base import Learner
+from covey.learning.config import LearnerConfig
+from covey.maths.averages import Shards
+from covey.multiagent.groups import Frozen, Sides
+from covey.policies.scripted import fixed_policy
+
+PLAYERS = "players"
+"""The one group of a game that declares none."""
+_COMMON = ("num_envs", "rollout_steps")
+
+
+def with_groups(experiment: Experiment, task: Task) -> Experiment:
+    """The experiment with every seat in a group, if it names any or its agents are opposed."""
+    spec, given = task.spec, experiment.groups
+    if not given and not (spec.opposed and experiment.env.sides):
+        return with_values(experiment, {"algo": experiment.algo.with_defaults()})
+    if pooled := experiment.algo.sources():  # One network then takes any seat.
+        given = given or {PLAYERS: GroupConfig(seats=tuple(range(spec.agents)))}
+    groups: Groups = {}
+    for name, seats in _seating(given, task).items():
+        group = given.get(name, GroupConfig())
+        rule = group.team_reward
+        if rule == "declared" and spec.opposed:
+            alone = len(seats) == spec.agents or not (spec.groups or group.seats or len(seats) == 1)
+            rule = "opposed" if alone else "sum"
+        if spec.opposed and len(seats) == spec.agents and rule != "opposed":
+            raise InputError(f"groups.{name}.team_reward: it has all seats. Set env.team_reward.")
+        groups[name] = group.model_copy(update={"seats": seats, "team_reward": rule})
+    if not any(group.learns for group in groups.values()):
+        raise InputError("groups: none of them learns. To score a run, use covey eval --against.")
+    changes: JsonDict = {"env.team_reward": "opposed"} if spec.opposed else {}
+    changes["algo"] = experiment.algo.with_defaults()
+    if len(groups) == 1:
+        ((name, group),) = groups.items()
+        algo = algo_of(experiment, name) if group.algo else experiment.algo
+        itself = spec.opposed and not (pooled or isinstance(spec.actions, Continuous))
+        changes["algo"] = algo.with_defaults(self_play=itself)
+        groups[name] = group.model_copy(update={"algo": {}})
+    return with_values(experiment, changes | {"groups": groups})
+
+
+def algo_of(experiment: Experiment, name: str) -> LearnerConfig:
+    """A group's algorithm. All groups share one rollout, and so its size."""
+    base, group = experiment.algo, experiment.groups[name]
+    if not group.learns:
+        return _validated(name, group.algo)
+    for key in _COMMON:
+        if group.algo.get(key, getattr(base, key)) != getattr(base, key):
+            raise InputError(f"groups.{name}.algo.{key}: all groups share this. Set algo.{key}.")
+    kind = str(group.algo.get("name", base.name))
+    same = _named(name, find_config, kind) is type(base)
+    return _validated(
+        name, overlay(base.model_dump(include=None if same else {*_COMMON}), group.algo)
+    )
+
+
+def divisible(experiment: Experiment) -> dict[str, int]:
+    """The sizes that the number of shards must divide, by the settings that fix them."""
+    sizes = dict(experiment.algo.divisible)
+    for name in (name for name, group in experiment.groups.items() if group.learns):
+        sizes |= {f"{k} in {name}": x for k, x in algo_of(experiment, name).divisible.items()}
+    return sizes
+
+
+def learner_of(experiment: Experiment, spec: EnvSpec, shards: Shards) -> Learner:
+    if len(experiment.groups) < 2:
+        return make_learner(experiment.algo, spec, shards)
+    learners = {name: _side(experiment, name, spec, shards) for name in experiment.groups}
+    return Sides(learners, experiment.groups, spec)
+
+
+def _side(experiment: Experiment, name: str, whole: EnvSpec, shards: Shards) -> Learner:
+    group = experiment.groups[name]
+    if not {*group.places} <= {*group.reads(whole)}:
+        raise InputError(f"groups.{name}.play: that policy plays seats {[*group.trained_seats]}.")
+    spec = group.spec(whole)
+    if not (group.learns or RunName.of(group.play)):
+        return Frozen(lambda _: fixed_policy(group.play, spec, f"groups.{name}.play"))
+    algo = algo_of(experiment, name)
+    if not group.learns:
+        return Frozen(partial(find_algorithm(algo.name).make_policy, algo, spec))
+    if algo.sources() or algo.has_league:
+        raise InputError(
+            "algo.pool: a pool needs one learner that can take any seat. With several groups, "
+            "freeze one with groups.NAME.play=RUN; for self-play, put all seats in one group."
+        )
+    if algo.couples_seeds:
+        raise InputError(f"groups.{name}: one of several groups cannot learn from other seeds.")
+    return _named(name, make_learner, algo, spec, shards)
+
+
+def _validated(name: str, algo: dict) -> LearnerConfig:
+    return _named(name, validate, {"algo": algo, "seeds": 2}).algo
+
+
+def _named(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """A refusal of `algo.X` becomes one of `groups.NAME.algo.X`."""
+    try:
+        return function(*arguments)
+    except InputError as error:
+        raise InputError(f"groups.{name}.{error}") from error
+
+
+def _seating(given: Groups, task: Task) -> dict[str, Places]:
+    """The user's groups; and for the seats that are left, the environment's."""
+    count, declared = task.spec.agents, task.spec.groups
+    declared = declared or {PLAYERS: tuple(range(count))}
+    agents = seats_by_name(task)
+    chosen: dict[str, Places] = {}
+    for name, group in given.items():
+        if not group.seats and name in declared:
+            continue
+        if not group.seats and name.lower() not in agents:
+            raise InputError(
+                f"groups.{name}: the environment has no such side or agent. "
+                f"{suggest(name, declared)} For a group of your own, give groups.{name}.seats."
+            )
+        for agent in (wanted := [str(agent).lower() for agent in group.seats or (name,)]):
+            if agent not in agents:
+                raise InputError(
+                    f"groups.{name}.seats: no seat is '{agent}'. {suggest(agent, agents)}"
+                )
+        chosen[name] = tuple(sorted({agents[agent] for agent in wanted}))
+    taken = [seat for seats in chosen.values() for seat in seats]
+    if len(taken) > len({*taken}):
+        raise InputError(f"groups: seat {max(taken, key=taken.count)} is in two groups.")
+    for name, seats in declared.items():
+        left = tuple(seat for seat in seats if seat not in taken)
+        if bool(left) == (name in chosen) and (left or name in given):
+            problem = f"seats {[*left]} are in no group" if left else "others have all its seats"
+            raise InputError(f"groups.{name}: {problem}.")
+        chosen |= {name: left} if left else {}
+    return dict(sorted(chosen.items(), key=lambda pair: pair[1]))

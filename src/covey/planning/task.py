@@ -1,0 +1,88 @@
+"""The task that the settings under `env` describe."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from covey.core.errors import InputError, suggest
+from covey.core.spec import Entities, EnvSpec
+from covey.envs.checks.conformance import check_shapes
+from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
+from covey.envs.jax_adapter import adapter_in
+from covey.envs.parts import metric_name
+from covey.envs.protocol import Env
+from covey.envs.python.env import HostEnv, HostTask
+from covey.envs.read_settings import in_wrappers, reread
+from covey.envs.registry import open_env
+from covey.envs.task import Task
+from covey.envs.trials import Trials
+from covey.envs.wrappers import Wrapper
+
+
+def make_task(config: EnvConfig, env: Env | None = None) -> Task:
+    """The environment that `config` names, or else `env`, checked and under `config`'s rules."""
+    if env is None and config.id == OBJECT_ID:
+        raise InputError(
+            "env.id: this run's environment was a Python object. "
+            "Pass it again from Python, as in covey.resume(RUN, env=...)."
+        )
+    vetted = env is None and _is_vetted(config)
+    if isinstance(env := open_env(config, env), HostEnv):
+        return _host_task(config, env)
+    check_shapes(env := in_wrappers(env, config))
+    adapter = adapter_in(env)
+    known = adapter is None or bool(adapter.limit)
+    if config.entities:
+        check_shapes(env := _entity_view(env, config.id))
+    env = reread(env, config)
+    if (scored := Wrapper(env).for_evaluation().env) is not env:
+        check_shapes(scored)
+    task = Task(env, _under_rules(config, env.spec, env.spec.horizon), known, vetted=vetted)
+    if key := next((x for x in config.metrics if metric_name(x) not in task.metric_names), None):
+        offered = [*task.metric_names, *(adapter.info_keys() if adapter else ())]
+        raise InputError(f"env.metrics: it has no '{key}'. {suggest(key, offered)}")
+    if config.episodes_per_trial == 1:
+        return task
+    trials = Trials(env, task.spec, config.episodes_per_trial)
+    return Task(trials, trials.spec, known, vetted=vetted)
+
+
+def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
+    """Return the task that asks its environment for no more than these `algo` settings need."""
+    return task.for_algorithms(algos) if isinstance(task, HostTask) else task
+
+
+def _is_vetted(config: EnvConfig) -> bool:
+    if read_id(config.id)[0] in ("py", *HOST_SUITES):
+        return False
+    return not (config.wrappers or config.parts or config.team_reward in ("shared", "sum"))
+
+
+def _entity_view(env: Env, name: str) -> Env:
+    env = Wrapper(env).entity_view().env
+    if not any(isinstance(part, Entities) for part in jax.tree.leaves(env.spec.observation)):
+        raise InputError(
+            f"env.id: {name} has no entity view, which a transformer needs. Spread and SMAX have "
+            "one, and your own environment can declare covey.Entities. Or choose another network."
+        )
+    return env
+
+
+def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
+    if config.entities:
+        _entity_view(env, config.id)  # This only checks that it observes a table.
+    if config.episodes_per_trial > 1:
+        raise InputError("env.episodes_per_trial: trials need an environment written in JAX.")
+    spec, known = _under_rules(config, env.spec, env.limit), bool(env.limit or config.max_steps)
+    return HostTask(env, spec, known, rule=config.team_reward)
+
+
+def _under_rules(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:
+    """`spec` with the config's time limit and team reward. `limit` is the environment's own."""
+    horizon = min(filter(None, (limit, config.max_steps)), default=spec.horizon)
+    rule = spec.rule(config.team_reward)
+    if spec.sleeps and not config.turns:
+        raise InputError("env.turns: this game can only be played in turns. Leave it on.")
+    return replace(spec, horizon=horizon, team_reward=rule, turns=spec.turns and config.turns)

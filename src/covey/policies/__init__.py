@@ -1,0 +1,1 @@
+"""Policies choose actions. They are trained, scripted, or joined from several others."""

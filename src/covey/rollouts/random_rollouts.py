@@ -1,0 +1,100 @@
+"""Random play that shows every step, for looking an environment over."""
+
+import time
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from covey.core.rollout import Outcome, TimeStep
+from covey.envs.checks.conformance import check_protocol
+from covey.envs.python.env import HostTask
+from covey.envs.python.vector_env import VectorEnv, outcome_of, timestep_of
+from covey.envs.task import Task
+from covey.maths.choice import uniform_action
+from covey.rollouts.jax_collector import JaxCollector
+from covey.rollouts.python_checks import check_metrics
+
+STEPS = 16
+HOST_COPIES, JAX_COPIES = 4, 32
+SAMPLES_BEFORE_TRAINING = 8
+
+
+class Sample(NamedTuple):
+    """Consecutive steps of several copies, with batch axes [time, env].
+
+    Attributes:
+        seconds: What playing them took.
+        info: The keys seen in a Python environment's `info`.
+    """
+
+    timestep: TimeStep
+    outcome: Outcome
+    seconds: float
+    info: set[str]
+
+    @property
+    def environments(self) -> int:
+        return self.timestep.first.shape[1]
+
+
+def check_compiled(task: Task) -> None:
+    """Check that an environment in JAX keeps the protocol. Workers check any other as it plays."""
+    if not isinstance(task, HostTask):
+        check_protocol(task.env, steps=STEPS)
+
+
+def samples(task: Task, *, first_twice: bool = False) -> Generator[Sample, None, None]:
+    """Yield samples without end.
+
+    With `first_twice`, play begins again from the same seeds after the first sample.
+    """
+    counts = (1, 2**31) if first_twice else (2**31,)
+    if isinstance(task, HostTask):
+        return _in_workers(task.without_state(), counts)
+    return _compiled(task, counts)
+
+
+def _in_workers(task: HostTask, counts: tuple[int, ...]) -> Generator[Sample, None, None]:
+    spec = task.spec
+    choose = jax.jit(lambda legal, noise: uniform_action(spec.actions, legal, noise))
+    with closing(VectorEnv(task, HOST_COPIES)) as envs:
+        for count in counts:
+            now, chance = envs.reset(np.arange(HOST_COPIES)), np.random.default_rng(0)
+            envs.info_keys()
+            for _ in range(count):
+                before, after, seconds = [], [], 0.0
+                for _ in range(STEPS):
+                    noise = chance.random(now["action"].shape, np.float32)
+                    actions = np.asarray(choose(timestep_of(spec, now).legal, noise))
+                    before.append(now)
+                    began = time.perf_counter()
+                    outcome, now = envs.step(actions)
+                    seconds += time.perf_counter() - began
+                    after.append(outcome)
+                check_metrics(task, np.stack(after))
+                seen = timestep_of(spec, np.stack(before))
+                yield Sample(seen, outcome_of(task, np.stack(after)), seconds, envs.info_keys())
+
+
+def _compiled(task: Task, counts: tuple[int, ...]) -> Generator[Sample, None, None]:
+    collector = JaxCollector(task)
+
+    def act(carry: None, timestep: TimeStep, noise: Any) -> tuple:
+        return None, uniform_action(task.spec.actions, timestep.legal, noise), None
+
+    def play(envs: Any, key: Any) -> tuple[Any, TimeStep, Outcome]:
+        envs, rollout = collector.collect(envs, act, None, key, 4 * STEPS, None)
+        return envs, rollout.timestep, rollout.outcome
+
+    first = jax.jit(collector.init, static_argnums=1)(jax.random.key(0), JAX_COPIES)
+    compiled = jax.jit(play).lower(first, jax.random.key(0)).compile()
+    for count in counts:
+        envs = first
+        for number in range(count):
+            key, began = jax.random.key(number), time.perf_counter()
+            envs, *played = jax.block_until_ready(compiled(envs, key))
+            seconds = time.perf_counter() - began
+            yield Sample(*jax.device_get(played), seconds, set())  # type: ignore[call-arg]

@@ -1,0 +1,46 @@
+"""One episode, a step at a time, for whoever chooses the actions outside any program."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import count
+from typing import Any
+
+import jax
+import numpy as np
+
+from covey.core.rollout import Outcome, TimeStep
+from covey.envs.python.env import HostTask
+from covey.envs.python.vector_env import VectorEnv, outcome_of, timestep_of
+from covey.envs.task import Task
+from covey.maths.batching import take
+
+
+def episode(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
+    """The outcome of each step, to the episode's end. Nothing here has an env axis."""
+    for outcome in (_hosted if isinstance(task, HostTask) else _compiled)(task, seed, choose):
+        yield outcome
+        if outcome.ended:
+            return
+
+
+def _compiled(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
+    key, step = jax.random.key(seed), jax.jit(partial(Task.step, task))
+    state, timestep = jax.jit(partial(Task.reset, task))(key)
+    for time in count():
+        state, outcome = step(jax.random.fold_in(key, time), state, choose(timestep))
+        timestep = outcome.successor
+        yield outcome
+
+
+def _hosted(task: Any, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
+    task = task.without_state()
+    with closing(VectorEnv(task, 1)) as envs:
+        records = envs.reset(np.array([seed]))
+        while True:
+            actions = np.asarray(choose(take(timestep_of(task.spec, records), 0)))
+            records = envs.step_some(actions[None], np.ones(1, bool))
+            outcome = take(outcome_of(task, records), 0)
+            if outcome.scores is not None:  # A wrapper has changed the rewards for learning.
+                outcome = outcome._replace(team_reward=outcome.scores[0], reward=outcome.scores[1:])
+            yield outcome

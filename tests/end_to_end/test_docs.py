@@ -1,0 +1,300 @@
+"""The docs: what they name exists, and their commands and code run as they are written."""
+
+import importlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+import typer
+from commands import covey
+from paths import ROOT
+
+from covey import load_experiment, load_run
+from covey.cli import app
+from covey.config.loading import preset_names
+from covey.config.results import read_results
+from covey.config.space import parse_space
+from covey.core.settings import dotted
+
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+BRIEF = ("eval.points=1", "eval.episodes=4")
+EXPECTED = (
+    r"Warning: (Fewer than five seeds|.* not zero-shot|.* never out-earns|Seeds? \d"
+    r"|Training earned no reward)"  # The runs are cut short.
+)
+
+
+def read(page):
+    return (ROOT / page).read_text("utf-8")
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", read(page), re.S))
+
+
+def commands(page):
+    """The arguments of each call of covey in the page's shell blocks."""
+    lines = (
+        re.sub("^ *(srun |exec )?", "", line) for line in blocks(page, "(?:ba)?sh").splitlines()
+    )
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("covey ")]
+
+
+def run_commands(page, *shorter, longer=()):
+    assert commands(page)
+    said = ""
+    for arguments in commands(page):
+        last = {"train": shorter, "study": shorter, "resume": longer}.get(arguments[0], ())
+        out, err = covey(*arguments, *last)
+        print(f"$ covey {shlex.join(arguments)}\n{err}{out}")
+        assert "Warning" not in re.sub(EXPECTED, "", err)
+        said += err
+    return said
+
+
+def run_python(page, **names):
+    exec(blocks(page, "python"), names)
+    return names
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)"#]*)#?([^)"]*)', read(page)):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(path).lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_commands_have_real_flags_presets_and_settings(page):
+    for name, *arguments in commands(page):
+        given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+        if name == "train" and given["arguments"] and not given["arguments"][0].endswith(".yaml"):
+            load_experiment(given["arguments"][0], given["arguments"][1:])
+
+
+def test_every_setting_that_is_named_exists():
+    settings = {
+        name
+        for algo in ("qmix", "ppo", "sable", "isac")
+        for name, _ in dotted(load_experiment(algo))
+    }
+    groups = {name.rsplit(".", depth)[0] for name in settings for depth in (1, 2)}
+    text = "".join(map(read, PAGES))
+    named = set(re.findall(r"`((?:algo|eval|log|env)(?:\.(?!options|NAME)\w+)+)[`=]", text))
+    assert len(named) > 50 and named <= settings | groups
+
+
+def test_the_reference_has_every_command_setting_and_public_name(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    fill = importlib.import_module("generate").on_page_markdown
+    listed, settings, api = (fill(read(f"docs/{x}.md")) for x in ("commands", "settings", "api"))
+    assert all(f"## covey {name}\n" in listed for name in typer.main.get_command(app).commands)
+    assert "--no-episodes" in listed and "::: covey.load_metrics" in api
+    for algo in ("qplex", "mappo", "sable", "masac"):
+        assert all(f"| `{name}` |" in settings for name, _ in dotted(load_experiment(algo)))
+
+
+def test_the_settings_file():
+    Path("mine.yaml").write_text(blocks("docs/configuration.md", "yaml"))
+    experiment = load_experiment("mine.yaml")
+    assert (experiment.total_steps, experiment.algo.network.memory) == (2_000_000, "lstm")
+
+
+def test_the_job_script_trains_and_when_submitted_again_resumes(tmp_path):
+    script = 'srun() { echo "$@"; }\n' + blocks("docs/cluster.md", "bash")
+    place = {"HOME": str(tmp_path), "SLURM_JOB_NAME": "a"}
+    submit = partial(subprocess.check_output, ["bash", "-c", script], env=os.environ | place)
+    run = tmp_path / "runs/a"
+    assert re.fullmatch(f"covey train .* --out {run}\n", submit(text=True))
+    run.mkdir(parents=True)
+    (run / "config.yaml").touch()
+    assert submit(text=True) == f"covey resume {run}\n"
+
+
+@pytest.mark.slow
+def test_the_readme():
+    run_commands("README.md", "total_steps=2e4", *BRIEF, longer=["total_steps=3e4"])
+    assert "data:image/gif" in Path("runs/paper/report.html").read_text("utf-8")
+    assert "QMIX & MAPPO" in Path("runs/paper/table.tex").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_from_python():
+    names = run_python("docs/python.md")
+    assert names["run"].result["steps"] == 40_000 and names["actions"].shape == (3,)
+    assert names["state"].rollouts == 3
+
+
+@pytest.mark.slow
+def test_writing_an_algorithm():
+    for name in ("own_loss", "combination_lock"):
+        shutil.copy(ROOT / f"examples/{name}.py", ".")
+    run_commands(page := "docs/writing-an-algorithm.md", "total_steps=2e4", *BRIEF)
+    assert load_run("runs/lock").experiment.algo.curiosity == 0.2
+    names = run_python(page, __name__="page")
+    losses = [row["foresight_loss"] for row in names["run"].metrics() if "foresight_loss" in row]
+    assert losses[-1] < losses[0] and len(names["scores"]) == 6
+
+
+@pytest.mark.slow
+def test_environments(monkeypatch):
+    for page in ("environments", "tasks"):
+        run_commands(f"docs/{page}.md", "total_steps=4e3", *BRIEF)
+    assert [load_run(path).status for path in Path("runs").iterdir()] == ["finished"] * 3
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    run_python("docs/own-environment.md")
+
+
+@pytest.mark.slow
+def test_pettingzoo(monkeypatch):
+    shutil.copy(ROOT / "examples/own_pettingzoo.py", ".")
+    run_commands("docs/pettingzoo.md", "env.max_steps=20", *BRIEF, "total_steps=2.5e4")
+    assert Path("meeting/episode.gif").exists()
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    names = run_python("docs/pettingzoo.md")
+    assert names["run"].result["return"] > 0.95 and sum(names["rewards"].values()) == 1
+
+
+@pytest.mark.slow
+def test_opponents():
+    run_commands("docs/opponents.md", "total_steps=4e3", *BRIEF)
+    assert list(load_run("runs/tag").result["groups"]) == ["adversary", "agent"]
+
+
+@pytest.mark.slow
+def test_games_and_cross_play():
+    run_commands("docs/crossplay.md", "total_steps=2e4", *BRIEF)
+    assert Path("crossplay.png").stat().st_size > 5000
+
+
+@pytest.mark.slow
+def test_plots_and_reports():
+    run_commands("docs/reports.md")
+    for name in ("curves.pdf", "curves.png", "two.pdf"):
+        assert Path(name).stat().st_size > 5000
+    assert Path("paper/spread.html").read_text("utf-8").count("data:image/gif") == 2
+    methods = json.loads(Path("paper/spread-marl-eval.json").read_bytes())["covey"]["spread"]
+    assert list(map(len, methods.values())) == [5, 5]
+    assert run_python("docs/reports.md")["frame"].method.nunique() == 2
+
+
+@pytest.mark.slow
+def test_videos():
+    run_commands("docs/videos.md")
+    assert all(Path(name).stat().st_size > 5000 for name in ("runs/fast/episode.gif", "spread.mp4"))
+
+
+@pytest.mark.slow
+def test_deploying():
+    run_commands("docs/deploying.md")
+    names = run_python("docs/deploying.md")
+    assert names["actions"].shape == (4, 3) and names["memory"].any()
+
+
+@pytest.mark.slow
+def test_studies():
+    Path("memory.yaml").write_text(blocks("docs/studies.md", "yaml"))
+    run_commands("docs/studies.md", "total_steps=2e3", "seeds=2", *BRIEF)
+    assert len(list(Path("runs/teams").glob("*/*/policies"))) == 4
+    assert len(list(Path("runs/memory").glob("*/*/policies"))) == 8
+    assert "Crowd" in Path("runs/memory/table.tex").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_diagnosing():
+    assert "values are diverging" in " ".join(run_commands("docs/diagnosing.md").split())
+
+
+@pytest.mark.slow
+def test_the_tutorial():
+    run_commands("docs/tutorial.md")
+    assert "algo.network.memory" in Path("runs/memory/report.html").read_text("utf-8")
+    assert load_run("runs/first").result["return"] > -50  # It is about -53 before the resume.
+
+
+@pytest.mark.slow
+def test_the_three_stages_of_coordination():
+    run_commands("docs/coordination.md", "total_steps=1e4")
+    members = load_run("runs/meta").experiment.algo.pool.members
+    assert [member.setting["delay"] for member in members] == [1, 4, 4, 4, 4]
+
+
+@pytest.mark.slow
+def test_transfer_to_a_larger_team():
+    run_commands("docs/transformers.md", "total_steps=8e3", "eval.points=1", "eval.episodes=8")
+    assert load_run("runs/six").spec.agents == 6
+
+
+@pytest.mark.slow
+def test_tuning_and_tracking(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    run_commands("docs/tuning.md")
+    assert len(list(Path("runs/tune").glob("trial-*/policies"))) == 3
+    assert len(list(Path("runs/tracked").glob("tensorboard/seed-*/*tfevents*"))) == 4
+    assert len(list(Path("runs/tracked").glob("wandb/offline-run-*"))) == 4
+    Path("space.yaml").write_text(blocks("docs/tuning.md", "yaml"))
+    assert list(parse_space([], "space.yaml")[1]) == ["algo.gamma", "algo.lr"]
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module("presets")
+
+
+def test_the_results_page_is_written_from_results_of_todays_presets(bench):
+    rows = bench.read_rows()
+    assert all(rows[name].is_in(read_results()) for name in read_results())
+    for path, text in bench.results_page.render(rows).items():
+        assert path.read_text("utf-8") == text
+    assert all(f"`{name}`" in read("docs/results.md") for name in preset_names() if "/" in name)
+    for row in rows.values():
+        named = bench.runs_named(" ".join([row.train, *row.tests.values()]))
+        assert row.experiment.seeds >= 3 and set(named) <= rows.keys()
+
+
+def test_a_floor_leaves_room_for_chance_and_a_check_takes_an_hour(bench):
+    assert bench.floor([9, 10, 11], random=0) == pytest.approx(10 - 4 * (2 / 3) ** 0.5 - 1)
+    assert bench.floor([-30, -30, -30], random=-80) == -35
+    chosen = bench.to_check(bench.read_rows(), results := read_results())
+    assert len(chosen) > 10 and sum(results[row.name]["seconds"] for row in chosen) <= 3600
+    assert all(row in chosen for row in bench.read_rows().values() if row.checked)
+
+
+def test_a_row_is_out_of_date_once_a_row_that_it_trains_from_changes(bench, monkeypatch):
+    rows = bench.read_rows()
+    monkeypatch.setitem(rows, "cee-selfplay-2", replace(rows["cee-selfplay-2"], seeds=5))
+    stale = {name for name in read_results() if not rows[name].is_in(read_results())}
+    assert "cee-meta" in stale and "cee-nzsc-1" not in stale
+
+
+def test_a_kept_run_is_used_only_for_its_own_recipe_and_keeps_its_commit(bench, tmp_path):
+    class Copying(bench.Bench):
+        def command(self, *arguments):
+            shutil.copytree(ROOT / "tests/fixtures/format-1/qmix", tmp_path / arguments[-1])
+
+    one, other = bench.Row("a", "vdn/spread"), bench.Row("a", "vdn/spread algo.lr=0.1")
+    made = [
+        Copying({}, tmp_path, commit).trained(row)[1]["commit"]
+        for row, commit in zip((one, one, other, one), "wxyz", strict=True)
+    ]
+    assert made == list("wwyz")
+
+
+def test_the_list_gives_measured_scores_and_calls_nothing_tuned():
+    lines = {line.split()[0]: line for line in covey("list")[0].splitlines() if line}
+    mean = fmean(read_results()["vdn/spread"]["scores"]["return"])
+    assert f"return {round(mean, 2)} (random play" in lines["vdn/spread"]
+    assert lines["ppo/cee"].endswith("not measured") and "tuned" not in str(lines)

@@ -1,0 +1,189 @@
+"""What released versions stored, and what they made of it.
+
+`format-*/` stand for users' own run folders. `pinned/` holds what commit 362fa81 computed from
+those of format 1, and `pinned/format-2/` what commit f0af94f did, with the commands that made
+them. Never make any of them again: migrate them when they open.
+"""
+
+import json
+import os
+import re
+import shutil
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from jax.flatten_util import ravel_pytree
+from made_runs import STORED
+from toys import close, same, slow
+
+import covey
+from covey.config.loading import read_yaml, validate
+from covey.envs.spread import Spread
+from covey.maths.arrays import Flat, by_name, fill
+from covey.runs.identity import policy_ids
+from covey.runs.migrations import upgrade_checkpoint, upgrade_settings
+from paths import FIXTURES, ROOT, SUPPORT
+
+PINNED = FIXTURES / "pinned"
+CORRECTED = STORED.with_name("format-1-corrected")
+LEAVES = json.loads((PINNED / "leaves.json").read_bytes())
+
+FORMAT_2 = STORED.with_name("format-2")
+PINNED_2 = json.loads((PINNED / "format-2/runs.json").read_bytes())
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "ignore::covey.LearningWarning")
+@pytest.mark.parametrize(
+    "name", [x if x in ("mappo", "qmix") else slow(x) for x in sorted(os.listdir(STORED))]
+)
+def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
+    pinned = safetensors.numpy.load_file(PINNED / f"{name}.safetensors")
+    run = covey.load_run(shutil.copytree(STORED / name, "run"))
+    greedy = run.evaluate(["eval.greedy=true"], best=True)  # Samples now have other keys.
+    close(greedy["returns"], json.loads((PINNED / "greedy-returns.json").read_bytes())[name], 1e-3)
+
+    policy, chance, actions = run.policy(), np.random.default_rng(0), []
+    memory, shape = policy.initial_memory(), (run.spec.agents, *run.spec.observation.shape)
+    for time in range(12):
+        seen = chance.normal(size=shape).astype(np.float32)
+        action, memory = policy.act(seen, memory, key=jax.random.key(time))
+        actions.append(action)
+    same(np.array(actions), pinned.pop("actions"))
+    close(ravel_pytree(memory.network)[0], pinned.pop("memory"))
+
+    before = run.metrics()
+    resumed = covey.resume("run", total_steps=64 + run.experiment.algo.rollout_size)
+    assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before
+    stepped = safetensors.numpy.load_file("run/policies/seed-0/final.safetensors")
+    assert stepped.keys() == pinned.keys()
+    for leaf, weights in pinned.items():  # The step itself is about 1e-4.
+        # The bias of attention's keys has no true gradient, so Adam moves it by rounding errors.
+        kept = np.s_[len(weights) // 2 :] if leaf.endswith("key_value/bias") else ...
+        close(stepped[leaf][kept], weights[kept].squeeze(), 3e-6)
+
+
+@pytest.mark.filterwarnings("ignore::covey.LearningWarning")
+@pytest.mark.parametrize("name", [x if x in ("pool", "own-lambda") else slow(x) for x in PINNED_2])
+def test_a_format_2_run_scores_acts_and_takes_its_next_step_as_it_did(name):
+    run = covey.load_run(shutil.copytree(FORMAT_2 / name, "run"), trust=name.startswith("own"))
+    score = run.evaluate()
+    close(score["returns"], run.result["returns"], 1e-3)
+    for metric, by_seed in run.result["metrics_by_seed"].items():
+        close(score["metrics_by_seed"][metric], by_seed, 1e-3)
+
+    policy, chance, actions = run.policy(), np.random.default_rng(0), []
+    memory, agents = policy.initial_memory(), run.spec.agents
+    for time in range(12):
+        seen = jax.tree.map(
+            lambda part: chance.normal(size=(agents, *part.shape)).astype(np.float32),
+            run.spec.observation,
+        )
+        waiting = np.arange(agents) != time % agents if run.spec.turns else None
+        action, memory = policy.act(seen, memory, key=jax.random.key(time), waiting=waiting)
+        actions.append(np.asarray(action).tolist())
+    assert actions == PINNED_2[name]["actions"]
+
+    before = run.metrics()
+    resumed = covey.resume("run", total_steps=72)
+    assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before
+    assert resumed.policy_ids[0] == PINNED_2[name]["policy_id"]
+    pinned = safetensors.numpy.load_file(PINNED / f"format-2/{name}.safetensors")
+    stepped = safetensors.numpy.load_file("run/policies/seed-0/final.safetensors")
+    assert stepped.keys() == pinned.keys()
+    for leaf, weights in pinned.items():
+        close(stepped[leaf], weights.squeeze(), 3e-6)
+
+
+@pytest.mark.parametrize("name", PINNED_2)
+def test_a_format_2_run_opens_with_its_identity_and_no_setting_that_it_never_had(name):
+    run = covey.load_run(FORMAT_2 / name, trust=name.startswith("own"))
+    stored = read_yaml(run.path / "config.yaml")
+    assert run.runnable().algo.model_dump().keys() == stored["algo"].keys()
+    assert run.policy_ids[0] == PINNED_2[name]["policy_id"]
+
+
+def as_stored(experiment):
+    tree = experiment.model_dump()
+    tree["algo"] = {
+        k: x for k, x in tree["algo"].items() if k not in ("rescale_rewards", "encode_state")
+    }
+    del tree["env"]["format"]
+    return validate(upgrade_settings(tree, {"format": 1, "spec": Spread().spec}))
+
+
+def load(kind):
+    preset, *overrides = kind.split()
+    return covey.load_experiment(preset, overrides)
+
+
+@pytest.mark.parametrize("kind", [slow(x) if "/" in x or ":MPE" in x else x for x in LEAVES])
+def test_every_leaf_of_format_1_has_its_place_and_every_moment_its_weight(kind):
+    """Each weight holds its own number, and the moments hold the numbers in format 1's order."""
+    old = LEAVES[kind].split()
+    weights = [name for name in old if name.startswith(("learner/model/", "learner/online/"))]
+    arrays = {name: np.full((1, 1, 1), number) for number, name in enumerate(old)}
+    for moment in ("mu", "nu"):
+        arrays[f"learner/optimiser/{moment}"] = np.concatenate([arrays[x] for x in weights], -1)
+
+    state = jax.eval_shape(covey.Trainer(as_stored(load(kind))).fresh_state, jax.random.key(0), 0)
+    names = list(by_name(state))
+    reordered = sorted(names, key=lambda name: "" if "/custom/" in name else name[::-1])
+    new = upgrade_checkpoint(arrays, {name: np.zeros((1, 1, 1)) for name in reordered})
+    moments = {name: new.pop(name) for name in list(new) if re.search("/[mn]u/", name)}
+    assert sorted(new) == sorted(name for name in names if not name.endswith(("/mu", "/nu")))
+    parts = [name for name, _ in state.learner.optimiser.mu.shapes]
+    assert parts == [name.split("/", 2)[2] for name in weights]
+    for part, name in zip(parts, weights, strict=True):
+        assert (
+            moments[f"learner/optimiser/mu/{part}"]
+            == moments[f"learner/optimiser/nu/{part}"]
+            == new[name]
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["unshared", "unshared-pettingzoo", "pictures"])
+def test_a_run_whose_state_has_since_been_corrected_acts_as_it_did_and_resumes(name):
+    run = covey.load_run(shutil.copytree(CORRECTED / name, "run"), trust=True)
+    greedy = run.evaluate(["eval.greedy=true"], best=True)
+    close(greedy["returns"], run.result["absolute"]["returns"], 1e-3)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        warnings.simplefilter("ignore", covey.LearningWarning)
+        resumed = covey.resume("run", total_steps=128)
+        covey.train(run.experiment, init_from=CORRECTED / name, out="tuned")
+    assert resumed.metrics()[:2] == covey.load_run(CORRECTED / name).metrics()
+    assert resumed.status == "finished"
+
+
+def test_moments_follow_their_weights_when_fields_change_places():
+    class Before(NamedTuple):
+        a: np.ndarray
+        b: np.ndarray
+
+    class After(NamedTuple):
+        b: np.ndarray
+        a: np.ndarray
+
+    moments = Flat.of(np.array([[1.0, 2, 3]]), Before(np.zeros(2), np.zeros(1)))
+    stored = {f"mu/{name}": part for name, part in moments.parts().items()}
+    like = Flat.of(np.zeros((1, 3)), After(np.zeros(1), np.zeros(2)))
+    close(fill({"mu": like}, stored)["mu"].vector, [3, 1, 2])
+
+
+def test_policies_keep_the_identities_that_pools_have_stored():
+    pinned = json.loads((PINNED / "policy-ids.json").read_bytes())
+    assert {kind: policy_ids(load(kind + " seeds=2"))[1] for kind in pinned} == pinned
+
+
+def test_a_resumed_run_can_go_back_to_its_checkpoint_of_format_1():
+    shutil.copytree(STORED / "qmix", "run")
+    first = covey.resume("run", total_steps=72)
+    assert json.loads(Path("run/run.json").read_bytes())["format"] == 3
+    policy = first.policy()
+    shutil.rmtree("run/checkpoints/72")
+    same(covey.resume("run").policy(), policy)
