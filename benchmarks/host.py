@@ -29,7 +29,7 @@ from typing import Any
 import covey
 from covey.devices.mesh import DeviceMesh, choose_shards
 from covey.envs.python.making import build
-from covey.rollouts.keys import TRAINING, Draw
+from covey.rollouts.keys import TRAINING, EpisodeKey
 from covey.training.programs import Programs
 
 PROCESSES = 2
@@ -97,7 +97,7 @@ def main() -> None:
     shards = choose_shards(experiment.shards, experiment.seeds, experiment.algo.divisible)
     mesh = DeviceMesh(experiment.seeds, shards)
     trainer = covey.Trainer(experiment, shards=mesh.shard_axes())
-    state, start = Programs(trainer, mesh).init(), partial(Draw, experiment.seed, TRAINING, 0)
+    state, start = Programs(trainer, mesh).init(), partial(EpisodeKey, experiment.seed, TRAINING, 0)
     context = multiprocessing.get_context("spawn")
     pipes, theirs = zip(*(context.Pipe() for _ in range(PROCESSES)), strict=True)
     copies = experiment.seeds * experiment.algo.num_envs // PROCESSES

@@ -34,7 +34,7 @@ import covey
 from covey.config.results import read_results
 from covey.core.system import replace_file
 from covey.devices.mesh import DeviceMesh
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.task import Task
 from covey.evaluation.config import EvalConfig
 from covey.evaluation.evaluator import Evaluator, summarise
@@ -182,7 +182,7 @@ def random_play(task: Task, episodes: int, idle: bool) -> EpisodeStats:
     """Episodes of random legal actions or, if `idle`, of the first legal action."""
     mesh, batch = (
         DeviceMesh(1, 1),
-        min(episodes, 16 if isinstance(task, HostTask) else 128),
+        min(episodes, 16 if isinstance(task, PythonTask) else 128),
     )
     policy, config = mesh.stack([RandomPolicy(task.spec, idle)]), EvalConfig(episodes=batch)
     with closing(Evaluator(task, mesh, policy, config)) as evaluator:

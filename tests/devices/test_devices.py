@@ -13,7 +13,7 @@ from covey.learning.config import OptimiserConfig
 from covey.learning.optimiser import Optimiser
 from covey.maths.averages import Mean
 from covey.maths.batching import take
-from covey.rollouts.keys import SCORING, Draw
+from covey.rollouts.keys import SCORING, EpisodeKey
 from covey.training.programs import Programs
 
 
@@ -155,4 +155,4 @@ def test_a_collector_gives_as_many_episodes_as_were_prepared_whatever_the_shards
     trainer = covey.Trainer(experiment, toys.Ticker())
     policy = mesh.stack([trainer.policy(trainer.init(jax.random.key(0)))])
     trainer.collector.prepare_episodes(mesh, policy, 3, True, None)
-    assert trainer.collector.episodes(policy, Draw(0, SCORING, 0))["return"].shape == (1, 3)
+    assert trainer.collector.episodes(policy, EpisodeKey(0, SCORING, 0))["return"].shape == (1, 3)

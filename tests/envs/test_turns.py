@@ -11,7 +11,7 @@ from competitive_games import small
 
 import covey
 from covey.core.rollout import blank_timestep
-from covey.deploy.play import Table
+from covey.deploy.play import HumanPlay
 from covey.envs.config import EnvConfig
 from covey.envs.python.adapter import Adapter
 from covey.envs.python.adapter_options import PLAINLY
@@ -30,7 +30,7 @@ slow = pytest.mark.slow
 
 
 def test_a_transition_runs_from_a_move_to_the_next_and_a_cut_one_takes_the_waits_value():
-    """Moves at steps 0 and 3. Step 4 leads to a wait, where the rollout ends."""
+    """ActionSpace at steps 0 and 3. Step 4 leads to a wait, where the rollout ends."""
     column = np.s_[:, None, None]
     waits, never = np.array([1, 1, 0, 1, 1], bool)[column], np.zeros((5, 1), bool)
     successor = blank_timestep(competitive_games.Dare.spec)._replace(
@@ -203,7 +203,7 @@ def test_a_player_acts_the_same_whether_or_not_it_is_shown_the_other_seats_turns
 @slow
 def test_a_person_can_take_a_seat_and_is_asked_again_after_a_wrong_move(noughts):
     said, typed = [], itertools.cycle(["nine", *"012345678"])
-    result = Table(noughts, [], said.append, lambda _: next(typed), seat="PLAYER_2").play(0)
+    result = HumanPlay(noughts, [], said.append, lambda _: next(typed), seat="PLAYER_2").play(0)
     assert said[0].startswith("player_1 plays")
     assert "'nine' is not one of those." in said
     assert result["agent_returns"] == [-result["return"], result["return"]]

@@ -13,7 +13,7 @@ from python_runs import TINY
 import covey
 from covey.evaluation.budget import EvaluationBudget
 from covey.evaluation.evaluator import summarise
-from covey.rollouts.keys import CHECKING, SCORING, Draw
+from covey.rollouts.keys import CHECKING, SCORING, EpisodeKey
 
 
 def played(*lengths):
@@ -80,7 +80,7 @@ def test_a_summary_leaves_out_what_a_seed_did_not_play():
 
 def test_no_two_seeds_share_an_episode():
     for stream in (CHECKING, SCORING):
-        draw = Draw(0, stream, 0)
+        draw = EpisodeKey(0, stream, 0)
         keys = [jax.random.key_data(draw.episode_keys(seed, np.arange(16))[0]) for seed in range(3)]
         assert len(np.unique(np.concatenate(keys), axis=0)) == 48
         assert len(set(draw.env_seeds(3, 16))) == 48

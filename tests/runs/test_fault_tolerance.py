@@ -25,7 +25,7 @@ from toys import same, slow
 import covey
 from covey import InputError
 from covey.core.errors import StorageError
-from covey.rollouts.keys import TRAINING, Draw
+from covey.rollouts.keys import TRAINING, EpisodeKey
 from covey.runs import checkpoints as storage
 from covey.runs.checkpoints import Checkpoints
 from covey.training import loop
@@ -306,7 +306,7 @@ def test_the_other_seeds_learn_what_they_would_have_also_through_a_resume():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_nan_from_a_python_environment_fails_only_its_seed():
-    unlucky_seed = int(Draw(0, TRAINING, 0).env_seeds(2, 2)[2])
+    unlucky_seed = int(EpisodeKey(0, TRAINING, 0).env_seeds(2, 2)[2])
 
     class Spoilt(gymnasium.Wrapper):
         def reset(self, seed=None, options=None):

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Box
 
 from covey.envs.python.adapter import Adapter, describe
-from covey.envs.python.adapter_options import Reading
+from covey.envs.python.adapter_options import AdapterOptions
 from covey.envs.python.making import build
 
 ONE, TWO = Box(0, 1, (1,)), spaces.Discrete(2)
@@ -16,7 +16,7 @@ ONE, TWO = Box(0, 1, (1,)), spaces.Discrete(2)
 
 def adapt(env, image_size=None, **changes):
     env = build(lambda: env, {}) if isinstance(env, gymnasium.Env) else env
-    spec = describe(env, reading := Reading(image_size, changes.pop("parts", {})))
+    spec = describe(env, reading := AdapterOptions(image_size, changes.pop("parts", {})))
     return Adapter(env, replace(spec, **{"horizon": spec.horizon or 99} | changes), reading)
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from covey.envs.python.adapter_options import Reading
+from covey.envs.python.adapter_options import AdapterOptions
 from covey.envs.python.inspection import try_out
 from covey.envs.python.making import build
 
@@ -17,7 +17,7 @@ TINY["algo"]["network"] = {"layers": [4], "memory": "none"}
 
 def tried(factory, **settings):
     """The spec and the facts, as a trial copy finds them."""
-    make = partial(build, factory, {}, reading := Reading(**settings))
+    make = partial(build, factory, {}, reading := AdapterOptions(**settings))
     return try_out(make(), reading, make)
 
 

@@ -134,7 +134,7 @@ def play(
 ) -> None:
     """Take a seat in a game, from the terminal. The run's policy takes the others."""
     process.prepare()
-    from covey.deploy.play import Table
+    from covey.deploy.play import HumanPlay
 
     def ask(prompt: str) -> str:
         say(prompt, nl=False)
@@ -144,7 +144,9 @@ def play(
 
     say = partial(typer.echo, err=as_json)
     with process.reporting():
-        table = Table(run, overrides or [], say, ask, seat=seat, seed=seed, best=best, trust=trust)
+        table = HumanPlay(
+            run, overrides or [], say, ask, seat=seat, seed=seed, best=best, trust=trust
+        )
         result = table.play(episode)
     if as_json:
         print(json.dumps(result))

@@ -13,7 +13,7 @@ from covey.cli.display import ProgressDisplay, describe_result
 from covey.cli.painter import Painter
 from covey.core.errors import InputError, SeedsFailedError
 from covey.core.system import shell_word
-from covey.training.monitor import Monitor, Relay
+from covey.training.monitor import Monitor, MonitorWrapper
 
 Start = Callable[[Monitor], "covey.Run"]
 
@@ -44,7 +44,7 @@ def _watch(start: Start) -> tuple["covey.Run", SeedsFailedError | None]:
         display = ProgressDisplay(process.catch_interrupts())
         if not cluster.leads():
             display.silence()
-        asked = Relay(display)
+        asked = MonitorWrapper(display)
         try:
             with display.bar:
                 run, failure = start(asked), None

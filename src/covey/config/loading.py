@@ -29,7 +29,7 @@ from covey.core.settings import (
     resolve,
     with_values,
 )
-from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
+from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, read_id
 from covey.evaluation.config import SHARE, EvalConfig, as_asked
 from covey.learning.config import LearnerConfig
 
@@ -87,7 +87,7 @@ def read_experiment(
         typed, keywords = {}, overlay(typed, keywords)
     tree = merge(merge(tree, typed), keywords)
     experiment = validate(tree)
-    is_host = experiment.env.id.lower().partition(":")[0] in HOST_SUITES
+    is_host = experiment.env.id.lower().partition(":")[0] in PYTHON_SUITES
     if is_host and "episodes" in experiment.eval.automatic():
         values = dict(experiment.eval) | {"episodes": HOST_EPISODES}
         fewer = EvalConfig.model_construct(experiment.eval.model_fields_set, **values)

@@ -93,7 +93,7 @@ def _users_algorithm(name: str) -> type[Algorithm]:
     from covey.algorithms.ppo.learner import PPO
     from covey.algorithms.q_learning.learner import QLearning
     from covey.learning.base import Algorithm
-    from covey.learning.hooks import Hooks
+    from covey.learning.hooks import BaseLearner
 
     if (
         name.startswith("py:__main__:")
@@ -112,9 +112,11 @@ def _users_algorithm(name: str) -> type[Algorithm]:
     inherited = next(kind for kind in (PPO, QLearning, Algorithm) if issubclass(found, kind)).Config
     if not (inspect.isclass(found.Config) and issubclass(found.Config, inherited)):
         raise InputError(f"algo.name: {name}'s Config should subclass extend.{inherited.__name__}.")
-    for own in vars(found).keys() - set(dir(found.__mro__[1])) if issubclass(found, Hooks) else ():
+    for own in (
+        vars(found).keys() - set(dir(found.__mro__[1])) if issubclass(found, BaseLearner) else ()
+    ):
         for hook in get_close_matches(
-            own, [x for x in vars(Hooks) if x not in vars(found)], 1, 0.85
+            own, [x for x in vars(BaseLearner) if x not in vars(found)], 1, 0.85
         ):
             warnings.warn(
                 f"{name} has `{own}`, which covey never calls. Is it `{hook}`?", stacklevel=1

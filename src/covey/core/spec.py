@@ -217,7 +217,7 @@ class EnvSpec:
         return self.agents > 1 and self.team_reward is None
 
     @property
-    def sleeps(self) -> bool:
+    def freezes_memory(self) -> bool:
         """A waiting agent's memory stands still."""
         return self.turns and not self.watches_turns
 

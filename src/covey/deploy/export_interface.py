@@ -25,7 +25,7 @@ def example_inputs(policy: AbstractPolicy, *, alive: bool) -> NamedInputs:
     }
     if blank.legal is not None:
         inputs["legal"] = blank.legal
-    if policy.spec.sleeps:
+    if policy.spec.freezes_memory:
         inputs["waiting"] = blank.waiting
     if policy.reads_reward:
         inputs["reward"] = blank.previous_reward

@@ -24,7 +24,7 @@ from covey.runs.run import Run, stage
 _MARKS = "XO#@%&"
 
 
-class Table:
+class HumanPlay:
     """`say` shows the person some text, and `ask` gets a line from them, given a prompt."""
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from covey.core.errors import InputError, blamed_on_setting
-from covey.envs.python.env import HostEnv, reading_of
+from covey.envs.python.env import PythonEnv, reading_of
 from covey.envs.python.vector_env import timestep_of
 from covey.networks.network import check_plays
 from covey.planning.task import make_task
@@ -52,7 +52,7 @@ class Player:
         )
         if env is None:
             config = run.runnable().env
-            if not isinstance(opened := make_task(config).env, HostEnv):
+            if not isinstance(opened := make_task(config).env, PythonEnv):
                 raise InputError("A Player is for PettingZoo and Gymnasium. Use run.policy().act.")
             factory, options = pickle.loads(opened.recipe)
             env = making.wrapped(factory, options, reading)
@@ -60,7 +60,7 @@ class Player:
             self.env, self._env = env, making.as_parallel(env, reading)
         if trained.get("running_normaliser"):  # It is usual to freeze one for an evaluation.
             normalisers.switch_off_normalisers(env, frozen_too=True)
-        self._gym = isinstance(self._env, gym.Solo)
+        self._gym = isinstance(self._env, gym.SingleAgentAdapter)
         spec = adapter.describe_spaces(self._env, reading)
         check_plays(run.spec, spec, run.experiment.algo.network)
         self._adapter = adapter.Adapter(self._env, spec, reading)

@@ -22,7 +22,7 @@ from covey.envs.config import OBJECT_ID
 from covey.envs.options import match
 from covey.rollouts.jax_collector import play_episodes
 from covey.training.launch import resume, train
-from covey.training.monitor import Monitor, Relay
+from covey.training.monitor import Monitor, MonitorWrapper
 from covey.training.trainer import Trainer
 
 SEEDS, EPISODES, PASS = 3, 128, 0.95
@@ -88,7 +88,7 @@ def _trial(
     return (wrong == 0).mean() * ~metrics["train/illegal/mean"].total.any()
 
 
-class _StopHalfway(Relay):
+class _StopHalfway(MonitorWrapper):
     steps = 0
 
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:

@@ -18,7 +18,7 @@ _MIXED = (
 )
 
 
-class Moves(NamedTuple):
+class ActionSpace(NamedTuple):
     """One agent's actions: the `sizes` of its choices, or else the bounds of its real numbers."""
 
     sizes: Sequence[int]
@@ -27,34 +27,34 @@ class Moves(NamedTuple):
     single: bool = False
 
 
-def moves_of(space: Any) -> Moves:
+def action_space_of(space: Any) -> ActionSpace:
     """Those of a Tuple or a Dict lie one after another."""
     if (inner := _inner(space)) is not None:
         sizes, low, high, _ = (
-            zip(*map(moves_of, inner.values()), strict=True) if inner else [()] * 4
+            zip(*map(action_space_of, inner.values()), strict=True) if inner else [()] * 4
         )
         if len(set(map(bool, sizes))) != 1:
             raise InputError(
                 f"env: the action space {space!r:.200} mixes choices and real numbers, or is "
                 f"empty. {_MIXED}"
             )
-        return Moves([*chain(*sizes)], [*chain(*low)], [*chain(*high)])
+        return ActionSpace([*chain(*sizes)], [*chain(*low)], [*chain(*high)])
     if hasattr(space, "n"):  # Discrete, or else MultiBinary.
         return (
-            Moves([2] * math.prod(space.shape))
+            ActionSpace([2] * math.prod(space.shape))
             if space.shape
-            else Moves([int(space.n)], single=True)
+            else ActionSpace([int(space.n)], single=True)
         )
     if (counts := getattr(space, "nvec", getattr(space, "num_categories", None))) is not None:
-        return Moves(np.ravel(counts).tolist())
+        return ActionSpace(np.ravel(counts).tolist())
     if hasattr(space, "low"):
         low, high = (
             np.broadcast_to(x, space.shape).ravel().tolist() for x in (space.low, space.high)
         )
         if np.dtype(space.dtype).kind == "f":
-            return Moves([], low, high)
+            return ActionSpace([], low, high)
         if max(ranges := [b - a + 1 for a, b in zip(low, high, strict=True)]) <= MOST_CHOICES:
-            return Moves(list(map(int, ranges)))
+            return ActionSpace(list(map(int, ranges)))
     raise InputError(
         f"env: the action space {space!r:.200} is not supported. Actions may be Discrete, "
         f"MultiDiscrete, MultiBinary, a Box of floats or of up to {MOST_CHOICES} integers, or a "
@@ -75,7 +75,7 @@ def assemble(space: Any, numbers: Iterator[Any], arrays: Any = np) -> Any:
     return (own + getattr(space, "start", getattr(space, "low", 0))).astype(space.dtype)
 
 
-def joint_actions(agents: Sequence[Moves]) -> Actions:
+def joint_actions(agents: Sequence[ActionSpace]) -> Actions:
     """Actions that include every agent's."""
     if not any(moves.sizes for moves in agents):
         size = max(len(moves.low) for moves in agents)

@@ -23,10 +23,10 @@ BUILT_IN = {"spread": "covey.envs.spread:make"}
 BUILT_IN |= {"spread-continuous": "covey.envs.spread:make_continuous"}
 BUILT_IN |= {x: f"covey.envs.games.{x}:make" for x in ("lever", "cee", "syncsight", "kuhn")}
 """Each built-in task, and its factory."""
-HOST_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
+PYTHON_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
 SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
 """Each suite, and the extra that installs it."""
-SUITES |= {"gymnax": "gymnax", "pgx": "pgx"} | HOST_SUITES
+SUITES |= {"gymnax": "gymnax", "pgx": "pgx"} | PYTHON_SUITES
 OBJECT_ID = "object"
 """The `env.id` of a run whose environment was passed from Python."""
 
@@ -113,7 +113,7 @@ class EnvConfig(Settings):
 
     def idle(self) -> dict[str, str]:
         suite = self.id.lower().partition(":")[0]
-        maybe_host = suite in (*HOST_SUITES, "py", OBJECT_ID)
+        maybe_host = suite in (*PYTHON_SUITES, "py", OBJECT_ID)
         return unless(maybe_host, "a PettingZoo or Gymnasium environment", "host.*")
 
 

@@ -7,7 +7,7 @@ from covey.core.settings import JsonDict
 from covey.core.spec import Actions, Continuous, Discrete
 from covey.envs.jax_adapter import adapter_in
 from covey.envs.parts import WHOLE, in_words
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.task import Task
 
 
@@ -17,7 +17,7 @@ def describe_task(task: Task) -> JsonDict:
     parts = {name: in_words(layout) for name, layout in layouts.items()}
     ignored_masks: tuple[str, ...] = ()
     running_normaliser = False
-    if isinstance(task, HostTask):
+    if isinstance(task, PythonTask):
         parts = task.env.facts.parts or parts
         masks = task.env.facts.masks
         ignored_masks = task.env.facts.ignored_masks
@@ -44,7 +44,7 @@ def describe_task(task: Task) -> JsonDict:
 
 def agent_names(task: Task) -> list[str]:
     """By seat, if the environment has any."""
-    holder = task.env.facts if isinstance(task, HostTask) else adapter_in(task.env) or task.env
+    holder = task.env.facts if isinstance(task, PythonTask) else adapter_in(task.env) or task.env
     return list(map(str, getattr(holder, "names", ())))
 
 

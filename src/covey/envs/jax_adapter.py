@@ -13,18 +13,18 @@ from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
 from covey.core.spec import DEFAULT_HORIZON, EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Observation, Step
-from covey.envs.action_spaces import assemble, joint_actions, moves_of
+from covey.envs.action_spaces import action_space_of, assemble, joint_actions
 from covey.envs.config import EnvConfig
 from covey.envs.parts import layout_as, metric_name
 from covey.envs.wrappers import Wrapper
 
 
-class ForeignState(NamedTuple):
+class JaxAdapterState(NamedTuple):
     inner: Any
     steps: Int[Array, ""]
 
 
-class Foreign(ABC):
+class JaxAdapter(ABC):
     """Shapes are taken from what a reset gives, as declared observation spaces are often wrong.
 
     Attributes:
@@ -37,7 +37,7 @@ class Foreign(ABC):
 
     def __init__(self, spaces: Sequence[Any], limit: int | None, rule: TeamReward | None) -> None:
         self._spaces, self.limit, self._logged = spaces, limit, tuple[str, ...]()
-        self._moves = list(map(moves_of, spaces))
+        self._moves = list(map(action_space_of, spaces))
         actions, first = joint_actions(self._moves), first_step(self.reset)
         self.spec = EnvSpec(
             agents=len(spaces),
@@ -53,7 +53,7 @@ class Foreign(ABC):
         """The library's reset. The step's `observation` and `legal` are lists, by seat."""
 
     @abstractmethod
-    def advance(self, key: PRNGKeyArray, state: ForeignState, actions: list) -> tuple[Any, Step]:
+    def advance(self, key: PRNGKeyArray, state: JaxAdapterState, actions: list) -> tuple[Any, Step]:
         """The library's step, likewise. The step's `metrics` are its whole info."""
 
     def configured(self, config: EnvConfig) -> Self:
@@ -73,17 +73,19 @@ class Foreign(ABC):
 
         return sorted(jax.eval_shape(info, jax.random.key(0)))
 
-    def reset(self, key: PRNGKeyArray) -> tuple[ForeignState, Step]:
+    def reset(self, key: PRNGKeyArray) -> tuple[JaxAdapterState, Step]:
         inner, step = self.begin(key)
-        return ForeignState(jax.tree.map(jnp.asarray, inner), jnp.int32(0)), self._stacked(step)
+        return JaxAdapterState(jax.tree.map(jnp.asarray, inner), jnp.int32(0)), self._stacked(step)
 
     def step(
-        self, key: PRNGKeyArray, state: ForeignState, actions: Shaped[Array, "agent ..."]
-    ) -> tuple[ForeignState, Step]:
+        self, key: PRNGKeyArray, state: JaxAdapterState, actions: Shaped[Array, "agent ..."]
+    ) -> tuple[JaxAdapterState, Step]:
         inner, step = self.advance(key, state, self._own(actions))
         info = _named(step.metrics) if self._logged else {}
         metrics = {metric_name(key): jnp.mean(info[key], dtype=float) for key in self._logged}
-        return ForeignState(inner, state.steps + 1), self._stacked(step)._replace(metrics=metrics)
+        return JaxAdapterState(inner, state.steps + 1), self._stacked(step)._replace(
+            metrics=metrics
+        )
 
     def _own(self, actions: Shaped[Array, "agent ..."]) -> list[Any]:
         actions = actions.astype(self.spec.actions.dtype).reshape(len(actions), -1)
@@ -104,15 +106,15 @@ class Foreign(ABC):
         return step._replace(observation=_joined(step.observation), legal=legal)
 
 
-def adapter_in(env: Any) -> Foreign | None:
+def adapter_in(env: Any) -> JaxAdapter | None:
     """The general adapter that `env` is, or wraps."""
     while isinstance(env, Wrapper):
         env = env.env
-    return env if isinstance(env, Foreign) else None
+    return env if isinstance(env, JaxAdapter) else None
 
 
 def configured(env: Any, config: EnvConfig) -> Any:
-    if isinstance(env, Foreign):
+    if isinstance(env, JaxAdapter):
         return env.configured(config)
     return env if adapter_in(env) is None else env.rewrap(configured(env.env, config))
 

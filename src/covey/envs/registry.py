@@ -10,10 +10,17 @@ from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, import_extra, load_factory
 from covey.core.settings import explain
 from covey.envs.checks.conformance import check_shapes
-from covey.envs.config import BUILT_IN, HOST_SUITES, SUITES, EnvConfig, HostConfig, read_id
+from covey.envs.config import BUILT_IN, PYTHON_SUITES, SUITES, EnvConfig, HostConfig, read_id
 from covey.envs.options import check_exact_types
 from covey.envs.protocol import Env
-from covey.envs.python.env import HostEnv, is_host, named_factory, open_clones, open_factory, reopen
+from covey.envs.python.env import (
+    PythonEnv,
+    is_host,
+    named_factory,
+    open_clones,
+    open_factory,
+    reopen,
+)
 from covey.envs.suites.interfaces import adapt
 from covey.envs.wrappers import Wrapper
 
@@ -39,7 +46,7 @@ def _open(config: EnvConfig, given: Any) -> Env:
         return _from_factory(given, config)
     if config.format >= 3:  # Format 2 ignored them, and its runs must still open.
         _refuse_options(config.options, given)
-    if isinstance(given, HostEnv):
+    if isinstance(given, PythonEnv):
         return reopen(given, config)
     return open_clones(given, config) if is_host(given) else adapt(given, config.format)
 
@@ -65,7 +72,7 @@ def _in_format_2(env: Any) -> Env:
 
 def _named(config: EnvConfig) -> Env:
     prefix, name = read_id(config.id)
-    if prefix in HOST_SUITES:
+    if prefix in PYTHON_SUITES:
         return open_factory(*named_factory(prefix, name, config.options), config)
     if prefix in SUITES:
         suite = import_extra(f"covey.envs.suites.{prefix}", SUITES[prefix], f"env.id: {config.id}")
@@ -79,7 +86,7 @@ def _from_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
     """What `factory` makes. If that is a PettingZoo or Gymnasium environment, workers make more."""
     try:
         env = _call(factory, config)
-        if _has_odd_options(factory, config.options) and not isinstance(env, HostEnv):
+        if _has_odd_options(factory, config.options) and not isinstance(env, PythonEnv):
             check_shapes(env)  # Such an option may first be used in a step.
     except InputError:
         raise
@@ -107,7 +114,7 @@ def _call(factory: Callable[..., Any], config: EnvConfig) -> Env:
             if f"unexpected keyword argument '{name}'" in str(error):
                 raise InputError(f"env.options.{name}: unknown option ({error}).") from error
         raise
-    if isinstance(env, HostEnv):
+    if isinstance(env, PythonEnv):
         return reopen(env, config)
     if not is_host(env):
         return adapt(env, config.format)

@@ -13,27 +13,27 @@ from jaxtyping import ArrayLike, Float, Int
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
 from covey.devices.mesh import DeviceMesh
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.task import Task
 from covey.evaluation.config import MOST_EPISODES, EvalConfig
 from covey.policies.joint import runs_users_code
 from covey.policies.policy import AbstractPolicy, sits
 from covey.rollouts.episodes import outcomes
 from covey.rollouts.jax_collector import JaxCollector
-from covey.rollouts.keys import FILMING, SCORING, Draw
+from covey.rollouts.keys import FILMING, SCORING, EpisodeKey
 from covey.rollouts.protocol import Collector, EpisodeStats, OnFrame
-from covey.rollouts.python_collector import HostCollector
+from covey.rollouts.python_collector import PythonCollector
 
 FINAL_ROUNDS = 10
 
 
 def make_collector(task: Task) -> Collector:
-    return HostCollector(task) if isinstance(task, HostTask) else JaxCollector(task)
+    return PythonCollector(task) if isinstance(task, PythonTask) else JaxCollector(task)
 
 
 def runs_in_workers(task: Task) -> bool:
     """Say whether worker processes step a task, so that each step and environment has a cost."""
-    return isinstance(task, HostTask)
+    return isinstance(task, PythonTask)
 
 
 class Evaluator:
@@ -58,7 +58,9 @@ class Evaluator:
         self.rotation = like.rotation if task.spec.opposed else ()
         self.close = self.collector.close
 
-    def play(self, policy: AbstractPolicy, draw: Draw, most: ArrayLike = math.inf) -> EpisodeStats:
+    def play(
+        self, policy: AbstractPolicy, draw: EpisodeKey, most: ArrayLike = math.inf
+    ) -> EpisodeStats:
         """Play one batch, or `most` episodes of it. `most` may have a count for each seed.
 
         Where opposed agents have several policies, the return is that of the one on trial.
@@ -74,15 +76,15 @@ class Evaluator:
         if episodes is not None and counts.max() > (most := 2 * FINAL_ROUNDS * MOST_EPISODES):
             raise InputError(f"episodes: should be at most {most}, not {counts.max()}.")
         rounds = [
-            self._play(policy, Draw(seed, SCORING, i), np.clip(counts - done, 0, self._batch))
+            self._play(policy, EpisodeKey(seed, SCORING, i), np.clip(counts - done, 0, self._batch))
             for i, done in enumerate(range(0, counts.max(), self._batch))
         ]
         return _mask_unplayed(jax.tree.map(lambda *x: np.concatenate(x, axis=1), *rounds), counts)
 
     def _play(
-        self, policy: AbstractPolicy, draw: Draw, counts: Int[np.ndarray, "#seed"]
+        self, policy: AbstractPolicy, draw: EpisodeKey, counts: Int[np.ndarray, "#seed"]
     ) -> EpisodeStats:
-        if isinstance(self.collector, HostCollector):
+        if isinstance(self.collector, PythonCollector):
             stats = self.collector.episodes(policy, draw, counts)
         else:  # A compiled batch costs the same, however many of its episodes are wanted.
             stats = self.collector.episodes(policy, draw, int(counts.max()))
@@ -122,7 +124,7 @@ def film(
     task, mesh = replace(task, spec=spec, horizon_known=True), DeviceMesh(1, 1, local_only=True)
     policy, config = mesh.stack([policy]), EvalConfig(episodes=1, greedy=greedy)
     with closing(Evaluator(task, mesh, policy, config, lambda *x: frames.append(x))) as evaluator:
-        evaluator.play(policy, Draw(0, FILMING, episode))
+        evaluator.play(policy, EpisodeKey(0, FILMING, episode))
     return frames
 
 

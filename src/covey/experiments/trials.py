@@ -19,7 +19,7 @@ from covey.experiments.queue import Failure, Job, RunQueue, objective_scores
 from covey.experiments.reuse import why_outdated
 from covey.experiments.search import Search
 from covey.experiments.storage import open_storage, watching_database
-from covey.training.monitor import Monitor, Relay
+from covey.training.monitor import Monitor, MonitorWrapper
 
 UNPRUNED_TRIALS = 3
 """No trial is pruned until this many have finished."""
@@ -215,7 +215,7 @@ class SweepTrials:
                 self._queue.check(Job(folder, self._search.configure(trial.params)))
 
 
-class _PruningMonitor(Relay):
+class _PruningMonitor(MonitorWrapper):
     """Reports each evaluation's mean over seeds to the pruner, and stops the run if it says so."""
 
     def __init__(self, monitor: Monitor, trial: Trial) -> None:

@@ -22,7 +22,7 @@ _LOGGED = ("grad_norm", "learning_rate", "intrinsic_reward", "epsilon", "skipped
 _YIELDING = {"explained_variance", "head_entropy"}  # A subclass may log its own by these names.
 
 
-class Hooks(Algorithm):
+class BaseLearner(Algorithm):
     """An algorithm whose policy is one `Network`. In its state, `model` is what gradients train."""
 
     stochastic: ClassVar[bool]

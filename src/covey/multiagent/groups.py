@@ -34,7 +34,7 @@ class Frozen(Learner):
         return Workload(0, 0)
 
 
-class Sides(Learner):
+class GroupLearner(Learner):
     """Its state, carry and extras are those of its `learners`, by name. So are its metrics."""
 
     def __init__(self, learners: Mapping[str, Learner], groups: Groups, spec: EnvSpec) -> None:

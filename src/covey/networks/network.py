@@ -19,7 +19,7 @@ from covey.maths.batching import Tree, one_step, select, take
 from covey.networks.config import NetworkConfig
 from covey.networks.encoders import as_numbers
 from covey.networks.normaliser import RunningNormaliser
-from covey.networks.torsos import ActionHead, Body, EntityBody, Head, Inputs
+from covey.networks.torsos import ActionHead, EntityTorso, Head, Inputs, Torso
 
 Outputs = dict[str, Float[Array, "*batch agent item"]]
 
@@ -31,7 +31,7 @@ class Network(eqx.Module):
     """
 
     scalers: list[RunningNormaliser | None]
-    body: Body | EntityBody
+    body: Torso | EntityTorso
     config: NetworkConfig = eqx.field(static=True)
     spec: EnvSpec = eqx.field(static=True)
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
@@ -41,7 +41,7 @@ class Network(eqx.Module):
         self, config: NetworkConfig, spec: EnvSpec, heads: Mapping[str, Head], key: PRNGKeyArray
     ) -> None:
         self.config, self.spec = config, spec
-        for name in ("previous_action", "previous_reward") if spec.sleeps else ():
+        for name in ("previous_action", "previous_reward") if spec.freezes_memory else ():
             if getattr(config, name):
                 raise InputError(
                     f"algo.network.{name}: in a turn-based game the step before a move is another "
@@ -50,8 +50,8 @@ class Network(eqx.Module):
         self.shapes = tuple((name, head.shape) for name, head in heads.items())
         self.scales_mean = config.scale_actions and isinstance(heads.get("mean"), ActionHead)
         # A transformer standardises its own inputs, alike in every row.
-        kind = EntityBody if config.reads_entities else Body
-        standardise = config.standardise and kind is Body
+        kind = EntityTorso if config.reads_entities else Torso
+        standardise = config.standardise and kind is Torso
         self.scalers = [
             RunningNormaliser.identity(*part.shape, agents=None if config.shared else spec.agents)
             if standardise and isinstance(part, Vector | Entities) and not isinstance(part, Bytes)
@@ -78,7 +78,7 @@ class Network(eqx.Module):
         A `memory` of None is the initial one.
         """
         memory = self.initial_memory(timestep.first.shape[1]) if memory is None else memory
-        if not (self.spec.sleeps and jax.tree.leaves(memory)):
+        if not (self.spec.freezes_memory and jax.tree.leaves(memory)):
             return self._run(memory, timestep)
         fresh = take(self.initial_memory(1), np.s_[:, : timestep.alive.shape[-1]])
 
@@ -113,9 +113,9 @@ class Network(eqx.Module):
 
     def observe(self, timestep: TimeStep, shards: Shards) -> "Network":
         """Update the input statistics with what living agents saw."""
-        if isinstance(self.body, EntityBody):
+        if isinstance(self.body, EntityTorso):
             seen = (_inputs(self.config, self.spec, self.scalers, timestep), timestep.alive)
-            observe = partial(EntityBody.observe, shards=shards)
+            observe = partial(EntityTorso.observe, shards=shards)
             if self.config.shared:
                 body = observe(self.body, *_merge(seen, 1))
             else:
@@ -135,7 +135,11 @@ def check_plays(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> No
 
     def needs(spec: EnvSpec) -> dict[str, Any]:
         needed: dict[str, Any] = {"agents": spec.agents}
-        needed |= {"observation": spec.observation, "actions": spec.actions, "turns": spec.sleeps}
+        needed |= {
+            "observation": spec.observation,
+            "actions": spec.actions,
+            "turns": spec.freezes_memory,
+        }
         if isinstance(spec.actions, Continuous) and not config.scale_actions:
             needed["actions"] = spec.actions.widest
         for part in jax.tree.leaves(spec.observation) if config.reads_entities else ():
@@ -192,7 +196,7 @@ def _inputs(
         facts.append(jnp.where(first[..., None], 0, action.reshape(*batch, -1)))
     if config.previous_reward:
         facts.append(timestep.previous_reward[..., None])
-    if spec.sleeps:
+    if spec.freezes_memory:
         facts.append(jnp.float32(timestep.waiting)[..., None])
     return Inputs(parts, jnp.concatenate(facts, axis=-1), first)
 

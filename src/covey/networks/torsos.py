@@ -38,7 +38,7 @@ class Inputs(NamedTuple):
     first: Bool[Array, "time row"]
 
 
-class Body(eqx.Module):
+class Torso(eqx.Module):
     """One set of weights. It knows nothing of agents: each row is one agent in one episode."""
 
     encoders: list[Encoder]
@@ -90,7 +90,7 @@ def _encode(encoders: list[Encoder], inputs: Inputs) -> Float[Array, "time row f
     return jnp.concatenate([*encoded, inputs.facts], axis=-1)
 
 
-class EntityBody(eqx.Module):
+class EntityTorso(eqx.Module):
     """TransfQMix's agent. The heads read its memory token, and `aim` each targeted entity's.
 
     Whatever else the agent knows is appended to every entity's row.
@@ -151,7 +151,7 @@ class EntityBody(eqx.Module):
 
     def observe(
         self, inputs: Inputs, alive: Bool[Array, "time row"], shards: Shards
-    ) -> "EntityBody":
+    ) -> "EntityTorso":
         rows, present = self._rows(inputs)
         embedding = self.embedding.observe(rows, present & alive[..., None], shards)
         return eqx.tree_at(lambda body: body.embedding, self, embedding)

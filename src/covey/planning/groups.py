@@ -16,7 +16,7 @@ from covey.envs.task import Task
 from covey.learning.base import Learner
 from covey.learning.config import LearnerConfig
 from covey.maths.averages import Shards
-from covey.multiagent.groups import Frozen, Sides
+from covey.multiagent.groups import Frozen, GroupLearner
 from covey.policies.scripted import fixed_policy
 
 PLAYERS = "players"
@@ -81,7 +81,7 @@ def learner_of(experiment: Experiment, spec: EnvSpec, shards: Shards) -> Learner
     if len(experiment.groups) < 2:
         return make_learner(experiment.algo, spec, shards)
     learners = {name: _side(experiment, name, spec, shards) for name in experiment.groups}
-    return Sides(learners, experiment.groups, spec)
+    return GroupLearner(learners, experiment.groups, spec)
 
 
 def _side(experiment: Experiment, name: str, whole: EnvSpec, shards: Shards) -> Learner:

@@ -9,11 +9,11 @@ import jax
 from covey.core.errors import InputError, suggest
 from covey.core.spec import Entities, EnvSpec
 from covey.envs.checks.conformance import check_shapes
-from covey.envs.config import HOST_SUITES, OBJECT_ID, EnvConfig, read_id
+from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, read_id
 from covey.envs.jax_adapter import adapter_in
 from covey.envs.parts import metric_name
 from covey.envs.protocol import Env
-from covey.envs.python.env import HostEnv, HostTask
+from covey.envs.python.env import PythonEnv, PythonTask
 from covey.envs.read_settings import in_wrappers, reread
 from covey.envs.registry import open_env
 from covey.envs.task import Task
@@ -29,7 +29,7 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
             "Pass it again from Python, as in covey.resume(RUN, env=...)."
         )
     vetted = env is None and _is_vetted(config)
-    if isinstance(env := open_env(config, env), HostEnv):
+    if isinstance(env := open_env(config, env), PythonEnv):
         return _host_task(config, env)
     check_shapes(env := in_wrappers(env, config))
     adapter = adapter_in(env)
@@ -51,11 +51,11 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
 
 def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
     """Return the task that asks its environment for no more than these `algo` settings need."""
-    return task.for_algorithms(algos) if isinstance(task, HostTask) else task
+    return task.for_algorithms(algos) if isinstance(task, PythonTask) else task
 
 
 def _is_vetted(config: EnvConfig) -> bool:
-    if read_id(config.id)[0] in ("py", *HOST_SUITES):
+    if read_id(config.id)[0] in ("py", *PYTHON_SUITES):
         return False
     return not (config.wrappers or config.parts or config.team_reward in ("shared", "sum"))
 
@@ -70,19 +70,19 @@ def _entity_view(env: Env, name: str) -> Env:
     return env
 
 
-def _host_task(config: EnvConfig, env: HostEnv) -> HostTask:
+def _host_task(config: EnvConfig, env: PythonEnv) -> PythonTask:
     if config.entities:
         _entity_view(env, config.id)  # This only checks that it observes a table.
     if config.episodes_per_trial > 1:
         raise InputError("env.episodes_per_trial: trials need an environment written in JAX.")
     spec, known = _under_rules(config, env.spec, env.limit), bool(env.limit or config.max_steps)
-    return HostTask(env, spec, known, rule=config.team_reward)
+    return PythonTask(env, spec, known, rule=config.team_reward)
 
 
 def _under_rules(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:
     """`spec` with the config's time limit and team reward. `limit` is the environment's own."""
     horizon = min(filter(None, (limit, config.max_steps)), default=spec.horizon)
     rule = spec.rule(config.team_reward)
-    if spec.sleeps and not config.turns:
+    if spec.freezes_memory and not config.turns:
         raise InputError("env.turns: this game can only be played in turns. Leave it on.")
     return replace(spec, horizon=horizon, team_reward=rule, turns=spec.turns and config.turns)

@@ -185,7 +185,7 @@ class AbstractPolicy(eqx.Module):
         """
         if reward is None and self.reads_reward:
             raise InputError("This policy sees its last reward: pass reward= (0 on a first step).")
-        if waiting is None and self.spec.sleeps:
+        if waiting is None and self.spec.freezes_memory:
             raise InputError(
                 "This game is played in turns: pass waiting=, for whose move it is not."
             )

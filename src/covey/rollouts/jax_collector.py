@@ -20,7 +20,7 @@ from covey.maths.target import on_cpu
 from covey.policies.policy import AbstractPolicy, Noise, draw_noise
 from covey.policies.scripted import or_random
 from covey.rollouts.episodes import EpisodeAccumulator, measures
-from covey.rollouts.keys import Draw, ints
+from covey.rollouts.keys import EpisodeKey, ints
 from covey.rollouts.protocol import Act, Collector, EpisodeStats, OnFrame
 
 Position = tuple[TaskState, TimeStep]
@@ -115,15 +115,15 @@ class JaxCollector(Collector):
 
         def play(own: tuple[AbstractPolicy, Array], draw: Int[Array, "3"]) -> dict[str, Array]:
             policy, (index, shard) = own
-            keys = Draw(*draw).episode_keys(index, shard * each + jnp.arange(each))
-            how = {"greedy": greedy, "at_random": Draw(*draw).at_random, "watch": watch}
+            keys = EpisodeKey(*draw).episode_keys(index, shard * each + jnp.arange(each))
+            how = {"greedy": greedy, "at_random": EpisodeKey(*draw).at_random, "watch": watch}
             return play_episodes(self.task, policy, *keys, **how)
 
         self._play = mesh.program(play, like, ints(0, 0, 0), mesh.places(), runs=OFTEN)
         self.programs.append(self._play)
 
     def episodes(
-        self, policy: AbstractPolicy, draw: Draw, wanted: int | None = None
+        self, policy: AbstractPolicy, draw: EpisodeKey, wanted: int | None = None
     ) -> EpisodeStats:
         stats = self._mesh.fetch(self._play(policy, ints(*draw), self._mesh.places()))
         if self._show:

@@ -15,7 +15,7 @@ TRAINING, CHECKING, SCORING, FILMING, MOVING, AT_RANDOM = range(6)
 """Each seed's separate streams. In the last, random actions replace the policy's."""
 
 
-class Draw(NamedTuple):
+class EpisodeKey(NamedTuple):
     """Which episodes to play: the experiment's `seed`, a stream, and a number in that stream."""
 
     seed: Any

@@ -12,7 +12,7 @@ from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
 from covey.envs.wrappers import Seats
 from covey.policies.policy import AbstractPolicy, Action, Noise
-from covey.rollouts.keys import Draw
+from covey.rollouts.keys import EpisodeKey
 
 Act = Callable[[Any, TimeStep, Noise], tuple[Any, Action, Any]]
 Actor = Callable[[Any, Any], tuple[Act, PRNGKeyArray, Any]]
@@ -49,7 +49,7 @@ class Collector(Protocol):
         """If rollouts have to be played outside the compiled update: their shapes on the mesh."""
         return None
 
-    def play_ahead(self, state: Any, total: int, start: Callable[[], Draw]) -> Rollout | None:
+    def play_ahead(self, state: Any, total: int, start: Callable[[], EpisodeKey]) -> Rollout | None:
         """The next such rollout, of every seed and shard. The first begins new episodes."""
         return None
 
@@ -58,7 +58,7 @@ class Collector(Protocol):
     ) -> None: ...
 
     def episodes(
-        self, policy: AbstractPolicy, draw: Draw, wanted: int | None = None
+        self, policy: AbstractPolicy, draw: EpisodeKey, wanted: int | None = None
     ) -> EpisodeStats:
         """Play `count` episodes, or the first `wanted`, to their ends, with each seed's policy."""
 

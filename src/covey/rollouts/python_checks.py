@@ -5,11 +5,11 @@ from itertools import compress
 
 import numpy as np
 
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.python.vector_env import StepBuffer
 
 
-def check_horizon(task: HostTask, longest: int) -> None:
+def check_horizon(task: PythonTask, longest: int) -> None:
     if not task.horizon_known and longest >= task.spec.horizon:
         _warn(
             f"Episodes are being truncated at {task.spec.horizon} steps, as this environment "
@@ -17,7 +17,7 @@ def check_horizon(task: HostTask, longest: int) -> None:
         )
 
 
-def check_metrics(task: HostTask, records: StepBuffer) -> None:
+def check_metrics(task: PythonTask, records: StepBuffer) -> None:
     """A key may come only at an episode's end, so none is missed before one has ended."""
     if (keys := task.env.reading.metrics) and (records["terminated"] | records["truncated"]).any():
         for key in compress(keys, np.isnan(records["metrics"]).all((0, 1))):

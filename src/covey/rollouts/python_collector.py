@@ -14,7 +14,7 @@ from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep
 from covey.devices.compiling import OFTEN, SELDOM, Program
 from covey.devices.mesh import DeviceMesh, one_shard
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.python.vector_env import (
     StepBuffer,
     VectorEnv,
@@ -28,7 +28,7 @@ from covey.maths.batching import select, take
 from covey.policies.policy import AbstractPolicy, Action, draw_noise
 from covey.policies.scripted import or_random
 from covey.rollouts.episodes import whole_episodes
-from covey.rollouts.keys import Draw, ints
+from covey.rollouts.keys import EpisodeKey, ints
 from covey.rollouts.protocol import Actor, Collector, EpisodeStats, OnFrame, RolloutPlan
 from covey.rollouts.python_checks import check_horizon, check_metrics
 
@@ -42,15 +42,15 @@ class _Acted(NamedTuple):
     history: Any
 
 
-class HostCollector(Collector):
+class PythonCollector(Collector):
     """A state holds nothing of the environments: they begin new episodes whenever training starts.
 
     It only reads the state, so a fault in a worker leaves that fit to save.
     """
 
-    task: HostTask
+    task: PythonTask
 
-    def __init__(self, task: HostTask) -> None:
+    def __init__(self, task: PythonTask) -> None:
         self.task, self.programs = task, []
         self._envs: VectorEnv | None = None
 
@@ -79,7 +79,7 @@ class HostCollector(Collector):
         self.programs += [self._begin, self._act]
         return mesh.placed_shapes(self._rollout(acted, blank, blank))
 
-    def play_ahead(self, state: Any, total: int, start: Callable[[], Draw]) -> Rollout:
+    def play_ahead(self, state: Any, total: int, start: Callable[[], EpisodeKey]) -> Rollout:
         mesh, leaves, before, after = self._mesh, jax.tree.leaves(state), [], []
         if self._envs is None:
             self._envs = VectorEnv(self.task, mesh.seeds * self._plan.envs, seeds=mesh.seeds)
@@ -139,10 +139,10 @@ class HostCollector(Collector):
         def decide(
             index: Any, policy: AbstractPolicy, carry: Any, seen: Array, draw: Array
         ) -> tuple:
-            key = jax.random.fold_in(Draw(*draw[:3]).key(index), draw[3])
+            key = jax.random.fold_in(EpisodeKey(*draw[:3]).key(index), draw[3])
             noise, timestep = draw_noise(key, spec, count), _timestep(self.task, seen)
             carry, action = policy.perform(carry, timestep, noise, greedy)
-            return carry, or_random(Draw(*draw[:3]).at_random, action, spec, timestep, noise)
+            return carry, or_random(EpisodeKey(*draw[:3]).at_random, action, spec, timestep, noise)
 
         like = jax.eval_shape(one_shard, mesh.host_shapes(like))
         seen = (
@@ -156,7 +156,7 @@ class HostCollector(Collector):
     def episodes(
         self,
         policy: AbstractPolicy,
-        draw: Draw,
+        draw: EpisodeKey,
         wanted: int | Int[np.ndarray, " seed"] | None = None,
     ) -> EpisodeStats:
         shape, seeds = self._shape, draw.env_seeds(*self._shape)
@@ -191,14 +191,14 @@ class HostCollector(Collector):
         return observations_picture(self.task.spec, seen.observation, seen.previous_action)
 
 
-def _measures(task: HostTask, records: StepBuffer) -> Float[np.ndarray, "copy total"]:
+def _measures(task: PythonTask, records: StepBuffer) -> Float[np.ndarray, "copy total"]:
     """As `episodes.measures` has them."""
     metrics = metrics_of(task, records)
     columns = [scores_of(task, records), *(metrics[x] for x in sorted(metrics))]
     return np.column_stack([np.ones(len(records)), *columns])
 
 
-def _timestep(task: HostTask, records: UInt8[Array, "env byte"]) -> TimeStep:
+def _timestep(task: PythonTask, records: UInt8[Array, "env byte"]) -> TimeStep:
     """What NumPy would find in these bytes."""
     places: Any = task.record_type.fields
     fields = {

@@ -10,7 +10,7 @@ import numpy as np
 
 from covey.core.rollout import Outcome, TimeStep
 from covey.envs.checks.conformance import check_protocol
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.python.vector_env import VectorEnv, outcome_of, timestep_of
 from covey.envs.task import Task
 from covey.maths.choice import uniform_action
@@ -42,7 +42,7 @@ class Sample(NamedTuple):
 
 def check_compiled(task: Task) -> None:
     """Check that an environment in JAX keeps the protocol. Workers check any other as it plays."""
-    if not isinstance(task, HostTask):
+    if not isinstance(task, PythonTask):
         check_protocol(task.env, steps=STEPS)
 
 
@@ -52,12 +52,12 @@ def samples(task: Task, *, first_twice: bool = False) -> Generator[Sample, None,
     With `first_twice`, play begins again from the same seeds after the first sample.
     """
     counts = (1, 2**31) if first_twice else (2**31,)
-    if isinstance(task, HostTask):
+    if isinstance(task, PythonTask):
         return _in_workers(task.without_state(), counts)
     return _compiled(task, counts)
 
 
-def _in_workers(task: HostTask, counts: tuple[int, ...]) -> Generator[Sample, None, None]:
+def _in_workers(task: PythonTask, counts: tuple[int, ...]) -> Generator[Sample, None, None]:
     spec = task.spec
     choose = jax.jit(lambda legal, noise: uniform_action(spec.actions, legal, noise))
     with closing(VectorEnv(task, HOST_COPIES)) as envs:

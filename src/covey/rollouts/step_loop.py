@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from covey.core.rollout import Outcome, TimeStep
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.python.vector_env import VectorEnv, outcome_of, timestep_of
 from covey.envs.task import Task
 from covey.maths.batching import take
@@ -18,7 +18,7 @@ from covey.maths.batching import take
 
 def episode(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
     """The outcome of each step, to the episode's end. Nothing here has an env axis."""
-    for outcome in (_hosted if isinstance(task, HostTask) else _compiled)(task, seed, choose):
+    for outcome in (_hosted if isinstance(task, PythonTask) else _compiled)(task, seed, choose):
         yield outcome
         if outcome.ended:
             return

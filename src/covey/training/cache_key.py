@@ -10,7 +10,7 @@ from covey import kernels
 from covey.config.experiment import Experiment
 from covey.devices.fingerprints import fingerprint
 from covey.envs.config import OBJECT_ID
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.task import Task
 from covey.envs.wrappers import Wrapper
 from covey.runs.code import references
@@ -31,7 +31,7 @@ def cache_key(experiment: Experiment, task: Task) -> str | None:
 def task_key(task: Task) -> str:
     """Identify a task by what it computes, since a suite can read files, variables or downloads."""
     declared = f"{task.spec} {task.horizon_known} {task.vetted}"
-    if isinstance(task, HostTask):  # Its code runs in workers, so programs see only its records.
+    if isinstance(task, PythonTask):  # Its code runs in workers, so programs see only its records.
         return f"{declared} {task.metric_names} {task.record_type}"
     variants = [task]
     scored = task.for_evaluation()

@@ -18,7 +18,7 @@ from covey.evaluation.matchups import EXPLOITABILITY, Panel, measured
 from covey.maths.arrays import Arrays
 from covey.policies.policy import AbstractPolicy
 from covey.rollouts.episodes import check_measured
-from covey.rollouts.keys import AT_RANDOM, CHECKING, Draw
+from covey.rollouts.keys import AT_RANDOM, CHECKING, EpisodeKey
 from covey.rollouts.protocol import EpisodeStats
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
@@ -125,12 +125,12 @@ class Judge:
         )
 
     def _play_randomly(self, policy: AbstractPolicy, most: ArrayLike) -> EpisodeStats:
-        draw = Draw(self._seed, AT_RANDOM, 0)
+        draw = EpisodeKey(self._seed, AT_RANDOM, 0)
         return self._panel.play(policy, partial(Evaluator.play, draw=draw, most=most))
 
     def _check(self, state: TrainState, policy: AbstractPolicy, most: ArrayLike) -> EpisodeStats:
         self._monitor.evaluating(final=False)
-        play = partial(Evaluator.play, draw=Draw(self._seed, CHECKING, 0), most=most)
+        play = partial(Evaluator.play, draw=EpisodeKey(self._seed, CHECKING, 0), most=most)
         return self._play(state, policy, play)
 
     def _play(self, state: TrainState, policy: AbstractPolicy, play: Callable) -> EpisodeStats:

@@ -14,13 +14,13 @@ from covey.core.plugins import import_extra
 from covey.core.settings import JsonDict
 from covey.core.system import replace_file
 from covey.devices import cluster
-from covey.training.monitor import Monitor, Relay
+from covey.training.monitor import Monitor, MonitorWrapper
 
 _MODULES = {"tensorboard": "tensorboardX", "wandb": "wandb"}
 _WANDB_SETTINGS = {"console": "off", "quiet": True, "login_timeout": 60, "finish_timeout": 60}
 
 
-class Loggers(Relay):
+class Loggers(MonitorWrapper):
     """Feeds the trackers that `log.trackers` names. One that fails is dropped, with a warning."""
 
     def __init__(self, monitor: Monitor) -> None:

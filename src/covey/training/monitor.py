@@ -23,7 +23,7 @@ class Monitor:
         return False
 
 
-class Relay(Monitor):
+class MonitorWrapper(Monitor):
     """Passes everything on to another monitor. Subclasses add to that."""
 
     def __init__(self, monitor: Monitor) -> None:

@@ -18,7 +18,7 @@ from covey.maths.averages import Metrics
 from covey.maths.batching import take
 from covey.maths.target import on_cpu
 from covey.policies.policy import AbstractPolicy
-from covey.rollouts.keys import TRAINING, Draw, ints, key_at
+from covey.rollouts.keys import TRAINING, EpisodeKey, ints, key_at
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.training.cache_key import cache_key
 from covey.training.memory_estimate import check_fits, footprint
@@ -66,8 +66,8 @@ class Programs:
     def train(self, state: TrainState, rollouts: int, total: int) -> tuple[TrainState, Metrics]:
         """Run `rollouts` rollouts of `total`, using `state` up. Metrics are [seed, rollout]."""
 
-        def start() -> Draw:
-            return Draw(self._seed, TRAINING, self.mesh.fetch(state.rollouts).item(0))
+        def start() -> EpisodeKey:
+            return EpisodeKey(self._seed, TRAINING, self.mesh.fetch(state.rollouts).item(0))
 
         ahead = self.trainer.collector.play_ahead(state, total, start)
         plan, parts = (ints(rollouts, total), self._numbers), []

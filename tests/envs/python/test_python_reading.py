@@ -25,7 +25,7 @@ from covey import InputError
 from covey.envs.config import EnvConfig
 from covey.envs.python import atari
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import Reading
+from covey.envs.python.adapter_options import AdapterOptions
 from covey.envs.python.making import build, make_gym, make_pettingzoo
 from covey.envs.python.vector_env import VectorEnv
 from covey.planning.task import make_task
@@ -35,7 +35,7 @@ def opened(factory, **settings):
     """A copy, as a worker would hold it."""
     spec, facts = tried(factory, **settings)
     found = {"ignored_masks": facts.ignored_masks, "own_rewards": facts.own_rewards}
-    reading = Reading(**settings | found | {"agents": spec.agents})
+    reading = AdapterOptions(**settings | found | {"agents": spec.agents})
     return Adapter(build(factory, {}, reading), replace(spec, horizon=spec.horizon or 999), reading)
 
 
@@ -352,7 +352,7 @@ def test_max_cycles_beyond_the_default_limit_are_played_out():
 def test_atari_is_sticky_from_ram_too_except_in_old_runs():
     def sticky(options, format):
         name, options = atari.parse("pong_v3", options)
-        return build(partial(atari.Atari, name), options, Reading(format=format)).sticky
+        return build(partial(atari.Atari, name), options, AdapterOptions(format=format)).sticky
 
     assert [sticky({}, 3), sticky({}, 2), sticky({"sticky": 0.1}, 2)] == [0.25, 0, 0.1]
 

@@ -21,7 +21,7 @@ from covey import Discrete, Entities, Grid, Image, InputError, MultiDiscrete, Ve
 from covey.deploy.video import record
 from covey.envs.config import EnvConfig
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import Reading
+from covey.envs.python.adapter_options import AdapterOptions
 from covey.envs.python.inspection import try_out
 from covey.envs.python.making import build, make_gym, make_pettingzoo
 from covey.envs.python.spaces import BreachError
@@ -154,14 +154,14 @@ def test_masks_are_found_even_under_wrappers(kind):
 def test_what_only_has_a_masks_name_is_passed_over_with_a_warning(held):
     env = Given([ONE], [third_party_envs.THREE], infos=[{"available_actions": held}])
     assert adapt(env).reset(0)["legal"].all()
-    assert "available_actions in info" in try_out(env, Reading())[1].doubts[0]
+    assert "available_actions in info" in try_out(env, AdapterOptions())[1].doubts[0]
 
 
 def test_a_mask_may_come_with_the_first_reset_and_can_be_turned_off():
     spec = adapt(third_party_envs.Echo()).spec
     for where, allowed in (("anywhere", 2), ("action_mask", 3), ("none", 3)):
         env = build(third_party_envs.MaskedByAttribute, {})
-        assert Adapter(env, spec, Reading(masks=where)).reset(0)["legal"].sum() == allowed
+        assert Adapter(env, spec, AdapterOptions(masks=where)).reset(0)["legal"].sum() == allowed
 
 
 @pytest.mark.parametrize(
@@ -177,10 +177,10 @@ def test_other_layouts_of_a_team(kind):
 
 
 def test_a_setting_overrules_the_number_of_agents():
-    assert len(build(third_party_envs.Crew, {}, Reading(agents=1)).possible_agents) == 1
-    assert len(build(third_party_envs.TwoHands, {}, Reading(agents=2)).possible_agents) == 2
+    assert len(build(third_party_envs.Crew, {}, AdapterOptions(agents=1)).possible_agents) == 1
+    assert len(build(third_party_envs.TwoHands, {}, AdapterOptions(agents=2)).possible_agents) == 2
     with pytest.raises(InputError, match="an item for each agent"):
-        build(third_party_envs.Echo, {}, Reading(agents=2))
+        build(third_party_envs.Echo, {}, AdapterOptions(agents=2))
 
 
 def test_a_mask_method_may_take_the_agent():
@@ -209,7 +209,9 @@ def test_where_the_old_interface_cannot_play_the_mend_is_named():
 
 @pytest.mark.parametrize("source", ["numpy", "python", "own"])
 def test_only_a_generator_that_covey_cannot_seed_draws_a_warning(source):
-    doubts = try_out(build(third_party_envs.Careless, {"source": source}), Reading())[1].doubts
+    doubts = try_out(build(third_party_envs.Careless, {"source": source}), AdapterOptions())[
+        1
+    ].doubts
     assert ["ignores the seed" in doubt for doubt in doubts] == [True] * (source == "own")
 
 
@@ -324,4 +326,4 @@ def test_they_are_learned(env, least):
 @pytest.mark.parametrize("name", ["8x8-2p-2f-coop", "10x10-3p-3f", "15x15-4p-4f", "10x10-4p-3f"])
 def test_a_start_that_avoids_the_last_one_is_not_taken_for_an_ignored_seed(name):
     env = build(lambda: make_gym(f"lbforaging:Foraging-{name}-v3"), {})
-    assert not try_out(env, Reading())[1].doubts
+    assert not try_out(env, AdapterOptions())[1].doubts

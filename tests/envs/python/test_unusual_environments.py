@@ -21,10 +21,10 @@ from misleading_envs import Cue
 import covey
 from covey.envs.config import EnvConfig
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import Reading
+from covey.envs.python.adapter_options import AdapterOptions
 from covey.envs.python.making import build, make_gym, make_pettingzoo
 from covey.envs.python.pickling import cloner
-from covey.envs.python.random_play import Chance
+from covey.envs.python.random_play import RngState
 from covey.envs.python.vector_env import VectorEnv
 from covey.planning.task import make_task
 
@@ -89,7 +89,7 @@ def test_copies_of_an_object_that_holds_a_global_generators_function_draw_apart(
 
 
 def test_each_copy_has_a_stream_of_its_own_in_pythons_random():
-    chances = [Chance(seed) for seed in (4, 5)]
+    chances = [RngState(seed) for seed in (4, 5)]
     generators = [random.Random(seed) for seed in (4, 5)]
     for chance, generator in [*zip(chances, generators, strict=True)] * 3:
         chance.take_over()
@@ -146,7 +146,7 @@ def score(wrap, action):
         )
 
     spec, facts = tried(factory)
-    reading = Reading(own_rewards=facts.own_rewards, task_wrapper=facts.task_wrapper)
+    reading = AdapterOptions(own_rewards=facts.own_rewards, task_wrapper=facts.task_wrapper)
     adapter = Adapter(
         build(factory, {}, reading), replace(spec, horizon=spec.horizon or 99), reading
     )

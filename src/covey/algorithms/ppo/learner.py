@@ -14,7 +14,7 @@ from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import Continuous, Discrete, EnvSpec, MultiDiscrete
 from covey.learning.base import Clock, Workload
 from covey.learning.config import LearnerConfig
-from covey.learning.hooks import Hooks
+from covey.learning.hooks import BaseLearner
 from covey.learning.optimiser import learning_rate
 from covey.maths import losses
 from covey.maths.averages import Mean, Metrics, Shards, explained_variance, masked_mean, single
@@ -144,7 +144,7 @@ class PPOState(NamedTuple):
     aux: Any = None
 
 
-class PPO(Hooks):
+class PPO(BaseLearner):
     """The actor has a value head, unless `make_critic` gives a critic of the global state."""
 
     Config: ClassVar[type[LearnerConfig]] = PPOConfig

@@ -14,7 +14,7 @@ from covey.core.rollout import Rollout, TimeStep, blank_timestep
 from covey.core.spec import EnvSpec
 from covey.learning.base import Clock, Workload
 from covey.learning.config import LearnerConfig
-from covey.learning.hooks import Hooks
+from covey.learning.hooks import BaseLearner
 from covey.learning.off_policy import replay_for, replay_workload, steps_if
 from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.replay import Batch, ReplayRow
@@ -264,7 +264,7 @@ class QState(NamedTuple):
         return self.online
 
 
-class QLearning(Hooks):
+class QLearning(BaseLearner):
     """As it stands, IQL (Tan 1993). A team's variant sets `team`, and overrides `make_mixer`.
 
     Attributes:

@@ -17,7 +17,7 @@ from covey.evaluation.evaluator import Evaluator
 from covey.policies.joint import Match
 from covey.policies.policy import AbstractPolicy
 from covey.rollouts.episodes import OUTCOMES
-from covey.rollouts.keys import CHECKING, Draw
+from covey.rollouts.keys import CHECKING, EpisodeKey
 
 
 def play_pairs(
@@ -56,7 +56,7 @@ def play_matches(
         with closing(Evaluator(task, mesh, mesh.stack([pairs[indices[0]]]), batch)) as evaluator:
             for index in indices:
                 pair, numbers = mesh.stack([pairs[index]]), index * rounds + np.arange(rounds)
-                played = [evaluator.play(pair, Draw(seed, CHECKING, n)) for n in numbers]
+                played = [evaluator.play(pair, EpisodeKey(seed, CHECKING, n)) for n in numbers]
                 for name, found in means.items():
                     each = np.hstack([stats[name] for stats in played])
                     found[index] = each[0, :episodes].mean(dtype=np.float64)

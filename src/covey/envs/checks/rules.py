@@ -12,7 +12,7 @@ from covey.core.spec import UNBOUNDED, Continuous, Grid, Image, Vector
 from covey.envs.checks.survey import DIM, Survey
 from covey.envs.description import describe_task
 from covey.envs.jax_adapter import adapter_in
-from covey.envs.python.env import HostTask
+from covey.envs.python.env import PythonTask
 from covey.envs.unread_masks import unread_masks
 
 WIDE = 20_000
@@ -63,7 +63,7 @@ def needs_random_play(survey: Survey) -> bool:
     if survey.sharing_groups:
         return True
     if survey.rule == "shared":
-        return isinstance(task, HostTask) or task.pays_each_agent()
+        return isinstance(task, PythonTask) or task.pays_each_agent()
     return survey.rule == "sum" and _rule_is_a_guess(survey)
 
 
@@ -181,7 +181,7 @@ def _awkward_layouts(survey: Survey) -> Iterator[Fault]:
                 f"A board of shape {layout.shape} is read with its channels last. If they come "
                 "first, set env.parts.NAME=planes."
             )
-    unread = isinstance(survey.task, HostTask) and not survey.task.env.reading.global_state
+    unread = isinstance(survey.task, PythonTask) and not survey.task.env.reading.global_state
     if spec.state is not None and not unread and (size := np.prod(spec.state.shape)) > WIDE:
         yield Fault(
             f"The global state has {size:,} numbers, which QMIX and MAPPO copy at every step "

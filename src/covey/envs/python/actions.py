@@ -7,13 +7,13 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool, Shaped
 
-from covey.envs.action_spaces import assemble, moves_of
+from covey.envs.action_spaces import action_space_of, assemble
 from covey.envs.python.spaces import checked
 
 
-class Mover:
+class ActionCodec:
     def __init__(self, space: Any) -> None:
-        self.space, self.moves = space, moves_of(space)
+        self.space, self.moves = space, action_space_of(space)
         self._start = int(space.start) if self.moves.single else None
 
     def action(self, chosen: Shaped[np.ndarray, "..."]) -> Any:
@@ -51,5 +51,5 @@ def _join(mask: Any, space: Any) -> np.ndarray:
         parts = space if isinstance(space, spaces.Tuple) else [None] * len(mask)
         return np.concatenate([_join(*pair) for pair in zip(mask, parts, strict=False)])
     if mask is None and space is not None:
-        return np.ones(sum(moves_of(space).sizes), bool)
+        return np.ones(sum(action_space_of(space).sizes), bool)
     return np.ravel(mask)

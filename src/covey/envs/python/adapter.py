@@ -14,12 +14,12 @@ from covey.core.spec import DEFAULT_HORIZON, Continuous, Entities, EnvSpec, Vect
 from covey.envs.action_spaces import joint_actions
 from covey.envs.options import LONGEST
 from covey.envs.parts import info_value
-from covey.envs.python.actions import Mover
-from covey.envs.python.adapter_options import Reading, record_type_of
-from covey.envs.python.gym import Solo
+from covey.envs.python.actions import ActionCodec
+from covey.envs.python.adapter_options import AdapterOptions, record_type_of
+from covey.envs.python.gym import SingleAgentAdapter
 from covey.envs.python.layers import layers
 from covey.envs.python.masks import Masks
-from covey.envs.python.observations import Observer, flat_state, joint_observation
+from covey.envs.python.observations import ObservationCodec, flat_state, joint_observation
 from covey.envs.python.records import observation_fields
 from covey.envs.python.scores import OwnRewards
 from covey.envs.python.spaces import BreachError, checked
@@ -38,7 +38,7 @@ class StateError(Exception):
     """The environment's state() failed. That matters only to a learner that reads it."""
 
 
-def describe(env: Any, reading: Reading) -> EnvSpec:
+def describe(env: Any, reading: AdapterOptions) -> EnvSpec:
     """The spec. Only a reset can show whether there is a global state."""
     spec = describe_spaces(env, reading)
     env.reset(seed=0)
@@ -56,7 +56,7 @@ def describe(env: Any, reading: Reading) -> EnvSpec:
     return replace(spec, state=Entities(*shape) if len(shape) == 2 else Vector(*shape))
 
 
-def describe_spaces(env: Any, reading: Reading) -> EnvSpec:
+def describe_spaces(env: Any, reading: AdapterOptions) -> EnvSpec:
     """The spec without its state. covey's own wrappers add what they have `declared`."""
     observers, movers = _translators(env, reading)
     declared = dict(getattr(env, "declared", {}))
@@ -99,7 +99,7 @@ class Adapter:
         infos: The latest, by agent.
     """
 
-    def __init__(self, env: Any, spec: EnvSpec, reading: Reading) -> None:
+    def __init__(self, env: Any, spec: EnvSpec, reading: AdapterOptions) -> None:
         self.env, self.spec, self.reading = env, spec, reading
         self.passes_nan = False  # As a reward. It then fails one seed, not the run.
         self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
@@ -121,7 +121,7 @@ class Adapter:
             legal = out["legal"].reshape(spec.agents, -1, spec.actions.choices)
             self._legal = list(legal)
             legal[..., 0] = True  # The one choice of an absent agent, or of a head it lacks.
-        self._follows_list = reading.format >= 3 and not isinstance(env, Solo)
+        self._follows_list = reading.format >= 3 and not isinstance(env, SingleAgentAdapter)
         self._blank = self.bytes.copy()
         self._absent = dict.fromkeys(reading.metrics, math.nan)
 
@@ -254,9 +254,14 @@ def _number(reward: Any, agent: Any, passes_nan: bool) -> float:
     return checked(np.squeeze(reward), (), f"the reward of {agent}").item()
 
 
-def _translators(env: Any, reading: Reading) -> tuple[list[Observer], list[Mover]]:
+def _translators(
+    env: Any, reading: AdapterOptions
+) -> tuple[list[ObservationCodec], list[ActionCodec]]:
     agents, kinds = env.possible_agents, (reading.parts, getattr(env, "known_parts", {}))
     return (
-        [Observer(env.observation_space(agent), reading.image_size, *kinds) for agent in agents],
-        [Mover(env.action_space(agent)) for agent in agents],
+        [
+            ObservationCodec(env.observation_space(agent), reading.image_size, *kinds)
+            for agent in agents
+        ],
+        [ActionCodec(env.action_space(agent)) for agent in agents],
     )

@@ -11,7 +11,7 @@ from covey.envs.python.records import record_type
 from covey.envs.python.registrations import Key
 
 
-class Reading(NamedTuple):
+class AdapterOptions(NamedTuple):
     """Settings under `env`, and then what a trial copy has shown.
 
     Attributes:
@@ -40,10 +40,10 @@ class Reading(NamedTuple):
     task_wrapper: str | None = None
 
 
-PLAINLY = Reading()
+PLAINLY = AdapterOptions()
 
 
-def record_type_of(spec: EnvSpec, reading: Reading) -> np.dtype:
+def record_type_of(spec: EnvSpec, reading: AdapterOptions) -> np.dtype:
     """Return the type of a step's record, with room for `Outcome.scores` if those are read."""
     plain = record_type(spec, len(reading.metrics))
     if not reading.own_rewards:
@@ -60,9 +60,9 @@ class Facts(NamedTuple):
         masks: Where its masks come from, if it has any.
         doubts: Warnings.
         sides_known: Whether its agents are opposed is known, or did not have to be found out.
-        ignored_masks: As in `Reading`.
-        own_rewards: As in `Reading`.
-        task_wrapper: As in `Reading`.
+        ignored_masks: As in `AdapterOptions`.
+        own_rewards: As in `AdapterOptions`.
+        task_wrapper: As in `AdapterOptions`.
         running_normaliser: It has a NormalizeObservation that was switched off.
         running_rewards: The name of a wrapper whose rewards depend on earlier episodes.
         state_fault: What its state() raised, if it failed.

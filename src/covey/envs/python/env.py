@@ -14,9 +14,9 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.core.plugins import missing_extra
 from covey.core.spec import DEFAULT_HORIZON, EnvSpec
-from covey.envs.config import HOST_SUITES, EnvConfig, HostConfig
+from covey.envs.config import PYTHON_SUITES, EnvConfig, HostConfig
 from covey.envs.parts import metric_name
-from covey.envs.python.adapter_options import PLAINLY, Facts, Reading, record_type_of
+from covey.envs.python.adapter_options import PLAINLY, AdapterOptions, Facts, record_type_of
 from covey.envs.python.processes import Workers
 from covey.envs.python.registrations import registered_here
 from covey.envs.task import Task
@@ -34,7 +34,7 @@ _PACKAGES = {
 
 
 @dataclass(frozen=True)
-class HostEnv:
+class PythonEnv:
     """It stands where an `Env` would, but only a `VectorEnv` or an `Adapter` can step it.
 
     Attributes:
@@ -46,7 +46,7 @@ class HostEnv:
     config: HostConfig
     spec: EnvSpec
     limit: int | None
-    reading: Reading
+    reading: AdapterOptions
     facts: Facts
 
     def refuse(self, *arguments: Any) -> NoReturn:
@@ -59,10 +59,10 @@ class HostEnv:
 
 
 @dataclass(frozen=True)
-class HostTask(Task):
+class PythonTask(Task):
     """`rule` is the setting `env.team_reward`."""
 
-    env: HostEnv
+    env: PythonEnv
     rule: str = "declared"
     packages = ("pettingzoo", "gymnasium")
 
@@ -75,7 +75,7 @@ class HostTask(Task):
                 "reward, or sum if the team's is the sum of theirs."
             )
 
-    def for_algorithms(self, algos: Sequence[Any]) -> "HostTask":
+    def for_algorithms(self, algos: Sequence[Any]) -> "PythonTask":
         """Return the task that asks its environment only for what these `algo` settings need."""
         facts = self.env.facts
         if facts.running_rewards and any(algo.network.previous_reward for algo in algos):
@@ -95,7 +95,7 @@ class HostTask(Task):
             )
         return self
 
-    def without_state(self) -> "HostTask":
+    def without_state(self) -> "PythonTask":
         """Return the task with the same spec, whose global state is left at zero."""
         reading = self.env.reading._replace(global_state=False)
         return replace(self, env=replace(self.env, reading=reading))
@@ -115,8 +115,8 @@ def is_host(env: Any) -> bool:
     return bool(libraries & {"gym", "gymnasium", "pettingzoo"})
 
 
-def reading_of(config: EnvConfig, agents: int | None = None) -> Reading:
-    return Reading(
+def reading_of(config: EnvConfig, agents: int | None = None) -> AdapterOptions:
+    return AdapterOptions(
         image_size=config.host.image_size,
         parts=config.parts,
         wrappers=config.wrappers,
@@ -131,7 +131,7 @@ def reading_of(config: EnvConfig, agents: int | None = None) -> Reading:
 
 def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Callable, Mapping]:
     """What makes a suite's environment, and its options."""
-    _require(HOST_SUITES[suite])
+    _require(PYTHON_SUITES[suite])
     if suite == "atari":
         from covey.envs.python import atari
 
@@ -142,13 +142,13 @@ def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Ca
     return partial(sources.make_gym if suite == "gym" else sources.make_pettingzoo, name), options
 
 
-def open_clones(env: Any, config: EnvConfig) -> HostEnv:
+def open_clones(env: Any, config: EnvConfig) -> PythonEnv:
     with _pickling() as pickling:
         factory = pickling.cloner(env)
     return open_factory(factory, {}, config)
 
 
-def reopen(env: HostEnv, config: EnvConfig) -> HostEnv:
+def reopen(env: PythonEnv, config: EnvConfig) -> PythonEnv:
     """An environment that is already open, to be read as `config` says."""
     if reading_of(config) == PLAINLY:
         return env
@@ -159,7 +159,7 @@ def reopen(env: HostEnv, config: EnvConfig) -> HostEnv:
 
 def open_factory(
     factory: Callable[..., Any], options: Mapping[str, Any], config: EnvConfig
-) -> HostEnv:
+) -> PythonEnv:
     """Learn the spec from one copy, in a process of its own so that it can do this one no harm."""
     with _pickling() as pickling:
         recipe = pickling.dumps((factory, dict(options)))
@@ -179,7 +179,7 @@ def open_factory(
         own_rewards=facts.own_rewards,
         task_wrapper=facts.task_wrapper,
     )
-    return HostEnv(recipe, config.host, spec, limit, reading, facts)
+    return PythonEnv(recipe, config.host, spec, limit, reading, facts)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from covey.core.errors import InputError
 from covey.envs.parts import name_of
-from covey.envs.python.actions import Mover
+from covey.envs.python.actions import ActionCodec
 from covey.envs.python.known import LBF, RWARE, is_from, ran_out_of_time, step_limit
 from covey.envs.python.layers import active_layers
 from covey.envs.python.masks import member
@@ -27,7 +27,7 @@ _OLD_FAULTS = ("unexpected keyword argument 'seed'", "(expected 5, got 4)")
 _MINIGRID_CODES = "symbols:11,6,4"  # Objects, colours, and a door's state or the agent's heading.
 
 
-class Solo:
+class SingleAgentAdapter:
     """One agent. It takes the old Gym interface too."""
 
     possible_agents: Sequence[Any] = ("the agent",)
@@ -101,7 +101,7 @@ _ROWS = spaces.Tuple | list | tuple
 _ITEMS = list | tuple | np.ndarray
 
 
-class Team(Solo):
+class MultiAgentAdapter(SingleAgentAdapter):
     """Several agents, as in LBF and RWARE: observations, actions and rewards have an item each."""
 
     pays_one_reward = False
@@ -146,17 +146,21 @@ class Team(Solo):
         return tuple(moves.values()) if isinstance(space, _ROWS) else np.array([*moves.values()])
 
 
-def solo_or_team(env: Any, agents: int | None) -> Solo:
+def solo_or_team(env: Any, agents: int | None) -> SingleAgentAdapter:
     """`agents` is their number, if it is known. If not, finding out may take a step."""
     doing = _rows(env.action_space)
     declared = len(doing) in (member(env, "n_agents"), member(env, "num_agents"))
     apart = isinstance(env.action_space, _ROWS | spaces.Dict)
     declared_apart = apart and (declared or isinstance(env.action_space, list | tuple))
     if agents is not None:
-        return Team(env) if agents > 1 or (declared_apart and len(doing) == 1) else Solo(env)
+        return (
+            MultiAgentAdapter(env)
+            if agents > 1 or (declared_apart and len(doing) == 1)
+            else SingleAgentAdapter(env)
+        )
     if not (doing and (apart or declared) and doing.keys() == _rows(env.observation_space).keys()):
-        return Solo(env)
-    team, solo, reward = Team(env), Solo(env), cast(Any, None)
+        return SingleAgentAdapter(env)
+    team, solo, reward = MultiAgentAdapter(env), SingleAgentAdapter(env), cast(Any, None)
     with suppress(Exception):  # The action may be forbidden. Any real fault will come again.
         solo.reset(0)
         (reward,) = solo.step(solo.by_agent(team.joined({})))[1].values()
@@ -187,7 +191,7 @@ def _is_list_of_infos(value: Any) -> bool:
 
 
 def _idle(space: gymnasium.Space) -> Any:
-    sizes, low, _, _ = (mover := Mover(space)).moves
+    sizes, low, _, _ = (mover := ActionCodec(space)).moves
     return mover.action(np.zeros(len(sizes), int) if sizes else np.zeros(len(low)))
 
 

@@ -8,12 +8,12 @@ from typing import Any
 from covey.core.settings import flatten
 from covey.core.spec import Continuous, EnvSpec
 from covey.envs.python.adapter import NO_HORIZON, Adapter, StateError, describe, describe_spaces
-from covey.envs.python.adapter_options import Facts, Reading
+from covey.envs.python.adapter_options import AdapterOptions, Facts
 from covey.envs.python.groups import LONGEST_EPISODE, with_sides
-from covey.envs.python.gym import Team
+from covey.envs.python.gym import MultiAgentAdapter
 from covey.envs.python.layers import active_layers, layers
 from covey.envs.python.normalisers import is_switched_off
-from covey.envs.python.random_play import Chance, random_episode
+from covey.envs.python.random_play import RngState, random_episode
 from covey.envs.python.scores import beneath_wrappers
 from covey.envs.python.wrapper_inspection import WrapperFacts, try_wrappers
 from covey.envs.unread_masks import unread_masks
@@ -30,7 +30,7 @@ _SEEDS = (2, 1) * 4  # In turns, as LBF will not start its agents where they las
 
 
 def try_out(
-    env: Any, reading: Reading, make: Callable[[], Any] | None = None
+    env: Any, reading: AdapterOptions, make: Callable[[], Any] | None = None
 ) -> tuple[EnvSpec, Facts]:
     """Reset `env` a few times, and play it at random if only that can show how to read it.
 
@@ -92,7 +92,7 @@ def _doubts_of_masks(adapter: Adapter) -> list[str]:
 
 def _pays_one_reward(adapter: Adapter) -> bool:
     """Return whether several agents behind Gymnasium's interface are given a single reward."""
-    if not isinstance(adapter.env, Team) or adapter.spec.agents == 1:
+    if not isinstance(adapter.env, MultiAgentAdapter) or adapter.spec.agents == 1:
         return False
     with suppress(Exception):  # Training will meet any fault again, and can say where.
         next(random_episode(adapter, 0, 1))
@@ -109,7 +109,7 @@ def _ignores_seed(adapter: Adapter, make: Callable[[], Any] | None) -> bool:
     # A start may depend on earlier episodes as well as on the seed, so new copies are compared.
     copies = []
     for seeds in (_SEEDS, _SEEDS, [seed + 2 for seed in _SEEDS]):
-        Chance()
+        RngState()
         with closing(make()) as env:
             copies.append(_starts(Adapter(env, adapter.spec, adapter.reading), seeds))
     first, same_seeds, other_seeds = copies
@@ -119,7 +119,7 @@ def _ignores_seed(adapter: Adapter, make: Callable[[], Any] | None) -> bool:
 def _starts(adapter: Adapter, seeds: Sequence[int]) -> list[bytes]:
     starts = []
     for seed in seeds:
-        Chance(seed)
+        RngState(seed)
         starts.append(adapter.reset(seed, again=True).tobytes())
     return starts
 

@@ -16,7 +16,7 @@ from pettingzoo.env_registry.exceptions import FailedToImport
 from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.envs.options import blamed_on
-from covey.envs.python.adapter_options import PLAINLY, Reading
+from covey.envs.python.adapter_options import PLAINLY, AdapterOptions
 from covey.envs.python.butterfly import DRAWN_ONLY_IF_RENDERED, quickened
 from covey.envs.python.gym import solo_or_team
 from covey.envs.python.normalisers import switch_off_normalisers
@@ -101,7 +101,7 @@ def _defaults(name: str) -> dict[str, Any]:
 
 
 def build(
-    factory: Callable[..., Any], options: Mapping[str, Any], reading: Reading = PLAINLY
+    factory: Callable[..., Any], options: Mapping[str, Any], reading: AdapterOptions = PLAINLY
 ) -> Any:
     """One copy, as a parallel environment."""
     env = as_parallel(wrapped(factory, options, reading), reading)
@@ -111,7 +111,9 @@ def build(
     return env
 
 
-def wrapped(factory: Callable[..., Any], options: Mapping[str, Any], reading: Reading) -> Any:
+def wrapped(
+    factory: Callable[..., Any], options: Mapping[str, Any], reading: AdapterOptions
+) -> Any:
     """Return one copy in its `env.wrappers`, with the interface of its own library."""
 
     def make() -> Any:
@@ -124,7 +126,7 @@ def wrapped(factory: Callable[..., Any], options: Mapping[str, Any], reading: Re
     return make_with(reading.registrations, make)
 
 
-def as_parallel(env: Any, reading: Reading) -> Any:
+def as_parallel(env: Any, reading: AdapterOptions) -> Any:
     """Return `env` behind the parallel interface, with any running normaliser switched off."""
     if isinstance(env, gymnasium.Env):
         env = solo_or_team(env, reading.agents)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from covey.envs.python.actions import Mover
+from covey.envs.python.actions import ActionCodec
 
 USUAL = "action_mask"
 """In an observation or an info, this must be a mask. Other places count only if they hold one."""
@@ -25,7 +25,9 @@ class Masks:
         passed_over: A place with a mask's name that held something else.
     """
 
-    def __init__(self, env: Any, movers: list[Mover], where: str, ignored: tuple[str, ...]) -> None:
+    def __init__(
+        self, env: Any, movers: list[ActionCodec], where: str, ignored: tuple[str, ...]
+    ) -> None:
         self._ignored = ignored
         self.source: str | None = None
         self.passed_over: str | None = None

@@ -103,7 +103,7 @@ class Leaf:
         return hot
 
 
-class Observer:
+class ObservationCodec:
     """Turns one agent's observations into named `parts`: its pictures and tables, and a vector.
 
     Args:
@@ -142,7 +142,7 @@ class Observer:
 
 
 def joint_observation(
-    observers: Sequence[Observer], kinds: Mapping[str, str]
+    observers: Sequence[ObservationCodec], kinds: Mapping[str, str]
 ) -> ObservationSpec | dict[str, ObservationSpec]:
     """A layout with room for any agent's observation. With nothing to see, that is one zero."""
     check_names(kinds, [path for observer in observers for path in observer.paths])

@@ -11,7 +11,7 @@ from covey.core.spec import Continuous
 from covey.envs.python.adapter import Adapter
 
 
-class Chance:
+class RngState:
     """A copy's own streams in NumPy's and Python's global generators.
 
     Many environments draw from those. Without this, a copy's draws would depend on which other
@@ -59,7 +59,7 @@ def random_episode(adapter: Adapter, seed: int, most_steps: int) -> Iterator[np.
     """Yield the adapter's record after each step of an episode of random, legal actions."""
     generator = np.random.default_rng([seed, 1])  # The environment may draw from `seed` itself.
     actions = adapter.spec.actions
-    Chance(seed)
+    RngState(seed)
     record = adapter.reset(seed)
     while not adapter.ended and adapter.steps < most_steps:
         if isinstance(actions, Continuous):

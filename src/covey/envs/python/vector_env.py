@@ -11,7 +11,7 @@ from covey.core.rollout import Outcome, TimeStep
 from covey.core.spec import Continuous, EnvSpec
 from covey.core.system import cores
 from covey.envs.parts import metric_name
-from covey.envs.python.env import BUILDING, HostTask
+from covey.envs.python.env import BUILDING, PythonTask
 from covey.envs.python.processes import Workers
 from covey.envs.python.records import observation_fields, shared_records
 
@@ -23,7 +23,12 @@ class VectorEnv:
     """What a copy plays depends on its seed and its actions, not on which worker holds it."""
 
     def __init__(
-        self, task: HostTask, copies: int, label: str = "Copy", filmed: bool = False, seeds: int = 1
+        self,
+        task: PythonTask,
+        copies: int,
+        label: str = "Copy",
+        filmed: bool = False,
+        seeds: int = 1,
     ) -> None:
         config = task.env.config
         self._all, self._patience = np.arange(copies), config.timeout
@@ -91,7 +96,7 @@ def timestep_of(spec: EnvSpec, records: StepBuffer) -> TimeStep:
     )
 
 
-def outcome_of(task: HostTask, records: StepBuffer) -> Outcome:
+def outcome_of(task: PythonTask, records: StepBuffer) -> Outcome:
     names = ("reward", "team_reward", "terminated", "truncated")
     fields = {name: records[name].copy() for name in names}
     if task.env.reading.own_rewards:
@@ -99,13 +104,13 @@ def outcome_of(task: HostTask, records: StepBuffer) -> Outcome:
     return Outcome(timestep_of(task.spec, records), metrics=metrics_of(task, records), **fields)
 
 
-def scores_of(task: HostTask, records: StepBuffer) -> Float[np.ndarray, "copy score"]:
+def scores_of(task: PythonTask, records: StepBuffer) -> Float[np.ndarray, "copy score"]:
     """Return the team's reward and then each agent's, in the environment's own units."""
     if task.env.reading.own_rewards:
         return records["scores"]
     return np.column_stack([records["team_reward"], records["reward"]])
 
 
-def metrics_of(task: HostTask, records: StepBuffer) -> dict[str, Any]:
+def metrics_of(task: PythonTask, records: StepBuffer) -> dict[str, Any]:
     keys = enumerate(task.env.reading.metrics)
     return {metric_name(key): np.nan_to_num(records["metrics"][..., i]) for i, key in keys}

@@ -17,10 +17,10 @@ from covey.core import system
 from covey.core.errors import InputError, UndrawableError, drawing
 from covey.core.spec import EnvSpec
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import Facts, Reading
+from covey.envs.python.adapter_options import AdapterOptions, Facts
 from covey.envs.python.inspection import info_keys, try_out
 from covey.envs.python.making import build
-from covey.envs.python.random_play import Chance
+from covey.envs.python.random_play import RngState
 from covey.envs.python.records import READY, shared_records
 from covey.envs.python.spaces import BreachError
 
@@ -36,11 +36,11 @@ class Worker:
         self._file = file
         self._adapters: dict[int, Adapter] = {}
         self._seeds: dict[int, np.random.Generator] = {}
-        self._chances: dict[int, Chance] = {}
+        self._chances: dict[int, RngState] = {}
         self._keys: set[str] | None = None
 
-    def describe(self, copy: int, recipe: bytes, reading: Reading) -> tuple[EnvSpec, Facts]:
-        Chance()
+    def describe(self, copy: int, recipe: bytes, reading: AdapterOptions) -> tuple[EnvSpec, Facts]:
+        RngState()
         factory, options = pickle.loads(recipe)
         make = partial(build, factory, options, reading)
         with closing(make()) as env:
@@ -49,12 +49,12 @@ class Worker:
     def build(
         self,
         copy: int,
-        task: tuple[bytes, Reading, EnvSpec],
+        task: tuple[bytes, AdapterOptions, EnvSpec],
         copies: int,
         filmed: bool,
         passes_nan: bool,
     ) -> None:
-        (recipe, reading, spec), env, self._chances[copy] = task, None, Chance(copy)
+        (recipe, reading, spec), env, self._chances[copy] = task, None, RngState(copy)
         factory, options = pickle.loads(recipe)
         # A factory that takes no render_mode may have set its own. `render` says if it has none.
         with suppress(InputError), warnings.catch_warnings(action="ignore"):

@@ -15,8 +15,8 @@ from gymnasium import wrappers
 from covey.core.errors import InputError
 from covey.core.spec import EnvSpec, Grid
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import Reading
-from covey.envs.python.gym import Solo
+from covey.envs.python.adapter_options import AdapterOptions
+from covey.envs.python.gym import SingleAgentAdapter
 from covey.envs.python.layers import inside, is_passive, layers
 from covey.envs.python.masks import KEYS, MEMBERS, owner
 from covey.envs.python.normalisers import REARRANGING, is_switched_off
@@ -130,7 +130,7 @@ class Spy:
                     self.changed.add(source)
 
 
-def try_wrappers(make: Callable[[], Any], spec: EnvSpec, reading: Reading) -> WrapperFacts:
+def try_wrappers(make: Callable[[], Any], spec: EnvSpec, reading: AdapterOptions) -> WrapperFacts:
     """Watch the wrappers of a new copy, and refuse any under which a policy cannot be reloaded."""
     with closing(make()) as env:
         spies = _spy_on(env)
@@ -166,7 +166,7 @@ def _spy_on(env: Any) -> list[Spy]:
     """Return a spy for each of the library's layers, from the outside in."""
     spies: list[Spy] = []
     for layer in reversed(list(layers(env))):
-        if not isinstance(layer, Solo | Turns):
+        if not isinstance(layer, SingleAgentAdapter | Turns):
             spies.insert(0, Spy(layer, spies[0] if spies else None))
     return spies
 

@@ -10,10 +10,10 @@ from jaxtyping import PRNGKeyArray
 
 from covey.core.errors import InputError
 from covey.core.step import Step
-from covey.envs.jax_adapter import Foreign, ForeignState
+from covey.envs.jax_adapter import JaxAdapter, JaxAdapterState
 
 
-class Gymnax(Foreign):
+class Gymnax(JaxAdapter):
     """`step_env` says whether the episode ended, and `is_truncated` whether it was cut short.
 
     Before gymnax 1.0 there was no `is_truncated`, and `step_env` reported the time limit as an end.
@@ -47,7 +47,7 @@ class Gymnax(Foreign):
         observation, state = self.env.reset_env(key, self.parameters)
         return state, Step([observation])  # type: ignore[arg-type]
 
-    def advance(self, key: PRNGKeyArray, state: ForeignState, actions: list) -> tuple[Any, Step]:
+    def advance(self, key: PRNGKeyArray, state: JaxAdapterState, actions: list) -> tuple[Any, Step]:
         seen, inner, reward, ended, info = self.env.step_env(
             key, state.inner, actions[0], self.parameters
         )

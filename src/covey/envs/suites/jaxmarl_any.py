@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 from covey.core.groups import groups_by_name
 from covey.core.spec import TeamReward
 from covey.core.step import Step
-from covey.envs.jax_adapter import Foreign, ForeignState
+from covey.envs.jax_adapter import JaxAdapter, JaxAdapterState
 from covey.maths.batching import take
 
 _BASE = "jaxmarl.environments.multi_agent_env"
@@ -26,7 +26,7 @@ def library_class(env: Any) -> str:
     return ""
 
 
-class MultiAgent(Foreign):
+class MultiAgent(JaxAdapter):
     """JaxMARL has one signal for an end, and need not be installed.
 
     At the time limit an end is a truncation, unless it would also have come under a later limit.
@@ -71,7 +71,7 @@ class MultiAgent(Foreign):
         observations, state = self.env.reset(key)
         return state, self._observe(observations, state)
 
-    def advance(self, key: PRNGKeyArray, state: ForeignState, actions: list) -> tuple[Any, Step]:
+    def advance(self, key: PRNGKeyArray, state: JaxAdapterState, actions: list) -> tuple[Any, Step]:
         moves = self.moves(actions)
         observations, inner, rewards, done, info = self._step(key, state.inner, moves)
         over, due = jnp.reshape(done["__all__"], ()).astype(bool), self._due or self.limit
