@@ -32,6 +32,13 @@ CASES = {
     "pettingzoo-q": f"qmix {Q} env.id=pettingzoo:mpe2.simple_spread_v4",
     "continuous": "ppo env.id=gym:Pendulum-v1 env.max_steps=20",
     "fine-tuned": f"qmix {Q} init_from=qmix",
+    "league": "ppo env.id=kuhn seeds=2 algo.pool.snapshots=prioritised algo.pool.every=1024",
+    "groups": "ppo env.id=kuhn seeds=2 groups.a.seats=0 groups.b.seats=1 groups.b.algo.name=iql",
+    "frozen": "ppo env.id=kuhn seed=1 groups.a.seats=0 groups.b.seats=1 groups.b.play=groups:1",
+    "qplex": f"qplex {Q}",
+    "happo": "happo",
+    "mat": "mat",
+    "masac": "masac env.id=spread-continuous algo.warmup_steps=3072",
 }
 
 

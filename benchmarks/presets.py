@@ -21,7 +21,7 @@ import tempfile
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +32,18 @@ from filelock import FileLock
 
 import covey
 from covey.config.results import read_results
+from covey.core.settings import with_values
 from covey.core.system import replace_file
 from covey.devices.mesh import DeviceMesh
 from covey.envs.python.env import PythonTask
 from covey.envs.task import Task
 from covey.evaluation.config import EvalConfig
-from covey.evaluation.evaluator import Evaluator, summarise
+from covey.evaluation.evaluator import Evaluator
 from covey.evaluation.exploitability import GameTree
-from covey.evaluation.matchups import Panel
+from covey.evaluation.matchups import ALL_SEATS
+from covey.evaluation.players import seat_players
+from covey.evaluation.summary import summarise
+from covey.planning.plan import make_plan
 from covey.planning.task import make_task
 from covey.policies.scripted import RandomPolicy
 from covey.rollouts.protocol import EpisodeStats
@@ -180,24 +184,25 @@ class Bench:
 
 def random_play(task: Task, episodes: int, idle: bool) -> EpisodeStats:
     """Episodes of random legal actions or, if `idle`, of the first legal action."""
-    mesh, batch = (
-        DeviceMesh(1, 1),
-        min(episodes, 16 if isinstance(task, PythonTask) else 128),
-    )
-    policy, config = mesh.stack([RandomPolicy(task.spec, idle)]), EvalConfig(episodes=batch)
-    with closing(Evaluator(task, mesh, policy, config)) as evaluator:
-        return evaluator.score(policy, 0, episodes)
+    mesh = DeviceMesh(1, 1)
+    batch = min(episodes, 16 if isinstance(task, PythonTask) else 128)
+    players = {ALL_SEATS: mesh.stack([RandomPolicy(task.spec, idle)])}
+    with closing(Evaluator(task, mesh, players, EvalConfig(episodes=batch))) as evaluator:
+        return evaluator.score(players, 0, episodes)
 
 
 def unskilled(experiment: covey.Experiment, episodes: int, idle: bool) -> Record:
     """The scores of random play, which also takes the place of every opponent."""
     task = make_task(experiment.env)
-    if not experiment.opposed:
+    plan = make_plan(with_values(experiment, {"eval.against": ("random",)}), task)
+    if not plan.opposed:
         return summarise(random_play(task, episodes, idle))
-    mesh, policy = DeviceMesh(1, 1), [RandomPolicy(task.spec)]
-    given = EvalConfig(episodes=32), experiment.groups, {"random": policy}
-    with closing(Panel(task, mesh, mesh.stack(policy), *given)) as panel:
-        stats = panel.play(mesh.stack(policy), partial(Evaluator.score, seed=0, episodes=episodes))
+    mesh = DeviceMesh(1, 1)
+    policy = mesh.stack([RandomPolicy(task.spec)])
+    players = seat_players(plan.matchups, policy, {"random": policy})
+    config = EvalConfig(episodes=32)
+    with closing(Evaluator(task, mesh, players, config, plan.groups)) as evaluator:
+        stats = evaluator.score(players, 0, episodes)
     if hasattr(task.env, "deals"):
         legal = (tree := GameTree(task)).seen.legal
         stats["exploitability"] = np.full(

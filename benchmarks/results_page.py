@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from covey.analysis.crossplay.matrix import scores as crossplay_scores
+from covey.analysis.crossplay.teams import scores as crossplay_scores
 from covey.analysis.statistics import reach
 from covey.config.results import read_results
 

@@ -7,7 +7,7 @@ from covey.core.lazy import submodule
 
 if TYPE_CHECKING:
     from covey import extend as extend
-    from covey.analysis.crossplay.matrix import crossplay as crossplay
+    from covey.analysis.crossplay.crossplay import crossplay as crossplay
     from covey.analysis.dataframe import load_metrics as load_metrics
     from covey.analysis.plot import plot as plot
     from covey.analysis.report import report as report
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 
 # Each is imported when first asked for, so `covey --help` and workers need not wait for JAX.
 _NAMES = {
-    "analysis.crossplay.matrix": "crossplay",
+    "analysis.crossplay.crossplay": "crossplay",
     "analysis.dataframe": "load_metrics",
     "analysis.plot": "plot",
     "analysis.report": "report",

@@ -16,18 +16,20 @@ from typer.testing import CliRunner
 
 import covey
 from covey import extend
-from covey.analysis.crossplay.matrix import crossplay, scores
+from covey.analysis.crossplay.crossplay import crossplay
 from covey.analysis.crossplay.summary import describe_crossplay
+from covey.analysis.crossplay.teams import scores
 from covey.analysis.crossplay.tournament import standings
 from covey.cli import app, process
 from covey.config.registry import make_learner
 from covey.maths.arrays import by_name
 from covey.maths.averages import WHOLE
+from covey.planning.plan import read_plan
 from covey.planning.task import make_task
 from covey.rollouts.jax_collector import JaxCollector
 from covey.runs.ancestry import describe_sources
 from covey.runs.folder import RunFolder
-from covey.runs.sources import settle_sources
+from covey.runs.sources import resolve_sources
 
 # Lever k pays exactly 10 (k + 1), and a miss pays −2.
 LEVER = (
@@ -91,11 +93,14 @@ def played(monkeypatch):
     """In place of playing, note each task, and give row i and column j the return 10 i + j."""
     tasks = []
 
-    def play_pairs(experiment, task, rows, columns, episodes):
+    def payoff_matrix(experiment, task, rows, columns, episodes, assignments):
         tasks.append(task)
-        return np.add.outer(10.0 * np.arange(len(rows)), np.arange(len(columns))) * len(tasks)
+        return {
+            "return": np.add.outer(10.0 * np.arange(len(rows)), np.arange(len(columns)))
+            * len(tasks)
+        }
 
-    monkeypatch.setattr("covey.analysis.crossplay.matrix.play_pairs", play_pairs)
+    monkeypatch.setattr("covey.analysis.crossplay.crossplay.payoff_matrix", payoff_matrix)
     return tasks
 
 
@@ -149,11 +154,11 @@ def test_each_two_builds_share_one_program(programs):
 
 
 def test_the_best_policies_can_play(monkeypatch):
-    def levers(experiment, task, rows, columns, episodes):
+    def levers(experiment, task, rows, columns, episodes, assignments):
         chosen = [jax.tree.leaves(policy)[-1].argmax() for policy in rows]
-        return np.diag(chosen)
+        return {"return": np.diag(chosen)}
 
-    monkeypatch.setattr("covey.analysis.crossplay.matrix.play_pairs", levers)
+    monkeypatch.setattr("covey.analysis.crossplay.crossplay.payoff_matrix", levers)
     run = write_run("a", [0, 1], algo="iql", best=2)
     assert [crossplay(run, best=best)["self_play"] for best in (False, True)] == [0.5, 2]
 
@@ -216,9 +221,9 @@ def derived(path, levers, *settings, **how):
     """A run that names others, with what training records of them."""
     write_run(path, levers, **how)
     folder = RunFolder(path)
-    experiment = settle_sources(covey.load_run(path).runnable(settings), None, False)
+    experiment = resolve_sources(covey.load_run(path).runnable(settings), None, False)
     folder.write_experiment(experiment)
-    folder.write_record(folder.read_record() | {"sources": describe_sources(experiment)})
+    folder.write_record(folder.read_record() | {"sources": describe_sources(read_plan(experiment))})
 
 
 def test_entries_that_are_not_strangers_are_left_out(cli, played):
@@ -242,10 +247,10 @@ def test_entries_that_are_not_strangers_are_left_out(cli, played):
 def test_a_copy_of_a_run_adds_nothing_to_its_score_or_its_certainty(monkeypatch):
     base = np.array([[9.0, 1, 2], [3, 6, 4], [6, 8, 3]])
 
-    def play_pairs(experiment, task, rows, columns, episodes):
-        return np.tile(base, (len(rows) // 3,) * 2)
+    def payoff_matrix(experiment, task, rows, columns, episodes, assignments):
+        return {"return": np.tile(base, (len(rows) // 3,) * 2)}
 
-    monkeypatch.setattr("covey.analysis.crossplay.matrix.play_pairs", play_pairs)
+    monkeypatch.setattr("covey.analysis.crossplay.crossplay.payoff_matrix", payoff_matrix)
     write_run("a", [0, 1, 2])
     shutil.copytree("a", "copy")
     for runs in (["a", "a"], ["a", "copy"]):

@@ -29,11 +29,13 @@ from covey.devices.fingerprints import fingerprint, signature
 from covey.devices.mesh import DeviceMesh
 from covey.evaluation.config import EvalConfig
 from covey.evaluation.evaluator import Evaluator
-from covey.policies.joint import Match
+from covey.evaluation.matchups import ALL_SEATS
+from covey.policies.joint import join_pair
 from covey.policies.scripted import RandomPolicy, ScriptedPolicy
-from covey.runs.opponents import opponents
+from covey.runs.opponents import load_opponents
+from covey.runs.references import PolicyLoader
 from covey.training.cache_key import cache_key
-from covey.training.evaluations import Judge
+from covey.training.evaluations import RunEvaluations
 from covey.training.programs import Programs
 
 CANDIDATES = [True, False, 3, 2, 0.25, 0.5, "flat", "lstm", "adamw", "x", {"x": "drop"}, {"x": 1}]
@@ -102,9 +104,9 @@ def not_in_the_key(kuhn):
 def lowered_programs(experiment):
     trainer = covey.Trainer(experiment)
     programs = Programs(trainer, DeviceMesh(1, 1))
-    others = opponents(trainer.experiment, trainer.task.spec, trust=False)
-    judge = Judge(programs, covey.Monitor(), 0, others)
-    return [program.traced.lower().as_text() for program in [*programs.all, *judge.programs]]
+    others = load_opponents(trainer.plan, trainer.task.spec, PolicyLoader(False))
+    evaluator = RunEvaluations(programs, covey.Monitor(), 0, others, {}).evaluator
+    return [program.traced.lower().as_text() for program in [*programs.all, *evaluator.programs]]
 
 
 @pytest.mark.parametrize(
@@ -188,7 +190,7 @@ def test_a_signature_holds_static_fields_dtypes_and_shardings():
     players = RandomPolicy(spec), RandomPolicy(spec)
     arguments = [
         *(players[0], RandomPolicy(spec, idle=True)),
-        *(Match(*players, seats=((0,),)), Match(*players, seats=((1,),))),
+        *(join_pair(*players, ((0,),)), join_pair(*players, ((1,),))),
         *(zeros, zeros.astype(np.int32), zeros.T, DeviceMesh(1, 2).placed_shapes(zeros)),
     ]
     assert len({signature(each) for each in arguments}) == len(arguments)
@@ -213,8 +215,8 @@ def test_an_opponent_is_cached_under_its_own_network_and_never_if_it_is_the_user
                 mesh.key and (mesh.key, signature(arguments))
             ),
         )
-        like = Match(policy(), other, seats=((0,), (1,)))
-        Evaluator(kuhn.task, DeviceMesh(1, 1, key="run"), like, EvalConfig(**settings))
+        like = join_pair(policy(), other, ((0,), (1,)))
+        Evaluator(kuhn.task, DeviceMesh(1, 1, key="run"), {ALL_SEATS: like}, EvalConfig(**settings))
         return names[0]
 
     spec = kuhn.task.spec

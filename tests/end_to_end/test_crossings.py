@@ -102,7 +102,7 @@ def trained(tmp_path_factory):
 def train(run):
     stored = load_run(run.path)
     assert stored.status == "finished" and stored.result["steps"] == STEPS
-    assert tuple(stored.experiment.objectives.values()) == run.kind.objectives
+    assert tuple(stored.plan.objectives.values()) == run.kind.objectives
     assert np.isfinite(run.scores()).all() and (run.path / "curve.png").exists()
 
 

@@ -206,7 +206,7 @@ def test_a_run_with_a_pool_is_judged_by_its_return_with_the_pool():
     members = [{"run": "partner", "setting": {"level": level}} for level in (1, 2, 6)]
     algo |= {"pool": {"members": members}}
     run = covey.train("ppo", algo=algo, total_steps=3e4, **settings)
-    assert run.result["return"] == 0 and run.experiment.objective == "pool/return"
+    assert run.result["return"] == 0 and run.plan.objective == "pool/return"
     close(run.result["metrics"]["pool/return"], 3, 0.03)
     scores = {row["step"]: row["eval/pool/return"] for row in run.metrics() if "eval/return" in row}
     assert scores[run.result["absolute"]["steps"][0]] == max(scores.values())

@@ -12,7 +12,7 @@ from python_runs import TINY
 
 import covey
 from covey.evaluation.budget import EvaluationBudget
-from covey.evaluation.evaluator import summarise
+from covey.evaluation.summary import summarise
 from covey.rollouts.keys import CHECKING, SCORING, EpisodeKey
 
 

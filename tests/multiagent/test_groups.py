@@ -22,8 +22,8 @@ from covey.core.rollout import Outcome, Rollout, blank_timestep
 from covey.maths.arrays import by_name
 from covey.maths.batching import take
 from covey.multiagent.groups import _part
-from covey.planning.groups import algo_of
-from covey.policies.joint import Lineup
+from covey.planning.groups import group_algorithm
+from covey.policies.joint import JointPolicy
 from covey.policies.scripted import ScriptedPolicy
 from covey.training.progress import BestPolicy
 
@@ -83,11 +83,11 @@ def test_a_sweep_must_be_told_whose_score_to_raise(tmp_path):
 
 
 def test_each_side_keeps_its_own_best():
-    def lineup(value):
-        return Lineup({name: np.full(2, value) for name in "abc"}, (), None)
+    def joint(value):
+        return JointPolicy({name: np.full(2, value) for name in "abc"}, (), None)
 
-    best = BestPolicy(lineup(0), np.zeros((2, 2)), np.ones((2, 2), int))
-    best = best.consider(lineup(1), np.array([[1, -1], [-1, 1]]), 9, np.zeros(2, bool), "ba")
+    best = BestPolicy(joint(0), np.zeros((2, 2)), np.ones((2, 2), int))
+    best = best.consider(joint(1), np.array([[1, -1], [-1, 1]]), 9, np.zeros(2, bool), "ba")
     assert jax.tree.map(list, best.policy.parts) == {"a": [0, 1], "b": [1, 0], "c": [1, 1]}
     assert best.step.tolist() == [[9, 1], [1, 9]]
 
@@ -101,13 +101,13 @@ def test_the_user_can_overrule_the_sides():
         "HUNTER_1": ((2,), "random"),
     }
     (group,) = settled("groups.all.seats=[0,prey_0,2]").groups.values()
-    assert group.rotation == ((0,), (1,), (2,))
+    assert group.assignments == ((0,), (1,), (2,))
     assert not settled("env.sides=false").groups
 
 
 def test_a_group_keeps_the_runs_settings_unless_it_has_another_kind_of_algorithm():
     experiment = settled("groups.hunter.algo.name=mappo", "groups.prey.algo.name=iql")
-    hunter, prey = (algo_of(experiment, name) for name in ("hunter", "prey"))
+    hunter, prey = (group_algorithm(experiment, name) for name in ("hunter", "prey"))
     assert (hunter.lr, prey.lr, prey.num_envs) == (0.01, 1e-3, 16)
 
 
@@ -181,7 +181,7 @@ def test_a_frozen_group_stays_as_it_was_and_outlives_its_folder(chase, tmp_path)
     hunters = by_name(run.policy(group="hunter")), by_name(chase.policy(1, group="hunter"))
     jax.tree.map(np.testing.assert_array_equal, *hunters)
     assert run.result["groups"]["hunter"]["return"] == 3
-    assert run.experiment.objective == "prey/return"
+    assert run.plan.objective == "prey/return"
 
 
 LEAGUE = [
@@ -227,7 +227,7 @@ def test_self_play_is_judged_over_both_seats_by_a_fixed_opponent(tmp_path):
     moves = policy.act(seen, policy.initial_memory(), waiting=[False, False])[0]
     rates = [run.result[f"{kind}_rate"] for kind in ("draw", "win", "loss")]
     assert rates == (np.bincount(moves, minlength=3) / 2).tolist()
-    assert run.experiment.objective == "players/return"
+    assert run.plan.objective == "players/return"
     assert run.result["groups"]["players"]["return"] == rates[1] - rates[2]
     assert run.evaluate(against="random")["win_rate"] == pytest.approx(1 / 3, abs=0.05)
     assert run.result["metrics"]["exploitability"] == 1

@@ -13,7 +13,7 @@ from covey import extend
 from covey.core.groups import GroupConfig
 from covey.devices.mesh import DeviceMesh
 from covey.multiagent.pool import PartnerPool
-from covey.policies.joint import Lineup, Match
+from covey.policies.joint import join_groups, join_pair
 from covey.policies.scripted import RandomPolicy
 from covey.training.programs import Programs
 
@@ -75,12 +75,14 @@ def test_a_policy_that_passes_messages_takes_all_its_seats_or_none(policy):
     policy.check_takes([0, 1, 2])
     for players in [(policy, other), (other, policy)]:
         with pytest.raises(covey.InputError, match="needs the observations of all its 3 agents"):
-            Match(*players, seats=((0,),))
+            join_pair(*players, ((0,),)).check_parts()
 
 
 @pytest.mark.parametrize("policy", [lambda: policy_of(Silent), lambda: Echo(speaker=0)])
 def test_a_policy_of_ones_own_that_passes_none_plays_in_a_match(policy):
-    assert Match(policy(), RandomPolicy(SPEC), seats=((0,),)).rotation == ((0,),)
+    pair = join_pair(policy(), RandomPolicy(SPEC), ((0,),))
+    pair.check_parts()
+    assert [role.assignments for role in pair.roles] == [((0,),), ((1, 2),)]
 
 
 def test_a_frozen_group_that_needs_other_seats_is_named():
@@ -88,7 +90,7 @@ def test_a_frozen_group_that_needs_other_seats_is_named():
     groups = ("ours", GroupConfig(seats=(0,))), ("theirs", frozen)
     parts = {"ours": RandomPolicy(groups[0][1].spec(SPEC)), "theirs": Echo(speaker=2)}
     with pytest.raises(covey.InputError, match=r"groups.theirs.play: runs/talk, a run of mat: "):
-        Lineup(parts, groups, SPEC)
+        join_groups(parts, dict(groups), SPEC)
 
 
 def test_a_pool_takes_no_network_that_it_would_play_as_another():

@@ -8,7 +8,7 @@ import toys
 from toys import close, roll, start, trainer_for
 
 import covey
-from covey.evaluation.evaluator import summarise
+from covey.evaluation.summary import summarise
 from covey.rollouts.episodes import EpisodeAccumulator
 from covey.rollouts.jax_collector import play_episodes
 

@@ -170,12 +170,13 @@ def go_on(folder, stop=10**9):
 
 @pytest.fixture
 def _compiled_once(monkeypatch):
-    programs, judge = {}, cache(partial(loop.Judge, opponents={}))
+    programs = {}
+    evaluations = cache(partial(loop.RunEvaluations, opponents={}, budget_record={}))
     make = loop.Programs
     monkeypatch.setattr(
         loop, "Programs", lambda *given: programs.get(0) or programs.setdefault(0, make(*given))
     )
-    monkeypatch.setattr(loop, "Judge", lambda *given: judge(*given[:3]))
+    monkeypatch.setattr(loop, "RunEvaluations", lambda *given: evaluations(*given[:3]))
 
 
 @pytest.mark.usefixtures("_compiled_once")

@@ -19,10 +19,12 @@ from covey.config.loading import commented_yaml
 from covey.envs.identity import task_id
 from covey.envs.spread import Spread
 from covey.runs.code import sources_in_use, user_sources
-from covey.runs.opponents import opponents
-from covey.training.evaluations import Judge
+from covey.runs.opponents import load_opponents
+from covey.training.evaluations import RunEvaluations
 from covey.training.programs import Programs
 from stored_runs import contents, FORMAT_2
+from covey.planning.plan import RunPlan, check_objective, make_plan, read_plan
+from covey.runs.references import PolicyLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.LearningWarning")
 BRIEF = ["total_steps=16", "shards=1", "algo.num_envs=2", "algo.rollout_steps=4"]
@@ -37,7 +39,7 @@ def fail(*arguments, **keywords):
 
 @pytest.mark.parametrize(
     ("owner", "method", "total"),
-    [(Judge, "__init__", 64), (Judge, "score", 64), (Judge, "check", 72), (Programs, "train", 72)],
+    [(RunEvaluations, "__init__", 64), (RunEvaluations, "final", 64), (RunEvaluations, "periodic", 72), (Programs, "train", 72)],
 )
 def test_a_resume_that_fails_before_it_trains_changes_nothing(owner, method, total, monkeypatch):
     shutil.copytree(FORMAT_2 / "own-lambda", "run")
@@ -178,15 +180,16 @@ def test_no_seed_meets_itself_when_another_has_failed(monkeypatch):
     experiment = run.runnable(eval={"against": run})
     run.experiment = experiment = experiment.model_copy(update={"seeds": 3})
     run.policy_ids = covey.load_run(run).policy_ids
-    monkeypatch.setattr("covey.runs.opponents._open", lambda *_: run)
-    monkeypatch.setattr("covey.runs.opponents.check_opponent", lambda *_: None)
+    monkeypatch.setattr(PolicyLoader, "open", lambda *_: run)
+    monkeypatch.setattr("covey.runs.opponents._check_opponent", lambda *_: None)
     monkeypatch.setattr(run, "live_seeds", lambda: [0, 2])
     monkeypatch.setattr(run, "read_policy", lambda seed, *_: seed)
-    assert opponents(experiment, run.spec, False, scored=run) == {"turn-based": [2, 2, 0]}
+    met = load_opponents(read_plan(experiment), run.spec, PolicyLoader(False), scored=run)
+    assert met == {"turn-based": [2, 2, 0]}
 
 
 def test_an_opponent_that_cannot_play_is_refused_before_anything_is_written(monkeypatch):
-    monkeypatch.setattr(Judge, "__init__", fail)
+    monkeypatch.setattr(RunEvaluations, "__init__", fail)
     with pytest.raises(RuntimeError, match="a fault"):
         covey.train("py:stored_algorithms:Idle", BRIEF, env=toys.Ticker(), out="run")
     assert not Path("run").exists()

@@ -10,7 +10,7 @@ from paths import FIXTURES
 import covey
 from covey.config.registry import make_learner
 from covey.evaluation.baselines import Baselines
-from covey.evaluation.evaluator import summarise
+from covey.evaluation.summary import summarise
 from covey.maths.arrays import by_name
 from covey.maths.averages import WHOLE
 from covey.planning.task import make_task

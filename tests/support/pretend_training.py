@@ -10,12 +10,12 @@ from covey.config.loading import as_saved
 from covey.envs.config import EnvConfig
 from covey.envs.identity import task_id
 from covey.experiments import queue as run_queue
-from covey.planning.groups import with_groups
+from covey.planning.plan import make_plan, read_plan
 from covey.planning.task import make_task
 from covey.runs.ancestry import describe_sources
 from covey.runs.code import user_sources
 from covey.runs.folder import RunFolder
-from covey.runs.sources import settle_sources
+from covey.runs.sources import resolve_sources
 
 STEPS = 6
 OLD_QUEUES = FIXTURES / "format-2-queues"
@@ -43,12 +43,12 @@ class Pretender:
         monkeypatch.setattr(run_queue.jax, "clear_caches", lambda: None)
 
     def train(self, experiment, out, env=None, monitor=None):
-        experiment = as_saved(settle_sources(experiment, env, False))
+        experiment = as_saved(resolve_sources(experiment, env, False))
         task = make_task(experiment.env, env) if env else _task(experiment.env.model_dump_json())
-        experiment = with_groups(experiment, task).model_copy(update={"shards": 1})
+        experiment = make_plan(experiment, task).with_shards(1).experiment
         folder = RunFolder(out)
         folder.write_code(0, user_sources(experiment))
-        record = {"spec": task.spec, "sources": describe_sources(experiment)}
+        record = {"spec": task.spec, "sources": describe_sources(read_plan(experiment))}
         record["task_id"] = task_id(env) if env else None
         return self._go(folder, experiment, record, monitor or covey.Monitor(), 0)
 
@@ -78,7 +78,7 @@ class Pretender:
             self.steps.append((folder.path.name, step))
             save("running", step)
             monitor.progressed(step, [{"eval/return": score} for score in returns])
-        others = [x for x in experiment.objectives.values() if "/" in x]
+        others = [x for x in read_plan(experiment).objectives.values() if "/" in x]
         by_seed = {name: (100 + 10 * i + spread).tolist() for i, name in enumerate(others)}
         lengths = [7.0] * experiment.seeds
         result = {"returns": returns, "episode_lengths": lengths, "metrics_by_seed": by_seed}

@@ -12,6 +12,7 @@ import toys
 import covey
 from covey.evaluation.baselines import Baselines
 from covey.maths.averages import explained_variance
+from covey.planning.plan import read_plan
 from covey.runs.folder import RunFolder
 from covey.training.diagnosis import Diagnosis
 
@@ -22,7 +23,7 @@ def diagnosed(settings, *rows, baselines=RANDOM, spec=None):
     """Each row is a tenth of the run, with rewards from −4 to −1 unless it says otherwise."""
     preset, *overrides = settings.split()
     experiment = covey.load_experiment(preset, overrides, total_steps=1000)
-    diagnosis = Diagnosis(experiment, spec or toys.spec(), baselines)
+    diagnosis = Diagnosis(read_plan(experiment), spec or toys.spec(), baselines)
     usual = {"seed": 0, "lowest_reward": -4, "highest_reward": -1, "train/episodes": 100}
     for number, row in enumerate(rows, 1):
         diagnosis.read([usual | {"step": 100 * number} | row])

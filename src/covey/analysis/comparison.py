@@ -46,7 +46,7 @@ class Seed(NamedTuple):
             return self.environment
         experiment = self.run.experiment
         if experiment.groups[self.side].team_reward == "opposed":
-            return f"{self.environment}: {self.side} against {experiment.opponents[0]}"
+            return f"{self.environment}: {self.side} against {next(iter(self.run.plan.opponents))}"
         return f"{self.environment}: {self.side}"
 
     @property
@@ -96,7 +96,7 @@ def read_seeds(sources: Sources, trust: bool = False) -> list[Seed]:
     for each, settings, task, method in zip(found, described, tasks, methods, strict=True):
         run = each.run
         own = _seeds_of(run, task, each.name or method, settings)
-        if not run.experiment.opposed:
+        if not run.plan.opposed:
             seeds += own
             continue
         for side, group in run.experiment.groups.items():

@@ -8,7 +8,10 @@ from covey.analysis.comparison import Seed, by_method
 from covey.analysis.naming import qualify
 from covey.analysis.provenance import source_versions
 from covey.core.errors import InputError, suggest
-from covey.core.groups import RunName, label
+from covey.core.policy_reference import (
+    player_label,
+    stored_policy,
+)
 from covey.evaluation.config import LESS_IS_BETTER
 from covey.learning.config import PolicySource
 
@@ -104,7 +107,7 @@ def find_metric(seeds: list[Seed], metric: str) -> str:
 
 
 def _objective(seed: Seed) -> str:
-    objectives = seed.run.experiment.objectives
+    objectives = seed.run.plan.objectives
     name = objectives.get(seed.side) or objectives[""]
     evaluations = [row for row in seed.rows if row["step"] and "eval/return" in row]
     if evaluations and f"eval/{name}" not in evaluations[-1]:
@@ -149,7 +152,7 @@ def _metric(seed: Seed, key: str, sign: int, versions: dict[str, str]) -> Metric
         return Metric(key, sign)
     name = key.removeprefix("eval/").removeprefix(f"{seed.side}/")
     for opponent in experiment.eval.against:
-        if name.startswith(f"{label(opponent)}/"):
+        if name.startswith(f"{player_label(opponent)}/"):
             return Metric(key, sign, _player(opponent, versions))
     if name == "return" and experiment.groups[seed.side].team_reward == "opposed":
         return Metric(key, sign, _player(experiment.eval.against[0], versions))
@@ -160,8 +163,8 @@ def _metric(seed: Seed, key: str, sign: int, versions: dict[str, str]) -> Metric
 
 
 def _player(player: str, versions: dict[str, str]) -> str:
-    name = RunName.of(player)
-    return f"{player} ({versions[name.path]})" if name and name.path in versions else player
+    name = stored_policy(player)
+    return f"{player} ({versions[name.run]})" if name and name.run in versions else player
 
 
 def _partner(source: PolicySource, versions: dict[str, str]) -> str:

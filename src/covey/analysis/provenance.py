@@ -46,7 +46,7 @@ def source_versions(runs: Sequence[Run]) -> dict[Run, dict[str, str]]:
         by_path = defaultdict(list)
         for name, fingerprint in policies.items():
             if len(versions[name]) > 1:
-                by_path[name.path].append(fingerprint)
+                by_path[name.run].append(fingerprint)
         found[run] = {path: _checksum(" ".join(own).encode()) for path, own in by_path.items()}
     return found
 
@@ -89,7 +89,7 @@ def _add_code(runs: Sequence[Run], described: list[dict[str, str]]) -> None:
 def _add_sources(runs: Sequence[Run], described: list[dict[str, str]]) -> None:
     versions = source_versions(runs)
     for run, settings in zip(runs, described, strict=True):
-        paths = {name.path for name in training_sources(run.experiment)} & versions[run].keys()
+        paths = {name.run for name in training_sources(run.experiment)} & versions[run].keys()
         if paths:
             settings["sources"] = ",".join(versions[run][path] for path in sorted(paths))
 

@@ -99,7 +99,7 @@ def evaluate(
             overrides or [], episodes=episodes, best=best, against=against, trust=trust
         )
     label = "Best policy" if best else "Final policy" if opened.result else "Latest policy"
-    objectives = opened.experiment.objectives.values()
+    objectives = opened.plan.objectives.values()
     print(json.dumps(score) if as_json else describe_score(label, score, objectives))
 
 

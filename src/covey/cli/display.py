@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from threading import Event
+from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -17,6 +18,9 @@ from covey.core.groups import GroupConfig
 from covey.core.settings import JsonDict
 from covey.core.system import shell_word
 from covey.training.monitor import Monitor
+
+if TYPE_CHECKING:
+    from covey.planning.plan import RunPlan
 
 _TEAM_REWARDS = {
     "shared": "one that all share",
@@ -53,6 +57,10 @@ class ProgressDisplay(Monitor):
         self._print(text)
 
     def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
+        from covey.planning.plan import read_plan  # It imports JAX, which --help must not.
+
+        plan = read_plan(experiment)
+        self._shown = list(dict.fromkeys([*plan.objectives.values(), *_headline(plan)]))
         self._experiment, self._first, self._score = experiment, None, ""
         self._latest: dict[int, JsonDict] = {}
         devices = record["devices"]
@@ -85,8 +93,9 @@ class ProgressDisplay(Monitor):
         self._latest |= {row["seed"]: row for row in rows if "eval/return" in row}
         failed = {row["seed"] for row in rows if row.get("failed")}
         live = [row for seed, row in self._latest.items() if seed not in failed]
-        names = dict.fromkeys([*self._experiment.objectives.values(), *_headline(self._experiment)])
-        parts = [f"{name} {plain(fmean(row[f'eval/{name}'] for row in live))}" for name in names]
+        parts = [
+            f"{name} {plain(fmean(row[f'eval/{name}'] for row in live))}" for name in self._shown
+        ]
         if failed:
             parts.append(f"({len(failed)} failed)")
         return "  ".join(parts)
@@ -210,14 +219,15 @@ def _random_play(found: JsonDict) -> str:
     return f"return {plain(found['return'])}, in {length} steps ({episodes})"
 
 
-def _headline(experiment: Experiment) -> list[str]:
+def _headline(plan: "RunPlan") -> list[str]:
     """The scores to show as it trains. A sum over opponents is none."""
-    if not experiment.opposed:
+    if not plan.opposed:
         return ["return"]
-    (first, group), *others = experiment.groups.items()
+    (first, group), *others = plan.groups.items()
     if not others and group.team_reward == "opposed":
-        return [f"{first}/{experiment.opponents[0]}/{rate}" for rate in ("win_rate", "loss_rate")]
-    return [f"{k}/return" for k, x in experiment.groups.items() if x.team_reward != "opposed"]
+        opponent = next(iter(plan.opponents))
+        return [f"{first}/{opponent}/{rate}" for rate in ("win_rate", "loss_rate")]
+    return [f"{k}/return" for k, x in plan.groups.items() if x.team_reward != "opposed"]
 
 
 def _cast(experiment: Experiment) -> str:

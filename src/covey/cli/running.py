@@ -28,7 +28,7 @@ def show_run(start: Start, as_json: bool, deterministic: bool, *, film: bool = F
     if as_json:
         print(json.dumps(result))
     else:
-        print(describe_result(run.path, result, pictures, [*run.experiment.objectives.values()]))
+        print(describe_result(run.path, result, pictures, [*run.plan.objectives.values()]))
     if failure:
         with process.reporting():
             raise failure

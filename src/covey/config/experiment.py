@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, mod
 from covey.algorithms.q_learning.config import QConfig
 from covey.config.registry import read_config
 from covey.core.errors import InputError
-from covey.core.groups import GroupSettings, label
+from covey.core.groups import GroupSettings
 from covey.core.settings import (
     Count,
     CountOrZero,
@@ -82,34 +82,6 @@ class Experiment(Settings):
             raise InputError("init_weights: name the run to take them from, as init_from=RUN.")
         self.algo.check_seeds(self.seeds)
         return self
-
-    @property
-    def opposed(self) -> bool:
-        """It is scored group by group. A run settles this as it begins."""
-        return bool(self.groups) and self.env.team_reward == "opposed"
-
-    @property
-    def opponents(self) -> list[str]:
-        """What the log calls those of `eval.against`."""
-        return [*map(label, self.eval.against)] if self.opposed else []
-
-    @property
-    def objectives(self) -> dict[str, str]:
-        """The score of an evaluation that picks the best policy: of all groups, or of each."""
-        if not self.opposed or self.eval.metric != "return" or self.algo.has_partners:
-            return {"": "pool/" * self.algo.has_partners + self.eval.metric}
-        learners = [name for name, group in self.groups.items() if group.learns]
-        if len(learners) == 1:  # Its opponents are fixed already.
-            return {"": f"{learners[0]}/return"}
-        return {name: f"{name}/{self.opponents[0]}/return" for name in learners}
-
-    @property
-    def objective(self) -> str:
-        """The one score that ranks a sweep's trials."""
-        if len(names := [*self.objectives.values()]) > 1:
-            choices = " or ".join(names)
-            raise InputError(f"eval.metric: each side has a score of its own. Choose {choices}.")
-        return names[0]
 
     @property
     def total_rollouts(self) -> int:

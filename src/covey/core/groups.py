@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import PurePath
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from covey.core.errors import InputError
+from covey.core.policy_reference import (
+    stored_policy,
+)
 from covey.core.settings import Folder, JsonDict, Listed, Settings, Word, resolve
 from covey.core.spec import EnvSpec
 
@@ -19,28 +21,7 @@ def _keyword(text: Any) -> Any:
 
 
 PlayerName = Annotated[str, BeforeValidator(_keyword), Folder]
-"""random, py:MODULE:FUNCTION, or a run: see `RunName`."""
-
-
-class RunName(NamedTuple):
-    """RUN, RUN:SEED, RUN@best, RUN@STEP or RUN:SEED@STEP."""
-
-    path: str
-    seed: int | None
-    policy: str | None
-
-    @staticmethod
-    def of(player: str) -> "RunName | None":
-        if player in ("learn", "random") or player.lower().startswith("py:"):
-            return None
-        found: Any = re.fullmatch(r"(.*?)(?::(\d+))?(?:@(final|best|\d+))?", player, re.I | re.S)
-        return RunName(found[1], found[2] and int(found[2]), found[3] and found[3].lower())
-
-
-def label(player: str) -> str:
-    """A word for it in the log: the last part of a folder's name, or a function's."""
-    last = PurePath(player).name if RunName.of(player) else player.rpartition(":")[2]
-    return last or "opponent"
+"""random, py:MODULE:FUNCTION, or a run: see `PolicyReference`."""
 
 
 class GroupConfig(Settings):
@@ -68,14 +49,14 @@ class GroupConfig(Settings):
         return tuple(map(int, self.seats))
 
     @property
-    def rotation(self) -> tuple[Places, ...]:
+    def assignments(self) -> tuple[Places, ...]:
         """The seats that it takes against another policy, in one episode after another."""
         alone = self.team_reward == "opposed"
         return tuple((seat,) for seat in self.places) if alone else (self.places,)
 
     def reads(self, spec: EnvSpec) -> Places:
         """The seats that its policy is run for."""
-        frozen = RunName.of(self.play) is not None
+        frozen = stored_policy(self.play) is not None
         return self.trained_seats or (tuple(range(spec.agents)) if frozen else self.places)
 
     def spec(self, whole: EnvSpec) -> EnvSpec:

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 
 from covey.core.errors import InputError
-from covey.core.groups import RunName
 from covey.core.outputs import output_path, write
 from covey.core.plugins import import_extra
 from covey.deploy.export_check import check_jax, check_onnx
@@ -15,7 +14,7 @@ from covey.deploy.export_interface import NamedInputs, act_in_batch, act_on_row,
 from covey.envs.config import OBJECT_ID
 from covey.kernels.library import reference_only
 from covey.policies.policy import AbstractPolicy
-from covey.runs.run import Run, stage
+from covey.runs.run import Run, replay_settings
 
 PLATFORMS = ("cpu", "cuda")
 
@@ -58,7 +57,7 @@ def export(
 
 def _refuse_fixed_groups(run: Run, wanted: str | None) -> None:
     groups = run.experiment.groups
-    trained = [name for name, group in groups.items() if group.learns or RunName.of(group.play)]
+    trained = [name for name, group in groups.items() if group.learns or name in run.plan.frozen]
     for name in [wanted] if wanted else groups:
         if name not in trained:
             raise InputError(
@@ -73,7 +72,7 @@ def _loses_agents(run: Run) -> bool:
         return False
     if run.spec.cuts_agents or run.experiment.env.id == OBJECT_ID:
         return True
-    _, task = stage(run, (), None, "an export")
+    _, task = replay_settings(run, (), None, "an export")
     if task.spec.cuts_agents:  # Format 1 did not record this.
         return True
     _, first = jax.eval_shape(task.env.reset, jax.random.key(0))

@@ -19,7 +19,7 @@ from covey.maths.batching import take
 from covey.policies.policy import draw_noise
 from covey.rollouts.episodes import outcomes
 from covey.rollouts.step_loop import episode
-from covey.runs.run import Run, stage
+from covey.runs.run import Run, replay_settings
 
 _MARKS = "XO#@%&"
 
@@ -40,7 +40,7 @@ class HumanPlay:
         trust: bool = False,
     ) -> None:
         opened, self._say, self._ask = Run(run, trust=trust), say, ask
-        experiment, self._task = stage(opened, overrides, None, "a game", "eval.greedy")
+        experiment, self._task = replay_settings(opened, overrides, None, "a game", "eval.greedy")
         spec, names = self._task.spec, agent_names(self._task)
         if spec.agents < 2 or not isinstance(spec.actions, Discrete):
             raise InputError(

@@ -14,14 +14,14 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image, ImageDraw, ImageOps
 
-from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument
 from covey.core.errors import InputError, UndrawableError
 from covey.core.outputs import output_path, write
 from covey.core.plugins import import_extra
 from covey.envs.rendering.scenes import SIZE
-from covey.evaluation.evaluator import film
-from covey.runs.run import Run, stage
+from covey.evaluation.evaluator import render_episode
+from covey.planning.plan import RunPlan
+from covey.runs.run import Run, replay_settings
 
 Frame = UInt8[np.ndarray, "height width 3"]
 
@@ -76,9 +76,9 @@ def record(
     """
     if steps < 1 or not 0 <= episode < 2**31:
         raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
-    experiment, task = stage(run, overrides, env, "a video", "eval.greedy")
+    experiment, task = replay_settings(run, overrides, env, "a video", "eval.greedy")
     policy, greedy = run.policy(seed, best=best, spec=task.spec), experiment.eval.greedy
-    play = partial(film, policy=policy, episode=episode, steps=steps, greedy=greedy)
+    play = partial(render_episode, policy=policy, episode=episode, steps=steps, greedy=greedy)
     try:
         frames = play(replace(task, films_observations=observations))
     except UndrawableError as error:
@@ -89,17 +89,19 @@ def record(
         )
         frames = play(replace(task, films_observations=True))
     pictures, rewards = zip(*frames, strict=True)
-    captions = (f"step {i}   {_score(experiment, x)}" for i, x in enumerate(np.cumsum(rewards, 0)))
+    captions = (f"step {i}   {_score(run.plan, x)}" for i, x in enumerate(np.cumsum(rewards, 0)))
     return list(map(_captioned, pictures, captions))
 
 
-def _score(experiment: Experiment, returns: Float[np.ndarray, " 1+agent"]) -> str:
+def _score(plan: RunPlan, returns: Float[np.ndarray, " 1+agent"]) -> str:
     """The team's return so far; or each side's, or each seat's in self-play."""
-    if not experiment.opposed:
+    if not plan.opposed:
         return f"return {returns[0]:.4g}"
     return "   ".join(
-        name + " " + " : ".join(f"{returns[1:][[*seats]].mean():.4g}" for seats in group.rotation)
-        for name, group in experiment.groups.items()
+        name
+        + " "
+        + " : ".join(f"{returns[1:][[*seats]].mean():.4g}" for seats in group.assignments)
+        for name, group in plan.groups.items()
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from covey.evaluation.evaluator import seed_means
+from covey.evaluation.summary import seed_means
 from covey.rollouts.protocol import EpisodeStats
 
 FEWEST = 4

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
 from covey.evaluation.baselines import FEWEST
-from covey.evaluation.evaluator import FINAL_ROUNDS
+from covey.evaluation.evaluator import FINAL_BATCHES
 from covey.rollouts.protocol import EpisodeStats
 
 FEWEST_FINAL = 10
@@ -88,7 +88,7 @@ class EvaluationBudget:
 
     def for_score(self) -> EpisodeCounts:
         """Return the episodes for each of the final and the best policy."""
-        counts = self._affordable((self._steps - self.spent) / 2, FINAL_ROUNDS * self._most)
+        counts = self._affordable((self._steps - self.spent) / 2, FINAL_BATCHES * self._most)
         return counts.clip(1 if self._pooled else self._rounded_up(FEWEST_FINAL))
 
     def _affordable(self, steps: ArrayLike, most: int) -> EpisodeCounts:

@@ -1,7 +1,7 @@
-"""Whole episodes: the one way in which evaluation, cross-play and video play them."""
+"""The evaluator, which plays whole episodes for training, `covey eval`, cross-play and video."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -11,90 +11,157 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
 from covey.core.errors import InputError
-from covey.core.settings import JsonDict
+from covey.core.groups import Groups, Places
 from covey.devices.mesh import DeviceMesh
-from covey.envs.python.env import PythonTask
 from covey.envs.task import Task
 from covey.evaluation.config import MOST_EPISODES, EvalConfig
-from covey.policies.joint import runs_users_code
-from covey.policies.policy import AbstractPolicy, sits
-from covey.rollouts.episodes import outcomes
-from covey.rollouts.jax_collector import JaxCollector
+from covey.evaluation.exploitability import EXPLOITABILITY, GameTree, is_solvable
+from covey.evaluation.matchups import ALL_SEATS, Matchup
+from covey.evaluation.players import Players, check_players
+from covey.policies.joint import JointPolicy, runs_users_code, seat_mask
+from covey.policies.policy import AbstractPolicy, Policy
+from covey.rollouts.collectors import make_collector
+from covey.rollouts.episodes import OUTCOMES, group_returns, outcomes
 from covey.rollouts.keys import FILMING, SCORING, EpisodeKey
-from covey.rollouts.protocol import Collector, EpisodeStats, OnFrame
+from covey.rollouts.protocol import EpisodeStats, OnFrame
 from covey.rollouts.python_collector import PythonCollector
 
-FINAL_ROUNDS = 10
+FINAL_BATCHES = 10
+"""The final score takes this many times `eval.episodes`."""
 
-
-def make_collector(task: Task) -> Collector:
-    return PythonCollector(task) if isinstance(task, PythonTask) else JaxCollector(task)
-
-
-def runs_in_workers(task: Task) -> bool:
-    """Say whether worker processes step a task, so that each step and environment has a cost."""
-    return isinstance(task, PythonTask)
+Counts = Int[np.ndarray, "#seed"]
 
 
 class Evaluator:
-    """Plays `config.episodes` episodes at a time with each seed's policy, in copies of its own."""
+    """Plays each match-up with each seed's policy, `config.episodes` episodes at a time.
+
+    A score's name begins with its match-up's prefix, as in "prey/random/win_rate". A group also
+    has GROUP/return. In self-play, that is its return against the first opponent, because a
+    policy's result against itself says nothing.
+
+    Args:
+        players: The match-ups to compile programs for. Only the policies' shapes are read.
+        groups: The groups whose returns are reported.
+        on_frame: If it is given, it is called with a picture of every step.
+    """
 
     def __init__(
         self,
         task: Task,
         mesh: DeviceMesh,
-        like: AbstractPolicy,
+        players: Players,
         config: EvalConfig,
-        show: OnFrame | None = None,
+        groups: Groups | None = None,
+        on_frame: OnFrame | None = None,
     ) -> None:
-        whole = like.lineups * mesh.shards if like.lineups > 1 else 1
-        self.collector = make_collector(task.for_evaluation())
-        self._batch = -(-config.episodes // whole) * whole
-        if mesh.key and not show and not runs_users_code(like):
-            mesh = replace(mesh, key=f"{mesh.key} {self._batch} {config.greedy}")
-        else:
-            mesh = replace(mesh, key=None)
-        self.collector.prepare_episodes(mesh, like, self._batch, config.greedy, show)
-        self.rotation = like.rotation if task.spec.opposed else ()
-        self.close = self.collector.close
+        check_players(players)
+        self._mesh = mesh
+        self._greedy = config.greedy
+        self._groups = groups or {}
+        self._batches = {
+            matchup: _EpisodeBatch(task, mesh, policy, config, matchup.by_seat, on_frame)
+            for matchup, policy in players.items()
+        }
+        self.programs = [x for batch in self._batches.values() for x in batch.collector.programs]
+        self._game_tree = None
+        if is_solvable(task, self._groups) and isinstance(players[ALL_SEATS], Policy):
+            self._game_tree = GameTree(task)
 
-    def play(
-        self, policy: AbstractPolicy, draw: EpisodeKey, most: ArrayLike = math.inf
+    @property
+    def episodes_for_all_seats(self) -> int:
+        """The fewest episodes that give every seat assignment of every match-up equally often."""
+        return math.lcm(*(len(batch.assignments) or 1 for batch in self._batches.values()))
+
+    def play(self, players: Players, key: EpisodeKey, most: ArrayLike = math.inf) -> EpisodeStats:
+        """Play one batch of each match-up, or `most` episodes. That may differ between seeds."""
+        return self._play_all(players, lambda batch, policy: batch.play(policy, key, most))
+
+    def score(self, players: Players, seed: int, episodes: ArrayLike | None = None) -> EpisodeStats:
+        """Play the final evaluation, on episodes that had no part in choosing the best policy."""
+        limit = 2 * FINAL_BATCHES * MOST_EPISODES
+        if episodes is not None and np.max(episodes) > limit:
+            raise InputError(f"episodes: should be at most {limit}, not {np.max(episodes)}.")
+        return self._play_all(players, lambda batch, policy: batch.score(policy, seed, episodes))
+
+    def close(self) -> None:
+        """Stop any worker processes."""
+        for batch in self._batches.values():
+            batch.collector.close()
+
+    def _play_all(
+        self, players: Players, play: Callable[["_EpisodeBatch", AbstractPolicy], EpisodeStats]
     ) -> EpisodeStats:
-        """Play one batch, or `most` episodes of it. `most` may have a count for each seed.
-
-        Where opposed agents have several policies, the return is that of the one on trial.
-        """
-        counts = np.minimum(most, self._batch).astype(int)
-        return _mask_unplayed(self._play(policy, draw, counts), counts)
-
-    def score(
-        self, policy: AbstractPolicy, seed: int, episodes: ArrayLike | None = None
-    ) -> EpisodeStats:
-        """The final evaluation, on episodes that played no part in choosing the best policy."""
-        counts = np.asarray(FINAL_ROUNDS * self._batch if episodes is None else episodes)
-        if episodes is not None and counts.max() > (most := 2 * FINAL_ROUNDS * MOST_EPISODES):
-            raise InputError(f"episodes: should be at most {most}, not {counts.max()}.")
-        rounds = [
-            self._play(policy, EpisodeKey(seed, SCORING, i), np.clip(counts - done, 0, self._batch))
-            for i, done in enumerate(range(0, counts.max(), self._batch))
-        ]
-        return _mask_unplayed(jax.tree.map(lambda *x: np.concatenate(x, axis=1), *rounds), counts)
-
-    def _play(
-        self, policy: AbstractPolicy, draw: EpisodeKey, counts: Int[np.ndarray, "#seed"]
-    ) -> EpisodeStats:
-        if isinstance(self.collector, PythonCollector):
-            stats = self.collector.episodes(policy, draw, counts)
-        else:  # A compiled batch costs the same, however many of its episodes are wanted.
-            stats = self.collector.episodes(policy, draw, int(counts.max()))
-        if self.rotation:
-            returns = stats["agent_returns"]
-            stats |= outcomes(returns, sits(self.rotation, *returns.shape[1:]))
+        stats: EpisodeStats = {}
+        for matchup, policy in players.items():
+            played = play(self._batches[matchup], policy)
+            if matchup == ALL_SEATS:
+                played |= group_returns(self._groups, played["agent_returns"])
+            if matchup.opponent is not None:
+                played = {name: played[name] for name in OUTCOMES}
+            stats |= {matchup.prefix + name: values for name, values in played.items()}
+        for matchup in players:
+            if matchup.opponent is not None:
+                stats.setdefault(f"{matchup.group}/return", stats[f"{matchup.prefix}return"])
+        if self._game_tree:
+            policy = self._mesh.fetch(players[ALL_SEATS])
+            stats[EXPLOITABILITY] = self._game_tree.by_seed(policy, self._greedy)[:, None]
         return stats
 
 
-def _mask_unplayed(stats: EpisodeStats, counts: Int[np.ndarray, "#seed"]) -> EpisodeStats:
+class _EpisodeBatch:
+    """The parallel environments in which one match-up is played, each for one episode."""
+
+    def __init__(
+        self,
+        task: Task,
+        mesh: DeviceMesh,
+        policy: AbstractPolicy,
+        config: EvalConfig,
+        by_seat: bool,
+        on_frame: OnFrame | None,
+    ) -> None:
+        self.size = config.episodes
+        if policy.batch_multiple > 1:
+            multiple = policy.batch_multiple * mesh.shards
+            self.size = math.ceil(config.episodes / multiple) * multiple
+        self.assignments: tuple[Places, ...] = ()
+        if by_seat and task.spec.opposed and isinstance(policy, JointPolicy):
+            self.assignments = policy.roles[0].assignments
+
+        cache_key = None
+        if mesh.key and not on_frame and not runs_users_code(policy):
+            cache_key = f"{mesh.key} {self.size} {config.greedy}"
+        self.collector = make_collector(task.for_evaluation())
+        self.collector.prepare_episodes(
+            replace(mesh, key=cache_key), policy, self.size, config.greedy, on_frame
+        )
+
+    def play(self, policy: AbstractPolicy, key: EpisodeKey, most: ArrayLike) -> EpisodeStats:
+        counts = np.minimum(most, self.size).astype(int)
+        return _mask_unplayed(self._play(policy, key, counts), counts)
+
+    def score(self, policy: AbstractPolicy, seed: int, episodes: ArrayLike | None) -> EpisodeStats:
+        counts = np.asarray(FINAL_BATCHES * self.size if episodes is None else episodes)
+        batches = []
+        for number, played in enumerate(range(0, counts.max(), self.size)):
+            remaining = np.clip(counts - played, 0, self.size)
+            batches.append(self._play(policy, EpisodeKey(seed, SCORING, number), remaining))
+        stats = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *batches)
+        return _mask_unplayed(stats, counts)
+
+    def _play(self, policy: AbstractPolicy, key: EpisodeKey, counts: Counts) -> EpisodeStats:
+        if isinstance(self.collector, PythonCollector):
+            stats = self.collector.episodes(policy, key, counts)
+        else:  # A compiled batch costs the same, however many of its episodes are wanted.
+            stats = self.collector.episodes(policy, key, int(counts.max()))
+        if self.assignments:
+            returns = stats["agent_returns"]
+            _, episodes, agents = returns.shape
+            stats |= outcomes(returns, seat_mask(self.assignments, episodes, agents))
+        return stats
+
+
+def _mask_unplayed(stats: EpisodeStats, counts: Counts) -> EpisodeStats:
     """If seeds played unequally many episodes, return masked arrays that hold only those."""
     if counts.min() == counts.max():
         return stats
@@ -106,71 +173,31 @@ def _mask_unplayed(stats: EpisodeStats, counts: Int[np.ndarray, "#seed"]) -> Epi
     return masked
 
 
-def partners_evaluator(
-    task: Task, mesh: DeviceMesh, team: AbstractPolicy, config: EvalConfig, by_side: bool
-) -> Evaluator:
-    """Return an evaluator for a policy with its pool. Unless `by_side`, it scores the sum."""
-    evaluator = Evaluator(task, mesh, team, config)
-    if not by_side:
-        evaluator.rotation = ()
-    return evaluator
+def added_scores(task: Task, groups: Groups, matchups: Iterable[Matchup]) -> list[str]:
+    """Return the names of the scores that an evaluator adds to those of a single episode."""
+    names = [f"{name}/return" for name in groups]
+    if is_solvable(task, groups):
+        names.append(EXPLOITABILITY)
+    for matchup in matchups:
+        if matchup.opponent is not None:
+            names += [matchup.prefix + name for name in OUTCOMES]
+    return names
 
 
-def film(
+def render_episode(
     task: Task, policy: AbstractPolicy, episode: int, steps: int, greedy: bool
 ) -> list[tuple[Any, Float[np.ndarray, " 1+agent"]]]:
-    """What `OnFrame` takes, of an episode's reset and of each step, up to `steps`."""
-    spec, frames = replace(task.spec, horizon=min(task.spec.horizon, steps)), []
-    task, mesh = replace(task, spec=spec, horizon_known=True), DeviceMesh(1, 1, local_only=True)
-    policy, config = mesh.stack([policy]), EvalConfig(episodes=1, greedy=greedy)
-    with closing(Evaluator(task, mesh, policy, config, lambda *x: frames.append(x))) as evaluator:
-        evaluator.play(policy, EpisodeKey(0, FILMING, episode))
+    """Return the picture and the rewards of an episode's reset and of each step, up to `steps`."""
+    spec = replace(task.spec, horizon=min(task.spec.horizon, steps))
+    task = replace(task, spec=spec, horizon_known=True)
+    mesh = DeviceMesh(1, 1, local_only=True)
+    players = {ALL_SEATS: mesh.stack([policy])}
+    config = EvalConfig(episodes=1, greedy=greedy)
+    frames = []
+
+    def keep(picture: Any, rewards: Float[np.ndarray, " 1+agent"]) -> None:
+        frames.append((picture, rewards))
+
+    with closing(Evaluator(task, mesh, players, config, on_frame=keep)) as evaluator:
+        evaluator.play(players, EpisodeKey(0, FILMING, episode))
     return frames
-
-
-def seed_means(stats: EpisodeStats) -> dict[str, Float[np.ndarray, "seed ..."]]:
-    """Return each seed's means over its episodes. They are NaN for a seed that played none."""
-    return {
-        name: np.ma.filled(values, 0).sum(1, dtype=np.float64) / _played(values)
-        for name, values in stats.items()
-    }
-
-
-def _played(values: Float[np.ndarray, "seed episode ..."]) -> Float[np.ndarray, "seed ..."]:
-    counts = np.ma.count(values, axis=1)
-    return np.where(counts > 0, counts, np.nan)
-
-
-def summarise(stats: EpisodeStats, failed: Collection[int] = ()) -> JsonDict:
-    """An evaluation as it is reported. The standard error is over seeds, never over episodes.
-
-    A seed that `failed` has null for a score, and is in no mean. "episodes" is the fewest that a
-    seed played.
-    """
-    means = seed_means(stats)
-    live = np.array([seed not in failed for seed in range(len(means["return"]))])
-    by_seed = {
-        k: np.where(live, x, np.array(None)).tolist() for k, x in means.items() if x.ndim == 1
-    }
-    overall = {name: values[live].mean(0).tolist() for name, values in means.items()}
-    returns, metrics = (
-        means["return"][live],
-        [k for k in by_seed if k not in ("return", "episode_length")],
-    )
-    error = returns.std(ddof=1) / np.sqrt(len(returns)) if len(returns) > 1 else None
-    episodes = np.ma.count(stats["return"], axis=1).tolist()
-    summary = {
-        "return": overall["return"],
-        "returns": by_seed["return"],
-        "standard_error": None if error is None else error.item(),
-        "episode_length": overall["episode_length"],
-        "episode_lengths": by_seed["episode_length"],
-        "episodes": min(episodes),
-        "agent_returns": overall["agent_returns"],
-        "metrics": {name: overall[name] for name in metrics},
-        "metrics_by_seed": {name: by_seed[name] for name in metrics},
-        "failed_seeds": sorted(failed),
-    }
-    if min(episodes) < max(episodes):
-        summary["episodes_by_seed"] = episodes
-    return summary

@@ -186,7 +186,7 @@ class RunQueue:
 def objective_scores(run: Run) -> dict[str, list[float]]:
     """Return the final scores of the seeds that did not fail, for each of the run's objectives."""
     scores = run.scores()
-    names = [name for name in run.experiment.objectives.values() if name in scores]
+    names = [name for name in run.plan.objectives.values() if name in scores]
     return {name: [x for x in scores[name] if x is not None] for name in names}
 
 

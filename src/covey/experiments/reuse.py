@@ -11,13 +11,13 @@ from covey.envs.identity import task_id
 from covey.envs.protocol import Env
 from covey.envs.task import Task
 from covey.learning.config import PolicySource
-from covey.planning.groups import with_groups
+from covey.planning.plan import make_plan
 from covey.planning.task import make_task
 from covey.runs.ancestry import retrained_sources
 from covey.runs.folder import RunFolder
 from covey.runs.migrations import FORMAT, upgrade_settings
 from covey.runs.run import Run
-from covey.runs.sources import settle_sources
+from covey.runs.sources import resolve_sources
 
 Differences = dict[str, tuple[Any, Any]]
 """The stored value and the value asked for, by the setting's dotted name."""
@@ -63,7 +63,7 @@ class SettingsComparer:
         if key in self._settled:
             return self._settled[key]
         try:
-            settled = as_saved(settle_sources(asked, self._env, trust=False))
+            settled = as_saved(resolve_sources(asked, self._env, trust=False))
         except InputError:  # A run outlives the folders of its sources.
             return self._with_groups(_with_sources_of(run.experiment, asked))
         settled = self._with_groups(settled)
@@ -75,7 +75,7 @@ class SettingsComparer:
         key = repr(experiment.env)
         if key not in self._tasks:
             self._tasks[key] = make_task(experiment.env, self._env)
-        return with_groups(experiment, self._tasks[key])
+        return make_plan(experiment, self._tasks[key]).experiment
 
     def _is_another_object(self, run: Run) -> bool:
         """A PettingZoo or Gymnasium object may hold a random state, so only its class counts."""
@@ -96,7 +96,7 @@ def with_old_defaults(asked: Experiment, run: Run) -> Experiment:
     record = RunFolder(run.path).read_record()
     version = min(record["format"], run.experiment.env.format)  # A resume raises only the first.
     same_env = asked.env.id == run.experiment.env.id
-    if same_env and run.experiment.opposed and asked.env.team_reward == "declared":
+    if same_env and run.plan.opposed and asked.env.team_reward == "declared":
         # Those formats guessed the sides of a Python environment, and kept only the outcome.
         asked = with_values(asked, {"env.team_reward": "opposed"})
     whole = asked.model_dump()

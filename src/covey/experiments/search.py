@@ -12,11 +12,11 @@ from covey.core.settings import JsonDict, dotted, overlay
 from covey.envs.protocol import Env
 from covey.experiments.queue import RunQueue
 from covey.experiments.reuse import with_old_defaults
-from covey.planning.groups import algo_of, with_groups
+from covey.planning.groups import group_algorithm
+from covey.planning.plan import check_objective, make_plan
 from covey.planning.task import make_task
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
-from covey.training.evaluations import check_objective
 from covey.training.loggers import check_installed
 
 SEARCHES = ("bayesian", "random", "grid")
@@ -60,9 +60,9 @@ class Search:
         self.space = {key: self._checked(key, values) for key, values in space.items()}
         check_installed(self.base)
         task = make_task(self.base.env, env)
-        settled = with_groups(self.base, task)
-        check_objective(settled, task)
-        self.objective = settled.objective
+        run_plan = make_plan(self.base, task)
+        check_objective(run_plan, task)
+        self.objective = run_plan.objective
         if self.oldest is None:
             _warn_of_unlike_tasks(space)
             self._check_effects()
@@ -129,5 +129,5 @@ def _warn_of_unlike_tasks(space: Space) -> None:
 def _spelled_out(experiment: Experiment) -> JsonDict:
     """Its settings, with each group's changes in the types that its algorithm gives them."""
     learning = (name for name, group in experiment.groups.items() if group.learns)
-    groups = {name: {"algo": algo_of(experiment, name).model_dump()} for name in learning}
+    groups = {name: {"algo": group_algorithm(experiment, name).model_dump()} for name in learning}
     return overlay(experiment.model_dump(), {"groups": groups})

@@ -19,6 +19,7 @@ from covey.experiments.queue import Failure, Job, RunQueue, objective_scores
 from covey.experiments.reuse import why_outdated
 from covey.experiments.search import Search
 from covey.experiments.storage import open_storage, watching_database
+from covey.planning.plan import read_plan
 from covey.training.monitor import Monitor, MonitorWrapper
 
 UNPRUNED_TRIALS = 3
@@ -225,7 +226,7 @@ class _PruningMonitor(MonitorWrapper):
 
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         settings = self.experiment
-        key = f"eval/{settings.objective}"
+        key = f"eval/{read_plan(settings).objective}"
         if scores := [row[key] for row in rows if key in row]:
             point = steps // settings.algo.rollout_size * settings.eval.points
             with watching_database():  # Its failure is not this trial's.

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
+from covey.core.policy_reference import (
+    PolicyReference,
+    split_reference,
+)
 from covey.core.settings import (
     Count,
-    CountOrZero,
-    Folder,
     Fraction,
     JsonDict,
     Listed,
@@ -63,14 +65,10 @@ class OptimiserConfig(Settings):
         )
 
 
-class PolicySource(Settings):
-    """A policy of another run, and how it plays."""
+class PolicySource(PolicyReference):
+    """A stored policy that a run trains with, and how it plays."""
 
-    run: Annotated[str, Folder]
-    """A run folder, of any algorithm."""
-    seed: CountOrZero | None = None
-    """One of its seeds. By default, each of them is a source."""
-    policy: Annotated[Literal["final", "best", "stages"], Word] | Count = "final"
+    policy: Annotated[Literal["final", "best", "stages"], Word] | Count = "final"  # type: ignore[assignment]
     """final, best, the step of a snapshot (see log.snapshots), or stages: three of those."""
     setting: dict[str, float | None] = Field(default_factory=dict)
     """What its seat takes, as in {delay: 2}; null is random. By default, what it trained with."""
@@ -81,8 +79,11 @@ class PolicySource(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _just_a_folder(cls, given: Any) -> Any:
-        return given if isinstance(given, dict | PolicySource) else {"run": given}
+    def _from_text(cls, value: Any) -> Any:
+        """Read text as a reference, such as RUN:SEED@best. A `Path` or a `Run` is the folder."""
+        if isinstance(value, dict | PolicySource):
+            return value
+        return split_reference(value) if isinstance(value, str) else {"run": value}
 
     @property
     def name(self) -> str:

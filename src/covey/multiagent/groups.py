@@ -11,7 +11,7 @@ from covey.core.spec import EnvSpec
 from covey.learning.base import Clock, Learner, Workload
 from covey.maths.averages import Metrics
 from covey.maths.choice import pick
-from covey.policies.joint import Lineup, joined, shown
+from covey.policies.joint import JointPolicy, group_roles, join_groups, joint_action
 from covey.policies.policy import AbstractPolicy, Action, Noise
 
 
@@ -44,9 +44,9 @@ class GroupLearner(Learner):
     def init(self, key: Any) -> dict[str, Any]:
         return {name: own.init(key) for name, own, key in self._each(key)}
 
-    def policy(self, state: Any) -> Lineup:
+    def policy(self, state: Any) -> JointPolicy:
         parts = {name: own.policy(state[name]) for name, own in self.learners.items()}
-        return Lineup(parts, tuple(self.groups.items()), self.spec)
+        return join_groups(parts, self.groups, self.spec)
 
     def initial_carry(self, state: Any, envs: int) -> dict[str, Any]:
         return {name: own.initial_carry(state[name], envs) for name, own in self.learners.items()}
@@ -62,13 +62,17 @@ class GroupLearner(Learner):
     def act(
         self, state: Any, carry: Any, timestep: TimeStep, noise: Noise, clock: Clock
     ) -> tuple[Any, Action, Any]:
-        later, actions, extras = {}, {}, {}
-        for name, own in self.learners.items():
-            seen = shown(self.groups[name].reads(self.spec), timestep, noise)
-            later[name], actions[name], extras[name] = own.act(
-                state[name], carry[name], *seen, clock
+        roles = group_roles(self.groups, self.spec)
+        next_carry = {}
+        actions = {}
+        extras = {}
+        for role in roles:
+            name = role.name
+            group_timestep, group_noise = role.inputs(timestep, noise)
+            next_carry[name], actions[name], extras[name] = self.learners[name].act(
+                state[name], carry[name], group_timestep, group_noise, clock
             )
-        return later, joined(self.groups, self.spec, actions), extras
+        return next_carry, joint_action(roles, actions), extras
 
     def update(self, state: Any, rollout: Rollout, key: Any, clock: Clock) -> tuple[Any, Metrics]:
         later: dict[str, Any] = {}

@@ -13,10 +13,9 @@ from jaxtyping import Array, Bool, Float, Int
 from covey.core.rollout import TimeStep
 from covey.core.spec import EnvSpec
 from covey.envs.wrappers import Seats
-from covey.maths.batching import select
 from covey.multiagent.config import PoolConfig
 from covey.networks.network import Network
-from covey.policies.policy import AbstractPolicy, Action, Noise, choose, sits
+from covey.policies.policy import AbstractPolicy, Action, Noise, choose
 
 
 def seat_settings(
@@ -54,48 +53,36 @@ def play_partner(
     return memory, jnp.where(jnp.array(greedy)[partner], best, sampled)
 
 
-class PoolTeam(AbstractPolicy):
-    """The learner with each of the stacked `members`, in each of its `seats`, equally often."""
+class PoolPartners(AbstractPolicy):
+    """The stacked `members` as one policy. Each plays an equal block of the environments."""
 
-    learner: AbstractPolicy
     members: Network
     config: PoolConfig = eqx.field(static=True)
-    seats: tuple[int, ...] = eqx.field(static=True)
     greedy: tuple[bool, ...] = eqx.field(static=True)
+    spec: EnvSpec = eqx.field(static=True)
     stochastic: bool = eqx.field(static=True, default=True)
 
     @property
-    def spec(self) -> EnvSpec:
-        return self.learner.spec
+    def batch_multiple(self) -> int:
+        return self.config.size
 
-    @property
-    def rotation(self) -> tuple[tuple[int, ...], ...]:
-        return tuple((seat,) for seat in self.seats)
+    def initial_carry(self, envs: int) -> Any:
+        block = envs // self.config.size
+        return jax.vmap(lambda member: member.initial_memory(block))(self.members)
 
-    @property
-    def lineups(self) -> int:
-        return self.config.size * len(self.seats)
-
-    def initial_carry(self, envs: int) -> tuple[Any, Any]:
-        each = jax.vmap(lambda member: member.initial_memory(envs // self.config.size))
-        return self.learner.initial_carry(envs), each(self.members)
-
-    def reset_options(self, envs: int, own: Mapping[str, tuple[float, ...]]) -> Seats:
-        return seat_settings(
-            self.config, own, jnp.arange(envs) * self.config.size // envs, self._sits(envs)
-        )
+    def reset_options(self, envs: int, defaults: Mapping[str, tuple[float, ...]]) -> Seats:
+        partner = jnp.arange(envs) * self.config.size // envs
+        no_learner = jnp.zeros((envs, self.spec.agents), bool)
+        return seat_settings(self.config, defaults, partner, no_learner)
 
     def decide(self, carry: Any, timestep: TimeStep, noise: Noise | None) -> tuple[Any, Action]:
-        own_carry, own = self.learner.decide(carry[0], timestep, noise)
-        size, play = self.config.size, jax.vmap(partial(play_partner, self.greedy))
-        seen = jax.tree.map(
+        size = self.config.size
+        blocks = jax.tree.map(
             lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), (timestep, noise)
         )
-        memory, theirs = play(self.members, jnp.arange(size), carry[1], *seen)
-        return (own_carry, memory), select(self._sits(len(own)), own, theirs.reshape(own.shape))
-
-    def _sits(self, envs: int) -> Bool[Array, "env agent"]:
-        return jnp.asarray(sits(self.rotation, envs, self.spec.agents))
+        play = jax.vmap(partial(play_partner, self.greedy))
+        carry, actions = play(self.members, jnp.arange(size), carry, *blocks)
+        return carry, jax.lax.collapse(actions, 0, 2)
 
 
 def priorities(returns: Float[Array, " partner"], beta: float) -> Float[Array, " partner"]:

@@ -26,14 +26,14 @@ from covey.maths.averages import Mean, Metrics, single
 from covey.maths.batching import Tree, if_any, select, take
 from covey.multiagent.config import PoolConfig
 from covey.multiagent.partners import (
-    PoolTeam,
+    PoolPartners,
     greedy_members,
     play_partner,
     priorities,
     seat_settings,
 )
 from covey.networks.network import Network
-from covey.policies.joint import Lineup
+from covey.policies.joint import JointPolicy, join_pair
 from covey.policies.messages import has_users_classes
 from covey.policies.policy import AbstractPolicy, Action, Noise, Policy, policy_heads
 
@@ -180,7 +180,8 @@ class PartnerPool(Learner):
             latest = self._latest(policy, members)
             members = jax.tree.map(lambda x, own: jnp.concatenate([x, own[None]]), members, latest)
         seats = range(self.spec.agents) if self.config.seat is None else [self.config.seat]
-        return PoolTeam(policy, members, self.config, tuple(seats), self.greedy)
+        partners = PoolPartners(members, self.config, self.greedy, self.spec)
+        return join_pair(policy, partners, tuple((seat,) for seat in seats))
 
     def _play_partners(
         self, state: Any, partners: Int[Array, " block"], inputs: tuple[Any, TimeStep, Noise]
@@ -204,7 +205,7 @@ class PartnerPool(Learner):
 
     def _acting_part(self, policy: AbstractPolicy) -> Network:
         """The weights without other heads, so that the policies of all algorithms look alike."""
-        if isinstance(policy, Lineup):
+        if isinstance(policy, JointPolicy):
             raise InputError(
                 "algo.pool.members: that run has a policy for each group. Freeze one with "
                 "groups.NAME.play=RUN, or train the member with env.sides=false."

@@ -1,30 +1,25 @@
-"""From the settings under `groups` to who sits where, and to what learns there."""
+"""From the settings under `groups` to who sits where, and to which algorithm learns there."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from covey.config.experiment import Experiment
 from covey.config.loading import validate
-from covey.config.registry import find_algorithm, find_config, make_learner
+from covey.config.registry import find_config
 from covey.core.errors import InputError, suggest
-from covey.core.groups import GroupConfig, Groups, Places, RunName
+from covey.core.groups import GroupConfig, Groups, Places
 from covey.core.settings import JsonDict, overlay, with_values
-from covey.core.spec import Continuous, EnvSpec
+from covey.core.spec import Continuous
 from covey.envs.description import seats_by_name
 from covey.envs.task import Task
-from covey.learning.base import Learner
 from covey.learning.config import LearnerConfig
-from covey.maths.averages import Shards
-from covey.multiagent.groups import Frozen, GroupLearner
-from covey.policies.scripted import fixed_policy
 
 PLAYERS = "players"
 """The one group of a game that declares none."""
 _COMMON = ("num_envs", "rollout_steps")
 
 
-def with_groups(experiment: Experiment, task: Task) -> Experiment:
+def resolve_groups(experiment: Experiment, task: Task) -> Experiment:
     """The experiment with every seat in a group, if it names any or its agents are opposed."""
     spec, given = task.spec, experiment.groups
     if not given and not (spec.opposed and experiment.env.sides):
@@ -47,14 +42,14 @@ def with_groups(experiment: Experiment, task: Task) -> Experiment:
     changes["algo"] = experiment.algo.with_defaults()
     if len(groups) == 1:
         ((name, group),) = groups.items()
-        algo = algo_of(experiment, name) if group.algo else experiment.algo
+        algo = group_algorithm(experiment, name) if group.algo else experiment.algo
         itself = spec.opposed and not (pooled or isinstance(spec.actions, Continuous))
         changes["algo"] = algo.with_defaults(self_play=itself)
         groups[name] = group.model_copy(update={"algo": {}})
     return with_values(experiment, changes | {"groups": groups})
 
 
-def algo_of(experiment: Experiment, name: str) -> LearnerConfig:
+def group_algorithm(experiment: Experiment, name: str) -> LearnerConfig:
     """A group's algorithm. All groups share one rollout, and so its size."""
     base, group = experiment.algo, experiment.groups[name]
     if not group.learns:
@@ -63,55 +58,23 @@ def algo_of(experiment: Experiment, name: str) -> LearnerConfig:
         if group.algo.get(key, getattr(base, key)) != getattr(base, key):
             raise InputError(f"groups.{name}.algo.{key}: all groups share this. Set algo.{key}.")
     kind = str(group.algo.get("name", base.name))
-    same = _named(name, find_config, kind) is type(base)
+    with blamed_on_group(name):
+        same = find_config(kind) is type(base)
     return _validated(
         name, overlay(base.model_dump(include=None if same else {*_COMMON}), group.algo)
     )
 
 
-def divisible(experiment: Experiment) -> dict[str, int]:
-    """The sizes that the number of shards must divide, by the settings that fix them."""
-    sizes = dict(experiment.algo.divisible)
-    for name in (name for name, group in experiment.groups.items() if group.learns):
-        sizes |= {f"{k} in {name}": x for k, x in algo_of(experiment, name).divisible.items()}
-    return sizes
-
-
-def learner_of(experiment: Experiment, spec: EnvSpec, shards: Shards) -> Learner:
-    if len(experiment.groups) < 2:
-        return make_learner(experiment.algo, spec, shards)
-    learners = {name: _side(experiment, name, spec, shards) for name in experiment.groups}
-    return GroupLearner(learners, experiment.groups, spec)
-
-
-def _side(experiment: Experiment, name: str, whole: EnvSpec, shards: Shards) -> Learner:
-    group = experiment.groups[name]
-    if not {*group.places} <= {*group.reads(whole)}:
-        raise InputError(f"groups.{name}.play: that policy plays seats {[*group.trained_seats]}.")
-    spec = group.spec(whole)
-    if not (group.learns or RunName.of(group.play)):
-        return Frozen(lambda _: fixed_policy(group.play, spec, f"groups.{name}.play"))
-    algo = algo_of(experiment, name)
-    if not group.learns:
-        return Frozen(partial(find_algorithm(algo.name).make_policy, algo, spec))
-    if algo.sources() or algo.has_league:
-        raise InputError(
-            "algo.pool: a pool needs one learner that can take any seat. With several groups, "
-            "freeze one with groups.NAME.play=RUN; for self-play, put all seats in one group."
-        )
-    if algo.couples_seeds:
-        raise InputError(f"groups.{name}: one of several groups cannot learn from other seeds.")
-    return _named(name, make_learner, algo, spec, shards)
-
-
 def _validated(name: str, algo: dict) -> LearnerConfig:
-    return _named(name, validate, {"algo": algo, "seeds": 2}).algo
+    with blamed_on_group(name):
+        return validate({"algo": algo, "seeds": 2}).algo
 
 
-def _named(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+@contextmanager
+def blamed_on_group(name: str) -> Iterator[None]:
     """A refusal of `algo.X` becomes one of `groups.NAME.algo.X`."""
     try:
-        return function(*arguments)
+        yield
     except InputError as error:
         raise InputError(f"groups.{name}.{error}") from error
 

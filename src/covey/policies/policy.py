@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped
 
 from covey.core.errors import InputError
@@ -29,13 +28,6 @@ PerAgent = Float[Array, "*batch agent"]
 def draw_noise(key: PRNGKeyArray, spec: EnvSpec, *batch: int) -> Noise:
     """One uniform number for each choice that each agent makes."""
     return jax.random.uniform(key, (*batch, spec.agents, *spec.actions.shape))
-
-
-def sits(
-    rotation: tuple[tuple[int, ...], ...], envs: int, agents: int
-) -> Bool[np.ndarray, "env agent"]:
-    """The seats that a `rotation` gives in each copy."""
-    return np.resize([np.isin(range(agents), seats) for seats in rotation], (envs, agents))
 
 
 def policy_heads(spec: EnvSpec) -> dict[str, Head]:
@@ -114,14 +106,9 @@ class AbstractPolicy(eqx.Module):
         return True
 
     @property
-    def rotation(self) -> tuple[tuple[int, ...], ...]:
-        """If it sets one policy among others: the seats that it gets, in one copy after another."""
-        return ()
-
-    @property
-    def lineups(self) -> int:
-        """If it fills the seats otherwise from copy to copy: the number of copies that it needs."""
-        return len(self.rotation) or 1
+    def batch_multiple(self) -> int:
+        """The number of parallel environments must be a multiple of this."""
+        return 1
 
     def check_takes(self, seats: Collection[int]) -> None:
         """Refuse to play these seats while others play the rest, if it cannot."""

@@ -2,20 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from covey.config.experiment import Experiment
 from covey.core.digits import plain
 from covey.core.settings import JsonDict
 from covey.core.spec import Continuous, EnvSpec
 from covey.evaluation.baselines import Baselines
+from covey.evaluation.summary import scores_by_seed
 from covey.learning.config import LearnerConfig
-from covey.planning.groups import algo_of
+from covey.planning.plan import RunPlan
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
 
@@ -62,19 +61,12 @@ class _History:
 class Diagnosis:
     """Each kind of fault is given out once. Seeds that show it later join it in `findings`."""
 
-    def __init__(
-        self,
-        experiment: Experiment,
-        spec: EnvSpec,
-        baselines: Baselines | None,
-        algo: Callable[[str], LearnerConfig] | None = None,
-    ) -> None:
-        """`algo` gives a group's algorithm. By default, any code that it names is imported."""
-        algo = algo or partial(algo_of, experiment)
-        self._experiment, self._spec, self._baselines = experiment, spec, baselines
-        self._learners = {"": experiment.algo}
-        if len(groups := experiment.groups) > 1:
-            self._learners = {f"{k}/": algo(k) for k in groups if groups[k].learns}
+    def __init__(self, plan: RunPlan, spec: EnvSpec, baselines: Baselines | None) -> None:
+        self._experiment = plan.experiment
+        self._objectives = plan.objectives
+        self._spec = spec
+        self._baselines = baselines
+        self._learners = {f"{group}/" if group else "": x for group, x in plan.learners.items()}
         self._histories: dict[int, _History] = defaultdict(_History)
         self.findings: dict[str, Finding] = {}
 
@@ -90,11 +82,10 @@ class Diagnosis:
         baselines = self._baselines
         if not baselines:
             return []
-        scores = {"return": result["returns"], "episode_length": result.get("episode_lengths", [])}
-        scores |= result.get("metrics_by_seed", {})
+        scores = scores_by_seed(result)
         sign = self._experiment.eval.sign
         faults = []
-        for side, name in self._experiment.objectives.items():
+        for side, name in self._objectives.items():
             behind = {
                 seed: score
                 for seed, score in enumerate(scores.get(name, ()))
@@ -135,7 +126,7 @@ class Diagnosis:
         for where, episodes in counts.items() if self._baselines else ():
             verdicts = {
                 self._baselines.beaten(name, row[f"{where}/{name}"], episodes, experiment.eval.sign)  # type: ignore[union-attr]
-                for name in experiment.objectives.values()
+                for name in self._objectives.values()
                 if f"{where}/{name}" in row
             }
             if verdicts - {None}:
@@ -222,7 +213,7 @@ def _listed(scores: dict[int, float]) -> str:
 def diagnose(run: Run) -> list[Finding]:
     """All that a stored run's log and result show. No untrusted code is imported."""
     baselines = RunFolder(run.path).read_baselines()
-    diagnosis = Diagnosis(run.experiment, run.spec, baselines, run.algo)
+    diagnosis = Diagnosis(run.plan, run.spec, baselines)
     diagnosis.read(run.metrics())
     if run.result:
         diagnosis.conclude(run.result)

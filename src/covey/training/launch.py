@@ -23,7 +23,7 @@ from covey.envs.protocol import Env
 from covey.runs.ancestry import warn_of_changed_opponents
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
-from covey.runs.sources import settle_sources
+from covey.runs.sources import resolve_sources
 from covey.training.loggers import Loggers, check_installed
 from covey.training.loop import Loop
 from covey.training.monitor import Monitor
@@ -56,7 +56,7 @@ def train(
     """
     changes, given = split_env(env)
     experiment = load_experiment(experiment, overrides, **settings | changes)
-    experiment = as_saved(settle_sources(experiment, given, trust))
+    experiment = as_saved(resolve_sources(experiment, given, trust))
     check_installed(experiment)
     folder = RunFolder(_fresh_name(experiment) if out is None else out)
     folder.check_unused()

@@ -18,20 +18,19 @@ from covey.devices import cluster
 from covey.devices.mesh import DeviceMesh, choose_shards, one_shard
 from covey.envs.protocol import Env
 from covey.evaluation.baselines import Baselines
-from covey.evaluation.evaluator import summarise
-from covey.evaluation.matchups import by_group
+from covey.evaluation.summary import add_group_scores, summarise
 from covey.maths.arrays import Arrays, with_leaves
 from covey.maths.batching import take
-from covey.planning.groups import divisible
+from covey.planning.plan import check_objective
 from covey.policies.policy import AbstractPolicy
 from covey.runs.checkpoints import import_writer
 from covey.runs.folder import METRICS, TIMES, RunFolder
-from covey.runs.opponents import opponents
-from covey.training import saving
-from covey.training import warm_start as starting
+from covey.runs.opponents import load_opponents
+from covey.runs.references import PolicyLoader
+from covey.training import saving, warm_start
 from covey.training.diagnosis import Diagnosis, Finding
 from covey.training.env_checks import EnvChecks
-from covey.training.evaluations import Judge, check_objective
+from covey.training.evaluations import RunEvaluations
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
 from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed
@@ -54,12 +53,14 @@ class Loop:
         self, experiment: Experiment, env: Env | None, folder: RunFolder, monitor: Monitor
     ) -> None:
         self._began = time.perf_counter()
-        shards = choose_shards(experiment.shards, experiment.seeds, divisible(experiment))
+        self.folder = folder
+        self.monitor = monitor
+        trainer = Trainer(experiment, env)
+        shards = choose_shards(experiment.shards, experiment.seeds, trainer.plan.sharded_sizes)
         self.mesh = DeviceMesh(experiment.seeds, shards)
-        self.folder, self.monitor = folder, monitor
-        sharded = experiment.model_copy(update={"shards": shards})
-        self.trainer = Trainer(sharded, env, self.mesh.shard_axes())
-        self.experiment = self.trainer.experiment
+        self.trainer = trainer.with_shards(self.mesh.shard_axes())
+        self.plan = self.trainer.plan
+        self.experiment = self.plan.experiment
         _check_settings(self.trainer)
         self._checks = EnvChecks(self.trainer)
         self.programs = Programs(self.trainer, self.mesh)
@@ -82,8 +83,9 @@ class Loop:
     def inherit(self, trust: bool) -> None:
         """Read what a run that has no checkpoint takes from other runs."""
         self._checks.before_training()
-        self._inherited = starting.inherited(self.programs, trust)
-        self._opponents = opponents(self.experiment, self.trainer.task.spec, trust)
+        loader = PolicyLoader(trust)
+        self._inherited = warm_start.inherited(self.programs, loader)
+        self._opponents = load_opponents(self.plan, self.trainer.task.spec, loader)
 
     def restore(self, trust: bool) -> None:
         """Have `run` go on from the newest checkpoint. This changes nothing in the folder."""
@@ -95,16 +97,18 @@ class Loop:
         else:
             self._checks.resumed()
             self.failed, self._baselines = self._saved.failed, self.folder.read_baselines()
-            self._opponents = opponents(self.experiment, self.trainer.task.spec, trust)
+            self._opponents = load_opponents(self.plan, self.trainer.task.spec, PolicyLoader(trust))
         if self.rollouts > self.total:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
 
     def prepare(self) -> None:
         """Trace the evaluators, which may refuse an opponent, and begin to compile everything."""
         self._compiling = [program.compiling for program in self.programs.all]
-        record = self._saved.judge if self._saved else {}
-        self.judge = Judge(self.programs, self.monitor, self.steps, self._opponents, **record)
-        self._compiling += [program.compiling for program in self.judge.programs]
+        record = self._saved.budget if self._saved else {}
+        self.evaluations = RunEvaluations(
+            self.programs, self.monitor, self.steps, self._opponents, record
+        )
+        self._compiling += [program.compiling for program in self.evaluations.evaluator.programs]
 
     def run(self, before_writing: Callable[[], None]) -> JsonDict | None:
         """Train to the end and return the result; or None, if asked to stop before that.
@@ -114,7 +118,7 @@ class Loop:
         self._before_writing = before_writing
         self._resumed_at = self.rollouts if self.has_checkpoint else None
         self._start()
-        with closing(self.trainer.collector), closing(self.judge):
+        with closing(self.trainer.collector), closing(self.evaluations.evaluator):
             try:
                 return self._finish()
             except EnvError as error:
@@ -130,9 +134,11 @@ class Loop:
 
     def _finish(self) -> JsonDict | None:
         compile_seconds = time.perf_counter() - self._began
-        self._take_bearings()
+        self._evaluate_baselines()
         if self.best.step.any():  # It may have been scored on other episodes, or by another metric.
-            scores = self.judge.check(self.state, self._placed_best(), self.steps, needed=True)
+            scores = self.evaluations.periodic(
+                self.state, self._placed_best(), self.steps, needed=True
+            )
             score = self._objective(scores)
             self.best = self.best._replace(score=np.nan_to_num(score, nan=-np.inf))
         if self.rollouts == self.total:
@@ -144,7 +150,7 @@ class Loop:
             return None
         self._checks.after_training()
         policies = self.programs.policy(self.state), self._placed_best()
-        final, best = self.judge.score(self.state, *policies)
+        final, best = self.evaluations.final(self.state, *policies)
         # The arrays are masked where a seed played fewer episodes than another.
         returns = np.ma.filled(final["return"] + best["return"], 0)
         spoilt = ~np.isfinite(returns).all(1) & ~self.failed
@@ -161,21 +167,21 @@ class Loop:
         _warn(self.diagnosis.conclude(result))
         return result
 
-    def _take_bearings(self) -> None:
+    def _evaluate_baselines(self) -> None:
         """Score the baselines, once in a run's life; and catch up on what its log has shown."""
-        if not (self.rollouts or np.any(self.judge.record().get("spent", 0))):
-            self._baselines = self.judge.baselines(self.state, self.programs.policy(self.state))
+        if not (self.rollouts or np.any(self.evaluations.budget_record().get("spent", 0))):
+            self._baselines = self.evaluations.baselines(
+                self.state, self.programs.policy(self.state)
+            )
             if self._baselines:
                 self.folder.write_baselines(self._baselines)
-        self.diagnosis = Diagnosis(self.experiment, self.trainer.task.spec, self._baselines)
+        self.diagnosis = Diagnosis(self.plan, self.trainer.task.spec, self._baselines)
         rows = self.folder.read_log(METRICS) if cluster.leads() else []
         self.diagnosis.read([row for row in rows if row["step"] <= self.steps])
 
     def _summarise(self, stats: Arrays) -> JsonDict:
-        experiment = self.experiment
-        return by_group(
-            summarise(stats, self.failed_seeds), experiment.groups, experiment.opponents
-        )
+        summary = summarise(stats, self.failed_seeds)
+        return add_group_scores(summary, self.plan.groups, self.plan.matchups)
 
     def _start(self) -> None:
         import_writer()
@@ -199,7 +205,7 @@ class Loop:
         self.failed = np.zeros_like(self.failed)
         self.rollouts, self.seconds, self.metrics = 0, 0.0, MetricsAccumulator({})
         policy = self._on_host(self.programs.policy(self.state))
-        self.best = BestPolicy.unscored(policy, self.experiment)
+        self.best = BestPolicy.unscored(policy, self.plan)
 
     def _train(self) -> None:
         chunk, clock = 1, time.perf_counter()
@@ -242,12 +248,14 @@ class Loop:
 
     def _evaluate(self) -> Arrays:
         placed = self.programs.policy(self.state)
-        scores = self.judge.check(self.state, placed, self.steps, self.rollouts == self.total)
+        scores = self.evaluations.periodic(
+            self.state, placed, self.steps, self.rollouts == self.total
+        )
         policy = self._on_host(placed)
         if scores:
             put_off = np.isnan(scores["episode_length"])  # These seeds' budgets were too small.
             self._fail(~np.isfinite(scores["return"]) & ~put_off, "The return of an evaluation")
-            score, sides = self._objective(scores), list(self.experiment.objectives)
+            score, sides = self._objective(scores), list(self.plan.objectives)
             self.best = self.best.consider(policy, score, self.steps, self.failed | put_off, sides)
         if self.experiment.log.snapshots:
             kept = by_seed(self.failed, self.best.policy, policy)
@@ -255,7 +263,7 @@ class Loop:
         return scores
 
     def _objective(self, scores: Arrays) -> Float[np.ndarray, "seed ..."]:
-        each = [scores[name] for name in self.experiment.objectives.values()]
+        each = [scores[name] for name in self.plan.objectives.values()]
         return self.experiment.eval.sign * (np.stack(each, 1) if len(each) > 1 else each[0])
 
     def _placed_best(self) -> AbstractPolicy:
@@ -282,8 +290,8 @@ class Loop:
         ]
         self._fail(~np.all(finite, axis=0), "A weight")
         self._before_writing()
-        judge = self.judge.record()
-        saved = Saved(self.state, self.best, self.metrics, self.seconds, self.failed, judge)
+        budget = self.evaluations.budget_record()
+        saved = Saved(self.state, self.best, self.metrics, self.seconds, self.failed, budget)
         saving.save(self.folder, self.steps, saved, policy)
 
     def _fail(self, seeds: Any, what: str) -> None:
@@ -336,7 +344,7 @@ def _next_point(rollouts: int, points: int, total: int) -> int:
 
 def _check_settings(trainer: Trainer) -> None:
     experiment = trainer.experiment
-    check_objective(experiment, trainer.task)
+    check_objective(trainer.plan, trainer.task)
     work = trainer.learner.workload()
     if work.whole_episodes and not trainer.task.horizon_known:
         raise InputError(

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 from rich.filesize import decimal
 
-from covey.config.experiment import Experiment
 from covey.config.registry import ALGORITHMS
 from covey.core.errors import InputError
 from covey.core.rollout import blank_timestep
@@ -19,10 +18,10 @@ from covey.core.spec import DEFAULT_HORIZON, Entities, EnvSpec, Vector
 from covey.core.system import memory_bytes
 from covey.devices.mesh import DeviceMesh
 from covey.evaluation.config import EvalConfig
-from covey.evaluation.evaluator import runs_in_workers
 from covey.learning.config import LearnerConfig
 from covey.maths.target import on_cpu
-from covey.planning.groups import algo_of
+from covey.planning.plan import RunPlan
+from covey.rollouts.collectors import runs_in_workers
 from covey.training.trainer import Trainer, TrainState
 
 _PYTHON_ENVIRONMENT = 20_000
@@ -42,7 +41,7 @@ def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[st
     algo, seeds, work = experiment.algo, mesh.shape[0], trainer.learner.workload()
     replay = _bytes(trainer.learner.buffer(shapes.learner))
     weights = 2 * (_bytes(shapes.learner) - replay)
-    working = seeds * max(_working_bytes(spec, x) for x in algorithms(experiment).values())
+    working = seeds * max(_working_bytes(spec, x) for x in trainer.plan.learners.values())
     environment = _bytes(shapes.collector) // algo.num_envs
     timestep = seeds * _bytes(jax.eval_shape(lambda: blank_timestep(spec)))
     step = 2 * timestep + _bytes(shapes.collector.carry) // algo.num_envs
@@ -74,7 +73,7 @@ def footprint(trainer: Trainer, shapes: TrainState, mesh: DeviceMesh) -> dict[st
     ]
     by_advice: Counter[str] = Counter()
     for size, advice, settings in parts:
-        culprit = most_enlarged(experiment, settings)
+        culprit = most_enlarged(trainer.plan, settings)
         by_advice[f"Lower {culprit}" if culprit else advice] += size
     if on_cpu():  # Reading a checkpoint takes another copy of the state, whose bulk is the replay.
         by_advice["Lower algo.replay.capacity, for the copy that a resume reads"] = replay
@@ -130,10 +129,11 @@ _USUAL_WIDTH = 64
 _BUILT_IN = {name for _, config in ALGORITHMS.values() for name in config.model_fields}
 
 
-def most_enlarged(experiment: Experiment, patterns: Sequence[str]) -> str | None:
+def most_enlarged(plan: RunPlan, patterns: Sequence[str]) -> str | None:
     """Name the setting, of those that match a pattern, that has been raised the most, if any."""
+    experiment = plan.experiment
     ratios = {}
-    for group, algo in algorithms(experiment).items():
+    for group, algo in plan.learners.items():
         for name, size, default in sizes(algo):
             kind = f"algo.{name}" if name.partition(".")[0] in _BUILT_IN else USERS_OWN
             is_inherited = not group or name not in flatten(experiment.groups[group].algo)
@@ -147,13 +147,6 @@ def most_enlarged(experiment: Experiment, patterns: Sequence[str]) -> str | None
         if ratio > _NOTABLE and any(fnmatch(kind, pattern) for pattern in patterns)
     }
     return max(blamed, key=blamed.__getitem__, default=None)
-
-
-def algorithms(experiment: Experiment) -> dict[str, LearnerConfig]:
-    """Return the algorithm of each group that learns. A run with one learner has it under ""."""
-    if len(experiment.groups) < 2:
-        return {"": experiment.algo}
-    return {name: algo_of(experiment, name) for name, x in experiment.groups.items() if x.learns}
 
 
 def sizes(settings: Settings, defaults: Any = None) -> Iterator[tuple[str, int, int]]:

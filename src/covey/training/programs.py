@@ -37,7 +37,7 @@ class Programs:
             mesh = replace(mesh, key=cache_key(trainer.experiment, trainer.task))
         self.trainer, self.mesh, algo = trainer, mesh, trainer.experiment.algo
         self._seed, self._numbers = np.int32(trainer.experiment.seed), algo.as_data()
-        if len(trainer.experiment.groups) > 1:  # Each has numbers of its own.
+        if trainer.plan.is_joint:  # Each group has numbers of its own.
             self._numbers = {}
         self._init = mesh.program(self._init_shard, mesh.places(), self._seed, runs=SELDOM)
         self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
@@ -46,8 +46,8 @@ class Programs:
         self._policy = mesh.program(self._policy_shard, self.shapes.learner, (), runs=SELDOM)
         self.policy_shapes = mesh.placed_shapes(self._policy.out_info)
 
-        plan = RolloutPlan(algo.num_envs, algo.rollout_steps)
-        ahead = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, plan)
+        size = RolloutPlan(algo.num_envs, algo.rollout_steps)
+        ahead = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, size)
         self.longest_chunk = LONGEST_CHUNK if ahead is None else 1
         # On a GPU, each pass of a loop of unknown length waits for the host.
         self._loops = ahead is None and on_cpu()

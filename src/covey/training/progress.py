@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from covey.config.experiment import Experiment
 from covey.core.settings import JsonDict
 from covey.maths.averages import Mean, Metrics
 from covey.maths.batching import Tree, take
+from covey.planning.plan import RunPlan
 from covey.policies.policy import AbstractPolicy
 
 
@@ -61,9 +61,9 @@ class BestPolicy(NamedTuple):
     step: Int[np.ndarray, "seed ..."]
 
     @staticmethod
-    def unscored(policy: AbstractPolicy, experiment: Experiment) -> "BestPolicy":
-        sides = len(experiment.objectives)
-        shape = (experiment.seeds, sides) if sides > 1 else experiment.seeds
+    def unscored(policy: AbstractPolicy, plan: RunPlan) -> "BestPolicy":
+        sides = len(plan.objectives)
+        shape = (plan.experiment.seeds, sides) if sides > 1 else plan.experiment.seeds
         return BestPolicy(policy, np.full(shape, -np.inf), np.zeros(shape, np.int64))
 
     @property
@@ -89,7 +89,7 @@ class BestPolicy(NamedTuple):
                 side: by_seed(own, policy.parts[side], self.policy.parts[side])
                 for side, own in zip(sides, better, strict=True)
             }
-            policy = eqx.tree_at(lambda lineup: lineup.parts, policy, policy.parts | parts)
+            policy = eqx.tree_at(lambda joint: joint.parts, policy, policy.parts | parts)
         taken = (np.where(better.T, *pair) for pair in ((score, self.score), (step, self.step)))
         return BestPolicy(policy, *taken)
 

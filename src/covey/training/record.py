@@ -105,7 +105,7 @@ def _history(loop: Loop, env: Any, earlier: Run | None) -> JsonDict:
         return {
             "policy_ids": policy_ids(experiment),
             "task_id": None if env is None else task_id(env),
-            "sources": describe_sources(experiment),
+            "sources": describe_sources(loop.plan),
             "resumed_totals": [],
         }
     return {

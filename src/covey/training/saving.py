@@ -14,7 +14,7 @@ from covey.maths.arrays import MismatchError, by_name, fill, is_flat
 from covey.policies.policy import AbstractPolicy
 from covey.runs.folder import LOGS, RunFolder
 from covey.runs.migrations import FORMAT, upgrade_checkpoint
-from covey.runs.run import stored_name
+from covey.runs.stored_run import stored_name
 from covey.training.programs import Programs
 from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed, means_of
 from covey.training.trainer import TrainState
@@ -28,12 +28,12 @@ class Saved(NamedTuple):
     metrics: MetricsAccumulator
     seconds: float
     failed: Bool[np.ndarray, " seed"]
-    judge: dict[str, Any]
+    budget: dict[str, Any]
 
 
 def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) -> None:
     """Write the policies and then the checkpoint, so that they are never behind it."""
-    state, best, metrics, seconds, failed, judge = saved
+    state, best, metrics, seconds, failed, budget = saved
     save_policies(folder, "final", by_seed(failed, best.policy, policy))
     save_policies(folder, "best", by_seed(failed | (best.latest > 0), best.policy, policy))
     folder.sync_logs()
@@ -42,7 +42,7 @@ def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) ->
         f"lines/{name}": np.array(n)
         for name, n in zip(LOGS, folder.count_lines(steps), strict=True)
     }
-    arrays |= {f"judge/{name}": np.array(x, np.float64) for name, x in judge.items()}
+    arrays |= {f"judge/{name}": np.array(x, np.float64) for name, x in budget.items()}
     arrays |= by_name({"best": best, "metrics": metrics.sums}) | by_name(without_keys(state))
     for name in [name for name, leaf in arrays.items() if is_flat(leaf)]:
         parts = jax.tree.map(cluster.to_host, arrays.pop(name)).parts()
@@ -66,7 +66,7 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
     # The state was saved with any spare seeds that the devices of the time needed.
     arrays = {name: x[: mesh.seeds] if x.ndim else x for name, x in arrays.items()}
     like, policy = mesh.host_shapes((programs.shapes, programs.policy_shapes))
-    best = BestPolicy.unscored(jax.eval_shape(one_shard, policy), programs.trainer.experiment)
+    best = BestPolicy.unscored(jax.eval_shape(one_shard, policy), programs.trainer.plan)
     try:
         arrays = upgrade_checkpoint(arrays, by_name({"best": best}) | by_name(like))
         own = {
@@ -92,8 +92,8 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
     steps = state.rollouts.item(0) * programs.trainer.experiment.algo.rollout_size
     folder.check_logs(steps, mesh.seeds, [arrays.get(f"lines/{name}") for name in LOGS])
     metrics, failed = means_of(arrays, "metrics/"), arrays.get("failed", np.zeros(mesh.seeds, bool))
-    judge = {k.removeprefix("judge/"): x for k, x in arrays.items() if k.startswith("judge/")}
-    return Saved(state, best, MetricsAccumulator(metrics), float(arrays["seconds"]), failed, judge)
+    budget = {k.removeprefix("judge/"): x for k, x in arrays.items() if k.startswith("judge/")}
+    return Saved(state, best, MetricsAccumulator(metrics), float(arrays["seconds"]), failed, budget)
 
 
 def _check_nothing_to_lose(folder: RunFolder) -> None:

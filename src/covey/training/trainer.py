@@ -11,19 +11,19 @@ from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray, UInt32
 from covey.config.experiment import Experiment
 from covey.config.registry import find_algorithm, make_learner
 from covey.core.errors import InputError
-from covey.core.groups import RunName
 from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import Continuous
 from covey.envs.checks.survey import Survey
 from covey.envs.protocol import Env
 from covey.envs.wrappers import Wrapper
-from covey.evaluation.evaluator import make_collector
 from covey.learning.base import Clock
 from covey.maths.averages import WHOLE, LoggedMean, Metrics, Shards, masked_mean, single
 from covey.maths.batching import as_arrays
-from covey.planning.groups import algo_of, learner_of, with_groups
+from covey.planning.learner import build_learner
+from covey.planning.plan import make_plan
 from covey.planning.task import for_algorithms, make_task
 from covey.policies.policy import AbstractPolicy, Action, Noise
+from covey.rollouts.collectors import make_collector
 from covey.rollouts.episodes import EpisodeAccumulator, group_returns, measures
 from covey.rollouts.protocol import Act
 from covey.training.contracts import checked_state, checked_step, checked_update
@@ -66,19 +66,21 @@ class Trainer:
     def __init__(
         self, experiment: Experiment, env: Env | None = None, shards: Shards = WHOLE
     ) -> None:
-        self.task, self.shards = make_task(experiment.env, env), shards
-        self.experiment = experiment = with_groups(experiment, self.task)
-        learning = [name for name, group in experiment.groups.items() if group.learns]
-        algos = [algo_of(experiment, name) for name in learning] or [experiment.algo]
-        self.task = for_algorithms(self.task, algos)
-        self.team = find_algorithm(experiment.algo.name).team and len(experiment.groups) < 2
+        task = make_task(experiment.env, env)
+        self.plan = make_plan(experiment, task)
+        self.task = for_algorithms(task, list(self.plan.learners.values()))
         self.collector = make_collector(self.task)
-        self.learner = learner_of(experiment, self.task.spec, shards)
+        self.shards = shards
+        self.learner = build_learner(self.plan, self.task.spec, shards)
+
+    @property
+    def experiment(self) -> Experiment:
+        """The settings, with every default filled in."""
+        return self.plan.experiment
 
     def init(self, key: PRNGKeyArray, shard: ArrayLike = 0) -> TrainState:
         """A new state. The shards of a seed share `key`, and so their weights."""
-        frozen = any(RunName.of(group.play) for group in self.experiment.groups.values())
-        if self.experiment.init_from or self.experiment.algo.sources() or frozen:
+        if self.experiment.init_from or self.experiment.algo.sources() or self.plan.frozen:
             raise InputError(
                 "init_from, algo.pool and frozen groups need covey.train, which reads their runs."
             )
@@ -154,6 +156,14 @@ class Trainer:
         """Return an empty survey of the environment, as this experiment reads it."""
         return Survey(self.task, self.experiment.env, self.experiment.groups)
 
+    def with_shards(self, shards: Shards) -> "Trainer":
+        """Return a trainer for one of several shards of a seed."""
+        other = copy.copy(self)
+        other.plan = self.plan.with_shards(shards.count)
+        other.shards = shards
+        other.learner = build_learner(other.plan, self.task.spec, shards)
+        return other
+
     def with_numbers(self, numbers: Mapping[str, ArrayLike]) -> "Trainer":
         """A trainer with other values, which may be traced, for settings of `algo.as_data()`."""
         if not numbers:
@@ -170,7 +180,8 @@ class Trainer:
         rule = self.task.spec.team_reward
         if self.experiment.env.format < 3 or rule == "shared":
             return False
-        return not (self.team and rule)
+        is_one_team = not self.plan.is_joint and find_algorithm(self.experiment.algo.name).team
+        return not (is_one_team and rule)
 
     def _describe(
         self, episodes: EpisodeAccumulator, rollout: Rollout

@@ -7,19 +7,18 @@ from covey.core.errors import InputError, blamed_on_setting
 from covey.learning.config import LearnerConfig
 from covey.maths.arrays import Arrays, MismatchError, by_name, fill
 from covey.maths.batching import take
-from covey.planning.groups import algo_of
 from covey.runs.folder import RunFolder
 from covey.runs.migrations.format_1 import widen_statistics
-from covey.runs.opponents import frozen_policies
-from covey.runs.run import Run, stored_name
-from covey.runs.sources import read_sources
+from covey.runs.references import PolicyLoader
+from covey.runs.sources import read_frozen_groups, read_sources
+from covey.runs.stored_run import StoredRun, stored_name
 from covey.training.programs import Programs
 
 
-def inherited(programs: Programs, trust: bool) -> Arrays:
+def inherited(programs: Programs, loader: PolicyLoader) -> Arrays:
     """Arrays [seed, 1, ...] that replace those of the same names in a new state."""
     trainer, experiment = programs.trainer, programs.trainer.experiment
-    sources = read_sources(experiment.algo, trainer.task.spec, trust)
+    sources = read_sources(experiment.algo, trainer.task.spec, loader)
     arrays: Arrays = {}
     for place, part in trainer.learner.inherit(sources).items() if sources else ():
         given = by_name({f"learner/{place}": part})
@@ -30,12 +29,12 @@ def inherited(programs: Programs, trust: bool) -> Arrays:
                 f"algo.{next(iter(sources))}: those policies do not fit: {error}."
             ) from error
         arrays |= {k: np.broadcast_to(x, (experiment.seeds, 1, *x.shape)) for k, x in given.items()}
-    for name, policies in frozen_policies(experiment, trainer.task.spec, trust).items():
+    for name, policies in read_frozen_groups(trainer.plan, trainer.task.spec, loader).items():
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *policies)
         arrays |= by_name({f"learner/{name}": stacked})
     if experiment.init_from is not None:
         with blamed_on_setting("init_from"):
-            arrays |= _weights(programs, Run(experiment.init_from))
+            arrays |= _weights(programs, StoredRun(experiment.init_from))
     return arrays
 
 
@@ -49,7 +48,7 @@ def _check_fit(programs: Programs, prefixes: tuple[str, ...], given: Arrays) -> 
     fill(like, given)
 
 
-def _weights(programs: Programs, source: Run) -> Arrays:
+def _weights(programs: Programs, source: StoredRun) -> Arrays:
     """The source's seeds are dealt out to the new run's in turn."""
     experiment, learner = programs.trainer.experiment, programs.trainer.learner
     if not learner.weights:
@@ -57,12 +56,13 @@ def _weights(programs: Programs, source: Run) -> Arrays:
     live = source.live_seeds()
     seeds = [live[seed % len(live)] for seed in range(experiment.seeds)]
     folder, everything = RunFolder(source.path), experiment.init_weights == "all"
-    sides = {f"parts/{k}/": f"{k}/" for k, x in experiment.groups.items() if x.learns}
-    # Where each policy's weights are: in its file, and in the state.
-    places = {
-        stored: f"learner/{next(x for x in learner.weights if x.startswith(side))}/"
-        for stored, side in (sides if len(experiment.groups) > 1 else {"": ""}).items()
-    }
+    plan = programs.trainer.plan
+    # These are the places of each learner's policy: in a policy's file, and in the state.
+    places = {}
+    for group in plan.learners:
+        in_file = f"parts/{group}/" if group else ""
+        in_state = f"{group}/" if group else ""
+        places[in_file] = f"learner/{next(x for x in learner.weights if x.startswith(in_state))}/"
     prefixes = tuple((f"learner/{x}/" for x in learner.weights) if everything else places.values())
     if everything:
         if (stored := folder.checkpoints.load_newest(tuple(x[:-1] for x in prefixes))) is None:
@@ -89,13 +89,12 @@ def _weights(programs: Programs, source: Run) -> Arrays:
             "algo.network and environment"
             + (", or take only the agents' weights with init_weights=final." if everything else ".")
         ) from error
-    for name in [x.split("/")[1] for x in places if x] or [""]:
-        algo = algo_of(experiment, name) if name else experiment.algo
-        _check_same_arithmetic(source, source.algo(name), algo)
+    for group, algo in plan.learners.items():
+        _check_same_arithmetic(source, source.algo(group), algo)
     return given
 
 
-def _check_same_arithmetic(source: Run, trained: LearnerConfig, algo: LearnerConfig) -> None:
+def _check_same_arithmetic(source: StoredRun, trained: LearnerConfig, algo: LearnerConfig) -> None:
     for name, old in trained.meaning().items():
         if old != (new := algo.meaning().get(name, old)):
             raise InputError(

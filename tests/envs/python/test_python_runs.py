@@ -26,7 +26,7 @@ from covey.core.errors import EnvError
 from covey.deploy.player import Player
 from covey.envs.config import EnvConfig
 from covey.envs.python.vector_env import VectorEnv
-from covey.evaluation.evaluator import film
+from covey.evaluation.evaluator import render_episode
 from covey.planning.task import make_task
 from covey.runs.folder import RunFolder
 
@@ -178,12 +178,12 @@ def test_a_player_speaks_the_environments_own_language(finished):
 
 
 def test_an_episode_can_be_watched(finished, task):
-    frames, rewards = zip(*film(task, finished.policy(), 0, 1000, False), strict=True)
+    frames, rewards = zip(*render_episode(task, finished.policy(), 0, 1000, False), strict=True)
     rewards = [each[0] for each in rewards]
     assert [frame[0, 0, 0] for frame in frames] == [0, 1, 2, 3, 4, 5]
     assert np.cumsum(rewards).tolist() == [0, 2, 2, 3, 5, 7]
     with pytest.raises(InputError, match="cannot be drawn"):
-        film(
+        render_episode(
             make_task(EnvConfig(team_reward="sum"), lambda: Shifts()),
             finished.policy(),
             0,

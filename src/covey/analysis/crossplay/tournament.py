@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from covey.analysis.crossplay.pairs import play_matches
+from covey.analysis.crossplay.payoffs import payoff_matrix
 from covey.analysis.crossplay.relations import Related
-from covey.config.experiment import Experiment
 from covey.core.settings import JsonDict
 from covey.envs.task import Task
+from covey.planning.plan import RunPlan
 from covey.policies.policy import AbstractPolicy
 from covey.rollouts.episodes import RATES
 
@@ -20,7 +20,7 @@ ELO = 400 / np.log(10)
 
 
 def tournament(
-    experiment: Experiment,
+    plan: RunPlan,
     task: Task,
     rows: Sequence[AbstractPolicy],
     columns: Sequence[AbstractPolicy],
@@ -28,8 +28,8 @@ def tournament(
 ) -> JsonDict:
     """Each row takes each group's seats against each column. The rates are over all groups."""
     groups = {
-        name: play_matches(experiment, task, rows, columns, episodes, group.rotation)
-        for name, group in experiment.groups.items()
+        name: payoff_matrix(plan.experiment, task, rows, columns, episodes, group.assignments)
+        for name, group in plan.groups.items()
     }
     for name in (
         name for name, own in groups.items() if len(groups) > 1 and not own["win_rate"].any()

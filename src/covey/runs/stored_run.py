@@ -1,0 +1,234 @@
+"""A run folder, opened for reading."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from covey.config.experiment import Experiment
+from covey.config.loading import load_experiment, validate
+from covey.config.registry import UnloadedConfig, find_algorithm
+from covey.core.errors import InputError, blamed_on_setting, suggest
+from covey.core.settings import JsonDict, overlay, with_values
+from covey.core.spec import EnvSpec
+from covey.evaluation.summary import scores_by_seed
+from covey.learning.base import Algorithm
+from covey.learning.config import LearnerConfig
+from covey.maths.arrays import MismatchError, by_name, fill
+from covey.maths.averages import WHOLE
+from covey.maths.batching import as_arrays
+from covey.networks.network import check_plays
+from covey.planning.groups import group_algorithm
+from covey.planning.learner import build_learner
+from covey.planning.plan import RunPlan, read_plan
+from covey.policies.joint import JointPolicy
+from covey.policies.policy import AbstractPolicy
+from covey.runs.code import changed_files, references, user_sources
+from covey.runs.folder import CODE, CONFIG, METRICS, TIMES, RunFolder
+from covey.runs.identity import policy_ids
+from covey.runs.migrations.format_1 import widen_statistics
+from covey.runs.trust import check_trusted, remember_trusted
+
+
+class StoredRun:
+    """Reads a run folder's settings, log and policies. `Run` lists the attributes."""
+
+    def __init__(self, path: str | PathLike, *, trust: bool = False) -> None:
+        self._folder = RunFolder(Path(path))
+        self._trusted = trust or getattr(path, "_trusted", False)
+        record, self._stored = self._folder.read_record(), self._folder.read_settings()
+        self.path: Path = self._folder.path
+        self.spec: EnvSpec = record["spec"]
+        self.status: str = record["status"]
+        self.result: JsonDict | None = record.get("result")
+        self.failed_seeds: list[int] = record.get("failed_seeds", [])
+        self.task_id: str | None = record.get("task_id")
+        self.resumed_totals: list[JsonDict] = record.get("resumed_totals", [])
+        self._policy_ids: list[str] = record.get("policy_ids", [])
+        with blamed_on_setting(str(self.path / CONFIG)):
+            self.experiment: Experiment = validate(self._stored, vet=self._vet)
+
+    @cached_property
+    def plan(self) -> RunPlan:
+        """What learned in the run, and what it was scored by. No untrusted code is run."""
+        return read_plan(self.experiment, self.algo)
+
+    def runnable(self, overrides: Sequence[str] = (), /, **settings: Any) -> Experiment:
+        """Return the run's settings, with any changes, once the code that they name may be run.
+
+        Whatever makes an environment or a learner from a stored run takes its settings from here.
+        `experiment` only describes the run.
+        """
+        self._vet(self.experiment.algo)
+        experiment = load_experiment(self.experiment, overrides, **settings)
+        if self.plan.opposed and not experiment.groups:  # In another game, it keeps them.
+            kept = {"groups": self.experiment.groups, "env.team_reward": "opposed"}
+            experiment = with_values(experiment, kept)
+        self._vet(list(references(experiment) & references(self.experiment)))
+        self._warn_if_code_changed()
+        if experiment.env.id.lower() == self.experiment.env.id.lower():
+            return with_values(experiment, {"env": experiment.env.as_trained(self.spec)})
+        return experiment
+
+    def _vet(self, settings: Any) -> None:
+        for reference in sorted(references(settings)):
+            if self._trusted:
+                remember_trusted(reference, self._stored)
+            else:
+                check_trusted(reference, self._stored, self.path)
+
+    def algo(self, group: str = "") -> LearnerConfig:
+        """Return the settings of the run's algorithm, or of a group's. No untrusted code is run."""
+        if not group:
+            return self.experiment.algo
+        own = self.experiment.groups[group].algo
+        name = str(own.get("name", self.experiment.algo.name))
+        try:
+            self._vet([self.experiment.algo.name, name])
+            return group_algorithm(self.experiment, group)
+        except Exception:  # The module is untrusted, or importing it failed in any way.
+            settings = overlay(self.experiment.algo.model_dump(), own)
+            return UnloadedConfig.model_validate(settings | {"name": name})
+
+    @cached_property
+    def policy_ids(self) -> list[str]:
+        """An identifier for each seed, which stays the same when the run is moved or resumed."""
+        if self._policy_ids:
+            return self._policy_ids
+        return policy_ids(validate(self._folder.read_settings(as_format=2), vet=self._vet))
+
+    def changed_code(self) -> list[str]:
+        """Return the user's files that differ from the copies which the run trained with."""
+        copies = self._folder.read_code()
+        present = user_sources(self._stored) if copies else {}
+        return sorted({name for copy in copies for name in changed_files(copy, present)})
+
+    def _warn_if_code_changed(self) -> None:
+        if changed := self.changed_code():
+            warnings.warn(
+                f"{', '.join(changed)} changed after {self.path} was trained, so the run may not "
+                f"act as it did. The code that it trained with is in {self.path / CODE}.",
+                stacklevel=1,
+            )
+
+    def scores(self, *, best: bool = False) -> dict[str, list[float | None]]:
+        """Return each seed's final scores by name, with None for a seed that failed.
+
+        With `best`, they are the scores of the best policies. An unfinished run has none.
+        """
+        if self.result is None:
+            return {}
+        return scores_by_seed(self.result["absolute"] if best else self.result)
+
+    def live_seeds(self) -> list[int]:
+        """The seeds that have not failed, with a warning of any that have."""
+        if self.failed_seeds:
+            warnings.warn(
+                f"{self.path}: seeds {self.failed_seeds} failed, and are left out.", stacklevel=1
+            )
+        return [seed for seed in range(self.experiment.seeds) if seed not in self.failed_seeds]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"<covey.Run {self.path}: {self.status}>"
+
+    def metrics(self, seed: int | None = None) -> list[JsonDict]:
+        """The lines of metrics.jsonl, of one seed or all."""
+        times, rows = self._folder.read_log(TIMES), self._folder.read_log(METRICS)
+        if self.result and len(rows) < len(times) * self.experiment.seeds:
+            warnings.warn(
+                f"{self.path / METRICS} is damaged: some lines are missing.", stacklevel=1
+            )
+        return [row for row in rows if seed in (None, row["seed"])]
+
+    def policy(
+        self,
+        seed: int = 0,
+        *,
+        best: bool = False,
+        step: int | None = None,
+        spec: EnvSpec | None = None,
+        group: str | None = None,
+    ) -> AbstractPolicy:
+        """The latest policy of the `seed`-th seed.
+
+        Args:
+            best: Its best by `eval.metric` instead.
+            step: Its snapshot from that step instead, if the run kept `log.snapshots`.
+            spec: The environment to act in, such as one with another team size.
+            group: Only this group's part of it, whose agents are that group's seats.
+        """
+        kind = str(step) if step is not None else "best" if best else "final"
+        if seed in self.failed_seeds:
+            warnings.warn(f"Seed {seed} failed. This is its best policy from before.", stacklevel=2)
+        if group not in (None, *self.experiment.groups):
+            hint = suggest(group or "", self.experiment.groups) if self.experiment.groups else ""
+            raise InputError(f"group: this run has no group '{group}'. {hint}")
+        policy = jax.device_put(self.read_policy(seed, kind, spec or self.spec))
+        self._warn_if_code_changed()
+        return policy.parts[group] if group and isinstance(policy, JointPolicy) else policy
+
+    def check_seed(self, seed: int) -> None:
+        last = self.experiment.seeds - 1
+        if not 0 <= seed <= last:
+            raise InputError(f"seed: this run's seeds are numbered 0 to {last}, not {seed}.")
+
+    def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> AbstractPolicy:
+        """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
+        if self.plan.is_joint and spec.agents != self.spec.agents:
+            raise InputError(f"env: its groups have {self.spec.agents} seats, not {spec.agents}.")
+        self.check_seed(seed)
+        if kind.isdigit() and int(kind) not in (kept := self._folder.snapshots()):
+            raise InputError(
+                f"{self.path} has no snapshot from step {kind}. "
+                + (f"It has {kept}." if kept else "Train with log.snapshots=true.")
+            )
+        stored = self._folder.read_policy(seed, kind)
+        check_plays(self.spec, spec, self.experiment.algo.network)
+        like = self.blank_policy(spec)
+        names = {stored_name(name): name for name in by_name(like)}
+        stored = {names.get(name, name): array for name, array in stored.items()}
+        try:
+            return fill(like, widen_statistics(stored, by_name(like)))
+        except MismatchError as error:
+            if spec != self.spec:
+                raise InputError(f"env: the policy does not fit this one: {error}.") from error
+            raise InputError(
+                f"{self.path}: the saved policy does not fit config.yaml ({error}). "
+                "Undo any edit to that file, or to the algorithm's code."
+            ) from error
+
+    def check_algorithms_trusted(self) -> None:
+        """Refuse to go on if building the run's policies would run code that is not trusted."""
+        self._vet([self.experiment.algo, *self.experiment.groups.values()])
+
+    def blank_policy(self, spec: EnvSpec) -> AbstractPolicy:
+        """Its policy's shapes."""
+        config = self.experiment.algo
+        self.check_algorithms_trusted()
+        if isinstance(config, UnloadedConfig):  # This says what is wrong with it.
+            config = validate({"algo": config.model_dump()}).algo
+        if self.plan.is_joint:
+            plan = read_plan(self.experiment.model_copy(update={"algo": config}))
+            learner = build_learner(plan, spec, WHOLE)
+            key = jax.random.key(0)
+            return jax.eval_shape(lambda: as_arrays(learner.policy(learner.init(key))))
+        return _blank_policy(find_algorithm(config.name), config, spec)
+
+
+def stored_name(name: str) -> str:
+    """What a policy's file calls one of its leaves."""
+    return name.removeprefix("network/")
+
+
+@lru_cache(maxsize=1)  # Seeds, and the members of a pool, are read one after another.
+def _blank_policy(
+    algorithm: type[Algorithm], config: LearnerConfig, spec: EnvSpec
+) -> AbstractPolicy:
+    return jax.eval_shape(lambda: as_arrays(algorithm.make_policy(config, spec, jax.random.key(0))))
