@@ -146,7 +146,7 @@ def retrain(folder):
 def with_sources(path, settings, finals):
     measured(path, settings, finals)
     folder = RunFolder(path)
-    sources = describe_sources(covey.load_run(path).experiment)
+    sources = describe_sources(covey.load_run(path).plan)
     folder.write_record(folder.read_record() | {"sources": sources})
     return path
 

@@ -23,6 +23,7 @@ from covey.maths.arrays import by_name
 from covey.maths.batching import take
 from covey.multiagent.groups import _part
 from covey.planning.groups import group_algorithm
+from covey.planning.plan import read_plan
 from covey.policies.joint import JointPolicy
 from covey.policies.scripted import ScriptedPolicy
 from covey.training.progress import BestPolicy
@@ -247,7 +248,7 @@ def test_self_play_explores_more_unless_told_how_much(settings, weight):
 
 
 def test_a_runs_groups_do_not_follow_its_settings_into_another_game():
-    assert not covey.load_experiment(settled(), ["env.id=lever"]).opposed
+    assert not read_plan(covey.load_experiment(settled(), ["env.id=lever"])).opposed
 
 
 def test_a_group_is_paid_through_a_living_seat_and_outlives_itself_in_a_team():
