@@ -26,9 +26,9 @@ from covey.core.settings import (
     explain,
     flatten,
     overlay,
-    resolve,
     with_values,
 )
+from covey.core.unquoted import read_unquoted
 from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, read_id
 from covey.evaluation.config import SHARE, EvalConfig, as_asked
 from covey.learning.config import LearnerConfig
@@ -93,7 +93,7 @@ def read_experiment(
         fewer = EvalConfig.model_construct(experiment.eval.model_fields_set, **values)
         experiment = with_values(experiment, {"eval": fewer})
     # A file or a keyword may spell out every setting, so only what it changes counts.
-    usual, own = flatten(resolve(preset)), flatten(resolve(tree))
+    usual, own = flatten(read_unquoted(preset)), flatten(read_unquoted(tree))
     named |= {name for name in _changed(experiment) if repr(own.get(name)) != repr(usual.get(name))}
     return experiment, named
 
@@ -124,7 +124,7 @@ def split_env(env: EnvArgument) -> tuple[JsonDict, Env | None]:
 def parse_overrides(overrides: Sequence[str]) -> JsonDict:
     tree: JsonDict = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, value = override.lstrip("+").partition("=")
+        key, equals, value = override.partition("=")
         if not key or not equals:
             raise InputError(f"'{override}' is not a setting. Write key=value, as in seeds=3.")
         *groups, name = _parts(re.sub(r"\[(.*?)]", r".\1", key))
@@ -146,7 +146,7 @@ def read_yaml(path: Path) -> JsonDict:
 def read_tree(path: Path) -> JsonDict:
     """A file's lines of `key: value`, with its keys as they are written."""
     with about_file(path), path.open("rb") as file:
-        content = file.read(text.MOST_BYTES + 1)
+        content = file.read(text.MAX_BYTES + 1)
     try:
         tree = text.parse(content)
     except ValueError as error:
@@ -278,8 +278,8 @@ def _changed(settings: Settings, prefix: str = "", usual: Any = None) -> Iterato
 
 
 def _parts(key: str, depth: int = 0) -> list[str]:
-    if depth + len(parts := key.split(".")) > text.MOST_DEPTH:
-        raise InputError(f"{key:.60}: a setting is not nested over {text.MOST_DEPTH} deep.")
+    if depth + len(parts := key.split(".")) > text.MAX_DEPTH:
+        raise InputError(f"{key:.60}: a setting is not nested over {text.MAX_DEPTH} deep.")
     return parts
 
 

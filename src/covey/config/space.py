@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from covey.config.loading import read_yaml
 from covey.config.yaml_text import parse
 from covey.core.errors import InputError
-from covey.core.settings import flatten, resolve
+from covey.core.settings import flatten
+from covey.core.unquoted import read_unquoted
 
 _RANGE = re.compile(r"(log:)?\s*([-+]?[\d.][\d.e+-]*?)\s*\.\.\s*([-+]?[\d.][\d.e+-]*)", re.I)
 
@@ -106,7 +107,7 @@ def parse_grid(axes: list[str]) -> dict[str, list]:
 
 def read_choices(key: str, choices: Any) -> list[Any]:
     choices = choices if isinstance(choices, list | tuple) else [choices]
-    return list(choices) if key in _NAMING else [resolve(choice) for choice in choices]
+    return list(choices) if key in _NAMING else [read_unquoted(choice) for choice in choices]
 
 
 def _dimension(key: str, value: Any) -> Range | list[str]:

@@ -10,8 +10,9 @@ from covey.core.errors import InputError
 from covey.core.policy_reference import (
     stored_policy,
 )
-from covey.core.settings import Folder, JsonDict, Listed, Settings, Word, resolve
+from covey.core.settings import Folder, JsonDict, Listed, Settings, Word
 from covey.core.spec import EnvSpec
+from covey.core.unquoted import read_unquoted
 
 Places = tuple[int, ...]
 
@@ -25,7 +26,7 @@ PlayerName = Annotated[str, BeforeValidator(_keyword), Folder]
 
 
 class GroupConfig(Settings):
-    seats: Annotated[tuple[int | str, ...], BeforeValidator(resolve), Listed] = ()
+    seats: Annotated[tuple[int | str, ...], BeforeValidator(read_unquoted), Listed] = ()
     """Its agents, by number or name. By default, the side or the agent that has its name."""
     play: PlayerName = "learn"
     """learn, random, py:MODULE:FUNCTION, or a run whose policy it takes, frozen."""

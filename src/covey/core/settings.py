@@ -1,9 +1,12 @@
-"""The base of every config, and the kinds of value that configs share."""
+"""The base class of every config, the types that its fields share, and functions over settings.
 
+Configs are nested, so a setting has a dotted name such as `algo.network.memory`. A nested config
+is called a section.
+"""
+
+import enum
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import (
@@ -17,41 +20,9 @@ from pydantic import (
 )
 
 from covey.core.errors import InputError
+from covey.core.unquoted import read_numeric_setting, read_unquoted
 
 JsonDict = dict[str, Any]
-
-
-_TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
-_NUMBERS: dict[str, Callable[[str], Any]] = {
-    r"[-+]?\d[\d_]{0,99}": int,
-    r"[-+]?0x[\da-f]{1,99}": lambda text: int(text, 16),
-    r"[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d+)(e[-+]?\d+)?": float,
-    r"[-+]?\.(inf|nan)": lambda text: float(text.replace(".", "")),
-}
-
-
-class Plain(str):
-    """A value that was typed without quotes. The type of its setting decides whether it is text."""
-
-
-def resolve(value: Any) -> Any:
-    """With each `Plain` read as the number or truth that it spells, if any. 010 is ten."""
-    if type(value) is dict:
-        return {resolve(key): resolve(part) for key, part in value.items()}
-    if not isinstance(value, Plain):
-        return list(map(resolve, value)) if type(value) is list else value
-    for pattern, read in _NUMBERS.items():
-        if re.fullmatch(pattern, value, re.I | re.A):
-            return read(value.replace("_", ""))
-    return _TRUTHS.get(value.lower(), str(value))
-
-
-def _takes_text(kind: Any) -> bool:
-    """Groups do too, as they read their own settings."""
-    if isinstance(kind, type) and not get_args(kind):
-        return issubclass(kind, str | os.PathLike | Settings)
-    parts = () if get_origin(kind) is dict else get_args(kind)
-    return isinstance(kind, str) or any(map(_takes_text, parts))
 
 
 class Settings(BaseModel):
@@ -67,50 +38,129 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _over_the_defaults(cls, given: Any) -> Any:
-        """Changing one setting of a group keeps the rest as this class's default group has them."""
-        groups = {
+    def _prepare_values(cls, values: Any) -> Any:
+        """Fill in the defaults of this class's sections, and read the unquoted values.
+
+        A class may give a section other defaults than the section's class has. Changing one
+        setting of the section must keep those defaults for the other settings.
+        """
+        section_defaults = {
             name: field.default.model_dump(exclude_unset=True)
             for name, field in cls.model_fields.items()
             if isinstance(field.default, Settings) and field.default.model_fields_set
         }
-        if not isinstance(given := overlay(groups, given), dict):
-            return given
+        values = overlay(section_defaults, values)
+        if not isinstance(values, dict):
+            return values
         text = {name for name, field in cls.model_fields.items() if _takes_text(field.annotation)}
-        return {name: x if name in text else resolve(x) for name, x in given.items()}
+        return {
+            name: value if name in text else read_unquoted(value) for name, value in values.items()
+        }
 
     def idle(self) -> dict[str, str]:
-        """The settings that have no effect beside the others, and what each would need.
+        """Return the settings that the other settings leave unused, each with what it would need.
 
-        Names are dotted, from this group down, and may be patterns such as `mixer.*`.
+        covey warns a user who sets one of them. The names are dotted, start below this config, and
+        may be patterns such as `mixer.*`.
         """
-        groups = {name: group for name, group in self if isinstance(group, Settings)}
-        return {f"{name}.{k}": x for name in groups for k, x in groups[name].idle().items()}
+        unused = {}
+        for section_name, section in self:
+            if isinstance(section, Settings):
+                for name, requirement in section.idle().items():
+                    unused[f"{section_name}.{name}"] = requirement
+        return unused
 
 
-def unless(applies: Any, need: str, names: str) -> dict[str, str]:
-    """For `Settings.idle`: the `names`, apart by spaces, with their `need` if it is unmet."""
-    return {} if applies else dict.fromkeys(names.split(), need)
+def unless(condition: Any, requirement: str, names: str) -> dict[str, str]:
+    """Declare settings to be unused unless `condition` holds. See `Settings.idle`.
+
+    Args:
+        requirement: The condition in words, to follow "it needs" in the warning.
+        names: The names of the settings, separated by spaces.
+    """
+    if condition:
+        return {}
+    return dict.fromkeys(names.split(), requirement)
+
+
+def _takes_text(annotation: Any) -> bool:
+    """Return whether a field keeps unquoted values as text. A section does, to read them itself."""
+    if isinstance(annotation, str):  # This is one of a Literal's choices.
+        return True
+    if get_origin(annotation) is dict:
+        return False
+    if isinstance(annotation, type) and not get_args(annotation):
+        return issubclass(annotation, str | os.PathLike | Settings)
+    return any(_takes_text(argument) for argument in get_args(annotation))
+
+
+# Markers, as in `shards: Annotated[int, IgnoredBy.POLICY_ID, IgnoredBy.LABELS]`.
+
+
+class IgnoredBy(enum.Enum):
+    """Marks a setting that does not matter to one of the ways in which covey compares runs."""
+
+    POLICY_ID = enum.auto()
+    """The hash that identifies a trained policy. Pools store it, so these marks cannot change."""
+    LABELS = enum.auto()
+    """The names of tasks and methods in plots and reports. Runs with equal labels are repeats."""
+    REUSE = enum.auto()
+    """The check that a study's or a sweep's stored run is the run that is asked for."""
+    CACHE_KEY = enum.auto()
+    """The key under which a run's compiled programs are cached."""
+
+
+class StoredRunOnly:
+    """Marks a setting that exists only so that runs of earlier formats act as they did.
+
+    A migration sets it. The help and the suggestions never mention it, and a config.yaml lists it
+    only if it differs from its default.
+    """
+
+
+def marked(settings: Settings, marker: IgnoredBy | type[StoredRunOnly]) -> set[str]:
+    """Return the dotted names of the settings that carry `marker`, or lie in a section that does.
+
+    The names of the marked sections are included.
+    """
+    names = set()
+    for name, field in type(settings).model_fields.items():
+        value = getattr(settings, name, None)
+        if marker in field.metadata:
+            names.add(name)
+            if isinstance(value, Settings):
+                names.update(inner for inner, _ in dotted(value, f"{name}."))
+        elif isinstance(value, Settings):
+            names.update(f"{name}.{inner}" for inner in marked(value, marker))
+    return names
+
+
+# Functions over nested settings.
 
 
 def overlay(base: Any, changes: Any) -> Any:
-    """Nested dictionaries, merged."""
+    """Merge nested dictionaries. Where both have a value, the value in `changes` wins."""
     if not isinstance(base, dict):
         return changes
+    if changes is None:  # YAML reads a heading with nothing under it as None.
+        return base
     if not isinstance(changes, dict):
-        return base if changes is None else changes  # A heading with nothing under it.
+        return changes
     return base | {key: overlay(base.get(key), value) for key, value in changes.items()}
 
 
 def flatten(tree: Any, prefix: str = "") -> JsonDict:
-    """Nested dictionaries as one, with dotted names."""
+    """Turn nested dictionaries into one dictionary with dotted names."""
     if not isinstance(tree, dict):
         return {prefix[:-1]: tree}
-    return {k: x for key, part in tree.items() for k, x in flatten(part, f"{prefix}{key}.").items()}
+    flat: JsonDict = {}
+    for key, part in tree.items():
+        flat |= flatten(part, f"{prefix}{key}.")
+    return flat
 
 
 def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every setting's dotted name and value."""
+    """Yield the dotted name and the value of every setting."""
     for name, value in settings:
         if isinstance(value, Settings):
             yield from dotted(value, f"{prefix}{name}.")
@@ -119,88 +169,109 @@ def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def with_values(settings: Any, values: JsonDict) -> Any:
-    """A copy with other values, unchecked, for those of these dotted names that it has."""
+    """Return a copy of `settings` with new values, by dotted name, without validating them.
+
+    A name is skipped if `settings` has no such setting, or if the setting is None.
+    """
     for name, value in values.items():
         outer, _, inner = name.partition(".")
-        if getattr(settings, outer, None) is not None:
-            value = with_values(getattr(settings, outer), {inner: value}) if inner else value
-            settings = settings.model_copy(update={outer: value})
+        current = getattr(settings, outer, None)
+        if current is None:
+            continue
+        if inner:
+            value = with_values(current, {inner: value})
+        settings = settings.model_copy(update={outer: value})
     return settings
 
 
 def differences(old: Settings, new: Settings) -> Iterator[tuple[str, Any, Any]]:
-    """The dotted name of each of `new`'s settings that `old` has otherwise, and both values."""
-    before = dict(dotted(old))
-    return ((name, before.get(name), x) for name, x in dotted(new) if before.get(name) != x)
+    """Yield the dotted name, the old value and the new value of each setting that differs."""
+    old_values = dict(dotted(old))
+    for name, value in dotted(new):
+        if old_values.get(name) != value:
+            yield name, old_values.get(name), value
 
 
-def _number(value: Any) -> Any:
-    """Refuse true and false, and read text such as '2e6' as the number that it spells."""
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    with suppress(ValueError):
-        return float(value) if isinstance(value, str) else value
-    return value
+# The types of settings.
 
 
-def _word(value: Any) -> Any:
+def _read_word(value: Any) -> Any:
     if value is None:
         return "none"
-    if isinstance(value, str) and value.lower().startswith("py:"):
-        return "py:" + value[3:]
-    return value.lower() if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if value.lower().startswith("py:"):  # The names of modules and classes keep their case.
+        return "py:" + value[len("py:") :]
+    return value.lower()
 
 
-def _path(value: Any) -> str:
+def _read_path(value: Any) -> str:
     return os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)
 
 
-def _listed(value: Any) -> Any:
-    several = isinstance(value, Iterable) and not isinstance(value, str | dict | BaseModel)
-    return value if several else [] if value is None else [value]
+def _read_optional_path(value: Any) -> str | None:
+    if not value or str(value).lower() == "false":
+        return None
+    return _read_path(value)
+
+
+def _read_list(value: Any) -> Any:
+    if value is None:
+        return []
+    if isinstance(value, Iterable) and not isinstance(value, str | dict | BaseModel):
+        return value
+    return [value]
 
 
 def built_in_or_factory(*names: str) -> AfterValidator:
-    """Accept one of `names`, or a reference to the user's own code."""
+    """Return a validator that accepts one of `names`, or py:MODULE:FACTORY."""
+    expected = "py:MODULE:FACTORY"
+    if names:
+        expected = f"{', '.join(names)} or {expected}"
 
     def check(value: str) -> str:
         if value not in names and not value.startswith("py:"):
-            raise ValueError(f"should be {', '.join(names)}{' or ' * bool(names)}py:MODULE:FACTORY")
+            raise ValueError(f"should be {expected}")
         return value
 
     return AfterValidator(check)
 
 
-Number = BeforeValidator(_number)
-Word = BeforeValidator(_word)
-"""A choice among names, in any letter case. YAML's null reads as 'none'."""
-Folder = BeforeValidator(_path)
-"""Text, a `Path` or a `Run`."""
-FolderOrNone = BeforeValidator(lambda x: _path(x) if x and str(x).lower() != "false" else None)
-Listed = BeforeValidator(_listed)
-"""A list, or its only item."""
+Number = BeforeValidator(read_numeric_setting)
+"""Accepts a number, or text that spells one."""
+Word = BeforeValidator(_read_word)
+"""Accepts a choice among names, in any letter case. YAML's null is read as "none"."""
+Folder = BeforeValidator(_read_path)
+"""Accepts text, a `Path` or a `Run`, and gives the path as text."""
+FolderOrNone = BeforeValidator(_read_optional_path)
+"""Accepts what `Folder` does, and reads null, false and the empty text as None."""
+Listed = BeforeValidator(_read_list)
+"""Accepts a list, or a single item in place of a list."""
 
 Count = Annotated[int, Field(ge=1, lt=2**31), Number]
 CountOrZero = Annotated[int, Field(ge=0, lt=2**31), Number]
 Repeats = Annotated[int, Field(ge=1, le=100), Number]
-"""How often a part is written out in a program, which takes time to trace."""
+"""A count of layers or blocks. It is small because JAX traces each repeat separately."""
 Positive = Annotated[float, Field(gt=0), Number]
 NonNegative = Annotated[float, Field(ge=0), Number]
 Fraction = Annotated[float, Field(ge=0, le=1), Number]
 
 
 def explain(error: ValidationError, *, prefix: str = "") -> str:
-    """The first thing wrong, as one line that begins with the setting's dotted name."""
+    """Describe pydantic's first complaint in one line that begins with the setting's name."""
     problem = error.errors()[0]
-    if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
         return str(cause)
+
     name = prefix + ".".join(str(part) for part in problem["loc"])
-    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if problem["type"] == "missing":
+        return f"{name}: this setting has no default. Give it, as in {name}=VALUE."
     if problem["type"] == "model_type":
         example = f", as in env.id={problem['input']}" if name == "env" else ""
         reason = f"should be a group of settings{example} (see `covey config PRESET`)"
-    if problem["type"] == "tuple_type":
+    elif problem["type"] == "tuple_type":
         reason = "should be a list in brackets, as in [64,64]"
-    if problem["type"] == "missing":
-        return f"{name}: this setting has no default. Give it, as in {name}=VALUE."
+    else:
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     return f"{name}: {reason}, not {problem['input']!r:.200}."

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from covey.core.groups import PlayerName
-from covey.core.settings import Count, Listed, Positive, Settings, Word
+from covey.core.settings import Count, IgnoredBy, Listed, Positive, Settings, Word
 
 SHARE = 0.2
 MOST_EPISODES = 1_000_000
@@ -34,28 +34,44 @@ def without_auto(settings: Any) -> Any:
 
 
 class EvalConfig(Settings):
-    points: Count = 20
-    """Evaluations in a run, evenly spaced. The last is at its end. auto is 20."""
-    episodes: Annotated[Count, Field(le=MOST_EPISODES)] = 128
-    """Episodes in each. The final and the absolute score take ten times as many.
+    """The settings of evaluation, which lie under `eval.`.
 
+    Only `greedy` changes how a policy plays, so only `greedy` can appear in a report's labels.
+    """
+
+    points: Annotated[Count, IgnoredBy.LABELS] = 20
+    """The number of evenly spaced evaluations in a run. The last is at its end. auto is 20."""
+    episodes: Annotated[Count, Field(le=MOST_EPISODES), IgnoredBy.LABELS] = 128
+    """The number of episodes in each evaluation.
+
+    The final score and the best policy's (absolute) score take ten times as many.
     auto is 128, or 16 for the ids of PettingZoo, Gymnasium and Atari.
     """
-    share: Positive | None = SHARE
-    """PettingZoo and Gymnasium: play fewer, to keep to this share of the training steps.
+    share: Annotated[Positive | None, IgnoredBy.LABELS] = SHARE
+    """For Python environments, the limit on evaluation steps as a share of the training steps.
 
-    auto is 0.2; or null, for no limit, if you set points or episodes.
+    covey plays fewer episodes to stay within the limit. null means no limit.
+    auto is 0.2, or null if you set points or episodes.
     """
-    metric: str = "return"
-    """What picks the best policy: return, or one of the environment's metrics."""
-    mode: Annotated[Literal["max", "min"], Word] = "max"
-    """max if more is better. auto is min for exploitability, loss_rate and opponent_return."""
+    metric: Annotated[str, IgnoredBy.LABELS] = "return"
+    """The score that picks the best policy: return, or one of the environment's metrics."""
+    mode: Annotated[Literal["max", "min"], Word, IgnoredBy.LABELS] = "max"
+    """max if a higher metric is better, or min if a lower one is.
+
+    auto is min for exploitability, loss_rate and opponent_return, and max otherwise.
+    """
     greedy: bool = False
-    """PPO: take the likeliest action, not a sample. Q-learning is always scored greedily."""
-    against: Annotated[tuple[PlayerName, ...], Listed, Field(min_length=1, max_length=1000)] = (
-        "random",
-    )
-    """Opponents to score against: random, py:MODULE:FUNCTION or a run. The first picks the best."""
+    """Whether a stochastic policy, such as PPO's, takes its likeliest action instead of sampling.
+
+    Q-learning is always evaluated greedily.
+    """
+    against: Annotated[
+        tuple[PlayerName, ...], Listed, Field(min_length=1, max_length=1000), IgnoredBy.LABELS
+    ] = ("random",)
+    """The opponents to evaluate against. Each is random, py:MODULE:FUNCTION or a run folder.
+
+    The score against the first opponent picks the best policy.
+    """
 
     @model_validator(mode="before")
     @classmethod

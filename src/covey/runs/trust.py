@@ -18,7 +18,8 @@ import platformdirs
 
 from covey.core.errors import UntrustedError
 from covey.core.plugins import is_installed, load_factory
-from covey.core.settings import JsonDict, flatten, resolve
+from covey.core.settings import JsonDict, flatten
+from covey.core.unquoted import read_unquoted
 from covey.runs.code import Reference, locate, references, user_sources
 
 _COVEYS_MODULES = re.compile(r"covey\.(envs\.(spread|games\.\w+)|algorithms(\.\w+)+|extend)")
@@ -110,7 +111,7 @@ def _trusted_mark(reference: str, stored: JsonDict) -> Path:
 def _call(reference: str, stored: JsonDict) -> tuple[str, str, list[tuple[str, str]]]:
     """Return the name, where its module is, and every option that the run passes to code."""
     options = {
-        name: repr(resolve(value))
+        name: repr(read_unquoted(value))
         for name, value in flatten(stored).items()
         if any(part.endswith("options") for part in name.split("."))
     }

@@ -1,9 +1,24 @@
-"""From format 2 to format 3."""
+"""The migration from format 2 to format 3."""
+
+from typing import Any
 
 from covey.config.experiment import Experiment
+from covey.config.registry import ALGORITHMS
 from covey.core.settings import JsonDict, overlay, with_values
 
-_LEFT_OUT_OF_IDENTIFIERS: JsonDict = {
+_OLD_REFERENCES = {
+    "iql": "py:covey.learning.q:QLearning",
+    "vdn": "py:covey.algorithms.mixing:VDN",
+    "qmix": "py:covey.algorithms.mixing:QMIX",
+    "transfqmix": "py:covey.algorithms.mixing:TransfQMix",
+    "ppo": "py:covey.learning.ppo:PPO",
+    "mat": "py:covey.algorithms.sequence.learner:MAT",
+    "sable": "py:covey.algorithms.sequence.learner:Sable",
+}
+"""How a run of format 2 could name each algorithm whose class has since moved."""
+_MOVED = {old: f"py:{ALGORITHMS[name][0]}" for name, old in _OLD_REFERENCES.items()}
+
+_DEFAULTS_ADDED_IN_2: JsonDict = {
     "algo.self_play_entropy": 0.2,
     "algo.rescale_rewards": True,
     "algo.encode_state": True,
@@ -14,13 +29,13 @@ _LEFT_OUT_OF_IDENTIFIERS: JsonDict = {
     "env.sides": True,
     "env.turns": True,
 }
-"""The defaults of the settings that format 1 lacked."""
+"""The defaults of the settings that format 1 lacked. Policy ids ignore these settings."""
 
 
 def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
     """Set what makes the run's environment behave as it did in training.
 
-    What no other setting can say follows from `env.format`, which the adapters read.
+    The adapters read `env.format` for the differences that no other setting can express.
     """
     tree = overlay({"env": {"format": 2}}, tree)
     env = tree["env"]
@@ -31,10 +46,31 @@ def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
     return tree
 
 
+def with_present_modules(tree: Any) -> Any:
+    """Rename each reference to one of covey's algorithms whose class has moved."""
+    return _replace_text(tree, _MOVED)
+
+
+def with_old_modules(tree: Any) -> Any:
+    """Undo `with_present_modules`, because policy ids were made from the old names."""
+    return _replace_text(tree, {new: old for old, new in _MOVED.items()})
+
+
 def as_identified(experiment: Experiment) -> Experiment:
-    """Return the settings in the form from which format 2 made the identifiers that pools hold."""
-    values = dict(_LEFT_OUT_OF_IDENTIFIERS)
+    """Return the settings in the form from which format 2 made its policy ids.
+
+    A policy id leaves out the settings that are at their defaults, so resetting one hides it.
+    """
+    values = dict(_DEFAULTS_ADDED_IN_2)
     field = type(experiment.algo).model_fields.get("entropy_weight")
     if field and field.default is None and dict(experiment.algo)["entropy_weight"] == 0.01:
-        values["algo.entropy_weight"] = None  # 0.01 was the default, and defaults are left out.
+        values["algo.entropy_weight"] = None  # The default was 0.01 in format 2.
     return with_values(experiment, values)
+
+
+def _replace_text(tree: Any, replacements: dict[str, str]) -> Any:
+    if isinstance(tree, dict):
+        return {key: _replace_text(value, replacements) for key, value in tree.items()}
+    if isinstance(tree, str):
+        return replacements.get(tree, tree)
+    return tree
