@@ -6,6 +6,7 @@ has its own version, because a resumed run can hold checkpoints of two formats.
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from covey.config.experiment import Experiment
@@ -30,6 +31,11 @@ def upgrade_checkpoint(arrays: Arrays, template: Mapping[str, Any]) -> Arrays:
     if arrays.pop("format", 1) < 2:
         arrays = format_1.upgrade_checkpoint(arrays, template)
     return arrays
+
+
+def upgrade_checkpoint_folder(path: Path) -> None:
+    """Make a checkpoint that has no index readable. `path` must be a temporary view of it."""
+    format_1.add_index(path)
 
 
 def upgrade_weights(arrays: Arrays, template: Mapping[str, Any]) -> Arrays:
