@@ -14,9 +14,9 @@ from covey.core.rollout import blank_timestep
 from covey.deploy.play import HumanPlay
 from covey.envs.config import EnvConfig
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import PLAINLY
-from covey.envs.python.inspection import try_out
+from covey.envs.python.inspection import inspect_env
 from covey.envs.python.making import build
+from covey.envs.python.protocol import DEFAULT_OPTIONS
 from covey.evaluation.exploitability import GameTree
 from covey.maths.batching import take
 from covey.maths.returns import agent_returns
@@ -30,7 +30,7 @@ slow = pytest.mark.slow
 
 
 def test_a_transition_runs_from_a_move_to_the_next_and_a_cut_one_takes_the_waits_value():
-    """ActionSpace at steps 0 and 3. Step 4 leads to a wait, where the rollout ends."""
+    """The agent moves at steps 0 and 3. Step 4 leads to a wait, where the rollout ends."""
     column = np.s_[:, None, None]
     waits, never = np.array([1, 1, 0, 1, 1], bool)[column], np.zeros((5, 1), bool)
     successor = blank_timestep(competitive_games.Dare.spec)._replace(
@@ -71,8 +71,8 @@ def test_memory_stands_still_while_an_agent_waits_and_is_cleared_even_then():
 
 def knockout(**options):
     env = build(competitive_games.Knockout, options)
-    spec, _ = try_out(env, PLAINLY)
-    adapter = Adapter(env, covey.EnvSpec(**vars(spec) | {"horizon": 99}), PLAINLY)
+    spec, _ = inspect_env(env, DEFAULT_OPTIONS)
+    adapter = Adapter(env, covey.EnvSpec(**vars(spec) | {"horizon": 99}), DEFAULT_OPTIONS)
     adapter.reset(0)
     return adapter
 

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from covey.envs.python.adapter_options import AdapterOptions
-from covey.envs.python.inspection import try_out
+from covey.envs.python.inspection import inspect_env
 from covey.envs.python.making import build
+from covey.envs.python.protocol import AdapterOptions
 
 TINY = {
     "total_steps": 32,
@@ -15,12 +15,14 @@ TINY = {
 TINY["algo"]["network"] = {"layers": [4], "memory": "none"}
 
 
-def tried(factory, **settings):
-    """The spec and the facts, as a trial copy finds them."""
-    make = partial(build, factory, {}, reading := AdapterOptions(**settings))
-    return try_out(make(), reading, make)
+def inspected(factory, **settings):
+    """Return the spec and the inspection's report."""
+    options = AdapterOptions(**settings)
+    make = partial(build, factory, {}, options)
+    return inspect_env(make(), options, make)
 
 
-def sides(factory, **settings):
-    spec, facts = tried(factory, **settings)
-    return (spec.team_reward or "opposed") if facts.sides_known else "unknown"
+def detected_team_reward(factory, **settings):
+    """Return the team reward that the inspection finds, or "opposed", or "unknown"."""
+    spec, report = inspected(factory, **settings)
+    return (spec.team_reward or "opposed") if report.team_reward_known else "unknown"

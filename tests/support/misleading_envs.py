@@ -132,7 +132,7 @@ class Respawning(Spaces, pettingzoo.ParallelEnv):
 
 
 class Stateless(Respawning):
-    """Its state() fails from step `fails_at` on."""
+    """An environment whose state() fails from step `fails_at` on."""
 
     def __init__(self, fails_at=1):
         super().__init__()
@@ -218,7 +218,7 @@ class Noisy(gymnasium.ObservationWrapper):
 
 
 class Curriculum(Echo):
-    """Its starts depend on the seed, and on how many episodes it has played."""
+    """An environment whose starts depend on the seed, and on how many episodes it has played."""
 
     observation_space = spaces.Box(0, 999, (1,))
     episodes = 0

@@ -67,7 +67,7 @@ class Shifts(ParallelEnv):
         simulator = subprocess.Popen(["sleep", "600"])
         Path("pids.part").write_text(f"{os.getpid()} {simulator.pid}")
         Path("pids.part").rename("pids")
-        ctypes.PyDLL(None).sleep(600)  # Holds the interpreter's lock.
+        ctypes.PyDLL(None).sleep(600)  # This holds the interpreter's lock.
 
     def crash(self, observations, rewards):
         os.abort()
@@ -95,7 +95,7 @@ parallel_env = Shifts
 
 
 class Given(ParallelEnv):
-    """Any spaces. It always shows `shown`, and keeps the actions that it gets."""
+    """An environment with any spaces, which always shows `shown` and keeps the actions it gets."""
 
     metadata = {"name": "given"}  # noqa: RUF012
 
@@ -164,7 +164,7 @@ class Staggered(ParallelEnv):
 
 
 class Tallied(Cue):
-    """Adds a byte to a file at every step."""
+    """An environment that adds a byte to a file at every step."""
 
     def step(self, action):
         with Path("steps").open("a") as file:

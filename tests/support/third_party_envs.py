@@ -10,7 +10,7 @@ THREE = spaces.Discrete(3)
 
 
 class Echo(gymnasium.Env):
-    """Four steps. Each pays 1 for the action that is the cue."""
+    """An episode of four steps, each of which pays 1 for the action that equals the cue."""
 
     observation_space = action_space = THREE
 
@@ -31,7 +31,7 @@ class Echo(gymnasium.Env):
 
 
 class Still(Echo):
-    """Draws its cue only at a reset."""
+    """An environment that draws its cue only at a reset."""
 
     def step(self, action):
         return self.drawn, *super().step(action)[1:]
@@ -130,7 +130,7 @@ class Named(Pair):
 
 
 class OldNamed(Pair):
-    """Its reset gives a pair of dictionaries, as does one that gives an info."""
+    """An old Gym environment whose observation, a pair of dictionaries, looks like (obs, info)."""
 
     observation_space = (spaces.Dict(cue=THREE),) * 2
     action_space = (THREE, THREE)
@@ -144,7 +144,7 @@ class OldNamed(Pair):
 
 
 class Careless(gymnasium.Env):
-    """It shows a number from a generator that is not the one that `reset` seeds."""
+    """An environment that shows numbers from a generator which `reset` does not seed."""
 
     observation_space, action_space = spaces.Box(0, 1, (1,)), THREE
 

@@ -1,6 +1,10 @@
-"""Playing PettingZoo and Gymnasium environments: a compiled call, then the workers' step."""
+"""Collecting rollouts and episodes from Python environments.
 
-import itertools
+Each step is one compiled call that chooses the actions, and then one step of the worker processes.
+The environments' records stay in NumPy, and the policy's side of a rollout stays on the devices,
+until the two are joined at the end of the rollout.
+"""
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -16,7 +20,7 @@ from covey.devices.compiling import OFTEN, SELDOM, Program
 from covey.devices.mesh import DeviceMesh, one_shard
 from covey.envs.python.env import PythonTask
 from covey.envs.python.vector_env import (
-    StepBuffer,
+    Records,
     VectorEnv,
     metrics_of,
     outcome_of,
@@ -32,177 +36,281 @@ from covey.rollouts.keys import EpisodeKey, ints
 from covey.rollouts.protocol import Actor, Collector, EpisodeStats, OnFrame, RolloutPlan
 from covey.rollouts.python_checks import check_horizon, check_metrics
 
+RecordBytes = UInt8[Array, "env byte"]
 
-class _Acted(NamedTuple):
-    """The devices' side of a rollout under way: each step's (carry, action, extras) so far."""
+
+class _Decision(NamedTuple):
+    """The policy's side of one step: the carry that it was given, and what it returned."""
+
+    carry: Any
+    action: Any
+    extras: Any
+
+
+class _ActingState(NamedTuple):
+    """What the devices hold of a rollout that is under way.
+
+    Attributes:
+        time: The index of the next step in the rollout.
+        total_rollouts: The length of the run, which schedules need.
+        carry: The carry for the next step.
+        history: A `_Decision` whose arrays have a leading time axis, filled up to `time`.
+    """
 
     time: Int[Array, ""]
-    total: Int[Array, ""]
+    total_rollouts: Int[Array, ""]
     carry: Any
     history: Any
 
 
 class PythonCollector(Collector):
-    """A state holds nothing of the environments: they begin new episodes whenever training starts.
+    """The collector for environments that run in worker processes.
 
-    It only reads the state, so a fault in a worker leaves that fit to save.
+    The training state holds nothing of these environments, so they begin new episodes whenever
+    training starts or resumes. The collector only reads the training state, which can therefore
+    still be saved after a worker has failed.
     """
 
     task: PythonTask
 
     def __init__(self, task: PythonTask) -> None:
-        self.task, self.programs = task, []
+        self.task = task
+        self.programs = []
         self._envs: VectorEnv | None = None
 
     def init(self, key: PRNGKeyArray, envs: int) -> None:
         return None
 
     def collect(self, *arguments: Any) -> NoReturn:  # type: ignore[override]
-        self.task.env.refuse()
+        self.task.env.refuse_to_compile()
 
     def close(self) -> None:
         if self._envs is not None:
             self._envs.close()
 
+    # Rollouts for training.
+
     def prepare_ahead(
         self, mesh: DeviceMesh, actor: Actor, state: Any, plan: RolloutPlan
     ) -> Rollout:
+        """Set up the programs that act during training, and return the shapes of a rollout."""
         if jax.process_count() > 1:
             raise InputError("env.id: only JAX environments can train across several processes.")
-        self._mesh, self._actor, self._plan = mesh, actor, plan
-        leaves, self._structure = jax.tree.flatten(state)
-        blank = np.zeros((plan.steps, plan.envs * mesh.seeds), self.task.record_type)
-        seen = leaves, mesh.placed_shapes(self._as_bytes(blank[0]))
-        self._begin = mesh.program(self._begin_shard, None, np.int32(0), *seen, runs=SELDOM)
-        acted = mesh.placed_shapes(self._begin.out_info)
-        self._act = mesh.program(self._act_shard, acted, (), *seen, runs=OFTEN, donate=True)
+        self._mesh = mesh
+        self._actor = actor
+        self._plan = plan
+        # The state is passed as a flat list, which saves flattening it again at every step.
+        leaves, self._state_structure = jax.tree.flatten(state)
+        records = np.zeros((plan.steps, plan.envs * mesh.seeds), self.task.record_type)
+        record_bytes = mesh.placed_shapes(self._as_bytes(records[0]))
+
+        self._begin = mesh.program(
+            self._begin_shard, None, np.int32(0), leaves, record_bytes, runs=SELDOM
+        )
+        acting = mesh.placed_shapes(self._begin.out_info)
+        self._act = mesh.program(
+            self._act_shard, acting, (), leaves, record_bytes, runs=OFTEN, donate=True
+        )
         self.programs += [self._begin, self._act]
-        return mesh.placed_shapes(self._rollout(acted, blank, blank))
+        return mesh.placed_shapes(self._join_rollout(acting, records, records))
 
     def play_ahead(self, state: Any, total: int, start: Callable[[], EpisodeKey]) -> Rollout:
-        mesh, leaves, before, after = self._mesh, jax.tree.leaves(state), [], []
+        """Play the next rollout of every seed and shard. The first call starts the workers."""
+        mesh = self._mesh
+        leaves = jax.tree.leaves(state)
         if self._envs is None:
-            self._envs = VectorEnv(self.task, mesh.seeds * self._plan.envs, seeds=mesh.seeds)
-            self._now = self._envs.reset(start().env_seeds(mesh.seeds, self._plan.envs))
-            self._acted = self._begin(None, np.int32(total), leaves, self._as_bytes(self._now))
+            # With several seeds, a NaN reward fails only its own seed, and not the whole run.
+            self._envs = VectorEnv(
+                self.task, mesh.seeds * self._plan.envs, allows_nan_rewards=mesh.seeds > 1
+            )
+            self._current = self._envs.reset(start().env_seeds(mesh.seeds, self._plan.envs))
+            self._acting = self._begin(None, np.int32(total), leaves, self._as_bytes(self._current))
+
+        observed = []
+        results = []
         for _ in range(self._plan.steps):
-            before.append(self._now)
-            self._acted, action = self._act(self._acted, (), leaves, self._as_bytes(self._now))
-            action = np.asarray(action)[: mesh.seeds]
-            outcome, self._now = self._envs.step(action.reshape(-1, *action.shape[3:]))
-            after.append(outcome)
-        rollout = self._rollout(self._acted, np.stack(before), outcomes := np.stack(after))
-        check_metrics(self.task, outcomes)
+            observed.append(self._current)
+            record_bytes = self._as_bytes(self._current)
+            self._acting, actions = self._act(self._acting, (), leaves, record_bytes)
+            actions = np.asarray(actions)[: mesh.seeds]  # [seed, shard, env, agent, ...]
+            result, self._current = self._envs.step(actions.reshape(-1, *actions.shape[3:]))
+            results.append(result)
+
+        stacked_results = np.stack(results)
+        rollout = self._join_rollout(self._acting, np.stack(observed), stacked_results)
+        check_metrics(self.task, stacked_results)
         return rollout
 
-    def _lay_out(self, records: StepBuffer) -> StepBuffer:
-        """From [*time, copy] to [seed, shard, *time, env]."""
+    def _begin_shard(self, inputs: tuple, total_rollouts: Int[Array, ""]) -> _ActingState:
+        """Return one shard's acting state at the start of training, with an empty history."""
+        _, leaves, record_bytes = inputs
+        acting = _ActingState(jnp.int32(0), total_rollouts, carry=None, history=None)
+        _, shapes = jax.eval_shape(self._decide, acting, leaves, record_bytes)
+        history = jax.tree.map(lambda x: jnp.zeros((self._plan.steps, *x.shape), x.dtype), shapes)
+        return acting._replace(carry=take(history.carry, 0), history=history)
+
+    def _act_shard(self, inputs: tuple, _: tuple[()]) -> tuple[_ActingState, Action]:
+        """Choose one shard's actions for one step, and add the decision to the history."""
+        acting, leaves, record_bytes = inputs
+        carry, decision = self._decide(acting, leaves, record_bytes)
+        history = jax.tree.map(
+            lambda past, new: past.at[acting.time].set(new), acting.history, decision
+        )
+        time = (acting.time + 1) % self._plan.steps
+        return acting._replace(time=time, carry=carry, history=history), decision.action
+
+    def _decide(
+        self, acting: _ActingState, leaves: list[Array], record_bytes: RecordBytes
+    ) -> tuple[Any, _Decision]:
+        """Run the policy for one step. Return the next carry, and the decision."""
+        state = jax.tree.unflatten(self._state_structure, leaves)
+        act, key, carry = self._actor(state, acting.total_rollouts)
+        if acting.history is not None:  # Only a rollout's first step takes the state's carry.
+            carry = select(acting.time == 0, carry, acting.carry)
+        noise = draw_noise(jax.random.fold_in(key, acting.time), self.task.spec, len(record_bytes))
+        next_carry, action, extras = act(carry, _decode_timestep(self.task, record_bytes), noise)
+        return next_carry, _Decision(carry, action, extras)
+
+    def _join_rollout(self, acting: _ActingState, observed: Records, results: Records) -> Rollout:
+        return Rollout(
+            timestep=timestep_of(self.task.spec, self._split_over_mesh(observed)),
+            carry=acting.history.carry,
+            action=acting.history.action,
+            extras=acting.history.extras,
+            outcome=outcome_of(self.task, self._split_over_mesh(results)),
+            last_carry=acting.carry,
+        )
+
+    def _split_over_mesh(self, records: Records) -> Records:
+        """Rearrange records from [*time, all environments] to [seed, shard, *time, env]."""
         mesh = self._mesh
         split = records.reshape(*records.shape[:-1], mesh.seeds, mesh.shards, -1)
-        split = split if records.ndim == 1 else np.moveaxis(split, 0, 2)
-        return split if mesh.shape[0] == mesh.seeds else split[mesh.sources]
+        if records.ndim > 1:
+            split = np.moveaxis(split, 0, 2)
+        if mesh.shape[0] != mesh.seeds:  # The mesh has spare rows, which repeat the last seed.
+            split = split[mesh.sources]
+        return split
 
-    def _as_bytes(self, records: StepBuffer) -> UInt8[np.ndarray, "seed shard env byte"]:
-        """Each array that goes to the devices costs as much as a small network does."""
-        return self._lay_out(records)[..., None].view(np.uint8)
+    def _as_bytes(self, records: Records) -> UInt8[np.ndarray, "seed shard env byte"]:
+        """Return the records as one array of bytes.
 
-    def _rollout(self, acted: _Acted, before: StepBuffer, after: StepBuffer) -> Rollout:
-        timestep = timestep_of(self.task.spec, self._lay_out(before))
-        outcome = outcome_of(self.task, self._lay_out(after))
-        return Rollout._make((timestep, *acted.history, outcome, acted.carry))
+        Sending an array to the devices costs as much as running a small network, so the fields
+        travel together. `_decode_timestep` separates them again.
+        """
+        return self._split_over_mesh(records)[..., None].view(np.uint8)
 
-    def _decide(self, acted: _Acted, leaves: list[Array], seen: UInt8[Array, "env byte"]) -> tuple:
-        spec, state = self.task.spec, jax.tree.unflatten(self._structure, leaves)
-        act, key, carry = self._actor(state, acted.total)
-        carry = carry if acted.history is None else select(acted.time == 0, carry, acted.carry)
-        noise = draw_noise(jax.random.fold_in(key, acted.time), spec, len(seen))
-        later, action, extras = act(carry, _timestep(self.task, seen), noise)
-        return later, (carry, action, extras)
-
-    def _begin_shard(self, own: tuple, total: Int[Array, ""]) -> _Acted:
-        acted = _Acted(jnp.int32(0), total, None, None)
-        step = jax.eval_shape(self._decide, acted, *own[1:])[1]
-        history = jax.tree.map(lambda x: jnp.zeros((self._plan.steps, *x.shape), x.dtype), step)
-        return acted._replace(carry=take(history[0], 0), history=history)
-
-    def _act_shard(self, own: tuple, _: tuple[()]) -> tuple[_Acted, Action]:
-        (time, total, _, history), (carry, step) = own[0], self._decide(*own)
-        history = jax.tree.map(lambda past, now: past.at[time].set(now), history, step)
-        return _Acted((time + 1) % self._plan.steps, total, carry, history), step[1]
+    # Whole episodes for evaluation.
 
     def prepare_episodes(
-        self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
+        self,
+        mesh: DeviceMesh,
+        template: AbstractPolicy,
+        count: int,
+        greedy: bool,
+        on_frame: OnFrame | None,
     ) -> None:
-        self._mesh, self._shape, self._show, spec = mesh, (mesh.seeds, count), show, self.task.spec
-        self._initial_carry = jax.vmap(lambda own: own.initial_carry(count), axis_size=mesh.seeds)
+        """Set up the program that acts in `count` episodes for each seed."""
+        spec = self.task.spec
+        self._mesh = mesh
+        self._episodes_per_seed = count
+        self._on_frame = on_frame
+        self._initial_carry = jax.vmap(
+            lambda policy: policy.initial_carry(count), axis_size=mesh.seeds
+        )
 
         def decide(
-            index: Any, policy: AbstractPolicy, carry: Any, seen: Array, draw: Array
-        ) -> tuple:
-            key = jax.random.fold_in(EpisodeKey(*draw[:3]).key(index), draw[3])
-            noise, timestep = draw_noise(key, spec, count), _timestep(self.task, seen)
+            seed_index: Any,
+            policy: AbstractPolicy,
+            carry: Any,
+            record_bytes: RecordBytes,
+            key_and_time: Int[Array, " 4"],
+        ) -> tuple[Any, Action]:
+            episode_key = EpisodeKey(*key_and_time[:3])
+            key = jax.random.fold_in(episode_key.key(seed_index), key_and_time[3])
+            noise = draw_noise(key, spec, count)
+            timestep = _decode_timestep(self.task, record_bytes)
             carry, action = policy.perform(carry, timestep, noise, greedy)
-            return carry, or_random(EpisodeKey(*draw[:3]).at_random, action, spec, timestep, noise)
+            return carry, or_random(episode_key.at_random, action, spec, timestep, noise)
 
-        like = jax.eval_shape(one_shard, mesh.host_shapes(like))
-        seen = (
-            jax.eval_shape(self._initial_carry, like),
-            np.zeros((*self._shape, self.task.record_type.itemsize), np.uint8),
+        policy_shapes = jax.eval_shape(one_shard, mesh.host_shapes(template))
+        carry_shapes = jax.eval_shape(self._initial_carry, policy_shapes)
+        record_bytes = np.zeros((mesh.seeds, count, self.task.record_type.itemsize), np.uint8)
+        decide_for_seeds = jax.vmap(decide, in_axes=(0, 0, 0, 0, None))
+        jitted = jax.jit(partial(decide_for_seeds, np.arange(mesh.seeds)))
+        self._choose = Program(
+            jitted, policy_shapes, carry_shapes, record_bytes, ints(0, 0, 0, 0), runs=OFTEN
         )
-        each_seed = jax.jit(partial(jax.vmap(decide, (0, 0, 0, 0, None)), np.arange(mesh.seeds)))
-        self._choose = Program(each_seed, like, *seen, ints(0, 0, 0, 0), runs=OFTEN)
         self.programs.append(self._choose)
 
     def episodes(
         self,
         policy: AbstractPolicy,
-        draw: EpisodeKey,
+        episode_key: EpisodeKey,
         wanted: int | Int[np.ndarray, " seed"] | None = None,
     ) -> EpisodeStats:
-        shape, seeds = self._shape, draw.env_seeds(*self._shape)
-        self._envs = envs = self._envs or VectorEnv(
-            self.task.without_state(), len(seeds), "Evaluation copy", bool(self._show), shape[0]
-        )
+        """Play each seed's episodes to their ends, or only the first `wanted` of them."""
+        seeds = self._mesh.seeds
+        count = self._episodes_per_seed
+        if self._envs is None:
+            self._envs = VectorEnv(
+                self.task.without_state(),
+                seeds * count,
+                "Evaluation environment",
+                rendered=bool(self._on_frame),
+                allows_nan_rewards=seeds > 1,
+            )
+        envs = self._envs
         policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
-        counts = np.broadcast_to(shape[1] if wanted is None else wanted, shape[0])
-        playing = (np.arange(shape[1]) < counts[:, None]).ravel()
-        carry, records = self._initial_carry(policy), envs.reset(seeds, playing)
-        steps: list[np.ndarray] = []
-        for time in itertools.count():
-            if self._show:
-                self._show(self._picture(envs, records), scores_of(self.task, records)[0])
-            if not playing.any():
-                break
-            seen = records.reshape(*shape, 1).view(np.uint8)
-            carry, action = self._choose(policy, carry, seen, ints(*draw, time))
-            records = envs.step_some(np.asarray(action).reshape(-1, *action.shape[2:]), playing)
-            steps.append(np.where(playing[:, None], _measures(self.task, records), 0))
+        wanted_per_seed = np.broadcast_to(count if wanted is None else wanted, seeds)
+        playing = (np.arange(count) < wanted_per_seed[:, None]).ravel()
+
+        carry = self._initial_carry(policy)
+        records = envs.reset(episode_key.env_seeds(seeds, count), playing)
+        self._show_frame(envs, records)
+        measures: list[np.ndarray] = []
+        time = 0
+        while playing.any():
+            record_bytes = records.reshape(seeds, count, 1).view(np.uint8)
+            carry, actions = self._choose(policy, carry, record_bytes, ints(*episode_key, time))
+            records = envs.step_some(np.asarray(actions).reshape(-1, *actions.shape[2:]), playing)
+            measures.append(np.where(playing[:, None], _measures(self.task, records), 0))
             playing &= ~(records["terminated"] | records["truncated"])
+            time += 1
+            self._show_frame(envs, records)
         check_horizon(self.task, time)
-        stats = whole_episodes(np.stack(steps), self.task.metric_names)
+
+        stats = whole_episodes(np.stack(measures), self.task.metric_names)
         return {
-            name: x.reshape(shape + x.shape[1:])[:, : counts.max()] for name, x in stats.items()
+            name: values.reshape(seeds, count, *values.shape[1:])[:, : wanted_per_seed.max()]
+            for name, values in stats.items()
         }
 
-    def _picture(self, envs: VectorEnv, records: StepBuffer) -> Any:
-        if not self.task.films_observations:
-            return envs.render()
-        seen = take(timestep_of(self.task.spec, records), 0)
-        return observations_picture(self.task.spec, seen.observation, seen.previous_action)
+    def _show_frame(self, envs: VectorEnv, records: Records) -> None:
+        """Pass a picture of the first environment to `on_frame`, if there is such a callback."""
+        if not self._on_frame:
+            return
+        spec = self.task.spec
+        if self.task.films_observations:
+            timestep = take(timestep_of(spec, records), 0)
+            picture = observations_picture(spec, timestep.observation, timestep.previous_action)
+        else:
+            picture = envs.render()
+        self._on_frame(picture, scores_of(self.task, records)[0])
 
 
-def _measures(task: PythonTask, records: StepBuffer) -> Float[np.ndarray, "copy total"]:
-    """As `episodes.measures` has them."""
+def _measures(task: PythonTask, records: Records) -> Float[np.ndarray, "env total"]:
+    """Return what this step adds to each episode's totals, in the order of `episodes.measures`."""
     metrics = metrics_of(task, records)
-    columns = [scores_of(task, records), *(metrics[x] for x in sorted(metrics))]
-    return np.column_stack([np.ones(len(records)), *columns])
+    columns = [np.ones(len(records)), scores_of(task, records)]
+    columns += [metrics[name] for name in sorted(metrics)]
+    return np.column_stack(columns)
 
 
-def _timestep(task: PythonTask, records: UInt8[Array, "env byte"]) -> TimeStep:
-    """What NumPy would find in these bytes."""
-    places: Any = task.record_type.fields
-    fields = {
-        name: records[:, at : at + kind.itemsize].view(kind.base).reshape(-1, *kind.shape)
-        for name, (kind, at) in places.items()
-    }
+def _decode_timestep(task: PythonTask, record_bytes: RecordBytes) -> TimeStep:
+    """Read the fields of the records from their bytes, since JAX has no structured dtypes."""
+    layout: Any = task.record_type.fields
+    fields = {}
+    for name, (dtype, offset) in layout.items():
+        field_bytes = record_bytes[:, offset : offset + dtype.itemsize]
+        fields[name] = field_bytes.view(dtype.base).reshape(-1, *dtype.shape)
     return timestep_of(task.spec, fields)

@@ -1,4 +1,4 @@
-"""Python environments are read as they define themselves: sides, wrappers, masks and endings."""
+"""Python environments are read as they define themselves: teams, wrappers, masks and endings."""
 
 import subprocess
 import sys
@@ -16,7 +16,7 @@ import pytest
 import third_party_envs
 from adapters import play
 from gymnasium import wrappers
-from inspections import TINY, sides, tried
+from inspections import TINY, detected_team_reward, inspected
 from misleading_envs import Cue, OneDoor, Paid
 from paths import ROOT
 
@@ -25,21 +25,21 @@ from covey import InputError
 from covey.envs.config import EnvConfig
 from covey.envs.python import atari
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import AdapterOptions
 from covey.envs.python.making import build, make_gym, make_pettingzoo
+from covey.envs.python.protocol import AdapterOptions
 from covey.envs.python.vector_env import VectorEnv
 from covey.planning.task import make_task
 
 
 def opened(factory, **settings):
-    """A copy, as a worker would hold it."""
-    spec, facts = tried(factory, **settings)
-    found = {"ignored_masks": facts.ignored_masks, "own_rewards": facts.own_rewards}
-    reading = AdapterOptions(**settings | found | {"agents": spec.agents})
-    return Adapter(build(factory, {}, reading), replace(spec, horizon=spec.horizon or 999), reading)
+    """Return the adapter that a worker would hold for this environment."""
+    spec, report = inspected(factory, **settings)
+    found = {"ignored_masks": report.ignored_masks, "reads_raw_rewards": report.reads_raw_rewards}
+    options = AdapterOptions(**settings | found | {"agents": spec.agents})
+    return Adapter(build(factory, {}, options), replace(spec, horizon=spec.horizon or 999), options)
 
 
-# Sides.
+# Teams.
 
 PAIRS = {"first_third": (0, 2), "second_fourth": (1, 3)}
 EACH = {"first": (0,), "second": (1,)}
@@ -61,16 +61,16 @@ EACH = {"first": (0,), "second": (1,)}
         ("classic/rps-v2", None, None),
     ],
 )
-def test_known_games_have_their_own_sides_without_a_step(name, rule, groups, monkeypatch):
+def test_the_teams_of_known_games_are_found_without_a_step(name, rule, groups, monkeypatch):
     monkeypatch.delattr(Adapter, "step")
     monkeypatch.setattr("covey.envs.python.inspection._SEEDS", (1,))  # An Atari reset is slow.
-    spec, facts = tried(partial(make_pettingzoo, name))
-    assert (spec.team_reward, spec.groups, facts.sides_known) == (rule, groups, True)
+    spec, report = inspected(partial(make_pettingzoo, name))
+    assert (spec.team_reward, spec.groups, report.team_reward_known) == (rule, groups, True)
 
 
 @pytest.mark.slow
 def test_every_game_of_pettingzoo_and_mpe2_is_known():
-    from covey.envs.python.known import known_game
+    from covey.envs.python.known_games import known_game
 
     pytest.importorskip("mpe2")
     teams = set()
@@ -102,7 +102,7 @@ def test_the_pairs_of_four_player_pong_are_those_that_the_console_pays_alike(nam
 
 def test_magent2s_armies_are_opposed():
     pytest.importorskip("magent2")
-    spec, _ = tried(partial(make_pettingzoo, "magent2.environments.battle_v4", map_size=12))
+    spec, _ = inspected(partial(make_pettingzoo, "magent2.environments.battle_v4", map_size=12))
     assert spec.opposed
     assert list(spec.groups) == ["red", "blue"]
 
@@ -134,29 +134,40 @@ RULES = {
 @pytest.mark.parametrize("name", RULES)
 def test_other_games_are_read_only_on_decisive_evidence(name):
     rule, expected = RULES[name]
-    assert sides(lambda: Paid(lambda *x: (np.float64((y := rule(*x))[0]), y[1]))) == expected
-
-
-def test_opponents_are_found_behind_gymnasium_in_turns_and_in_named_sides(monkeypatch):
     assert (
-        sides(misleading_envs.Pennies)
-        == sides(competitive_games.Knockout)
-        == sides(competitive_games.Pennies)
+        detected_team_reward(lambda: Paid(lambda *x: (np.float64((y := rule(*x))[0]), y[1])))
+        == expected
+    )
+
+
+def test_opponents_are_found_behind_gymnasium_in_turns_and_in_named_teams(monkeypatch):
+    assert (
+        detected_team_reward(misleading_envs.Pennies)
+        == detected_team_reward(competitive_games.Knockout)
+        == detected_team_reward(competitive_games.Pennies)
         == "opposed"
     )
 
     def two_against_two(actions, time, generator):
         return np.repeat(win(generator), 2), True
 
-    assert sides(partial(Paid, two_against_two, ["a_0", "a_1", "b_0", "b_1"])) == "opposed"
-    assert sides(partial(Paid, two_against_two, ["p_0", "p_1", "p_2", "p_3"])) == "unknown"
+    assert (
+        detected_team_reward(partial(Paid, two_against_two, ["a_0", "a_1", "b_0", "b_1"]))
+        == "opposed"
+    )
+    assert (
+        detected_team_reward(partial(Paid, two_against_two, ["p_0", "p_1", "p_2", "p_3"]))
+        == "unknown"
+    )
     monkeypatch.syspath_prepend(ROOT / "examples")
     assert (
-        sides(partial(make_pettingzoo, "own_pettingzoo")) == sides(third_party_envs.Pair) == "sum"
+        detected_team_reward(partial(make_pettingzoo, "own_pettingzoo"))
+        == detected_team_reward(third_party_envs.Pair)
+        == "sum"
     )
 
 
-def test_unknown_sides_are_refused_before_anything_is_written():
+def test_unknown_teams_are_refused_before_anything_is_written():
     env = covey.make_env("py:misleading_envs:Relay")
     with pytest.raises(InputError, match=r"^env\.team_reward: .*opposed.*shared.*sum"):
         covey.train("ppo", env=env, out="run")
@@ -165,7 +176,7 @@ def test_unknown_sides_are_refused_before_anything_is_written():
 
 
 @pytest.mark.slow
-def test_a_stored_run_keeps_its_sides_where_play_would_no_longer_show_them():
+def test_a_stored_run_keeps_its_teams_where_play_would_no_longer_show_them():
     run = covey.train("ppo", env="py:misleading_envs:agreeing", out="run", **TINY)
     assert run.evaluate(["env.options.chance=0"])["return"] == 0
     with pytest.raises(InputError, match=r"env\.team_reward"):
@@ -174,13 +185,13 @@ def test_a_stored_run_keeps_its_sides_where_play_would_no_longer_show_them():
 
 def test_a_setting_overrules_only_its_own_guess():
     assert (
-        sides(third_party_envs.TwoHands, agents=2)
-        == sides(third_party_envs.Crew, agents=2)
+        detected_team_reward(third_party_envs.TwoHands, agents=2)
+        == detected_team_reward(third_party_envs.Crew, agents=2)
         == "shared"
     )
-    assert sides(misleading_envs.Pennies, agents=2) == "opposed"
+    assert detected_team_reward(misleading_envs.Pennies, agents=2) == "opposed"
     crypto = partial(make_pettingzoo, "mpe/simple_crypto-v3")
-    assert tried(crypto, finds_sides=False)[0].groups == tried(crypto)[0].groups
+    assert inspected(crypto, detects_opponents=False)[0].groups == inspected(crypto)[0].groups
 
 
 # Wrappers.
@@ -196,7 +207,7 @@ def test_a_running_normaliser_is_left_to_the_policy_and_scores_are_the_environme
             record = adapter.step(np.array([(cue - 100) // 10], int))
             assert record["scores"].tolist() == [25, 25]
             assert 0 < record["reward"][0] <= 10
-    assert tried(lambda: misleading_envs.normalised(Cue()))[1].doubts == ()
+    assert inspected(lambda: misleading_envs.normalised(Cue()))[1].warnings == ()
 
 
 def test_scores_add_up_skipped_frames_and_come_from_beneath_pettingzoos_wrappers():
@@ -227,7 +238,7 @@ def test_scores_add_up_skipped_frames_and_come_from_beneath_pettingzoos_wrappers
 )
 def test_a_wrapper_whose_state_cannot_be_reloaded_is_refused_by_name(wrap, message):
     with pytest.raises(InputError, match=message):
-        tried(lambda: wrappers.TimeLimit(wrap(Cue()), 9))
+        inspected(lambda: wrappers.TimeLimit(wrap(Cue()), 9))
 
 
 @pytest.mark.parametrize(
@@ -241,7 +252,7 @@ def test_a_wrapper_whose_state_cannot_be_reloaded_is_refused_by_name(wrap, messa
     ],
 )
 def test_wrappers_that_begin_each_episode_afresh_are_accepted(wrap):
-    assert tried(lambda: wrap(wrappers.TimeLimit(Cue(), 9)))[1].running_rewards is None
+    assert inspected(lambda: wrap(wrappers.TimeLimit(Cue(), 9)))[1].stateful_reward_wrapper is None
 
 
 @pytest.mark.slow
@@ -296,7 +307,7 @@ def test_only_a_learner_that_reads_the_global_state_asks_for_it():
 
 
 def test_an_environment_need_have_no_state_once_its_episode_is_over():
-    records = play(opened(partial(misleading_envs.Stateless, 6), finds_sides=False))
+    records = play(opened(partial(misleading_envs.Stateless, 6), detects_opponents=False))
     assert records["state"].ravel().tolist() == [0, 1, 2, 3, 4, 5, 5]
 
 
@@ -304,7 +315,7 @@ def test_an_environment_need_have_no_state_once_its_episode_is_over():
     "books", ["tidy", "stale rewards", "only sums", "no sums", "sums never cleared"]
 )
 def test_a_turn_based_game_pays_each_reward_once_and_need_show_only_the_mover(books):
-    records = play(opened(partial(misleading_envs.Relay, True, books), finds_sides=False))
+    records = play(opened(partial(misleading_envs.Relay, True, books), detects_opponents=False))
     assert records["reward"].sum(0).tolist() == [1, 1]
 
 
@@ -312,7 +323,7 @@ def test_a_turn_based_game_pays_each_reward_once_and_need_show_only_the_mover(bo
     ("away", "alive", "paid"), [(2, [1, 1, 0, 0, 1, 1, 1], 4), (0, [1, 1, 0, 1, 1, 1, 1], 6)]
 )
 def test_an_agent_that_comes_back_plays_again(away, alive, paid):
-    records = play(opened(partial(misleading_envs.Respawning, away), finds_sides=False))
+    records = play(opened(partial(misleading_envs.Respawning, away), detects_opponents=False))
     assert records["alive"][:, 1].tolist() == alive
     assert records["reward"].sum(0).tolist() == [6, paid]
     assert records[-1]["truncated"]
@@ -332,7 +343,7 @@ def test_the_time_limits_of_lbf_and_rware_are_truncations(name, options, steps):
     assert len(records) == 1 + steps
     assert records[-1]["truncated"]
     assert records[-1]["alive"].all()
-    assert play(opened(partial(make_gym, name, **options), format=2))[-1]["terminated"]
+    assert play(opened(partial(make_gym, name, **options), format_2_rules=True))[-1]["terminated"]
 
 
 def test_the_last_food_ends_lbf_even_on_its_last_step():
@@ -345,16 +356,17 @@ def test_the_last_food_ends_lbf_even_on_its_last_step():
 
 
 def test_max_cycles_beyond_the_default_limit_are_played_out():
-    spec, _ = tried(partial(make_pettingzoo, "mpe/simple-v3", max_cycles=12_000))
+    spec, _ = inspected(partial(make_pettingzoo, "mpe/simple-v3", max_cycles=12_000))
     assert spec.horizon == 12_000
 
 
 def test_atari_is_sticky_from_ram_too_except_in_old_runs():
-    def sticky(options, format):
+    def sticky(options, format_2_rules):
         name, options = atari.parse("pong_v3", options)
-        return build(partial(atari.Atari, name), options, AdapterOptions(format=format)).sticky
+        rules = AdapterOptions(format_2_rules=format_2_rules)
+        return build(partial(atari.Atari, name), options, rules).sticky
 
-    assert [sticky({}, 3), sticky({}, 2), sticky({"sticky": 0.1}, 2)] == [0.25, 0, 0.1]
+    assert [sticky({}, False), sticky({}, True), sticky({"sticky": 0.1}, True)] == [0.25, 0, 0.1]
 
 
 @pytest.mark.slow
@@ -372,9 +384,9 @@ def test_runs_of_format_2_are_read_as_they_were_trained():
     boxing = partial(make_pettingzoo, "atari/boxing-v2")
     assert not EnvConfig().team_reward_settled
     assert EnvConfig(format=2).team_reward_settled
-    spec, _ = tried(boxing, format=2, finds_sides=False)
+    spec, _ = inspected(boxing, format_2_rules=True, detects_opponents=False)
     assert (spec.team_reward, spec.horizon) == ("sum", 0)
-    records = play(opened(lambda: misleading_envs.normalised(Cue()), format=2))
+    records = play(opened(lambda: misleading_envs.normalised(Cue()), format_2_rules=True))
     assert np.abs(records["observation"]).max() < 10
     assert "scores" not in records.dtype.names
 
@@ -382,7 +394,7 @@ def test_runs_of_format_2_are_read_as_they_were_trained():
 # Seeds and registrations.
 
 
-def test_copies_that_draw_from_pythons_random_repeat_in_any_number_of_workers():
+def test_environments_that_draw_from_pythons_random_repeat_in_any_number_of_workers():
     task = make_task(EnvConfig(id="py:third_party_envs:Careless", options={"source": "python"}))
 
     def draws(workers):
@@ -394,9 +406,9 @@ def test_copies_that_draw_from_pythons_random_repeat_in_any_number_of_workers():
     assert draws(1) == draws(2)
 
 
-def test_only_an_environment_that_ignores_its_seed_is_said_to():
-    assert tried(misleading_envs.Curriculum)[1].doubts == ()
-    assert "ignores the seed" in tried(partial(third_party_envs.Careless, "own"))[1].doubts[0]
+def test_only_an_environment_that_ignores_its_seed_draws_a_warning():
+    assert inspected(misleading_envs.Curriculum)[1].warnings == ()
+    assert "ignores the seed" in inspected(partial(third_party_envs.Careless, "own"))[1].warnings[0]
 
 
 REGISTERING = """

@@ -57,7 +57,7 @@ def collected(task, workers):
         return np.array([pool.step(np.array([[0, 1, 1], [1, 2, 2], [0, 3, 3]])) for _ in range(11)])
 
 
-def test_copies_restart_themselves_and_play_alike_in_any_number_of_workers(task):
+def test_environments_restart_themselves_and_play_alike_in_any_number_of_workers(task):
     steps = collected(task, 2)
     after, now = steps[:, 0], steps[:, 1]
     close(after["observation"][:, 2, 0, 0], [1, 2, 3, 4, 5] * 2 + [1])
@@ -78,11 +78,11 @@ def test_copies_restart_themselves_and_play_alike_in_any_number_of_workers(task)
         ("see_nan", "broke its interface: the observation of a holds NaN"),
     ],
 )
-def test_a_fault_names_its_copy_and_stops_every_worker(task, fault, message):
+def test_a_fault_names_its_environment_and_stops_every_worker(task, fault, message):
     pool = VectorEnv(variant(task, {"fault": fault}, workers=1), 4)
     pool.reset(np.array([5, 6, 7, 8]))
-    pool._patience = 1 if "hung" in message else 60
-    with pytest.raises(EnvError, match=f"(?s)^Copy 2 of the environment {message}"):
+    pool._timeout = 1 if "hung" in message else 60
+    with pytest.raises(EnvError, match=f"(?s)^Environment 2 {message}"):
         pool.step(np.zeros((4, 3), int))
 
 
@@ -131,7 +131,7 @@ def test_a_script_needs_no_guard_and_its_workers_die_when_it_is_killed():
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     """A run that fails and is resumed. Three seeds in two shards, so a device has a spare seed."""
-    out = tmp_path_factory.mktemp("host") / "run"
+    out = tmp_path_factory.mktemp("python") / "run"
     faulty = partial(Shifts, fault="raise_anywhere", after=14)
     with pytest.raises(EnvError) as fault:
         covey.train("mappo", ["env.team_reward=sum"], out=out, env=faulty, seeds=3, **TINY)
@@ -149,7 +149,7 @@ def test_a_run_logs_scores_and_records_its_rule(finished):
     assert result["returns"] == [7, 7, 7] and result["agent_returns"] == [5, 0, 2]
     assert (result["episode_length"], result["episodes"], result["steps"]) == (5, 20, 160)
     assert {row["train/return"] for row in rows if row["train/episodes"]} == {7}
-    # In each copy, two episodes and two abandoned steps; then five episodes after the resume.
+    # Each environment plays two episodes and two abandoned steps, and five episodes once resumed.
     assert sum(row["train/episodes"] for row in rows) == 3 * 4 * (2 + 5)
     assert finished.spec.team_reward == "sum"
     assert len({row["loss"] for row in rows[-3:]}) == 3
@@ -161,7 +161,7 @@ def test_learning_replays_exactly_what_acting_saw(finished):
     assert len({tuple(np.round(row["action_frequencies"], 2)) for row in finished.metrics()}) > 9
 
 
-def test_a_player_speaks_the_environments_own_language(finished):
+def test_a_player_uses_the_environments_own_observations_and_actions(finished):
     player, earned = Player(finished, env := Shifts(), seed=2, greedy=True), 0
     observations, infos = env.reset(seed=0)
     seen = np.stack([observations["a"], observations["b"], np.zeros(3)])
@@ -194,7 +194,7 @@ def test_an_episode_can_be_watched(finished, task):
 
 def test_a_fault_gives_its_own_traceback_and_leaves_a_checkpoint(story):
     _, message, left = story
-    assert re.match("(?s)Copy 0 .*python_toys.py.*ZeroDivisionError: the toy's own", message)
+    assert re.match("(?s)Environment 0 .*python_toys.py.*ZeroDivisionError: the toy's own", message)
     assert left == ("failed", [48]) and "saved at step 48" in message
 
 
@@ -230,7 +230,7 @@ def test_max_steps_sets_a_missing_limit_and_only_shortens_a_declared_one(task):
     assert [horizon(500, None), horizon(500, 50_000), horizon(500, 9)] == [500, 500, 9]
 
 
-def test_suites_that_run_on_the_host_evaluate_fewer_episodes_unless_asked():
+def test_python_suites_evaluate_fewer_episodes_unless_asked():
     load = partial(covey.load_experiment, "ppo", ["env.id=gym:CartPole-v1"])
     assert (load().eval.episodes, load(eval={"episodes": 128}).eval.episodes) == (16, 128)
 

@@ -1,4 +1,4 @@
-"""One copy of a PettingZoo or Gymnasium environment, as covey sees it."""
+"""How the adapter turns the spaces and steps of one Python environment into arrays."""
 
 from functools import partial
 
@@ -18,7 +18,7 @@ from covey import Continuous, Discrete, Entities, Grid, Image, InputError, Multi
 from covey.core.spec import Bytes
 from covey.envs.python import atari
 from covey.envs.python.making import build, make_gym, make_pettingzoo
-from covey.envs.python.spaces import BreachError
+from covey.envs.python.spaces import InterfaceError
 from covey.envs.spread import Spread, SpreadState
 
 
@@ -159,15 +159,15 @@ def test_what_cannot_be_built_is_the_users_error(make, options, message):
         ("pay_nan", "reward of a holds NaN"),
     ],
 )
-def test_a_breach_of_the_spaces_is_named(fault, message):
+def test_a_value_that_breaks_the_interface_is_named(fault, message):
     adapter = adapt(Shifts(fault=fault))
     adapter.reset(7)
-    with pytest.raises(BreachError, match=message):
+    with pytest.raises(InterfaceError, match=message):
         adapter.step(np.zeros(3, int))
 
 
-def test_a_choice_outside_its_space_is_a_breach():
-    with pytest.raises(BreachError, match="is -1, which is outside"):
+def test_a_choice_outside_its_space_breaks_the_interface():
+    with pytest.raises(InterfaceError, match="is -1, which is outside"):
         adapt(Given([TWO], [TWO], [-1])).reset(0)
 
 

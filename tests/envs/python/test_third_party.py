@@ -21,10 +21,10 @@ from covey import Discrete, Entities, Grid, Image, InputError, MultiDiscrete, Ve
 from covey.deploy.video import record
 from covey.envs.config import EnvConfig
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import AdapterOptions
-from covey.envs.python.inspection import try_out
+from covey.envs.python.inspection import inspect_env
 from covey.envs.python.making import build, make_gym, make_pettingzoo
-from covey.envs.python.spaces import BreachError
+from covey.envs.python.protocol import AdapterOptions
+from covey.envs.python.spaces import InterfaceError
 from covey.envs.python.vector_env import VectorEnv
 from covey.planning.task import make_task
 from covey.rollouts.episodes import EpisodeAccumulator, whole_episodes
@@ -112,7 +112,7 @@ def test_wrong_parts_are_named():
     )
     with pytest.raises(InputError, match=r"env\.parts\.bord: .* Did you mean 'board'"):
         adapt(env, parts={"bord": "drop"})
-    with pytest.raises(BreachError, match=r"env\.parts\.board=symbols:41"):
+    with pytest.raises(InterfaceError, match=r"env\.parts\.board=symbols:41"):
         adapt(env, parts={"board": "symbols"}).reset(0)
     with pytest.raises(InputError, match=r"cannot be read as 'symbol'\. Did you mean 'symbols'"):
         covey.load_experiment("ppo", ["env.parts.board=Symbol"])
@@ -154,7 +154,7 @@ def test_masks_are_found_even_under_wrappers(kind):
 def test_what_only_has_a_masks_name_is_passed_over_with_a_warning(held):
     env = Given([ONE], [third_party_envs.THREE], infos=[{"available_actions": held}])
     assert adapt(env).reset(0)["legal"].all()
-    assert "available_actions in info" in try_out(env, AdapterOptions())[1].doubts[0]
+    assert "available_actions in info" in inspect_env(env, AdapterOptions())[1].warnings[0]
 
 
 def test_a_mask_may_come_with_the_first_reset_and_can_be_turned_off():
@@ -200,7 +200,7 @@ def test_the_old_gym_interface_plays_as_the_new_one(kind):
     assert old[-1]["truncated"] and not old[-1]["terminated"]
 
 
-def test_where_the_old_interface_cannot_play_the_mend_is_named():
+def test_where_the_old_interface_cannot_play_the_fix_is_named():
     with pytest.raises(InputError, match=r"old Gym interface.*py:MODULE:CLASS"):
         play(adapt(make_gym("Old-v0")))
     with pytest.raises(InputError, match=r"old Gym package.*shimmy"):
@@ -209,13 +209,12 @@ def test_where_the_old_interface_cannot_play_the_mend_is_named():
 
 @pytest.mark.parametrize("source", ["numpy", "python", "own"])
 def test_only_a_generator_that_covey_cannot_seed_draws_a_warning(source):
-    doubts = try_out(build(third_party_envs.Careless, {"source": source}), AdapterOptions())[
-        1
-    ].doubts
-    assert ["ignores the seed" in doubt for doubt in doubts] == [True] * (source == "own")
+    _, report = inspect_env(build(third_party_envs.Careless, {"source": source}), AdapterOptions())
+    expected = [True] if source == "own" else []
+    assert ["ignores the seed" in message for message in report.warnings] == expected
 
 
-def test_copies_that_draw_from_numpys_global_generator_repeat_and_differ():
+def test_environments_that_draw_from_numpys_global_generator_repeat_and_differ():
     def draws(workers):
         task = make_task(EnvConfig(id="py:third_party_envs:Careless", host={"workers": workers}))
         with closing(VectorEnv(task, 3)) as envs:
@@ -245,7 +244,7 @@ def test_a_misspelt_pettingzoo_id():
         make_pettingzoo("pettingzoo.butterfly.pistonball_v5")
 
 
-def test_statistics_on_the_host_are_those_of_compiled_episodes():
+def test_statistics_in_numpy_are_those_of_compiled_episodes():
     lengths, names = np.array([1, 7, 23]), ["a", "b"]
     steps = np.random.default_rng(0).random((23, 3, 6), "float32")
     steps[..., 0] = 1
@@ -258,7 +257,7 @@ def test_statistics_on_the_host_are_those_of_compiled_episodes():
 
 
 @pytest.mark.slow
-def test_wrappers_and_metrics_are_saved_with_a_run_that_plays_films_and_exports():
+def test_wrappers_and_metrics_are_saved_with_a_run_that_plays_renders_and_exports():
     settings = "env.id=gym:third_party_envs:Pair-v0 env.wrappers=py:third_party_envs:Counted"
     settings += " total_steps=64"
     settings += " env.metrics=[hits,lost] eval.metric=hits eval.points=1 eval.episodes=2"
@@ -313,7 +312,7 @@ def test_check_warns(arguments, message):
 @pytest.mark.parametrize(
     ("env", "least"), [("Pair", 10.5), ("NoSeed", 3.8), ("Dials", 0.95), ("TwoHands", 10.5)]
 )
-def test_they_are_learned(env, least):
+def test_third_party_environments_are_learned(env, least):
     brief = {"points": 1, "episodes": 8, "greedy": True}
     # While its deviation is wide, a clipped Gaussian does best by aiming past the mark.
     quick = ["algo.lr=3e-3"] * (env == "Dials")
@@ -326,4 +325,4 @@ def test_they_are_learned(env, least):
 @pytest.mark.parametrize("name", ["8x8-2p-2f-coop", "10x10-3p-3f", "15x15-4p-4f", "10x10-4p-3f"])
 def test_a_start_that_avoids_the_last_one_is_not_taken_for_an_ignored_seed(name):
     env = build(lambda: make_gym(f"lbforaging:Foraging-{name}-v3"), {})
-    assert not try_out(env, AdapterOptions())[1].doubts
+    assert not inspect_env(env, AdapterOptions())[1].warnings

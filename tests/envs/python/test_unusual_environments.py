@@ -15,15 +15,15 @@ import third_party_envs
 from adapters import play
 from gymnasium import spaces, wrappers
 from gymnasium.utils import EzPickle
-from inspections import TINY, sides, tried
+from inspections import TINY, detected_team_reward, inspected
 from misleading_envs import Cue
 
 import covey
 from covey.envs.config import EnvConfig
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import AdapterOptions
 from covey.envs.python.making import build, make_gym, make_pettingzoo
 from covey.envs.python.pickling import cloner
+from covey.envs.python.protocol import AdapterOptions
 from covey.envs.python.random_play import RngState
 from covey.envs.python.vector_env import VectorEnv
 from covey.planning.task import make_task
@@ -48,21 +48,21 @@ class Prize(gymnasium.Env, EzPickle):
         return 0, self.prize * action, False, False, {}
 
 
-# Copies.
+# Clones.
 
 
-def test_a_copy_has_what_was_set_after_the_constructor_but_its_own_handles():
+def test_a_clone_has_what_was_set_after_the_constructor_but_its_own_handles():
     env = wrappers.TimeLimit(Prize(), 3)
     env.unwrapped.prize = 5
     env.unwrapped.goal = np.array([1, 2])
-    copy = cloner(env)()
-    copy.reset()
-    assert copy.step(1)[1] == 5
-    assert copy.unwrapped.goal.tolist() == [1, 2]
-    assert copy.unwrapped.port != env.unwrapped.port
+    clone = cloner(env)()
+    clone.reset()
+    assert clone.step(1)[1] == 5
+    assert clone.unwrapped.goal.tolist() == [1, 2]
+    assert clone.unwrapped.port != env.unwrapped.port
 
 
-def test_a_copy_has_what_was_set_deep_inside_a_game_that_has_been_played():
+def test_a_clone_has_what_was_set_deep_inside_a_game_that_has_been_played():
     pytest.importorskip("mpe2")
     env = make_pettingzoo("mpe/simple_spread-v4")
     env.reset(seed=3)
@@ -82,17 +82,17 @@ def test_a_copy_has_what_was_set_deep_inside_a_game_that_has_been_played():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["python", "numpy"])
-def test_copies_of_an_object_that_holds_a_global_generators_function_draw_apart(source):
+def test_clones_of_an_object_that_holds_a_global_generators_function_draw_apart(source):
     with closing(VectorEnv(make_task(EnvConfig(), third_party_envs.Careless(source)), 2)) as envs:
         first, second = envs.reset(np.arange(2))["observation"].ravel()
     assert first != second
 
 
-def test_each_copy_has_a_stream_of_its_own_in_pythons_random():
-    chances = [RngState(seed) for seed in (4, 5)]
+def test_each_environment_has_a_stream_of_its_own_in_pythons_random():
+    states = [RngState(seed) for seed in (4, 5)]
     generators = [random.Random(seed) for seed in (4, 5)]
-    for chance, generator in [*zip(chances, generators, strict=True)] * 3:
-        chance.take_over()
+    for state, generator in list(zip(states, generators, strict=True)) * 3:
+        state.activate()
         assert random.random() == generator.random()
         assert random.gauss(0, 1) == generator.gauss(0, 1)
         assert random.choice(range(99)) == generator.choice(range(99))
@@ -122,7 +122,7 @@ class EarlyEnd(gymnasium.Wrapper):
 
 
 class Trial(gymnasium.Wrapper):
-    """It joins three episodes into one."""
+    """A wrapper that joins three episodes into one."""
 
     def reset(self, **options):
         self.left = 3
@@ -137,7 +137,7 @@ class Trial(gymnasium.Wrapper):
 
 
 def score(wrap, action):
-    """The return of one action, repeated, in four steps of `Prize` inside `wrap`."""
+    """Return the score of one action, repeated, in four steps of `Prize` inside `wrap`."""
     entry = gymnasium.envs.registration.EnvSpec("Prize-v0", Prize, max_episode_steps=4)
 
     def factory():
@@ -145,10 +145,12 @@ def score(wrap, action):
             wrap(gymnasium.make(entry, disable_env_checker=True)), lambda reward: 9 * reward
         )
 
-    spec, facts = tried(factory)
-    reading = AdapterOptions(own_rewards=facts.own_rewards, task_wrapper=facts.task_wrapper)
+    spec, report = inspected(factory)
+    options = AdapterOptions(
+        reads_raw_rewards=report.reads_raw_rewards, task_wrapper=report.task_wrapper
+    )
     adapter = Adapter(
-        build(factory, {}, reading), replace(spec, horizon=spec.horizon or 99), reading
+        build(factory, {}, options), replace(spec, horizon=spec.horizon or 99), options
     )
     return play(adapter, action)["scores"][:, 0].sum()
 
@@ -190,9 +192,9 @@ class Predators(pettingzoo.ParallelEnv):
 
 
 @pytest.mark.slow
-def test_one_side_of_a_known_contest_is_a_team():
+def test_one_team_of_a_known_competitive_game_is_cooperative():
     pytest.importorskip("mpe2")
-    assert sides(Predators) == "sum"
+    assert detected_team_reward(Predators) == "sum"
 
 
 @pytest.mark.slow
@@ -213,19 +215,19 @@ def test_a_player_reads_raw_observations_from_a_normaliser_that_was_frozen_after
 def test_a_limit_that_the_environment_keeps_itself_is_played_out(limit, horizon):
     env = Prize()
     env.max_steps = limit
-    assert tried(lambda: env)[0].horizon == horizon
+    assert inspected(lambda: env)[0].horizon == horizon
 
 
 def test_a_long_time_limit_around_an_unregistered_class_is_played_out():
-    assert tried(lambda: wrappers.TimeLimit(Prize(), 30_000))[0].horizon == 30_000
+    assert inspected(lambda: wrappers.TimeLimit(Prize(), 30_000))[0].horizon == 30_000
 
 
 @pytest.mark.slow
 def test_the_arcade_learning_environments_episodes_are_played_out():
     pytest.importorskip("ale_py")
-    spec, _ = tried(partial(make_gym, "ale_py:ALE/Pong-v5", obs_type="ram"))
+    spec, _ = inspected(partial(make_gym, "ale_py:ALE/Pong-v5", obs_type="ram"))
     assert spec.horizon >= 108_000 // 4
 
 
-def test_a_game_that_is_too_slow_to_show_its_sides_is_left_to_the_setting():
-    assert sides(misleading_envs.Pennies, seconds_for_sides=-1) == "unknown"
+def test_a_game_that_is_too_slow_to_show_its_teams_is_left_to_the_setting():
+    assert detected_team_reward(misleading_envs.Pennies, detection_seconds=-1) == "unknown"

@@ -1,4 +1,7 @@
-"""One copy of a parallel environment, seen as covey sees it. Dictionaries of agents end here."""
+"""Turning one environment's dictionaries by agent into covey's arrays, and back.
+
+The environment has PettingZoo's parallel interface. `making.build` gives it that if it has another.
+"""
 
 import math
 from collections.abc import Mapping
@@ -14,41 +17,281 @@ from covey.core.spec import DEFAULT_HORIZON, Continuous, Entities, EnvSpec, Vect
 from covey.envs.action_spaces import joint_actions
 from covey.envs.options import LONGEST
 from covey.envs.parts import info_value
-from covey.envs.python.actions import ActionCodec
-from covey.envs.python.adapter_options import AdapterOptions, record_type_of
+from covey.envs.python.actions import ActionCodec, MaskFinder
 from covey.envs.python.gym import SingleAgentAdapter
-from covey.envs.python.layers import layers
-from covey.envs.python.masks import Masks
 from covey.envs.python.observations import ObservationCodec, flat_state, joint_observation
-from covey.envs.python.records import observation_fields
-from covey.envs.python.scores import OwnRewards
-from covey.envs.python.spaces import BreachError, checked
-from covey.envs.python.turns import Turns
+from covey.envs.python.protocol import AdapterOptions, observation_fields, record_type
+from covey.envs.python.spaces import InterfaceError, checked_array
+from covey.envs.python.turns import TurnBasedAdapter
+from covey.envs.python.wrappers import RawRewards, innermost, layers
 
 NO_HORIZON = 0
 """The horizon of an environment that declares none."""
-_LIMITS = (
-    *("max_cycles", "max_steps", "max_timesteps", "max_episode_steps", "_max_episode_steps"),
-    *("max_episode_length", "episode_length", "episode_limit"),
+
+_TIME_LIMIT_ATTRIBUTES = (
+    "max_cycles",
+    "max_steps",
+    "max_timesteps",
+    "max_episode_steps",
+    "_max_episode_steps",
+    "max_episode_length",
+    "episode_length",
+    "episode_limit",
 )
-"""The attributes in which environments and wrappers keep their time limits."""
+
+
+class Adapter:
+    """One environment, whose resets and steps are written into a NumPy record.
+
+    `reset` and `step` overwrite and return the same record each time. They run for every step of
+    every environment, so they prefer plain Python to NumPy calls on tiny arrays.
+
+    Args:
+        allows_nan_rewards: Whether a NaN reward is passed on, instead of raising an error.
+
+    Attributes:
+        seats: Each agent's index, by the environment's name for the agent.
+        record: The latest record, of `record_type`.
+        record_bytes: The same memory, viewed as bytes.
+        infos: The latest infos, by agent.
+        playing: The agents that are in the episode and not done.
+        steps: The number of steps so far in this episode.
+    """
+
+    def __init__(
+        self, env: Any, spec: EnvSpec, options: AdapterOptions, *, allows_nan_rewards: bool = False
+    ) -> None:
+        self.env = env
+        self.spec = spec
+        self.options = options
+        self._allows_nan_rewards = allows_nan_rewards
+        self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
+        self.observation_codecs = _observation_codecs(env, options)
+        self.action_codecs = _action_codecs(env)
+        self.masks = MaskFinder(env, self.action_codecs, options.masks, options.ignored_masks)
+        self._raw_rewards = None
+        if options.reads_raw_rewards:
+            self._raw_rewards = RawRewards(env, options.task_wrapper)
+        # PettingZoo's loop gives an action to every agent in `env.agents`, even if it is done.
+        self._done_agents_act = not (options.format_2_rules or isinstance(env, SingleAgentAdapter))
+        self._metric_defaults = dict.fromkeys(options.metrics, math.nan)
+
+        # The views into the record are made once, because making one costs as much as filling it.
+        self.record = np.zeros((), record_type(spec, options))
+        self.record_bytes = self.record.reshape(1).view(np.uint8)
+        self._fields = {name: self.record[name] for name in self.record.dtype.names or ()}
+        field_of = observation_fields(spec)
+        self._observation_views = [
+            {name: self._fields[field_of.get(name, "observation")][seat] for name in codec.parts}
+            for seat, codec in enumerate(self.observation_codecs)
+        ]
+        self._legal_views = None
+        if isinstance(spec.actions, Continuous):
+            self._action_bounds = (np.min(spec.actions.low), np.max(spec.actions.high))
+        else:
+            legal = self._fields["legal"].reshape(spec.agents, -1, spec.actions.choices)
+            self._legal_views = list(legal)
+            legal[..., 0] = True  # An absent agent, or a head that an agent lacks, has one choice.
+        self._cleared_bytes = self.record_bytes.copy()
+
+    def reset(self, seed: int, *, quick: bool = False) -> np.ndarray:
+        """Begin an episode, and return the record.
+
+        Args:
+            quick: Use the environment's `reset_again` if it has one, as Atari does. The result of
+                that quicker reset may depend on earlier episodes.
+        """
+        # The method is looked up on the class, since a wrapper would forward it and miss its reset.
+        if quick and hasattr(type(self.env), "reset_again"):
+            observations, infos = self.env.reset_again(seed=seed)
+        else:
+            observations, infos = self.env.reset(seed=seed)
+        self._latest_observations = dict(observations)
+        self.steps = 0
+        self.playing = list(self.env.agents)
+        self._done: set[Any] = set()
+        if not self.playing:
+            raise InterfaceError("it has no agents after a reset.")
+        self.write_timestep(observations, infos, self.playing)
+        self._fields["first"][()] = True
+        return self.record
+
+    def step(self, actions: Shaped[np.ndarray, "agent ..."]) -> np.ndarray:
+        """Step the environment, and return the record."""
+        fields = self._fields
+        acting = self.playing
+        if self._legal_views is None:
+            actions = actions.clip(*self._action_bounds)
+        recipients = self.env.agents if self._done and self._done_agents_act else acting
+        env_actions = self.decode_actions(actions, recipients)
+        if self._raw_rewards:
+            self._raw_rewards.clear()
+        observations, rewards, terminations, truncations, infos = self.env.step(env_actions)
+        self.steps += 1
+
+        # An agent is "cut" if it is truncated, so that learners bootstrap from its observation.
+        cut = [agent for agent in acting if truncations.get(agent) and not terminations.get(agent)]
+        self._done.update(cut, filter(terminations.get, self.seats))
+        if self._done and not self.options.format_2_rules:
+            self._done = {
+                agent for agent in self._done if self._still_done(agent, terminations, truncations)
+            }
+        self.playing = [agent for agent in self.env.agents if agent not in self._done]
+        # The episode is truncated at covey's time limit, or if its last agents were truncated.
+        truncated = self.steps >= self.spec.horizon if self.playing else bool(cut)
+
+        if cut:  # A cut agent that gets no last observation is bootstrapped from the one before.
+            previous = {agent: self._latest_observations.get(agent) for agent in cut}
+            observations = previous | dict(observations)
+        self._latest_observations.update(observations)
+        self.write_timestep(observations, infos, self.playing + cut)
+        if not truncated:  # If the whole episode is truncated, the cut agents stay alive instead.
+            for agent in cut:
+                fields["alive"][self.seats[agent]] = False
+                fields["cut"][self.seats[agent]] = True
+
+        fields["terminated"][()] = self.ended and not truncated
+        fields["truncated"][()] = truncated
+        fields["action"][:] = actions
+        self._write_rewards(rewards, acting)
+        if self.options.metrics:
+            fields["metrics"][:] = [self._metric(key) for key in self.options.metrics]
+        return self.record
+
+    @property
+    def ended(self) -> bool:
+        return not self.playing or self.steps >= self.spec.horizon
+
+    def decode_actions(
+        self, actions: Shaped[np.ndarray, "agent ..."], agents: list
+    ) -> dict[Any, Any]:
+        """Return the actions of `agents` by agent, each as an element of its action space."""
+        seats = self.seats
+        codecs = self.action_codecs
+        return {agent: codecs[seats[agent]].decode(actions[seats[agent]]) for agent in agents}
+
+    def write_timestep(self, observations: Mapping, infos: Mapping, alive: list) -> np.ndarray:
+        """Clear the record, write the observations, masks and global state, and return it."""
+        self.record_bytes[:] = self._cleared_bytes
+        self.infos = infos
+        for agent, seat in self.seats.items():
+            observation = observations.get(agent)
+            if observation is None:
+                continue
+            try:
+                codec = self.observation_codecs[seat]
+                codec.write(observation, self._observation_views[seat], agent)
+            except InterfaceError:
+                if agent in alive:  # No learner needs what a dead agent sees.
+                    raise
+
+        for agent in alive:
+            if agent not in self.seats:
+                raise InterfaceError(f"{agent} is in its agents, but not in its possible_agents.")
+            seat = self.seats[agent]
+            self._fields["alive"][seat] = True
+            if self.spec.turns and agent != self.env.mover:
+                self._fields["waiting"][seat] = True
+                continue
+            observation = observations.get(agent)
+            if observation is None:
+                raise InterfaceError(f"the observation of {agent} is missing.")
+            if self._legal_views is not None:
+                mask = self.masks.find(seat, observation, infos.get(agent))
+                self.action_codecs[seat].write_legal(mask, self._legal_views[seat], agent)
+        if self.spec.turns:
+            self._fields["waiting"] |= ~self._fields["alive"]
+
+        if self.spec.state is not None and self.options.global_state:
+            self._write_state(self.spec.state.shape)
+        return self.record
+
+    def _write_state(self, shape: tuple[int, ...]) -> None:
+        try:
+            state = flat_state(self.env.state(), self.options.image_size)
+            self._latest_state = checked_array(state, shape, "its state()")
+        except Exception:
+            if self.playing:  # An environment need have no state once its episode is over.
+                raise
+        self._fields["state"][:] = self._latest_state
+
+    def _still_done(self, agent: Any, terminations: Mapping, truncations: Mapping) -> bool:
+        """Return whether an agent that was done is still listed, and has not come back to life."""
+        if agent not in self.env.agents:
+            return False
+        if agent not in terminations and agent not in truncations:
+            return True
+        return bool(terminations.get(agent) or truncations.get(agent))
+
+    def _write_rewards(self, rewards: Mapping, acting: list) -> None:
+        allows_nan = self._allows_nan_rewards
+        by_seat = [_as_reward(rewards.get(agent, 0), agent, allows_nan) for agent in self.seats]
+        self._fields["reward"][:] = by_seat
+        if self.spec.team_reward == "shared":
+            self._fields["team_reward"][()] = by_seat[self.seats[acting[0]]]
+        else:
+            self._fields["team_reward"][()] = sum(by_seat)
+        if self._raw_rewards:
+            self._write_scores(self._raw_rewards.since_cleared(), acting)
+
+    def _write_scores(self, raw_rewards: Float[np.ndarray, " agent"] | None, acting: list) -> None:
+        """Write the team's reward and then each agent's, as they were before any wrapper."""
+        if raw_rewards is None:
+            raw_rewards = self._fields["reward"]
+        if self.spec.team_reward == "shared":
+            team_reward = raw_rewards[[self.seats[agent] for agent in acting]].mean()
+        else:
+            team_reward = raw_rewards.sum()
+        scores = self._fields["scores"]
+        scores[0] = team_reward
+        scores[1:] = raw_rewards
+
+    def _metric(self, key: str) -> float:
+        """Return the mean of the finite values under `key` in the latest infos.
+
+        If there are none, return 0, or NaN if no info has ever held one.
+        """
+        infos = [self.infos.get(agent) for agent in self.seats]
+        infos.append(self.infos)
+        values = [info_value(info, key) for info in infos]
+        values = [value for value in values if value is not None]
+        if any(np.asarray(value).dtype.kind not in "biuf" for value in values):
+            raise InputError(
+                f"env.metrics: '{key}' holds {values[0]!r:.100}, which is not a number. "
+                "Leave that key out."
+            )
+        means = [mean for mean in map(np.mean, values) if math.isfinite(mean)]
+        if not means:
+            return self._metric_defaults[key]
+        self._metric_defaults[key] = 0.0
+        return sum(means) / len(means)
+
+
+def _as_reward(reward: Any, agent: Any, allows_nan: bool) -> float:
+    if isinstance(reward, (int, float, np.floating)) and (allows_nan or math.isfinite(reward)):
+        return float(reward)
+    return checked_array(np.squeeze(reward), (), f"the reward of {agent}").item()
 
 
 class StateError(Exception):
-    """The environment's state() failed. That matters only to a learner that reads it."""
+    """The environment's `state()` failed. That matters only to a learner that reads the state."""
 
 
-def describe(env: Any, reading: AdapterOptions) -> EnvSpec:
-    """The spec. Only a reset can show whether there is a global state."""
-    spec = describe_spaces(env, reading)
+def describe(env: Any, options: AdapterOptions) -> EnvSpec:
+    """Return the spec. This resets `env`, since only then can it show if it has a global state."""
+    spec = describe_spaces(env, options)
     env.reset(seed=0)
-    # Some keep their own variables under this name, behind wrappers that would call them.
-    offered = reading.global_state and callable(getattr(getattr(env, "unwrapped", env), "state", 0))
+    if not options.global_state:
+        return spec
+    # Some environments have a variable called `state`, which their wrappers would try to call.
+    unwrapped = getattr(env, "unwrapped", env)
+    if not callable(getattr(unwrapped, "state", None)):
+        return spec
     try:
-        state = env.state() if offered else None
+        state = env.state()
         if state is None:
             return spec
-        shape = flat_state(state, reading.image_size).shape
+        shape = flat_state(state, options.image_size).shape
     except NotImplementedError:
         return spec
     except Exception as error:
@@ -56,212 +299,66 @@ def describe(env: Any, reading: AdapterOptions) -> EnvSpec:
     return replace(spec, state=Entities(*shape) if len(shape) == 2 else Vector(*shape))
 
 
-def describe_spaces(env: Any, reading: AdapterOptions) -> EnvSpec:
-    """The spec without its state. covey's own wrappers add what they have `declared`."""
-    observers, movers = _translators(env, reading)
+def describe_spaces(env: Any, options: AdapterOptions) -> EnvSpec:
+    """Return the spec without its global state, which needs no reset.
+
+    covey's own adapters have a dictionary `declared`, whose items replace fields of the spec.
+    """
+    observation_codecs = _observation_codecs(env, options)
+    action_codecs = _action_codecs(env)
+    agents = len(action_codecs)
+    observation = joint_observation(observation_codecs, options.parts)
+
     declared = dict(getattr(env, "declared", {}))
-    observation = joint_observation(observers, reading.parts)
-    for name in ("shape", "dtype"):  # A wrapper may have changed what was declared beneath it.
-        as_declared = getattr(declared.get("observation"), name, None)
-        if reading.parts or as_declared != getattr(observation, name, None):
-            declared.pop("observation", None)
+    # A setting or a wrapper may have changed the observation that was declared beneath it.
+    if options.parts or not _same_array_type(declared.get("observation"), observation):
+        declared.pop("observation", None)
+
     spec = EnvSpec(
-        agents=len(movers),
+        agents=agents,
         observation=observation,
-        actions=joint_actions([mover.moves for mover in movers]),
-        horizon=_long_limit(env, len(movers)) if reading.format >= 3 else NO_HORIZON,
+        actions=joint_actions([codec.layout for codec in action_codecs]),
+        horizon=NO_HORIZON if options.format_2_rules else _long_time_limit(env, agents),
         team_reward="sum",
-        cuts_agents=len(movers) > 1,
+        cuts_agents=agents > 1,
     )
     return replace(spec, **declared)
 
 
-def _long_limit(env: Any, agents: int) -> int:
-    """Return a limit that the environment keeps itself, if that would outlast the default one."""
-    *_, core = layers(env)
-    arguments = getattr(getattr(core, "spec", None), "kwargs", {})
-    found = [arguments.get("max_num_frames_per_episode")]  # The Arcade Learning Environment's.
-    found += [getattr_static(layer, name, None) for layer in layers(env) for name in _LIMITS]
+def _same_array_type(first: Any, second: Any) -> bool:
+    return all(
+        getattr(first, name, None) == getattr(second, name, None) for name in ("shape", "dtype")
+    )
+
+
+def _long_time_limit(env: Any, agents: int) -> int:
+    """Return a time limit that `env` keeps itself, if covey's default horizon would come first."""
+    arguments = getattr(getattr(innermost(env), "spec", None), "kwargs", {})
+    # The Arcade Learning Environment has its limit among its arguments.
+    candidates = [arguments.get("max_num_frames_per_episode")]
+    for layer in layers(env):
+        candidates += [getattr_static(layer, name, None) for name in _TIME_LIMIT_ATTRIBUTES]
     # A huge number is a way of saying that there is no limit.
-    limits = [int(x) for x in found if isinstance(x, int | float | np.integer) and x <= LONGEST]
+    limits = [
+        int(value)
+        for value in candidates
+        if isinstance(value, int | float | np.integer) and value <= LONGEST
+    ]
     steps = max(limits, default=0)
-    if isinstance(env, Turns):
+    if isinstance(env, TurnBasedAdapter):  # The limit may count rounds, and a step is one move.
         steps *= agents
     return steps if steps > DEFAULT_HORIZON else NO_HORIZON
 
 
-class Adapter:
-    """`reset` and `step` overwrite and return one record, of `record_type_of`.
-
-    It runs for every step of every copy, so it prefers plain Python to NumPy calls on tiny arrays.
-
-    Attributes:
-        infos: The latest, by agent.
-    """
-
-    def __init__(self, env: Any, spec: EnvSpec, reading: AdapterOptions) -> None:
-        self.env, self.spec, self.reading = env, spec, reading
-        self.passes_nan = False  # As a reward. It then fails one seed, not the run.
-        self.seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
-        self.observers, self.movers = _translators(env, reading)
-        self.masks = Masks(env, self.movers, reading.masks, reading.ignored_masks)
-        self._own_rewards = OwnRewards(env, reading.task_wrapper) if reading.own_rewards else None
-        self.record = np.zeros((), record_type_of(spec, reading))
-        self.bytes = self.record.reshape(1).view(np.uint8)
-        self._out = out = {name: self.record[name] for name in self.record.dtype.names or ()}
-        fields = observation_fields(spec)
-        self._parts = [
-            {name: out[fields.get(name, "observation")][seat] for name in observer.parts}
-            for seat, observer in enumerate(self.observers)
-        ]
-        self._legal = None
-        if isinstance(spec.actions, Continuous):
-            self._bounds = np.min(spec.actions.low), np.max(spec.actions.high)
-        else:
-            legal = out["legal"].reshape(spec.agents, -1, spec.actions.choices)
-            self._legal = list(legal)
-            legal[..., 0] = True  # The one choice of an absent agent, or of a head it lacks.
-        self._follows_list = reading.format >= 3 and not isinstance(env, SingleAgentAdapter)
-        self._blank = self.bytes.copy()
-        self._absent = dict.fromkeys(reading.metrics, math.nan)
-
-    def reset(self, seed: int, *, again: bool = False) -> np.ndarray:
-        """`again` allows a quicker reset, whose result may depend on the episodes before it."""
-        quick = again and hasattr(type(self.env), "reset_again")  # A wrapper needs its own reset.
-        observations, infos = (self.env.reset_again if quick else self.env.reset)(seed=seed)
-        self._latest = dict(observations)
-        self.steps, self.playing, self.gone = 0, list(self.env.agents), set[Any]()
-        if not self.playing:
-            raise BreachError("it has no agents after a reset.")
-        self.show(observations, infos, self.playing)
-        self._out["first"][()] = True
-        return self.record
-
-    def step(self, actions: Shaped[np.ndarray, "agent ..."]) -> np.ndarray:
-        spec, out, seats, acting = self.spec, self._out, self.seats, self.playing
-        if self._legal is None:
-            actions = actions.clip(*self._bounds)
-        # PettingZoo's own loop gives an action to every agent that is listed, even if it is done.
-        listed = self.env.agents if self.gone and self._follows_list else acting
-        moves = self.moves(actions, listed)
-        if self._own_rewards:
-            self._own_rewards.clear()
-        observations, rewards, terminations, truncations, infos = self.env.step(moves)
-        self.steps += 1
-
-        cut = [agent for agent in acting if truncations.get(agent) and not terminations.get(agent)]
-        self.gone.update(cut, filter(terminations.get, seats))
-        if self.gone and self.reading.format >= 3:
-            self.gone = {x for x in self.gone if self._still_done(x, terminations, truncations)}
-        self.playing = [agent for agent in self.env.agents if agent not in self.gone]
-        truncated = self.steps >= spec.horizon if self.playing else bool(cut)
-        # Those cut short are bootstrapped. If the whole episode is, they stay alive in its end.
-        # One that is given no last observation is bootstrapped from the one before.
-        if cut:
-            observations = {agent: self._latest.get(agent) for agent in cut} | dict(observations)
-        self._latest.update(observations)
-        self.show(observations, infos, self.playing + cut)
-        for agent in () if truncated else cut:
-            out["alive"][seats[agent]], out["cut"][seats[agent]] = False, True
-
-        out["terminated"][()], out["truncated"][()] = self.ended and not truncated, truncated
-        reward = [_number(rewards.get(agent, 0), agent, self.passes_nan) for agent in seats]
-        out["action"][:], out["reward"][:] = actions, reward
-        shared = spec.team_reward == "shared"
-        out["team_reward"][()] = reward[seats[acting[0]]] if shared else sum(reward)
-        if self._own_rewards:
-            self._write_scores(self._own_rewards.since_cleared(), acting)
-        if self._absent:
-            out["metrics"][:] = [self._metric(key) for key in self.reading.metrics]
-        return self.record
-
-    def _still_done(self, agent: Any, terminations: Mapping, truncations: Mapping) -> bool:
-        """Return whether an agent that was done is still listed, and not said to play again."""
-        if agent not in self.env.agents:
-            return False
-        said = agent in terminations or agent in truncations
-        return not said or bool(terminations.get(agent) or truncations.get(agent))
-
-    def _write_scores(self, own: Float[np.ndarray, " agent"] | None, acting: list) -> None:
-        """Write the team's and the agents' rewards as they were before any wrapper."""
-        if own is None:
-            own = self._out["reward"]
-        if self.spec.team_reward == "shared":
-            team = own[[self.seats[agent] for agent in acting]].mean()
-        else:
-            team = own.sum()
-        self._out["scores"][:] = team, *own
-
-    @property
-    def ended(self) -> bool:
-        return not self.playing or self.steps >= self.spec.horizon
-
-    def moves(self, actions: Shaped[np.ndarray, "agent ..."], agents: list) -> dict[Any, Any]:
-        """The actions of `agents`, as the environment takes them."""
-        seats = self.seats
-        return {agent: self.movers[seats[agent]].action(actions[seats[agent]]) for agent in agents}
-
-    def show(self, observations: Mapping, infos: Mapping, alive: list) -> np.ndarray:
-        """Clear the record, and write what can be seen."""
-        self.bytes[:], self.infos = self._blank, infos
-        for agent, seat in self.seats.items():
-            if (observation := observations.get(agent)) is None:
-                continue
-            try:
-                self.observers[seat].write(observation, self._parts[seat], agent)
-            except BreachError:
-                if agent in alive:  # No learner needs what a dead agent sees.
-                    raise
-        for agent in alive:
-            if agent not in self.seats:
-                raise BreachError(f"{agent} is in its agents, but not in its possible_agents.")
-            seat = self.seats[agent]
-            self._out["alive"][seat] = True
-            if self.spec.turns and agent != self.env.mover:
-                self._out["waiting"][seat] = True
-            elif (observation := observations.get(agent)) is None:
-                raise BreachError(f"the observation of {agent} is missing.")
-            elif self._legal is not None:
-                mask = self.masks.of(seat, observation, infos.get(agent))
-                self.movers[seat].write_legal(mask, self._legal[seat], agent)
-        if self.spec.turns:
-            self._out["waiting"] |= ~self._out["alive"]
-        if self.spec.state is not None and self.reading.global_state:
-            try:
-                state = flat_state(self.env.state(), self.reading.image_size)
-                self._latest_state = checked(state, self.spec.state.shape, "its state()")
-            except Exception:
-                if self.playing:  # An environment need have no state once its episode is over.
-                    raise
-            self._out["state"][:] = self._latest_state
-        return self.record
-
-    def _metric(self, key: str) -> float:
-        """The mean over the agents with a finite one. If none has: 0, or NaN if none ever had."""
-        holders = [*(self.infos.get(agent) for agent in self.seats), self.infos]
-        values = [x for x in (info_value(info, key) for info in holders) if x is not None]
-        if any(np.asarray(value).dtype.kind not in "biuf" for value in values):
-            raise InputError(f"env.metrics: '{key}' holds {values[0]!r:.100}, which is no number.")
-        if not (means := [x for x in map(np.mean, values) if math.isfinite(x)]):
-            return self._absent[key]
-        self._absent[key] = 0.0
-        return sum(means) / len(means)
+def _observation_codecs(env: Any, options: AdapterOptions) -> list[ObservationCodec]:
+    known_parts = getattr(env, "known_parts", {})
+    return [
+        ObservationCodec(
+            env.observation_space(agent), options.image_size, options.parts, known_parts
+        )
+        for agent in env.possible_agents
+    ]
 
 
-def _number(reward: Any, agent: Any, passes_nan: bool) -> float:
-    if isinstance(reward, (int, float, np.floating)) and (passes_nan or math.isfinite(reward)):
-        return float(reward)
-    return checked(np.squeeze(reward), (), f"the reward of {agent}").item()
-
-
-def _translators(
-    env: Any, reading: AdapterOptions
-) -> tuple[list[ObservationCodec], list[ActionCodec]]:
-    agents, kinds = env.possible_agents, (reading.parts, getattr(env, "known_parts", {}))
-    return (
-        [
-            ObservationCodec(env.observation_space(agent), reading.image_size, *kinds)
-            for agent in agents
-        ],
-        [ActionCodec(env.action_space(agent)) for agent in agents],
-    )
+def _action_codecs(env: Any) -> list[ActionCodec]:
+    return [ActionCodec(env.action_space(agent)) for agent in env.possible_agents]

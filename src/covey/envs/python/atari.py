@@ -1,6 +1,7 @@
 """PettingZoo's Atari games, with the usual preprocessing (Machado et al. 2018)."""
 
 import ctypes
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -15,15 +16,16 @@ from covey.core.errors import InputError, suggest
 from covey.core.settings import Fraction, Word
 from covey.core.spec import Bytes, Screen
 from covey.envs.options import Options, Size, Steps, match
-from covey.envs.python.known import atari_game
+from covey.envs.python.known_games import atari_game
 from covey.envs.python.making import make_registered
 from covey.envs.python.spaces import shrink
 
-SIZE = 84
-FRAMES = 4
-RAM = 128
-PLAYERS = 4
-STICKY = 0.25
+SCREEN_SIZE = 84
+STACKED_FRAMES = 4
+RAM_BYTES = 128
+MAX_PLAYERS = 4
+DEFAULT_STICKY = 0.25
+"""The probability, in each frame, that a player's previous action is kept."""
 HIT_BONUS = 200
 """What Space Invaders pays a player when the other is hit. No target is worth more than 100."""
 
@@ -38,51 +40,68 @@ class AtariOptions(Options):
 
 
 def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The game's name, and its options checked. Those that covey does not know are the game's."""
-    games = [name[6:] for name in pettingzoo.parallel_registry if name.startswith("atari/")]
-    game = match(name.replace("-", "_"), [game.replace("-", "_") for game in games], "env.id")
-    ours = {key: value for key, value in options.items() if key in AtariOptions.model_fields}
-    without = () if game.startswith("space_invaders") else ("hit_bonus",)
-    return game, dict(options) | dict(AtariOptions.parse(ours, without=without))
+    """Return the game's exact name, and its options with their defaults filled in.
+
+    The options in `AtariOptions` are validated. Any others are passed on to PettingZoo.
+    """
+    games = [
+        env_id.removeprefix("atari/").replace("-", "_")
+        for env_id in pettingzoo.parallel_registry
+        if env_id.startswith("atari/")
+    ]
+    game = match(name.replace("-", "_"), games, "env.id")
+    known = {key: value for key, value in options.items() if key in AtariOptions.model_fields}
+    inapplicable = () if game.startswith("space_invaders") else ("hit_bonus",)
+    return game, dict(options) | dict(AtariOptions.parse(known, without=inapplicable))
 
 
 class Atari(pettingzoo.ParallelEnv):
-    """A parallel environment. Its global state is the RAM, whatever the players observe."""
+    """An Atari game with frame skipping, sticky actions and, for pixels, frame stacking.
+
+    The global state is the console's RAM, whatever the players observe.
+
+    Attributes:
+        game: PettingZoo's environment, without its wrappers.
+        declared: The fields of the spec that are known without looking at the spaces.
+    """
 
     def __init__(
         self, game: str, /, obs_type: str, frame_skip: int, sticky: float | None, **options: Any
     ) -> None:
         self.hit_bonus = options.pop("hit_bonus", True)
-        try:
-            # The wrappers turn the game turn-based and back, at almost the emulator's own cost.
-            self.game = make_registered(f"atari/{game}", obs_type="ram", **options).unwrapped
-        except TypeError as error:
-            if not (unknown := re.search("unexpected keyword argument '(.+?)'", str(error))):
-                raise
-            hint = suggest(unknown[1], AtariOptions.model_fields)
-            raise InputError(f"env.options.{unknown[1]}: unknown option. {hint}") from error
-        self.possible_agents, self.action_space = self.game.possible_agents, self.game.action_space
+        self.game = _make_unwrapped_game(game, options)
+        self.possible_agents = self.game.possible_agents
+        self.action_space = self.game.action_space
         self.metadata = self.game.metadata
         self.render_mode = self.game.render_mode
-        self.close, self._drawn = self.game.close, list[Any]()
+        self.close = self.game.close
+
+        self.pixels = obs_type == "pixels"
+        self.frame_skip = frame_skip
+        self.sticky = DEFAULT_STICKY if sticky is None else sticky
+        self._sticky_was_set = sticky is not None
+        self._releases_buttons = True  # A player who is out presses nothing.
         self._seats = {agent: seat for seat, agent in enumerate(self.possible_agents)}
-        self._buttons = self.game.action_mapping.tolist()
-        self._held, self._paid, self._lives = ((ctypes.c_int * PLAYERS)() for _ in range(3))
-        self.pixels, self.frame_skip = obs_type == "pixels", frame_skip
-        self.sticky = STICKY if sticky is None else sticky
-        self._sticky_given = sticky is not None
-        self._releases_buttons = True
-        sides = atari_game(self.game)
+        self._buttons_of_action = self.game.action_mapping.tolist()
+        self._previous_rendering: UInt8[np.ndarray, "height width 3"] | None = None
+
+        # The emulator reads and writes these arrays, which have an item for each player.
+        self._held_buttons = (ctypes.c_int * MAX_PLAYERS)()
+        self._frame_rewards = (ctypes.c_int * MAX_PLAYERS)()
+        self._lives = (ctypes.c_int * MAX_PLAYERS)()
+
+        teams = atari_game(self.game)
+        screen = Screen(SCREEN_SIZE, SCREEN_SIZE, STACKED_FRAMES)
         self.declared: dict[str, Any] = {
-            "horizon": -(-options["max_cycles"] // frame_skip),
-            "team_reward": None if sides.opposed else "sum",
-            "groups": sides.groups(self.possible_agents),
-            "observation": Screen(SIZE, SIZE, FRAMES) if self.pixels else Bytes(RAM),
+            "horizon": math.ceil(options["max_cycles"] / frame_skip),
+            "team_reward": None if teams.opposed else "sum",
+            "groups": teams.groups(self.possible_agents),
+            "observation": screen if self.pixels else Bytes(RAM_BYTES),
         }
 
-    def play_as_in_format_2(self) -> None:
-        """Keep to the rules by which runs of formats 1 and 2 were trained."""
-        if not (self.pixels or self._sticky_given):
+    def use_format_2_rules(self) -> None:
+        """Play by the rules under which the runs of formats 1 and 2 were trained."""
+        if not self.pixels and not self._sticky_was_set:
             self.sticky = 0
         self._releases_buttons = False
         self.declared["groups"] = None
@@ -92,9 +111,8 @@ class Atari(pettingzoo.ParallelEnv):
         return self.game.agents
 
     def observation_space(self, agent: str) -> gymnasium.Space:
-        return gymnasium.spaces.Box(
-            0, 255, (SIZE, SIZE, FRAMES) if self.pixels else (RAM,), np.uint8
-        )
+        shape = (SCREEN_SIZE, SCREEN_SIZE, STACKED_FRAMES) if self.pixels else (RAM_BYTES,)
+        return gymnasium.spaces.Box(0, 255, shape, np.uint8)
 
     def state(self) -> Float[np.ndarray, " byte"]:
         return self._ram / np.float32(255)
@@ -104,50 +122,83 @@ class Atari(pettingzoo.ParallelEnv):
         return self.reset_again(seed)
 
     def reset_again(self, seed: int) -> tuple[dict, dict]:
-        """Press the reset switch. Seeding the console itself takes as long as 200 steps."""
+        """Begin an episode without seeding the emulator, which takes as long as 200 steps."""
         self.game.reset()
-        self._random, self._held[:] = np.random.default_rng(seed), self._buttons[:1] * PLAYERS
-        self._stack = np.zeros((SIZE, SIZE, FRAMES), np.uint8)
-        return self._observe([]), {agent: {} for agent in self.agents}
+        self._generator = np.random.default_rng(seed)
+        self._held_buttons[:] = [self._buttons_of_action[0]] * MAX_PLAYERS
+        self._stack = np.zeros((SCREEN_SIZE, SCREEN_SIZE, STACKED_FRAMES), np.uint8)
+        return self._observe(None), {agent: {} for agent in self.agents}
 
     def step(self, actions: Mapping[str, int]) -> tuple[dict, ...]:
-        """The game's own `step` adds half to a frame's cost, so this goes to the emulator."""
-        game, console, earlier, seats = self.game, self.game.ale.obj, [], self._seats
-        rewards, agents = dict.fromkeys(game.agents, 0), game.agents
+        """Hold the actions for `frame_skip` frames.
+
+        This calls the emulator directly, because PettingZoo's `step` adds half to a frame's cost.
+        """
+        game = self.game
+        console = game.ale.obj
+        seats = self._seats
+        acting = game.agents
+        rewards = dict.fromkeys(acting, 0)
+        previous_screen = None
         for frame in range(self.frame_skip):
-            for agent, action in actions.items() if self.sticky or not frame else ():
-                if not self.sticky or self._random.random() >= self.sticky:
-                    self._held[seats[agent]] = self._buttons[action]
+            if self.sticky or frame == 0:
+                for agent, action in actions.items():
+                    if not self.sticky or self._generator.random() >= self.sticky:
+                        self._held_buttons[seats[agent]] = self._buttons_of_action[action]
             if self._releases_buttons and len(game.agents) < len(seats):
                 for agent in seats.keys() - game.agents:
-                    self._held[seats[agent]] = self._buttons[0]
+                    self._held_buttons[seats[agent]] = self._buttons_of_action[0]
             if frame == self.frame_skip - 1:
-                earlier = [game.ale.getScreenGrayscale()] if self.pixels else []
-                self._drawn = [game.render()] if game.render_mode else []
-            ale_lib.actMulti(console, self._held, self._paid)  # Once the game is over, it is idle.
+                previous_screen = game.ale.getScreenGrayscale() if self.pixels else None
+                self._previous_rendering = game.render() if game.render_mode else None
+
+            # Once the game is over, this call does nothing.
+            ale_lib.actMulti(console, self._held_buttons, self._frame_rewards)
             ale_lib.lives(console, self._lives)
             for agent in game.agents:
-                paid = self._paid[seats[agent]]
-                rewards[agent] += paid if self.hit_bonus else paid % HIT_BONUS
+                reward = self._frame_rewards[seats[agent]]
+                rewards[agent] += reward if self.hit_bonus else reward % HIT_BONUS
             game.agents = [agent for agent in game.agents if self._lives[seats[agent]] >= 0]
             game.frame += 1
             if not game.agents or game.frame >= game.max_cycles:
                 break
+
         if game.ale.game_over():
             game.agents = []
-        terminations = {agent: agent not in game.agents for agent in agents}
-        truncations = dict.fromkeys(agents, game.frame >= game.max_cycles)
-        return self._observe(earlier), rewards, terminations, truncations, {x: {} for x in agents}
+        terminations = {agent: agent not in game.agents for agent in acting}
+        truncations = dict.fromkeys(acting, game.frame >= game.max_cycles)
+        infos: dict[str, dict] = {agent: {} for agent in acting}
+        return self._observe(previous_screen), rewards, terminations, truncations, infos
 
     def render(self) -> UInt8[np.ndarray, "height width 3"]:
-        return np.max([*self._drawn, self.game.render()], axis=0)
+        return _remove_flicker(self._previous_rendering, self.game.render())
 
-    def _observe(self, earlier: list[UInt8[np.ndarray, "height width 1"]]) -> dict[str, Any]:
-        ale_lib.getRAM(self.game.ale.obj, ram := (ctypes.c_uint8 * RAM)())
+    def _observe(
+        self, previous_screen: UInt8[np.ndarray, "height width 1"] | None
+    ) -> dict[str, Any]:
+        ram = (ctypes.c_uint8 * RAM_BYTES)()
+        ale_lib.getRAM(self.game.ale.obj, ram)
         self._ram = np.frombuffer(memoryview(ram), np.uint8)
         if not self.pixels:
             return dict.fromkeys(self.possible_agents, self._ram)
-        # Many games draw some objects only on every other frame.
-        screen = np.max([*earlier, self.game.ale.getScreenGrayscale()], axis=0)
-        self._stack = np.concatenate([self._stack[..., 1:], shrink(screen, SIZE)], axis=-1)
+        screen = _remove_flicker(previous_screen, self.game.ale.getScreenGrayscale())
+        self._stack = np.concatenate([self._stack[..., 1:], shrink(screen, SCREEN_SIZE)], axis=-1)
         return dict.fromkeys(self.possible_agents, self._stack)
+
+
+def _make_unwrapped_game(game: str, options: Mapping[str, Any]) -> Any:
+    try:
+        # The wrappers make the game turn-based and parallel again, at almost the emulator's cost.
+        return make_registered(f"atari/{game}", obs_type="ram", **options).unwrapped
+    except TypeError as error:
+        unexpected = re.search("unexpected keyword argument '(.+?)'", str(error))
+        if not unexpected:
+            raise
+        name = unexpected[1]
+        hint = suggest(name, AtariOptions.model_fields)
+        raise InputError(f"env.options.{name}: unknown option. {hint}") from error
+
+
+def _remove_flicker(previous: np.ndarray | None, current: np.ndarray) -> np.ndarray:
+    """Return the brighter of two frames, as many games draw some objects on every other frame."""
+    return current if previous is None else np.maximum(previous, current)

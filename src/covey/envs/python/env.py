@@ -1,4 +1,4 @@
-"""An opened PettingZoo or Gymnasium environment: how to make copies of it, and its spec."""
+"""Opening a Python environment: pickling its factory, and having a worker find its spec."""
 
 import importlib.util
 import pickle
@@ -16,18 +16,22 @@ from covey.core.plugins import missing_extra
 from covey.core.spec import DEFAULT_HORIZON, EnvSpec
 from covey.envs.config import PYTHON_SUITES, EnvConfig, HostConfig
 from covey.envs.parts import metric_name
-from covey.envs.python.adapter_options import PLAINLY, AdapterOptions, Facts, record_type_of
 from covey.envs.python.processes import Workers
-from covey.envs.python.registrations import registered_here
+from covey.envs.python.protocol import (
+    DEFAULT_OPTIONS,
+    AdapterOptions,
+    InspectionReport,
+    record_type,
+)
 from covey.envs.task import Task
 
-BUILDING = 10
-"""Making a copy may take this many times `timeout`."""
+BUILD_TIMEOUT_FACTOR = 10
+"""Making an environment may take this many times `env.host.timeout`."""
 
-_WITHOUT_STATE = ("ppo", "iql", "vdn", "isac")
+_ALGORITHMS_WITHOUT_STATE = ("ppo", "iql", "vdn", "isac")
 """The algorithms that never read the global state."""
 
-_PACKAGES = {
+_PACKAGES_OF_EXTRA = {
     "pettingzoo": ("pettingzoo", "gymnasium", "cloudpickle"),
     "atari": ("pettingzoo", "gymnasium", "cloudpickle", "multi_agent_ale_py", "ale_py", "pygame"),
 }
@@ -35,11 +39,14 @@ _PACKAGES = {
 
 @dataclass(frozen=True)
 class PythonEnv:
-    """It stands where an `Env` would, but only a `VectorEnv` or an `Adapter` can step it.
+    """The description of a Python environment, from which workers make instances.
+
+    It stands where an `Env` would, but only a `VectorEnv` or an `Adapter` can step it.
 
     Attributes:
-        recipe: The pickled pair of a factory and its options. It is never written to a file.
-        limit: The longest episode, if the environment says.
+        recipe: The pickled pair of a factory and its arguments. It is never written to a file.
+        config: The settings under `env.host`.
+        limit: The greatest length of an episode, if the environment declares one.
     """
 
     recipe: bytes
@@ -47,58 +54,67 @@ class PythonEnv:
     spec: EnvSpec
     limit: int | None
     reading: AdapterOptions
-    facts: Facts
+    facts: InspectionReport
 
-    def refuse(self, *arguments: Any) -> NoReturn:
+    def refuse_to_compile(self, *arguments: Any) -> NoReturn:
         raise InputError(
             "env: this needs an environment written in JAX. PettingZoo and Gymnasium environments "
             "run in worker processes, and cannot be compiled."
         )
 
-    reset = step = refuse
+    reset = refuse_to_compile
+    step = refuse_to_compile
 
 
 @dataclass(frozen=True)
 class PythonTask(Task):
-    """`rule` is the setting `env.team_reward`."""
+    """A `Task` whose environment runs in worker processes.
+
+    Attributes:
+        rule: The setting `env.team_reward`.
+    """
 
     env: PythonEnv
     rule: str = "declared"
     packages = ("pettingzoo", "gymnasium")
 
     def __post_init__(self) -> None:
-        if self.rule == "declared" and not self.env.facts.sides_known:
+        if self.rule == "declared" and not self.env.facts.team_reward_known:
             raise InputError(
                 "env.team_reward: the environment does not say whether its agents are a team, and "
                 "random play did not show it. Set env.team_reward=opposed if they compete (with "
-                "groups.NAME.seats for any who share a side), shared if each receives the team's "
-                "reward, or sum if the team's is the sum of theirs."
+                "groups.NAME.seats for any teammates), shared if each receives the team's reward, "
+                "or sum if the team's reward is the sum of the agents' rewards."
             )
 
     def for_algorithms(self, algos: Sequence[Any]) -> "PythonTask":
-        """Return the task that asks its environment only for what these `algo` settings need."""
-        facts = self.env.facts
-        if facts.running_rewards and any(algo.network.previous_reward for algo in algos):
+        """Return the task that asks its environment only for what these `algo` settings need.
+
+        Raise an error if one of them needs something that the environment cannot give.
+        """
+        report = self.env.facts
+        sees_rewards = any(algo.network.previous_reward for algo in algos)
+        if report.stateful_reward_wrapper and sees_rewards:
             raise InputError(
-                f"algo.network.previous_reward: the rewards of {facts.running_rewards} depend on "
-                "earlier episodes, so a policy that sees them would act differently once reloaded. "
-                "Leave out one or the other."
+                f"algo.network.previous_reward: the rewards of {report.stateful_reward_wrapper} "
+                "depend on earlier episodes, so a policy that sees them would act differently once "
+                "reloaded. Leave out either the setting or the wrapper."
             )
-        readers = [algo.name for algo in algos if algo.name not in _WITHOUT_STATE]
-        if not readers:
+        state_readers = [algo.name for algo in algos if algo.name not in _ALGORITHMS_WITHOUT_STATE]
+        if not state_readers:
             return self.without_state()
-        if facts.state_fault:
+        if report.state_error:
             raise InputError(
-                f"env.global_state: {readers[0]} reads the environment's state(), which failed "
-                f"with {facts.state_fault}. To use the agents' observations instead, set "
+                f"env.global_state: {state_readers[0]} reads the environment's state(), which "
+                f"failed with {report.state_error}. To use the agents' observations instead, set "
                 "env.global_state=false."
             )
         return self
 
     def without_state(self) -> "PythonTask":
-        """Return the task with the same spec, whose global state is left at zero."""
-        reading = self.env.reading._replace(global_state=False)
-        return replace(self, env=replace(self.env, reading=reading))
+        """Return a task with the same spec that leaves the global state at zero, to save time."""
+        options = self.env.reading._replace(global_state=False)
+        return replace(self, env=replace(self.env, reading=options))
 
     @property
     def metric_names(self) -> list[str]:
@@ -106,16 +122,16 @@ class PythonTask(Task):
 
     @property
     def record_type(self) -> np.dtype:
-        return record_type_of(self.spec, self.env.reading)
+        return record_type(self.spec, self.env.reading)
 
 
 def is_host(env: Any) -> bool:
-    """Whether `env` is an environment of either library, which need not be installed."""
-    libraries = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    """Return whether `env` is a Gymnasium or PettingZoo environment, without importing either."""
+    libraries = {base.__module__.partition(".")[0] for base in type(env).__mro__}
     return bool(libraries & {"gym", "gymnasium", "pettingzoo"})
 
 
-def reading_of(config: EnvConfig, agents: int | None = None) -> AdapterOptions:
+def adapter_options_of(config: EnvConfig, agents: int | None = None) -> AdapterOptions:
     return AdapterOptions(
         image_size=config.host.image_size,
         parts=config.parts,
@@ -124,81 +140,92 @@ def reading_of(config: EnvConfig, agents: int | None = None) -> AdapterOptions:
         global_state=config.global_state,
         masks=config.host.masks,
         agents=agents or config.host.agents,
-        finds_sides=config.sides and not config.team_reward_settled,
-        format=config.format,
+        detects_opponents=config.sides and not config.team_reward_settled,
+        format_2_rules=config.format < 3,
     )
 
 
 def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Callable, Mapping]:
-    """What makes a suite's environment, and its options."""
-    _require(PYTHON_SUITES[suite])
+    """Return the function that makes the environment `suite:name`, and its keyword arguments."""
+    _require_extra(PYTHON_SUITES[suite])
     if suite == "atari":
         from covey.envs.python import atari
 
-        name, options = atari.parse(name, options)
-        return partial(atari.Atari, name), options
-    from covey.envs.python import making as sources
+        game, options = atari.parse(name, options)
+        return partial(atari.Atari, game), options
 
-    return partial(sources.make_gym if suite == "gym" else sources.make_pettingzoo, name), options
+    from covey.envs.python import making
+
+    make = making.make_gym if suite == "gym" else making.make_pettingzoo
+    return partial(make, name), options
 
 
 def open_clones(env: Any, config: EnvConfig) -> PythonEnv:
+    """Open an environment object that the user has already made. The workers will clone it."""
     with _pickling() as pickling:
         factory = pickling.cloner(env)
     return open_factory(factory, {}, config)
 
 
 def reopen(env: PythonEnv, config: EnvConfig) -> PythonEnv:
-    """An environment that is already open, to be read as `config` says."""
-    if reading_of(config) == PLAINLY:
+    """Open `env` again if `config` has settings that change how it is adapted."""
+    if adapter_options_of(config) == DEFAULT_OPTIONS:
         return env
-    host = env.config if config.host == HostConfig() else config.host
-    factory, options = pickle.loads(env.recipe)
-    return open_factory(factory, options, config.model_copy(update={"host": host}))
+    if config.host == HostConfig():
+        config = config.model_copy(update={"host": env.config})
+    factory, arguments = pickle.loads(env.recipe)
+    return open_factory(factory, arguments, config)
 
 
 def open_factory(
-    factory: Callable[..., Any], options: Mapping[str, Any], config: EnvConfig
+    factory: Callable[..., Any], arguments: Mapping[str, Any], config: EnvConfig
 ) -> PythonEnv:
-    """Learn the spec from one copy, in a process of its own so that it can do this one no harm."""
+    """Open the environment that `factory(**arguments)` makes.
+
+    One instance is inspected in a worker, where a crash or a hang cannot harm this process.
+    """
     with _pickling() as pickling:
-        recipe = pickling.dumps((factory, dict(options)))
-    patience = BUILDING * config.host.timeout
-    reading = reading_of(config)._replace(
-        registrations=registered_here(config.wrappers), seconds_for_sides=patience / 2
+        recipe = pickling.dumps((factory, dict(arguments)))
+    timeout = BUILD_TIMEOUT_FACTOR * config.host.timeout
+    options = adapter_options_of(config)._replace(
+        registrations=pickling.pickled_registrations(config.wrappers),
+        detection_seconds=timeout / 2,
     )
-    workers = Workers(1, "Trial copy")
-    spec, facts = workers.ask("describe", np.arange(1), [recipe], reading, patience=patience)
+
+    workers = Workers(1, "Inspected environment")
+    spec, report = workers.ask("describe", np.arange(1), [recipe], options, patience=timeout)
     workers.stop()
-    for doubt in facts.doubts:
-        warnings.warn(doubt, stacklevel=1)
-    limit, spec = spec.horizon or None, replace(spec, horizon=spec.horizon or DEFAULT_HORIZON)
-    reading = reading._replace(
+    for message in report.warnings:
+        warnings.warn(message, stacklevel=1)
+
+    limit = spec.horizon or None
+    spec = replace(spec, horizon=limit or DEFAULT_HORIZON)
+    options = options._replace(
         agents=spec.agents,
-        ignored_masks=facts.ignored_masks,
-        own_rewards=facts.own_rewards,
-        task_wrapper=facts.task_wrapper,
+        ignored_masks=report.ignored_masks,
+        reads_raw_rewards=report.reads_raw_rewards,
+        task_wrapper=report.task_wrapper,
     )
-    return PythonEnv(recipe, config.host, spec, limit, reading, facts)
+    return PythonEnv(recipe, config.host, spec, limit, options, report)
 
 
 @contextmanager
 def _pickling() -> Iterator[Any]:
-    """Give the module that pickles environments, and report its failures as the user's errors."""
-    _require("pettingzoo")
+    """Import the module that pickles environments, and report its failures as the user's errors."""
+    _require_extra("pettingzoo")
     from covey.envs.python import pickling
 
     try:
         yield pickling
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
-            f"env: it cannot be sent to a worker process ({error}). Pass a function that makes "
-            "the environment, and all that it holds, afresh."
+            f"env: the environment cannot be sent to a worker process ({error}). Pass a function "
+            "that creates the environment and everything that the environment holds."
         ) from error
 
 
-def _require(extra: str) -> None:
-    """Look for the packages without importing them: only the workers need to."""
-    for package in _PACKAGES[extra]:
+def _require_extra(extra: str) -> None:
+    """Raise an error if a package of this extra is missing, without importing any of them."""
+    for package in _PACKAGES_OF_EXTRA[extra]:
         if importlib.util.find_spec(package) is None:
             raise missing_extra(extra, "env: this environment", f"No module named '{package}'")

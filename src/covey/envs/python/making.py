@@ -1,59 +1,139 @@
-"""Making one copy of an environment, and giving it PettingZoo's parallel interface."""
+"""Making one Python environment, wrapping it, and giving it PettingZoo's parallel interface."""
 
 import importlib
 import importlib.util
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 import pettingzoo
+from jaxtyping import UInt8
 from pettingzoo.env_registry.exceptions import FailedToImport
 
 from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.envs.options import blamed_on
-from covey.envs.python.adapter_options import PLAINLY, AdapterOptions
-from covey.envs.python.butterfly import DRAWN_ONLY_IF_RENDERED, quickened
-from covey.envs.python.gym import solo_or_team
-from covey.envs.python.normalisers import switch_off_normalisers
-from covey.envs.python.registrations import make_with
-from covey.envs.python.turns import Turns
+from covey.envs.python.gym import adapt_gym
+from covey.envs.python.pickling import make_with_registrations
+from covey.envs.python.protocol import DEFAULT_OPTIONS, AdapterOptions
+from covey.envs.python.turns import TurnBasedAdapter
+from covey.envs.python.wrappers import switch_off_normalisers
 
-_PACKAGES = {"mpe": "mpe2"}
-"""Those that register a namespace of another name than their own."""
-_OLD_PACKAGE = (
-    "env: this environment is written for the old Gym package. Install shimmy, and name a function "
-    "that returns shimmy.GymV21CompatibilityV0(env=...), or GymV26CompatibilityV0 if its step() "
-    "gives five values, as env.id=py:MODULE:FACTORY."
-)
+_PACKAGE_OF_NAMESPACE = {"mpe": "mpe2"}
+"""The packages that register a PettingZoo namespace under a name other than their own."""
+
+_PISTONBALL = "butterfly/pistonball-v6"
+_GAMES_THAT_NEED_RENDER_MODE = ("butterfly/cooperative_pong-v6", _PISTONBALL)
+"""Without a render mode, these games show a still picture with no ball in it (PettingZoo 1.28)."""
 
 
-def make_gym(name: str, /, **options: Any) -> Any:
-    """Gymnasium's own checker is off: covey has its own, and that one refuses several agents."""
-    module, _, task = name.rpartition(":")
+def build(
+    factory: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    options: AdapterOptions = DEFAULT_OPTIONS,
+) -> Any:
+    """Return `factory(**arguments)` inside its `env.wrappers`, with the parallel interface."""
+    env = as_parallel(make_wrapped(factory, arguments, options), options)
+    if isinstance(env, pettingzoo.utils.conversions.aec_to_parallel_wrapper):
+        # This wrapper would compute each agent's observation twice a step, and throw one away.
+        env.aec_env.last = partial(env.aec_env.last, observe=False)
+    return env
+
+
+def make_wrapped(
+    factory: Callable[..., Any], arguments: Mapping[str, Any], options: AdapterOptions
+) -> Any:
+    """Return `factory(**arguments)` inside its `env.wrappers`, with its library's interface."""
+
+    def make() -> Any:
+        with blamed_on(arguments, factory):
+            env = factory(**arguments)
+        if options.format_2_rules and hasattr(type(env), "use_format_2_rules"):
+            env.use_format_2_rules()
+        for name in options.wrappers:
+            env = _wrap(env, name)
+        return env
+
+    return make_with_registrations(options.registrations, make)
+
+
+def _wrap(env: Any, name: str) -> Any:
+    try:
+        wrapped = load_factory(name, "env.wrappers")(env)
+    except (AssertionError, TypeError) as error:
+        raise InputError(
+            f"env.wrappers: {name} cannot wrap this environment ({error}). If it needs arguments, "
+            "name a function of your own that takes the environment and passes them."
+        ) from error
+    if not hasattr(wrapped, "step"):
+        raise InputError(f"env.wrappers: {name} should return an environment, not {wrapped!r:.60}.")
+    return wrapped
+
+
+def as_parallel(env: Any, options: AdapterOptions) -> Any:
+    """Return `env` behind the parallel interface, with any running normaliser switched off."""
+    if isinstance(env, gymnasium.Env):
+        adapter = adapt_gym(env, options.agents)
+        if not options.format_2_rules:
+            switch_off_normalisers(adapter)
+            adapter.truncate_at_known_time_limit()
+        return adapter
+
+    if isinstance(env, pettingzoo.AECEnv):
+        if getattr(env, "metadata", {}).get("is_parallelizable"):
+            env = pettingzoo.utils.aec_to_parallel(env)
+        else:
+            env = TurnBasedAdapter(env, reconciles_rewards=not options.format_2_rules)
+    if any(base.__module__.startswith("gym.") for base in type(env).__mro__):
+        raise InputError(
+            "env: this environment is written for the old Gym package. Install shimmy, and name a "
+            "function that returns shimmy.GymV21CompatibilityV0(env=...), or GymV26CompatibilityV0 "
+            "if its step() gives five values, as env.id=py:MODULE:FACTORY."
+        )
+    if not getattr(env, "possible_agents", None):
+        raise InputError(
+            "env: expected one gymnasium.Env, or a PettingZoo environment that lists its "
+            f"possible_agents, not this {type(env).__name__}. If it creates agents during an "
+            "episode, list as many as there can be."
+        )
+    return env
+
+
+# The factories behind `gym:` and `pettingzoo:`.
+
+
+def make_gym(name: str, /, **arguments: Any) -> Any:
+    """Make the Gymnasium environment `ID` or `MODULE:ID`, ignoring the case of the id."""
+    module, _, env_id = name.rpartition(":")
+    # Gymnasium's checker refuses environments with several agents, and covey has its own checks.
+    arguments = {"disable_env_checker": True} | arguments
     try:
         if module:
             importlib.import_module(module)
-        known = {known.lower(): known for known in gymnasium.registry}
-        return gymnasium.make(
-            known.get(task.lower(), task), **{"disable_env_checker": True} | options
-        )
+        spellings = {registered.lower(): registered for registered in gymnasium.registry}
+        return gymnasium.make(spellings.get(env_id.lower(), env_id), **arguments)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
-        unknown = isinstance(error, gymnasium.error.UnregisteredEnv) and not module
-        hint = f" If a package registers it, write gym:PACKAGE:{task}." * unknown
-        raise InputError(f"env.id: Gymnasium cannot make '{name}'. {error}{hint}") from error
+        message = f"env.id: Gymnasium cannot make '{name}'. {error}"
+        if isinstance(error, gymnasium.error.UnregisteredEnv) and not module:
+            message += f" If a package registers it, write gym:PACKAGE:{env_id}."
+        raise InputError(message) from error
 
 
-def make_pettingzoo(name: str, /, **options: Any) -> Any:
-    """`name` is an id of PettingZoo's registry, or a module."""
-    if own := re.fullmatch(r"pettingzoo\.(\w+)\.(\w+)_(v\d+)", name):
-        name = "{}/{}-{}".format(*own.groups())  # PettingZoo is giving up these modules.
-    if re.fullmatch(r"(\w+/)?\w+-v\d+|\w+/\w+", name, re.I):
-        return make_registered(name, **options)
+def make_pettingzoo(name: str, /, **arguments: Any) -> Any:
+    """Make a PettingZoo environment from an id in PettingZoo's registry, or a module's name."""
+    # PettingZoo's own modules are deprecated, so such a name is read as the id of the same game.
+    builtin_module = re.fullmatch(r"pettingzoo\.(\w+)\.(\w+)_(v\d+)", name)
+    if builtin_module:
+        family, game, version = builtin_module.groups()
+        name = f"{family}/{game}-{version}"
+    if re.fullmatch(r"(\w+/)?\w+-v\d+|\w+/\w+", name, re.IGNORECASE):
+        return make_registered(name, **arguments)
+
     if not all(word.isidentifier() for word in name.split(".")):
         raise InputError(
             f"env.id: '{name}' is neither an id such as butterfly/pistonball-v6 nor a module's "
@@ -72,90 +152,66 @@ def make_pettingzoo(name: str, /, **options: Any) -> Any:
             f"env.id: '{name}' has no parallel_env(). Add one, or name the class or function "
             f"that makes the environment: py:{name}:FACTORY."
         )
-    return factory(**options)
+    return factory(**arguments)
 
 
-def make_registered(name: str, /, **options: Any) -> Any:
-    """A namespace that PettingZoo does not know is taken for the package that registers it."""
-    namespace, slash, _ = (name := re.sub(r"_(v\d+)$", r"-\1", name)).partition("/")
-    registries = {"aec": pettingzoo.aec_registry, "parallel": pettingzoo.parallel_registry}
+def make_registered(name: str, /, **arguments: Any) -> Any:
+    """Make an environment from PettingZoo's registry, ignoring the case of the id.
 
-    def known() -> dict[str, tuple[Any, str]]:
-        return {x.lower(): (kind, x) for kind, registry in registries.items() for x in registry}
+    A namespace that PettingZoo does not know is imported as a package, which may register it.
+    """
+    name = re.sub(r"_(v\d+)$", r"-\1", name)
+    if "/" in name:
+        namespace = name.partition("/")[0]
+        if not any(env_id.startswith(f"{namespace.lower()}/") for env_id in _registered_games()):
+            with suppress(ImportError):
+                importlib.import_module(_PACKAGE_OF_NAMESPACE.get(namespace.lower(), namespace))
 
-    if slash and not any(x.startswith(f"{namespace.lower()}/") for x in known()):
-        with suppress(ImportError):
-            importlib.import_module(_PACKAGES.get(namespace.lower(), namespace))
-    if (found := known().get(name.lower())) is None:
-        raise InputError(f"env.id: PettingZoo has no '{name}'. {suggest(name, known())}")
+    games = _registered_games()
+    if name.lower() not in games:
+        raise InputError(f"env.id: PettingZoo has no '{name}'. {suggest(name, games)}")
+    interface, env_id = games[name.lower()]
     try:
-        return quickened(found[1], pettingzoo.make(*found, **_defaults(found[1]) | options))
+        env = pettingzoo.make(interface, env_id, **(_default_arguments(env_id) | arguments))
     except FailedToImport as error:
         raise InputError(f"env.id: {error} ({error.__cause__})") from error
-
-
-def _defaults(name: str) -> dict[str, Any]:
-    if name.startswith("atari/") and (roms := importlib.util.find_spec("ale_py")):
-        return {"auto_rom_install_path": Path(roms.origin or "").parent}
-    return {"render_mode": "rgb_array"} if name in DRAWN_ONLY_IF_RENDERED else {}
-
-
-def build(
-    factory: Callable[..., Any], options: Mapping[str, Any], reading: AdapterOptions = PLAINLY
-) -> Any:
-    """One copy, as a parallel environment."""
-    env = as_parallel(wrapped(factory, options, reading), reading)
-    if isinstance(env, pettingzoo.utils.conversions.aec_to_parallel_wrapper):
-        # It would draw each agent's observation twice a step, and throw one away.
-        env.aec_env.last = partial(env.aec_env.last, observe=False)
+    if env_id == _PISTONBALL and env.unwrapped.render_mode == "rgb_array":
+        _speed_up_pistonball(env.unwrapped)
     return env
 
 
-def wrapped(
-    factory: Callable[..., Any], options: Mapping[str, Any], reading: AdapterOptions
-) -> Any:
-    """Return one copy in its `env.wrappers`, with the interface of its own library."""
-
-    def make() -> Any:
-        with blamed_on(options, factory):
-            env = factory(**options)
-        if reading.format < 3 and hasattr(type(env), "play_as_in_format_2"):
-            env.play_as_in_format_2()
-        return reduce(_wrap, reading.wrappers, env)
-
-    return make_with(reading.registrations, make)
+def _registered_games() -> dict[str, tuple[Any, str]]:
+    """Return each game's interface and id, by its id in lower case. "parallel" is preferred."""
+    turn_based = {env_id.lower(): ("aec", env_id) for env_id in pettingzoo.aec_registry}
+    parallel = {env_id.lower(): ("parallel", env_id) for env_id in pettingzoo.parallel_registry}
+    return turn_based | parallel
 
 
-def as_parallel(env: Any, reading: AdapterOptions) -> Any:
-    """Return `env` behind the parallel interface, with any running normaliser switched off."""
-    if isinstance(env, gymnasium.Env):
-        env = solo_or_team(env, reading.agents)
-        if reading.format >= 3:
-            switch_off_normalisers(env)
-            env.read_own_time_limit()
-        return env
-    if isinstance(env, pettingzoo.AECEnv):
-        together = getattr(env, "metadata", {}).get("is_parallelizable")
-        env = pettingzoo.utils.aec_to_parallel(env) if together else Turns(env, reading.format >= 3)
-    if any(kind.__module__.startswith("gym.") for kind in type(env).__mro__):
-        raise InputError(_OLD_PACKAGE)
-    if not getattr(env, "possible_agents", None):
-        raise InputError(
-            "env: expected one gymnasium.Env, or a PettingZoo environment that lists its "
-            f"possible_agents, not this {type(env).__name__}. If it makes up agents as it goes, "
-            "list as many as there can be."
-        )
-    return env
+def _default_arguments(env_id: str) -> dict[str, Any]:
+    if env_id.startswith("atari/"):
+        ale_py = importlib.util.find_spec("ale_py")  # This package comes with the ROMs.
+        if ale_py:
+            return {"auto_rom_install_path": Path(ale_py.origin or "").parent}
+    if env_id in _GAMES_THAT_NEED_RENDER_MODE:
+        return {"render_mode": "rgb_array"}
+    return {}
 
 
-def _wrap(env: Any, name: str) -> Any:
-    try:
-        outer = load_factory(name, "env.wrappers")(env)
-    except (AssertionError, TypeError) as error:
-        raise InputError(
-            f"env.wrappers: {name} cannot wrap this environment ({error}). If it needs arguments, "
-            "name a function of your own that takes the environment and gives them."
-        ) from error
-    if not hasattr(outer, "step"):
-        raise InputError(f"env.wrappers: {name} should return an environment, not {outer!r:.60}.")
-    return outer
+def _speed_up_pistonball(game: Any) -> None:
+    """Make Pistonball draw straight into an array. Copying its screen takes half of each step."""
+    import pygame
+
+    pixels = np.zeros((game.screen_height, game.screen_width, 3), np.uint8)
+    game.screen = pygame.image.frombuffer(pixels.data, game.screen.get_size(), "RGB")
+    game.observe = partial(_piston_view, game, pixels)
+    game.state = pixels.copy
+
+
+def _piston_view(
+    game: Any, pixels: UInt8[np.ndarray, "row column 3"], agent: str
+) -> UInt8[np.ndarray, "height width 3"]:
+    height, width, _ = game.observation_space(agent).shape
+    top = game.wall_width
+    # A view starts one piston to the left of the agent's, and the wall is as wide as a piston.
+    left = game.piston_width * game.agent_name_mapping[agent]
+    return pixels[top : top + height, left : left + width].copy()

@@ -1,4 +1,4 @@
-"""Starting worker processes, asking things of them, noticing their faults, and stopping them."""
+"""Starting worker processes, sending them commands, noticing their failures, and stopping them."""
 
 import os
 import pickle
@@ -13,29 +13,124 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any, NoReturn
 
 import numpy as np
+from jaxtyping import Int
 
 from covey.core import system
 from covey.core.children import python_command, warden
 from covey.core.errors import EnvError
-from covey.envs.python.records import READY
+from covey.envs.python.protocol import READY
 
-TICK = 0.25
-"""Seconds between looks at a busy worker. Counting looks leaves out time spent suspended."""
+POLL_SECONDS = 0.25
+"""The time between two checks on a busy worker."""
+
+
+class Workers:
+    """A set of worker processes. Environment i belongs to process i mod `count`.
+
+    Args:
+        label: What an error message calls an environment, before its index.
+
+    Attributes:
+        records: The temporary file that holds the records of all environments.
+        stop: A function that ends the processes. It also runs when this object is collected.
+    """
+
+    def __init__(self, count: int, label: str) -> None:
+        self.label = label
+        cleanup = ExitStack()
+        self.stop = weakref.finalize(self, cleanup.close)
+        self.records = _temporary_file(cleanup)
+        self._processes = [_Process(self.records, cleanup) for _ in range(count)]
+        for process in self._processes:
+            cleanup.callback(process.close)
+
+        # The warden kills the workers and deletes their files, even if this process is killed.
+        pids = [process.popen.pid for process in self._processes]
+        file_names = {name for process in self._processes for name in process.file_names}
+        cleanup.enter_context(warden(pids, sorted(file_names)))
+
+        self._watchdog = _Watchdog()
+        self._watchdog.start()
+        cleanup.callback(self._watchdog.finished.set)
+
+    def ask(
+        self,
+        command: str,
+        indices: Int[np.ndarray, " index"],
+        per_env: Sequence | np.ndarray | None,
+        *common: Any,
+        patience: float,
+    ) -> Any:
+        """Call a method of `Worker` for each environment in `indices`, and return the last result.
+
+        The call for environment i is `command(i, per_env[i], *common)`, or `command(i, *common)` if
+        `per_env` is None. The processes work at the same time. Any failure stops all of them, and
+        so does a call that takes longer than `patience` seconds.
+        """
+        try:
+            busy = []
+            owners = indices % len(self._processes)
+            for number, process in enumerate(self._processes):
+                assigned = indices[owners == number].tolist()
+                if not assigned:
+                    continue
+                busy.append(process)
+                process.current_env[0] = assigned[0]
+                self._watchdog.awaited = (process, patience)
+                process.send((command, assigned, _items_at(per_env, assigned), common, patience))
+            results = [self._await_result(process, patience) for process in busy]
+            return results[-1]
+        except BaseException:
+            self.stop()
+            raise
+        finally:
+            self._watchdog.awaited = None
+
+    def _await_result(self, process: "_Process", timeout: float) -> Any:
+        self._watchdog.awaited = (process, timeout)
+        status, result = process.receive()
+        if process.hung:
+            self._fail(
+                process,
+                f"hung: it gave no answer for {timeout:g} seconds. If it is only slow, raise "
+                f"env.host.timeout.\n\n{process.read_traceback()}",
+            )
+        if status == "died":
+            self._fail(
+                process,
+                f"died with its worker process ({process.cause_of_death()}).\n\n"
+                f"{process.read_traceback()}",
+            )
+        if status == "input error":
+            raise result
+        if status == "failed":
+            self._fail(process, result)
+        return result
+
+    def _fail(self, process: "_Process", problem: str) -> NoReturn:
+        message = f"{self.label} {process.current_env[0]} {problem}"
+        raise EnvError(message.strip()) from None
 
 
 class _Process:
-    """One worker. Its commands and answers are pickles, on its standard input and output."""
+    """One worker process. Its commands and answers are pickles on its standard input and output.
 
-    def __init__(self, records: IO[bytes], files: ExitStack) -> None:
-        progress = _scratch(files)
-        self._last_words = _scratch(files)
-        self.current = np.memmap(progress, np.int64, "w+", shape=1)
-        self.file_names = [file.name for file in (records, progress, self._last_words)]
+    Attributes:
+        current_env: One shared integer, which is the index of the environment being worked on.
+        hung: Whether the watchdog has killed the process for taking too long.
+    """
+
+    def __init__(self, records: IO[bytes], cleanup: ExitStack) -> None:
+        progress_file = _temporary_file(cleanup)
+        self._traceback_file = _temporary_file(cleanup)
+        self.current_env = np.memmap(progress_file, np.int64, "w+", shape=1)
+        self.file_names = [records.name, progress_file.name, self._traceback_file.name]
         self.hung = False
         self._ready = False
         self.popen: Any = subprocess.Popen(
             python_command("covey.envs.python.worker", "serve", *self.file_names),
-            env=os.environ | {"JAX_PLATFORMS": "cpu"},  # Or each would claim most of a GPU.
+            # An environment that imports JAX would otherwise claim most of a GPU in each worker.
+            env=os.environ | {"JAX_PLATFORMS": "cpu"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             **system.own_process_group(),
@@ -48,24 +143,24 @@ class _Process:
             self.popen.stdin.flush()
 
     def receive(self) -> tuple[str, Any]:
-        """Wait for a status and a result. The status is "ended" if the process has."""
+        """Wait for a status and a result. The status is "died" if the process has ended."""
         if not self._ready:
             self._ready = any(line.endswith(READY) for line in self.popen.stdout)
         try:
             return pickle.load(self.popen.stdout)
         except (EOFError, pickle.UnpicklingError):
-            return "ended", None
+            return "died", None
 
-    def last_words(self) -> str:
+    def read_traceback(self) -> str:
         """Return the traceback of a crash or a hang, if the worker has written one."""
-        self._last_words.seek(0)
-        return self._last_words.read(1 << 16).decode(errors="replace")
+        self._traceback_file.seek(0)
+        return self._traceback_file.read(1 << 16).decode(errors="replace")
 
     def kill_as_hung(self) -> None:
         self.hung = True
-        for _ in range(8):  # Its own timer may be a little late in writing the traceback.
-            time.sleep(TICK)
-            if self.last_words():
+        for _ in range(8):  # The worker's timer may be a little late in writing the traceback.
+            time.sleep(POLL_SECONDS)
+            if self.read_traceback():
                 break
         system.kill_with_descendants(self.popen.pid)
 
@@ -73,10 +168,12 @@ class _Process:
         with suppress(subprocess.TimeoutExpired):
             self.popen.wait(2)
         code = self.popen.returncode or 0
-        return f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+        if code < 0:
+            return f"signal {-code}, {signal.strsignal(-code)}"
+        return f"exit code {code}"
 
     def close(self) -> None:
-        """Release a process that has been killed."""
+        """Release the pipes of a process that has been killed."""
         with suppress(OSError):  # A command may be left in the buffer.
             self.popen.stdin.close()
         self.popen.stdout.close()
@@ -84,10 +181,12 @@ class _Process:
 
 
 class _Watchdog(threading.Thread):
-    """Ends a wait that a worker never will, by killing it. Windows' pipes have no timeouts.
+    """A thread that kills a worker that will never answer, which ends the wait for the answer.
+
+    A timeout on the pipe would be simpler, but pipes on Windows have none.
 
     Attributes:
-        awaited: The worker that is being waited for, and the seconds that one copy may take.
+        awaited: The worker that is being waited for, and the seconds that one environment may take.
     """
 
     def __init__(self) -> None:
@@ -97,88 +196,35 @@ class _Watchdog(threading.Thread):
 
     def run(self) -> None:
         last_awaited = None
-        last_copy = None
+        last_env = None
         waited = 0.0
-        while not self.finished.wait(TICK):
+        while not self.finished.wait(POLL_SECONDS):
             awaited = self.awaited
             if awaited is None:
                 continue
-            process, patience = awaited
-            copy = process.current[0]
-            waited = waited + TICK if awaited is last_awaited and copy == last_copy else 0
+            process, timeout = awaited
+            current_env = process.current_env[0]
+            if awaited is last_awaited and current_env == last_env:
+                waited += POLL_SECONDS  # Unlike a clock, this leaves out time spent suspended.
+            else:
+                waited = 0.0
             last_awaited = awaited
-            last_copy = copy
-            if process.popen.poll() is not None:  # A child of its own may hold the pipe open.
+            last_env = current_env
+
+            if process.popen.poll() is not None:
+                # The worker has died, but a process that it started may hold the pipe open.
                 system.kill_with_descendants(process.popen.pid)
-            elif waited >= patience:
+            elif waited >= timeout:
                 process.kill_as_hung()
 
 
-class Workers:
-    """`count` processes. Copy i belongs to process i mod `count`.
-
-    Attributes:
-        records: A temporary file that they all share.
-    """
-
-    def __init__(self, count: int, label: str) -> None:
-        self.label = label
-        files = ExitStack()
-        self.stop = weakref.finalize(self, files.close)
-        self.records = _scratch(files)
-        self._processes = [_Process(self.records, files) for _ in range(count)]
-        for process in self._processes:
-            files.callback(process.close)
-        pids = [process.popen.pid for process in self._processes]
-        names = {name for process in self._processes for name in process.file_names}
-        files.enter_context(warden(pids, sorted(names)))
-        self._watchdog = _Watchdog()
-        self._watchdog.start()
-        files.callback(self._watchdog.finished.set)
-
-    def ask(
-        self, command: str, copies: np.ndarray, own: Sequence | Any, *common: Any, patience: float
-    ) -> Any:
-        """Run a `Worker`'s command for each of `copies`, with its item of `own`.
-
-        Returns the last result. Any fault, or `patience` seconds on one copy, stops all workers.
-        """
-        try:
-            asked, owners = [], copies % len(self._processes)
-            for index, process in enumerate(self._processes):
-                if mine := copies[owners == index].tolist():
-                    asked.append(process)
-                    process.current[0] = mine[0]
-                    theirs = own[mine] if isinstance(own, np.ndarray) else [own[i] for i in mine]
-                    self._watchdog.awaited = (process, patience)
-                    process.send((command, mine, theirs, common, patience))
-            return [self._answer(process, patience) for process in asked][-1]
-        except BaseException:
-            self.stop()
-            raise
-        finally:
-            self._watchdog.awaited = None
-
-    def _answer(self, process: _Process, patience: float) -> Any:
-        self._watchdog.awaited = (process, patience)
-        status, result = process.receive()
-        if process.hung:
-            advice = "If it is only slow, raise env.host.timeout."
-            what = f"hung: it gave no answer for {patience:g} seconds. {advice}"
-            self._fail(process, f"{what}\n\n{process.last_words()}")
-        if status == "ended":
-            what = f"died with its worker process ({process.cause_of_death()})."
-            self._fail(process, f"{what}\n\n{process.last_words()}")
-        if status == "refused":
-            raise result
-        if status == "failed":
-            self._fail(process, result)
-        return result
-
-    def _fail(self, process: _Process, what: str) -> NoReturn:
-        message = f"{self.label} {process.current[0]} of the environment {what}"
-        raise EnvError(message.strip()) from None
+def _items_at(values: Sequence | np.ndarray | None, indices: list[int]) -> Any:
+    if values is None:
+        return None
+    if isinstance(values, np.ndarray):
+        return values[indices]  # One array is quicker to pickle than a list of its rows.
+    return [values[index] for index in indices]
 
 
-def _scratch(files: ExitStack) -> IO[bytes]:
-    return files.enter_context(tempfile.NamedTemporaryFile(prefix="covey-", buffering=0))
+def _temporary_file(cleanup: ExitStack) -> IO[bytes]:
+    return cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="covey-", buffering=0))

@@ -1,4 +1,4 @@
-"""Random play in one copy of an environment, which is the same whenever it is repeated."""
+"""Repeatable random play in one environment, and control of the global random generators."""
 
 import functools
 import random
@@ -12,58 +12,67 @@ from covey.envs.python.adapter import Adapter
 
 
 class RngState:
-    """A copy's own streams in NumPy's and Python's global generators.
+    """One environment's private state of NumPy's and Python's global random generators.
 
-    Many environments draw from those. Without this, a copy's draws would depend on which other
-    copies share its process.
+    Many environments draw from the global generators. Without a private state, an environment's
+    draws would depend on which other environments share its process. A new state is active at once.
     """
 
     def __init__(self, seed: int = 0) -> None:
-        self._numpy_stream = np.random.MT19937(0)
-        self._python_stream = random.Random()
+        self._numpy_generator = np.random.MT19937(0)
+        self._python_generator = random.Random()
         self.seed(seed)
-        _forward_pythons_functions()
+        _forward_random_functions()
 
     def seed(self, seed: int) -> None:
-        self.take_over()
+        """Activate this state, and seed it."""
+        self.activate()
         np.random.seed(seed)
-        self._python_stream.seed(seed)
+        self._python_generator.seed(seed)
 
-    def take_over(self) -> None:
-        """Put this copy's streams in the global generators."""
-        np.random.set_bit_generator(self._numpy_stream)  # type: ignore[attr-defined]
-        random._inst = self._python_stream  # type: ignore[attr-defined]
+    def activate(self) -> None:
+        """Make the global generators draw from this state."""
+        np.random.set_bit_generator(self._numpy_generator)  # type: ignore[attr-defined]
+        random._inst = self._python_generator  # type: ignore[attr-defined]
+
+
+def seed_global_generators(seed: int = 0) -> None:
+    """Give the global generators a new state, without disturbing any environment's `RngState`."""
+    RngState(seed)
 
 
 @functools.cache
-def _forward_pythons_functions() -> None:
-    """Make the functions of `random` draw from whichever generator is its global one at the time.
+def _forward_random_functions() -> None:
+    """Make the functions of the module `random` draw from whichever generator is active.
 
-    They are bound to the first, and swapping its state would take longer than many a whole step.
-    This has to precede the environment's imports, which may take the functions by name.
+    Those functions are bound to the module's first generator, and swapping that generator's state
+    would take longer than a whole step of many environments. This has to run before an environment
+    is imported, since its module may import the functions by name.
     """
     for name in random.__all__:
-        if isinstance(getattr(getattr(random, name), "__self__", None), random.Random):
+        bound_to = getattr(getattr(random, name), "__self__", None)
+        if isinstance(bound_to, random.Random):
             setattr(random, name, _forwarder(name))
 
 
 def _forwarder(name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(random, name))
-    def forward(*arguments: Any, **options: Any) -> Any:
-        return getattr(random._inst, name)(*arguments, **options)  # type: ignore[attr-defined]
+    def forward(*arguments: Any, **keywords: Any) -> Any:
+        return getattr(random._inst, name)(*arguments, **keywords)  # type: ignore[attr-defined]
 
     return forward
 
 
-def random_episode(adapter: Adapter, seed: int, most_steps: int) -> Iterator[np.ndarray]:
+def random_episode(adapter: Adapter, seed: int, max_steps: int) -> Iterator[np.ndarray]:
     """Yield the adapter's record after each step of an episode of random, legal actions."""
     generator = np.random.default_rng([seed, 1])  # The environment may draw from `seed` itself.
-    actions = adapter.spec.actions
-    RngState(seed)
+    action_spec = adapter.spec.actions
+    seed_global_generators(seed)
     record = adapter.reset(seed)
-    while not adapter.ended and adapter.steps < most_steps:
-        if isinstance(actions, Continuous):
-            chosen = actions.stretch(generator.uniform(-1, 1, record["action"].shape))
+    while not adapter.ended and adapter.steps < max_steps:
+        if isinstance(action_spec, Continuous):
+            actions = action_spec.stretch(generator.uniform(-1, 1, record["action"].shape))
         else:
-            chosen = (generator.random(record["legal"].shape) * record["legal"]).argmax(-1)
-        yield adapter.step(chosen)
+            noise = generator.random(record["legal"].shape)
+            actions = np.where(record["legal"], noise, 0).argmax(-1)
+        yield adapter.step(actions)

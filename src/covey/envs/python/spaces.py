@@ -1,4 +1,4 @@
-"""What the readers of Gymnasium's spaces share."""
+"""Helpers for Gymnasium's spaces and the values in them, which observations and actions share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,43 +8,53 @@ import PIL.Image
 from gymnasium import spaces
 from jaxtyping import UInt8
 
-Path = tuple[str | int, ...]
+SpacePath = tuple[str | int, ...]
+"""The keys and indices that lead through nested `Dict` and `Tuple` spaces."""
 
 
-class BreachError(ValueError):
-    """The environment returned something that its own spaces rule out."""
+class InterfaceError(ValueError):
+    """The environment returned something that its spaces or its library's interface rule out.
+
+    The message completes the sentence "Environment 3 broke its interface: ...".
+    """
 
 
-def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each space that is not a Dict or a Tuple, and its place among those."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        inner = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        for key, part in inner:
-            yield from leaves(part, (*path, key))
+def leaf_spaces(space: Any, path: SpacePath = ()) -> Iterator[tuple[SpacePath, Any]]:
+    """Yield the path and the space of everything in `space` that is not a `Dict` or a `Tuple`."""
+    if isinstance(space, spaces.Dict):
+        for key, inner in space.items():
+            yield from leaf_spaces(inner, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, inner in enumerate(space.spaces):
+            yield from leaf_spaces(inner, (*path, index))
     else:
         yield path, space
 
 
-def checked(value: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+def checked_array(value: Any, shape: tuple[int, ...], description: str) -> np.ndarray:
+    """Return `value` as an array. Raise an error unless it holds finite numbers in this shape."""
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
-        raise BreachError(f"{what} is {value!r:.100}, which is not made of numbers.")
+        raise InterfaceError(f"{description} is {value!r:.100}, which is not made of numbers.")
     if array.shape != shape:
-        raise BreachError(f"{what} has shape {array.shape}, not {shape}.")
-    if array.dtype.kind == "f" and 0 in np.isfinite(array).tobytes():  # Quicker than .all().
-        raise BreachError(f"{what} holds NaN or infinity.")
+        raise InterfaceError(f"{description} has shape {array.shape}, not {shape}.")
+    # On a small array, searching the bytes for a False is quicker than calling `.all()`.
+    if array.dtype.kind == "f" and 0 in np.isfinite(array).tobytes():
+        raise InterfaceError(f"{description} holds NaN or infinity.")
     return array
 
 
 def shrink(
     picture: UInt8[np.ndarray, "height width channel"], size: int | None
 ) -> UInt8[np.ndarray, "new_height new_width channel"]:
-    """At most `size` pixels each way. Each is the mean of those that it covers."""
-    if size is None or max(picture.shape[:2]) <= size:
+    """Shrink a picture to at most `size` pixels each way, by averaging the pixels that merge."""
+    height, width, channels = picture.shape
+    if size is None or max(height, width) <= size:
         return picture
-    target = min(size, picture.shape[1]), min(size, picture.shape[0])
-    picture, box = picture.astype(np.uint8, copy=False), PIL.Image.Resampling.BOX
-    if picture.shape[2] == 3:  # Several times quicker than plane by plane.
-        return np.asarray(PIL.Image.fromarray(picture).resize(target, box))
+    target = (min(size, width), min(size, height))
+    picture = picture.astype(np.uint8, copy=False)
+    averaging = PIL.Image.Resampling.BOX
+    if channels == 3:  # This is several times quicker than resizing each channel.
+        return np.asarray(PIL.Image.fromarray(picture).resize(target, averaging))
     planes: Any = map(PIL.Image.fromarray, picture.transpose(2, 0, 1))
-    return np.stack([plane.resize(target, box) for plane in planes], axis=-1)
+    return np.stack([plane.resize(target, averaging) for plane in planes], axis=-1)

@@ -1,4 +1,4 @@
-"""Many copies of a PettingZoo or Gymnasium environment, stepped together by worker processes."""
+"""Parallel Python environments that worker processes step together, and reading their records."""
 
 from contextlib import suppress
 from typing import Any
@@ -11,77 +11,124 @@ from covey.core.rollout import Outcome, TimeStep
 from covey.core.spec import Continuous, EnvSpec
 from covey.core.system import cores
 from covey.envs.parts import metric_name
-from covey.envs.python.env import BUILDING, PythonTask
+from covey.envs.python.env import BUILD_TIMEOUT_FACTOR, PythonTask
 from covey.envs.python.processes import Workers
-from covey.envs.python.records import observation_fields, shared_records
+from covey.envs.python.protocol import (
+    EPISODE_START,
+    LAST_STEP,
+    observation_fields,
+    shared_records,
+)
 
-StepBuffer = Any
-"""A NumPy array of `record_type`."""
+Records = Any
+"""A structured NumPy array of `record_type`, whose last axis runs over the environments."""
+
+CLOSE_TIMEOUT = 5
+"""The most seconds that an environment's `close()` may take."""
 
 
 class VectorEnv:
-    """What a copy plays depends on its seed and its actions, not on which worker holds it."""
+    """The training process's handle on `num_envs` parallel environments.
+
+    An environment's episodes depend on its seed and its actions, and not on which worker holds it.
+
+    Args:
+        label: What an error message calls an environment, before its index.
+        rendered: Whether to make the environments with `render_mode="rgb_array"`.
+        allows_nan_rewards: Whether a NaN reward is passed on, instead of raising an error.
+    """
 
     def __init__(
         self,
         task: PythonTask,
-        copies: int,
-        label: str = "Copy",
-        filmed: bool = False,
-        seeds: int = 1,
+        num_envs: int,
+        label: str = "Environment",
+        *,
+        rendered: bool = False,
+        allows_nan_rewards: bool = False,
     ) -> None:
         config = task.env.config
-        self._all, self._patience = np.arange(copies), config.timeout
-        self._workers = Workers(min(config.workers or cores(), copies), label)
-        self._type = task.record_type
-        self._shared = shared_records(self._workers.records, self._type, copies)
-        self._tasks = [(task.env.recipe, task.env.reading, task.spec)] * copies
-        self._building, self._built = (copies, filmed, seeds > 1), np.zeros(copies, bool)
+        self._task = task
+        self._rendered = rendered
+        self._allows_nan_rewards = allows_nan_rewards
+        self._timeout = config.timeout
+        self._indices = np.arange(num_envs)
+        self._built = np.zeros(num_envs, bool)
+        self._workers = Workers(min(config.workers or cores(), num_envs), label)
+        self._record_type = task.record_type
+        self._shared = shared_records(self._workers.records, self._record_type, num_envs)
 
     def reset(
-        self, seeds: Int[np.ndarray, " copy"], wanted: Bool[np.ndarray, " copy"] | None = None
-    ) -> StepBuffer:
-        """Begin an episode in each `wanted` copy. Its seed also fixes those of the later ones."""
-        copies = self._all if wanted is None else self._all[wanted]
-        if (new := copies[~self._built[copies]]).size:
-            patience, self._built[new] = BUILDING * self._patience, True
-            self._workers.ask("build", new, self._tasks, *self._building, patience=patience)
-        self._workers.ask("reset", copies, seeds.tolist(), patience=self._patience)
-        return self._read(1)
+        self, seeds: Int[np.ndarray, " env"], wanted: Bool[np.ndarray, " env"] | None = None
+    ) -> Records:
+        """Begin an episode in each `wanted` environment, or in all of them.
 
-    def step(self, actions: Shaped[np.ndarray, "copy agent ..."]) -> tuple[StepBuffer, StepBuffer]:
-        """What followed, and what to act on next: the same, or a new start where one was due."""
-        self._workers.ask("step", self._all, actions, True, patience=self._patience)
-        after = self._read(0)
-        return after, self._read((after["terminated"] | after["truncated"]).astype(int))
+        An environment's seed also fixes the seeds of the episodes that `step` begins later.
+        """
+        indices = self._indices if wanted is None else self._indices[wanted]
+        unbuilt = indices[~self._built[indices]]
+        if unbuilt.size:
+            self._build(unbuilt)
+        self._workers.ask("reset", indices, seeds.tolist(), patience=self._timeout)
+        return self._read(EPISODE_START)
+
+    def step(self, actions: Shaped[np.ndarray, "env agent ..."]) -> tuple[Records, Records]:
+        """Step every environment, and reset those whose episodes end.
+
+        Returns:
+            The results of the step, and the records to act on next. The two differ only where an
+            episode has ended: the first has its last observation, and the second the new start.
+        """
+        self._workers.ask("step_and_reset", self._indices, actions, patience=self._timeout)
+        results = self._read(LAST_STEP)
+        ended = results["terminated"] | results["truncated"]
+        return results, self._read(np.where(ended, EPISODE_START, LAST_STEP))
 
     def step_some(
-        self, actions: Shaped[np.ndarray, "copy agent ..."], playing: Bool[np.ndarray, " copy"]
-    ) -> StepBuffer:
-        """Step only the copies that are `playing`, and begin no new episodes."""
-        self._workers.ask("step", self._all[playing], actions, False, patience=self._patience)
-        return self._read(0)
+        self, actions: Shaped[np.ndarray, "env agent ..."], playing: Bool[np.ndarray, " env"]
+    ) -> Records:
+        """Step only the environments that are `playing`, and begin no new episodes."""
+        self._workers.ask("step", self._indices[playing], actions, patience=self._timeout)
+        return self._read(LAST_STEP)
 
     def render(self) -> np.ndarray:
-        """A picture of the first copy."""
-        return self._workers.ask("render", self._all[:1], self._all, patience=self._patience)
+        """Return a picture of the first environment."""
+        return self._workers.ask("render", self._indices[:1], None, patience=self._timeout)
 
     def info_keys(self) -> set[str]:
-        """Those that the first worker has seen since it was first asked."""
-        return self._workers.ask("info_keys", self._all[:1], self._all, patience=self._patience)
+        """Return the keys of `info` that the first worker has seen since this was first called."""
+        return self._workers.ask("info_keys", self._indices[:1], None, patience=self._timeout)
 
     def close(self) -> None:
-        """Give the copies a moment to close, then end their processes."""
-        if self._workers.stop.alive and (built := self._all[self._built]).size:
+        """Give the environments a moment to close, and then end their processes."""
+        built = self._indices[self._built]
+        if self._workers.stop.alive and built.size:
             with suppress(EnvError):
-                self._workers.ask("close", built, self._all, patience=min(self._patience, 5))
+                self._workers.ask("close", built, None, patience=min(self._timeout, CLOSE_TIMEOUT))
         self._workers.stop()
 
-    def _read(self, side: int | Int[np.ndarray, " copy"]) -> StepBuffer:
-        return self._shared[side, self._all].view(self._type)[:, 0]
+    def _build(self, indices: Int[np.ndarray, " index"]) -> None:
+        self._built[indices] = True
+        self._workers.ask(
+            "build",
+            indices,
+            None,
+            self._task.env.recipe,
+            self._task.env.reading,
+            self._task.spec,
+            len(self._indices),
+            self._rendered,
+            self._allows_nan_rewards,
+            patience=BUILD_TIMEOUT_FACTOR * self._timeout,
+        )
+
+    def _read(self, which: int | Int[np.ndarray, " env"]) -> Records:
+        """Copy each environment's `LAST_STEP` or `EPISODE_START` record out of shared memory."""
+        return self._shared[which, self._indices].view(self._record_type)[:, 0]
 
 
-def timestep_of(spec: EnvSpec, records: StepBuffer) -> TimeStep:
+def timestep_of(spec: EnvSpec, records: Records) -> TimeStep:
+    """Return what the agents see in `records`, as contiguous arrays."""
     parts = {name: records[field].copy() for name, field in observation_fields(spec).items()}
     return TimeStep(
         observation=parts or records["observation"].copy(),
@@ -96,21 +143,29 @@ def timestep_of(spec: EnvSpec, records: StepBuffer) -> TimeStep:
     )
 
 
-def outcome_of(task: PythonTask, records: StepBuffer) -> Outcome:
-    names = ("reward", "team_reward", "terminated", "truncated")
-    fields = {name: records[name].copy() for name in names}
-    if task.env.reading.own_rewards:
-        fields["scores"] = records["scores"].copy()
-    return Outcome(timestep_of(task.spec, records), metrics=metrics_of(task, records), **fields)
+def outcome_of(task: PythonTask, records: Records) -> Outcome:
+    """Return the outcomes of the steps that produced `records`."""
+    return Outcome(
+        successor=timestep_of(task.spec, records),
+        reward=records["reward"].copy(),
+        team_reward=records["team_reward"].copy(),
+        terminated=records["terminated"].copy(),
+        truncated=records["truncated"].copy(),
+        metrics=metrics_of(task, records),
+        scores=records["scores"].copy() if task.env.reading.reads_raw_rewards else None,
+    )
 
 
-def scores_of(task: PythonTask, records: StepBuffer) -> Float[np.ndarray, "copy score"]:
-    """Return the team's reward and then each agent's, in the environment's own units."""
-    if task.env.reading.own_rewards:
+def scores_of(task: PythonTask, records: Records) -> Float[np.ndarray, "env score"]:
+    """Return the team's reward and then each agent's, as they were before any wrapper."""
+    if task.env.reading.reads_raw_rewards:
         return records["scores"]
     return np.column_stack([records["team_reward"], records["reward"]])
 
 
-def metrics_of(task: PythonTask, records: StepBuffer) -> dict[str, Any]:
-    keys = enumerate(task.env.reading.metrics)
-    return {metric_name(key): np.nan_to_num(records["metrics"][..., i]) for i, key in keys}
+def metrics_of(task: PythonTask, records: Records) -> dict[str, Any]:
+    """Return the values of `env.metrics` by name. A key that no info has held counts as 0."""
+    return {
+        metric_name(key): np.nan_to_num(records["metrics"][..., column])
+        for column, key in enumerate(task.env.reading.metrics)
+    }

@@ -1,4 +1,4 @@
-"""A worker process: it holds some copies of an environment, and does as its parent asks."""
+"""A worker process, which holds some of the parallel environments and runs commands on them."""
 
 import faulthandler
 import math
@@ -12,80 +12,100 @@ from functools import partial
 from typing import IO, Any
 
 import numpy as np
+from jaxtyping import Shaped
 
 from covey.core import system
 from covey.core.errors import InputError, UndrawableError, drawing
 from covey.core.spec import EnvSpec
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import AdapterOptions, Facts
-from covey.envs.python.inspection import info_keys, try_out
+from covey.envs.python.inspection import info_keys, inspect_env
 from covey.envs.python.making import build
-from covey.envs.python.random_play import RngState
-from covey.envs.python.records import READY, shared_records
-from covey.envs.python.spaces import BreachError
+from covey.envs.python.protocol import (
+    EPISODE_START,
+    LAST_STEP,
+    READY,
+    AdapterOptions,
+    InspectionReport,
+    shared_records,
+)
+from covey.envs.python.random_play import RngState, seed_global_generators
+from covey.envs.python.spaces import InterfaceError
 
-RENDERED = {"render_mode": "rgb_array"}
 LONGEST_TIMER = 1e6
-"""In seconds. Timers on Windows overflow at about four times this."""
+"""The most seconds for which a timer is set. Timers on Windows overflow at about 4e6."""
 
 
 class Worker:
-    """Each public method is a command: it takes a copy's number, then its own argument."""
+    """The commands that a worker runs. Each public method takes an environment's index first."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, records_file: IO[bytes]) -> None:
+        self._records_file = records_file
         self._adapters: dict[int, Adapter] = {}
-        self._seeds: dict[int, np.random.Generator] = {}
-        self._chances: dict[int, RngState] = {}
-        self._keys: set[str] | None = None
+        self._seed_generators: dict[int, np.random.Generator] = {}
+        self._rng_states: dict[int, RngState] = {}
+        self._info_keys: set[str] | None = None  # They are only collected once they are asked for.
 
-    def describe(self, copy: int, recipe: bytes, reading: AdapterOptions) -> tuple[EnvSpec, Facts]:
-        RngState()
-        factory, options = pickle.loads(recipe)
-        make = partial(build, factory, options, reading)
+    def describe(
+        self, index: int, recipe: bytes, options: AdapterOptions
+    ) -> tuple[EnvSpec, InspectionReport]:
+        """Make an environment, inspect it, and close it."""
+        seed_global_generators()  # This makes the inspection repeatable.
+        factory, arguments = pickle.loads(recipe)
+        make = partial(build, factory, arguments, options)
         with closing(make()) as env:
-            return try_out(env, reading, make)
+            return inspect_env(env, options, make)
 
     def build(
         self,
-        copy: int,
-        task: tuple[bytes, AdapterOptions, EnvSpec],
-        copies: int,
-        filmed: bool,
-        passes_nan: bool,
+        index: int,
+        recipe: bytes,
+        options: AdapterOptions,
+        spec: EnvSpec,
+        num_envs: int,
+        rendered: bool,
+        allows_nan_rewards: bool,
     ) -> None:
-        (recipe, reading, spec), env, self._chances[copy] = task, None, RngState(copy)
-        factory, options = pickle.loads(recipe)
-        # A factory that takes no render_mode may have set its own. `render` says if it has none.
-        with suppress(InputError), warnings.catch_warnings(action="ignore"):
-            env = build(factory, options | RENDERED, reading) if filmed else None
-        env = build(factory, options, reading) if env is None else env
-        self._adapters[copy] = adapter = Adapter(env, spec, reading)
-        adapter.passes_nan = passes_nan
-        self._records = shared_records(self._file, adapter.record.dtype, copies)
+        """Make the environment with this index, and keep it for the later commands."""
+        self._rng_states[index] = RngState(index)
+        factory, arguments = pickle.loads(recipe)
+        env = None
+        if rendered:
+            # A factory that takes no render_mode may set one itself. If not, `render` says so.
+            with suppress(InputError), warnings.catch_warnings(action="ignore"):
+                env = build(factory, arguments | {"render_mode": "rgb_array"}, options)
+        if env is None:
+            env = build(factory, arguments, options)
+        adapter = Adapter(env, spec, options, allows_nan_rewards=allows_nan_rewards)
+        self._adapters[index] = adapter
+        self._records = shared_records(self._records_file, adapter.record.dtype, num_envs)
 
-    def reset(self, copy: int, seed: int) -> None:
-        self._seeds[copy] = np.random.default_rng(seed)
-        self._begin(copy, seed, again=False)
+    def reset(self, index: int, seed: int) -> None:
+        self._seed_generators[index] = np.random.default_rng(seed)
+        self._begin_episode(index, seed, quick=False)
 
-    def step(self, copy: int, actions: np.ndarray, restart: bool) -> None:
-        adapter = self._adapters[copy]
-        self._chances[copy].take_over()
+    def step(self, index: int, actions: Shaped[np.ndarray, "agent ..."]) -> None:
+        adapter = self._adapters[index]
+        self._rng_states[index].activate()
         adapter.step(actions)
-        if self._keys is not None:
-            self._keys |= info_keys(adapter)
-        self._records[0, copy] = adapter.bytes
-        if restart and adapter.ended:
-            self._begin(copy, int(self._seeds[copy].integers(2**31)), again=True)
+        if self._info_keys is not None:
+            self._info_keys |= info_keys(adapter)
+        self._records[LAST_STEP, index] = adapter.record_bytes
 
-    def info_keys(self, copy: int, _: None) -> set[str]:
-        """Those seen since this was first asked."""
-        self._keys = (self._keys or set()) | info_keys(self._adapters[copy])
-        return self._keys
+    def step_and_reset(self, index: int, actions: Shaped[np.ndarray, "agent ..."]) -> None:
+        """Take a step, and begin the next episode if this one has ended."""
+        self.step(index, actions)
+        if self._adapters[index].ended:
+            seed = int(self._seed_generators[index].integers(2**31))
+            self._begin_episode(index, seed, quick=True)
 
-    def render(self, copy: int, _: None) -> np.ndarray:
+    def info_keys(self, index: int) -> set[str]:
+        """Return the keys of `info` that this worker has seen since this was first called."""
+        self._info_keys = (self._info_keys or set()) | info_keys(self._adapters[index])
+        return self._info_keys
+
+    def render(self, index: int) -> np.ndarray:
         with drawing():
-            picture = self._adapters[copy].env.render()
+            picture = self._adapters[index].env.render()
         if np.ndim(picture) != 3:
             raise UndrawableError(
                 "env: this environment cannot be drawn. Its factory should take render_mode, and "
@@ -93,58 +113,64 @@ class Worker:
             )
         return np.array(picture)
 
-    def close(self, copy: int, _: None) -> None:
-        self._adapters.pop(copy).env.close()
+    def close(self, index: int) -> None:
+        self._adapters.pop(index).env.close()
 
-    def _begin(self, copy: int, seed: int, again: bool) -> None:
-        self._chances[copy].seed(seed)
-        self._adapters[copy].reset(seed, again=again)
-        self._records[1, copy] = self._adapters[copy].bytes
+    def _begin_episode(self, index: int, seed: int, quick: bool) -> None:
+        adapter = self._adapters[index]
+        self._rng_states[index].seed(seed)
+        adapter.reset(seed, quick=quick)
+        self._records[EPISODE_START, index] = adapter.record_bytes
 
 
 class WorkerProgress:
-    """Tells the parent which copy is being worked on, and where it stood if it hangs or crashes.
+    """The two files from which the training process can explain a worker's hang or crash.
 
-    Both arguments name files that the parent reads.
+    One holds the index of the environment that is being worked on. The other receives a traceback.
     """
 
-    def __init__(self, current: str, last_words: str) -> None:
-        self._current = np.asarray(np.memmap(system.open_temporary(current), np.int64))
-        self._last_words = system.open_temporary(last_words)
-        self._patience = 0.0
+    def __init__(self, progress_path: str, traceback_path: str) -> None:
+        self._current_env = np.asarray(np.memmap(system.open_temporary(progress_path), np.int64))
+        self._traceback_file = system.open_temporary(traceback_path)
+        self._timeout = 0.0
         self._timer_started = -math.inf
-        faulthandler.enable(self._last_words, all_threads=False)
+        faulthandler.enable(self._traceback_file, all_threads=False)
 
-    def begin(self, copy: int, patience: float) -> None:
-        """Note a copy's turn. If it lasts `patience` seconds, its traceback will be in the file."""
-        self._current[0] = copy
+    def begin(self, index: int, timeout: float) -> None:
+        """Note that work on an environment begins. A traceback is written if it times out."""
+        self._current_env[0] = index
         now = time.monotonic()
-        if patience == self._patience and now < self._timer_started + patience / 10:
-            return  # Starting the timer takes longer than many environments' steps.
-        self._patience = patience
+        if timeout == self._timeout and now < self._timer_started + timeout / 10:
+            return  # Restarting the timer takes longer than a step of many environments.
+        self._timeout = timeout
         self._timer_started = now
-        faulthandler.dump_traceback_later(min(patience, LONGEST_TIMER), file=self._last_words)
-        self._last_words.seek(0)  # The last timer may have run out while the worker was idle.
-        self._last_words.truncate()
+        faulthandler.dump_traceback_later(min(timeout, LONGEST_TIMER), file=self._traceback_file)
+        self._traceback_file.seek(0)  # The last timer may have run out while the worker was idle.
+        self._traceback_file.truncate()
 
 
-def serve(records: str, current: str, last_words: str) -> None:
-    """Obey the commands on standard input until it closes. The arguments name shared files."""
+def serve(records_path: str, progress_path: str, traceback_path: str) -> None:
+    """Run the commands that arrive on standard input, until it closes. This is a worker's main."""
     system.ignore_requests_to_stop()
-    system.schedule_as_batch()  # Or one worker, once woken, holds up the call to the others.
+    # Otherwise a worker that wakes up displaces the training process before that wakes the rest.
+    system.schedule_as_batch()
     commands, answers = _take_standard_streams()
-    worker = Worker(system.open_temporary(records))
-    progress = WorkerProgress(current, last_words)
+    worker = Worker(system.open_temporary(records_path))
+    progress = WorkerProgress(progress_path, traceback_path)
     with suppress(EOFError, OSError):
         answers.write(READY)
         while True:
             answers.flush()
-            answers.write(pickle.dumps(_obey(worker, progress, *pickle.load(commands))))
-    time.sleep(10)  # The warden needs this process alive to find those that it has started.
+            answer = _run_command(worker, progress, *pickle.load(commands))
+            answers.write(pickle.dumps(answer))
+    time.sleep(10)  # The warden needs this process alive to find the processes that it has started.
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """Keep both for the parent. Environments then read nothing, and print to standard error."""
+    """Reserve standard input and output for commands and answers, and return them.
+
+    Afterwards, an environment that reads gets nothing, and one that prints goes to standard error.
+    """
     commands = os.fdopen(os.dup(0), "rb")
     answers = os.fdopen(os.dup(1), "wb")
     with open(os.devnull, "rb") as nothing:
@@ -153,23 +179,28 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return commands, answers
 
 
-def _obey(
+def _run_command(
     worker: Worker,
     progress: WorkerProgress,
     command: str,
-    copies: list[int],
-    own: Any,
+    indices: list[int],
+    per_env: Any,
     common: tuple,
-    patience: float,
+    timeout: float,
 ) -> tuple[str, Any]:
+    """Run one message of `Workers.ask`. Return a status, and the last result or the error."""
     result = None
     try:
-        for copy, argument in zip(copies, own, strict=True):
-            progress.begin(copy, patience)
-            result = getattr(worker, command)(copy, argument, *common)
+        method = getattr(worker, command)
+        for position, index in enumerate(indices):
+            progress.begin(index, timeout)
+            if per_env is None:
+                result = method(index, *common)
+            else:
+                result = method(index, per_env[position], *common)
     except InputError as error:
-        return "refused", type(error)(str(error))
-    except BreachError as error:
+        return "input error", type(error)(str(error))
+    except InterfaceError as error:
         return "failed", f"broke its interface: {error}"
     except BaseException:
         return "failed", f"raised an error.\n\n{traceback.format_exc()}"

@@ -1,4 +1,9 @@
-"""What an environment's wrappers do, found by watching each of them during random play."""
+"""Finding out what an environment's wrappers do, by recording each of them during random play.
+
+A wrapper can spoil a run without raising an error. It may change the actions but not their mask, or
+keep statistics across episodes that no checkpoint saves. Its class does not say so, but comparing
+what goes into each layer with what comes out does.
+"""
 
 import copy
 import random
@@ -14,57 +19,119 @@ from gymnasium import wrappers
 
 from covey.core.errors import InputError
 from covey.core.spec import EnvSpec, Grid
+from covey.envs.python.actions import MASK_ATTRIBUTES, MASK_KEYS
 from covey.envs.python.adapter import Adapter
-from covey.envs.python.adapter_options import AdapterOptions
 from covey.envs.python.gym import SingleAgentAdapter
-from covey.envs.python.layers import inside, is_passive, layers
-from covey.envs.python.masks import KEYS, MEMBERS, owner
-from covey.envs.python.normalisers import REARRANGING, is_switched_off
+from covey.envs.python.protocol import AdapterOptions
 from covey.envs.python.random_play import random_episode
-from covey.envs.python.turns import Turns
+from covey.envs.python.turns import TurnBasedAdapter
+from covey.envs.python.wrappers import (
+    inner_env,
+    is_passive,
+    is_switched_off,
+    layer_with_attribute,
+    layers,
+)
 
 EPISODES = 6
-STEPS = 25
-"""The wrappers are watched for this many episodes of at most this many steps."""
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+MAX_STEPS = 25
+"""The wrappers are recorded for `EPISODES` episodes of at most `MAX_STEPS` steps."""
+
+_GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
+
+_SCALE_INDEPENDENT_WRAPPERS = (
+    wrappers.DelayObservation,
+    wrappers.FlattenObservation,
+    wrappers.FrameStackObservation,
+    wrappers.ReshapeObservation,
+    wrappers.TimeAwareObservation,
+)
+"""The wrappers that do the same to an observation whether or not it has been normalised."""
+
+LayerLog = dict[str, list[Any]]
+"""The digests of the "observations" and of the "rewards" that one layer gave in one episode."""
 
 
-class WrapperFacts(NamedTuple):
+class WrapperReport(NamedTuple):
     """What the wrappers were seen to do.
 
     Attributes:
-        ignored_masks: The places whose masks are for actions that a wrapper then changes.
-        running_rewards: The name of a wrapper whose rewards depend on earlier episodes.
-        task_wrapper: The name of the outermost wrapper that plays a part of the task.
-        outlasts_limit: An episode goes on when the time limit inside the wrappers is reached.
+        ignored_masks: The sources whose masks are for actions that a wrapper then changes.
+        stateful_reward_wrapper: The name of a wrapper whose rewards depend on earlier episodes.
+        task_wrapper: The name of the outermost wrapper that is a part of the task.
+        joins_episodes: Whether an episode goes on past the time limit inside the wrappers.
     """
 
     ignored_masks: tuple[str, ...] = ()
-    running_rewards: str | None = None
+    stateful_reward_wrapper: str | None = None
     task_wrapper: str | None = None
-    outlasts_limit: bool = False
+    joins_episodes: bool = False
 
 
-class Spy:
-    """It records what passes through one layer, and how that differs from the layer inside.
+def inspect_wrappers(
+    make: Callable[[], Any], spec: EnvSpec, options: AdapterOptions
+) -> WrapperReport:
+    """Record the wrappers of a new instance, and report what they do.
+
+    Raise an error if a wrapper would make a reloaded policy act differently. To find such a
+    wrapper, the first episode is played again after a few others, and the two are compared.
+    """
+    with closing(make()) as env:
+        recorders = _attach_recorders(env)
+        adapter = Adapter(env, spec, options)
+        wrapper_layers = [recorder.layer for recorder in recorders[:-1]]
+        saved_generators = [_copy_generators(layer) for layer in wrapper_layers]
+        first_logs = _record_episode(adapter, recorders, 0)
+        for seed in range(1, EPISODES):
+            _record_episode(adapter, recorders, seed)
+        # Noise from a wrapper's own generator must not be taken for state that the wrapper keeps.
+        for layer, generators in zip(wrapper_layers, saved_generators, strict=True):
+            vars(layer).update(generators)
+        repeated_logs = _record_episode(adapter, recorders, 0)
+        ignored_masks = _masks_for_other_actions(recorders)
+        task_wrapper = _task_wrapper(recorders)
+        joins_episodes = _joins_episodes(adapter)
+    _check_normalisers(recorders, spec)
+
+    stateful: dict[str, str] = {}
+    if first_logs != repeated_logs:
+        with closing(make()) as env:
+            fresh_logs = _record_episode(Adapter(env, spec, options), _attach_recorders(env), 0)
+        if fresh_logs == first_logs:  # Otherwise the differences may be chance.
+            stateful = _stateful_wrappers(recorders, first_logs, repeated_logs)
+    if "observations" in stateful:
+        raise InputError(
+            f"env.wrappers: what {stateful['observations']} shows depends on earlier episodes. "
+            "That state is not saved, so the policy would act differently once reloaded. Leave the "
+            "wrapper out, or clear its state in reset(). covey standardises observations itself."
+        )
+    return WrapperReport(ignored_masks, stateful.get("rewards"), task_wrapper, joins_episodes)
+
+
+class LayerRecorder:
+    """A record of what passes through one layer, and of how that differs from the layer inside.
+
+    Creating a recorder replaces the layer's `reset`, `step` and `observe` by recording versions.
 
     Attributes:
-        log: Digests of the observations and of the rewards that the layer has given.
-        masks: A digest of the latest mask in each place.
-        changed: What the layer has changed: "actions", "observations", or the places of masks.
-        moves_itself: In one step it has passed on unlike actions, as when it plays an opponent.
-        steps_inner: It has called the `step` of the layer inside, and not only gone around it.
+        inner: The recorder of the layer inside, or None for the environment at the centre.
+        log: What the layer has given in this episode.
+        masks: A digest of the latest masks, by source.
+        changed: What the layer has changed: "actions", "observations", or the sources of masks.
+        adds_actions: Whether the layer has passed on different actions within one step, as it does
+            when it plays an opponent.
+        steps_inner: Whether the layer has ever called the `step` of the layer inside.
     """
 
-    def __init__(self, layer: Any, inner: "Spy | None") -> None:
+    def __init__(self, layer: Any, inner: "LayerRecorder | None") -> None:
         self.layer = layer
         self.inner = inner
-        self.log: dict[str, list[Any]] = {"observations": [], "rewards": []}
+        self.log: LayerLog = {"observations": [], "rewards": []}
         self.masks: dict[str, Any] = {}
         self.changed: set[str] = set()
-        self.moves_itself = False
+        self.adds_actions = False
         self.steps_inner = False
-        self._actions: list[Any] = []
+        self._received_actions: list[Any] = []
         self._turn_based = isinstance(layer, pettingzoo.AECEnv)
         layer.reset = partial(self._reset, layer.reset)
         layer.step = partial(self._step, layer.step)
@@ -75,34 +142,40 @@ class Spy:
     def name(self) -> str:
         return type(self.layer).__name__
 
-    def _reset(self, reset: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        result = reset(*arguments, **options)
+    def _reset(self, reset: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        result = reset(*arguments, **keywords)
         if self._turn_based:
             self._note_masks("info", self.layer.infos)
         elif isinstance(result, tuple) and len(result) == 2:
-            self._note_observation(result[0])
-            self._note_masks("info", result[1])
+            observation, info = result
+            self._note_observation(observation)
+            self._note_masks("info", info)
         return result
 
     def _step(self, step: Callable[[Any], Any], action: Any) -> Any:
-        self._actions.append(given := _digest(action))
-        passed = self.inner._actions if self.inner else []
-        passed.clear()
+        received = _digest(action)
+        self._received_actions.append(received)
+        # The inner recorder fills this list while `step` runs.
+        passed_on = self.inner._received_actions if self.inner else []
+        passed_on.clear()
         try:
             result = step(action)
         finally:  # The environment may refuse an action that was changed.
-            if passed and not _same_actions(given, passed[0]):
+            if passed_on and not _same_actions(received, passed_on[0]):
                 self.changed.add("actions")
-        self.steps_inner |= bool(passed)
-        if not self._turn_based and not all(_same_actions(passed[0], x) for x in passed):
-            self.moves_itself = True
+        if passed_on:
+            self.steps_inner = True
+
         if self._turn_based:
             self.log["rewards"].append(_digest(self.layer.rewards))
             self._note_masks("info", self.layer.infos)
-        else:
-            self.log["rewards"].append(_digest(result[1]))
-            self._note_observation(result[0])
-            self._note_masks("info", result[-1])
+            return result
+        if not all(_same_actions(passed_on[0], later) for later in passed_on):
+            self.adds_actions = True
+        observation, reward, *_, info = result
+        self.log["rewards"].append(_digest(reward))
+        self._note_observation(observation)
+        self._note_masks("info", info)
         return result
 
     def _observe(self, observe: Callable[[Any], Any], agent: Any) -> Any:
@@ -111,156 +184,149 @@ class Spy:
         return observation
 
     def _note_observation(self, observation: Any) -> None:
-        self.log["observations"].append(digest := _digest(observation))
+        digest = _digest(observation)
+        self.log["observations"].append(digest)
         if self.inner and self.inner.log["observations"][-1:] != [digest]:
             self.changed.add("observations")
         self._note_masks("the observation", observation)
 
-    def _note_masks(self, place: str, holder: Any) -> None:
-        """`holder` is one agent's, or has an item for each."""
-        holders = [holder]
-        if isinstance(holder, Mapping | list | tuple):
-            holders += holder.values() if isinstance(holder, Mapping) else holder
-        for key in KEYS:
-            found = [_digest(x[key]) for x in holders if isinstance(x, Mapping) and key in x]
-            if found:
+    def _note_masks(self, place: str, value: Any) -> None:
+        """Record the masks in an observation or an info, which is one agent's or every agent's."""
+        candidates = [value]
+        if isinstance(value, Mapping):
+            candidates.extend(value.values())
+        elif isinstance(value, list | tuple):
+            candidates.extend(value)
+        containers = [candidate for candidate in candidates if isinstance(candidate, Mapping)]
+        for key in MASK_KEYS:
+            digests = [_digest(container[key]) for container in containers if key in container]
+            if digests:
                 source = f"{key} in {place}"
-                self.masks[source] = found
-                if self.inner and self.inner.masks.get(source) != found:
+                self.masks[source] = digests
+                if self.inner and self.inner.masks.get(source) != digests:
                     self.changed.add(source)
 
 
-def try_wrappers(make: Callable[[], Any], spec: EnvSpec, reading: AdapterOptions) -> WrapperFacts:
-    """Watch the wrappers of a new copy, and refuse any under which a policy cannot be reloaded."""
-    with closing(make()) as env:
-        spies = _spy_on(env)
-        adapter = Adapter(env, spec, reading)
-        generators = [_generators(spy.layer) for spy in spies[:-1]]
-        first = _logs_of_episode(adapter, spies, 0)
-        for seed in range(1, EPISODES):
-            _logs_of_episode(adapter, spies, seed)
-        for spy, saved in zip(spies, generators, strict=False):
-            vars(spy.layer).update(saved)  # Noise from a wrapper's own generator is no memory.
-        again = _logs_of_episode(adapter, spies, 0)
-        ignored_masks = _masks_for_other_actions(spies)
-        task_wrapper = _task_wrapper(spies)
-        outlasts_limit = _outlasts_limit(adapter)
-    _check_normalisers(spies, spec)
-
-    remembering: dict[str, str] = {}
-    if first != again:
-        with closing(make()) as env:
-            fresh = _logs_of_episode(Adapter(env, spec, reading), _spy_on(env), 0)
-        if fresh == first:  # Otherwise the differences may be chance.
-            remembering = _innermost_changes(spies, first, again)
-    if "observations" in remembering:
-        raise InputError(
-            f"env.wrappers: what {remembering['observations']} shows depends on earlier episodes. "
-            "That state is not saved, so the policy would act differently once reloaded. Leave it "
-            "out, or clear it in reset(). covey standardises observations itself."
-        )
-    return WrapperFacts(ignored_masks, remembering.get("rewards"), task_wrapper, outlasts_limit)
-
-
-def _spy_on(env: Any) -> list[Spy]:
-    """Return a spy for each of the library's layers, from the outside in."""
-    spies: list[Spy] = []
+def _attach_recorders(env: Any) -> list[LayerRecorder]:
+    """Return a recorder for each layer except covey's own adapters, from the outside in."""
+    recorders = []
+    inner = None
     for layer in reversed(list(layers(env))):
-        if not isinstance(layer, SingleAgentAdapter | Turns):
-            spies.insert(0, Spy(layer, spies[0] if spies else None))
-    return spies
+        if not isinstance(layer, SingleAgentAdapter | TurnBasedAdapter):
+            inner = LayerRecorder(layer, inner)
+            recorders.append(inner)
+    return recorders[::-1]
 
 
-def _logs_of_episode(adapter: Adapter, spies: list[Spy], seed: int) -> list[dict[str, list]]:
-    for spy in spies:
-        spy.log = {name: [] for name in spy.log}
-    with suppress(Exception):  # Training will meet any real fault again, and can say where.
-        for _ in random_episode(adapter, seed, STEPS):
+def _record_episode(adapter: Adapter, recorders: list[LayerRecorder], seed: int) -> list[LayerLog]:
+    for recorder in recorders:
+        recorder.log = {name: [] for name in recorder.log}
+    with suppress(Exception):  # Training will meet any real error again, and report it properly.
+        for _ in random_episode(adapter, seed, MAX_STEPS):
             pass
-    return [copy.deepcopy(spy.log) for spy in spies]
+    return [copy.deepcopy(recorder.log) for recorder in recorders]
 
 
-def _innermost_changes(spies: list[Spy], first: list[dict], again: list[dict]) -> dict[str, str]:
-    """Return the wrapper that gave other observations, and the one that gave other rewards."""
-    found: dict[str, str] = {}
-    if first[-1] != again[-1]:  # The environment itself did not repeat the episode.
-        return found
-    for spy, before, after in zip(spies, first, again, strict=True):
-        for name in before:
-            if before[name] != after[name] and first[0][name] != again[0][name]:
-                found[name] = spy.name
-    # This one can show a frame of the last episode, but only as the present one ends.
-    if found.get("observations") == wrappers.MaxAndSkipObservation.__name__:
-        del found["observations"]
-    return found
+def _stateful_wrappers(
+    recorders: list[LayerRecorder], first_logs: list[LayerLog], repeated_logs: list[LayerLog]
+) -> dict[str, str]:
+    """Name the innermost wrappers whose "observations" and "rewards" differed on the repeat."""
+    stateful: dict[str, str] = {}
+    if first_logs[-1] != repeated_logs[-1]:  # The environment itself did not repeat the episode.
+        return stateful
+    for output in ("observations", "rewards"):
+        if first_logs[0][output] == repeated_logs[0][output]:
+            continue  # No difference reaches the agents.
+        for recorder, first, repeated in zip(recorders, first_logs, repeated_logs, strict=True):
+            if first[output] != repeated[output]:
+                stateful[output] = recorder.name
+    # This wrapper can show a frame of the previous episode, but only as the present one ends.
+    if stateful.get("observations") == wrappers.MaxAndSkipObservation.__name__:
+        del stateful["observations"]
+    return stateful
 
 
-def _masks_for_other_actions(spies: list[Spy]) -> tuple[str, ...]:
-    """Return where masks come unchanged from beneath a wrapper that changes actions."""
-    active = [spy for spy in spies if not is_passive(spy.layer)]
-    for depth, spy in enumerate(active):
-        # A sticky action is delayed, but keeps its meaning.
-        names = spy.name + getattr(vars(spy.layer).get("modifier_class"), "__name__", "")
-        if spy.inner is None or "actions" not in spy.changed or "sticky" in names.lower():
+def _masks_for_other_actions(recorders: list[LayerRecorder]) -> tuple[str, ...]:
+    """Return the sources of masks that come unchanged through a wrapper that changes actions."""
+    outermost = recorders[0].layer if recorders else None
+    rewritten: set[str] = set()
+    for recorder in recorders:
+        if is_passive(recorder.layer):
             continue
-        rewritten = {place for outer in active[: depth + 1] for place in outer.changed}
-        places = [place for place in spy.inner.masks if place not in rewritten]
-        for name in MEMBERS:
-            holder = owner(spies[0].layer, name)
-            if holder is not None and holder is owner(inside(spy.layer), name):
-                places.append(name)
-        return tuple(places)
+        rewritten |= recorder.changed
+        if recorder.inner is None or "actions" not in recorder.changed or _is_sticky(recorder):
+            continue
+        sources = [source for source in recorder.inner.masks if source not in rewritten]
+        inner = inner_env(recorder.layer)
+        for name in MASK_ATTRIBUTES:
+            layer = layer_with_attribute(outermost, name)
+            if layer is not None and layer is layer_with_attribute(inner, name):
+                sources.append(name)
+        return tuple(sources)
     return ()
 
 
-def _task_wrapper(spies: list[Spy]) -> str | None:
+def _is_sticky(recorder: LayerRecorder) -> bool:
+    """Return whether a wrapper makes actions sticky, which delays them but keeps their meaning."""
+    # SuperSuit's wrappers share one class, and differ in their `modifier_class`.
+    modifier = getattr(vars(recorder.layer).get("modifier_class"), "__name__", "")
+    return "sticky" in (recorder.name + modifier).lower()
+
+
+def _task_wrapper(recorders: list[LayerRecorder]) -> str | None:
     """Return the outermost wrapper whose rewards cannot be read from the layer inside it."""
-    for spy in spies[:-1]:
-        goes_around = bool(spy.log["rewards"]) and not spy.steps_inner
-        if (spy.moves_itself or goes_around) and not is_passive(spy.layer):
-            return spy.name
+    for recorder in recorders[:-1]:
+        bypasses_inner = bool(recorder.log["rewards"]) and not recorder.steps_inner
+        if (recorder.adds_actions or bypasses_inner) and not is_passive(recorder.layer):
+            return recorder.name
     return None
 
 
-def _outlasts_limit(adapter: Adapter) -> bool:
-    """Return whether a wrapper joins episodes together. This spoils the copy's time limit."""
+def _joins_episodes(adapter: Adapter) -> bool:
+    """Return whether play goes on past the time limit. This leaves the limit at one step."""
     limits = [layer for layer in layers(adapter.env) if isinstance(layer, wrappers.TimeLimit)]
     if not limits:
         return False
     limits[0]._max_episode_steps = 1
-    with suppress(Exception):  # Training will meet any real fault again, and can say where.
-        next(random_episode(adapter, 0, 1))
+    with suppress(Exception):  # Training will meet any real error again, and report it properly.
+        next(random_episode(adapter, seed=0, max_steps=1))
         return bool(adapter.playing)
     return False
 
 
-def _check_normalisers(spies: list[Spy], spec: EnvSpec) -> None:
-    """Refuse a running normaliser whose work the policy cannot take over."""
-    depths = [depth for depth, spy in enumerate(spies) if is_switched_off(spy.layer)]
+def _check_normalisers(recorders: list[LayerRecorder], spec: EnvSpec) -> None:
+    """Raise an error if the policy cannot take over the work of a switched-off normaliser."""
+    depths = [depth for depth, recorder in enumerate(recorders) if is_switched_off(recorder.layer)]
     if not depths:
         return
     advice = (
         "The statistics of NormalizeObservation are not saved, so the policy would act differently "
-        "once reloaded. Leave it out: covey scales observations itself."
+        "once reloaded. Leave that wrapper out: covey scales observations itself."
     )
     if isinstance(spec.observation, Grid):
         raise InputError(f"env.wrappers: a picture or a board is normalised. {advice}")
-    for spy in spies[: depths[-1]]:
-        harmless = isinstance(spy.layer, REARRANGING) or is_switched_off(spy.layer)
-        if "observations" in spy.changed and not harmless:
-            raise InputError(f"env.wrappers: {spy.name} changes normalised observations. {advice}")
+    for recorder in recorders[: depths[-1]]:
+        layer = recorder.layer
+        harmless = isinstance(layer, _SCALE_INDEPENDENT_WRAPPERS) or is_switched_off(layer)
+        if "observations" in recorder.changed and not harmless:
+            raise InputError(
+                f"env.wrappers: {recorder.name} changes normalised observations. {advice}"
+            )
 
 
-def _generators(layer: Any) -> dict[str, Any]:
-    found = {name: x for name, x in vars(layer).items() if isinstance(x, _GENERATORS)}
-    return copy.deepcopy(found)
+def _copy_generators(layer: Any) -> dict[str, Any]:
+    """Return copies of the layer's random generators, by attribute."""
+    generators = {
+        name: value for name, value in vars(layer).items() if isinstance(value, _GENERATOR_TYPES)
+    }
+    return copy.deepcopy(generators)
 
 
-def _same_actions(given: Any, passed: Any) -> bool:
-    """A wrapper may play some agents itself."""
-    if isinstance(given, dict) and isinstance(passed, dict):
-        return all(passed[agent] == given[agent] for agent in given.keys() & passed.keys())
-    return given == passed
+def _same_actions(first: Any, second: Any) -> bool:
+    """Compare two digests of actions over their common agents, since a wrapper may play others."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return all(first[agent] == second[agent] for agent in first.keys() & second.keys())
+    return first == second
 
 
 def _digest(value: Any) -> Any:
@@ -268,8 +334,10 @@ def _digest(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _digest(item) for key, item in value.items()}
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim > 1:
-        return zlib.crc32(value.tobytes())  # A picture would be slow to convert.
+        return zlib.crc32(value.tobytes())  # Converting a picture to floats would be slow.
     try:
         return zlib.crc32(np.asarray(value, float).tobytes())
     except (TypeError, ValueError):
-        return [_digest(item) for item in value] if isinstance(value, list | tuple) else str(value)
+        if isinstance(value, list | tuple):
+            return [_digest(item) for item in value]
+        return str(value)
