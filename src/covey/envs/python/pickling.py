@@ -27,7 +27,7 @@ from covey.core.plugins import load_factory
 from covey.envs.python.wrappers import layers
 
 
-class _Pickler(cloudpickle.Pickler):
+class _EnvPickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Pickle a function of a global generator, such as `random.random`, by its name.
 
@@ -44,7 +44,7 @@ class _Pickler(cloudpickle.Pickler):
 
 def dumps(value: Any) -> bytes:
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    _EnvPickler(file).dump(value)
     return file.getvalue()
 
 

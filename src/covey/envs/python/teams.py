@@ -119,7 +119,7 @@ def _is_zero_sum(returns: Float[np.ndarray, "episode group"]) -> bool:
         if np.allclose(first, second):  # These two may be teammates whose names do not show it.
             return False
     has_winner_and_loser = (returns.max(1) > 0) & (returns.min(1) < 0)
-    decided_episodes = np.count_nonzero(has_winner_and_loser)
+    decided_episodes = int(np.count_nonzero(has_winner_and_loser))
     imbalance = np.square(returns.sum(1)).sum() / np.square(returns).sum()
     exactly = decided_episodes >= MIN_EVIDENCE and imbalance < 1e-6
     nearly = decided_episodes >= 2 * MIN_EVIDENCE and imbalance < 0.15
