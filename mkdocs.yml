@@ -30,39 +30,33 @@ plugins:
 nav:
   - Home: index.md
   - tutorial.md
+  - glossary.md
   - How to:
       - configuration.md
       - python.md
       - diagnosing.md
       - studies.md
-      - reports.md
       - tuning.md
-      - videos.md
       - deploying.md
-      - environments.md
       - own-environment.md
       - pettingzoo.md
       - writing-an-algorithm.md
       - opponents.md
       - coordination.md
-      - crossplay.md
-      - transformers.md
       - cluster.md
-      - trust.md
       - migrating.md
+  - Explanation:
+      - algorithms.md
+      - architecture.md
   - Reference:
       - commands.md
       - settings.md
       - api.md
       - covey.extend: extend.md
-      - algorithms.md
       - tasks.md
-      - python-environments.md
       - games.md
       - runs.md
-  - Evidence:
+  - Measurements:
       - results.md
       - performance.md
-  - The project:
-      - contributing.md
-      - architecture.md
+  - contributing.md

@@ -1,4 +1,4 @@
-"""The docs: what they name exists, and their commands and code run as they are written."""
+"""Everything that the manual names exists, and its commands and code run as they are written."""
 
 import importlib
 import json
@@ -33,7 +33,12 @@ EXPECTED = (
 
 
 def read(page):
-    return (ROOT / page).read_text("utf-8")
+    """Return the text of a page, or of one of its sections if it is named as PAGE#HEADING."""
+    path, _, heading = str(page).partition("#")
+    text = (ROOT / path).read_text("utf-8")
+    if heading:
+        return text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return text
 
 
 def blocks(page, language):
@@ -41,7 +46,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    """The arguments of each call of covey in the page's shell blocks."""
+    """Return the arguments of each call of covey in the page's shell blocks."""
     lines = (
         re.sub("^ *(srun |exec )?", "", line) for line in blocks(page, "(?:ba)?sh").splitlines()
     )
@@ -49,15 +54,19 @@ def commands(page):
 
 
 def run_commands(page, *shorter, longer=()):
+    """Run the page's commands, and return their standard error.
+
+    Training also gets the settings in `shorter`, and a resume gets those in `longer`.
+    """
     assert commands(page)
-    said = ""
+    messages = ""
     for arguments in commands(page):
-        last = {"train": shorter, "study": shorter, "resume": longer}.get(arguments[0], ())
-        out, err = covey(*arguments, *last)
+        overrides = {"train": shorter, "study": shorter, "resume": longer}.get(arguments[0], ())
+        out, err = covey(*arguments, *overrides)
         print(f"$ covey {shlex.join(arguments)}\n{err}{out}")
         assert "Warning" not in re.sub(EXPECTED, "", err)
-        said += err
-    return said
+        messages += err
+    return messages
 
 
 def run_python(page, **names):
@@ -78,9 +87,11 @@ def test_links_lead_to_files_and_headings(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_commands_have_real_flags_presets_and_settings(page):
     for name, *arguments in commands(page):
-        given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
-        if name == "train" and given["arguments"] and not given["arguments"][0].endswith(".yaml"):
-            load_experiment(given["arguments"][0], given["arguments"][1:])
+        parsed = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+        if name == "train" and parsed["arguments"]:
+            preset, *overrides = parsed["arguments"]
+            if not preset.endswith(".yaml"):
+                load_experiment(preset, overrides)
 
 
 def test_every_setting_that_is_named_exists():
@@ -101,6 +112,8 @@ def test_the_reference_has_every_command_setting_and_public_name(monkeypatch):
     listed, settings, api = (fill(read(f"docs/{x}.md")) for x in ("commands", "settings", "api"))
     assert all(f"## covey {name}\n" in listed for name in typer.main.get_command(app).commands)
     assert "--no-episodes" in listed and "::: covey.load_metrics" in api
+    assert re.search(r"::: covey.Run\n.*inherited_members: true, members: .*policy", api)
+    assert "read_policy" not in api
     for algo in ("qplex", "mappo", "sable", "masac"):
         assert all(f"| `{name}` |" in settings for name, _ in dotted(load_experiment(algo)))
 
@@ -140,7 +153,8 @@ def test_from_python():
 def test_writing_an_algorithm():
     for name in ("own_loss", "combination_lock"):
         shutil.copy(ROOT / f"examples/{name}.py", ".")
-    run_commands(page := "docs/writing-an-algorithm.md", "total_steps=2e4", *BRIEF)
+    page = "docs/writing-an-algorithm.md"
+    run_commands(page, "total_steps=2e4", *BRIEF)
     assert load_run("runs/lock").experiment.algo.curiosity == 0.2
     names = run_python(page, __name__="page")
     losses = [row["foresight_loss"] for row in names["run"].metrics() if "foresight_loss" in row]
@@ -149,7 +163,7 @@ def test_writing_an_algorithm():
 
 @pytest.mark.slow
 def test_environments(monkeypatch):
-    for page in ("environments", "tasks"):
+    for page in ("own-environment", "tasks"):
         run_commands(f"docs/{page}.md", "total_steps=4e3", *BRIEF)
     assert [load_run(path).status for path in Path("runs").iterdir()] == ["finished"] * 3
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -174,30 +188,31 @@ def test_opponents():
 
 @pytest.mark.slow
 def test_games_and_cross_play():
-    run_commands("docs/crossplay.md", "total_steps=2e4", *BRIEF)
+    run_commands("docs/coordination.md#Measure cross-play", "total_steps=2e4", *BRIEF)
     assert Path("crossplay.png").stat().st_size > 5000
 
 
 @pytest.mark.slow
 def test_plots_and_reports():
-    run_commands("docs/reports.md")
+    section = "docs/studies.md#Plot and report runs"
+    run_commands(section)
     for name in ("curves.pdf", "curves.png", "two.pdf"):
         assert Path(name).stat().st_size > 5000
     assert Path("paper/spread.html").read_text("utf-8").count("data:image/gif") == 2
     methods = json.loads(Path("paper/spread-marl-eval.json").read_bytes())["covey"]["spread"]
     assert list(map(len, methods.values())) == [5, 5]
-    assert run_python("docs/reports.md")["frame"].method.nunique() == 2
+    assert run_python(section)["frame"].method.nunique() == 2
 
 
 @pytest.mark.slow
 def test_videos():
-    run_commands("docs/videos.md")
+    run_commands("docs/deploying.md#Record a video")
     assert all(Path(name).stat().st_size > 5000 for name in ("runs/fast/episode.gif", "spread.mp4"))
 
 
 @pytest.mark.slow
 def test_deploying():
-    run_commands("docs/deploying.md")
+    run_commands("docs/deploying.md#Export a policy")
     names = run_python("docs/deploying.md")
     assert names["actions"].shape == (4, 3) and names["memory"].any()
 
@@ -205,7 +220,7 @@ def test_deploying():
 @pytest.mark.slow
 def test_studies():
     Path("memory.yaml").write_text(blocks("docs/studies.md", "yaml"))
-    run_commands("docs/studies.md", "total_steps=2e3", "seeds=2", *BRIEF)
+    run_commands("docs/studies.md#Run a study", "total_steps=2e3", "seeds=2", *BRIEF)
     assert len(list(Path("runs/teams").glob("*/*/policies"))) == 4
     assert len(list(Path("runs/memory").glob("*/*/policies"))) == 8
     assert "Crowd" in Path("runs/memory/table.tex").read_text("utf-8")
@@ -218,21 +233,31 @@ def test_diagnosing():
 
 @pytest.mark.slow
 def test_the_tutorial():
-    run_commands("docs/tutorial.md")
-    assert "algo.network.memory" in Path("runs/memory/report.html").read_text("utf-8")
-    assert load_run("runs/first").result["return"] > -50  # It is about -53 before the resume.
+    Path("doors.py").write_text(blocks("docs/tutorial.md", "python"))
+    assert "random play" in " ".join(run_commands("docs/tutorial.md").split())
+    assert "algo.lr" in Path("lr.html").read_text("utf-8")
+    assert Path("lr.png").stat().st_size > 5000
+
+    def final_return(name):
+        return load_run(f"runs/{name}").result["return"]
+
+    assert final_return("first") > -50
+    assert final_return("lr/high") > final_return("lr/low")
+    assert final_return("memory") > 0.95
+    assert final_return("no-memory") < 0.3
 
 
 @pytest.mark.slow
 def test_the_three_stages_of_coordination():
-    run_commands("docs/coordination.md", "total_steps=1e4")
+    for heading in ("Train with a pool of partners", "Fictitious co-play"):
+        run_commands(f"docs/coordination.md#{heading}", "total_steps=1e4")
     members = load_run("runs/meta").experiment.algo.pool.members
     assert [member.setting["delay"] for member in members] == [1, 4, 4, 4, 4]
 
 
 @pytest.mark.slow
 def test_transfer_to_a_larger_team():
-    run_commands("docs/transformers.md", "total_steps=8e3", "eval.points=1", "eval.episodes=8")
+    run_commands("docs/algorithms.md", "total_steps=8e3", "eval.points=1", "eval.episodes=8")
     assert load_run("runs/six").spec.agents == 6
 
 
