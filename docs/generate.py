@@ -18,7 +18,7 @@ from covey.cli import app
 from covey.config.loading import meaning
 from covey.config.registry import ALGORITHMS
 from covey.config.yaml_text import dump
-from covey.core.settings import Settings
+from covey.core.settings import Settings, StoredRunOnly, marked
 
 ROOT = Path(__file__).parents[1]
 REPOSITORY_LINK = re.compile(r"\]\(\.\./([^)]+)\)")
@@ -134,7 +134,7 @@ def _describe(group: Settings, prefix: str = "") -> Iterator[tuple[str, str, str
         value = getattr(group, name)
         if isinstance(value, Settings):
             yield from _describe(value, f"{prefix}{name}.")
-        elif name in values:
+        elif name not in marked(group, StoredRunOnly):
             yield prefix + name, meaning(group, name), dump(values[name], one_line=True)
 
 

@@ -30,6 +30,8 @@ EXPECTED = (
     r"Warning: (Fewer than five seeds|.* not zero-shot|.* never out-earns|Seeds? \d"
     r"|Training earned no reward)"  # The runs are cut short.
 )
+STORED_RUNS_ONLY = {"env.turns", "env.format", "algo.network.scale_actions", "algo.encode_state"}
+"""Settings that only migrations set, and that the reference therefore leaves out."""
 
 
 def read(page):
@@ -97,7 +99,7 @@ def test_commands_have_real_flags_presets_and_settings(page):
 def test_every_setting_that_is_named_exists():
     settings = {
         name
-        for algo in ("qmix", "ppo", "sable", "isac")
+        for algo in ("qplex", "ppo", "sable", "isac")
         for name, _ in dotted(load_experiment(algo))
     }
     groups = {name.rsplit(".", depth)[0] for name in settings for depth in (1, 2)}
@@ -115,7 +117,8 @@ def test_the_reference_has_every_command_setting_and_public_name(monkeypatch):
     assert re.search(r"::: covey.Run\n.*inherited_members: true, members: .*policy", api)
     assert "read_policy" not in api
     for algo in ("qplex", "mappo", "sable", "masac"):
-        assert all(f"| `{name}` |" in settings for name, _ in dotted(load_experiment(algo)))
+        names = {name for name, _ in dotted(load_experiment(algo))}
+        assert all(f"| `{name}` |" in settings for name in names - STORED_RUNS_ONLY)
 
 
 def test_the_settings_file():
