@@ -1,4 +1,10 @@
-"""The parts that covey's algorithms are made of, for writing your own. See docs/extend.md."""
+"""The parts that covey's algorithms are made of, for writing your own. See docs/extend.md.
+
+This module only gathers names from the rest of covey. The built-in algorithms import the same names
+from the modules that define them, and use no others.
+"""
+
+from types import SimpleNamespace
 
 from covey.algorithms.mappo import MAPPO
 from covey.algorithms.ppo.config import PPOConfig
@@ -6,16 +12,34 @@ from covey.algorithms.ppo.learner import (
     PPO,
     PPOSamples,
     PPOState,
+    approximate_kl,
+    clipped_policy_loss,
+    clipped_value_loss,
     policy_terms,
     ppo_loss,
+    standardise,
     successor_values,
 )
 from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
 from covey.algorithms.q_learning.learner import QLearning, QModel, QSamples, QState, q_loss
-from covey.algorithms.qmix import QMIX, VDN, TransfQMix
+from covey.algorithms.q_learning.mixers import ActionMixer, Chosen, Mixer, MixerInputs
+from covey.algorithms.qmix import QMIX, HyperMixer, Mixing
+from covey.algorithms.transfqmix import TransformerMixer, TransfQMix
+from covey.algorithms.vdn import VDN, SumMixer
 from covey.core.errors import InputError
 from covey.core.rollout import Outcome, Rollout, TimeStep, blank_timestep
-from covey.core.settings import Count, CountOrZero, Fraction, NonNegative, Positive, Settings, Word
+from covey.core.settings import (
+    Count,
+    CountOrZero,
+    Fraction,
+    IgnoredBy,
+    NonNegative,
+    Positive,
+    Settings,
+    StoredRunOnly,
+    Word,
+    unless,
+)
 from covey.core.spec import (
     Continuous,
     Discrete,
@@ -32,33 +56,37 @@ from covey.kernels import add_norm
 from covey.kernels.reference import layer_norm
 from covey.learning.base import ABILITIES, Algorithm, Clock, Learner, Workload
 from covey.learning.config import LearnerConfig, OptimiserConfig, PolicySources
+from covey.learning.hooks import BaseLearner
 from covey.learning.off_policy import replay_for, replay_workload, steps_if
 from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.replay import Batch, ReplayRow, make_replay
 from covey.learning.replay_config import ReplayConfig
-from covey.maths import choice, losses
-from covey.maths.averages import Mean, Metrics, Shards, explained_variance, masked_mean, single
+from covey.maths import choice
+from covey.maths.averages import (
+    WHOLE,
+    Mean,
+    Metrics,
+    Shards,
+    explained_variance,
+    masked_mean,
+    moments,
+    single,
+)
 from covey.maths.batching import if_any, select, take, total
-from covey.maths.returns import agent_returns, best_value, lambda_returns
-from covey.multiagent.config import PoolConfig
+from covey.maths.returns import agent_returns, best_value, lambda_returns, per_move
+from covey.maths.target import on_cpu
+from covey.multiagent.config import PoolConfig, WithPool, WithPopulation
 from covey.multiagent.pool import PartnerPool
 from covey.networks.config import MixerConfig, NetworkConfig, TransformerConfig
 from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic, central
+from covey.networks.custom import CustomMixer
 from covey.networks.encoders import as_numbers, make_encoder
 from covey.networks.layers import MLP, Dense
 from covey.networks.memories import make_memory
-from covey.networks.mixers import (
-    ActionMixer,
-    Chosen,
-    HyperMixer,
-    Mixing,
-    SumMixer,
-    TransformerMixer,
-)
 from covey.networks.network import Network, Outputs
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.torsos import Head
-from covey.networks.transformer import Transformer
+from covey.networks.transformer import Embedding, Transformer
 from covey.policies.policy import (
     AbstractPolicy,
     Action,
@@ -72,6 +100,14 @@ from covey.policies.policy import (
 )
 from covey.rollouts.protocol import Collector
 
+losses = SimpleNamespace(
+    approximate_kl=approximate_kl,
+    clipped_policy_loss=clipped_policy_loss,
+    clipped_value_loss=clipped_value_loss,
+    standardise=standardise,
+)
+"""The terms of PPO's loss, for each sample. They are defined in algorithms/ppo/learner.py."""
+
 __all__ = [
     "ABILITIES",
     "MAPPO",
@@ -80,11 +116,13 @@ __all__ = [
     "QMIX",
     "VALUE_HEAD",
     "VDN",
+    "WHOLE",
     "AbstractPolicy",
     "Action",
     "ActionMixer",
     "ActorCritic",
     "Algorithm",
+    "BaseLearner",
     "Batch",
     "Chosen",
     "Clock",
@@ -92,8 +130,10 @@ __all__ = [
     "Continuous",
     "Count",
     "CountOrZero",
+    "CustomMixer",
     "Dense",
     "Discrete",
+    "Embedding",
     "EncodingCritic",
     "Entities",
     "EnvSpec",
@@ -101,13 +141,16 @@ __all__ = [
     "Grid",
     "Head",
     "HyperMixer",
+    "IgnoredBy",
     "Image",
     "InputError",
     "Learner",
     "LearnerConfig",
     "Mean",
     "Metrics",
+    "Mixer",
     "MixerConfig",
+    "MixerInputs",
     "Mixing",
     "MultiDiscrete",
     "Network",
@@ -138,6 +181,7 @@ __all__ = [
     "RunningNormaliser",
     "Settings",
     "Shards",
+    "StoredRunOnly",
     "SumMixer",
     "TimeStep",
     "TransfQMix",
@@ -146,6 +190,8 @@ __all__ = [
     "TransformerConfig",
     "TransformerMixer",
     "Vector",
+    "WithPool",
+    "WithPopulation",
     "Word",
     "Workload",
     "Wrapper",
@@ -170,6 +216,9 @@ __all__ = [
     "make_memory",
     "make_replay",
     "masked_mean",
+    "moments",
+    "on_cpu",
+    "per_move",
     "policy_heads",
     "policy_terms",
     "ppo_loss",
@@ -182,4 +231,5 @@ __all__ = [
     "successor_values",
     "take",
     "total",
+    "unless",
 ]

@@ -1,6 +1,7 @@
 """Users' own algorithms: their settings, the hooks, whole runs, and `check_algorithm`."""
 
 import ast
+import importlib
 import json
 import shutil
 import sys
@@ -8,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import commands
+import equinox as eqx
 import jax
 import numpy as np
 import own_algorithms as own
@@ -199,6 +201,55 @@ def test_the_examples_import_only_covey_and_extend_which_is_documented():
     page = (ROOT / "docs/extend.md").read_text("utf-8")
     assert [name for name in extend.__all__ if f"`{name}" not in page] == []
     assert all(getattr(extend, name) is not None for name in extend.__all__)
+
+
+def imports_of(folder):
+    """Yield the module and the name of everything that a folder's files import from covey."""
+    for path in (ROOT / "src/covey" / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                assert not any(alias.name.startswith("covey") for alias in node.names), path
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("covey"):
+                for alias in node.names:
+                    yield node.module, alias.name
+
+
+def test_the_algorithms_use_only_each_other_and_the_names_that_extend_exports():
+    exported = {name: getattr(extend, name) for name in extend.__all__}
+    private = [
+        f"{module}.{name}"
+        for module, name in imports_of("algorithms")
+        if not module.startswith("covey.algorithms")
+        and exported.get(name) is not getattr(importlib.import_module(module), name)
+    ]
+    assert private == []
+
+
+def test_the_algorithms_import_only_settings_from_multiagent():
+    modules = {module for module, _ in imports_of("algorithms") if "multiagent" in module}
+    assert modules == {"covey.multiagent.config"}
+
+
+class Halved(eqx.Module):
+    """A mixer that knows nothing of covey's `Mixer`."""
+
+    scale: jax.Array
+
+    def __call__(self, utilities, state):
+        return self.scale * utilities.sum(-1, keepdims=True)
+
+
+def test_a_plain_module_is_a_mixer_and_is_stored_as_it_was_made():
+    class HalvedVDN(extend.VDN):
+        def make_mixer(self, utilities, state_size, key):
+            return Halved(jax.numpy.float32(0.5))
+
+    settings = {"network": toys.LINEAR, "warmup_steps": 0, "replay": {"window": 2}}
+    trainer = trainer_for(HalvedVDN, toys.Ticker(agents=2), **settings)
+    state, metrics = toys.updated(trainer, start(trainer), 2)
+    mixer = state.learner.model.mixer
+    assert type(mixer) is Halved and mixer.scale != 0.5
+    close(metrics["credit"], [0.5, 0.5])
 
 
 def test_each_class_and_type_has_a_name_of_its_own():

@@ -1,6 +1,5 @@
 """QPLEX, HAPPO and soft actor-critic, on tasks with exact answers; and all six in every feature."""
 
-import ast
 import itertools
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
-from paths import ROOT
 from toys import close, quickly, roll, slow, start, trainer_for, updated, with_head
 
 import covey
@@ -26,15 +24,6 @@ SIX = ["qplex", "happo", "mat", "sable", "isac", "masac"]
 
 def table_game(payoffs):
     return toys.Matrix(lambda a: jnp.array(payoffs)[a[0], a[1]], len(payoffs))
-
-
-def test_the_algorithms_import_nothing_of_covey_but_extend_and_each_other():
-    for path in (ROOT / "src/covey/algorithms").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("covey"):
-                for name in (f"{node.module}.{x.name}" for x in node.names):
-                    public = name.removeprefix("covey.extend.") in extend.__all__
-                    assert public or name == "covey.extend" or name.startswith("covey.algorithms.")
 
 
 def test_the_duplex_mixer_by_hand():

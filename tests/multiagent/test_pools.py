@@ -15,9 +15,10 @@ from table_policy import Table
 from toys import close, quickly, same
 
 import covey
-from covey import InputError
+from covey import InputError, extend
 from covey.devices.mesh import DeviceMesh
 from covey.learning.base import Clock
+from covey.maths.arrays import by_name
 from covey.maths.averages import Shards
 from covey.maths.batching import take
 from covey.multiagent.partners import priorities
@@ -159,6 +160,76 @@ def test_m1_the_bonus_moves_a_member_away_from_the_others():
     assert (chances > np.array([0.11, 0.52])).all()
     close(metrics["population_entropy"].value, [0.441, 0.780], 0.03)
     close(metrics["train/return"].value, [0, 0])
+
+
+def leaf_names(algorithm, **algo):
+    experiment = covey.load_experiment(algorithm, seeds=2, algo=algo | {"network": SMALL})
+    learner = covey.Trainer(experiment, Table()).learner
+    return set(by_name(jax.eval_shape(learner.init, KEY)))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "added"),
+    [
+        ("ppo", {"pool": {"members": [""]}}, "pool"),
+        ("ppo", {"pool": {"snapshots": "uniform"}}, "pool"),
+        ("ppo", {"population_entropy": 0.1}, "watchers"),
+    ],
+)
+def test_a_wrapper_adds_one_field_and_renames_no_leaf(algorithm, settings, added):
+    plain = leaf_names(algorithm)
+    wrapped = leaf_names(algorithm, **settings)
+    assert plain < wrapped
+    assert {name.split("/")[0] for name in wrapped - plain} == {added}
+
+
+class OwnPool(extend.PPO):
+    @classmethod
+    def make_learner(cls, config, spec, shards):
+        return extend.PartnerPool(cls(config, spec, shards), config.pool)
+
+
+class Forwarding(extend.Learner):
+    def __init__(self, learner):
+        self.learner = learner
+
+    def init(self, key):
+        return self.learner.init(key)
+
+    def policy(self, state):
+        return self.learner.policy(state)
+
+    def update(self, state, rollout, key, clock):
+        return self.learner.update(state, rollout, key, clock)
+
+    def workload(self):
+        return self.learner.workload()
+
+
+class OwnWrapper(extend.PPO):
+    @classmethod
+    def make_learner(cls, config, spec, shards):
+        return Forwarding(super().make_learner(config, spec, shards))
+
+
+@pytest.mark.parametrize("algorithm", [OwnPool, OwnWrapper])
+def test_a_users_make_learner_ends_up_with_exactly_one_pool(algorithm):
+    pool = {"members": [""]}
+    assert leaf_names(algorithm, pool=pool) == leaf_names("ppo", pool=pool)
+
+
+def test_a_mixer_refuses_a_pool():
+    with pytest.raises(InputError, match=r"algo.pool: .* vdn has no team. Use iql"):
+        leaf_names("vdn", pool={"members": [""]})
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.1])
+def test_the_numbers_of_a_population_and_of_plain_ppo_can_be_traced(weight):
+    experiment = covey.load_experiment("ppo", seeds=2, algo={"population_entropy": weight})
+    trainer = covey.Trainer(experiment, Table())
+    numbers = trainer.experiment.algo.as_data()
+    state = jax.eval_shape(lambda numbers: trainer.with_numbers(numbers).learner.init(KEY), numbers)
+    assert hasattr(state, "watchers") == (weight > 0)
 
 
 @pytest.mark.parametrize("seeds", [3, 7])

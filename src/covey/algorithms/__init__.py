@@ -1,1 +1,1 @@
-"""The built-in algorithms. Like anyone's, they import from covey only `covey.extend`."""
+"""The built-in algorithms. Like a user's, they use only the names that `covey.extend` exports."""

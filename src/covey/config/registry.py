@@ -1,4 +1,8 @@
-"""From `algo.name` to an algorithm and its settings."""
+"""Finding the algorithm that `algo.name` names, reading its settings and building its learner.
+
+The settings of the built-in algorithms can be read without importing JAX, which is slow. So the
+modules that need JAX are imported only inside the functions that use them.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
 from covey.core.settings import JsonDict
 from covey.learning.config import LearnerConfig, PolicySource
-from covey.multiagent.config import PoolConfig
+from covey.multiagent.config import pool_of
 
 if TYPE_CHECKING:
     from covey.core.spec import EnvSpec
@@ -31,9 +35,9 @@ if TYPE_CHECKING:
 
 ALGORITHMS: dict[str, tuple[str, type[LearnerConfig]]] = {
     "iql": ("covey.algorithms.q_learning.learner:QLearning", QConfig),
-    "vdn": ("covey.algorithms.qmix:VDN", QConfig),
+    "vdn": ("covey.algorithms.vdn:VDN", QConfig),
     "qmix": ("covey.algorithms.qmix:QMIX", QConfig),
-    "transfqmix": ("covey.algorithms.qmix:TransfQMix", TransfQMixConfig),
+    "transfqmix": ("covey.algorithms.transfqmix:TransfQMix", TransfQMixConfig),
     "qplex": ("covey.algorithms.qplex.learner:QPLEX", QPLEXConfig),
     "ppo": ("covey.algorithms.ppo.learner:PPO", PPOConfig),
     "mappo": ("covey.algorithms.mappo:MAPPO", PPOConfig),
@@ -43,13 +47,26 @@ ALGORITHMS: dict[str, tuple[str, type[LearnerConfig]]] = {
     "isac": ("covey.algorithms.sac.learner:ISAC", SACConfig),
     "masac": ("covey.algorithms.sac.learner:MASAC", SACConfig),
 }
-"""Where each class is, and its `Config`, which can be read without the wait for JAX."""
-_GIVEN: dict[str, type[Algorithm]] = {}
-"""Classes that were passed from Python, and that importing their names would not find."""
+"""The import path and the `Config` of each built-in algorithm."""
+
+_OTHER_NAMES = {
+    "dqn": "iql",
+    "drqn": "iql",
+    "idqn": "iql",
+    "r2d2": "iql",
+    "pqn": "iql",
+    "ippo": "ppo",
+    "sac": "isac",
+    "maddpg": "masac",
+}
+"""Algorithms that a user may ask for, and the nearest built-in one to suggest."""
+
+_UNIMPORTABLE: dict[str, type[Algorithm]] = {}
+"""Classes that were passed from Python and cannot be imported by name, such as local classes."""
 
 
 class UnloadedConfig(LearnerConfig):
-    """A stored run's settings, where its algorithm is missing, changed or untrusted."""
+    """The settings of a stored run whose algorithm is missing, has changed or is not trusted."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -58,104 +75,98 @@ class UnloadedConfig(LearnerConfig):
         return bool(self.sources())
 
     def sources(self) -> dict[str, tuple[PolicySource, ...]]:
-        """Return the members of its pool, since they decide what the run is scored by."""
-        try:
-            members = PoolConfig.model_validate(dict(self).get("pool", {})).members
-        except ValueError:  # The algorithm has another setting of that name.
-            return {}
+        """Return the members of the run's pool, which are the only sources that can be known."""
+        members = pool_of(self).members
         return {"pool.members": members} if members else {}
 
 
-def suggest_algorithm(name: str, known: Iterable[str]) -> str:
-    """The field has other names for some of them."""
-    if name.endswith(".py") or ":" in name:
-        return f"Did you mean 'py:{name.replace('.py', ':NAME')}'?"
-    meant = dict.fromkeys(("dqn", "drqn", "idqn", "r2d2", "pqn"), "iql")
-    meant |= {"ippo": "ppo", "sac": "isac", "maddpg": "masac"}
-    return suggest(meant.get(name.lower(), name), known)
+def make_learner(config: LearnerConfig, spec: EnvSpec, shards: Shards) -> Learner:
+    """Build the algorithm, inside any pool, league or population that its settings ask for."""
+    from covey.multiagent.wrapping import wrap_learner
 
-
-def find_config(name: str) -> type[LearnerConfig]:
-    built_in = ALGORITHMS.get(name.lower())
-    return built_in[1] if built_in else find_algorithm(name).Config
+    algorithm = find_algorithm(config.name)
+    if not isinstance(spec.actions, algorithm.actions):
+        supported = " or ".join(space.__name__ for space in algorithm.actions)
+        alternatives = " or ".join(
+            name for name in ALGORITHMS if isinstance(spec.actions, find_algorithm(name).actions)
+        )
+        raise InputError(
+            f"algo.name: {config.name} takes {supported} actions, and this environment's are "
+            f"{type(spec.actions).__name__}. Use the preset {alternatives}."
+        )
+    return wrap_learner(algorithm.make_learner(config, spec, shards), config)
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
-    if name[:3].lower() == "py:":
-        return _users_algorithm(name)
+    """Import the class of a built-in algorithm, or of a user's py:MODULE:NAME."""
+    if name.lower().startswith("py:"):
+        return _load_users_algorithm(name)
     if name.lower() not in ALGORITHMS:
         hint = suggest_algorithm(name, [*ALGORITHMS, "py:MODULE:NAME"])
         raise InputError(f"algo.name: unknown algorithm '{name}'. {hint}")
-    return pkgutil.resolve_name(ALGORITHMS[name.lower()][0])
+    import_path, _ = ALGORITHMS[name.lower()]
+    return pkgutil.resolve_name(import_path)
 
 
-def _users_algorithm(name: str) -> type[Algorithm]:
-    from covey.algorithms.ppo.learner import PPO
-    from covey.algorithms.q_learning.learner import QLearning
-    from covey.learning.base import Algorithm
-    from covey.learning.hooks import BaseLearner
+def find_config(name: str) -> type[LearnerConfig]:
+    """Return the class of an algorithm's settings."""
+    if name.lower() not in ALGORITHMS:
+        return find_algorithm(name).Config
+    _, config_class = ALGORITHMS[name.lower()]
+    return config_class
 
-    if (
-        name.startswith("py:__main__:")
-        and name not in _GIVEN
-        and not hasattr(sys.modules["__main__"], name[12:])
-    ):
-        raise InputError(
-            f"algo.name: {name} was defined in a script or notebook. Use it from there; "
-            "or move it to a module, and name that in config.yaml."
-        )
-    found: Any = _GIVEN.get(name) or load_factory(name, "algo.name")
-    if not (inspect.isclass(found) and issubclass(found, Algorithm)):
-        raise InputError(f"algo.name: {name} should be a subclass of covey.extend.Algorithm.")
-    if missing := ", ".join(sorted(found.__abstractmethods__)):
-        raise InputError(f"algo.name: {name} must define {missing}.")
-    inherited = next(kind for kind in (PPO, QLearning, Algorithm) if issubclass(found, kind)).Config
-    if not (inspect.isclass(found.Config) and issubclass(found.Config, inherited)):
-        raise InputError(f"algo.name: {name}'s Config should subclass extend.{inherited.__name__}.")
-    for own in (
-        vars(found).keys() - set(dir(found.__mro__[1])) if issubclass(found, BaseLearner) else ()
-    ):
-        for hook in get_close_matches(
-            own, [x for x in vars(BaseLearner) if x not in vars(found)], 1, 0.85
-        ):
-            warnings.warn(
-                f"{name} has `{own}`, which covey never calls. Is it `{hook}`?", stacklevel=1
-            )
-    return found
+
+def suggest_algorithm(name: str, known: Iterable[str]) -> str:
+    """Return a hint about which of the `known` names, or which py:MODULE:NAME, was meant."""
+    if name.endswith(".py") or ":" in name:
+        return f"Did you mean 'py:{name.replace('.py', ':NAME')}'?"
+    return suggest(_OTHER_NAMES.get(name.lower(), name), known)
 
 
 def name_of(algorithm: type[Algorithm]) -> str:
-    """What `algo.name` calls a class."""
-    built_in = {find_algorithm(name): name for name in ALGORITHMS}
-    module, qualified = algorithm.__module__, algorithm.__qualname__
-    name = built_in.get(algorithm, f"py:{module}:{qualified}")
-    if getattr(sys.modules.get(module), qualified, None) is not algorithm:
-        while _GIVEN.setdefault(name, algorithm) is not algorithm:  # A factory's have one name.
-            name += "_"
+    """Return the `algo.name` of a class, and remember the class if it cannot be imported."""
+    built_in_names = {find_algorithm(name): name for name in ALGORITHMS}
+    if algorithm in built_in_names:
+        return built_in_names[algorithm]
+    name = f"py:{algorithm.__module__}:{algorithm.__qualname__}"
+    module = sys.modules.get(algorithm.__module__)
+    if getattr(module, algorithm.__qualname__, None) is algorithm:
+        return name
+    # All the classes that one function makes have the same name, so later ones get a suffix.
+    while _UNIMPORTABLE.setdefault(name, algorithm) is not algorithm:
+        name += "_"
     return name
 
 
-def read_config(given: Any, vet: Callable[[str], None] | None = None) -> Any:
-    """The settings under `algo`, as the class that their algorithm has for them."""
-    if isinstance(given, LearnerConfig):
-        given = dump_config(given)
-    if not isinstance(given := {} if given is None else given, dict):
-        return given
-    name = str(given.get("name", "qmix"))
+def read_config(settings: Any, check_trusted: Callable[[str], None] | None = None) -> Any:
+    """Validate the settings under `algo` with the `Config` of the algorithm that they name.
+
+    Args:
+        check_trusted: For a stored run, a function that raises an error if a name may not be
+            imported. If a user's algorithm then cannot be loaded, the result is an
+            `UnloadedConfig`, so that the run can still be plotted and reported.
+    """
+    if settings is None:
+        settings = {}
+    if isinstance(settings, LearnerConfig):
+        settings = dump_config(settings)
+    if not isinstance(settings, dict):
+        return settings  # Pydantic reports that this is not a group of settings.
+    name = str(settings.get("name", "qmix"))
     try:
-        if vet:
-            vet(name)
-        return find_config(name).model_validate(given)
-    except Exception:  # Importing the user's module can raise anything. It will again, if used.
-        if not vet or name.lower() in ALGORITHMS:
+        if check_trusted:
+            check_trusted(name)
+        return find_config(name).model_validate(settings)
+    except Exception:  # Importing a user's module can raise anything. Using the run raises again.
+        if not check_trusted or name.lower() in ALGORITHMS:
             raise
-        return UnloadedConfig.model_validate(given)
+        return UnloadedConfig.model_validate(settings)
 
 
 def dump_config(config: LearnerConfig) -> JsonDict:
-    """Refuses settings whose class would be lost, as only their `name` is saved."""
-    kinds = map(find_config, (*ALGORITHMS, config.name))
-    if type(config) not in (*kinds, UnloadedConfig):
+    """Return the settings as a dictionary, unless their class could not be found again by name."""
+    findable = [find_config(name) for name in (*ALGORITHMS, config.name)]
+    if type(config) not in findable and type(config) is not UnloadedConfig:
         raise InputError(
             f"algo.name: {config.name} does not take a {type(config).__qualname__}. Make that the "
             "Config of an algorithm of your own, and give that one's name, as py:MODULE:NAME."
@@ -163,13 +174,45 @@ def dump_config(config: LearnerConfig) -> JsonDict:
     return config.model_dump()
 
 
-def make_learner(config: LearnerConfig, spec: EnvSpec, shards: Shards) -> Learner:
-    algorithm = find_algorithm(config.name)
-    if not isinstance(spec.actions, algorithm.actions):
-        takes = " or ".join(kind.__name__ for kind in algorithm.actions)
-        able = [x for x in ALGORITHMS if isinstance(spec.actions, find_algorithm(x).actions)]
+def _load_users_algorithm(name: str) -> type[Algorithm]:
+    """Import py:MODULE:NAME, and check that it is a complete algorithm."""
+    from covey.algorithms.ppo.learner import PPO
+    from covey.algorithms.q_learning.learner import QLearning
+    from covey.learning.base import Algorithm
+
+    if name.startswith("py:__main__:") and name not in _UNIMPORTABLE:
+        class_name = name.removeprefix("py:__main__:")
+        if not hasattr(sys.modules["__main__"], class_name):
+            raise InputError(
+                f"algo.name: {name} was defined in a script or notebook. Use it from there; "
+                "or move it to a module, and name that in config.yaml."
+            )
+    algorithm: Any = _UNIMPORTABLE.get(name) or load_factory(name, "algo.name")
+    if not (inspect.isclass(algorithm) and issubclass(algorithm, Algorithm)):
+        raise InputError(f"algo.name: {name} should be a subclass of covey.extend.Algorithm.")
+    if algorithm.__abstractmethods__:
+        missing = ", ".join(sorted(algorithm.__abstractmethods__))
+        raise InputError(f"algo.name: {name} must define {missing}.")
+    base = next(base for base in (PPO, QLearning, Algorithm) if issubclass(algorithm, base))
+    if not (inspect.isclass(algorithm.Config) and issubclass(algorithm.Config, base.Config)):
         raise InputError(
-            f"algo.name: {config.name} takes {takes} actions, and this environment's are "
-            f"{type(spec.actions).__name__}. Use the preset {' or '.join(able)}."
+            f"algo.name: {name}'s Config should subclass extend.{base.Config.__name__}."
         )
-    return algorithm.make_learner(config, spec, shards)
+    if base is not Algorithm:
+        _warn_of_misspelt_hooks(name, algorithm)
+    return algorithm
+
+
+def _warn_of_misspelt_hooks(name: str, algorithm: type) -> None:
+    """Warn about a new method that is named almost like a hook, since nothing would call it."""
+    hooks = ("heads", "aux_weights", "aux_state", "intrinsic_reward", "aux_losses", "make_policy")
+    not_overridden = [hook for hook in hooks if hook not in vars(algorithm)]
+    parent = algorithm.__mro__[1]
+    new_methods = vars(algorithm).keys() - set(dir(parent))
+    for method in new_methods:
+        matches = get_close_matches(method, not_overridden, n=1, cutoff=0.85)
+        if matches:
+            warnings.warn(
+                f"{name} has `{method}`, which covey never calls. Is it `{matches[0]}`?",
+                stacklevel=1,
+            )

@@ -1,1 +1,1 @@
-"""What algorithms are made of. `covey.extend` is its public face."""
+"""The parts that all algorithms share: their base classes, the optimiser and replay buffers."""

@@ -1,15 +1,11 @@
-"""The settings that every algorithm has."""
+"""The settings that every algorithm has. They can be read without importing JAX."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
-from covey.core.policy_reference import (
-    PolicyReference,
-    split_reference,
-)
+from covey.core.policy_reference import PolicyReference, split_reference
 from covey.core.settings import (
     Count,
     Fraction,
@@ -27,32 +23,38 @@ from covey.networks.config import NetworkConfig
 
 
 class OptimiserConfig(Settings):
+    """The settings of an optimiser and of its learning-rate schedule."""
+
     optimiser: Annotated[str, Word, built_in_or_factory("adam", "radam", "adamw")] = "adam"
-    """adam, radam, adamw, or py:MODULE:FACTORY for any of Optax's, as in py:optax:lion."""
+    """The optimiser: adam, radam, adamw, or an Optax one as py:MODULE:FACTORY (py:optax:lion)."""
     optimiser_options: JsonDict = Field(default_factory=dict)
-    """A factory's arguments, besides learning_rate."""
+    """The keyword arguments of an optimiser's factory, besides learning_rate."""
     weight_decay: NonNegative | None = None
-    """adamw or a factory: a step shrinks the weights by this times its rate. adamw's is 0.01."""
+    """The decoupled weight decay of adamw or of a factory. If null, adamw uses 0.01."""
     lr: Positive = 1e-3
     """The learning rate, at its highest."""
     lr_schedule: Annotated[Literal["constant", "linear", "exponential", "cosine"], Word] = "linear"
-    """constant, linear, exponential or cosine, over the run's gradient steps."""
+    """How the learning rate decays over the run: constant, linear, exponential or cosine."""
     lr_final: NonNegative | None = None
-    """The rate that the schedule ends at. By default 0, or lr / 100 if exponential."""
+    """The learning rate at the end of the run. If null, it is 0, or lr / 100 if exponential."""
     lr_warmup: Fraction = 0.05
-    """Cosine only: the share of the gradient steps over which the rate first rises to lr."""
+    """The fraction of the gradient steps over which the cosine schedule first rises to lr."""
     adam_eps: Positive = 1e-8
-    """The term added to Adam's denominator."""
+    """The small number that is added to Adam's denominator."""
     max_grad_norm: Positive = 10.0
-    """A gradient with a larger global norm is scaled down to this."""
+    """A gradient with a larger global norm is scaled down to this norm."""
+
+    @property
+    def uses_optimiser_factory(self) -> bool:
+        return self.optimiser.startswith("py:")
 
     @model_validator(mode="after")
-    def _settings_apply(self) -> Self:
+    def _check_optimiser_settings(self) -> Self:
         if self.lr_schedule == "exponential" and self.lr_final == 0:
             raise InputError("algo.lr_final: an exponential schedule never reaches 0. Raise it.")
         if self.weight_decay and self.optimiser in ("adam", "radam"):
             raise InputError("algo.weight_decay: this needs algo.optimiser=adamw.")
-        if self.optimiser_options and not self.optimiser.startswith("py:"):
+        if self.optimiser_options and not self.uses_optimiser_factory:
             raise InputError("algo.optimiser_options: these need algo.optimiser=py:MODULE:FACTORY.")
         return self
 
@@ -61,21 +63,21 @@ class OptimiserConfig(Settings):
             super().idle()
             | unless(self.lr_schedule == "cosine", "algo.lr_schedule=cosine", "lr_warmup")
             | unless(self.lr_schedule != "constant", "another algo.lr_schedule", "lr_final")
-            | unless(self.optimiser[:3] != "py:", "a built-in algo.optimiser", "adam_eps")
+            | unless(not self.uses_optimiser_factory, "a built-in algo.optimiser", "adam_eps")
         )
 
 
 class PolicySource(PolicyReference):
-    """A stored policy that a run trains with, and how it plays."""
+    """A policy of another run that this run trains with, and how that policy plays."""
 
     policy: Annotated[Literal["final", "best", "stages"], Word] | Count = "final"  # type: ignore[assignment]
-    """final, best, the step of a snapshot (see log.snapshots), or stages: three of those."""
+    """Which policy: final, best, a snapshot's step, or stages (first, halfway and last)."""
     setting: dict[str, float | None] = Field(default_factory=dict)
-    """What its seat takes, as in {delay: 2}; null is random. By default, what it trained with."""
+    """The settings of its seat, as in {delay: 2}; null is random. By default, as it was trained."""
     greedy: bool = False
-    """It takes its likeliest action. Q-learning's policies always do."""
+    """If true, the policy takes its likeliest action. Q-learning's policies always do."""
     lineage: str | None = None
-    """Filled in by covey: what identifies the policy once its folder has moved."""
+    """The policy's id, which covey fills in. It identifies the policy after its folder moves."""
 
     @model_validator(mode="before")
     @classmethod
@@ -83,7 +85,9 @@ class PolicySource(PolicyReference):
         """Read text as a reference, such as RUN:SEED@best. A `Path` or a `Run` is the folder."""
         if isinstance(value, dict | PolicySource):
             return value
-        return split_reference(value) if isinstance(value, str) else {"run": value}
+        if isinstance(value, str):
+            return split_reference(value)
+        return {"run": value}
 
     @property
     def name(self) -> str:
@@ -91,30 +95,30 @@ class PolicySource(PolicyReference):
 
 
 PolicySources = Annotated[tuple[PolicySource, ...], Listed]
-"""A setting of this type names other runs, whose policies a new run hands to `Learner.inherit`."""
+"""The type of a setting that names other runs. A new run hands their policies to `inherit`."""
 
 
 class LearnerConfig(OptimiserConfig):
-    """The base of an algorithm's settings, which lie under `algo.`."""
+    """The base of an algorithm's settings, which users write under `algo.`."""
 
     name: Annotated[str, Word] = ""
-    """One of those that `covey list` shows, or your own as py:MODULE:NAME."""
+    """The algorithm: one that `covey list` shows, or your own as py:MODULE:NAME."""
     gamma: Fraction = 0.99
     """The discount."""
     num_envs: Count = 16
-    """Copies of the environment, for each seed."""
+    """The number of parallel environments for each seed."""
     rollout_steps: Count = 8
-    """Steps that each copy takes between two rounds of learning."""
+    """The number of steps that each environment takes between two rounds of learning."""
     reward_scale: Positive = 1.0
-    """Rewards are multiplied by this for learning. Reports are unscaled."""
+    """Rewards are multiplied by this for learning. Reported returns are not scaled."""
     network: NetworkConfig = NetworkConfig()
 
     def __hash__(self) -> int:
-        return hash(self.name)
+        return hash(self.name)  # Some settings are dictionaries, which cannot be hashed.
 
     @property
     def rollout_size(self) -> int:
-        """Environment steps in one rollout, all copies together."""
+        """The number of environment steps in one rollout, over all parallel environments."""
         return self.num_envs * self.rollout_steps
 
     @property
@@ -122,28 +126,8 @@ class LearnerConfig(OptimiserConfig):
         """The sizes that the number of shards must divide, by the settings that fix them."""
         return {"algo.num_envs": self.num_envs}
 
-    @property
-    def own_seat(self) -> int | None:
-        """The seat that learns, if there is only one."""
-        return None
-
-    @property
-    def has_partners(self) -> bool:
-        """It trains with others in some seats, so it is judged by `Learner.with_partners`."""
-        return False
-
-    @property
-    def has_league(self) -> bool:
-        """It trains with its earlier selves in some seats."""
-        return False
-
-    @property
-    def couples_seeds(self) -> bool:
-        """The seeds learn from each other, so none can go on once one has failed."""
-        return False
-
     def as_data(self) -> dict[str, float | int]:
-        """The settings to compile as data, so that one program serves all their values."""
+        """Return the settings to compile as arguments, so that one program serves any values."""
         return {name: value for name, value in self if isinstance(value, float)}
 
     def with_defaults(self, *, self_play: bool = False) -> Self:
@@ -151,21 +135,41 @@ class LearnerConfig(OptimiserConfig):
         return self
 
     def meaning(self) -> JsonDict:
-        """The settings that change what weights mean, though not their shapes."""
+        """Return the settings that change what weights compute, but not their shapes.
+
+        `init_from` refuses weights that were trained with other values of these.
+        """
         names = ["activation", "layer_norm"]
         if self.network.reads_entities:
             names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
-        return {f"network.{name}": x for name, x in dotted(self.network) if name in names}
-
-    def check_seeds(self, seeds: int) -> None:
-        """Refuse a number of seeds that these settings cannot work with."""
+        return {f"network.{name}": value for name, value in dotted(self.network) if name in names}
 
     def sources(self) -> dict[str, tuple[PolicySource, ...]]:
-        """The policies that are wanted from other runs, by the dotted names of their settings."""
-        lists = {name: x for name, x in dotted(self) if isinstance(x, tuple) and x}
-        return {name: x for name, x in lists.items() if isinstance(x[0], PolicySource)}
+        """Return the policies that are needed from other runs, by their settings' dotted names."""
+        return {
+            name: value
+            for name, value in dotted(self)
+            if isinstance(value, tuple) and value and isinstance(value[0], PolicySource)
+        }
 
-    def settled(self, networks: Mapping[str, NetworkConfig]) -> Self:
-        """With what `init` must know of the sources' networks, given by folder. A resumed run
-        opens no other."""
+    @property
+    def own_seat(self) -> int | None:
+        return None
+
+    @property
+    def has_partners(self) -> bool:
+        return False
+
+    @property
+    def has_league(self) -> bool:
+        return False
+
+    @property
+    def couples_seeds(self) -> bool:
+        return False
+
+    def check_seeds(self, seeds: int) -> None:
+        pass
+
+    def settled(self, networks: Any) -> Self:
         return self

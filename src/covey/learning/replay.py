@@ -32,8 +32,13 @@ class ReplayRow(NamedTuple):
     @staticmethod
     def blank(spec: EnvSpec, rewards: int) -> "ReplayRow":
         """One copy's row, for a replay's `init`."""
-        seen = blank_timestep(spec)
-        return ReplayRow(seen, seen.previous_action, jnp.zeros(rewards), seen.first, seen.first)
+        return ReplayRow.shaped_for(blank_timestep(spec), rewards)
+
+    @staticmethod
+    def shaped_for(timestep: TimeStep, rewards: int) -> "ReplayRow":
+        """Return a template row for time steps with the shapes of `timestep`."""
+        flag = timestep.first
+        return ReplayRow(timestep, timestep.previous_action, jnp.zeros(rewards), flag, flag)
 
 
 class Batch(NamedTuple):

@@ -1,4 +1,8 @@
-"""The settings of a pool: other runs' policies, or a league of the learner's earlier selves."""
+"""The settings of pools, leagues and populations. They can be read without importing JAX.
+
+An algorithm's config gains these settings by inheriting `WithPool` or `WithPopulation`. The
+algorithm never reads them: `wrap_learner` does. The functions at the end accept any config.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
@@ -10,6 +14,7 @@ from covey.core.settings import (
     Count,
     CountOrZero,
     Fraction,
+    IgnoredBy,
     NonNegative,
     Settings,
     Word,
@@ -21,44 +26,50 @@ from covey.networks.config import NetworkConfig
 
 
 class PoolConfig(Settings):
+    """The settings under `algo.pool.`: frozen partners from other runs, or a league."""
+
     members: PolicySources = ()
-    """Frozen partners for the other seats: run folders, or {run, seed, policy, setting} each."""
+    """The frozen partners for the other seats. Each is a run folder, or {run, seed, policy}."""
     latest_self: bool = False
-    """The learner's latest weights are one more partner."""
+    """If true, the learner's current policy is one more partner."""
     seat: CountOrZero | None = None
-    """The learner's seat. By default it is drawn with the partner."""
+    """The learner's seat. If null, a seat is drawn at random with each partner."""
     blocks: Count = 8
-    """The environments form this many blocks, each with a partner of its own."""
+    """The environments are split into this many blocks, and each block draws its own partner."""
     beta: NonNegative = 3.0
-    """Partners are drawn in proportion to rank^beta, the hardest ranking highest; 0 is uniform."""
+    """Partners are drawn in proportion to rank^beta. The hardest ranks highest; 0 is uniform."""
     smoothing: Fraction = 0.9
-    """How much of its old value a partner's mean return keeps at each rollout."""
+    """The fraction of its old value that the mean return with a partner keeps at each rollout."""
     snapshots: Annotated[Literal["none", "uniform", "prioritised"], Word] = "none"
-    """A league of its earlier selves, drawn alike, or by (1 − its score against each)²."""
+    """How a league draws the learner's past selves: uniform, or prioritised by (1 − score)²."""
     every: Count = 50_000
-    """A league: the steps between snapshots."""
+    """The number of environment steps between a league's snapshots."""
     keep: Annotated[Count, Field(le=100_000)] = 10
-    """A league: how many are kept. They stay an even sample of all that were taken."""
+    """The number of snapshots that a league keeps, as a uniform sample of all that were taken."""
     latest: Fraction = 0.5
-    """A league: the share of its games that are against its latest self."""
-    network: NetworkConfig | None = None
-    """Filled in by covey: the members' architecture."""
+    """The fraction of a league's games that are against the learner's current policy."""
+    network: Annotated[NetworkConfig | None, IgnoredBy.LABELS, IgnoredBy.REUSE] = None
+    """The architecture of the members' networks, which covey fills in."""
 
     def __hash__(self) -> int:
-        return self.size
+        return self.size  # The members hold dictionaries, which cannot be hashed.
 
     @property
     def league(self) -> bool:
+        """Whether the members are snapshots of the learner."""
         return self.snapshots != "none"
 
     @property
     def stored(self) -> int:
-        """How many policies it holds. Any latest self comes after them."""
+        """The number of frozen policies. It is 0 if there is no pool."""
         return self.keep if self.league else len(self.members)
 
     @property
     def size(self) -> int:
-        return self.stored + (self.latest_self or self.league)
+        """The number of partners: the frozen policies, and then any current policy."""
+        if self.latest_self or self.league:
+            return self.stored + 1
+        return self.stored
 
     def idle(self) -> dict[str, str]:
         return (
@@ -68,42 +79,43 @@ class PoolConfig(Settings):
             | unless(self.league, "algo.pool.snapshots", "every keep latest")
         )
 
-    def settled(self, networks: Mapping[str, NetworkConfig], own: NetworkConfig) -> Self:
-        """With the architecture that all the members' `networks` must share."""
-        (first, shared), *others = networks.items()
-        for name, network in others + [("this run's latest self", own)] * self.latest_self:
-            for setting, wanted, value in differences(shared, network):
-                raise InputError(
-                    "algo.pool.members: partners must share one architecture, but algo.network."
-                    f"{setting} is {wanted} in {first} and {value} in {name}."
-                )
-        return self.model_copy(update={"network": shared})
 
-
-class PooledConfig(LearnerConfig):
-    """Of an algorithm that can learn in one seat, with a pool in the others."""
+class WithPool(LearnerConfig):
+    """A base that adds `algo.pool`, for an algorithm that can learn in a single seat."""
 
     pool: PoolConfig = PoolConfig()
 
     @model_validator(mode="after")
-    def _pool_fits(self) -> Self:
+    def _check_pool(self) -> Self:
         pool = self.pool
         if not pool.stored:
             if pool.latest_self or pool.seat is not None:
                 raise InputError("algo.pool.members: the pool is empty. Name some run folders.")
-        elif pool.league and pool.members:
-            raise InputError("algo.pool.snapshots: a league is its own pool. Drop the members.")
-        elif self.num_envs % pool.blocks:
+            return self
+        if pool.league and pool.members:
+            raise InputError(
+                "algo.pool.snapshots: a league's members are its own snapshots. "
+                "Remove algo.pool.members."
+            )
+        if self.num_envs % pool.blocks:
             raise InputError(
                 f"algo.pool.blocks: {pool.blocks} does not divide algo.num_envs ({self.num_envs})."
             )
-        elif not self.network.shared:
-            raise InputError("algo.network.shared: with a pool, one network learns. Leave it on.")
+        if not self.network.shared:
+            raise InputError(
+                "algo.network.shared: with a pool, one network learns every seat. Set it to true."
+            )
         return self
 
-    def settled(self, networks: Mapping[str, NetworkConfig]) -> Self:
-        pool = self.pool.settled(networks, self.network) if self.pool.members else self.pool
-        return self.model_copy(update={"pool": pool})
+    @property
+    def divisible(self) -> dict[str, int]:
+        if not self.pool.stored:
+            return super().divisible
+        return super().divisible | {"algo.pool.blocks": self.pool.blocks}
+
+    @property
+    def own_seat(self) -> int | None:
+        return self.pool.seat
 
     @property
     def has_partners(self) -> bool:
@@ -113,11 +125,89 @@ class PooledConfig(LearnerConfig):
     def has_league(self) -> bool:
         return self.pool.league
 
-    @property
-    def own_seat(self) -> int | None:
-        return self.pool.seat
+    def settled(self, networks: Mapping[str, NetworkConfig]) -> Self:
+        return with_member_network(self, networks)  # type: ignore[return-value]
+
+
+class WithPopulation(LearnerConfig):
+    """A base that adds `algo.population_entropy`, for PPO and its subclasses."""
+
+    population_entropy: NonNegative = 0.0
+    """The weight of a bonus for actions that the run's seeds together find unlikely (MEP's α)."""
+
+    @model_validator(mode="after")
+    def _check_population(self) -> Self:
+        if self.population_entropy and pool_of(self).stored:
+            raise InputError(
+                "algo.population_entropy: this bonus is for self-play, and cannot be used with a "
+                "pool. Remove one of the two."
+            )
+        return self
+
+    def as_data(self) -> dict[str, float | int]:
+        numbers = super().as_data()
+        if not self.population_entropy:  # With 0 there is no population, so the program differs.
+            del numbers["population_entropy"]
+        return numbers
 
     @property
-    def divisible(self) -> dict[str, int]:
-        blocks = {"algo.pool.blocks": self.pool.blocks} if self.pool.stored else {}
-        return super().divisible | blocks
+    def couples_seeds(self) -> bool:
+        return is_population(self)
+
+    def check_seeds(self, seeds: int) -> None:
+        check_population_size(self, seeds)
+
+
+def pool_of(config: LearnerConfig) -> PoolConfig:
+    """Return an algorithm's pool settings, or those of an empty pool if it has none."""
+    if isinstance(config, WithPool):
+        return config.pool
+    # A stored run whose algorithm cannot be imported keeps its other settings as plain data.
+    unvalidated = config.model_extra or {}
+    try:
+        return PoolConfig.model_validate(unvalidated.get("pool", {}))
+    except ValueError:  # That algorithm means something else by "pool".
+        return PoolConfig()
+
+
+def with_member_network(
+    config: LearnerConfig, networks: Mapping[str, NetworkConfig]
+) -> LearnerConfig:
+    """Record the members' architecture in `pool.network`, so that a resume needs no other run.
+
+    `networks` has each member's architecture, by its run folder. They must all be the same.
+    """
+    pool = pool_of(config)
+    if not pool.members:
+        return config
+    (first_name, first_network), *others = networks.items()
+    if pool.latest_self:
+        others.append(("this run's latest self", config.network))
+    for name, network in others:
+        difference = next(differences(first_network, network), None)
+        if difference is not None:
+            setting, first_value, value = difference
+            raise InputError(
+                "algo.pool.members: partners must share one architecture, but algo.network."
+                f"{setting} is {first_value} in {first_name} and {value} in {name}."
+            )
+    pool = pool.model_copy(update={"network": first_network})
+    return config.model_copy(update={"pool": pool})
+
+
+def is_population(config: LearnerConfig) -> bool:
+    """Return whether the run's seeds learn together, so that none can go on without the rest."""
+    if not isinstance(config, WithPopulation):
+        return False
+    weight = config.population_entropy
+    # While a program is traced the weight is an array, but only if `as_data` found it above 0.
+    return not isinstance(weight, int | float) or weight > 0
+
+
+def check_population_size(config: LearnerConfig, seeds: int) -> None:
+    """Raise an error if a population would have only one member."""
+    if is_population(config) and seeds < 2:
+        raise InputError(
+            "algo.population_entropy: the population is the run's seeds, and there is only one. "
+            "Raise seeds."
+        )

@@ -1,70 +1,94 @@
-"""A pool of the learner's own earlier selves (Heinrich et al. 2015; Vinyals et al. 2019)."""
-
-from typing import Any
+"""A league: a pool of the learner's past selves (Heinrich et al. 2015; Vinyals et al. 2019)."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.rollout import Rollout
 from covey.learning.base import Clock
-from covey.maths.batching import select
+from covey.maths.averages import Metrics
+from covey.maths.batching import select, take
 from covey.multiagent.pool import PartnerPool
-
-
-def league_chances(
-    scores: Float[Array, " snapshot"], count: Int[Array, ""], prioritised: bool, latest: float
-) -> Float[Array, " snapshot+1"]:
-    """Of each of the first `count` snapshots, and then of the latest self. −∞ is unplayed."""
-    kept = jnp.arange(len(scores)) < count
-    hardness = (1 - jnp.where(jnp.isfinite(scores), scores, 0.5)) ** 2 * kept
-    weights = jnp.where(prioritised & (hardness.sum() > 0), hardness, kept)
-    return jnp.append((1 - latest) * weights / weights.sum(), latest)
-
-
-def place_for(number: Int[Array, ""], keep: int) -> Int[Array, ""]:
-    """Where the snapshot with this number goes: nowhere, if that is `keep` or more.
-
-    Fictitious play needs an even sample of them all, which the newest are not (Vitter 1985).
-    """
-    drawn = jax.random.randint(jax.random.fold_in(jax.random.key(0), number), (), 0, number + 1)
-    return jnp.where(number < keep, number, drawn)
+from covey.multiagent.state import WrappedState
 
 
 class League(PartnerPool):
-    """Its `returns` are scores: 1 for a win, ½ for a draw. Its first snapshot is the untrained."""
+    """A pool whose members are snapshots of the learner, starting with the untrained policy.
 
-    def init(self, key: PRNGKeyArray) -> Any:
-        state = super().init(key)
-        return self._snapshot(state, jnp.arange(self.config.keep) == 0)
+    The pool's `returns` are mean scores, where a win counts 1, a draw ½ and a loss 0.
+    """
 
-    def update(self, state: Any, rollout: Rollout, key: PRNGKeyArray, clock: Clock) -> Any:
+    def init(self, key: PRNGKeyArray) -> WrappedState:
+        first_slot = jnp.arange(self.config.keep) == 0
+        return self._store_snapshot(super().init(key), first_slot)
+
+    def update(
+        self, state: WrappedState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[WrappedState, Metrics]:
         state, metrics = super().update(state, rollout, key, clock)
-        before, number = self._taken(clock.rollouts), self._taken(clock.rollouts + 1)
-        places = jnp.arange(self.config.keep) == place_for(number, self.config.keep)
-        return self._snapshot(state, places & (number > before)), metrics
+        number = self._latest_snapshot(clock.rollouts + 1)
+        is_due = number > self._latest_snapshot(clock.rollouts)
+        slot = jnp.arange(self.config.keep) == place_for(number, self.config.keep)
+        return self._store_snapshot(state, slot & is_due), metrics
 
-    def _taken(self, rollouts: Int[Array, ""]) -> Int[Array, ""]:
-        return rollouts // max(1, round(self.config.every / self.learner.config.rollout_size))
+    def _latest_snapshot(self, rollouts: Array | int) -> Array | int:
+        """Return the number of the latest snapshot after these rollouts. The first is number 0."""
+        period = max(1, round(self.config.every / self.learner.config.rollout_size))
+        return rollouts // period
 
-    def _snapshot(self, state: Any, places: Array) -> Any:
+    def _store_snapshot(self, state: WrappedState, slots: Bool[Array, " slot"]) -> WrappedState:
+        """Copy the learner's policy into the marked slots, and mark those slots as unplayed."""
         pool = state.pool
-        own = jax.tree.map(lambda x: x[None], self._latest(self.policy(state), pool.members))
-        returns = jnp.where(jnp.append(places, False), -jnp.inf, pool.returns)
-        members = select(places, own, pool.members)
-        return state._replace(pool=pool._replace(members=members, returns=returns))
-
-    def _chances(
-        self, returns: Float[Array, " partner"], rollouts: Any
-    ) -> Float[Array, " partner"]:
-        prioritised = self.config.snapshots == "prioritised"
-        return league_chances(
-            returns[:-1], self._taken(rollouts) + 1, prioritised, self.config.latest
+        snapshot = take(self._as_member(self.policy(state), pool.members), None)
+        replaced = jnp.append(slots, False)  # The last partner is the current policy.
+        pool = pool._replace(
+            members=select(slots, snapshot, pool.members),
+            returns=jnp.where(replaced, -jnp.inf, pool.returns),
         )
+        return state._replace(pool=pool)
 
-    def _earnings(self, rollout: Rollout, own: Rollout) -> Float[Array, "time env"]:
-        """How much more than the mean of all seats."""
-        return own.outcome.reward[..., 0] - rollout.outcome.reward.mean(-1)
+    def _probabilities(
+        self, returns: Float[Array, " partner"], rollouts: Array | int
+    ) -> Float[Array, " partner"]:
+        count = self._latest_snapshot(rollouts) + 1
+        prioritised = self.config.snapshots == "prioritised"
+        return league_chances(returns[:-1], count, prioritised, self.config.latest)
 
-    def _worth(self, earned: Float[Array, "time env"]) -> Float[Array, "time env"]:
-        return (jnp.sign(earned) + 1) / 2
+    def _scored_rewards(
+        self, rollout: Rollout, learner_rollout: Rollout
+    ) -> Float[Array, "time env"]:
+        """Return how much more the learner earned than the mean of all the seats."""
+        return learner_rollout.outcome.reward[..., 0] - rollout.outcome.reward.mean(-1)
+
+    def _episode_score(self, returns: Float[Array, "time env"]) -> Float[Array, "time env"]:
+        return (jnp.sign(returns) + 1) / 2
+
+
+def league_chances(
+    scores: Float[Array, " slot"], count: Array | int, prioritised: bool, latest: float
+) -> Float[Array, " slot+1"]:
+    """Return the probability of drawing each snapshot, and last that of the current policy.
+
+    Args:
+        scores: The learner's mean score against each snapshot. An unplayed one has −∞.
+        count: The number of snapshots so far. Later slots are empty.
+        prioritised: Whether to draw in proportion to (1 − score)², and not uniformly.
+        latest: The probability of drawing the current policy.
+    """
+    filled = jnp.arange(len(scores)) < count
+    scores = jnp.where(jnp.isfinite(scores), scores, 0.5)
+    hardness = (1 - scores) ** 2 * filled
+    # If the learner always beats every snapshot, they are drawn uniformly.
+    weights = jnp.where(prioritised & (hardness.sum() > 0), hardness, filled)
+    return jnp.append((1 - latest) * weights / weights.sum(), latest)
+
+
+def place_for(number: Array | int, keep: int) -> Int[Array, ""]:
+    """Return the slot for the snapshot with this number. At `keep` or more, it is discarded.
+
+    This is reservoir sampling (Vitter 1985). Fictitious play needs a uniform sample of all past
+    policies, which keeping only the newest would not give.
+    """
+    key = jax.random.fold_in(jax.random.key(0), number)
+    random_slot = jax.random.randint(key, (), 0, number + 1)
+    return jnp.where(number < keep, number, random_slot)

@@ -1,4 +1,4 @@
-"""A pool of frozen partners: how they play, who is drawn how often, and how all are scored with."""
+"""The frozen partners of a pool: how they act, and how often each is drawn."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from covey.core.rollout import TimeStep
 from covey.core.spec import EnvSpec
@@ -18,43 +18,66 @@ from covey.networks.network import Network
 from covey.policies.policy import AbstractPolicy, Action, Noise, choose
 
 
+def priorities(returns: Float[Array, " partner"], beta: float) -> Float[Array, " partner"]:
+    """Return probabilities in proportion to rank^beta (Zhao et al. 2021).
+
+    The highest return has rank 1. Equal returns share a rank, and leave no gap in the ranks.
+    """
+    equals_an_earlier = jnp.tril(returns[:, None] == returns, k=-1).any(1)
+    distinct_higher_returns = ((returns > returns[:, None]) & ~equals_an_earlier).sum(1)
+    ranks = 1 + distinct_higher_returns
+    weights = (ranks / ranks.max()) ** beta
+    return weights / weights.sum()
+
+
 def seat_settings(
-    config: PoolConfig,
-    own: Mapping[str, tuple[float, ...]],
-    partner: Int[Array, " env"],
-    sits: Bool[Array, "env agent"],
+    config: PoolConfig, defaults: Mapping[str, tuple[float, ...]], partner: Int[Array, " env"]
 ) -> Seats:
-    """Each seat's settings: the partner's, or the task's `own` where the learner `sits`."""
-    settings, seats = [member.setting for member in config.members] + [{}], {}
-    for name, by_seat in own.items():
-        # None, which stands for a setting drawn at random, becomes NaN.
-        table = np.array([[s.get(name, x) for x in by_seat] for s in settings], np.float32)
-        seats[name] = jnp.where(sits, table[-1], jnp.asarray(table)[partner])
+    """Return the per-seat settings [env, agent] of environments whose partner fills every seat.
+
+    A member brings the settings that it lists, and takes the environment's `defaults` for the
+    rest. The learner's current policy and a league's snapshots list none.
+    """
+    listed = [member.setting for member in config.members]
+    listed += [{}] * (config.size - len(listed))
+    seats = {}
+    for name, default_by_seat in defaults.items():
+        rows = [[setting.get(name, default) for default in default_by_seat] for setting in listed]
+        by_partner = np.array(rows, np.float32)  # None, for a random setting, becomes NaN.
+        seats[name] = jnp.asarray(by_partner)[partner]
     return seats
 
 
 def greedy_members(config: PoolConfig, stochastic: bool) -> tuple[bool, ...]:
-    """Whether each partner takes its best action. The learner's own selves play as it is scored."""
-    others = tuple(member.greedy for member in config.members)
-    return others + (not stochastic,) * (config.size - len(others))
+    """Return whether each partner takes its best action.
+
+    The learner's current policy and its snapshots sample their actions if it is `stochastic`.
+    """
+    greedy = [member.greedy for member in config.members]
+    greedy += [not stochastic] * (config.size - len(greedy))
+    return tuple(greedy)
 
 
 def play_partner(
     greedy: tuple[bool, ...],
     network: Network,
-    partner: Array,
+    partner: Int[Array, ""],
     memory: Any,
     timestep: TimeStep,
     noise: Noise | None,
 ) -> tuple[Any, Action]:
-    """One step of the partner that has this index, in every seat."""
+    """Take one step in every seat with `network`, which is the partner of this index."""
     memory, outputs = network.step(memory, timestep)
-    best, sampled = (choose(outputs, timestep.legal, each) for each in (None, noise))
+    best = choose(outputs, timestep.legal, None)
+    sampled = choose(outputs, timestep.legal, noise)
     return memory, jnp.where(jnp.array(greedy)[partner], best, sampled)
 
 
 class PoolPartners(AbstractPolicy):
-    """The stacked `members` as one policy. Each plays an equal block of the environments."""
+    """A whole pool as one policy, for evaluation.
+
+    Each of the stacked `members` plays an equal block of the environments.
+    """
 
     members: Network
     config: PoolConfig = eqx.field(static=True)
@@ -67,30 +90,21 @@ class PoolPartners(AbstractPolicy):
         return self.config.size
 
     def initial_carry(self, envs: int) -> Any:
-        block = envs // self.config.size
-        return jax.vmap(lambda member: member.initial_memory(block))(self.members)
+        block_size = envs // self.config.size
+        return jax.vmap(lambda member: member.initial_memory(block_size))(self.members)
 
     def reset_options(self, envs: int, defaults: Mapping[str, tuple[float, ...]]) -> Seats:
         partner = jnp.arange(envs) * self.config.size // envs
-        no_learner = jnp.zeros((envs, self.spec.agents), bool)
-        return seat_settings(self.config, defaults, partner, no_learner)
+        return seat_settings(self.config, defaults, partner)
 
     def decide(self, carry: Any, timestep: TimeStep, noise: Noise | None) -> tuple[Any, Action]:
         size = self.config.size
-        blocks = jax.tree.map(
-            lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), (timestep, noise)
-        )
-        play = jax.vmap(partial(play_partner, self.greedy))
-        carry, actions = play(self.members, jnp.arange(size), carry, *blocks)
+        timestep, noise = split_into_blocks((timestep, noise), size)
+        play_blocks = jax.vmap(partial(play_partner, self.greedy))
+        carry, actions = play_blocks(self.members, jnp.arange(size), carry, timestep, noise)
         return carry, jax.lax.collapse(actions, 0, 2)
 
 
-def priorities(returns: Float[Array, " partner"], beta: float) -> Float[Array, " partner"]:
-    """Probabilities in proportion to rank^beta (Zhao et al. 2021).
-
-    The highest return has rank 1, and equal returns share a rank, with no gaps.
-    """
-    repeated = jnp.tril(returns[:, None] == returns, k=-1).any(1)
-    ranks = 1 + ((returns > returns[:, None]) & ~repeated).sum(1)
-    weights = (ranks / ranks.max()) ** beta
-    return weights / weights.sum()
+def split_into_blocks(tree: Any, blocks: int) -> Any:
+    """Reshape every array from [env, ...] to [block, env in the block, ...]."""
+    return jax.tree.map(lambda x: x.reshape(blocks, len(x) // blocks, *x.shape[1:]), tree)

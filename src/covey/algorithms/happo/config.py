@@ -12,6 +12,8 @@ from covey.networks.config import NetworkConfig
 
 
 class HAPPOConfig(PPOConfig):
+    """PPO's settings, with HAPPO's defaults and a separate network for each agent."""
+
     network: NetworkConfig = NetworkConfig(shared=False)
     epochs: Count = 5
     minibatches: Count = 2
@@ -19,13 +21,13 @@ class HAPPOConfig(PPOConfig):
 
     @field_validator("pool")
     @classmethod
-    def _no_pool(cls, pool: PoolConfig) -> PoolConfig:
+    def _refuse_a_pool(cls, pool: PoolConfig) -> PoolConfig:
         if pool.stored:
-            raise InputError("algo.pool: one seat learns, so happo has no team. Use mappo.")
+            raise InputError("algo.pool: only one seat learns, so happo has no team. Use mappo.")
         return pool
 
     @model_validator(mode="after")
-    def _each_its_own(self) -> Self:
+    def _refuse_shared_weights(self) -> Self:
         if self.network.shared:
             raise InputError(
                 "algo.network.shared: happo's agents learn one after another, so each needs "

@@ -1,1 +1,1 @@
-"""Recurrent PPO (Schulman et al. 2017). `learner.py` has all of it but its settings."""
+"""Recurrent PPO (Schulman et al. 2017). The algorithm is in `learner.py`."""

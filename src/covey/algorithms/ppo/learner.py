@@ -1,4 +1,31 @@
-"""Recurrent PPO (Schulman et al. 2017), for one agent or, as IPPO, for several."""
+"""Recurrent PPO (Schulman et al. 2017), for one agent or, as IPPO, for several.
+
+The file is in the order in which PPO runs. The training loop calls `init` once. It then calls `act`
+for each step of a rollout and `update` on the finished rollout, over and over. `update` computes
+the advantages (`estimate`) and runs the epochs of minibatch gradient steps (`fit` and `descend`).
+The terms of the loss follow the class.
+
+Arrays have the axes [time, env, agent, ...]. The code is written for one shard of one seed, where a
+shard is the part of the parallel environments that one device holds. `shards.sum` adds over them.
+
+CleanRL's `ppo_atari_lstm.py` has these names for the same things:
+
+    CleanRL                                  covey
+    agent                                    state.model
+    lstm_state, initial_lstm_state           memory, start
+    obs, actions, logprobs, values           timestep.observation, action, log_probability, value
+    dones                                    timestep.first; outcome.terminated and .truncated
+    returns, advantages                      target, advantage
+    logratio, pg_loss, v_loss                log_ratio, policy_loss, value_loss
+    approx_kl, clipfracs                     kl, clip_fraction
+    num_steps, update_epochs                 rollout_steps, epochs
+    num_minibatches                          minibatches
+    learning_rate, anneal_lr                 lr, lr_schedule
+    clip_coef, clip_vloss                    clip, value_clip
+    vf_coef, ent_coef, target_kl             value_weight, entropy_weight, kl_limit
+
+Unlike CleanRL, covey bootstraps at a time limit, from the episode's true last observation.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,8 +33,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from covey.algorithms.ppo.config import PPOConfig
 from covey.core.rollout import Rollout, TimeStep
@@ -16,12 +44,18 @@ from covey.learning.base import Clock, Workload
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import BaseLearner
 from covey.learning.optimiser import learning_rate
-from covey.maths import losses
-from covey.maths.averages import Mean, Metrics, Shards, explained_variance, masked_mean, single
-from covey.maths.batching import Tree, if_any, select, take, total
+from covey.maths.averages import (
+    Mean,
+    Metrics,
+    Shards,
+    explained_variance,
+    masked_mean,
+    moments,
+    single,
+)
+from covey.maths.batching import if_any, select, take, total
 from covey.maths.returns import agent_returns
 from covey.maths.target import on_cpu
-from covey.multiagent.population import population_surprise
 from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic
 from covey.networks.network import Network, Outputs
 from covey.networks.normaliser import RunningNormaliser
@@ -37,12 +71,38 @@ from covey.policies.policy import (
     policy_heads,
 )
 
+PerSample = Float[Array, "*batch"]
+
+
+class PPOState(NamedTuple):
+    """Everything that PPO keeps from one rollout to the next.
+
+    Attributes:
+        model: The weights that gradients train.
+        value_scaler: The running mean and variance of the returns, if `standardise_values` is set.
+        optimiser: The optimiser's state, such as Adam's moments.
+        aux: Whatever a subclass's `aux_state` returned.
+    """
+
+    model: ActorCritic
+    value_scaler: RunningNormaliser | None
+    optimiser: optax.OptState
+    aux: Any = None
+
 
 class PPOSamples(NamedTuple):
-    """Whole sequences to learn from, with batch axes [time, env].
+    """Whole sequences to learn from, with the batch axes [time, env].
 
-    `value` and `target` are in the critic's own units, which may be standardised. `aux` is for a
-    subclass's `estimate` to fill.
+    Attributes:
+        timestep: What the agents saw.
+        action: What the agents did.
+        log_probability: The action's log-probability under the policy that collected it.
+        value: The critic's prediction at collection time, in the critic's units.
+        target: The λ-return that the critic learns, in the critic's units. These are standardised
+            if `standardise_values` is set.
+        advantage: The GAE advantage, in the units of the reward.
+        successor: The true next time step, also where the episode ended.
+        aux: Anything that a subclass's `estimate` adds.
     """
 
     timestep: TimeStep
@@ -55,43 +115,226 @@ class PPOSamples(NamedTuple):
     aux: Any = None
 
 
-def successor_values(model: ActorCritic | Network, rollout: Rollout, values: PerAgent) -> PerAgent:
-    """The value of each step's true successor, by the model's output "value".
+class PPO(BaseLearner):
+    """Proximal policy optimisation, in which each agent learns from its own reward.
 
-    Mostly that is the next step's value. At a truncation and at the rollout's end it takes one
-    more step of the memory as it stood before any reset, which is run only at such times.
-    A GPU runs it for all steps at once.
+    The actor's network has a value head, unless `make_critic` returns a separate critic.
     """
-    outcome, steps = rollout.outcome, len(values)
-    needed = outcome.truncated.at[-1].set(True)
 
-    def value_at(t: Array) -> Float[Array, "env agent"]:
-        def one_more_step() -> Float[Array, "env agent"]:
-            later = take(rollout.carry, jnp.minimum(t + 1, steps - 1))
-            memory = jax.tree.map(
-                lambda last, other: jnp.where(t == steps - 1, last, other),
-                rollout.last_carry,
-                later,
+    Config: ClassVar[type[LearnerConfig]] = PPOConfig
+    config: PPOConfig
+    actions = (Discrete, MultiDiscrete, Continuous)
+    weights: tuple[str, ...] = ("model/actor", "model", "value_scaler", "aux")
+    stochastic = True
+
+    # 1. Build the networks.
+
+    @classmethod
+    def heads(cls, config: PPOConfig, spec: EnvSpec) -> dict[str, Head]:
+        return policy_heads(spec) | VALUE_HEAD
+
+    def make_critic(self, key: PRNGKeyArray) -> Network | EncodingCritic | None:
+        """Return a critic of the global state, as MAPPO does, or None to use the value head."""
+        return None
+
+    def init(self, key: PRNGKeyArray) -> PPOState:
+        config = self.config
+        actor_key, critic_key, aux_weights_key, aux_state_key = jax.random.split(key, 4)
+        model = ActorCritic(
+            actor=self.make_policy(config, self.spec, actor_key).network,
+            critic=self.make_critic(critic_key),
+            aux=self.aux_weights(aux_weights_key),
+        )
+        value_scaler = None
+        if config.standardise_values:
+            # Agents that do not share weights do not share statistics either.
+            agents = None if config.network.shared else self.spec.agents
+            value_scaler = RunningNormaliser.identity(agents=agents)
+        optimiser = self.optimiser.init(model)
+        return PPOState(model, value_scaler, optimiser, self.aux_state(aux_state_key))
+
+    def policy(self, state: PPOState) -> Policy:
+        return Policy(state.model.actor, self.stochastic)
+
+    def workload(self) -> Workload:
+        config = self.config
+        return Workload(
+            updates=config.epochs * config.minibatches,
+            batch_steps=config.rollout_size // config.minibatches,
+            setting="Raise algo.minibatches",
+        )
+
+    # 2. Collect a rollout.
+
+    def initial_carry(self, state: PPOState, envs: int) -> Any:
+        return state.model.initial_memory(envs)
+
+    def act(
+        self, state: PPOState, memory: Any, timestep: TimeStep, noise: Noise, clock: Clock
+    ) -> tuple[Any, Action, tuple[Array, Array]]:
+        """Sample the actions. Their log-probabilities and values are kept as `rollout.extras`."""
+        memory, outputs = state.model.step(memory, timestep)
+        action = choose(outputs, timestep.legal, noise)
+        log_probability, _ = assess(outputs, timestep, action)
+        return memory, action, (log_probability, outputs["value"])
+
+    # 3. Learn from the rollout.
+
+    def update(
+        self, state: PPOState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[PPOState, Metrics]:
+        """Compute the advantages, run the epochs, and update the running statistics."""
+        bonus, bonus_metrics = self.reward_bonus(state, rollout)
+        samples, value_scaler = self.estimate(state, rollout, bonus)
+        value_metrics = _value_metrics(samples, state.value_scaler, value_scaler)
+
+        initial_memory = take(rollout.carry, 0)
+        state, loss_metrics = self.fit(state, initial_memory, samples, key, clock)
+
+        # The observation statistics change last, so that learning saw the inputs that acting saw.
+        model = state.model.observe(rollout.timestep, self.shards)
+        state = state._replace(model=model, value_scaler=value_scaler)
+        return state, value_metrics | loss_metrics | bonus_metrics
+
+    def estimate(
+        self, state: PPOState, rollout: Rollout, bonus: ArrayLike = 0
+    ) -> tuple[PPOSamples, RunningNormaliser | None]:
+        """Return the rollout with value targets and advantages, and the updated `value_scaler`.
+
+        The advantage is GAE(λ) (Schulman et al. 2016), computed as the λ-return minus the value.
+        A termination stops the bootstrap. A truncation, as at a time limit, bootstraps from the
+        value of the episode's true last observation. `bonus` is added to the rewards.
+        """
+        config = self.config
+        outcome = rollout.outcome
+        scaler = state.value_scaler
+        log_probability, predicted_value = rollout.extras
+
+        value = predicted_value
+        next_value = successor_values(state.model, rollout, predicted_value)
+        if scaler is not None:
+            value = scaler.restore(value)
+            next_value = scaler.restore(next_value)
+
+        reward = rollout.own_rewards(self.spec)
+        uses_team_reward = self.team and self.spec.team_reward is not None
+        if uses_team_reward:
+            reward = jnp.broadcast_to(outcome.team_reward[..., None], reward.shape)
+
+        target = agent_returns(
+            config.reward_scale * (reward + bonus),
+            next_value,
+            outcome.successor,
+            outcome.terminated,
+            outcome.truncated,
+            gamma=config.gamma,
+            lam=config.gae_lambda,
+            common=uses_team_reward or self.spec.team_reward == "shared",
+            turns=self.spec.turns,
+        )
+        advantage = target - value
+
+        if scaler is not None:
+            scaler = scaler.observe(target, rollout.timestep.alive, self.shards)
+            target = scaler.standardise(target)
+        samples = PPOSamples(
+            timestep=rollout.timestep,
+            action=rollout.action,
+            log_probability=log_probability,
+            value=predicted_value,
+            target=target,
+            advantage=advantage,
+            successor=outcome.successor,
+        )
+        return samples, scaler
+
+    def fit(
+        self, state: PPOState, start: Any, samples: PPOSamples, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[PPOState, Metrics]:
+        """Train the model on the samples. `start` is the memory before their first step."""
+
+        def loss(model: ActorCritic, start: Any, minibatch: PPOSamples) -> tuple[Mean, Metrics]:
+            return self.loss(state._replace(model=model), start, minibatch)
+
+        model, optimiser, metrics = self.descend(
+            loss, state.model, state.optimiser, (start, samples), key, clock
+        )
+        return state._replace(model=model, optimiser=optimiser), metrics
+
+    def descend(
+        self,
+        loss: Callable[..., tuple[Mean, Metrics]],
+        weights: Any,
+        optimiser: optax.OptState,
+        data: tuple[Any, Any],
+        key: PRNGKeyArray,
+        clock: Clock,
+    ) -> tuple[Any, optax.OptState, Metrics]:
+        """Run the epochs of minibatch gradient steps on `loss(weights, start, minibatch)`.
+
+        `data` is the initial memory, with the axis [env], and the samples, with the axes
+        [time, env]. A minibatch holds some environments' whole sequences, so that the memory can
+        be replayed through them. Return the new weights, the optimiser's state and the metrics.
+        """
+        config = self.config
+        start, samples = data
+        num_envs = jax.tree.leaves(samples)[0].shape[1]
+        num_steps = config.epochs * config.minibatches
+
+        # Each epoch shuffles the environments, and splits them into minibatches.
+        shuffled_envs = jnp.argsort(jax.random.bits(key, (config.epochs, num_envs)))
+        minibatch_envs = shuffled_envs.reshape(num_steps, -1)
+
+        # The learning rate follows its schedule over all the gradient steps of the run.
+        step_numbers = clock.rollouts * float(num_steps) + jnp.arange(num_steps)
+        steps_in_run = clock.total * float(num_steps)
+        rates = jax.vmap(lambda step: learning_rate(config, step, steps_in_run))(step_numbers)
+
+        def gradient_step(
+            before: tuple[Any, optax.OptState], inputs: tuple[Int[Array, " env"], Float[Array, ""]]
+        ) -> tuple[tuple[Any, optax.OptState], Metrics]:
+            weights, optimiser = before
+            envs, rate = inputs
+            memory = take(start, envs)
+            minibatch = take(samples, np.s_[:, envs])
+            weights, optimiser, metrics = self.optimiser.minimise(
+                lambda weights: loss(weights, memory, minibatch), weights, optimiser, rate
             )
-            return model.step(memory, take(outcome.successor, t))[1]["value"]
+            after = (weights, optimiser)
+            if config.kl_limit is None or "kl" not in metrics:
+                return after, metrics
+            skip = self.shards.sum(metrics["kl"]).value >= config.kl_limit
+            return select(skip, before, after), metrics | {"skipped": single(skip)}
 
-        return if_any(needed[t], one_more_step, values[0])
+        (weights, optimiser), metrics = jax.lax.scan(
+            gradient_step, (weights, optimiser), (minibatch_envs, rates)
+        )
+        return weights, optimiser, total(metrics)
 
-    times = jnp.arange(steps)
-    extra = jax.lax.map(value_at, times) if on_cpu() else jax.vmap(value_at)(times)
-    return jnp.where(needed[..., None], extra, jnp.roll(values, -1, axis=0))
+    def outputs(self, state: PPOState, start: Any, samples: PPOSamples) -> Outputs:
+        """Run the current model over the sequences, from the memory `start`."""
+        _, outputs = state.model(start, samples.timestep)
+        return outputs
+
+    def loss(self, state: PPOState, start: Any, samples: PPOSamples) -> tuple[Mean, Metrics]:
+        """Return the loss of `state.model` on a minibatch, with any auxiliary losses added."""
+        config = self.config
+        assert config.entropy_weight is not None  # A learner's config has its defaults filled in.
+        outputs = self.outputs(state, start, samples)
+        loss, metrics = ppo_loss(
+            outputs,
+            samples,
+            self.shards,
+            clip=config.clip,
+            value_clip=config.value_clip,
+            value_weight=config.value_weight,
+            entropy_weight=config.entropy_weight,
+            apart=not config.network.shared,
+        )
+        return self.with_aux(loss, metrics, state, samples, outputs)
 
 
-def policy_terms(
-    log_ratio: PerAgent, entropy: PerAgent, advantage: PerAgent, acting: Array, clip: float
-) -> Metrics:
-    """The means of the clipped loss and of the entropy, and how far the policy has moved."""
-    return {
-        "policy_loss": masked_mean(losses.clipped_policy_loss(log_ratio, advantage, clip), acting),
-        "entropy": masked_mean(entropy, acting),
-        "kl": masked_mean(losses.approximate_kl(log_ratio), acting),
-        "clip_fraction": masked_mean(jnp.abs(jnp.expm1(log_ratio)) > clip, acting),
-    }
+# 4. The loss.
 
 
 def ppo_loss(
@@ -105,209 +348,130 @@ def ppo_loss(
     entropy_weight: float,
     apart: bool = False,
 ) -> tuple[Mean, Metrics]:
-    """This shard's part of the mean loss over the minibatch, and metrics for the log.
+    """Return this shard's part of PPO's loss on a minibatch, and metrics for the log.
 
-    The policy's terms average over deciding agents. The value's averages over living ones:
-    a waiting agent's value is what its last move bootstraps from. With `apart`, each agent's
-    advantages are standardised by themselves.
+        loss = policy_loss − entropy_weight × entropy + value_weight × value_loss
+
+    The policy loss and the entropy are means over the agents that have a decision to make. The
+    value loss is a mean over all living agents, because an agent's last move bootstraps from the
+    value of the wait that follows it. A `Mean` is a sum (`total`) and a count (`weight`).
+
+    Args:
+        outputs: The current model's outputs for `samples.timestep`.
+        apart: Whether to standardise each agent's advantages separately.
     """
+    deciding = samples.timestep.deciding()
+    alive = samples.timestep.alive
     log_probability, entropy = assess(outputs, samples.timestep, samples.action)
     log_ratio = log_probability - samples.log_probability
-    acting, alive = samples.timestep.deciding(), samples.timestep.alive
-    standardise = partial(losses.standardise, shards=shards)
-    advantage = (jax.vmap(standardise, -1, -1) if apart else standardise)(samples.advantage, acting)
-    errors = losses.clipped_value_loss(outputs["value"], samples.value, samples.target, value_clip)
-    metrics = policy_terms(log_ratio, entropy, advantage, acting, clip)
+
+    if apart:
+        standardise_by_agent = jax.vmap(partial(standardise, shards=shards), -1, -1)
+        advantage = standardise_by_agent(samples.advantage, deciding)
+    else:
+        advantage = standardise(samples.advantage, deciding, shards)
+
+    value_loss = clipped_value_loss(outputs["value"], samples.value, samples.target, value_clip)
+    metrics = policy_terms(log_ratio, entropy, advantage, deciding, clip)
     metrics |= head_entropy(outputs, samples.timestep)
-    metrics["value_loss"] = masked_mean(errors, alive)
-    actors, living = shards.sum((metrics["entropy"].weight, metrics["value_loss"].weight))
-    policy_term = metrics["policy_loss"].total - entropy_weight * metrics["entropy"].total
-    value_term = value_weight * metrics["value_loss"].total
-    loss = Mean(policy_term, actors).value + Mean(value_term, living).value
-    share = jnp.float32(1 / shards.count)  # The loss is already divided by all shards' samples.
-    return Mean(loss, share), metrics | {"loss": Mean(loss * shards.count, jnp.float32(1))}
+    metrics["value_loss"] = masked_mean(value_loss, alive)
+
+    # This shard's sums are divided by the counts of all shards, so the shards' losses add up.
+    counts = (metrics["entropy"].weight, metrics["value_loss"].weight)
+    num_deciding, num_alive = shards.sum(counts)
+    policy_sum = metrics["policy_loss"].total - entropy_weight * metrics["entropy"].total
+    value_sum = value_weight * metrics["value_loss"].total
+    loss = Mean(policy_sum, num_deciding).value + Mean(value_sum, num_alive).value
+
+    metrics["loss"] = Mean(loss * shards.count, jnp.float32(1))
+    # The optimiser divides by the sum of the shards' weights, which is 1 here.
+    return Mean(loss, weight=jnp.float32(1 / shards.count)), metrics
 
 
-class PPOState(NamedTuple):
-    """What PPO keeps.
-
-    Attributes:
-        watchers: With a population bonus, the memories with which all seeds watch this one.
-        pool: With frozen partners, a `PoolState`.
-    """
-
-    model: ActorCritic
-    value_scaler: RunningNormaliser | None
-    optimiser: optax.OptState
-    watchers: Any = None
-    pool: Any = None
-    aux: Any = None
-
-
-class PPO(BaseLearner):
-    """The actor has a value head, unless `make_critic` gives a critic of the global state."""
-
-    Config: ClassVar[type[LearnerConfig]] = PPOConfig
-    config: PPOConfig
-    actions = (Discrete, MultiDiscrete, Continuous)
-    weights: tuple[str, ...] = ("model/actor", "model", "value_scaler", "aux")
-    stochastic = True
-
-    @classmethod
-    def heads(cls, config: PPOConfig, spec: EnvSpec) -> dict[str, Head]:
-        return policy_heads(spec) | VALUE_HEAD
-
-    def make_critic(self, key: PRNGKeyArray) -> Network | EncodingCritic | None:
-        return None
-
-    def init(self, key: PRNGKeyArray) -> PPOState:
-        config, (actor_key, critic_key, *aux_keys) = self.config, jax.random.split(key, 4)
-        actor = self.make_policy(config, self.spec, actor_key).network
-        model = ActorCritic(actor, self.make_critic(critic_key), self.aux_weights(aux_keys[0]))
-        agents = None if config.network.shared else self.spec.agents
-        scaler = RunningNormaliser.identity(agents=agents) if config.standardise_values else None
-        state = PPOState(model, scaler, self.optimiser.init(model), aux=self.aux_state(aux_keys[1]))
-        if not config.population_entropy:
-            return state
-        memory = actor.initial_memory(config.num_envs // self.shards.count)
-        return state._replace(
-            watchers=jax.tree.map(lambda x: jnp.stack([x] * self.shards.seeds), memory)
-        )
-
-    def initial_carry(self, state: PPOState, envs: int) -> Any:
-        return state.model.initial_memory(envs)
-
-    def policy(self, state: PPOState) -> Policy:
-        return Policy(state.model.actor, self.stochastic)
-
-    def workload(self) -> Workload:
-        config = self.config
-        batch_steps = config.rollout_size // config.minibatches
-        return Workload(config.epochs * config.minibatches, batch_steps, "Raise algo.minibatches")
-
-    def act(
-        self, state: PPOState, memory: Any, timestep: TimeStep, noise: Noise, clock: Clock
-    ) -> tuple[Any, Action, tuple[Array, Array]]:
-        memory, outputs = state.model.step(memory, timestep)
-        action = choose(outputs, timestep.legal, noise)
-        return memory, action, (assess(outputs, timestep, action)[0], outputs["value"])
-
-    def update(
-        self, state: PPOState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
-    ) -> tuple[PPOState, Metrics]:
-        config, watchers, (bonus, more) = self.config, None, self._bonus(state, rollout)
-        if state.watchers is not None:
-            members = self.shards.gather_seeds(state.model.actor)
-            watchers, surprise = population_surprise(members, state.watchers, rollout)
-            acting = rollout.timestep.deciding()
-            bonus += jnp.where(acting, config.population_entropy * surprise, 0)
-            more |= {"population_entropy": masked_mean(surprise, acting)}
-        samples, value_scaler = self.estimate(state, rollout, bonus)
-        foresight = _foresight(samples, state.value_scaler, value_scaler)
-        state, metrics = self.fit(state, take(rollout.carry, 0), samples, key, clock)
-        # Only now may the input statistics change: learning had to see what acting saw.
-        model = state.model.observe(rollout.timestep, self.shards)
-        state = state._replace(model=model, value_scaler=value_scaler, watchers=watchers)
-        return state, foresight | metrics | more
-
-    def estimate(
-        self, state: PPOState, rollout: Rollout, bonus: ArrayLike = 0
-    ) -> tuple[PPOSamples, RunningNormaliser | None]:
-        """Add value targets and advantages to a rollout, and update the targets' statistics."""
-        config, outcome, scaler = self.config, rollout.outcome, state.value_scaler
-        log_probability, predicted = rollout.extras
-        value, next_value = predicted, successor_values(state.model, rollout, predicted)
-        if scaler is not None:
-            value, next_value = scaler.restore(value), scaler.restore(next_value)
-        reward, rule = rollout.own_rewards(self.spec), self.spec.team_reward
-        if self.team and rule is not None:
-            reward = jnp.broadcast_to(outcome.team_reward[..., None], reward.shape)
-        target = agent_returns(
-            config.reward_scale * (reward + bonus),
-            next_value,
-            outcome.successor,
-            outcome.terminated,
-            outcome.truncated,
-            gamma=config.gamma,
-            lam=config.gae_lambda,
-            common=rule == "shared" or (self.team and rule is not None),
-            turns=self.spec.turns,
-        )
-        advantage = target - value
-        if scaler is not None:
-            scaler = scaler.observe(target, rollout.timestep.alive, self.shards)
-            target = scaler.standardise(target)
-        seen = (rollout.timestep, rollout.action, log_probability, predicted)
-        return PPOSamples(*seen, target, advantage, outcome.successor), scaler
-
-    def fit(
-        self, state: PPOState, start: Any, samples: PPOSamples, key: PRNGKeyArray, clock: Clock
-    ) -> tuple[PPOState, Metrics]:
-        """All of a rollout's gradient steps. Its memory was `start` at its first step."""
-        model, optimiser, metrics = self.descend(
-            lambda model, *batch: self.loss(state._replace(model=model), *batch),
-            *(state.model, state.optimiser, (start, samples), key, clock),
-        )
-        return state._replace(model=model, optimiser=optimiser), metrics
-
-    def outputs(self, state: PPOState, start: Any, samples: PPOSamples) -> Outputs:
-        """What `state.model` now makes of the steps that were played."""
-        return state.model(start, samples.timestep)[1]
-
-    def loss(self, state: PPOState, start: Any, samples: PPOSamples) -> tuple[Mean, Metrics]:
-        """The loss of `state.model` on a minibatch, whose memory was `start` at its first step."""
-        config, outputs = self.config, self.outputs(state, start, samples)
-        assert config.entropy_weight is not None  # A learner's config has its defaults filled in.
-        loss, metrics = ppo_loss(
-            outputs,
-            samples,
-            self.shards,
-            clip=config.clip,
-            value_clip=config.value_clip,
-            value_weight=config.value_weight,
-            entropy_weight=config.entropy_weight,
-            apart=not config.network.shared,
-        )
-        return self.with_aux(loss, metrics, state, samples, outputs)
-
-    def descend(
-        self,
-        loss: Callable[..., tuple[Mean, Metrics]],
-        weights: Tree,
-        optimiser: optax.OptState,
-        data: tuple[Any, Any],
-        key: PRNGKeyArray,
-        clock: Clock,
-    ) -> tuple[Tree, optax.OptState, Metrics]:
-        """The epochs of `loss(weights, *minibatch)`, for `data` with axes [env] and [time, env]."""
-        config, envs = self.config, jax.tree.leaves(data[1])[0].shape[1]
-        count = config.epochs * config.minibatches
-        order = jnp.argsort(jax.random.bits(key, (config.epochs, envs))).reshape(count, -1)
-        steps = clock.rollouts * float(count) + jnp.arange(count)
-        rates = jax.vmap(lambda n: learning_rate(config, n, clock.total * float(count)))(steps)
-        step = partial(self._step, loss, data)
-        (weights, optimiser), metrics = jax.lax.scan(step, (weights, optimiser), (order, rates))
-        return weights, optimiser, total(metrics)
-
-    def _step(
-        self, loss: Callable, data: tuple, before: tuple, plan: tuple[Int[Array, " env"], Array]
-    ) -> tuple[tuple, Metrics]:
-        """One gradient step on the sequences of some copies, unless the KL limit forbids it."""
-        envs, rate = plan
-        batch = take(data[0], envs), take(data[1], (slice(None), envs))
-        *after, metrics = self.optimiser.minimise(lambda x: loss(x, *batch), *before, rate)  # type: ignore[call-arg]
-        if self.config.kl_limit is None or "kl" not in metrics:
-            return tuple(after), metrics
-        skip = self.shards.sum(metrics["kl"]).value >= self.config.kl_limit
-        return select(skip, before, tuple(after)), metrics | {"skipped": single(skip)}
-
-
-def _foresight(
-    samples: PPOSamples, before: RunningNormaliser | None, after: RunningNormaliser | None
+def policy_terms(
+    log_ratio: PerAgent, entropy: PerAgent, advantage: PerAgent, acting: Array, clip: float
 ) -> Metrics:
-    """How well the critic knew a rollout's targets before it learned from them."""
-    value = before.restore(samples.value) if before else samples.value
-    target = after.restore(samples.target) if after else samples.target
+    """Return the mean policy loss, entropy, KL and clip fraction, over the mask `acting`."""
+    return {
+        "policy_loss": masked_mean(clipped_policy_loss(log_ratio, advantage, clip), acting),
+        "entropy": masked_mean(entropy, acting),
+        "kl": masked_mean(approximate_kl(log_ratio), acting),
+        "clip_fraction": masked_mean(jnp.abs(jnp.expm1(log_ratio)) > clip, acting),
+    }
+
+
+def clipped_policy_loss(log_ratio: PerSample, advantage: PerSample, clip: float) -> PerSample:
+    """Return −min(r A, clip(r, 1 − ε, 1 + ε) A), where r is the new probability over the old."""
+    ratio = jnp.exp(log_ratio)
+    unclipped = ratio * advantage
+    clipped = jnp.clip(ratio, 1 - clip, 1 + clip) * advantage
+    return -jnp.minimum(unclipped, clipped)
+
+
+def clipped_value_loss(
+    value: PerSample, old_value: PerSample, target: PerSample, clip: float | None
+) -> PerSample:
+    """Return half the squared error of the value, or of the clipped value if that is larger.
+
+    The clipped value stays within `clip` of `old_value`.
+    """
+    squared_error = (value - target) ** 2
+    if clip is not None:
+        clipped_value = old_value + jnp.clip(value - old_value, -clip, clip)
+        squared_error = jnp.maximum(squared_error, (clipped_value - target) ** 2)
+    return 0.5 * squared_error
+
+
+def approximate_kl(log_ratio: PerSample) -> PerSample:
+    """Return r − 1 − ln r, which is never negative and whose mean estimates KL(old, new)."""
+    return jnp.expm1(log_ratio) - log_ratio
+
+
+def standardise(values: PerSample, mask: Bool[Array, "*batch"], shards: Shards) -> PerSample:
+    """Shift and scale the values, so that those in the mask have mean 0 and deviation 1."""
+    mean, variance = moments(values, mask, shards)
+    return (values - mean.value) / (jnp.sqrt(variance.value) + 1e-8)
+
+
+# The bootstrap values for `estimate`, and the value metrics for `update`.
+
+
+def successor_values(model: ActorCritic | Network, rollout: Rollout, values: PerAgent) -> PerAgent:
+    """Return the value of each step's true successor, given the `values` of the steps themselves.
+
+    Usually that is the value of the next step. After a truncation the next step belongs to a new
+    episode, and after the rollout's last step there is none. In those two cases the model is run on
+    `outcome.successor`, with the memory as it was before any reset.
+    """
+    outcome = rollout.outcome
+    num_steps = len(values)
+    last = num_steps - 1
+    needs_model = outcome.truncated.at[-1].set(True)
+
+    def run_model(t: Int[Array, ""]) -> Float[Array, "env agent"]:
+        # The memory after step t is the one that step t + 1 was handed, which is not yet reset.
+        next_carry = take(rollout.carry, jnp.minimum(t + 1, last))
+        memory = jax.tree.map(partial(jnp.where, t == last), rollout.last_carry, next_carry)
+        _, outputs = model.step(memory, take(outcome.successor, t))
+        return outputs["value"]
+
+    def run_model_if_needed(t: Int[Array, ""]) -> Float[Array, "env agent"]:
+        return if_any(needs_model[t], partial(run_model, t), values[0])
+
+    times = jnp.arange(num_steps)
+    if on_cpu():  # A CPU skips the steps that do not need the model.
+        model_values = jax.lax.map(run_model_if_needed, times)
+    else:  # A GPU is faster when it runs all the steps at once.
+        model_values = jax.vmap(run_model_if_needed)(times)
+    return jnp.where(needs_model[..., None], model_values, jnp.roll(values, -1, axis=0))
+
+
+def _value_metrics(
+    samples: PPOSamples, old_scaler: RunningNormaliser | None, new_scaler: RunningNormaliser | None
+) -> Metrics:
+    """Measure how well the critic predicted a rollout's targets before it learned from them."""
+    value = old_scaler.restore(samples.value) if old_scaler else samples.value
+    target = new_scaler.restore(samples.target) if new_scaler else samples.target
     alive = samples.timestep.alive
     return {
         "value_mean": masked_mean(value, alive),

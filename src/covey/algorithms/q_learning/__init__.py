@@ -1,1 +1,1 @@
-"""Recurrent Q-learning. `learner.py` has all of it but its settings."""
+"""Recurrent Q-learning. The algorithm is in `learner.py`."""

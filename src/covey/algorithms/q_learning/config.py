@@ -1,79 +1,87 @@
-"""The settings of Q-learning and its replay."""
+"""The settings of Q-learning: IQL, VDN, QMIX and TransfQMix."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, CountOrZero, Fraction, Word, unless
+from covey.core.settings import Count, CountOrZero, Fraction, Positive, Word, unless
+from covey.learning.config import LearnerConfig
 from covey.learning.replay_config import ReplayConfig
-from covey.multiagent.config import PooledConfig
+from covey.multiagent.config import WithPool
 from covey.networks.config import MixerConfig, NetworkConfig
 
 
-class QConfig(PooledConfig):
+class QConfig(WithPool, LearnerConfig):
+    """Q-learning's settings, which users write under `algo.`.
+
+    `LearnerConfig` (learning/config.py) has the settings that every algorithm shares, and explains
+    them. The other base class only adds settings for a wrapper in multiagent/.
+    """
+
     name: Annotated[str, Word] = "qmix"
+
+    # These are Q-learning's defaults for the main settings of LearnerConfig.
+    lr: Positive = 1e-3
+    # With a discount nearer 1, values can diverge in a task that only ends by its time limit.
+    gamma: Fraction = 0.95
+
     batch_size: Count = 32
-    """Sequences in each gradient step."""
+    """The number of replayed sequences in each gradient step."""
     updates: Annotated[Count, Field(le=100_000)] = 1
-    """Gradient steps after each rollout."""
+    """The number of gradient steps after each rollout."""
     warmup_steps: CountOrZero = 2000
-    """Environment steps taken before learning starts."""
+    """The number of environment steps that are taken before learning starts."""
     td_lambda: Fraction = 0.6
-    """λ of the TD(λ) target; 0 is the one-step target."""
+    """The λ of the TD(λ) target. With 0, the target is the one-step target."""
     double_q: bool = True
-    """The online network picks the next action that the target network values."""
+    """If true, the online network picks the next action and the target network values it."""
     target_network: bool = True
-    """If off, the online network supplies its own targets, as in PQN."""
+    """If false, the online network supplies its own targets, as in PQN."""
     target_period: Count = 100
-    """Gradient steps between updates of the target network."""
+    """The number of gradient steps between updates of the target network."""
     target_tau: Annotated[Fraction, Field(gt=0)] = 1.0
-    """How far each of those moves it: 1 is a hard copy, less is Polyak averaging."""
+    """How far each update moves the target network: 1 is a hard copy, less is Polyak averaging."""
     exploration: Annotated[Literal["epsilon", "boltzmann"], Word] = "epsilon"
-    """epsilon (ε-greedy), or boltzmann: sampling from softmax(Q / ε), with ε as the temperature."""
+    """How to explore: epsilon is ε-greedy, and boltzmann samples from softmax(Q / ε)."""
     epsilon_start: Fraction = 1.0
-    """ε at the start."""
+    """The exploration rate ε at the start of the run."""
     epsilon_end: Fraction = 0.05
-    """ε after it has fallen."""
+    """The exploration rate ε after it has decayed."""
     epsilon_decay: Fraction = 0.2
-    """The share of the run's steps over which ε falls, linearly."""
+    """The fraction of the run's steps over which ε decays linearly."""
     rescale_rewards: bool = True
-    """With reward_scale at 1, rewards are rescaled if the largest is under 0.1 or over 100."""
+    """If true and reward_scale is 1, rewards are rescaled when the largest is outside 0.1..100."""
     replay: ReplayConfig = ReplayConfig()
     mixer: MixerConfig = MixerConfig()
 
-    # Nearer 1, values can run away in a task that only ever ends by its time limit.
-    gamma: Fraction = 0.95
-
     @model_validator(mode="after")
-    def _no_replay_uses_every_environment(self) -> Self:
+    def _check_every_environment_is_used(self) -> Self:
         if self.replay.kind == "none" and self.updates * self.batch_size < self.num_envs:
             raise InputError(
                 f"algo.updates: with no replay, {self.updates} × {self.batch_size} sequences would "
                 f"leave some of the {self.num_envs} environments unused. "
-                f"Raise it to {-(-self.num_envs // self.batch_size)} or more."
+                f"Raise it to {math.ceil(self.num_envs / self.batch_size)} or more."
             )
         return self
 
     def idle(self) -> dict[str, str]:
-        # An algorithm of the user's own may read any of the mixer's settings.
-        mixer = self.name if self.mixer.factory is None else "vdn"
-        own, sizes = mixer.startswith("py:"), "mixer.width mixer.hypernet_width"
-        return (
-            super().idle()
-            | unless(
-                self.target_network, "algo.target_network=true", "target_period target_tau double_q"
-            )
-            | unless(own or mixer == "qmix", "the mixer of qmix", sizes)
-            | unless(
-                own or mixer == "transfqmix", "the mixer of transfqmix", "mixer.through_memory"
-            )
-            | unless(
-                own or "qmix" in mixer,
-                "the mixer of qmix or transfqmix",
-                "mixer.init_scale mixer.monotonic",
-            )
+        unused = super().idle() | unless(
+            self.target_network, "algo.target_network=true", "target_period target_tau double_q"
         )
+        # A factory replaces the algorithm's mixer, and reads none of the mixer's settings.
+        mixer = self.name if self.mixer.factory is None else "factory"
+        if mixer.startswith("py:"):  # A user's algorithm may read any of them.
+            return unused
+        unused |= unless(mixer == "qmix", "the mixer of qmix", "mixer.width mixer.hypernet_width")
+        unused |= unless(mixer == "transfqmix", "the mixer of transfqmix", "mixer.through_memory")
+        unused |= unless(
+            mixer in ("qmix", "transfqmix"),
+            "the mixer of qmix or transfqmix",
+            "mixer.init_scale mixer.monotonic",
+        )
+        return unused
 
     def as_data(self) -> dict[str, float | int]:
         return super().as_data() | {"target_period": self.target_period}
@@ -84,12 +92,14 @@ class QConfig(PooledConfig):
 
 
 class TransfQMixConfig(QConfig):
+    """Q-learning's settings, with transformer agents by default."""
+
     network: NetworkConfig = NetworkConfig(memory="transformer", memory_width=32)
-    # Replay has no stored tokens for the mixer, so its windows need a burn-in.
+    # The replay buffer does not store the mixer's recurrent tokens, so a burn-in rebuilds them.
     replay: ReplayConfig = ReplayConfig(burn_in=4)
 
     @model_validator(mode="after")
-    def _has_tokens(self) -> Self:
+    def _check_agents_are_transformers(self) -> Self:
         if not self.network.reads_entities:
             raise InputError(
                 "algo.network.memory: transfqmix mixes with the tokens of transformer agents. "

@@ -1,14 +1,47 @@
-"""Recurrent Q-learning. Its variants differ in their mixer."""
+"""Recurrent Q-learning. IQL, VDN, QMIX, TransfQMix and QPLEX differ only in their mixer.
 
+The file is in the order in which Q-learning runs. The training loop calls `init` once. It then
+calls `act` for each step of a rollout and `update` on the finished rollout, over and over. `update`
+adds the rollout to the replay buffer, and takes gradient steps on sequences sampled from it. The
+loss (`q_loss`) and its targets (`q_targets`) follow the class.
+
+An agent's utility is its Q-value of the action that it chose. The mixer turns the utilities into
+the value that is learned: the team's Q_tot or, in IQL, each utility as it is.
+
+Arrays have the axes [time, env, agent, ...], or [time, sequence, agent, ...] when replayed. The
+code is written for one shard of one seed, where a shard is the part of the parallel environments
+that one device holds.
+
+PyMARL's `q_learner.py` has these names for the same things:
+
+    PyMARL                                   covey
+    mac, mixer                               state.online.agents, state.online.mixer
+    target_mac, target_mixer                 state.target.agents, state.target.mixer
+    hidden_states, avail_actions             memory, timestep.legal
+    mac_out, target_mac_out                  online_outputs.q, target_outputs.q
+    chosen_action_qvals                      utilities; after mixing, values
+    target_max_qvals                         next_utilities; after mixing, next_value
+    mask                                     batch.learnable()
+    buffer_size                              replay.capacity, which counts steps
+    target_update_interval                   target_period, which counts gradient steps
+    epsilon_finish, epsilon_anneal_time      epsilon_end, epsilon_decay
+    grad_norm_clip                           max_grad_norm
+
+Unlike PyMARL, covey's default target is TD(λ). `td_lambda=0` gives PyMARL's one-step target.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from covey.algorithms.q_learning.config import QConfig
+from covey.algorithms.q_learning.mixers import Chosen, Independent, MixerInputs, as_mixer
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep, blank_timestep
 from covey.core.spec import EnvSpec
@@ -29,12 +62,9 @@ from covey.maths.averages import (
     single,
 )
 from covey.maths.batching import select, take
-from covey.maths.choice import greedy, pick
 from covey.maths.returns import agent_returns, best_value, lambda_returns, per_move
 from covey.maths.target import on_cpu
-from covey.multiagent.pool import in_seat
 from covey.networks.custom import CustomMixer
-from covey.networks.mixers import ActionMixer, Chosen, Independent, Mixer, Mixing, TransformerMixer
 from covey.networks.network import Network, Outputs
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.torsos import Head
@@ -44,21 +74,122 @@ QValues = Float[Array, "time sequence agent ... choice"]
 
 
 class QOutputs(NamedTuple):
-    """What a model makes of a sequence: its agents' outputs, and a recurrent mixer's weights."""
+    """A model's outputs for a sequence.
+
+    Attributes:
+        heads: The outputs of the agents' network, by name.
+        mixing: The mixing weights of each step, if the mixer is recurrent.
+    """
 
     heads: Outputs
-    mixing: Mixing | None = None
+    mixing: Any = None
 
     @property
     def q(self) -> QValues:
+        """Each agent's Q-value of each action."""
         return self.heads["scores"]
 
 
-class QSamples(NamedTuple):
-    """Replayed steps, [time, sequence]. Take every mean over those who are `alive`.
+class QModel(NamedTuple):
+    """The agents' network and their mixer. The target network is a second copy of all of it.
 
-    Nobody is, in a step that is only padding, or in a `successor` that replay has not kept: that of
-    a termination.
+    Attributes:
+        state_scaler: The running statistics of the global state, if the mixer reads that state.
+        aux: Whatever a subclass's `aux_weights` returned.
+    """
+
+    agents: Network
+    mixer: Any
+    state_scaler: RunningNormaliser | None
+    aux: Any = None
+
+    @property
+    def independent(self) -> bool:
+        """Whether each agent learns a separate value, as in IQL."""
+        return not as_mixer(self.mixer).gives_team_value
+
+    def __call__(self, memory: tuple[Any, Any], timestep: TimeStep) -> tuple[tuple, QOutputs]:
+        """Run over a sequence. `memory` is the agents' memory and the mixer's."""
+        agents_memory, mixer_memory = memory
+        agents_memory, heads = self.agents(agents_memory, timestep)
+        mixer_memory, mixing = as_mixer(self.mixer).unroll(mixer_memory, heads, timestep)
+        return (agents_memory, mixer_memory), QOutputs(heads, mixing)
+
+    def mix(
+        self,
+        utilities: Float[Array, "time sequence utility"],
+        timestep: TimeStep,
+        mixing: Any = None,
+        among: tuple[QValues, Action] | None = None,
+    ) -> Float[Array, "time sequence value"]:
+        """Return the values to learn. For most mixers, that is `mixer(utilities, state)`.
+
+        A dead agent's utility counts as 0, unless all the agents are dead.
+
+        Args:
+            mixing: The `QOutputs.mixing` of these steps, which a recurrent mixer needs.
+            among: All the Q-values, and the actions that picked the utilities from among them.
+                An `ActionMixer` needs these.
+        """
+        all_dead = ~timestep.alive.any(-1, keepdims=True)
+        living = _per_utility(timestep.alive, utilities) | all_dead
+        utilities = jnp.where(living, utilities, 0)
+
+        state = timestep.global_state()
+        if self.state_scaler is not None:
+            state = self.state_scaler(state)
+
+        chosen = None
+        if among is not None:
+            assert timestep.legal is not None
+            q, action = among
+            one_hot = jax.nn.one_hot(_flatten_agents(action), q.shape[-1])
+            best = _flatten_agents(best_value(q, q, timestep.legal))
+            chosen = Chosen(one_hot * living[..., None], jnp.where(living, best, 0), living)
+        return as_mixer(self.mixer).mix(utilities, MixerInputs(state, chosen, mixing))
+
+    def observe(self, timestep: TimeStep, shards: Shards) -> "QModel":
+        """Return the model with its statistics of observations and global states updated."""
+        agents = self.agents.observe(timestep, shards)
+        mixer = as_mixer(self.mixer).observe(timestep, shards)
+        state_scaler = self.state_scaler
+        if state_scaler is not None:
+            every_step = jnp.ones_like(timestep.first)
+            state_scaler = state_scaler.observe(timestep.global_state(), every_step, shards)
+        return QModel(agents, mixer, state_scaler, self.aux)
+
+
+class QState(NamedTuple):
+    """Everything that Q-learning keeps from one rollout to the next.
+
+    Attributes:
+        online: The model that acts, and that gradients train. It is also called `model`.
+        target: The target network, or None if `target_network` is off.
+        optimiser: The optimiser's state, such as Adam's moments.
+        updates: The number of gradient steps so far.
+        replay: The contents of the replay buffer.
+        aux: Whatever a subclass's `aux_state` returned.
+        largest_reward: The largest absolute reward so far, if `rescale_rewards` is set.
+    """
+
+    online: QModel
+    target: QModel | None
+    optimiser: optax.OptState
+    updates: Int[Array, ""]
+    replay: Any
+    aux: Any = None
+    largest_reward: Float[Array, " reward"] | None = None
+
+    @property
+    def model(self) -> QModel:
+        return self.online
+
+
+class QSamples(NamedTuple):
+    """The replayed steps that `aux_losses` is given, with the batch axes [time, sequence].
+
+    Take every mean over the agents that are `alive`. No agent is alive in a step that is only
+    padding, nor in the `successor` of a termination, which the replay buffer does not keep.
     """
 
     timestep: TimeStep
@@ -67,208 +198,13 @@ class QSamples(NamedTuple):
     target: Float[Array, "time sequence value"]
 
 
-class QModel(NamedTuple):
-    """The agents and their mixer. The target network is a second copy of all of it."""
-
-    agents: Network
-    mixer: Mixer | ActionMixer | TransformerMixer
-    state_scaler: RunningNormaliser | None
-    aux: Any = None
-
-    @property
-    def independent(self) -> bool:
-        return isinstance(self.mixer, Independent)
-
-    def observe(self, timestep: TimeStep, shards: Shards) -> "QModel":
-        """Update the statistics of observations and of the global state."""
-        mixer, scaler, everywhere = self.mixer, self.state_scaler, jnp.ones_like(timestep.first)
-        return QModel(
-            self.agents.observe(timestep, shards),
-            mixer.observe(timestep, shards) if isinstance(mixer, TransformerMixer) else mixer,
-            scaler and scaler.observe(timestep.global_state(), everywhere, shards),
-            self.aux,
-        )
-
-    def __call__(self, memory: tuple[Any, Any], timestep: TimeStep) -> tuple[tuple, QOutputs]:
-        """Run over a sequence, from the agents' memory and the mixer's."""
-        agents_memory, outputs = self.agents(memory[0], timestep)
-        if not isinstance(self.mixer, TransformerMixer):
-            return (agents_memory, None), QOutputs(outputs)
-        tokens, mixing = self.mixer(memory[1], outputs["token"], timestep)
-        return (agents_memory, tokens), QOutputs(outputs, mixing)
-
-    def mix(
-        self,
-        utilities: Float[Array, "time sequence utility"],
-        timestep: TimeStep,
-        mixing: Mixing | None = None,
-        among: tuple[QValues, Action] | None = None,
-    ) -> Float[Array, "time sequence value"]:
-        """The values to learn. Dead agents contribute nothing, unless nobody else is left to.
-
-        For an `ActionMixer`, `among` gives the values and the actions that picked the utilities.
-        """
-        living = _living(timestep, utilities) | ~timestep.alive.any(-1, keepdims=True)
-        utilities = jnp.where(living, utilities, 0)
-        if isinstance(self.mixer, TransformerMixer):
-            assert mixing is not None
-            return mixing(utilities)
-        state = timestep.global_state()
-        state = self.state_scaler(state) if self.state_scaler else state
-        if not isinstance(self.mixer, ActionMixer):
-            return self.mixer(utilities, state)
-        assert among is not None and timestep.legal is not None
-        q, action = among
-        actions = jax.nn.one_hot(_flat(action), q.shape[-1]) * living[..., None]
-        best = jnp.where(living, _flat(best_value(q, q, timestep.legal)), 0)
-        return self.mixer(utilities, state, Chosen(actions, best, living))
-
-
-def read(model: QModel, batch: Batch, burn_in: int) -> QOutputs:
-    """The outputs for the rows after the burn-in, through which no gradient flows."""
-    timestep = batch.rows.timestep
-    memory = (batch.memory, None)
-    if burn_in:
-        memory, _ = jax.lax.stop_gradient(model)(memory, take(timestep, slice(burn_in)))
-    return model(memory, take(timestep, slice(burn_in, None)))[1]
-
-
-def _read_both(
-    online: QModel, target: QModel | None, batch: Batch, burn_in: int
-) -> tuple[QOutputs, QOutputs]:
-    """A transformer's step is many small launches, so on a GPU the two models share them."""
-    if target is None or on_cpu() or not online.agents.config.reads_entities:
-        outputs = read(online, batch, burn_in)
-        return outputs, jax.lax.stop_gradient(outputs) if target is None else read(
-            target, batch, burn_in
-        )
-    models = jax.tree.map(lambda *pair: jnp.stack(pair), online, target)
-    both = jax.vmap(lambda model: read(model, batch, burn_in))(models)
-    return take(both, 0), jax.lax.stop_gradient(take(both, 1))
-
-
-def q_targets(
-    target: QModel,
-    q_selector: QOutputs,
-    q_target: QOutputs,
-    batch: Batch,
-    *,
-    gamma: float,
-    lam: float,
-) -> Float[Array, "time-1 sequence value"]:
-    """The λ-return of every row but the last. `q_selector` picks what `q_target` values."""
-    steps = take(batch.rows, slice(-1))
-    successors, q_selector, q_target = take(
-        (batch.rows.timestep, q_selector, q_target), slice(1, None)
-    )
-    assert successors.legal is not None
-    utilities = _flat(best_value(q_selector.q, q_target.q, successors.legal))
-    ends = ~jnp.roll(batch.learnable(), -1, axis=0)
-    spec = target.agents.spec
-    if target.independent:
-        each = partial(_per_value, values=utilities)
-        alive, cut, waiting = jax.tree.map(
-            each, (successors.alive, successors.cut, successors.waiting)
-        )
-        seen = successors._replace(alive=alive, cut=cut, waiting=waiting)
-        rules: dict[str, Any] = {"common": spec.team_reward == "shared", "turns": spec.turns}
-        reward, flags = each(steps.reward), (steps.terminated, ends)
-        return agent_returns(reward, utilities, seen, *flags, gamma=gamma, lam=lam, **rules)
-    valued = successors._replace(alive=successors.valued())
-    among = q_target.q, greedy(q_selector.q, successors.legal)
-    next_value = target.mix(utilities, valued, q_target.mixing, among)
-    ends |= False if successors.cut is None else successors.cut.any(-1)
-    flags = steps.terminated[..., None], ends[..., None]
-    waits = jax.tree.map(lambda x: x.all(-1, keepdims=True), successors.waiting)  # All of them.
-    return lambda_returns(steps.reward, next_value, *flags, **per_move(waits, gamma, lam))
-
-
-def q_loss(
-    online: QModel,
-    target: QModel | None,
-    batch: Batch,
-    *,
-    gamma: float,
-    lam: float,
-    double: bool,
-    burn_in: int,
-) -> tuple[Metrics, QSamples, Outputs]:
-    """Metrics, whose "loss" is the squared error; the steps; the outputs.
-
-    With no `target`, the online model supplies its own targets.
-    """
-    outputs, q_target = _read_both(online, target, batch, burn_in)
-    own = jax.lax.stop_gradient(outputs)
-    batch = Batch(take(batch.rows, slice(burn_in, None)), None)
-    teacher = jax.lax.stop_gradient(online) if target is None else target
-    targets = q_targets(teacher, own if double else q_target, q_target, batch, gamma=gamma, lam=lam)
-
-    (steps, (heads, mixing)), learnable = take((batch.rows, outputs), slice(-1)), batch.learnable()
-    utilities = _flat(pick(heads["scores"], steps.action))
-    among = heads["scores"], steps.action
-    values, pull_back = jax.vjp(lambda u: online.mix(u, steps.timestep, mixing, among), utilities)
-    counted = learnable[..., None]
-    if online.independent:
-        counted &= _living(steps.timestep, utilities)
-    metrics = {
-        "loss": masked_mean((values - targets) ** 2, counted),
-        "q_mean": masked_mean(values, counted),
-        "target_mean": masked_mean(targets, counted),
-        "explained_variance": explained_variance(values, targets, counted),
-    }
-    if not online.independent:
-        metrics["credit"] = masked_mean(_credit(pull_back, steps.timestep), learnable)
-    successor = take(batch.rows.timestep, slice(1, None))
-    real, kept = learnable[..., None], (learnable & ~steps.terminated)[..., None]
-    seen = QSamples(
-        steps.timestep._replace(alive=steps.timestep.alive & real),
-        steps.action,
-        successor._replace(alive=successor.alive & kept),
-        targets,
-    )
-    return metrics, seen, heads
-
-
-def _credit(pull_back: Any, timestep: TimeStep) -> Float[Array, "time sequence agent"]:
-    """Each agent's share of ∂Q_tot/∂q."""
-    (slopes,) = pull_back(jnp.ones((*timestep.first.shape, 1)))
-    slopes = jnp.abs(jax.lax.stop_gradient(slopes)).reshape(*timestep.alive.shape, -1).sum(-1)
-    return slopes / jnp.maximum(slopes.sum(-1, keepdims=True), 1e-30)
-
-
-def _flat(chosen: Float[Array, "time sequence agent ..."]) -> Float[Array, "time sequence utility"]:
-    """One utility for each of each agent's k choices."""
-    return chosen.reshape(*chosen.shape[:2], -1)
-
-
-def _per_value(per_agent: Array, values: Array) -> Array:
-    return jnp.repeat(per_agent, values.shape[-1] // per_agent.shape[-1], axis=-1)
-
-
-def _living(timestep: TimeStep, utilities: Array) -> Bool[Array, "time sequence utility"]:
-    return _per_value(timestep.alive, utilities)
-
-
-class QState(NamedTuple):
-    online: QModel
-    target: QModel | None
-    optimiser: optax.OptState
-    updates: Int[Array, ""]
-    replay: Any
-    aux: Any = None
-    largest_reward: Float[Array, " reward"] | None = None
-    pool: Any = None
-
-    @property
-    def model(self) -> QModel:
-        return self.online
-
-
 class QLearning(BaseLearner):
-    """As it stands, IQL (Tan 1993). A team's variant sets `team`, and overrides `make_mixer`.
+    """Independent Q-learning (IQL; Tan 1993), and the base of the variants that have a mixer.
+
+    A variant sets `team = True` and overrides `make_mixer`.
 
     Attributes:
-        mixes_state: The mixer reads the global state, which is then standardised for it.
+        mixes_state: Whether the mixer reads the global state, which is then standardised for it.
     """
 
     Config: ClassVar[type[LearnerConfig]] = QConfig
@@ -282,108 +218,188 @@ class QLearning(BaseLearner):
         self.optimiser = Optimiser(config, shards, agents_apart=not self.team)
         if self.team:
             self.require_team()
-        if self.team and config.pool.stored:
-            raise InputError(f"algo.pool: one seat learns, so {config.name} has no team. Use iql.")
-        if not self.team and config.mixer.factory is not None:
+        elif config.mixer.factory is not None:
             raise InputError(
                 f"algo.mixer.factory: {config.name} has no mixer. Start from vdn or qmix."
             )
         self.replay, self.idle_rollouts = replay_for(config, spec)
 
+    @property
+    def needs_all_seats(self) -> bool:
+        return self.team
+
+    # 1. Build the networks and the replay buffer.
+
     @classmethod
     def heads(cls, config: QConfig, spec: EnvSpec) -> dict[str, Head]:
+        # The scores are Q-values, so they do not start near zero as a policy's logits do.
         return {name: head._replace(gain=1.0) for name, head in policy_heads(spec).items()}
 
     def make_mixer(self, utilities: int, state_size: int, key: PRNGKeyArray) -> Any:
-        """A module that takes utilities and states, [time, env, ...], to the values to learn."""
+        """Return a mixer for this number of utilities, and a global state of this size.
+
+        It is a `Mixer`, or any module that maps `(utilities, state)` to the team's value. These
+        have the shapes [time, env, utilities], [time, env, state_size] and [time, env, 1].
+        """
         return Independent()
 
     def init(self, key: PRNGKeyArray) -> QState:
-        config, (agent_key, mixer_key, *aux_keys) = self.config, jax.random.split(key, 4)
-        timestep, factory = blank_timestep(self.spec), config.mixer.factory
-        utilities, state_size = timestep.previous_action.size, timestep.global_state().size
-        make_mixer = partial(CustomMixer, factory) if factory is not None else self.make_mixer
-        standardise = config.network.standardise and (self.mixes_state or factory is not None)
-        model = QModel(
-            self.make_policy(config, self.spec, agent_key).network,
-            make_mixer(utilities, state_size, mixer_key),
-            RunningNormaliser.identity(state_size) if standardise else None,
-            self.aux_weights(aux_keys[0]),
-        )
-        if model.independent == self.team:
-            raise InputError(
-                f"{config.name}: give it both a team's mixer and team = True, or neither."
-            )
-        row = ReplayRow.blank(self.spec, 1 if self.team else self.spec.agents)
-        memory = take(model.agents.initial_memory(1), 0)
-        if config.pool.stored:  # It is then handed one seat's steps.
-            seen = in_seat(row.timestep, jnp.int32(0), self.spec, team=False)
-            action, reward, memory = take((row.action, row.reward, memory), slice(1))
-            row = row._replace(timestep=seen, action=action, reward=reward)
+        config = self.config
+        agents_key, mixer_key, aux_weights_key, aux_state_key = jax.random.split(key, 4)
+        model = self._init_model(agents_key, mixer_key, aux_weights_key)
+
+        # The replay buffer takes its shapes from one row, and from one environment's memory.
+        timestep = self.template_timestep()
+        num_agents = len(timestep.alive)
+        row = ReplayRow.shaped_for(timestep, rewards=1 if self.team else num_agents)
+        memory = take(model.agents.initial_memory(1), np.s_[0, :num_agents])
         return QState(
             online=model,
             target=model if config.target_network else None,
             optimiser=self.optimiser.init(model),
             updates=jnp.int32(0),
             replay=self.replay.init(row, memory, config.num_envs // self.shards.count),
-            aux=self.aux_state(aux_keys[1]),
+            aux=self.aux_state(aux_state_key),
             largest_reward=jnp.zeros_like(row.reward) if config.rescale_rewards else None,
         )
 
-    def buffer(self, state: QState) -> Any:
-        return state.replay
+    def _init_model(
+        self, agents_key: PRNGKeyArray, mixer_key: PRNGKeyArray, aux_key: PRNGKeyArray
+    ) -> QModel:
+        config = self.config
+        agents = self.make_policy(config, self.spec, agents_key).network
+
+        timestep = blank_timestep(self.spec)
+        num_utilities = timestep.previous_action.size
+        state_size = timestep.global_state().size
+        factory = config.mixer.factory
+        if factory is None:
+            mixer = self.make_mixer(num_utilities, state_size, mixer_key)
+        else:
+            mixer = CustomMixer(factory, num_utilities, state_size, mixer_key)
+
+        state_scaler = None
+        if config.network.standardise and (self.mixes_state or factory is not None):
+            state_scaler = RunningNormaliser.identity(state_size)
+
+        model = QModel(agents, mixer, state_scaler, self.aux_weights(aux_key))
+        if model.independent == self.team:
+            raise InputError(
+                f"{config.name}: give it both a team's mixer and team = True, or neither."
+            )
+        return model
 
     def policy(self, state: QState) -> Policy:
         return Policy(state.online.agents, self.stochastic)
 
+    def buffer(self, state: QState) -> Any:
+        return state.replay
+
     def workload(self) -> Workload:
         return replay_workload(self.config, self.replay, self.idle_rollouts)
 
+    # 2. Collect a rollout.
+
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
+        """Return the exploration rate, which decays linearly and then stays at `epsilon_end`."""
         config = self.config
-        fallen = jnp.minimum(clock.rollouts / jnp.maximum(config.epsilon_decay * clock.total, 1), 1)
-        return config.epsilon_start + (config.epsilon_end - config.epsilon_start) * fallen
+        decay_rollouts = jnp.maximum(config.epsilon_decay * clock.total, 1)
+        progress = jnp.minimum(clock.rollouts / decay_rollouts, 1)
+        return config.epsilon_start + (config.epsilon_end - config.epsilon_start) * progress
 
     def act(
         self, state: QState, memory: Any, timestep: TimeStep, noise: Noise, clock: Clock
     ) -> tuple[Any, Action, None]:
+        """Choose legal actions from the Q-values, with ε-greedy or Boltzmann exploration."""
         assert timestep.legal is not None
         memory, outputs = state.online.agents.step(memory, timestep)
-        q, epsilon = outputs["scores"], self.epsilon(clock)
+        q = outputs["scores"]
+        epsilon = self.epsilon(clock)
         if self.config.exploration == "epsilon":
-            chances = choice.epsilon_greedy(q, timestep.legal, epsilon)
+            probabilities = choice.epsilon_greedy(q, timestep.legal, epsilon)
         else:
-            chances = jnp.exp(choice.log_softmax(q / jnp.maximum(epsilon, 1e-6), timestep.legal))
-        return memory, choice.sample(chances, noise), None
+            temperature = jnp.maximum(epsilon, 1e-6)
+            probabilities = jnp.exp(choice.log_softmax(q / temperature, timestep.legal))
+        return memory, choice.sample(probabilities, noise), None
+
+    # 3. Learn from the replay buffer.
 
     def update(
         self, state: QState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
     ) -> tuple[QState, Metrics]:
-        outcome, (bonus, more) = rollout.outcome, self._bonus(state, rollout)
-        team = (outcome.team_reward + bonus.sum(-1))[..., None]
-        reward = self.config.reward_scale * (
-            team if self.team else rollout.own_rewards(self.spec) + bonus
-        )
+        """Store the rollout and, once the warm-up is over, take `updates` gradient steps."""
+        config = self.config
+        bonus, metrics = self.reward_bonus(state, rollout)
+        if self.team:
+            reward = (rollout.outcome.team_reward + bonus.sum(-1))[..., None]
+        else:
+            reward = rollout.own_rewards(self.spec) + bonus
+        reward = config.reward_scale * reward
         replay = self.replay.add(state.replay, rollout, reward)
-        if state.largest_reward is not None:
-            largest = jnp.maximum(
-                state.largest_reward, self.shards.max(jnp.abs(reward).max((0, 1)))
-            )
-            state = state._replace(largest_reward=largest)
-            more |= {"reward_rescale": single(self._rescale(largest))}
-        online = state.online.observe(rollout.timestep, self.shards)
-        # Until learning starts the target is the online model, statistics and all.
-        target = state.target and select(state.updates == 0, online, state.target)
-        state = state._replace(online=online, target=target, replay=None)
 
-        step, ready = partial(self._learn, replay, clock), clock.rollouts >= self.idle_rollouts
-        state, metrics = steps_if(ready, step, state, key, self.config.updates)
-        return state._replace(replay=replay), metrics | more | {
-            "epsilon": single(self.epsilon(clock))
-        }
+        if state.largest_reward is not None:
+            largest_in_rollout = self.shards.max(jnp.abs(reward).max((0, 1)))
+            largest = jnp.maximum(state.largest_reward, largest_in_rollout)
+            state = state._replace(largest_reward=largest)
+            metrics["reward_rescale"] = single(self._rescale_factor(largest))
+
+        online = state.online.observe(rollout.timestep, self.shards)
+        target = state.target
+        if target is not None:
+            # Until learning starts, the target follows the online model's running statistics.
+            target = select(state.updates == 0, online, target)
+
+        # The gradient steps only read the buffer, so it is left out of the state that they carry.
+        state = state._replace(online=online, target=target, replay=None)
+        warmed_up = clock.rollouts >= self.idle_rollouts
+        gradient_step = partial(self._gradient_step, replay, clock)
+        state, loss_metrics = steps_if(warmed_up, gradient_step, state, key, config.updates)
+
+        metrics["epsilon"] = single(self.epsilon(clock))
+        return state._replace(replay=replay), loss_metrics | metrics
+
+    def _gradient_step(
+        self, replay: Any, clock: Clock, state: QState, key: PRNGKeyArray, index: Int[Array, ""]
+    ) -> tuple[QState, Metrics]:
+        """Sample a batch, take one gradient step, and update the target network if it is due."""
+        config = self.config
+        batch = self.replay.sample(replay, key, config.batch_size // self.shards.count, index)
+        if state.largest_reward is not None:
+            reward = batch.rows.reward * self._rescale_factor(state.largest_reward)
+            batch = batch._replace(rows=batch.rows._replace(reward=reward))
+
+        steps_in_run = (clock.total - self.idle_rollouts) * float(config.updates)
+        rate = learning_rate(config, state.updates, steps_in_run)
+        online, optimiser, metrics = self.optimiser.minimise(
+            lambda online: self.loss(state._replace(online=online), batch),
+            state.online,
+            state.optimiser,
+            rate,
+        )
+
+        updates = state.updates + 1
+        target = state.target
+        if target is not None:
+            moved = optax.incremental_update(online, target, config.target_tau)
+            target = select(updates % config.target_period == 0, moved, target)
+        state = state._replace(online=online, target=target, optimiser=optimiser, updates=updates)
+        return state, metrics
+
+    def _rescale_factor(self, largest: Float[Array, " reward"]) -> Float[Array, " reward"]:
+        """Return the factor that brings very small or very large rewards to a learnable size.
+
+        A largest reward under 0.1 is raised to 0.1. One over 100 is lowered to 100² over itself,
+        but not below 1, so the factor never jumps. Agents that share weights share one factor.
+        """
+        if self.config.network.shared:
+            largest = jnp.full_like(largest, largest.max())
+        rescaled = jnp.where(
+            largest > 100, jnp.maximum(100**2 / largest, 1), jnp.maximum(largest, 0.1)
+        )
+        return jnp.where((largest > 0) & (self.config.reward_scale == 1), rescaled / largest, 1)
 
     def loss(self, state: QState, batch: Batch) -> tuple[Mean, Metrics]:
-        """The loss of `state.online` on a batch from the replay."""
+        """Return the loss of `state.online` on a batch, with any auxiliary losses added."""
         config = self.config
         metrics, samples, outputs = q_loss(
             state.online,
@@ -396,35 +412,193 @@ class QLearning(BaseLearner):
         )
         return self.with_aux(metrics["loss"], metrics, state, samples, outputs)
 
-    def _learn(
-        self, replay: Any, clock: Clock, state: QState, key: PRNGKeyArray, index: Array
-    ) -> tuple[QState, Metrics]:
-        """One gradient step, and the target's step after it."""
-        config = self.config
-        batch = self.replay.sample(replay, key, config.batch_size // self.shards.count, index)
-        if state.largest_reward is not None:
-            reward = batch.rows.reward * self._rescale(state.largest_reward)
-            batch = batch._replace(rows=batch.rows._replace(reward=reward))
-        planned = (clock.total - self.idle_rollouts) * float(config.updates)
-        rate = learning_rate(config, state.updates, planned)
-        online, optimiser, metrics = self.optimiser.minimise(
-            lambda online: self.loss(state._replace(online=online), batch),
-            state.online,
-            state.optimiser,
-            rate,
-        )
-        updates, target = state.updates + 1, state.target
-        if target is not None:
-            moved = optax.incremental_update(online, target, config.target_tau)
-            target = select(updates % config.target_period == 0, moved, target)
-        return state._replace(
-            online=online, target=target, optimiser=optimiser, updates=updates
-        ), metrics
 
-    def _rescale(self, largest: Float[Array, " reward"]) -> Float[Array, " reward"]:
-        """The factor for each reward. It never jumps. Agents that share weights share one."""
-        largest = jnp.full_like(largest, largest.max()) if self.config.network.shared else largest
-        wanted = jnp.where(
-            largest > 100, jnp.maximum(100**2 / largest, 1), jnp.maximum(largest, 0.1)
+# 4. The loss.
+
+
+def q_loss(
+    online: QModel,
+    target: QModel | None,
+    batch: Batch,
+    *,
+    gamma: float,
+    lam: float,
+    double: bool,
+    burn_in: int,
+) -> tuple[Metrics, QSamples, Outputs]:
+    """Compute the mean squared TD error, (mix(utilities) − target)², on a batch of sequences.
+
+    Args:
+        target: The target network. With None, the online model supplies its own targets.
+        lam: The λ of the TD(λ) target.
+        double: Whether the online model picks the next actions (van Hasselt et al. 2016).
+        burn_in: The number of rows at the start that only refresh the memory.
+
+    Returns:
+        The metrics, of which "loss" is the one to minimise; and the steps and the agents' outputs,
+        for `aux_losses`.
+    """
+    online_outputs, target_outputs = _unroll_both(online, target, batch, burn_in)
+    batch = Batch(take(batch.rows, slice(burn_in, None)), memory=None)
+
+    # No gradient flows through the targets.
+    selector = jax.lax.stop_gradient(online_outputs) if double else target_outputs
+    if target is None:
+        target = jax.lax.stop_gradient(online)
+    targets = q_targets(target, selector, target_outputs, batch, gamma=gamma, lam=lam)
+
+    # The last row is only a successor, so it has no value to learn.
+    steps = take(batch.rows, slice(-1))
+    outputs = take(online_outputs, slice(-1))
+    learnable = batch.learnable()
+    utilities = _flatten_agents(choice.pick(outputs.q, steps.action))
+
+    def mix(utilities: Float[Array, "time sequence utility"]) -> Array:
+        return online.mix(utilities, steps.timestep, outputs.mixing, (outputs.q, steps.action))
+
+    # This is `values = mix(utilities)`. The derivative is only for the "credit" metric.
+    values, mix_derivative = jax.vjp(mix, utilities)
+
+    mask = learnable[..., None]
+    if online.independent:
+        mask &= _per_utility(steps.timestep.alive, utilities)
+    metrics = {
+        "loss": masked_mean((values - targets) ** 2, mask),
+        "q_mean": masked_mean(values, mask),
+        "target_mean": masked_mean(targets, mask),
+        "explained_variance": explained_variance(values, targets, mask),
+    }
+    if not online.independent:
+        metrics["credit"] = masked_mean(_credit(mix_derivative, steps.timestep), learnable)
+    return metrics, _samples(batch, targets), outputs.heads
+
+
+def q_targets(
+    target: QModel,
+    q_selector: QOutputs,
+    q_target: QOutputs,
+    batch: Batch,
+    *,
+    gamma: float,
+    lam: float,
+) -> Float[Array, "time-1 sequence value"]:
+    """Return the TD(λ) target of every row but the last.
+
+        G_t = r_t + γ (1 − terminated_t) [(1 − λ) V'_t + λ G_{t+1}]
+
+    V'_t is the target network's mixed value of the next row, for the legal actions that
+    `q_selector` ranks best. The bracket is V'_t alone at the end of a sequence and at a truncation,
+    such as a time limit. The row after a truncation holds the episode's true last observation.
+    """
+    steps = take(batch.rows, slice(-1))
+    successor = take(batch.rows.timestep, slice(1, None))
+    next_selector = take(q_selector, slice(1, None))
+    next_target = take(q_target, slice(1, None))
+    assert successor.legal is not None
+    next_utilities = _flatten_agents(best_value(next_selector.q, next_target.q, successor.legal))
+    # The trace stops wherever the next row has no target.
+    truncated = ~jnp.roll(batch.learnable(), -1, axis=0)
+
+    if target.independent:
+        spec = target.agents.spec
+        successor = successor._replace(
+            alive=_per_utility(successor.alive, next_utilities),
+            cut=_per_utility(successor.cut, next_utilities),
+            waiting=_per_utility(successor.waiting, next_utilities),
         )
-        return jnp.where((largest > 0) & (self.config.reward_scale == 1), wanted / largest, 1)
+        return agent_returns(
+            _per_utility(steps.reward, next_utilities),
+            next_utilities,
+            successor,
+            steps.terminated,
+            truncated,
+            gamma=gamma,
+            lam=lam,
+            common=spec.team_reward == "shared",
+            turns=spec.turns,
+        )
+
+    # An agent that has just been truncated, while the others play on, still adds its utility.
+    next_timestep = successor._replace(alive=successor.valued())
+    next_action = choice.greedy(next_selector.q, successor.legal)
+    next_value = target.mix(
+        next_utilities, next_timestep, next_target.mixing, (next_target.q, next_action)
+    )
+    if successor.cut is not None:
+        truncated |= successor.cut.any(-1)
+    # In a turn-based game, nothing is discounted while the whole team waits.
+    team_waits = None
+    if successor.waiting is not None:
+        team_waits = successor.waiting.all(-1, keepdims=True)
+    return lambda_returns(
+        steps.reward,
+        next_value,
+        steps.terminated[..., None],
+        truncated[..., None],
+        **per_move(team_waits, gamma, lam),
+    )
+
+
+def read(model: QModel, batch: Batch, burn_in: int) -> QOutputs:
+    """Unroll a model over a batch, and return its outputs for the rows after the burn-in.
+
+    The burn-in only refreshes the stored memory (Kapturowski et al. 2019), so no gradient flows
+    through it.
+    """
+    timestep = batch.rows.timestep
+    memory = (batch.memory, None)
+    if burn_in:
+        memory, _ = jax.lax.stop_gradient(model)(memory, take(timestep, slice(burn_in)))
+    _, outputs = model(memory, take(timestep, slice(burn_in, None)))
+    return outputs
+
+
+def _unroll_both(
+    online: QModel, target: QModel | None, batch: Batch, burn_in: int
+) -> tuple[QOutputs, QOutputs]:
+    """Return the outputs of the online model and of the target network."""
+    if target is None:
+        outputs = read(online, batch, burn_in)
+        return outputs, jax.lax.stop_gradient(outputs)
+    if on_cpu() or not online.agents.config.reads_entities:
+        return read(online, batch, burn_in), read(target, batch, burn_in)
+    # On a GPU a transformer's step is many small kernel launches, so the two models share them.
+    stacked = jax.tree.map(lambda *pair: jnp.stack(pair), online, target)
+    outputs = jax.vmap(lambda model: read(model, batch, burn_in))(stacked)
+    return take(outputs, 0), jax.lax.stop_gradient(take(outputs, 1))
+
+
+def _credit(mix_derivative: Callable, timestep: TimeStep) -> Float[Array, "time sequence agent"]:
+    """Return each agent's share of |∂Q_tot/∂q|, which shows whom the mixer credits."""
+    (slopes,) = mix_derivative(jnp.ones((*timestep.first.shape, 1)))
+    slopes = jnp.abs(jax.lax.stop_gradient(slopes))
+    by_agent = slopes.reshape(*timestep.alive.shape, -1).sum(-1)
+    return by_agent / jnp.maximum(by_agent.sum(-1, keepdims=True), 1e-30)
+
+
+def _samples(batch: Batch, targets: Float[Array, "time sequence value"]) -> QSamples:
+    """Return the batch's steps, with no agent alive where the buffer holds no real data."""
+    steps = take(batch.rows, slice(-1))
+    successor = take(batch.rows.timestep, slice(1, None))
+    learnable = batch.learnable()
+    has_successor = learnable & ~steps.terminated
+    return QSamples(
+        timestep=steps.timestep._replace(alive=steps.timestep.alive & learnable[..., None]),
+        action=steps.action,
+        successor=successor._replace(alive=successor.alive & has_successor[..., None]),
+        target=targets,
+    )
+
+
+def _flatten_agents(
+    values: Shaped[Array, "time sequence agent ..."],
+) -> Shaped[Array, "time sequence utility"]:
+    """Join the agent axis with the next. An agent with k choices at once has k utilities."""
+    return values.reshape(*values.shape[:2], -1)
+
+
+def _per_utility(per_agent: Array | None, utilities: Float[Array, "time sequence utility"]) -> Any:
+    """Repeat each agent's entry for each of its utilities. None stays None."""
+    if per_agent is None:
+        return None
+    return jnp.repeat(per_agent, utilities.shape[-1] // per_agent.shape[-1], axis=-1)
