@@ -1,4 +1,4 @@
-"""The conformance checks catch each breach of the protocol, and allow what is harmless."""
+"""The conformance checks catch each violation of the protocol, and allow what is harmless."""
 
 import dataclasses
 import itertools
@@ -20,7 +20,7 @@ BOARD = Grid(3, 3, 2, symbols=(4, 2))
 
 
 class Counter:
-    """A sound environment, unless given other fields for its spec or for its steps.
+    """A valid environment, unless it is given other fields for its spec or for its steps.
 
     A field of a step may be a function of the time.
     """
@@ -49,7 +49,7 @@ def stepping_to(change):
     return replacing(step=lambda key, state, actions: (change(state), Counter().outcome(1)))
 
 
-SHAPE_BREACHES = [
+SHAPE_VIOLATIONS = [
     (object(), "no `spec`"),
     (replacing(spec={"agents": 2}), "must be an EnvSpec"),
     (Counter({"agents": 0}), "spec.agents"),
@@ -90,20 +90,20 @@ SHAPE_BREACHES = [
 ]
 
 
-@pytest.mark.parametrize(("env", "message"), SHAPE_BREACHES, ids=[m for _, m in SHAPE_BREACHES])
-def test_a_breach_of_shape_is_caught_without_compiling(env, message):
+@pytest.mark.parametrize(("env", "message"), SHAPE_VIOLATIONS, ids=[m for _, m in SHAPE_VIOLATIONS])
+def test_a_wrong_shape_is_caught_without_compiling(env, message):
     with pytest.raises(InputError, match=message):
         check_shapes(env)
 
 
-def noise_from_the_host(time, calls=itertools.count()):  # noqa: B008
+def noise_from_a_callback(time, calls=itertools.count()):  # noqa: B008
     scalar = jax.ShapeDtypeStruct((), "float32")
     return jax.pure_callback(
         lambda _: np.float32(next(calls)), scalar, time, vmap_method="sequential"
     )
 
 
-VALUE_BREACHES = [
+VALUE_VIOLATIONS = [
     (Counter(reward=lambda t: jnp.where(t == 3, jnp.nan, 0.0)), "step gives NaN .* in reward"),
     (Counter(observation=jnp.full((2, 3), jnp.inf)), "reset gives NaN .* in observation"),
     (Counter(legal=lambda t: jnp.full((2, 4), t < 5)), "no legal action"),
@@ -115,12 +115,12 @@ VALUE_BREACHES = [
     (Counter({"observation": BOARD}, observation=jnp.full((2, 3, 3, 2), 2)), r"\(4, 2\) symbols"),
     (Counter({"observation": Vector(3, "uint8")}, observation=jnp.full((2, 3), -1)), "not fit"),
     (Counter(reward=lambda t: np.random.default_rng().random()), "randomness from `key`"),
-    (Counter(reward=noise_from_the_host), "same keys differ"),
+    (Counter(reward=noise_from_a_callback), "same keys differ"),
 ]
 
 
-@pytest.mark.parametrize(("env", "message"), VALUE_BREACHES, ids=[m for _, m in VALUE_BREACHES])
-def test_a_breach_of_value_is_caught_in_play(env, message):
+@pytest.mark.parametrize(("env", "message"), VALUE_VIOLATIONS, ids=[m for _, m in VALUE_VIOLATIONS])
+def test_a_wrong_value_is_caught_by_playing(env, message):
     check_shapes(env)
     with pytest.raises(InputError, match=message):
         check_env(env, steps=8)
@@ -146,7 +146,7 @@ def test_a_breach_of_value_is_caught_in_play(env, message):
     ],
     ids=["casts", "unequal rewards", "named parts", "never past the end", "nor past the horizon"],
 )
-def test_what_is_harmless_is_allowed(env):
+def test_harmless_deviations_are_allowed(env):
     check_env(env, steps=8)
 
 

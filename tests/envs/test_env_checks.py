@@ -56,7 +56,7 @@ class Paying:
 
 
 class Coded(Paying):
-    """It shows codes under 10, but declares them to be pixels. Both agents always earn 1."""
+    """An environment that declares its small codes to be pixels. Both agents always earn 1."""
 
     def __init__(self):
         super().__init__([1, 1], "sum")
@@ -81,8 +81,8 @@ def test_shared_rewards_that_differ_are_refused_before_anything_is_written():
 
 @pytest.mark.slow
 def test_a_setting_overrules_a_wrong_declaration_in_the_check_too():
-    found = covey.check(Paying([1, 5], "shared"), ["env.team_reward=sum"], seconds=0)
-    assert found["return"] == 24 and not found["warnings"]
+    result = covey.check(Paying([1, 5], "shared"), ["env.team_reward=sum"], seconds=0)
+    assert result["return"] == 24 and not result["warnings"]
 
 
 @pytest.mark.slow
@@ -128,7 +128,7 @@ def test_a_shared_reward_counts_when_the_first_agent_is_dead_and_unpaid():
     assert outcome.team_reward == -3
 
 
-class Bequest:
+class RewardAfterDeath:
     """Agent 0 dies at once. Move 1 earns it 1 three steps later, and move 0 earns 0.25 now."""
 
     spec = EnvSpec(
@@ -161,7 +161,7 @@ class Bequest:
 def test_a_dead_agent_is_credited_with_rewards_that_come_after_the_rollout(preset, algo):
     algo = algo | {"num_envs": 16, "lr": 0.01, "network": {"memory": "none", "layers": [16]}}
     experiment = covey.load_experiment(preset, algo=algo, total_steps=32 * 600)
-    trainer = covey.Trainer(experiment, Bequest())
+    trainer = covey.Trainer(experiment, RewardAfterDeath())
 
     def train():
         return jax.lax.scan(lambda x, _: trainer.update(x), trainer.init(KEY), length=600)[1]

@@ -12,7 +12,7 @@ from toys import slow
 import covey
 from covey.envs.games import cee, lever, syncsight
 from covey.envs.games.board import DOWN, LEFT, RIGHT, STAY, UP, Walk
-from covey.envs.games.game import below, normal
+from covey.envs.games.game import uniform_to_index, uniform_to_normal
 
 KEY = jax.random.key(0)
 NAN = float("nan")
@@ -41,7 +41,7 @@ def _resets(env):
 
 
 def resets(env, **seats):
-    """20,000 first states and steps."""
+    """Return the states and the steps of 20,000 resets."""
     seats = {name: np.float32(seats.get(name, own)) for name, own in env.seats.items()}
     return jax.device_get(_resets(env)(keys(20_000), seats))
 
@@ -71,15 +71,15 @@ def assert_metrics(outcome, **expected):
     cee.make(view=[3, 1], delay=[1, "random"], start_x=[0, 7], show_boxes=True, metrics="main"),
     slow(syncsight.make(sight="random", width=3, column_noise=[1, 2, 3])),
 ], ids=["lever", "cee", "syncsight"])  # fmt: skip
-def test_the_games_keep_the_protocol(env):
+def test_the_games_follow_the_protocol(env):
     covey.check_env(env, steps=40)
 
 
 def test_the_extreme_draws_stay_in_range():
     extremes = np.float32([0, 1 - 2.0**-23])
     counts = np.arange(1, 5000)[:, None]
-    assert_array_equal(below(counts, extremes), np.c_[0 * counts, counts - 1])
-    assert_allclose(normal(extremes), [-5.4, 5.4], atol=0.15)
+    assert_array_equal(uniform_to_index(counts, extremes), np.c_[0 * counts, counts - 1])
+    assert_allclose(uniform_to_normal(extremes), [-5.4, 5.4], atol=0.15)
 
 
 # The lever game.
@@ -101,7 +101,7 @@ def coin_toss(seen, action, coin):
 
 
 def lever_episode(env, opening, later, key, noise):
-    """The first round's reward and whether it was a miss, and the return."""
+    """Return the first round's reward, whether that round was a miss, and the episode's return."""
 
     def play(carry, coin):
         state, action = carry

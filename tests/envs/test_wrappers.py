@@ -18,7 +18,7 @@ KEY = jax.random.key(0)
 
 
 class Shifted(covey.Wrapper):
-    """Adds 100 to what is seen, and counts steps in a state of its own."""
+    """A wrapper that adds 100 to the observations, and adds a step count to the state."""
 
     def reset(self, key):
         state, step = self.env.reset(key)
@@ -32,8 +32,8 @@ class Shifted(covey.Wrapper):
         return state[0]
 
 
-class Rich:
-    """It has every optional member, and shows in its observation which of them began an episode."""
+class FullyFeatured:
+    """An environment with every optional member. Its observation shows how the episode began."""
 
     seats = {"level": (1.0,)}  # noqa: RUF012
     crossplay_options = {"fair": True}  # noqa: RUF012
@@ -48,17 +48,17 @@ class Rich:
         return state, covey.Step(np.array([[state]]))
 
     def for_evaluation(self):
-        return Rich(20)
+        return FullyFeatured(20)
 
     def entity_view(self):
-        return Rich(30)
+        return FullyFeatured(30)
 
     def render(self, state):
         return f"a picture of {state}"
 
 
 def test_every_optional_member_passes_through_two_wrappers_and_their_changes():
-    env = Shifted(Shifted(Rich()))
+    env = Shifted(Shifted(FullyFeatured()))
     state, first = env.reset(KEY)
     starts = [
         env.restart(KEY, state),
@@ -68,11 +68,14 @@ def test_every_optional_member_passes_through_two_wrappers_and_their_changes():
     ]
     close([first.observation, *(step.observation for _, step in starts)], [201, 207, 205, 221, 231])
     assert all(later == state == ((7, 0), 0) for later, _ in starts)
-    assert (env.seats, env.crossplay_options) == (Rich.seats, Rich.crossplay_options)
+    assert (env.seats, env.crossplay_options) == (
+        FullyFeatured.seats,
+        FullyFeatured.crossplay_options,
+    )
     assert env.render(state) == picture(env, state, None) == "a picture of 7"
 
 
-def test_what_the_environment_lacks_has_its_default():
+def test_a_missing_optional_member_has_a_default():
     env = Shifted(toys.Ticker())
     close(env.restart(KEY, (2, 2))[1].observation, 100)
     close(env.for_evaluation().reset(KEY)[1].observation, 100)

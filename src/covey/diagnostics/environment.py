@@ -1,4 +1,4 @@
-"""`covey check`: what random play shows of an environment, and what would spoil learning in it."""
+"""`covey check`: play an environment at random, and report what would spoil learning in it."""
 
 import itertools
 import time
@@ -20,16 +20,16 @@ from covey.envs.unread_masks import unread_masks
 from covey.planning.task import make_task
 from covey.rollouts.random_rollouts import SAMPLES_BEFORE_TRAINING, Sample, check_compiled, samples
 
-PATIENCE = 4
-"""Play goes on for this many times as long as was asked, if no episode has ended."""
-SLOW = 200
-"""Steps a second, at which a million take over an hour."""
+EXTRA_TIME_FACTOR = 4
+"""Play may last this many times as long as was asked, for every environment to end an episode."""
+SLOW_STEPS_PER_SECOND = 200
+"""Below this speed there is a warning, since a million steps would take over an hour."""
 
 
 def check(env: EnvArgument, overrides: Sequence[str] = (), /, *, seconds: float = 3) -> JsonDict:
     """Play at random, and return what `covey check --json` prints.
 
-    It raises an `InputError` for what training refuses.
+    An environment that training would refuse raises the same `InputError` here.
 
     Args:
         env: An `env.id`, or an environment or its factory.
@@ -37,97 +37,115 @@ def check(env: EnvArgument, overrides: Sequence[str] = (), /, *, seconds: float 
     """
     if not 0 <= seconds < np.inf:
         raise InputError(f"--seconds: should be 0 or more, not {seconds}.")
-    settings, given = split_env(env)
+    settings, env_object = split_env(env)
     experiment = load_experiment("ppo", overrides, **settings)
     check_changes(load_experiment("ppo", **settings), experiment, "a check", "env.*", "eval.*")
-    with warnings.catch_warnings(record=True) as raised:
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        task = make_task(experiment.env, given)
+        task = make_task(experiment.env, env_object)
         check_compiled(task)
         survey = Survey(task, experiment.env, {}, "Random play")
         played = _play(survey, seconds)
         report(survey, [*SPEC_CHECKS, *ROLLOUT_CHECKS])
-    found = describe_task(task)
-    messages = [str(x.message) for x in raised if x.category is UserWarning]
-    if not found["masks"]:
-        messages += unread_masks(played.info)
+    description = describe_task(task)
+    messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
+    if not description["masks"]:
+        messages += unread_masks(played.info_keys)
     if adapter := adapter_in(task.env):
-        played.info |= set(adapter.info_keys())
-    messages = list(dict.fromkeys(messages + played.remarks()))
-    return found | played.summary() | {"metrics": task.metric_names, "warnings": messages}
+        played.info_keys |= set(adapter.info_keys())
+    messages += played.warning_messages()
+    messages = list(dict.fromkeys(messages))  # This removes repeats.
+    return description | played.summary() | {"metrics": task.metric_names, "warnings": messages}
 
 
 class RandomPlay:
-    """The returns and speed of random play, and whether the same seeds gave the same steps."""
+    """The returns and speed of random play, and whether the same seeds gave the same steps.
 
-    def __init__(self, first: Sample, again: Sample) -> None:
-        self.repeats = jax.tree.all(jax.tree.map(np.array_equal, first[:2], again[:2]))
-        self.info = set[str]()
-        self.copies = first.environments
-        self.episodes: list[list[np.ndarray]] = [[] for _ in range(self.copies)]
-        self._totals = np.zeros((self.copies, 2))
+    Args:
+        first: The first sample of steps.
+        repeat: The same sample, played again with the same seeds and actions.
+    """
+
+    def __init__(self, first: Sample, repeat: Sample) -> None:
+        equal_leaves = jax.tree.map(
+            np.array_equal, (first.timestep, first.outcome), (repeat.timestep, repeat.outcome)
+        )
+        self.is_reproducible = jax.tree.all(equal_leaves)
+        self.info_keys = set[str]()
+        self.num_envs = first.environments
         self.steps = 0
         self.seconds = 0.0
+        # Each episode, whether finished or in progress, is a pair of its return and its length.
+        self._finished: list[list[np.ndarray]] = [[] for _ in range(self.num_envs)]
+        self._in_progress = np.zeros((self.num_envs, 2))
 
     def add(self, sample: Sample) -> None:
         self.steps += sample.timestep.first.size
         self.seconds += sample.seconds
-        self.info |= sample.info
+        self.info_keys |= sample.info
         outcome = sample.outcome
-        scores = outcome.team_reward if outcome.scores is None else outcome.scores[..., 0]
-        for reward, ended in zip(scores, outcome.ended, strict=True):
-            self._totals += np.stack([reward, np.ones_like(reward)], axis=1)
-            for copy in np.flatnonzero(ended):
-                self.episodes[copy].append(self._totals[copy].copy())
-            self._totals[ended] = 0
+        rewards = outcome.team_reward if outcome.scores is None else outcome.scores[..., 0]
+        for reward, ended in zip(rewards, outcome.ended, strict=True):
+            self._in_progress += np.stack([reward, np.ones_like(reward)], axis=1)
+            for env in np.flatnonzero(ended):
+                self._finished[env].append(self._in_progress[env].copy())
+            self._in_progress[ended] = 0
 
-    def remarks(self) -> list[str]:
-        """Describe what only playing twice, and against the clock, can show."""
-        remarks = []
-        if not self.repeats:
-            remarks.append(
+    def warning_messages(self) -> list[str]:
+        """Return a warning if play was not reproducible, and another if it was slow."""
+        messages = []
+        if not self.is_reproducible:
+            messages.append(
                 "The same seeds and actions gave different steps, so runs will not repeat. Take "
                 "all randomness from the seed that reset() is given."
             )
-        if (rate := self.steps / self.seconds) < SLOW:
+        rate = self.steps / self.seconds
+        if rate < SLOW_STEPS_PER_SECOND:
             hours = 1e6 / rate / 3600
-            remarks.append(f"At {rate:.0f} steps a second, a million take {hours:.1f} hours.")
-        return remarks
+            messages.append(f"At {rate:.0f} steps a second, a million take {hours:.1f} hours.")
+        return messages
 
     @property
-    def rounds(self) -> int:
-        """How many episodes every copy has played. To count more would favour short ones."""
-        return min(map(len, self.episodes))
+    def episodes_per_env(self) -> int:
+        """The number of episodes that every one of the parallel environments has finished."""
+        return min(map(len, self._finished))
 
     def summary(self) -> JsonDict:
-        counted = [x for own in self.episodes for x in own[: self.rounds or 1]]
+        # Each environment contributes equally many episodes. Counting all would favour short ones.
+        per_env = max(self.episodes_per_env, 1)
+        counted = [episode for episodes in self._finished for episode in episodes[:per_env]]
         returns, lengths = np.reshape(counted, (-1, 2)).T
-        error = returns.std(ddof=1) / np.sqrt(len(returns)) if len(returns) > 1 else None
+        standard_error = None
+        if len(returns) > 1:
+            standard_error = (returns.std(ddof=1) / np.sqrt(len(returns))).item()
         return {
-            "info": sorted(self.info),
+            "info": sorted(self.info_keys),
             "return": returns.mean().item() if counted else None,
-            "standard_error": error and error.item(),
+            "standard_error": standard_error,
             "episode_length": lengths.mean().item() if counted else None,
             "episodes": len(counted),
             "steps_per_second": self.steps / self.seconds,
-            "copies": self.copies,
+            "copies": self.num_envs,
         }
 
 
 def _play(survey: Survey, seconds: float) -> RandomPlay:
     """Play for `seconds`, and at least the steps that training would play before it starts."""
-    fewest = SAMPLES_BEFORE_TRAINING if needs_random_play(survey) else 1
+    min_samples = SAMPLES_BEFORE_TRAINING if needs_random_play(survey) else 1
     count = jax.jit(survey.count)
     with closing(samples(survey.task, first_twice=True)) as stream:
         first = next(stream)
         sample = next(stream)
         played = RandomPlay(first, sample)
-        began = time.perf_counter()
-        for number in itertools.count(1):
+        start_time = time.perf_counter()
+        for samples_played in itertools.count(1):
             played.add(sample)
             survey.add(count(sample.timestep, sample.outcome), sample.environments)
-            allowed = seconds if played.rounds else PATIENCE * seconds
-            if number >= fewest and time.perf_counter() - began >= allowed:
+            allowed_seconds = seconds if played.episodes_per_env else EXTRA_TIME_FACTOR * seconds
+            if (
+                samples_played >= min_samples
+                and time.perf_counter() - start_time >= allowed_seconds
+            ):
                 break
             sample = next(stream)
     return played

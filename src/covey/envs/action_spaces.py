@@ -1,8 +1,11 @@
-"""Other libraries' action spaces, which are known by their attributes, and covey's arrays."""
+"""Converting between other libraries' action spaces and covey's arrays of actions.
+
+A space is recognised by its attributes, so the same code serves Gymnasium, gymnax and JaxMARL.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +13,23 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.core.spec import Actions, Continuous, Discrete, MultiDiscrete
 
-MOST_CHOICES = 1000
-"""A Box of integers with a wider range than this is hardly meant as a list of choices."""
-_MIXED = (
+MAX_CHOICES = 1000
+"""A Box of integers with a wider range than this is unlikely to be meant as a set of choices."""
+_SAME_KIND_HINT = (
     "Either all must be Box actions, or all Discrete or MultiDiscrete. A wrapper in env.wrappers "
     "can turn one kind into the other."
 )
 
 
 class ActionSpace(NamedTuple):
-    """One agent's actions: the `sizes` of its choices, or else the bounds of its real numbers."""
+    """One agent's action space, flattened. It has either choices or real numbers, but never both.
+
+    Attributes:
+        sizes: The number of choices in each discrete head. It is empty for continuous actions.
+        low: The lower bound of each real number.
+        high: The upper bound of each real number.
+        single: True for a plain Discrete space, whose action is a scalar.
+    """
 
     sizes: Sequence[int]
     low: Sequence[float] = ()
@@ -28,76 +38,91 @@ class ActionSpace(NamedTuple):
 
 
 def action_space_of(space: Any) -> ActionSpace:
-    """Those of a Tuple or a Dict lie one after another."""
-    if (inner := _inner(space)) is not None:
-        sizes, low, high, _ = (
-            zip(*map(action_space_of, inner.values()), strict=True) if inner else [()] * 4
-        )
-        if len(set(map(bool, sizes))) != 1:
+    """Flatten a library's action space. The members of a Tuple or a Dict are concatenated."""
+    subspaces = _subspaces(space)
+    if subspaces is not None:
+        members = [action_space_of(subspace) for subspace in subspaces.values()]
+        is_discrete = {bool(member.sizes) for member in members}
+        if len(is_discrete) != 1:
             raise InputError(
                 f"env: the action space {space!r:.200} mixes choices and real numbers, or is "
-                f"empty. {_MIXED}"
+                f"empty. {_SAME_KIND_HINT}"
             )
-        return ActionSpace([*chain(*sizes)], [*chain(*low)], [*chain(*high)])
-    if hasattr(space, "n"):  # Discrete, or else MultiBinary.
-        return (
-            ActionSpace([2] * math.prod(space.shape))
-            if space.shape
-            else ActionSpace([int(space.n)], single=True)
+        return ActionSpace(
+            sizes=[size for member in members for size in member.sizes],
+            low=[bound for member in members for bound in member.low],
+            high=[bound for member in members for bound in member.high],
         )
-    if (counts := getattr(space, "nvec", getattr(space, "num_categories", None))) is not None:
+    if hasattr(space, "n"):
+        if space.shape:  # This is a MultiBinary.
+            return ActionSpace([2] * math.prod(space.shape))
+        return ActionSpace([int(space.n)], single=True)
+    # Gymnasium's MultiDiscrete has `nvec`, and JaxMARL's has `num_categories`.
+    counts = getattr(space, "nvec", getattr(space, "num_categories", None))
+    if counts is not None:
         return ActionSpace(np.ravel(counts).tolist())
-    if hasattr(space, "low"):
-        low, high = (
-            np.broadcast_to(x, space.shape).ravel().tolist() for x in (space.low, space.high)
-        )
+    if hasattr(space, "low"):  # This is a Box.
+        low = np.broadcast_to(space.low, space.shape).ravel().tolist()
+        high = np.broadcast_to(space.high, space.shape).ravel().tolist()
         if np.dtype(space.dtype).kind == "f":
             return ActionSpace([], low, high)
-        if max(ranges := [b - a + 1 for a, b in zip(low, high, strict=True)]) <= MOST_CHOICES:
-            return ActionSpace(list(map(int, ranges)))
+        sizes = [last - first + 1 for first, last in zip(low, high, strict=True)]
+        if max(sizes) <= MAX_CHOICES:
+            return ActionSpace([int(size) for size in sizes])
     raise InputError(
         f"env: the action space {space!r:.200} is not supported. Actions may be Discrete, "
-        f"MultiDiscrete, MultiBinary, a Box of floats or of up to {MOST_CHOICES} integers, or a "
-        "Tuple or Dict of those. Offer one of these with a wrapper in env.wrappers."
+        f"MultiDiscrete, MultiBinary, a Box of floats or of up to {MAX_CHOICES} integers, or a "
+        "Tuple or Dict of those. Convert it to one of these with a wrapper in env.wrappers."
     )
 
 
-def assemble(space: Any, numbers: Iterator[Any], arrays: Any = np) -> Any:
-    """An action of `space`, from as many of `numbers` as it takes. `arrays` is NumPy or JAX's."""
-    if (inner := _inner(space)) is not None:
-        parts = {key: assemble(part, numbers, arrays) for key, part in inner.items()}
+def assemble(space: Any, numbers: Iterator[Any], array_module: Any = np) -> Any:
+    """Build an action of a library's `space`, taking as many of `numbers` as it needs.
+
+    Args:
+        array_module: Either `numpy` or `jax.numpy`.
+    """
+    subspaces = _subspaces(space)
+    if subspaces is not None:
+        parts = {key: assemble(part, numbers, array_module) for key, part in subspaces.items()}
         return parts if isinstance(space.spaces, Mapping) else tuple(parts.values())
     if hasattr(space, "n") and not space.shape:
         return next(numbers) + int(getattr(space, "start", 0))
-    own = arrays.array([next(numbers) for _ in range(math.prod(space.shape))]).reshape(space.shape)
-    if own.dtype.kind == "f":
-        return own.clip(space.low, space.high).astype(space.dtype)
-    return (own + getattr(space, "start", getattr(space, "low", 0))).astype(space.dtype)
+    values = [next(numbers) for _ in range(math.prod(space.shape))]
+    action = array_module.array(values).reshape(space.shape)
+    if action.dtype.kind == "f":
+        return action.clip(space.low, space.high).astype(space.dtype)
+    first_choice = getattr(space, "start", getattr(space, "low", 0))  # covey counts from 0.
+    return (action + first_choice).astype(space.dtype)
 
 
-def joint_actions(agents: Sequence[ActionSpace]) -> Actions:
-    """Actions that include every agent's."""
-    if not any(moves.sizes for moves in agents):
-        size = max(len(moves.low) for moves in agents)
-        low, high = zip(*((moves.low, moves.high) for moves in agents), strict=True)
-        return Continuous(size, _bound(low, size), _bound(high, size))
-    if not all(moves.sizes for moves in agents):
-        raise InputError(f"env: some agents have Box actions and others choices. {_MIXED}")
-    heads = range(max(len(moves.sizes) for moves in agents))
-    sizes = tuple(max(x.sizes[k] for x in agents if k < len(x.sizes)) for k in heads)
-    return Discrete(sizes[0]) if all(moves.single for moves in agents) else MultiDiscrete(sizes)
+def joint_actions(spaces: Sequence[ActionSpace]) -> Actions:
+    """Return the smallest action spec that covers the action space of every agent."""
+    if not any(space.sizes for space in spaces):
+        size = max(len(space.low) for space in spaces)
+        low = _shortest_bound([space.low for space in spaces], size)
+        high = _shortest_bound([space.high for space in spaces], size)
+        return Continuous(size, low, high)
+    if not all(space.sizes for space in spaces):
+        raise InputError(
+            f"env: some agents have Box actions and others have choices. {_SAME_KIND_HINT}"
+        )
+    sizes_by_head = zip_longest(*(space.sizes for space in spaces), fillvalue=0)
+    sizes = tuple(max(head_sizes) for head_sizes in sizes_by_head)
+    return Discrete(sizes[0]) if all(space.single for space in spaces) else MultiDiscrete(sizes)
 
 
-def _bound(rows: Sequence[Sequence[float]], size: int) -> Any:
-    """As briefly as it can be said: one number, one for each action, or a row for each agent."""
-    table = [tuple(np.resize(row, size).astype(float).tolist()) for row in rows]
-    if len(set(table)) > 1:
-        return tuple(table)
-    return table[0] if len(set(table[0])) > 1 else table[0][0]
+def _shortest_bound(bounds_by_agent: Sequence[Sequence[float]], size: int) -> Any:
+    """Return a bound in its shortest form: one number, one per dimension, or a row per agent."""
+    rows = [tuple(np.resize(bounds, size).astype(float).tolist()) for bounds in bounds_by_agent]
+    if len(set(rows)) > 1:
+        return tuple(rows)
+    common_row = rows[0]
+    return common_row if len(set(common_row)) > 1 else common_row[0]
 
 
-def _inner(space: Any) -> Mapping[Any, Any] | None:
-    """The spaces in a Tuple or a Dict."""
+def _subspaces(space: Any) -> Mapping[Any, Any] | None:
+    """Return the members of a Tuple or a Dict space by key, or None for any other space."""
     spaces = getattr(space, "spaces", None)
     if spaces is None or type(space).__name__ == "OneOf":
         return None

@@ -1,4 +1,4 @@
-"""The settings under `env`, and the names that `env.id` can have."""
+"""The settings under `env`, and the values that `env.id` can take. This module needs no JAX."""
 
 import re
 from difflib import get_close_matches
@@ -9,9 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 from covey.core.errors import InputError, suggest
 from covey.core.settings import (
     Count,
+    IgnoredBy,
     Listed,
     Positive,
     Settings,
+    StoredRunOnly,
     Word,
     built_in_or_factory,
     flatten,
@@ -19,109 +21,159 @@ from covey.core.settings import (
 )
 from covey.core.spec import EnvSpec
 
-BUILT_IN = {"spread": "covey.envs.spread:make"}
-BUILT_IN |= {"spread-continuous": "covey.envs.spread:make_continuous"}
-BUILT_IN |= {x: f"covey.envs.games.{x}:make" for x in ("lever", "cee", "syncsight", "kuhn")}
-"""Each built-in task, and its factory."""
+BUILT_IN = {
+    "spread": "covey.envs.spread:make",
+    "spread-continuous": "covey.envs.spread:make_continuous",
+    "lever": "covey.envs.games.lever:make",
+    "cee": "covey.envs.games.cee:make",
+    "syncsight": "covey.envs.games.syncsight:make",
+    "kuhn": "covey.envs.games.kuhn:make",
+}
+"""The name of each built-in task, and the function that makes it."""
+JAX_SUITES = {
+    "jaxmarl": "jaxmarl",
+    "smax": "jaxmarl",
+    "jumanji": "jumanji",
+    "xland": "xland",
+    "gymnax": "gymnax",
+    "pgx": "pgx",
+}
 PYTHON_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
-SUITES = {"jaxmarl": "jaxmarl", "smax": "jaxmarl", "jumanji": "jumanji", "xland": "xland"}
-"""Each suite, and the extra that installs it."""
-SUITES |= {"gymnax": "gymnax", "pgx": "pgx"} | PYTHON_SUITES
+SUITES = JAX_SUITES | PYTHON_SUITES
+"""The prefix of each suite in `env.id`, and the extra of covey's package that installs it."""
 OBJECT_ID = "object"
 """The `env.id` of a run whose environment was passed from Python."""
 
+_PART_KINDS = ("drop", "vector", "table", "image", "grid", "planes", "text", "symbols")
+_SYMBOLS_WITH_COUNTS = r"symbols:[1-9]\d{0,3}(,[1-9]\d{0,3})*"  # For example, symbols:11,6,3.
 
-_KINDS = "drop|vector|table|image|grid|planes|text|symbols"
 
-
-def _once_each(names: tuple[str, ...]) -> tuple[str, ...]:
+def _without_repeats(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _as_kinds(given: Any) -> Any:
-    kinds = flatten({} if given is None else given) if isinstance(given, dict | None) else given
-    for name, kind in kinds.items() if isinstance(kinds, dict) else ():
-        kinds[name] = kind = str(kind).lower().replace(" ", "")
-        if not re.fullmatch(rf"{_KINDS}|symbols:[1-9]\d{{0,3}}(,[1-9]\d{{0,3}})*", kind):
-            hint = suggest(kind, [*_KINDS.split("|"), "symbols:COUNT"])
+def _parse_parts(value: Any) -> Any:
+    """Return `env.parts` as a flat dictionary from each part's dotted name to its kind."""
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        return value  # Pydantic reports the wrong type.
+    kinds = {}
+    for name, typed_kind in flatten(value).items():
+        kind = str(typed_kind).lower().replace(" ", "")
+        if kind not in _PART_KINDS and not re.fullmatch(_SYMBOLS_WITH_COUNTS, kind):
+            hint = suggest(kind, [*_PART_KINDS, "symbols:COUNT"])
             raise InputError(f"env.parts.{name}: a part cannot be read as '{kind}'. {hint}")
+        kinds[name] = kind
     return kinds
 
 
 class HostConfig(Settings):
-    workers: Annotated[Count, Field(le=4096)] | None = None
-    """PettingZoo and Gymnasium: processes that step the copies. By default, one for each core."""
-    timeout: Positive = 30.0
-    """Seconds that one step or reset may take before the environment counts as hung."""
+    """The settings that apply only to Python environments: Gymnasium's and PettingZoo's."""
+
+    workers: Annotated[
+        Annotated[Count, Field(le=4096)] | None, IgnoredBy.LABELS, IgnoredBy.REUSE
+    ] = None
+    """The number of processes that step the Python environments. The default is one per core."""
+    timeout: Annotated[Positive, IgnoredBy.LABELS, IgnoredBy.REUSE] = 30.0
+    """The number of seconds that a step or a reset may take before it counts as hung."""
     image_size: Count | None = None
-    """Shrink pictures to at most this many pixels each way."""
+    """Images are shrunk so that neither side has more than this many pixels."""
     masks: Annotated[Literal["anywhere", "action_mask", "none"], Word] = "anywhere"
-    """Where to look for legal actions: anywhere, only under the key action_mask, or none."""
+    """Where to look for masks of legal actions: anywhere, only under action_mask, or none."""
     agents: Count | None = None
-    """Gymnasium: the number of agents behind its interface. By default, covey finds out."""
+    """The number of agents in a Gymnasium environment. By default, covey detects it."""
 
 
 class EnvConfig(Settings):
-    id: str = "spread"
-    """A built-in task, SUITE:NAME, or py:MODULE:FACTORY. `covey list` shows them."""
-    options: dict[str, Any] = Field(default_factory=dict)
-    """The environment's own settings."""
-    max_steps: Count | None = None
-    """Truncate episodes that reach this many steps."""
-    team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
-    """How rewards make the team's: as declared by the environment, shared, sum, or opposed."""
-    sides: bool = True
-    """Opposed agents form groups, or play themselves. If off, one learner plays for their sum."""
-    turns: bool = True
-    """In a turn-based game, discount once for each of an agent's own moves, not for every step."""
-    episodes_per_trial: Annotated[Count, Field(le=1000)] = 1
-    """Meta-RL: memory and return run on through this many episodes of one task."""
-    wrappers: Annotated[tuple[Annotated[str, Word, built_in_or_factory()], ...], Listed] = ()
-    """py:MODULE:FACTORY, for each function or class that takes the environment and wraps it."""
-    parts: Annotated[dict[str, str], BeforeValidator(_as_kinds)] = Field(default_factory=dict)
-    """What a part of the observation is, as in {image: symbols, mission: drop}.
+    """The settings that choose the environment and say how covey reads it."""
 
-    Others are vector, table, image, grid, planes and text. `covey check` names the parts.
+    id: str = "spread"
+    """The environment: a built-in task, SUITE:NAME or py:MODULE:FACTORY. See `covey list`."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The options that are passed to the environment when it is made, such as its size."""
+    max_steps: Count | None = None
+    """Episodes are truncated after this many steps, unless the environment ends them sooner."""
+    team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
+    """How the agents' rewards make the team's reward: declared, shared, sum or opposed.
+
+    `declared` follows the environment. `shared` means that all agents get the same reward, which
+    counts once. `sum` adds the agents' rewards. `opposed` means that the agents compete.
+    """
+    sides: bool = True
+    """Opposed agents train in groups or by self-play. If false, they maximise their total."""
+    turns: Annotated[bool, StoredRunOnly] = True
+    """In a turn-based game, discount once per move of an agent, instead of once per step.
+
+    This is false only in stored runs that were trained with a discount on every step.
+    """
+    episodes_per_trial: Annotated[Count, Field(le=1000)] = 1
+    """The number of episodes in a meta-RL trial. Memory and return run on through a trial."""
+    wrappers: Annotated[tuple[Annotated[str, Word, built_in_or_factory()], ...], Listed] = ()
+    """The functions or classes that wrap the environment, as py:MODULE:FACTORY, innermost first."""
+    parts: Annotated[dict[str, str], BeforeValidator(_parse_parts)] = Field(default_factory=dict)
+    """How to read each part of the observation, as in {image: symbols, mission: drop}.
+
+    The kinds are vector, table, image, grid, planes, symbols, text and drop. `covey check` prints
+    the names of the parts.
     """
     global_state: bool = True
-    """Read its global state, if it has one. Otherwise the joined observations serve."""
-    metrics: Annotated[tuple[str, ...], Listed, AfterValidator(_once_each)] = ()
-    """Keys of `info` to log. eval.metric can name one."""
+    """Use the environment's global state, if it has one. If false, join all the observations."""
+    metrics: Annotated[tuple[str, ...], Listed, AfterValidator(_without_repeats)] = ()
+    """The keys of the environment's `info` to log as metrics. eval.metric can name one of them."""
     host: HostConfig = HostConfig()
     entities: bool = False
-    """Observe a row for each entity, in place of one vector. A transformer turns this on."""
-    format: Annotated[int, Field(ge=2, le=3)] = 3
-    """Filled in by covey: the run format by whose rules the environment is read."""
+    """Observe a table with one row per entity, instead of a vector. A transformer turns this on."""
+    format: Annotated[int, Field(ge=2, le=3), StoredRunOnly, IgnoredBy.LABELS] = 3
+    """The run format whose rules are used to read the environment. covey fills this in."""
 
     _trained_as_team: bool = PrivateAttr(default=False)
 
-    def as_trained(self, spec: EnvSpec) -> "EnvConfig":
-        """Return these settings for a stored run, whose `spec` says how its agents were read."""
-        config = self.model_copy()
-        # Only a Python environment of several agents can cut one of them short.
-        if spec.cuts_agents and self.team_reward == "declared" and self.sides:
-            config._trained_as_team = not spec.opposed
-        return config
+    @property
+    def uses_format_2_rules(self) -> bool:
+        """True for a run stored in format 1 or 2, whose environment must be read as it was then."""
+        return self.format < 3
 
     @property
     def team_reward_settled(self) -> bool:
-        """A setting or a stored run says whether the agents are opposed.
+        """True if a setting or a stored run already says whether the agents are opposed.
 
-        Runs of format 2 whose agents were taken for opponents have that among their settings.
+        A run of format 2 always does: if its agents were opponents, its settings say so.
         """
-        return self.team_reward != "declared" or self._trained_as_team or self.format < 3
+        return self.team_reward != "declared" or self._trained_as_team or self.uses_format_2_rules
+
+    @property
+    def may_be_python_env(self) -> bool:
+        """True unless `id` names a task that is known to be written in JAX."""
+        prefix = self.id.lower().partition(":")[0]
+        return prefix in PYTHON_SUITES or prefix in ("py", OBJECT_ID)
+
+    def as_trained(self, spec: EnvSpec) -> "EnvConfig":
+        """Return settings that treat the agents as a team if a stored run's `spec` did.
+
+        covey detects whether the agents of a Python environment are opposed. A stored run keeps
+        the answer with which it was trained.
+        """
+        config = self.model_copy()
+        is_multi_agent_python_env = spec.cuts_agents  # No other kind truncates a single agent.
+        if is_multi_agent_python_env and self.team_reward == "declared" and self.sides:
+            config._trained_as_team = not spec.opposed
+        return config
 
     def idle(self) -> dict[str, str]:
-        suite = self.id.lower().partition(":")[0]
-        maybe_host = suite in (*PYTHON_SUITES, "py", OBJECT_ID)
-        return unless(maybe_host, "a PettingZoo or Gymnasium environment", "host.*")
+        return unless(self.may_be_python_env, "a PettingZoo or Gymnasium environment", "host.*")
 
 
 def read_id(env_id: str) -> tuple[str, str]:
-    """A built-in task, a suite or "py", in lower case; and what follows its colon."""
+    """Split an `env.id` at its first colon, or raise an error if the part before it is unknown.
+
+    The first part is returned in lower case. It is a built-in task, a suite or "py".
+    """
     prefix, _, name = env_id.partition(":")
-    if (prefix := prefix.lower()) in (*SUITES, "py") or (prefix in BUILT_IN and not name):
+    prefix = prefix.lower()
+    if prefix in SUITES or prefix == "py" or (prefix in BUILT_IN and not name):
         return prefix, name
+    # Gymnasium's ids can have a colon too, as in minigrid:MiniGrid-Empty-5x5-v0.
     if re.fullmatch(r"[^:]+-v\d+", name) and not get_close_matches(prefix, SUITES, cutoff=0.75):
         raise InputError(f"env.id: unknown environment '{env_id}'. Did you mean 'gym:{env_id}'?")
     suites = (f"{suite}:{name or 'NAME'}" for suite in SUITES)

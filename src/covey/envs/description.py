@@ -1,17 +1,17 @@
-"""How covey reads a task, in words: for `covey check`, and for the start of a run."""
+"""A description of how covey reads a task, for `covey check` and for the start of a run."""
 
-import jax
 import numpy as np
 
 from covey.core.settings import JsonDict
 from covey.core.spec import Actions, Continuous, Discrete
-from covey.envs.jax_adapter import adapter_in
+from covey.envs.jax_adapter import adapter_in, reset_shapes
 from covey.envs.parts import WHOLE, in_words
 from covey.envs.python.env import PythonTask
 from covey.envs.task import Task
 
 
 def describe_task(task: Task) -> JsonDict:
+    """Return the task's agents, observations, actions, masks, team reward and time limit."""
     spec = task.spec
     layouts = spec.observation if isinstance(spec.observation, dict) else {WHOLE: spec.observation}
     parts = {name: in_words(layout) for name, layout in layouts.items()}
@@ -23,16 +23,15 @@ def describe_task(task: Task) -> JsonDict:
         ignored_masks = task.env.facts.ignored_masks
         running_normaliser = task.env.facts.running_normaliser
     else:
-        legal = jax.eval_shape(lambda: task.env.reset(jax.random.key(0))[1].legal)
-        masks = None if legal is None else "each step"
+        masks = None if reset_shapes(task.env.reset).legal is None else "each step"
     return {
         "agents": spec.agents,
         "names": agent_names(task) if spec.agents > 1 else [],
         "groups": spec.groups if spec.opposed else None,
         "turns": spec.turns,
         "observation": parts,
-        "state": spec.state and in_words(spec.state),
-        "actions": _actions(spec.actions),
+        "state": None if spec.state is None else in_words(spec.state),
+        "actions": _describe_actions(spec.actions),
         "masks": masks,
         "ignored_masks": list(ignored_masks),
         "running_normaliser": running_normaliser,
@@ -43,24 +42,29 @@ def describe_task(task: Task) -> JsonDict:
 
 
 def agent_names(task: Task) -> list[str]:
-    """By seat, if the environment has any."""
-    holder = task.env.facts if isinstance(task, PythonTask) else adapter_in(task.env) or task.env
-    return list(map(str, getattr(holder, "names", ())))
+    """Return the agents' names in the order of their seats, or [] if they have no names."""
+    if isinstance(task, PythonTask):
+        return [str(name) for name in task.env.facts.names]
+    source = adapter_in(task.env) or task.env
+    return [str(name) for name in getattr(source, "names", ())]
 
 
 def seats_by_name(task: Task) -> dict[str, int]:
-    """Each seat, by its number and by its agent's name in lower case."""
+    """Return a map to each seat from its number as text, and from its agent's lower-case name."""
     numbers = {str(seat): seat for seat in range(task.spec.agents)}
     return numbers | {name.lower(): seat for seat, name in enumerate(agent_names(task))}
 
 
-def _actions(actions: Actions) -> str:
+def _describe_actions(actions: Actions) -> str:
     if isinstance(actions, Discrete):
         return f"one of {actions.choices}"
     if not isinstance(actions, Continuous):
         return f"one each of {', '.join(map(str, actions.sizes))}"
-    low, high = (
-        np.array2string(x, separator=", ", formatter={"all": "{:.4g}".format}).replace("\n", "")
-        for x in actions.bounds
-    )
-    return f"{actions.size} real number{'s' * (actions.size > 1)} from {low} to {high}"
+    low, high = actions.bounds
+    noun = "real numbers" if actions.size > 1 else "real number"
+    return f"{actions.size} {noun} from {_format_bound(low)} to {_format_bound(high)}"
+
+
+def _format_bound(bound: np.ndarray) -> str:
+    text = np.array2string(bound, separator=", ", formatter={"all": "{:.4g}".format})
+    return text.replace("\n", "")

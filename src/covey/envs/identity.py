@@ -1,4 +1,8 @@
-"""An identifier that tells apart environments that were passed as objects."""
+"""An id for an environment that was passed as a Python object, and so has no `env.id`.
+
+The id has a hash of the object's contents, so that runs on different environments can be told
+apart even if the environments have the same class.
+"""
 
 import hashlib
 import random
@@ -15,68 +19,76 @@ from covey.core.plugins import is_installed
 from covey.envs.python.env import is_host
 
 _SCALARS = str | bytes | int | float | complex | None
-_DEEPEST = 12
-"""How far the attributes of an environment object are followed."""
+_MAX_DEPTH = 12
+"""The depth to which the attributes of an environment object are followed."""
 
 
 def task_id(env: Any) -> str:
     """Return a name for an environment object or factory, with a hash of what it holds."""
-    named = env[0] if isinstance(env, tuple) and env else env
-    if isinstance(named, partial):
-        named = named.func
-    if not isinstance(named, type | types.FunctionType):
-        named = type(getattr(named, "unwrapped", named))
-    held = [env]
+    name_source = env[0] if isinstance(env, tuple) and env else env  # It may be (env, params).
+    if isinstance(name_source, partial):
+        name_source = name_source.func
+    if not isinstance(name_source, type | types.FunctionType):
+        name_source = type(getattr(name_source, "unwrapped", name_source))
+    contents = [env]
     if is_host(env):
-        from covey.envs.python.pickling import later_changes  # This needs the extra.
+        from covey.envs.python.pickling import later_changes  # This needs an optional package.
 
-        held.append(later_changes(env))
-    digest = hashlib.sha256(ascii(_contents(held, {})).encode()).hexdigest()
-    return f"{named.__name__.strip('<>')}-{digest[:6]}"
+        contents.append(later_changes(env))
+    digest = hashlib.sha256(ascii(_describe(contents, {})).encode()).hexdigest()
+    return f"{name_source.__name__.strip('<>')}-{digest[:6]}"
 
 
-def _contents(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
-    """Describe a value in a way that does not depend on the process or on memory addresses."""
+def _describe(value: Any, seen: dict[int, Any], depth: int = 0) -> Any:
+    """Describe a value in a way that does not depend on the process or on memory addresses.
+
+    Args:
+        seen: The objects already described, by `id`. This stops cycles from being followed.
+    """
     if isinstance(value, _SCALARS):
         return value
     if isinstance(value, type) and id(value) not in seen:
         seen[id(value)] = value
-        return value.__name__, [_contents(part, seen) for part in _definition(value)]
+        return value.__name__, [_describe(part, seen) for part in _class_definition(value)]
     if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType):
         return value.__name__
     if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-        return "generator"  # Its state is no part of the task.
+        return "generator"  # The state of a random generator does not define the task.
     if isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(type(value), "__array__"):
         array = np.asarray(value)
         if array.dtype != object:
             return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
-    if id(value) in seen or depth > _DEEPEST:
+    if id(value) in seen or depth > _MAX_DEPTH:
         return type(value).__name__
-    seen[id(value)] = value  # Keeping it alive keeps its address from being used again.
-    parts = [_contents(part, seen, depth + 1) for part in _parts(value)]
+    seen[id(value)] = value  # Holding the object stops another from reusing its `id`.
+    parts = [_describe(part, seen, depth + 1) for part in _children(value)]
     if isinstance(value, set | frozenset):
         parts.sort(key=ascii)
-    return _contents(type(value), seen), parts
+    return _describe(type(value), seen), parts
 
 
-def _definition(kind: type) -> Iterator[Any]:
-    """Yield the code and the constants of a user's class, since unlike ones may share a name."""
-    for base in filter(_is_users, kind.__mro__):
+def _class_definition(cls: type) -> Iterator[Any]:
+    """Yield the code and the constants of a user's class, as two classes may share a name."""
+    for base in filter(_is_user_class, cls.__mro__):
         for name, member in vars(base).items():
-            values = [] if name.startswith("__") else [member]
             if isinstance(member, types.FunctionType):
                 yield member.__code__
                 values = [member.__globals__.get(used) for used in member.__code__.co_names]
-                values += [part for cell in member.__closure__ or () for part in _parts(cell)]
-            yield from (value for value in values if isinstance(value, _SCALARS))
+                for cell in member.__closure__ or ():
+                    values += _children(cell)
+                yield from (value for value in values if isinstance(value, _SCALARS))
+            elif not name.startswith("__") and isinstance(member, _SCALARS):
+                yield member
 
 
-def _is_users(kind: type) -> bool:
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return not is_installed(Path(file).resolve()) if file else kind.__module__ == "__main__"
+def _is_user_class(cls: type) -> bool:
+    """Return whether a class comes from the user's code, rather than from an installed package."""
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return not is_installed(Path(file).resolve()) if file else cls.__module__ == "__main__"
 
 
-def _parts(value: Any) -> list[Any]:
+def _children(value: Any) -> list[Any]:
+    """Return the values that make up `value`: its items, its code or its attributes."""
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
@@ -95,6 +107,6 @@ def _parts(value: Any) -> list[Any]:
     if hasattr(value, "__fspath__"):
         return [str(value)]
     try:
-        return [value.__getstate__()]  # This is what a worker's copy is made from.
-    except TypeError:  # It cannot be pickled.
+        return [value.__getstate__()]  # A worker rebuilds the object from this state.
+    except TypeError:  # The object cannot be pickled.
         return []

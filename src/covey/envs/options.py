@@ -1,4 +1,4 @@
-"""Reading the task's name and `env.options`, with errors that name the setting."""
+"""Validating a task's name and `env.options`, with errors that name the setting."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,43 +11,43 @@ from covey.core.errors import InputError, suggest
 from covey.core.option_types import check_option_types
 from covey.core.settings import Number, Settings, explain, flatten
 
-LARGEST = 1000
-"""The most agents or objects, or cells along a side. Arrays often grow with the square of these."""
+MAX_SIZE = 1000
+"""The limit on agents, objects and cells along a side. Arrays often grow with their square."""
 LONGEST = 1_000_000
-"""The most steps in an episode. An evaluation keeps a row for each."""
-Size = Annotated[int, Field(ge=1, le=LARGEST), Number]
+"""The limit on the steps in an episode. An evaluation keeps a row of data for each step."""
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE), Number]
 Radius = Annotated[int, Field(ge=1, le=100), Number]
-"""A size that is multiplied by several others."""
+"""A size with a lower limit than `Size`, because it is multiplied by several other sizes."""
 Steps = Annotated[int, Field(ge=1, le=LONGEST), Number]
 
-_LIMITS = {
+_LIMIT_BY_NAME_PATTERN = {
     r"(max|num)_(\w+_)?steps.*|episode_length": LONGEST,
     r"lidar_num_beams": 10_000,
-    r"(num|n)_.*|(.*[_.])?(size|width|height|rows|columns)": LARGEST,
+    r"(num|n)_.*|(.*[_.])?(size|width|height|rows|columns)": MAX_SIZE,
 }
-"""For the arguments of other libraries' tasks, by patterns of their names."""
+"""The upper limits on the arguments of other libraries' tasks, by patterns of their names."""
 
 
 class Options(Settings):
-    """The options of a task. Every one is declared, as suites often swallow unknown names."""
+    """The options of a task. All are declared here, as suites often ignore a misspelt name."""
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any], *, without: Collection[str] = ()) -> Self:
-        """Validate `given`. The fields named in `without` do not apply to this task."""
+    def parse(cls, options: Mapping[str, Any], *, without: Collection[str] = ()) -> Self:
+        """Validate `options`. The fields named in `without` do not apply to this task."""
         known = [name for name in cls.model_fields if name not in without]
-        for name in given:
+        for name in options:
             if name not in known:
                 raise InputError(
                     f"env.options.{name} is not an option of this task. {suggest(str(name), known)}"
                 )
         try:
-            return cls.model_validate(dict(given))
+            return cls.model_validate(dict(options))
         except ValidationError as error:
             raise InputError(explain(error, prefix="env.options.")) from error
 
 
 def match(word: str, known: Collection[str], setting: str) -> str:
-    """The known name that equals `word` in any letter case."""
+    """Return the known name that equals `word` in any letter case, or raise an error."""
     for name in known:
         if name.lower() == word.lower():
             return name
@@ -55,7 +55,7 @@ def match(word: str, known: Collection[str], setting: str) -> str:
 
 
 def match_task(word: str, supported: Collection[str], registered: Collection[str]) -> str:
-    """Like `match`, for a suite that has `registered` more tasks than covey supports."""
+    """Match a task's name, for a suite that has more `registered` tasks than covey supports."""
     if word.lower() in {name.lower() for name in registered if name not in supported}:
         raise InputError(
             f"env.id: covey has no adapter for '{word}'. Choose from: {', '.join(supported)}."
@@ -63,36 +63,54 @@ def match_task(word: str, supported: Collection[str], registered: Collection[str
     return match(word, supported, "env.id")
 
 
-def check_arguments(maker: Callable[..., Any], given: Mapping[str, Any]) -> None:
-    """Refuse options of the wrong type, and sizes that are too large, for a suite's own class."""
-    check_option_types(maker, given, "env.options", by_defaults=True)
-    for name, value in flatten(dict(given)).items():
-        limit = next((x for pattern, x in _LIMITS.items() if re.fullmatch(pattern, name)), None)
-        for number in value if isinstance(value, list | tuple) else [value]:
-            if limit and isinstance(number, int | float) and number > limit:
-                raise InputError(f"env.options.{name}: should be at most {limit}, not {value}.")
+def check_arguments(factory: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    """Raise an error if an option for a library's class has the wrong type, or is too large."""
+    check_option_types(factory, options, "env.options", by_defaults=True)
+    for name, value in flatten(dict(options)).items():
+        limit = _upper_limit(name)
+        if limit is None:
+            continue
+        items = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(item, int | float) and item > limit for item in items):
+            raise InputError(f"env.options.{name}: should be at most {limit}, not {value}.")
+
+
+def _upper_limit(name: str) -> int | None:
+    for pattern, limit in _LIMIT_BY_NAME_PATTERN.items():
+        if re.fullmatch(pattern, name):
+            return limit
+    return None
 
 
 @contextmanager
 def blamed_on(
-    given: Mapping[str, Any],
-    *makers: Callable[..., Any],
-    faults: tuple[type[Exception], ...] = (AssertionError, TypeError, ValueError),
+    options: Mapping[str, Any],
+    *factories: Callable[..., Any],
+    error_types: tuple[type[Exception], ...] = (AssertionError, TypeError, ValueError),
 ) -> Iterator[None]:
-    """Report a suite's refusal of options as the user's error. `makers` take those options."""
+    """Turn an error in building a task into an `InputError` that names the user's options.
+
+    Args:
+        factories: The functions or classes that take the options. An option whose type differs
+            from what one of them declares is named by itself.
+        error_types: The errors that the options may have caused. Others are raised unchanged.
+    """
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        for maker in makers:
-            check_exact_types(maker, given)
-        if not given or not isinstance(error, faults):
+        for factory in factories:
+            check_exact_types(factory, options)
+        if not options or not isinstance(error, error_types):
             raise
-        settings = ", ".join(f"env.options.{name}={value}" for name, value in given.items())
+        settings = ", ".join(f"env.options.{name}={value}" for name, value in options.items())
         raise InputError(f"The task cannot be built with {settings}. {error}") from error
 
 
-def check_exact_types(maker: Callable[..., Any], given: Mapping[str, Any]) -> None:
-    """Once a task has failed, blame an option that differs from its annotation or its default."""
-    check_option_types(maker, given, "env.options", by_defaults=True, exactly=True)
+def check_exact_types(factory: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    """Raise an error if an option's type differs from its annotation or from its default's type.
+
+    A factory may accept such an option, so this is reported only after a task has failed.
+    """
+    check_option_types(factory, options, "env.options", by_defaults=True, exactly=True)

@@ -1,4 +1,4 @@
-"""What covey asks of an environment."""
+"""The interface that an environment written in JAX must provide."""
 
 from typing import Any, Protocol
 
@@ -9,16 +9,23 @@ from covey.core.step import Step
 
 
 class Env(Protocol):
-    """One copy of a task, as pure JAX functions. It never resets itself.
+    """A single environment, as pure JAX functions. covey batches it with `jax.vmap`.
 
     The state is any pytree of arrays, with the same shapes and dtypes after `reset` and `step`.
+
+    An environment never resets itself, so the step that ends an episode returns the true final
+    observation. Nor does it need to count steps: `task.py` truncates an episode at `spec.horizon`.
+    `Wrapper`, in `wrappers.py`, lists the optional methods and gives their defaults.
     """
 
     @property
-    def spec(self) -> EnvSpec: ...
+    def spec(self) -> EnvSpec:
+        """The number of agents, their observations and actions, and the time limit."""
 
-    def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]: ...
+    def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
+        """Return the state and the observations at the start of an episode."""
 
     def step(
         self, key: PRNGKeyArray, state: Any, actions: Shaped[Array, "agent ..."]
-    ) -> tuple[Any, Step]: ...
+    ) -> tuple[Any, Step]:
+        """Return the next state, and the observations, rewards and end flags that go with it."""

@@ -1,4 +1,4 @@
-"""From an `env.id`, or an object of the user's, to an environment."""
+"""Building an environment from an `env.id`, or from an object that the user passes."""
 
 import pkgutil
 from collections.abc import Callable, Mapping
@@ -33,26 +33,33 @@ def make_env(
     return open_env(EnvConfig().model_copy(update=settings))
 
 
-def open_env(config: EnvConfig, given: Any = None) -> Env:
-    """The environment that `config` names; or else `given`, which may be a factory."""
-    env = _open(config, given)
-    return _in_format_2(env) if config.format < 3 else env
+def open_env(config: EnvConfig, source: Any = None) -> Env:
+    """Return the environment that `config` describes, in covey's protocol.
+
+    Args:
+        source: An environment, or a function or class that makes one, to use instead of `env.id`.
+    """
+    if source is None:
+        env = _from_id(config)
+    elif isinstance(source, type) or (callable(source) and not hasattr(source, "step")):
+        env = _from_factory(source, config)
+    else:
+        env = _from_object(source, config)
+    return _with_format_2_rules(env) if config.uses_format_2_rules else env
 
 
-def _open(config: EnvConfig, given: Any) -> Env:
-    if given is None:
-        return _named(config)
-    if isinstance(given, type) or (callable(given) and not hasattr(given, "step")):
-        return _from_factory(given, config)
-    if config.format >= 3:  # Format 2 ignored them, and its runs must still open.
-        _refuse_options(config.options, given)
-    if isinstance(given, PythonEnv):
-        return reopen(given, config)
-    return open_clones(given, config) if is_host(given) else adapt(given, config.format)
+def _from_object(env: Any, config: EnvConfig) -> Env:
+    if not config.uses_format_2_rules:  # Format 2 ignored such options, and its runs must open.
+        _check_options_agree(config.options, env)
+    if isinstance(env, PythonEnv):
+        return reopen(env, config)
+    if is_host(env):
+        return open_clones(env, config)
+    return adapt(env, config)
 
 
-def _refuse_options(options: Mapping[str, Any], env: Any) -> None:
-    """An option cannot change an environment that is already made. It may only agree with it."""
+def _check_options_agree(options: Mapping[str, Any], env: Any) -> None:
+    """Raise an error if an option differs from the attribute of an environment already made."""
     for name, value in options.items():
         actual = getattr(env, name, None)
         if not isinstance(actual, int | float | str) or actual != value:
@@ -62,18 +69,22 @@ def _refuse_options(options: Mapping[str, Any], env: Any) -> None:
             )
 
 
-def _in_format_2(env: Any) -> Env:
-    """Return the environment as formats 1 and 2 read it, if its adapter has changed since."""
+def _with_format_2_rules(env: Any) -> Env:
+    """Return the environment as run formats 1 and 2 read it, inside the same wrappers.
+
+    An adapter that behaves differently for those runs has a method `in_format_2`.
+    """
     if isinstance(env, Wrapper):
-        inner = _in_format_2(env.env)
+        inner = _with_format_2_rules(env.env)
         return env if inner is env.env else env.rewrap(inner)
     return env.in_format_2() if hasattr(type(env), "in_format_2") else env
 
 
-def _named(config: EnvConfig) -> Env:
+def _from_id(config: EnvConfig) -> Env:
     prefix, name = read_id(config.id)
     if prefix in PYTHON_SUITES:
-        return open_factory(*named_factory(prefix, name, config.options), config)
+        factory, options = named_factory(prefix, name, config.options)
+        return open_factory(factory, options, config)
     if prefix in SUITES:
         suite = import_extra(f"covey.envs.suites.{prefix}", SUITES[prefix], f"env.id: {config.id}")
         return suite.make(name, dict(config.options))
@@ -83,10 +94,12 @@ def _named(config: EnvConfig) -> Env:
 
 
 def _from_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
-    """What `factory` makes. If that is a PettingZoo or Gymnasium environment, workers make more."""
+    """Call `factory` with `env.options`. If it fails, blame any option of an unexpected type."""
     try:
-        env = _call(factory, config)
-        if _has_odd_options(factory, config.options) and not isinstance(env, PythonEnv):
+        env = _call_factory(factory, config)
+        if _has_options_of_unexpected_type(factory, config.options) and not isinstance(
+            env, PythonEnv
+        ):
             check_shapes(env)  # Such an option may first be used in a step.
     except InputError:
         raise
@@ -96,7 +109,9 @@ def _from_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
     return env
 
 
-def _has_odd_options(factory: Callable[..., Any], options: Mapping[str, Any]) -> bool:
+def _has_options_of_unexpected_type(
+    factory: Callable[..., Any], options: Mapping[str, Any]
+) -> bool:
     try:
         check_exact_types(factory, options)
     except InputError:
@@ -104,12 +119,13 @@ def _has_odd_options(factory: Callable[..., Any], options: Mapping[str, Any]) ->
     return False
 
 
-def _call(factory: Callable[..., Any], config: EnvConfig) -> Env:
+def _call_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
+    """Call `factory` with `env.options`, and adapt its result to covey's protocol."""
     try:
         env = call_with_options(factory, config.options, "env.options")
     except ValidationError as error:
         raise InputError(explain(error, prefix="env.options.")) from error
-    except TypeError as error:  # PettingZoo's factories take any name, and pass it on.
+    except TypeError as error:  # PettingZoo's factories accept any keyword, and pass it on.
         for name in config.options:
             if f"unexpected keyword argument '{name}'" in str(error):
                 raise InputError(f"env.options.{name}: unknown option ({error}).") from error
@@ -117,6 +133,6 @@ def _call(factory: Callable[..., Any], config: EnvConfig) -> Env:
     if isinstance(env, PythonEnv):
         return reopen(env, config)
     if not is_host(env):
-        return adapt(env, config.format)
-    env.close()
+        return adapt(env, config)
+    env.close()  # The worker processes call the factory again to make their environments.
     return open_factory(factory, config.options, config)

@@ -6,7 +6,7 @@ of JaxMARL's `MPE_simple_spread_v3`, so that a policy trained in one plays in th
 
 from dataclasses import dataclass, replace
 from functools import wraps
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from covey.envs.wrappers import View
 TIME_STEP = 0.1
 DAMPING = 0.25
 THRUST = 5.0
-TOUCHING = 0.3  # The distance between the centres of two agents that touch.
+TOUCHING = 0.3  # Two agents touch when their centres are closer than this.
 CONTACT_FORCE = 100.0
 CONTACT_MARGIN = 1e-3
 OCCUPIED = 0.15  # A landmark is occupied when an agent's body covers its centre.
@@ -37,19 +37,21 @@ class SpreadState(NamedTuple):
 
 @dataclass(frozen=True)
 class Spread:
-    """Actions are stay, left, right, down and up.
+    """The Spread task. The actions are stay, left, right, down and up.
 
     An agent sees its velocity and position, then the landmarks and the other agents relative to
     itself, then two zeros for each other agent (the original's unused messages). Its reward is
     −½ for each agent it touches, and −½ the sum of each landmark's distance to the nearest agent.
     """
 
+    scene_name: ClassVar[str] = "spread"
+
     agents: int = 3
     horizon: int = 25
     radii: tuple[float, ...] = ()
-    """Also log the share of landmarks with an agent within each of these, as `occupied_0.3`."""
+    """For each radius, log the share of landmarks with an agent that near, as in `occupied_0.3`."""
     continuous: bool = False
-    """An action is then how hard each of the five is pressed, from 0 to 1."""
+    """If true, an action is five numbers from 0 to 1: the strength of each discrete action."""
 
     @property
     def spec(self) -> EnvSpec:
@@ -72,8 +74,11 @@ class Spread:
     def step(
         self, key: PRNGKeyArray, state: SpreadState, actions: Shaped[Array, "agent ..."]
     ) -> tuple[SpreadState, Step]:
-        pressed = actions if self.continuous else 1.0 * (actions[:, None] == np.arange(5))
-        thrust = THRUST * (pressed[:, 2::2] - pressed[:, 1::2])
+        # A discrete action becomes a one-hot vector of strengths.
+        strength = actions if self.continuous else 1.0 * (actions[:, None] == np.arange(5))
+        right_and_up = strength[:, 2::2]
+        left_and_down = strength[:, 1::2]
+        thrust = THRUST * (right_and_up - left_and_down)
         force = thrust + self._contact_force(state.position)
         state = state._replace(
             position=state.position + TIME_STEP * state.velocity,
@@ -82,11 +87,12 @@ class Spread:
         return state, self._observe(state)
 
     def _to_others(self, position: Float[Array, "agent 2"]) -> Float[Array, "agent other 2"]:
-        """From each agent to each of the others, in their order."""
-        before_me = np.tri(self.agents, self.agents - 1, k=-1, dtype=bool)
-        return jnp.where(before_me[..., None], position[:-1], position[1:]) - position[:, None]
+        """Return the offset from each agent to each other agent, in the order of their seats."""
+        is_earlier = np.tri(self.agents, self.agents - 1, k=-1, dtype=bool)
+        return jnp.where(is_earlier[..., None], position[:-1], position[1:]) - position[:, None]
 
     def _contact_force(self, position: Float[Array, "agent 2"]) -> Float[Array, "agent 2"]:
+        """Return the force that pushes each agent away from the agents that it overlaps."""
         offset = self._to_others(position)
         distance = _length(offset)[..., None]
         overlap = CONTACT_MARGIN * jax.nn.softplus((TOUCHING - distance) / CONTACT_MARGIN)
@@ -107,15 +113,16 @@ class Spread:
 
 
 def entity_spec(spec: EnvSpec, landmarks: int) -> EnvSpec:
+    """Return `spec` with the observation and the global state that `with_entities` gives."""
     rows = spec.agents + landmarks
     return replace(spec, observation=Entities(rows, 4), state=Entities(rows, 5))
 
 
 def with_entities(step: Step, state: SpreadState) -> Step:
-    """The step with a row for each agent and then each landmark (Gallici et al. 2023).
+    """Return the step with a row for each agent and then each landmark (Gallici et al. 2023).
 
-    An observation's row is the offset from the observer, is-self and is-agent. The state's is
-    position, velocity and is-agent.
+    A row of an observation holds the offset from the observer, is-self and is-agent. A row of the
+    global state holds the position, the velocity and is-agent.
     """
     position = jnp.concatenate([state.position, state.landmarks])
     velocity = jnp.concatenate([state.velocity, jnp.zeros_like(state.landmarks)])

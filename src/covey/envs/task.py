@@ -1,4 +1,25 @@
-"""An environment as the rest of covey sees it: nothing left to default, and a time limit."""
+"""A task: an environment with a time limit and a team reward, as the rest of covey uses it.
+
+An episode can end in two ways, and learning must tell them apart.
+
+- **Termination** is a true end, such as a win or a loss. No more reward can follow, so the value
+  of the final observation counts as 0.
+- **Truncation** cuts short an episode that could have gone on, as a time limit does. More reward
+  would have followed, so the return *bootstraps*: it adds the discounted value of the final
+  observation. Treating this as a termination would teach the agent that those states are worthless.
+
+Three files handle the end of an episode, in this order:
+
+1. `Task.step`, in this file, counts the steps. It sets `truncated` when the count reaches
+   `spec.horizon`, or when the environment reports a truncation. If the same step also terminates
+   the episode, termination wins. A task never resets itself, so `Outcome.successor` always holds
+   the true next observation, which at the end of an episode is the final observation.
+2. `rollouts/jax_collector.py` does the auto-reset. It stores the outcome in the rollout, and
+   gives the policy the first time step of a new episode, whose `first` flag clears the memory.
+   The stored successor is not overwritten by that reset.
+3. `maths/returns.py` computes the returns. It bootstraps from the value of the successor after a
+   truncation, uses 0 after a termination, and never lets a return run on into the next episode.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,87 +39,117 @@ from covey.maths.choice import bounded, pick
 
 
 class TaskState(NamedTuple):
+    """The environment's state, and the number of steps taken so far in this episode."""
+
     env: Any
     steps: Int[Array, ""]
 
 
 @dataclass(frozen=True)
 class Task:
-    """One copy of `env`, under a `spec` that may shorten its horizon or change its team reward."""
+    """One environment, with a time limit, a team reward and a default for every optional output.
+
+    The methods handle a single environment. The collector batches them with `jax.vmap`.
+    """
 
     env: Env
     spec: EnvSpec
+    """The environment's spec, after the settings have changed its horizon or its team reward."""
     horizon_known: bool = True
+    """False if neither the environment nor the user gave a time limit, so a default is used."""
     films_observations: bool = False
-    """A film of it shows what the agents see, and not the environment's own picture."""
+    """If true, a video shows the agents' observations instead of a picture of the state."""
     vetted: bool = False
-    """It is a built-in task or a JAX suite's, and no setting changes how its adapter reads it."""
+    """True for a built-in task or a JAX suite's task, unless a setting changes how it is read.
+
+    Such a task is known to be read correctly, so most checks of the environment are skipped.
+    """
     packages: ClassVar[tuple[str, ...]] = ()
-    """What it runs on, besides what this process imports."""
+    """The packages that the environment needs in other processes. A JAX environment has none."""
 
     def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[TaskState, TimeStep]:
-        """`seats` replaces the environment's per-seat settings, for this episode."""
-        env = Wrapper(self.env)
-        return self.begin(*(env.reset_seats(key, seats) if seats else env.reset(key)))
+        """Start an episode. `seats` replaces the environment's per-seat settings during it."""
+        env = Wrapper(self.env)  # A plain wrapper supplies the optional methods.
+        if seats:
+            env_state, step = env.reset_seats(key, seats)
+        else:
+            env_state, step = env.reset(key)
+        return self._start_episode(env_state, step)
 
     def restart(self, key: PRNGKeyArray, state: TaskState) -> tuple[TaskState, TimeStep]:
-        return self.begin(*Wrapper(self.env).restart(key, state.env))
-
-    def begin(self, state: Any, step: Step) -> tuple[TaskState, TimeStep]:
-        return TaskState(as_arrays(state), jnp.int32(0)), first_timestep(self.spec, step)
+        """Start the next episode of a meta-RL trial, on the same problem as `state`."""
+        env_state, step = Wrapper(self.env).restart(key, state.env)
+        return self._start_episode(env_state, step)
 
     def step(
         self, key: PRNGKeyArray, state: TaskState, actions: Shaped[Array, "agent ..."]
     ) -> tuple[TaskState, Outcome]:
+        """Take one step and apply the time limit. This does not reset an episode that ends."""
         actions = bounded(actions, self.spec.actions).astype(self.spec.actions.dtype)
         env_state, step = self.env.step(key, state.env, actions)
         reward = jnp.broadcast_to(jnp.asarray(step.reward, jnp.float32), self.spec.agents)
+
+        steps = state.steps + 1
         terminated = jnp.asarray(step.terminated, bool)
-        out_of_time = jnp.asarray(step.truncated, bool) | (state.steps + 1 >= self.spec.horizon)
-        if self.spec.team_reward != "shared":
-            team_reward = reward.sum()
-        elif step.alive is None:
-            team_reward = reward[0]
-        else:
-            team_reward = shared_reward(reward)
-        outcome = Outcome(
-            successor=first_timestep(self.spec, step)._replace(
-                previous_action=actions, previous_reward=reward, first=jnp.array(False)
-            ),
-            reward=reward,
-            team_reward=team_reward,
-            terminated=terminated,
-            truncated=out_of_time & ~terminated,
-            metrics={k: jnp.asarray(v, jnp.float32) for k, v in (step.metrics or {}).items()},
+        out_of_time = jnp.asarray(step.truncated, bool) | (steps >= self.spec.horizon)
+        truncated = out_of_time & ~terminated
+
+        # `first_timestep` fills in the defaults. The fields that mark a first step are replaced.
+        successor = first_timestep(self.spec, step)._replace(
+            previous_action=actions, previous_reward=reward, first=jnp.array(False)
         )
-        return TaskState(as_arrays(env_state), state.steps + 1), outcome
+        metrics = step.metrics or {}
+        outcome = Outcome(
+            successor=successor,
+            reward=reward,
+            team_reward=self._team_reward(reward, agents_can_die=step.alive is not None),
+            terminated=terminated,
+            truncated=truncated,
+            metrics={name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()},
+        )
+        return TaskState(as_arrays(env_state), steps), outcome
 
     def for_evaluation(self) -> "Task":
-        """The variant that is scored, such as held-out levels, if the environment has one."""
+        """Return the variant that evaluation plays, such as held-out levels, if there is one."""
         return replace(self, env=Wrapper(self.env).for_evaluation().env)
 
     def pays_each_agent(self) -> bool:
-        """Say whether a step gives a reward for each agent, rather than one number for all."""
+        """Return whether a step gives a reward for each agent, rather than one number for all."""
 
         def first_reward() -> Array:
             key = jax.random.key(0)
             state, timestep = self.reset(key)
-            return jnp.asarray(self.env.step(key, state.env, timestep.previous_action)[1].reward)
+            _, step = self.env.step(key, state.env, timestep.previous_action)
+            return jnp.asarray(step.reward)
 
         return jax.eval_shape(first_reward).size > 1
 
     @cached_property
     def metric_names(self) -> list[str]:
-        """The names of the environment's metrics, found without running it."""
+        """The names of the environment's metrics, found by tracing a step without running it."""
 
         def first_metrics() -> dict[str, Array]:
             key = jax.random.key(0)
             state, timestep = self.reset(key)
-            return self.step(key, state, timestep.previous_action)[1].metrics
+            _, outcome = self.step(key, state, timestep.previous_action)
+            return outcome.metrics
 
         return sorted(jax.eval_shape(first_metrics))
 
+    def _start_episode(self, env_state: Any, step: Step) -> tuple[TaskState, TimeStep]:
+        return TaskState(as_arrays(env_state), steps=jnp.int32(0)), first_timestep(self.spec, step)
+
+    def _team_reward(
+        self, reward: Float[Array, " agent"], *, agents_can_die: bool
+    ) -> Float[Array, ""]:
+        """Return the sum of the agents' rewards, or count their reward once if they share it."""
+        if self.spec.team_reward != "shared":
+            return reward.sum()
+        if agents_can_die:
+            return shared_reward(reward)
+        return reward[0]
+
 
 def shared_reward(reward: Float[Array, "*batch agent"]) -> Float[Array, "*batch"]:
-    """Return the first reward that is not 0, since the dead may be paid nothing."""
+    """Return the reward that a team shares: the first that is not 0, as dead agents may get 0."""
     return pick(reward, (reward != 0).argmax(-1))

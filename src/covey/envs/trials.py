@@ -1,4 +1,4 @@
-"""Meta-RL in the manner of RL² (Duan et al. 2016): several episodes on one task, as one."""
+"""Meta-RL trials, as in RL² (Duan et al. 2016): several episodes on one problem count as one."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from covey.maths.batching import if_any, select
 
 
 class TrialState(NamedTuple):
+    """The state of the current episode, that episode's index, and each episode's return so far."""
+
     task: TaskState
     episode: Int[Array, ""]
     returns: Float[Array, " episode"]
@@ -24,66 +26,74 @@ class TrialState(NamedTuple):
 
 @dataclass(frozen=True)
 class Trials(Wrapper):
-    """An environment whose one episode is a trial: `episodes` episodes of `env` in a row.
+    """An environment in which one episode is a trial: `episodes` episodes of `env` in a row.
 
-    So memory and returns run on through the trial. The observation gains the part "new_episode",
-    which is 1 on each episode's first step, and the metrics gain each episode's return. Between
-    episodes the environment's `restart(key, state)` is called, which keeps its task; if it has
-    no such method, its `reset`.
+    The agent's memory and its return therefore run on through the whole trial. The observation
+    gains a part, "new_episode", which is 1 on the first step of each inner episode. The metrics
+    gain the return of each inner episode. Between episodes, `env.restart(key, state)` is called,
+    which keeps the same problem. If `env` has no such method, it is reset.
     """
 
     env: Env
-    rules: EnvSpec
+    episode_spec: EnvSpec
     episodes: int
 
     @property
     def task(self) -> Task:
-        return Task(self.env, self.rules)
+        return Task(self.env, self.episode_spec)
 
     @property  # type: ignore[misc]
     def spec(self) -> EnvSpec:
         spec = self.task.spec
-        observation = _with_flag(spec.observation, Vector(1))
+        observation = _add_new_episode_part(spec.observation, Vector(1))
         return replace(spec, observation=observation, horizon=spec.horizon * self.episodes)
 
     def reset(self, key: PRNGKeyArray) -> tuple[TrialState, Step]:
-        state, timestep = self.task.reset(key)
-        return TrialState(state, jnp.int32(0), jnp.zeros(self.episodes)), self._show(timestep)
+        task_state, timestep = self.task.reset(key)
+        state = TrialState(task_state, episode=jnp.int32(0), returns=jnp.zeros(self.episodes))
+        return state, self._to_step(timestep)
 
     def step(
         self, key: PRNGKeyArray, state: TrialState, actions: Shaped[Array, "agent ..."]
     ) -> tuple[TrialState, Step]:
         step_key, restart_key = jax.random.split(key)
         task_state, outcome = self.task.step(step_key, state.task, actions)
-        playing = jnp.arange(self.episodes) == state.episode
-        returns = state.returns + playing * outcome.team_reward
-        again = outcome.ended & ~playing[-1]
+        is_current_episode = jnp.arange(self.episodes) == state.episode
+        returns = state.returns + is_current_episode * outcome.team_reward
+        in_last_episode = is_current_episode[-1]
+        restarts = outcome.ended & ~in_last_episode
 
-        going_on = (task_state, outcome.successor)
+        continued = (task_state, outcome.successor)
+        # Under `vmap`, `if_any` skips the work of a restart unless some environment needs one.
         task_state, timestep = if_any(
-            again,
-            lambda: select(again, self.task.restart(restart_key, task_state), going_on),
-            going_on,
+            restarts,
+            lambda: select(restarts, self.task.restart(restart_key, task_state), continued),
+            continued,
         )
-        step = self._show(timestep)._replace(
+        return_metrics = {f"return_episode_{i + 1}": returns[i] for i in range(self.episodes)}
+        step = self._to_step(timestep)._replace(
             reward=outcome.reward,
-            terminated=outcome.terminated & ~again,
-            truncated=outcome.truncated & ~again,
-            metrics=outcome.metrics
-            | {f"return_episode_{i + 1}": returns[i] for i in range(self.episodes)},
+            terminated=outcome.terminated & ~restarts,
+            truncated=outcome.truncated & ~restarts,
+            metrics=outcome.metrics | return_metrics,
         )
-        return TrialState(task_state, state.episode + again, returns), step
+        return TrialState(task_state, state.episode + restarts, returns), step
 
     def unwrap(self, state: TrialState) -> Any:
         return state.task.env
 
-    def _show(self, timestep: TimeStep) -> Step:
-        flag = jnp.full((self.task.spec.agents, 1), timestep.first, jnp.float32)
-        observation = _with_flag(timestep.observation, flag)
-        kept = {name: getattr(timestep, name) for name in ("state", "legal", "alive", "waiting")}
-        return Step(observation, **kept)
+    def _to_step(self, timestep: TimeStep) -> Step:
+        new_episode = jnp.full((self.task.spec.agents, 1), timestep.first, jnp.float32)
+        return Step(
+            _add_new_episode_part(timestep.observation, new_episode),
+            state=timestep.state,
+            legal=timestep.legal,
+            alive=timestep.alive,
+            waiting=timestep.waiting,
+        )
 
 
-def _with_flag(observation: Any, flag: Any) -> dict[str, Any]:
+def _add_new_episode_part(observation: Any, new_episode: Any) -> dict[str, Any]:
+    """Add the part "new_episode" to an observation, or to the layout of one."""
     parts = observation if isinstance(observation, dict) else {"view": observation}
-    return parts | {"new_episode": flag}
+    return parts | {"new_episode": new_episode}

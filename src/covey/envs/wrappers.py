@@ -1,4 +1,7 @@
-"""Changing an environment from outside, without losing what else it offers."""
+"""Wrappers, which change an environment from outside and keep its optional methods working.
+
+There is no wrapper for time limits or for auto-reset. `task.py` explains where those happen.
+"""
 
 import copy
 from collections.abc import Callable
@@ -12,13 +15,15 @@ from covey.core.step import Step
 from covey.envs.protocol import Env
 
 Seats = dict[str, Float[Array, "*env agent"]]
+"""Settings that have a value for each seat (each agent's index), such as a level of noise."""
 
 
 class Wrapper:
-    """Passes everything on to `env`, with a default for each optional member that `env` lacks.
+    """An environment that forwards to `env`, with a default for each optional member it lacks.
 
-    Override `spec`, `reset` or `step`; and `unwrap`, if you add to the state. Every way of
-    beginning an episode goes through your `reset`, and every variant of `env` is wrapped again.
+    Override `spec`, `reset` or `step`. If your wrapper adds to the state, also override `unwrap`.
+    You need not override the rest: every way of starting an episode goes through your `reset`, and
+    every variant of `env`, such as the one for evaluation, is wrapped by your wrapper too.
     """
 
     def __init__(self, env: Env) -> None:
@@ -26,6 +31,7 @@ class Wrapper:
 
     @property
     def spec(self) -> EnvSpec:
+        """The spec that was assigned to this wrapper, or else the spec of `env`."""
         return vars(self).get("spec") or self.env.spec
 
     @spec.setter
@@ -41,53 +47,68 @@ class Wrapper:
         return self.env.step(key, state, actions)
 
     def unwrap(self, state: Any) -> Any:
-        """The part of this wrapper's state that is `env`'s."""
+        """Return the part of this wrapper's state that belongs to `env`."""
         return state
 
     def rewrap(self, env: Any) -> Self:
-        """A copy of this wrapper, around another environment."""
-        object.__setattr__(other := copy.copy(self), "env", env)
-        return other
+        """Return a copy of this wrapper around another environment."""
+        wrapper = copy.copy(self)
+        object.__setattr__(wrapper, "env", env)  # A subclass may be a frozen dataclass.
+        return wrapper
 
     def restart(self, key: PRNGKeyArray, state: Any) -> tuple[Any, Step]:
-        restart = self._member("restart", lambda key, _: self.env.reset(key))
-        return self._reset_by(lambda key: restart(key, self.unwrap(state)), key)
+        """Start the next episode of a meta-RL trial, on the same problem. The default resets."""
+        restart = self._optional_method("restart", lambda key, _: self.env.reset(key))
+        return self._reset_using(lambda key: restart(key, self.unwrap(state)), key)
 
     def reset_seats(self, key: PRNGKeyArray, seats: Seats) -> tuple[Any, Step]:
-        """Begin an episode with these per-seat settings."""
-        reset = self._member("reset_seats", self.env.reset)
-        return self._reset_by(lambda key: reset(key, seats), key)
+        """Start an episode with these per-seat settings. The default passes them to `reset`."""
+        reset = self._optional_method("reset_seats", self.env.reset)
+        return self._reset_using(lambda key: reset(key, seats), key)
 
     def for_evaluation(self) -> Self:
-        return self.rewrap(self._member("for_evaluation", lambda: self.env)())
+        """Return the variant that evaluation plays. The default is the same environment."""
+        return self.rewrap(self._optional_method("for_evaluation", lambda: self.env)())
 
     def entity_view(self) -> Self:
-        return self.rewrap(self._member("entity_view", lambda: self.env)())
+        """Return the variant that observes one row per entity. The default is no change."""
+        return self.rewrap(self._optional_method("entity_view", lambda: self.env)())
 
     def render(self, state: Any) -> Any:
+        """Return an RGB picture of a state. This has no default."""
         return self.env.render(self.unwrap(state))  # type: ignore[attr-defined]
 
     @property
     def seats(self) -> dict[str, tuple[float, ...]]:
-        """The settings that can differ from seat to seat, with NaN for those drawn at random."""
+        """The value of each per-seat setting in each seat, with NaN where it is drawn at random."""
         return dict(getattr(self.env, "seats", {}))
 
     @property
     def crossplay_options(self) -> dict[str, Any]:
+        """The changes to `env.options` that apply when separately trained policies meet."""
         return getattr(self.env, "crossplay_options", {})
 
-    def _member(self, name: str, default: Callable[..., Any]) -> Any:
-        """`env`'s method; but not one that its `__getattr__` took from a `View`, which skips it."""
-        owner = getattr(method := getattr(self.env, name, default), "__self__", self.env)
-        return default if isinstance(owner, View) and owner is not self.env else method
+    def _optional_method(self, name: str, default: Callable[..., Any]) -> Any:
+        """Return the method of `env` with this name, or `default` if it has none.
 
-    def _reset_by(self, reset: Callable[..., Any], key: PRNGKeyArray) -> tuple[Any, Step]:
-        """This wrapper's own `reset`, with `reset` in place of `env`'s."""
-        return self.rewrap(_Resetting(self.env, reset)).reset(key)
+        A user's `env` may forward unknown attributes to a `View` inside it, with `__getattr__`.
+        Calling a method found in that way would bypass `env`, so it counts as missing.
+        """
+        method = getattr(self.env, name, default)
+        owner = getattr(method, "__self__", self.env)
+        if isinstance(owner, View) and owner is not self.env:
+            return default
+        return method
+
+    def _reset_using(self, reset: Callable[..., Any], key: PRNGKeyArray) -> tuple[Any, Step]:
+        """Run this wrapper's `reset` method, with the argument standing in for `env.reset`."""
+        return self.rewrap(_WithOtherReset(self.env, reset)).reset(key)
 
 
 @dataclass(frozen=True)
-class _Resetting:
+class _WithOtherReset:
+    """An environment whose `reset` is replaced. Every other attribute comes from `_env`."""
+
     _env: Env
     reset: Callable[..., Any]
 
@@ -96,10 +117,17 @@ class _Resetting:
 
 
 class View(Wrapper):
-    """`env`, with each of its steps passed through `show(step, state)` to fit `spec`."""
+    """A wrapper that changes what the agents observe, and leaves the state and dynamics alone.
+
+    Args:
+        spec: The spec that describes the changed observations.
+        show: A function that takes a step of `env` and its state, and returns the changed step.
+    """
 
     def __init__(self, env: Env, spec: EnvSpec, show: Callable[[Step, Any], Step]) -> None:
-        self.env, self.spec, self.show = env, spec, show
+        self.env = env
+        self.spec = spec
+        self.show = show
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         state, step = self.env.reset(key)
@@ -112,4 +140,5 @@ class View(Wrapper):
         return state, self.show(step, state)
 
     def entity_view(self) -> Self:
+        """Return this view unchanged, since `show` fits only the observations it was made for."""
         return self

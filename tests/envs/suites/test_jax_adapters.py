@@ -1,4 +1,4 @@
-"""gymnax's and JaxMARL's environments, and what is the same for all that are written in JAX."""
+"""The gymnax and JaxMARL adapters, and the settings that apply to every JAX environment."""
 
 import json
 import shutil
@@ -56,7 +56,7 @@ def test_gymnax_is_played_as_it_plays_itself():
         ({"wrappers": "py:builtins:str"}, "should return a covey.Wrapper"),
     ],
 )
-def test_mistakes_are_named(settings, message):
+def test_an_error_names_the_wrong_setting(settings, message):
     with pytest.raises(InputError, match=message):
         make_task(EnvConfig(id="gymnax:CartPole-v1", **settings))
 
@@ -104,7 +104,7 @@ def test_a_users_own_multi_agent_env():
     assert outcomes(task, [[[3, 0], [1, 2]]]).terminated.all()
 
 
-def test_settings_say_what_it_does_not():
+def test_settings_supply_what_the_environment_does_not_declare():
     assert not make_task(EnvConfig(), Relay()).horizon_known
     told = make_task(EnvConfig(max_steps=3, team_reward="opposed", global_state=False), Relay)
     assert (told.spec.horizon, told.spec.team_reward, told.spec.state) == (3, None, None)

@@ -130,7 +130,7 @@ def test_format_2_reads_these_tasks_as_it_did():
     assert ends(stored(Fenced(), id="object"), [[1]] * 3) is None
 
 
-def test_telling_on_the_last_day_is_a_real_end():
+def test_ending_the_switch_riddle_on_its_last_step_is_a_termination():
     task = make_task(EnvConfig(id="jaxmarl:switch_riddle"))
     wait, tell = [0] * 3, [2] * 3
     assert ends(task, [wait] * 5 + [tell]) == "end"
@@ -163,7 +163,7 @@ class Limits(NamedTuple):
     max_timesteps: int = 3
 
 
-class Mine:
+class CraftaxLike:
     """Like Craftax, it has gymnax's methods but not its base class. Action 1 is fatal."""
 
     default_params = Limits()
@@ -183,11 +183,11 @@ class Mine:
 
 
 def test_gymnaxs_interface_is_recognised_by_its_methods():
-    task = of_object(Mine())
+    task = of_object(CraftaxLike())
     assert (task.spec.observation, task.spec.actions) == (Vector(5), Discrete(2))
     assert ends(task, [[0], [0], [0]]) == "cut"
     assert ends(task, [[0], [0], [1]]) == "end"
-    assert of_object(lambda: (Mine(), Limits(8))).spec.horizon == 8
+    assert of_object(lambda: (CraftaxLike(), Limits(8))).spec.horizon == 8
 
 
 def test_a_librarys_wrapper_is_refused_rather_than_skipped():
@@ -223,7 +223,7 @@ def test_jaxmarls_interface_is_recognised_by_its_methods():
 
 
 @slow
-def test_opponents_of_ones_own_are_not_taken_for_a_team(tmp_path):
+def test_a_users_opposed_agents_are_not_taken_for_a_team(tmp_path):
     with pytest.raises(InputError, match=r"env\.team_reward=opposed"):
         covey.train("ppo", env=Duel(), total_steps=2048, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -29,7 +29,7 @@ def make(env_id, **options):
 
 
 def play(env, steps, policy=None, copies=1):
-    """Steps stacked as [copy, time], played on from a reset, whether or not the episode ends."""
+    """Play from a reset, even past the episode's end. Return steps stacked as [env, time]."""
     policy = policy or (lambda key, legal: random_actions(key, env.spec, legal))
 
     def advance(carry, key):
@@ -88,7 +88,7 @@ OTHER_SIZES = [
 
 
 @pytest.mark.parametrize(("env_id", "options"), VARIED)
-def test_keeps_the_protocol(env_id, options):
+def test_an_adapter_follows_the_protocol(env_id, options):
     check_env(make(env_id, **options))
 
 
@@ -96,7 +96,7 @@ def test_keeps_the_protocol(env_id, options):
     ("env_id", "options"),
     [pytest.param(*each.values, id=each.id) for each in VARIED if each.marks] + OTHER_SIZES,
 )
-def test_declares_its_real_shapes(env_id, options):
+def test_an_adapter_declares_its_real_shapes(env_id, options):
     check_shapes(make(env_id, **options))
 
 
@@ -159,7 +159,7 @@ def test_continuous_actions_lose_their_padding():
     np.testing.assert_allclose(heard, [0.1, 0.2, 0.3])
 
 
-def test_opposed_particles_have_no_team_reward():
+def test_competitive_mpe_tasks_have_no_team_reward():
     assert make("jaxmarl:MPE_simple_tag_v3").spec.team_reward is None
     assert make("jaxmarl:MPE_simple_spread_v3").spec.team_reward == "sum"
 
@@ -281,6 +281,28 @@ def test_bad_input_names_the_setting(env_id, options, message):
 
 
 @pytest.mark.slow
+def test_the_library_leaves_no_half_initialised_jaxmarl_in_its_callers_process():
+    for name in ("jaxmarl", "jaxmarl.environments"):
+        assert "__getattr__" not in vars(sys.modules[name])
+    assert "make" in vars(sys.modules["jaxmarl"])
+
+
+def test_the_lazy_import_of_jaxmarl_loads_only_the_tasks_that_are_used():
+    script = """
+import sys
+from covey.envs.suites.jaxmarl_import import enable_lazy_jaxmarl_import
+assert "jax" not in sys.modules
+enable_lazy_jaxmarl_import()
+from covey.envs.suites import smax
+smax.make("3m", {})
+assert "jaxmarl.environments.hanabi" not in sys.modules
+from covey.envs.suites import jaxmarl
+jaxmarl.make("hanabi", {})
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+
+
 def test_the_suites_print_nothing_and_leave_the_streams_alone():
     script = """
 import io, sys

@@ -1,4 +1,4 @@
-"""Counting the events in rollouts from which an environment is checked.
+"""Counting the events in rollouts that `rules.py` uses to check an environment.
 
 Training counts them in its compiled update, and `covey check` counts them in random play.
 """
@@ -17,20 +17,21 @@ from covey.envs.config import EnvConfig
 from covey.envs.task import Task
 from covey.maths.choice import pick
 
-DIM = 32
-"""Real pictures have pixels at least this bright."""
-WATCHED = 4
+BRIGHT_PIXEL = 32
+"""A real image has some pixels that are at least this bright."""
+ENVS_EXAMINED = 4
 """The observations of only this many environments are examined, to keep training quick."""
 
 Events = dict[str, Bool[Array, "..."]]
 
 
 class Survey:
-    """How covey reads a task, and how often each event has been seen in it so far.
+    """A task, the settings with which it is read, and a count of each event seen in it so far.
 
     Attributes:
-        player: Who plays, as the subject of a message.
-        environments: How many environments the counts are spread over.
+        player: Who is playing, as the subject of a message: "Training" or "Random play".
+        environments: The number of parallel environments that the counts come from.
+        seen: The count of each event, by name. "steps" counts all the steps.
     """
 
     def __init__(
@@ -44,20 +45,22 @@ class Survey:
         self.seen = Counter[str]()
 
     @property
-    def rule(self) -> str | None:
-        """The team's reward, if it needs checking: a vetted task's is known to be right."""
+    def team_reward_to_check(self) -> str | None:
+        """The task's team reward, or None if it is known to be right or there is one agent."""
         if self.task.vetted or self.task.spec.agents == 1:
             return None
         return self.task.spec.team_reward
 
     @property
-    def rule_chosen(self) -> bool:
-        """Say whether the user has set how the agents' rewards make a team's."""
-        rules = [self.config.team_reward, *(group.team_reward for group in self.groups.values())]
-        return any(rule != "declared" for rule in rules)
+    def user_chose_team_reward(self) -> bool:
+        """True if the user set `team_reward`, for the environment or for any group."""
+        if self.config.team_reward != "declared":
+            return True
+        return any(group.team_reward != "declared" for group in self.groups.values())
 
     @property
     def sharing_groups(self) -> Groups:
+        """The groups of several agents that are set to share one reward."""
         return {
             name: group
             for name, group in self.groups.items()
@@ -68,46 +71,53 @@ class Survey:
         """Count the events in steps with batch axes [time, env]. This is a pure function."""
         events = self._reward_events(timestep, outcome)
         if not self.task.horizon_known:
-            events["ended"] = outcome.ended
+            events["episode ended"] = outcome.ended
         if not self.task.vetted:
             events |= self._observation_events(timestep)
         counts = {name: event.sum(dtype=jnp.float32) for name, event in events.items()}
         return counts | {"steps": jnp.float32(timestep.first.size)}
 
     def add(self, counts: Mapping[str, Float[Array, ""]], environments: int) -> None:
+        """Add the result of `count` to the running totals."""
         self.environments = environments
         self.seen.update({name: int(count) for name, count in counts.items()})
 
     def _reward_events(self, timestep: TimeStep, outcome: Outcome) -> Events:
         reward = outcome.reward
-        events = {"paid": (reward != 0).any()}
-        if self.rule == "shared":
-            events["unequal"] = rewards_differ(reward, timestep.alive, outcome.team_reward)
-        if self.rule == "sum":
+        events = {"any reward": (reward != 0).any()}
+        if self.team_reward_to_check == "shared":
+            events["unequal rewards"] = rewards_differ(reward, timestep.alive, outcome.team_reward)
+        if self.team_reward_to_check == "sum":
             gains = reward > 0
             losses = reward < 0
-            events["unequal"] = rewards_differ(reward, jnp.bool_(True), reward[..., 0])
-            events["contrary"] = gains.any(-1) & losses.any(-1)
-            events["together"] = gains.all(-1) | losses.all(-1)
+            events["unequal rewards"] = rewards_differ(reward, jnp.bool_(True), reward[..., 0])
+            events["gain and loss"] = gains.any(-1) & losses.any(-1)
+            events["all gain or all lose"] = gains.all(-1) | losses.all(-1)
         for name, group in self.sharing_groups.items():
-            own, alive = of_seats((reward, timestep.alive), group.places, 2)
-            events[f"unequal in {name}"] = rewards_differ(own, alive, pick(own, alive.argmax(-1)))
+            group_rewards, alive = of_seats((reward, timestep.alive), group.places, 2)
+            first_living_reward = pick(group_rewards, alive.argmax(-1))
+            unequal = rewards_differ(group_rewards, alive, first_living_reward)
+            events[f"unequal rewards in {name}"] = unequal
         return events
 
     def _observation_events(self, timestep: TimeStep) -> Events:
-        continues = ~timestep.first[1:, :WATCHED]
-        events = {"continued": continues.any()}
-        varied, moved = [], []
+        same_episode = ~timestep.first[1:, :ENVS_EXAMINED]
+        events = {"episode continued": same_episode.any()}
+        varied = []
+        changed_in_episode = []
         layouts = jax.tree.leaves(self.task.spec.observation)
-        for index, whole in enumerate(jax.tree.leaves(timestep.observation)):
-            part = whole[:, :WATCHED]
+        for index, part in enumerate(jax.tree.leaves(timestep.observation)):
+            part = part[:, :ENVS_EXAMINED]
             changed = (part[1:] != part[:-1]).any(tuple(range(2, part.ndim)))
-            varied.append(changed.any() | (part[0] != part[0, 0]).any())
-            moved.append((changed & continues).any())
+            differs_between_envs = (part[0] != part[0, 0]).any()
+            varied.append(changed.any() | differs_between_envs)
+            changed_in_episode.append((changed & same_episode).any())
             if isinstance(layouts[index], Image):
-                events[f"lit {index}"] = part.max() > 0
-                events[f"bright {index}"] = part.max() >= DIM
-        return events | {"varied": jnp.stack(varied).any(), "moved": jnp.stack(moved).any()}
+                events[f"image {index} not black"] = part.max() > 0
+                events[f"image {index} bright"] = part.max() >= BRIGHT_PIXEL
+        events["observation varied"] = jnp.stack(varied).any()
+        events["observation changed in episode"] = jnp.stack(changed_in_episode).any()
+        return events
 
 
 def rewards_differ(
@@ -115,5 +125,5 @@ def rewards_differ(
     alive: Bool[Array, "*#batch #agent"],
     team_reward: Float[Array, "*batch"],
 ) -> Bool[Array, "*batch"]:
-    """Say at which steps a living agent's reward is not the team's."""
+    """Return, for each step, whether some living agent's reward differs from the team's."""
     return (alive & ~jnp.isclose(reward, team_reward[..., None], equal_nan=True)).any(-1)

@@ -1,6 +1,6 @@
 """The Coordinated Exploration Environment: find a hidden box, and stand on it together."""
 
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from covey.core.settings import CountOrZero
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.games import game
-from covey.envs.games.board import DOWN, LEFT, RIGHT, STAY, UP, Walk, on_board, same, value_of
+from covey.envs.games.board import DOWN, LEFT, RIGHT, STAY, UP, Walk, on_board, same_cell, value_of
 from covey.envs.games.game import Counts, Game, GameMetrics, Real, SeatCounts
 from covey.envs.options import Size, Steps
 from covey.envs.wrappers import Seats
@@ -22,6 +22,16 @@ TwoIndices = tuple[CountOrZero, CountOrZero]
 
 
 class CeeState(NamedTuple):
+    """The state of one episode.
+
+    Attributes:
+        boxes: The cell of each box.
+        views: The boxes' payoffs as each agent sees them, with noise.
+        delay: An agent with delay d can move only on every d-th step.
+        visited: Whether each agent has stood on each box.
+        total: The return so far.
+    """
+
     walk: Walk
     boxes: Int[Array, "box 2"]
     payoffs: Float[Array, " box"]
@@ -34,8 +44,14 @@ class CeeState(NamedTuple):
 
 
 class Cee(Game):
-    """`docs/games.md` gives the rules, the options and the observation's slots."""
+    """Two agents search a board for three hidden boxes.
 
+    Standing on a box together pays its payoff on every step, multiplied once both have visited the
+    key. Otherwise each agent earns a little on the safe cell, and pays a cost anywhere else.
+    `docs/games.md` gives the options and the observation's slots.
+    """
+
+    scene_name: ClassVar[str] = "cee"
     per_seat = ("noise", "delay")
     main_metrics = ("agent_pos_coord", "high_reward_box_coord")
 
@@ -60,22 +76,29 @@ class Cee(Game):
     show_boxes: bool = False
 
     @model_validator(mode="after")
-    def _fits_the_board(self) -> Self:
-        if not all(size % 2 for size in self.view):
+    def _check_options_fit_the_board(self) -> Self:
+        if any(size % 2 == 0 for size in self.view):
             raise InputError(f"env.options.view: should be odd, not {list(self.view)}.")
-        board, wide, high = f"the {self.width} × {self.height} board", self.width, self.height
+        board = f"the {self.width} × {self.height} board"
         for name in ("key_cell", "safe_cell"):
-            if (cell := getattr(self, name)) and not (cell[0] < wide and cell[1] < high):
+            cell = getattr(self, name)
+            if cell and not (cell[0] < self.width and cell[1] < self.height):
                 raise InputError(f"env.options.{name}: {list(cell)} is not on {board}.")
-        for name, size in {"box_x": wide, "box_y": high, "start_x": wide, "start_y": high}.items():
-            if (span := getattr(self, name)) and not span[0] <= span[1] < size:
+        for name in ("box_x", "box_y", "start_x", "start_y"):
+            span = getattr(self, name)
+            size = self.width if name.endswith("_x") else self.height
+            if span and not span[0] <= span[1] < size:
                 raise InputError(
                     f"env.options.{name}: should be [first, last], within 0 to {size - 1} on "
                     f"{board}, not {list(span)}."
                 )
         if self.fixed_boxes and (self.box_x or self.box_y):
-            raise InputError("env.options.fixed_boxes: this leaves no use for box_x and box_y.")
-        if high < 4 if self.fixed_boxes else self._box_region[1].prod() < 3:
+            raise InputError(
+                "env.options.fixed_boxes: this leaves no use for box_x and box_y. Leave them out."
+            )
+        _, region_size = self._box_region
+        has_room = self.height >= 4 if self.fixed_boxes else region_size.prod() >= 3
+        if not has_room:
             raise InputError(
                 f"env.options.height: {board} has no room for three boxes. Make it higher, or "
                 "widen box_x and box_y without fixed_boxes."
@@ -94,6 +117,7 @@ class Cee(Game):
 
     @property
     def safe(self) -> Int[Array, "2"]:
+        """The safe cell, which by default is the top left corner."""
         return jnp.array(self.safe_cell or (0, self.height - 1))
 
     @property
@@ -101,15 +125,25 @@ class Cee(Game):
         return _region(self.box_x or (0, self.width - 1), self.box_y or (2, self.height - 1))
 
     def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[CeeState, Step]:
-        level, pace, value, place, start = game.chances(key, (2,), (2,), (3, 3), (3,), (2, 2))
-        noise, delay = self._settle("noise", seats, level), self._settle("delay", seats, pace)
-        payoffs, views = self._payoffs(np.array(self.means), noise[:, None], value)
+        noise_draw, delay_draw, payoff_draw, box_draw, start_draw = game.draw_uniforms(
+            key, (2,), (2,), (3, 3), (3,), (2, 2)
+        )
+        noise = self._seat_setting("noise", seats, noise_draw)
+        delay = self._seat_setting("delay", seats, delay_draw)
+        payoffs, views = self._draw_payoffs(np.array(self.means), noise[:, None], payoff_draw)
         corner, size = _region(self.start_x, self.start_y)
-        walk, boxes = Walk.begin(corner + game.below(size, start)), self._place_boxes(place)
-        visited = same(walk.cells[:, None], boxes)
-        no_key, total = jnp.zeros(2, bool), jnp.float32(0)
+        walk = Walk.begin(corner + game.uniform_to_index(size, start_draw))
+        boxes = self._place_boxes(box_draw)
         state = CeeState(
-            walk, boxes, payoffs, views, noise, delay.astype(int), no_key, visited, total
+            walk=walk,
+            boxes=boxes,
+            payoffs=payoffs,
+            views=views,
+            noise=noise,
+            delay=delay.astype(int),
+            has_key=jnp.zeros(2, bool),
+            visited=same_cell(walk.cells[:, None], boxes),
+            total=jnp.float32(0),
         )
         return state, self.observe(state)
 
@@ -117,108 +151,119 @@ class Cee(Game):
         self, key: PRNGKeyArray, state: CeeState, actions: Int[Array, " agent"]
     ) -> tuple[CeeState, Step]:
         walk, actions = state.walk.step(actions, self._legal(state))
-        last = walk.time >= self.horizon
+        is_last_step = walk.time >= self.horizon
         key_cell = jnp.array(self.key_cell or (self.width - 1, self.height - 1))
-        has_key = state.has_key | same(walk.cells, key_cell)
-        on_box = same(walk.cells[:, None], state.boxes)
-        shared = on_box[0] & on_box[1]
+        has_key = state.has_key | same_cell(walk.cells, key_cell)
+        on_box = same_cell(walk.cells[:, None], state.boxes)
+        both_on_box = on_box[0] & on_box[1]
 
-        prize = value_of(shared, state.payoffs) * jnp.where(has_key.all(), self.key_multiplier, 1)
-        cost = self.step_reward * jnp.where(last, self.last_step_factor, 1)
-        apart = jnp.where(same(walk.cells, self.safe), self.safe_reward, cost)
-        reward = jnp.where(shared.any(), prize, apart[0] + apart[1])
+        prize = value_of(both_on_box, state.payoffs) * jnp.where(
+            has_key.all(), self.key_multiplier, 1
+        )
+        cost = self.step_reward * jnp.where(is_last_step, self.last_step_factor, 1)
+        solo_rewards = jnp.where(same_cell(walk.cells, self.safe), self.safe_reward, cost)
+        reward = jnp.where(both_on_box.any(), prize, solo_rewards[0] + solo_rewards[1])
 
         state = state._replace(
             walk=walk, has_key=has_key, visited=state.visited | on_box, total=state.total + reward
         )
-        metrics = self._logged(self._measure(state, actions, reward, shared))
-        return state, self.observe(state)._replace(reward=reward, terminated=last, metrics=metrics)
+        metrics = self._select_metrics(self._metrics(state, actions, reward, both_on_box))
+        return state, self.observe(state)._replace(
+            reward=reward, terminated=is_last_step, metrics=metrics
+        )
 
     def observe(self, state: CeeState) -> Step:
-        """What the agents see, and what they may do."""
-        cells, reach = state.walk.cells, np.array(self.view)[:, None] // 2
-        near = jnp.abs(cells[0] - cells[1]).max() <= reach
+        """Return the agents' observations and their legal actions."""
+        cells = state.walk.cells
+        view_radius = np.array(self.view)[:, None] // 2
+        sees_partner = jnp.abs(cells[0] - cells[1]).max() <= view_radius
         revealed = (*state.boxes.T, state.views) if self.show_boxes else (np.zeros(9),)
-        seen = game.observation(
+        observation = game.observation(
             state.walk.time,
             np.array(self.means),
             state.has_key.all(),
             state.noise[:, None],
-            jnp.where(near, cells[::-1], -1),
+            jnp.where(sees_partner, cells[::-1], -1),
             state.views,
             cells,
-            self._window(state, reach),
+            self._window(state, view_radius),
             *revealed,
         )
-        return Step(seen, legal=self._legal(state))
+        return Step(observation, legal=self._legal(state))
 
-    def _window(self, state: CeeState, reach: Int[np.ndarray, "agent 1"]) -> Array:
-        """The cells around each agent, row by row. The one with the smaller view has a rim of 0."""
+    def _window(self, state: CeeState, view_radius: Int[np.ndarray, "agent 1"]) -> Array:
+        """Return the cells around each agent, row by row. A smaller view is padded with zeros."""
         side = max(self.view)
         offsets = np.indices((side, side))[::-1].reshape(2, -1).T - side // 2
         cells = state.walk.cells[:, None] + offsets
-        boxes = value_of(same(cells[:, :, None], state.boxes), state.views[:, None])
+        boxes = value_of(same_cell(cells[:, :, None], state.boxes), state.views[:, None])
         inside = on_board(cells[..., 0], cells[..., 1], self.width, self.height)
-        return jnp.where(np.abs(offsets).max(1) <= reach, jnp.where(inside, boxes, -1), 0)
+        in_view = np.abs(offsets).max(1) <= view_radius
+        return jnp.where(in_view, jnp.where(inside, boxes, -1), 0)
 
     def _legal(self, state: CeeState) -> Bool[Array, "agent choice"]:
-        rested = jax.lax.rem(state.walk.time, state.delay) == 0
-        in_time = rested[:, None] | (np.arange(5) == STAY)
-        return state.walk.legal(self.width, self.height, 5) & in_time
+        may_move = jax.lax.rem(state.walk.time, state.delay) == 0
+        allowed_by_delay = may_move[:, None] | (np.arange(5) == STAY)
+        return state.walk.legal(self.width, self.height, 5) & allowed_by_delay
 
-    def _place_boxes(self, chance: Float[Array, " box"]) -> Int[Array, "box 2"]:
-        """Three different cells: each is drawn among those left, and skips those taken."""
+    def _place_boxes(self, uniform: Float[Array, " box"]) -> Int[Array, "box 2"]:
+        """Draw three different cells. Each index counts the free cells, so skips those taken."""
         if self.fixed_boxes:
             return jnp.array([(self.width - 1, y) for y in (1, 2, 3)])
         corner, size = self._box_region
-        first, second, third = game.below(size.prod() - np.arange(3), chance)
+        first, second, third = game.uniform_to_index(size.prod() - np.arange(3), uniform)
         second += second >= first
         third += third >= jnp.minimum(first, second)
         third += third >= jnp.maximum(first, second)
         y, x = jnp.divmod(jnp.stack([first, second, third]), size[0])
         return corner + jnp.stack([x, y], axis=1)
 
-    def _measure(
-        self, state: CeeState, actions: Array, reward: Array, shared: Bool[Array, " box"]
+    def _metrics(
+        self, state: CeeState, actions: Array, reward: Array, both_on_box: Bool[Array, " box"]
     ) -> GameMetrics:
         metrics = {
             **state.walk.metrics(actions),
             **game.reward_metrics(reward, state.total, state.payoffs),
-            **game.each_agent("agent_{}_reward_box_stepped_on", state.visited.sum(1)),
-            **game.each_agent("agent_{}_key", state.has_key),
-            **game.each_agent("agent_{}_stationary_reward", same(state.walk.cells, self.safe)),
+            **game.per_agent_metrics("agent_{}_reward_box_stepped_on", state.visited.sum(1)),
+            **game.per_agent_metrics("agent_{}_key", state.has_key),
+            **game.per_agent_metrics(
+                "agent_{}_stationary_reward", same_cell(state.walk.cells, self.safe)
+            ),
             "regret": game.regret(reward, self.means[0] + self.spread * game.BEST_OF_THREE),
         }
         ranks = game.ranks(state.payoffs)
         for rank, name in enumerate(("high", "mid", "low")):
             metrics[f"{name}_reward"] = value_of(ranks == rank, state.payoffs)
             metrics[f"{name}_reward_box_pos"] = value_of(ranks == rank, state.boxes.sum(1))
-            metrics[f"{name}_reward_box_coord"] = value_of(ranks == rank, shared)
+            metrics[f"{name}_reward_box_coord"] = value_of(ranks == rank, both_on_box)
         return metrics
 
 
 def _region(x: tuple[int, int], y: tuple[int, int]) -> Int[np.ndarray, "2 2"]:
-    """The first cell and the size of a rectangle, given its first and last column and row."""
+    """Return a rectangle's first cell and its size, given its first and last column and row."""
     first, last = np.array([x, y]).T
     return np.stack([first, last - first + 1])
 
 
 def safe_plan(env: Cee, state: CeeState) -> Int[Array, " agent"]:
-    """The baseline that needs no teamwork: both walk straight to the safe cell, and stay."""
+    """Return the actions of a baseline without teamwork: walk to the safe cell, and stay there."""
     x, y = (env.safe - state.walk.cells).T
     return jnp.select([y > 0, y < 0, x > 0, x < 0], [UP, DOWN, RIGHT, LEFT], STAY)
 
 
 def safe_plan_return(env: Cee, episodes: int = 100_000, seed: int = 0) -> float:
-    """The mean return of `safe_plan`."""
+    """Return the mean episode return of `safe_plan`."""
 
     def play(key: PRNGKeyArray) -> Array:
-        def step(_: Array, state: CeeState) -> CeeState:
-            return env.step(key, state, safe_plan(env, state))[0]
+        def step(time: Array, state: CeeState) -> CeeState:
+            state, _ = env.step(key, state, safe_plan(env, state))
+            return state
 
-        return jax.lax.fori_loop(0, env.horizon, step, env.reset(key)[0]).total
+        first_state, _ = env.reset(key)
+        return jax.lax.fori_loop(0, env.horizon, step, first_state).total
 
-    return jax.jit(jax.vmap(play))(jax.random.split(jax.random.key(seed), episodes)).mean().item()
+    keys = jax.random.split(jax.random.key(seed), episodes)
+    return jax.jit(jax.vmap(play))(keys).mean().item()
 
 
 def make(**options: Any) -> Cee:

@@ -1,4 +1,8 @@
-"""What the games share: settings for each seat, noisy payoffs, and the reward's metrics."""
+"""What the coordination games share: per-seat settings, noisy payoffs and reward metrics.
+
+Each call for random numbers has a large fixed cost. So a reset draws all its uniform numbers at
+once, with `draw_uniforms`, and then transforms them into integers or normal numbers.
+"""
 
 import math
 from typing import Annotated, Any, ClassVar, Literal
@@ -13,13 +17,13 @@ from covey.core.settings import Count, NonNegative, Number, Word
 from covey.envs.options import Options
 from covey.envs.wrappers import Seats
 
-BEST_OF_THREE = 1.5 / math.sqrt(math.pi)  # The mean of the largest of three standard normals.
+BEST_OF_THREE = 1.5 / math.sqrt(math.pi)  # This is the mean maximum of three standard normals.
 
 GameMetrics = dict[str, Shaped[Array, ""]]
 
 
 def for_each_seat(wanted: str) -> WrapValidator:
-    """Accept a pair, or one value for both seats."""
+    """Return a validator that accepts a value for each of the two seats, or one value for both."""
 
     def check(value: Any, validate: Any) -> Any:
         try:
@@ -44,7 +48,14 @@ Counts = Annotated[tuple[Count, ...], Field(min_length=1)]
 
 
 class Game(Options):
-    """A game is its own options. Each setting in `per_seat` has a NAME_choices to be drawn from."""
+    """The base of the coordination games. A game's fields are its options, under `env.options`.
+
+    Attributes:
+        per_seat: The options with a value per seat. The value "random" draws from `NAME_choices`.
+        main_metrics: The only metrics that are logged if the option `metrics` is "main".
+        spread: The standard deviation of the true payoffs around their means.
+        noise: The standard deviation of the error with which each agent sees the payoffs.
+    """
 
     per_seat: ClassVar[tuple[str, ...]] = ("noise",)
     main_metrics: ClassVar[tuple[str, ...]]
@@ -58,56 +69,64 @@ class Game(Options):
 
     @property
     def seats(self) -> dict[str, tuple[float, ...]]:
-        """Each per-seat setting's value in each seat: NaN where every episode draws it anew."""
+        """The value of each per-seat setting in each seat, with NaN where it is drawn at random."""
         return {
-            name: tuple(math.nan if x == "random" else float(x) for x in getattr(self, name))
+            name: tuple(
+                math.nan if value == "random" else float(value) for value in getattr(self, name)
+            )
             for name in self.per_seat
         }
 
-    def _settle(
-        self, name: str, seats: Seats | None, chance: Float[Array, " agent"]
+    def _seat_setting(
+        self, name: str, seats: Seats | None, uniform: Float[Array, " agent"]
     ) -> Float[Array, " agent"]:
-        """A setting for one episode: from `seats` or else the options, and drawn where NaN."""
-        given = jnp.asarray((self.seats | dict(seats or {}))[name], jnp.float32)
+        """Return a setting for one episode, from `seats` or else the options. NaNs are drawn."""
+        settings = self.seats | dict(seats or {})
+        values = jnp.asarray(settings[name], jnp.float32)
         choices = jnp.array(getattr(self, f"{name}_choices"), jnp.float32)
-        return jnp.where(jnp.isnan(given), choices[below(len(choices), chance)], given)
+        is_random = jnp.isnan(values)
+        return jnp.where(is_random, choices[uniform_to_index(len(choices), uniform)], values)
 
-    def _payoffs(
+    def _draw_payoffs(
         self,
         means: Float[ArrayLike, " prize"],
         noise: Float[Array, "agent prize"],
-        chance: Float[Array, "3 prize"],
+        uniform: Float[Array, "3 prize"],
     ) -> tuple[Float[Array, " prize"], Float[Array, "agent prize"]]:
-        """The true payoffs, and each agent's view of them."""
-        errors = normal(chance)
+        """Return the true payoffs, and each agent's noisy view of them."""
+        errors = uniform_to_normal(uniform)
         payoffs = jnp.asarray(means) + self.spread * errors[0]
         return payoffs, payoffs + noise * errors[1:]
 
-    def _logged(self, metrics: GameMetrics) -> GameMetrics:
-        return metrics if self.metrics == "all" else {k: metrics[k] for k in self.main_metrics}
+    def _select_metrics(self, metrics: GameMetrics) -> GameMetrics:
+        if self.metrics == "all":
+            return metrics
+        return {name: metrics[name] for name in self.main_metrics}
 
 
-def chances(key: PRNGKeyArray, *shapes: tuple[int, ...]) -> list[Float[Array, "..."]]:
-    """Uniform numbers in each shape. They are one draw, as each draw has a large fixed cost."""
+def draw_uniforms(key: PRNGKeyArray, *shapes: tuple[int, ...]) -> list[Float[Array, "..."]]:
+    """Return an array of uniform numbers in [0, 1) for each shape, all from a single draw."""
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     parts = jnp.split(jax.random.uniform(key, (ends[-1],)), ends[:-1])
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def below(count: Any, chance: Float[Array, "*batch"]) -> Int[Array, "*batch"]:
-    """Uniform numbers as whole ones from 0 to `count` − 1."""
-    return (chance * count).astype(int)
+def uniform_to_index(count: Any, uniform: Float[Array, "*batch"]) -> Int[Array, "*batch"]:
+    """Turn uniform numbers in [0, 1) into uniform integers from 0 to `count` − 1."""
+    return (uniform * count).astype(int)
 
 
-def normal(chance: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """Uniform numbers as standard normal ones."""
-    return math.sqrt(2) * jax.lax.erf_inv(2 * chance - (1 - 2.0**-23))
+def uniform_to_normal(uniform: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Turn uniform numbers in [0, 1) into standard normal ones. The offset keeps 0 finite."""
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform - (1 - 2.0**-23))
 
 
 def ranks(values: Float[Array, "*batch item"]) -> Int[Array, "*batch item"]:
-    """0 for the largest value, 1 for the next, and so on. Of equals, the earlier comes first."""
-    own, other = values[..., :, None], values[..., None, :]
-    return jnp.where(np.tri(values.shape[-1], k=-1, dtype=bool), other >= own, other > own).sum(-1)
+    """Return 0 for the largest value, 1 for the next, and so on. The earlier item wins a tie."""
+    item = values[..., :, None]
+    rival = values[..., None, :]
+    rival_is_earlier = np.tri(values.shape[-1], k=-1, dtype=bool)
+    return jnp.where(rival_is_earlier, rival >= item, rival > item).sum(-1)
 
 
 def observation(*parts: Shaped[ArrayLike, "..."]) -> Float[Array, "agent slot"]:
@@ -116,8 +135,8 @@ def observation(*parts: Shaped[ArrayLike, "..."]) -> Float[Array, "agent slot"]:
     return jnp.concatenate([jnp.broadcast_to(row, (2, row.shape[1])) for row in rows], axis=1)
 
 
-def each_agent(pattern: str, values: Shaped[Array, " agent"]) -> GameMetrics:
-    """A metric for each agent. Their names count from 1, as in the games' original code."""
+def per_agent_metrics(pattern: str, values: Shaped[Array, " agent"]) -> GameMetrics:
+    """Return a metric for each agent. The names count from 1, as in the games' original code."""
     return {pattern.format(seat + 1): values[seat] for seat in range(2)}
 
 
@@ -132,5 +151,5 @@ def reward_metrics(reward: Array, total: Array, payoffs: Float[Array, " prize"])
 
 
 def regret(earned: Float[Array, ""], benchmark: float) -> Float[Array, ""]:
-    """The share of `benchmark` that was not earned; with a benchmark of 0, the plain shortfall."""
+    """Return the share of `benchmark` that was not earned, or the shortfall if `benchmark` is 0."""
     return (benchmark - earned) / (benchmark or 1)

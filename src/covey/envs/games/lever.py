@@ -18,12 +18,13 @@ from covey.maths.choice import pick
 
 
 class LeverState(NamedTuple):
-    """One episode.
+    """The state of one episode.
 
     Attributes:
         views: The payoffs as each agent sees them, in the levers' true order.
-        levers: The true lever that each action pulls.
-        partner_noise: What each agent is told of the other's noise.
+        levers: The true lever that each action pulls. With `other_play`, the order is shuffled.
+        partner_noise: Each agent's estimate of its partner's noise.
+        total: The return so far.
     """
 
     payoffs: Float[Array, " lever"]
@@ -36,11 +37,15 @@ class LeverState(NamedTuple):
 
 
 class Lever(Game):
-    """`docs/games.md` gives the rules, the options and the observation's slots."""
+    """Two agents each pull a lever. They earn its payoff if they agree, and else `miss_reward`.
 
+    `docs/games.md` gives the options and the observation's slots.
+    """
+
+    scene_name: ClassVar[str] = "lever"
     main_metrics = ("non_coord",)
     crossplay_options: ClassVar[dict[str, Any]] = {"other_play": False}
-    """Strangers meet with the true labels, so that conventions which rest on labels show."""
+    """Cross-play does not shuffle the levers, so that it exposes conventions based on labels."""
 
     horizon: Steps = 1
     means: Annotated[tuple[Real, ...], Field(min_length=2)] = (5.0, 5.0, 5.0)
@@ -65,12 +70,22 @@ class Lever(Game):
 
     def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[LeverState, Step]:
         count = len(self.means)
-        level, error, value, order = game.chances(key, (2,), (2,), (3, count), (2, count))
-        noise = self._settle("noise", seats, level)
-        payoffs, views = self._payoffs(np.array(self.means), noise[:, None], value)
-        levers = game.ranks(order) if self.other_play else jnp.tile(jnp.arange(count), (2, 1))
-        told = noise[::-1] + self.noise_error * game.normal(error)
-        state = LeverState(payoffs, views, levers, noise, told, jnp.int32(0), jnp.float32(0))
+        noise_draw, error_draw, payoff_draw, order_draw = game.draw_uniforms(
+            key, (2,), (2,), (3, count), (2, count)
+        )
+        noise = self._seat_setting("noise", seats, noise_draw)
+        payoffs, views = self._draw_payoffs(np.array(self.means), noise[:, None], payoff_draw)
+        # The ranks of uniform numbers are a random permutation.
+        levers = game.ranks(order_draw) if self.other_play else jnp.tile(jnp.arange(count), (2, 1))
+        state = LeverState(
+            payoffs=payoffs,
+            views=views,
+            levers=levers,
+            noise=noise,
+            partner_noise=noise[::-1] + self.noise_error * game.uniform_to_normal(error_draw),
+            time=jnp.int32(0),
+            total=jnp.float32(0),
+        )
         return state, Step(self._observe(state, jnp.float32(self.miss_reward), jnp.full(2, -1)))
 
     def step(
@@ -79,42 +94,48 @@ class Lever(Game):
         pulled = pick(state.levers, actions)
         reward = jnp.where(pulled[0] == pulled[1], pick(state.payoffs, pulled[0]), self.miss_reward)
         state = state._replace(time=state.time + 1, total=state.total + reward)
-        to_follow = ((state.levers == pulled[::-1, None]) * np.arange(len(self.means))).sum(1)
+        # Find the action by which each agent would pull the lever that its partner just pulled.
+        pulls_partner_lever = state.levers == pulled[::-1, None]
+        partner_lever_action = (pulls_partner_lever * np.arange(len(self.means))).sum(1)
         return state, Step(
-            self._observe(state, reward, to_follow),
+            self._observe(state, reward, partner_lever_action),
             reward=reward,
             terminated=state.time >= self.horizon,
-            metrics=self._logged(self._measure(state, pulled, reward)),
+            metrics=self._select_metrics(self._metrics(state, pulled, reward)),
         )
 
     def _observe(
-        self, state: LeverState, reward: Array, to_follow: Int[Array, " agent"]
+        self, state: LeverState, reward: Array, partner_lever_action: Int[Array, " agent"]
     ) -> Float[Array, "agent slot"]:
+        """Return the observations. Each `show_*` option is a mask: a hidden field reads 0."""
         return game.observation(
             pick(state.views[:, None], state.levers),
             self.show_reward * reward,
-            self.show_partner * to_follow[:, None],
+            self.show_partner * partner_lever_action[:, None],
             self.show_prior * pick(jnp.array(self.means), state.levers),
             self.show_prior * self.spread,
             self.show_noise * jnp.stack([state.noise, state.partner_noise], axis=1),
         )
 
-    def _measure(
+    def _metrics(
         self, state: LeverState, pulled: Int[Array, " agent"], reward: Array
     ) -> GameMetrics:
         benchmark = self.horizon * (self.means[0] + self.spread * game.BEST_OF_THREE)
         metrics = {
             **game.reward_metrics(reward, state.total, state.payoffs),
-            **game.each_agent("true_action{}", pulled),
+            **game.per_agent_metrics("true_action{}", pulled),
             "regret": game.regret(state.total, benchmark),
             "non_coord": pulled[0] != pulled[1],
         }
         last = len(self.means) - 1
-        true, seen = pick(game.ranks(state.payoffs), pulled), pick(game.ranks(state.views), pulled)
+        true_rank = pick(game.ranks(state.payoffs), pulled)
+        seen_rank = pick(game.ranks(state.views), pulled)
         for name, low, high in (("best", 0, 0), ("middle", 1, last - 1), ("worst", last, last)):
-            was, seemed = ((rank >= low) & (rank <= high) for rank in (true, seen))
-            metrics |= game.each_agent(f"agent_{{}}_{name}", was) | {f"both_{name}": was.all()}
-            metrics |= game.each_agent(f"agent_{{}}_{name}_seen", seemed)
+            truly_in_range = (true_rank >= low) & (true_rank <= high)
+            seen_in_range = (seen_rank >= low) & (seen_rank <= high)
+            metrics |= game.per_agent_metrics(f"agent_{{}}_{name}", truly_in_range)
+            metrics[f"both_{name}"] = truly_in_range.all()
+            metrics |= game.per_agent_metrics(f"agent_{{}}_{name}_seen", seen_in_range)
         return metrics
 
 

@@ -1,6 +1,6 @@
-"""SyncSight: far boxes pay more, but collecting takes a code that only a partner in sight shows."""
+"""SyncSight: far boxes pay more, but opening one needs a code that only a visible partner shows."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +13,28 @@ from covey.core.settings import NonNegative
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
 from covey.envs.games import game
-from covey.envs.games.board import STAY, Walk, on_board, same, value_of
+from covey.envs.games.board import STAY, Walk, on_board, same_cell, value_of
 from covey.envs.games.game import Counts, Game, GameMetrics, SeatCounts
 from covey.envs.options import Size, Steps
 from covey.envs.wrappers import Seats
 
-ACTIONS = 13  # Four moves, then nine codes, of which the first is also "stay".
+ACTIONS = 13  # There are four moves and nine codes. The first code is also "stay".
 COLUMN_STEP = 4.0  # Column x's box is worth this times x + 1, on average.
 MISS_REWARD = -1.0
-ERROR_STEPS = np.cumsum([0.1, 0.15, 0.5, 0.15])  # Where an error of −2 becomes −1, 0, 1 and 2.
+SIGHT_ERROR_CDF = np.cumsum([0.1, 0.15, 0.5, 0.15])
+"""The probability that the error in `partner_sight` is at most −2, −1, 0 and 1. Else it is 2."""
 
 
 class SyncSightState(NamedTuple):
-    """One episode.
+    """The state of one episode.
 
     Attributes:
         rows: The row of each column's box.
-        partner_sight: What each agent is told of the other's range.
-        codes: Each agent's code, which is the action that the other must take.
+        views: The boxes' payoffs as each agent sees them, with noise.
+        sight: An agent sees its partner while the sum of their columns is below this range.
+        partner_sight: Each agent's estimate of its partner's range.
+        codes: Each agent's code, which is the action that its partner must take.
+        total: The return so far.
     """
 
     walk: Walk
@@ -45,8 +49,12 @@ class SyncSightState(NamedTuple):
 
 
 class SyncSight(Game):
-    """`docs/games.md` gives the rules, the options and the observation's slots."""
+    """Two agents earn a box's payoff by standing on it together and entering each other's code.
 
+    The codes change on every step. `docs/games.md` gives the options and the observation's slots.
+    """
+
+    scene_name: ClassVar[str] = "syncsight"
     per_seat = ("noise", "sight")
     main_metrics = ("agent_comm_coord", "agent_reward_box_coord")
 
@@ -58,7 +66,7 @@ class SyncSight(Game):
     column_noise: tuple[NonNegative, ...] | None = None
 
     @model_validator(mode="after")
-    def _one_factor_a_column(self) -> Self:
+    def _check_column_noise(self) -> Self:
         if self.column_noise is not None and len(self.column_noise) != self.width:
             raise InputError(
                 f"env.options.column_noise: should have a factor for each of {self.width} columns, "
@@ -77,21 +85,24 @@ class SyncSight(Game):
         )
 
     def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[SyncSightState, Step]:
-        (level, reach, error, code), value, row, start = game.chances(
+        seat_draws, payoff_draw, row_draw, start_draw = game.draw_uniforms(
             key, (4, 2), (3, self.width), (self.width,), (2, 2)
         )
-        noise = self._settle("noise", seats, level)[:, None] * np.array(self.column_noise or 1)
-        sight = self._settle("sight", seats, reach)
-        payoffs, views = self._payoffs(COLUMN_STEP * np.arange(1, self.width + 1), noise, value)
+        noise_draw, sight_draw, error_draw, code_draw = seat_draws
+        column_factors = np.array(self.column_noise or 1)
+        noise = self._seat_setting("noise", seats, noise_draw)[:, None] * column_factors
+        sight = self._seat_setting("sight", seats, sight_draw)
+        means = COLUMN_STEP * np.arange(1, self.width + 1)
+        payoffs, views = self._draw_payoffs(means, noise, payoff_draw)
         state = SyncSightState(
-            walk=Walk.begin(game.below(np.array([self.width, self.height]), start)),
-            rows=game.below(self.height, row),
+            walk=Walk.begin(game.uniform_to_index(np.array([self.width, self.height]), start_draw)),
+            rows=game.uniform_to_index(self.height, row_draw),
             payoffs=payoffs,
             views=views,
             noise=noise[:, 0],
             sight=sight,
-            partner_sight=sight[::-1] + (error[:, None] >= ERROR_STEPS).sum(1) - 2,
-            codes=_codes(code),
+            partner_sight=sight[::-1] + (error_draw[:, None] >= SIGHT_ERROR_CDF).sum(1) - 2,
+            codes=_draw_codes(code_draw),
             total=jnp.float32(0),
         )
         return state, self.observe(state)
@@ -99,46 +110,50 @@ class SyncSight(Game):
     def step(
         self, key: PRNGKeyArray, state: SyncSightState, actions: Int[Array, " agent"]
     ) -> tuple[SyncSightState, Step]:
-        right = (actions == state.codes[::-1]).all()
+        codes_correct = (actions == state.codes[::-1]).all()
         walk, actions = state.walk.step(actions, state.walk.legal(self.width, self.height, ACTIONS))
         x, y = walk.cells[0]
         column = x == np.arange(self.width)
-        on_box = same(walk.cells[0], walk.cells[1]) & (y == value_of(column, state.rows))
-        reward = jnp.where(on_box & right, value_of(column, state.payoffs), MISS_REWARD)
-        codes = _codes(jax.random.uniform(key, (2,)))
+        on_box = same_cell(walk.cells[0], walk.cells[1]) & (y == value_of(column, state.rows))
+        reward = jnp.where(on_box & codes_correct, value_of(column, state.payoffs), MISS_REWARD)
+        codes = _draw_codes(jax.random.uniform(key, (2,)))
         state = state._replace(walk=walk, codes=codes, total=state.total + reward)
         return state, self.observe(state)._replace(
             reward=reward,
             terminated=walk.time >= self.horizon,
-            metrics=self._logged(self._measure(state, actions, reward, right, on_box)),
+            metrics=self._select_metrics(
+                self._metrics(state, actions, reward, codes_correct, on_box)
+            ),
         )
 
     def observe(self, state: SyncSightState) -> Step:
-        """What the agents see, and what they may do."""
+        """Return the agents' observations and their legal actions. What is unseen reads −1."""
         cells = state.walk.cells
-        x, rows = cells[:, :1], cells[:, 1:] + np.arange(-1, 5)
-        sees = (x[0] + x[1] < state.sight)[:, None]
+        x = cells[:, :1]
+        rows = cells[:, 1:] + np.arange(-1, 5)  # An agent sees six rows, from the one below it.
+        sees_partner = (x[0] + x[1] < state.sight)[:, None]
         column = x == np.arange(self.width)
-        box_row, worth = value_of(column, state.rows), value_of(column, state.views)
-        window = jnp.where(rows == box_row[:, None], worth[:, None], 0)
-        seen = game.observation(
+        box_row = value_of(column, state.rows)
+        box_payoff = value_of(column, state.views)
+        window = jnp.where(rows == box_row[:, None], box_payoff[:, None], 0)
+        observation = game.observation(
             state.walk.time,
-            jnp.where(sees, state.codes[::-1, None], -1),
-            np.full(4, -1),
+            jnp.where(sees_partner, state.codes[::-1, None], -1),
+            np.full(4, -1),  # These four slots are unused.
             state.noise[:, None],
-            jnp.where(sees, cells[::-1], -1),
+            jnp.where(sees_partner, cells[::-1], -1),
             cells,
             jnp.stack([state.sight, state.partner_sight], axis=1),
             jnp.where(on_board(x, rows, self.width, self.height), window, -1),
         )
-        return Step(seen, legal=state.walk.legal(self.width, self.height, ACTIONS))
+        return Step(observation, legal=state.walk.legal(self.width, self.height, ACTIONS))
 
-    def _measure(
+    def _metrics(
         self,
         state: SyncSightState,
         actions: Int[Array, " agent"],
         reward: Array,
-        right: Bool[Array, ""],
+        codes_correct: Bool[Array, ""],
         on_box: Bool[Array, ""],
     ) -> GameMetrics:
         best = state.payoffs.argmax()
@@ -146,9 +161,9 @@ class SyncSight(Game):
         return {
             **state.walk.metrics(jnp.minimum(actions, STAY)),
             **game.reward_metrics(reward, state.total, state.payoffs),
-            **game.each_agent("agent_{}_last_move", state.walk.last_move),
+            **game.per_agent_metrics("agent_{}_last_move", state.walk.last_move),
             "regret": game.regret(reward, benchmark),
-            "agent_comm_coord": right,
+            "agent_comm_coord": codes_correct,
             "agent_reward_box_coord": on_box,
             "best_box_x": best,
             "best_box_y": value_of(best == np.arange(self.width), state.rows),
@@ -156,8 +171,8 @@ class SyncSight(Game):
         }
 
 
-def _codes(chance: Float[Array, " agent"]) -> Int[Array, " agent"]:
-    return STAY + game.below(ACTIONS - STAY, chance)
+def _draw_codes(uniform: Float[Array, " agent"]) -> Int[Array, " agent"]:
+    return STAY + game.uniform_to_index(ACTIONS - STAY, uniform)
 
 
 def make(**options: Any) -> SyncSight:

@@ -1,1 +1,1 @@
-"""Pictures of environments, for videos."""
+"""Pictures for videos: `scenes.py` draws the state, and `views.py` draws the observations."""

@@ -1,5 +1,10 @@
-"""Pictures of JAX environments: their own, or covey's of the built-in and adapted ones."""
+"""Pictures of the state of a JAX environment.
 
+An environment can draw itself with a `render` method. Otherwise its `scene_name` chooses one of the
+drawings here, which keeps drawing code out of the built-in tasks and the adapters.
+"""
+
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -14,76 +19,88 @@ from covey.envs.wrappers import Wrapper
 SIZE = 320
 """The width of a picture, in pixels."""
 
-_FINE = 2  # Pictures are drawn this much larger and then reduced, to smooth their edges.
-_GREY, _DARK, _BOX = "#dddddd", "#444444", "#ffe9a8"
-_COLOURS = (
-    *("#1f77b4", "#e6730d", "#2ca02c", "#d62728", "#9467bd"),
-    *("#8c564b", "#e377c2", "#7f7f7f", "#a5a61e", "#17becf"),
-)
+_SUPERSAMPLING = 2  # Pictures are drawn this much larger and then reduced, to smooth their edges.
+_GREY = "#dddddd"
+_DARK = "#444444"
+_YELLOW = "#ffe9a8"
+_BLUE = "#1f77b4"
+_ORANGE = "#e6730d"
+_GREEN = "#2ca02c"
+_RED = "#d62728"
+_AGENT_COLOURS = (
+    _BLUE, _ORANGE, _GREEN, _RED, "#9467bd", "#8c564b", "#e377c2", "#7f7f7f", "#a5a61e", "#17becf",
+)  # fmt: skip
 
 
 class Canvas:
     """A white picture of the region between two corners, given as (x, y) in the task's units."""
 
     def __init__(self, top_left: Any, bottom_right: Any) -> None:
-        self._origin, span = np.array(top_left), np.subtract(bottom_right, top_left)
-        self._scale = _FINE * SIZE / abs(span[0]) * np.sign(span)
+        self._origin = np.array(top_left)
+        span = np.subtract(bottom_right, top_left)
+        self._scale = _SUPERSAMPLING * SIZE / abs(span[0]) * np.sign(span)
         self.image = Image.new("RGB", tuple(round(n) for n in span * self._scale), "white")
         self._draw = ImageDraw.Draw(self.image)
 
     def disc(self, centre: Any, radius: float, colour: Any, label: Any = "") -> None:
-        self._draw.ellipse(self._box(centre, radius), colour)
+        self._draw.ellipse(self._bounding_box(centre, radius), colour)
         self.text(centre, label, radius, "white")
 
     def square(self, centre: Any, radius: float, colour: Any, label: Any = "") -> None:
-        self._draw.rectangle(self._box(centre, radius), colour)
+        self._draw.rectangle(self._bounding_box(centre, radius), colour)
         self.text(centre, label, radius, "white")
 
     def line(self, start: Any, end: Any, colour: Any) -> None:
-        self._draw.line([*self._at(start), *self._at(end)], colour, 3 * _FINE)
+        self._draw.line(
+            [*self._to_pixels(start), *self._to_pixels(end)], colour, 3 * _SUPERSAMPLING
+        )
 
     def text(self, centre: Any, text: Any, height: float, colour: Any = _DARK) -> None:
         size = max(1.0, 1.2 * height * abs(self._scale[0]))
-        self._draw.text(tuple(self._at(centre)), str(text), colour, anchor="mm", font_size=size)
+        self._draw.text(
+            tuple(self._to_pixels(centre)), str(text), colour, anchor="mm", font_size=size
+        )
 
-    def _at(self, point: Any) -> Any:
+    def _to_pixels(self, point: Any) -> Any:
         return (np.asarray(point) - self._origin) * self._scale
 
-    def _box(self, centre: Any, radius: float) -> list[float]:
+    def _bounding_box(self, centre: Any, radius: float) -> list[float]:
         reach = float(radius) * abs(self._scale[0])
-        return [*(self._at(centre) - reach), *(self._at(centre) + reach)]
+        return [*(self._to_pixels(centre) - reach), *(self._to_pixels(centre) + reach)]
 
 
 def picture(env: Any, state: Any, actions: Any) -> Any:
-    """A picture of a state, given the actions that led to it."""
+    """Return a picture of a state. `actions` are the actions that led to it."""
+    # Skip each wrapper that does not override `render`.
     while getattr(type(env), "render", None) is Wrapper.render:
-        env, state = env.env, env.unwrap(state)
+        state = env.unwrap(state)
+        env = env.env
     if hasattr(env, "render"):
         with drawing():
             return env.render(state)
-    # By name, since a suite's classes cannot be imported without its package.
-    own = [kind for kind in type(env).__mro__ if kind.__module__.startswith("covey.")]
-    for kind in [*own, type(getattr(env, "env", None))] if own else []:
-        if kind.__name__ in _SCENES:
-            return _SCENES[kind.__name__](env, state, actions).image.reduce(_FINE)
-    raise UndrawableError(
-        f"{type(env).__name__} cannot be drawn. An environment of your own can, "
-        "if you give it a method render(state) that returns an RGB array."
-    )
+    # A name forwarded by `__getattr__` does not count, as the outer state may have another form.
+    scene_name = inspect.getattr_static(env, "scene_name", None)
+    if scene_name not in _SCENES:
+        raise UndrawableError(
+            f"{type(env).__name__} cannot be drawn. To draw your own environment, give it a "
+            "method render(state) that returns an RGB array."
+        )
+    canvas = _SCENES[scene_name](env, state, actions)
+    return canvas.image.reduce(_SUPERSAMPLING)
 
 
 def _colour(index: int) -> str:
-    return _COLOURS[index % len(_COLOURS)]
+    return _AGENT_COLOURS[index % len(_AGENT_COLOURS)]
 
 
-def _plane(points: Any) -> Canvas:
-    """A square about the origin, wide enough to show all the points."""
+def _plane_canvas(points: Any) -> Canvas:
+    """Return a square canvas around the origin, wide enough to show all the points."""
     reach = max(1.3, float(np.abs(points).max()) + 0.2)
     return Canvas((-reach, reach), (reach, -reach))
 
 
-def _board(rows: int, columns: int, *, upward: bool = False) -> Canvas:
-    """A grid whose cell (row, column) is centred on (x, y) = (column, row)."""
+def _board_canvas(rows: int, columns: int, *, upward: bool = False) -> Canvas:
+    """Return a canvas with a grid, whose cell (row, column) is at (x, y) = (column, row)."""
     top, bottom = (rows - 0.5, -0.5) if upward else (-0.5, rows - 0.5)
     canvas = Canvas((-0.5, top), (columns - 0.5, bottom))
     for cell in np.ndindex(columns, rows):
@@ -91,8 +108,8 @@ def _board(rows: int, columns: int, *, upward: bool = False) -> Canvas:
     return canvas
 
 
-def _spread(env: Any, state: Any, actions: Any) -> Canvas:
-    canvas = _plane(state.position)
+def _draw_spread(env: Any, state: Any, actions: Any) -> Canvas:
+    canvas = _plane_canvas(state.position)
     for agent, position in enumerate(state.position):
         canvas.disc(position, TOUCHING / 2, _colour(agent))
     for landmark in state.landmarks:
@@ -100,14 +117,15 @@ def _spread(env: Any, state: Any, actions: Any) -> Canvas:
     return canvas
 
 
-def _lever(env: Any, state: Any, actions: Any) -> Canvas:
-    """The levers with their payoffs, between each agent's views of them and its pull."""
-    canvas = _board(3, len(state.payoffs))
+def _draw_lever(env: Any, state: Any, actions: Any) -> Canvas:
+    """Draw the levers' payoffs in the middle row, and each agent's view and choice in its row."""
+    canvas = _board_canvas(3, len(state.payoffs))
     for lever, payoff in enumerate(state.payoffs):
-        canvas.square((lever, 1), 0.46, _BOX)
+        canvas.square((lever, 1), 0.46, _YELLOW)
         canvas.text((lever, 1), f"{payoff:.1f}", 0.28)
         for agent, view in enumerate(state.views[:, lever]):
-            if pulled := state.time > 0 and state.levers[agent, actions[agent]] == lever:
+            pulled = state.time > 0 and state.levers[agent, actions[agent]] == lever
+            if pulled:
                 canvas.disc((lever, 2 * agent), 0.4, _colour(agent))
             canvas.text(
                 (lever, 2 * agent), f"{view:.1f}", 0.2, "white" if pulled else _colour(agent)
@@ -115,34 +133,41 @@ def _lever(env: Any, state: Any, actions: Any) -> Canvas:
     return canvas
 
 
-def _cee(env: Any, state: Any, actions: Any) -> Canvas:
-    key = (env.key_cell or (env.width - 1, env.height - 1), "key")
-    signs = (key, (env.safe, "safe"))
-    return _walk(env, state, state.boxes, signs, np.where(state.has_key, "k", ""))
+def _draw_cee(env: Any, state: Any, actions: Any) -> Canvas:
+    key_cell = env.key_cell or (env.width - 1, env.height - 1)
+    signs = [(key_cell, "key"), (env.safe, "safe")]
+    return _draw_walk(env, state, state.boxes, signs, np.where(state.has_key, "k", ""))
 
 
-def _syncsight(env: Any, state: Any, actions: Any) -> Canvas:
-    return _walk(env, state, enumerate(state.rows))
+def _draw_syncsight(env: Any, state: Any, actions: Any) -> Canvas:
+    return _draw_walk(env, state, enumerate(state.rows))
 
 
-def _walk(env: Any, state: Any, boxes: Any, signs: Any = (), badges: Any = ("", "")) -> Canvas:
-    """Two agents side by side in their cells. A cell can hold both a box's payoff and a sign."""
-    canvas = _board(env.height, env.width, upward=True)
+def _draw_walk(env: Any, state: Any, boxes: Any, signs: Any = (), badges: Any = ("", "")) -> Canvas:
+    """Draw two agents on a board of boxes.
+
+    Args:
+        boxes: The cell of each box.
+        signs: Pairs of a cell and a word to write on it. The cell may also hold a box.
+        badges: A letter to write on each agent.
+    """
+    canvas = _board_canvas(env.height, env.width, upward=True)
     for cell, _ in signs:
         canvas.square(cell, 0.46, "#cfe8cf")
     for cell, payoff in zip(boxes, state.payoffs, strict=True):
-        canvas.square(cell, 0.46, _BOX)
+        canvas.square(cell, 0.46, _YELLOW)
         canvas.text(np.add(cell, (0, 0.28)), f"{payoff:.1f}", 0.26)
     for cell, sign in signs:
-        canvas.text(cell, sign, 0.22, _COLOURS[2])
+        canvas.text(cell, sign, 0.22, _GREEN)
     for agent, cell in enumerate(state.walk.cells):
         canvas.disc(np.add(cell, (0.44 * agent - 0.22, -0.28)), 0.17, _colour(agent), badges[agent])
     return canvas
 
 
-def _particles(env: Any, state: Any, actions: Any) -> Canvas:
-    """Larger bodies lie underneath. An agent that speaks shows its word as a letter."""
-    world, canvas = env.env, _plane(state.p_pos)
+def _draw_particles(env: Any, state: Any, actions: Any) -> Canvas:
+    """Draw MPE's bodies, the larger ones underneath. An agent's message is shown as a letter."""
+    world = env.env
+    canvas = _plane_canvas(state.p_pos)
     words = {i: chr(ord("A") + word.argmax()) for i, word in enumerate(state.c) if word.any()}
     radii = np.asarray(world.rad)
     for i in np.argsort(-radii, kind="stable"):
@@ -152,49 +177,54 @@ def _particles(env: Any, state: Any, actions: Any) -> Canvas:
     return canvas
 
 
-def _battle(env: Any, state: Any, actions: Any) -> Canvas:
-    """Allies are blue and enemies orange, each under a bar for its health."""
-    world, units = env.env, state.state
+def _draw_battle(env: Any, state: Any, actions: Any) -> Canvas:
+    """Draw SMAX's allies in blue and its enemies in orange, each under a bar for its health."""
+    world = env.env
+    units = state.state
     canvas = Canvas((0, world.map_height), (world.map_width, 0))
-    for i in np.flatnonzero(units.unit_alive):
-        place, kind = units.unit_positions[i], units.unit_types[i]
-        canvas.disc(place, 0.7, _colour(int(units.unit_teams[i])), world.unit_type_shorthands[kind])
-        health = units.unit_health[i] / float(world.unit_type_health[kind])
-        for share, colour in ((1, _GREY), (health, _COLOURS[2])):
-            canvas.line(
-                place + np.array([-0.7, 1]), place + np.array([1.4 * share - 0.7, 1]), colour
-            )
+    for unit in np.flatnonzero(units.unit_alive):
+        position = units.unit_positions[unit]
+        unit_type = units.unit_types[unit]
+        colour = _colour(int(units.unit_teams[unit]))
+        canvas.disc(position, 0.7, colour, world.unit_type_shorthands[unit_type])
+        health = units.unit_health[unit] / float(world.unit_type_health[unit_type])
+        bar_start = position + np.array([-0.7, 1])
+        for length, bar_colour in ((1, _GREY), (health, _GREEN)):
+            canvas.line(bar_start, position + np.array([1.4 * length - 0.7, 1]), bar_colour)
     return canvas
 
 
-def _foraging(env: Any, state: Any, actions: Any) -> Canvas:
-    """Agents are discs and food is squares, each with its level."""
-    canvas, food = _board(env.env.grid_size, env.env.grid_size), state.food_items
+def _draw_foraging(env: Any, state: Any, actions: Any) -> Canvas:
+    """Draw the agents as discs and the food as squares, each with its level."""
+    canvas = _board_canvas(env.env.grid_size, env.env.grid_size)
+    food = state.food_items
     for cell, level in zip(food.position[~food.eaten], food.level[~food.eaten], strict=True):
-        canvas.square(cell[::-1], 0.35, _COLOURS[3], level)
+        canvas.square(cell[::-1], 0.35, _RED, level)
     for cell, level in zip(state.agents.position, state.agents.level, strict=True):
-        canvas.disc(cell[::-1], 0.4, _COLOURS[0], level)
+        canvas.disc(cell[::-1], 0.4, _BLUE, level)
     return canvas
 
 
-def _warehouse(env: Any, state: Any, actions: Any) -> Canvas:
-    """Requested shelves are green, and robots red while they carry one."""
-    canvas, shelves = _board(*state.grid.shape[1:]), state.shelves
+def _draw_warehouse(env: Any, state: Any, actions: Any) -> Canvas:
+    """Draw the requested shelves in green, and each robot in red while it carries a shelf."""
+    canvas = _board_canvas(*state.grid.shape[1:])
+    shelves = state.shelves
     for goal in np.asarray(env.env.goals):
         canvas.square(goal, 0.46, _DARK)
-    for row, column, wanted in zip(*shelves.position, shelves.is_requested, strict=True):
-        canvas.square((column, row), 0.42, _COLOURS[2] if wanted else "#b8c4dc")
-    for row, column, facing, laden in zip(*jax.tree.leaves(state.agents), strict=True):
-        canvas.disc((column, row), 0.33, _COLOURS[3 if laden else 1])
+    for row, column, is_requested in zip(*shelves.position, shelves.is_requested, strict=True):
+        canvas.square((column, row), 0.42, _GREEN if is_requested else "#b8c4dc")
+    for row, column, facing, is_carrying in zip(*jax.tree.leaves(state.agents), strict=True):
+        canvas.disc((column, row), 0.33, _RED if is_carrying else _ORANGE)
         nose = 0.33 * np.array([(0, -1), (1, 0), (0, 1), (-1, 0)][facing])
         canvas.line((column, row), np.add((column, row), nose), "black")
     return canvas
 
 
-def _connector(env: Any, state: Any, actions: Any) -> Canvas:
-    """Each agent's path is dots, its head a disc and its target a square."""
-    canvas = _board(*state.grid.shape)
+def _draw_connector(env: Any, state: Any, actions: Any) -> Canvas:
+    """Draw each agent's path as dots, its head as a disc and its target as a square."""
+    canvas = _board_canvas(*state.grid.shape)
     for row, column in np.argwhere(state.grid):
+        # `part` is 0 for a path, 1 for a head and 2 for a target.
         agent, part = divmod(int(state.grid[row, column]) - 1, 3)
         shape = canvas.square if part == 2 else canvas.disc
         shape((column, row), 0.4 if part else 0.18, _colour(agent))
@@ -202,13 +232,13 @@ def _connector(env: Any, state: Any, actions: Any) -> Canvas:
 
 
 _SCENES: dict[str, Callable[..., Canvas]] = {
-    "Spread": _spread,
-    "Lever": _lever,
-    "Cee": _cee,
-    "SyncSight": _syncsight,
-    "Mpe": _particles,
-    "Smax": _battle,
-    "LevelBasedForaging": _foraging,
-    "RobotWarehouse": _warehouse,
-    "Connector": _connector,
+    "spread": _draw_spread,
+    "lever": _draw_lever,
+    "cee": _draw_cee,
+    "syncsight": _draw_syncsight,
+    "particles": _draw_particles,
+    "battle": _draw_battle,
+    "foraging": _draw_foraging,
+    "warehouse": _draw_warehouse,
+    "connector": _draw_connector,
 }

@@ -1,5 +1,8 @@
-"""Adapters for other packages' JAX environments.
+"""Adapters for other libraries' JAX environments.
 
-`jaxmarl`, `smax`, `jumanji` and `xland` each offer `make(name, options)` and `names()`. Importing
-one imports its package and starts the JAX backend, so none is imported here.
+Each prefix of `env.id` has a module of the same name, with `make(name, options)` and `names()`.
+Importing one imports its library and starts the JAX backend, so none is imported here.
+
+A module named `*_any` adapts any object that has a library's methods, and does not import that
+library. `interfaces.py` chooses the adapter for an object that the user passes.
 """

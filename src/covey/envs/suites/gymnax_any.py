@@ -1,4 +1,4 @@
-"""Any environment with gymnax's methods, such as Craftax. gymnax need not be installed."""
+"""The adapter for anything with gymnax's methods, such as Craftax. gymnax need not be installed."""
 
 import copy
 import dataclasses
@@ -12,74 +12,87 @@ from covey.core.errors import InputError
 from covey.core.step import Step
 from covey.envs.jax_adapter import JaxAdapter, JaxAdapterState
 
+_BASE_MODULE = "gymnax.environments.environment"
+_LIMIT_NAMES = ("max_steps_in_episode", "max_timesteps")  # These are gymnax's and Craftax's names.
 
-class Gymnax(JaxAdapter):
-    """`step_env` says whether the episode ended, and `is_truncated` whether it was cut short.
 
-    Before gymnax 1.0 there was no `is_truncated`, and `step_env` reported the time limit as an end.
-    Craftax still does. There, an end at the limit is real only if it would come without the limit.
+class GymnaxAdapter(JaxAdapter):
+    """A gymnax environment, with termination told apart from truncation.
+
+    Since gymnax 1.0, `step_env` reports a termination and `is_truncated` reports a truncation.
+    Earlier versions, and Craftax, have no `is_truncated`, and their `step_env` is also done at the
+    time limit. For them, an end at the limit is a termination only if it would also have happened
+    without the limit.
     """
 
     def __init__(self, env: Any, parameters: Any = None) -> None:
         if parameters is None and not hasattr(env, "default_params"):
-            raise InputError("env: it has no default_params. Give a pair: (env, params).")
+            raise InputError("env: the object has no default_params. Give a pair: (env, params).")
         self.env = env
         self.parameters = env.default_params if parameters is None else parameters
-        names = ("max_steps_in_episode", "max_timesteps")
-        self._limit_name = next((x for x in names if hasattr(self.parameters, x)), "")
-        self._declared = int(getattr(self.parameters, self._limit_name, 0)) or None
-        method = getattr(env, "is_truncated", None)
-        self._ends_at_limit = method is None
-        own = getattr(method, "__module__", None) != "gymnax.environments.environment"
-        self._truncates = method is not None and own
-        limit = None if self._truncates and not self._keeps_limit() else self._declared
+        self._limit_name = next(
+            (name for name in _LIMIT_NAMES if hasattr(self.parameters, name)), ""
+        )
+        self._declared_limit = int(getattr(self.parameters, self._limit_name, 0)) or None
+
+        is_truncated = getattr(env, "is_truncated", None)
+        self._reports_limit_as_done = is_truncated is None
+        # The `is_truncated` of gymnax's base class only applies the limit, which `Task` does too.
+        is_inherited = getattr(is_truncated, "__module__", None) == _BASE_MODULE
+        self._has_custom_truncation = is_truncated is not None and not is_inherited
+        limit = self._declared_limit
+        if self._has_custom_truncation and not self._truncates_at_declared_limit():
+            limit = None
         super().__init__([env.action_space(self.parameters)], limit, "shared")
 
-    def in_format_2(self) -> "Gymnax":
-        """Format 2 cut episodes at `max_steps_in_episode`, whatever `is_truncated` said."""
-        other = copy.copy(self)
-        other._truncates = False
-        other._ends_at_limit = False
-        other.limit = self._declared if self._limit_name == "max_steps_in_episode" else None
-        return other
+    def in_format_2(self) -> "GymnaxAdapter":
+        """Return the adapter of format 2, which truncated only at `max_steps_in_episode`."""
+        changed = copy.copy(self)
+        changed._has_custom_truncation = False
+        changed._reports_limit_as_done = False
+        changed.limit = self._declared_limit if self._limit_name == "max_steps_in_episode" else None
+        return changed
 
-    def begin(self, key: PRNGKeyArray) -> tuple[Any, Step]:
+    def library_reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         observation, state = self.env.reset_env(key, self.parameters)
         return state, Step([observation])  # type: ignore[arg-type]
 
-    def advance(self, key: PRNGKeyArray, state: JaxAdapterState, actions: list) -> tuple[Any, Step]:
-        seen, inner, reward, ended, info = self.env.step_env(
+    def library_step(
+        self, key: PRNGKeyArray, state: JaxAdapterState, actions: list
+    ) -> tuple[Any, Step]:
+        observation, inner, reward, done, info = self.env.step_env(
             key, state.inner, actions[0], self.parameters
         )
-        terminated = jnp.reshape(ended, ()).astype(bool)
+        terminated = jnp.reshape(done, ()).astype(bool)
         truncated: Any = False
-        if self._truncates:
+        if self._has_custom_truncation:
             truncated = jnp.reshape(self.env.is_truncated(inner, self.parameters), ()).astype(bool)
-        if self._ends_at_limit and self._declared is not None:
-            truncated = (state.steps + 1 >= self._declared) & ~self._ends_anyway(inner)
+        if self._reports_limit_as_done and self._declared_limit is not None:
+            at_limit = state.steps + 1 >= self._declared_limit
+            truncated = at_limit & ~self._is_terminal_without_limit(inner)
             terminated &= ~truncated
-        step = Step([seen], jnp.reshape(reward, ()), terminated, truncated, metrics=info)  # type: ignore[arg-type]
-        return inner, step
+        by_seat: Any = [observation]
+        return inner, Step(by_seat, jnp.reshape(reward, ()), terminated, truncated, metrics=info)
 
-    def _ends_anyway(self, state: Any) -> Any:
-        """Say whether a state would end the episode if the time limit were further off."""
-        if not hasattr(self.env, "is_terminal") or self._declared is None:
+    def _is_terminal_without_limit(self, state: Any) -> Any:
+        """Return whether a state would end the episode if the time limit were later."""
+        if not hasattr(self.env, "is_terminal") or self._declared_limit is None:
             return jnp.bool_(False)
-        later = _with_field(self.parameters, self._limit_name, self._declared + 2)
+        with_later_limit = _with_field(self.parameters, self._limit_name, self._declared_limit + 2)
         try:
-            return jnp.reshape(self.env.is_terminal(state, later), ()).astype(bool)
+            return jnp.reshape(self.env.is_terminal(state, with_later_limit), ()).astype(bool)
         except NotImplementedError:
             return jnp.bool_(False)
 
-    def _keeps_limit(self) -> bool:
-        """Say whether an `is_truncated` of the environment's own cuts at the declared limit too."""
+    def _truncates_at_declared_limit(self) -> bool:
+        """Return whether a custom `is_truncated` also cuts an episode at the declared limit."""
 
         def truncated_at_limit() -> Any:
-            state = self.env.reset_env(jax.random.key(0), self.parameters)[1]
-            if self._declared is None or not hasattr(state, "time"):
+            _, state = self.env.reset_env(jax.random.key(0), self.parameters)
+            if self._declared_limit is None or not hasattr(state, "time"):
                 return False
-            late = _with_field(state, "time", jnp.int32(self._declared))
-            return self.env.is_truncated(late, self.parameters)
+            state_at_limit = _with_field(state, "time", jnp.int32(self._declared_limit))
+            return self.env.is_truncated(state_at_limit, self.parameters)
 
         with jax.ensure_compile_time_eval():
             return bool(truncated_at_limit())
@@ -91,6 +104,6 @@ def _with_field(record: Any, name: str, value: Any) -> Any:
         return dataclasses.replace(record, **{name: value})  # type: ignore[type-var]
     if isinstance(record, tuple):
         return record._replace(**{name: value})  # type: ignore[attr-defined]
-    other = copy.copy(record)
-    setattr(other, name, value)
-    return other
+    changed = copy.copy(record)
+    setattr(changed, name, value)
+    return changed

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from covey.core.spec import Discrete, EnvSpec, Vector
 from covey.core.step import Step
-from covey.envs.jax_adapter import first_step
+from covey.envs.jax_adapter import reset_shapes
 from covey.envs.options import Options, Size
-from covey.envs.suites.jaxmarl_base import advance, stack
+from covey.envs.suites.jaxmarl_base import stack_agents, step_without_reset
 
 
 class HanabiOptions(Options):
@@ -21,18 +21,18 @@ class HanabiOptions(Options):
 
 
 class Hanabi:
-    """Players take turns. One who waits is alive, with only the last action, the no-op, legal."""
+    """Hanabi, played in turns. A waiting player has one legal action: the last, a no-op."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
         draws = int(env.deck_size) - env.num_agents * env.hand_size
         if draws < 1:
             raise ValueError("The hands take the whole deck: lower hand_size or raise num_colors.")
-        first = first_step(self.reset)
+        shapes = reset_shapes(self.reset)
         self.spec = EnvSpec(
             agents=env.num_agents,
-            observation=Vector(first.observation.shape[1]),
-            actions=Discrete(first.legal.shape[1]),
+            observation=Vector(shapes.observation.shape[1]),
+            actions=Discrete(shapes.legal.shape[1]),
             # A turn draws a card or spends a token, and each draw regains at most one token.
             # After the last draw, whose token comes too late to count, everyone has one turn.
             horizon=draws + env.max_info_tokens + (draws - 1) + env.num_agents,
@@ -48,11 +48,11 @@ class Hanabi:
     def step(
         self, key: PRNGKeyArray, state: Any, actions: Int[Array, " agent"]
     ) -> tuple[Any, Step]:
-        observations, state, reward, done, _ = advance(self.env, key, state, actions)
+        observations, state, reward, done, _ = step_without_reset(self.env, key, state, actions)
         return state, self._observe(observations, state)._replace(reward=reward, terminated=done)
 
     def _observe(self, observations: dict[str, Array], state: Any) -> Step:
-        legal = stack(self.env.get_legal_moves(state), self.env.agents).astype(bool)
+        legal = stack_agents(self.env.get_legal_moves(state), self.env.agents).astype(bool)
         # When the game ends, the player next in turn may have neither a card nor a token.
         legal = legal.at[:, -1].set(~legal[:, :-1].any(axis=1))
-        return Step(stack(observations, self.env.agents), legal=legal)
+        return Step(stack_agents(observations, self.env.agents), legal=legal)

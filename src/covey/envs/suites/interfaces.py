@@ -1,4 +1,4 @@
-"""Recognising other libraries' environments by their methods, whatever class they are of."""
+"""Recognising another library's environment by its methods, whatever its class is."""
 
 import importlib
 import inspect
@@ -6,59 +6,70 @@ from typing import Any
 
 from covey.core.errors import InputError
 from covey.core.spec import EnvSpec
+from covey.envs.config import EnvConfig
 from covey.envs.protocol import Env
-from covey.envs.suites.gymnax_any import Gymnax
-from covey.envs.suites.jaxmarl_any import MultiAgent, library_class
+from covey.envs.suites.gymnax_any import GymnaxAdapter
+from covey.envs.suites.jaxmarl_any import JaxMarlAdapter, library_class
 
 
-def adapt(given: Any, run_format: int) -> Env:
-    """Return `given` in covey's protocol. gymnax's and XLand's may be a pair with parameters."""
-    env, *parameters = given if isinstance(given, tuple) and len(given) == 2 else (given,)
+def adapt(source: Any, config: EnvConfig) -> Env:
+    """Wrap an environment in the adapter for its library, or return it as it is if none fits.
+
+    Args:
+        source: An environment. For gymnax and XLand, it may also be a pair (env, params).
+    """
+    if isinstance(source, tuple) and len(source) == 2:
+        env, parameters = source
+    else:
+        env = source
+        parameters = None
     if isinstance(getattr(env, "spec", None), EnvSpec):
-        return given
+        return source
     if _has(env, "reset_env", "step_env", "action_space"):
-        _refuse_wrapper("gymnax", _forwards(env, "step_env"))
-        return Gymnax(env, *parameters)
-    if _has(env, "agents", "reset", "action_space") and _steps_by_key(env):
-        _refuse_wrapper("JaxMARL", _forwards(env, "step_env"))
-        # Format 2 read every JaxMARL object as it did a user's own.
-        if run_format < 3 or not library_class(env):
-            return MultiAgent(env)
-        return _suite("jaxmarl").adapt(env)
+        if _is_forwarded(env, "step_env"):
+            raise _wrapper_error("gymnax")
+        return GymnaxAdapter(env, parameters)
+    if _has(env, "agents", "reset", "action_space") and _has_jaxmarl_step(env):
+        if _is_forwarded(env, "step_env"):
+            raise _wrapper_error("JaxMARL")
+        # Format 2 used the general adapter for every JaxMARL object.
+        if config.uses_format_2_rules or not library_class(env):
+            return JaxMarlAdapter(env)
+        return _import_suite("jaxmarl").adapt(env)
     if _has(env, "reset", "step", "observation_spec", "action_spec"):
-        _refuse_wrapper("Jumanji", getattr(env, "unwrapped", env) is not env)
-        return _suite("jumanji_any").adapt(env)
+        if getattr(env, "unwrapped", env) is not env:
+            raise _wrapper_error("Jumanji")
+        return _import_suite("jumanji_any").adapt(env)
     if _has(env, "init", "step", "num_players", "observation_shape"):
-        return _suite("pgx_any").Pgx(env)
+        return _import_suite("pgx_any").Pgx(env)
     if _has(env, "reset", "step", "default_params", "num_actions", "observation_shape"):
-        return _suite("xland").adapt(env, *parameters)
-    return given
+        return _import_suite("xland").adapt(env, parameters)
+    return source
 
 
 def _has(env: Any, *names: str) -> bool:
-    """Say whether `env` has all of these, without running a property that may be unimplemented."""
+    """Return whether `env` has all these attributes, without running a property that may fail."""
     return all(hasattr(type(env), name) or hasattr(env, name) for name in names)
 
 
-def _steps_by_key(env: Any) -> bool:
-    """JaxMARL's step takes a key, a state and actions. PettingZoo's takes actions alone."""
+def _has_jaxmarl_step(env: Any) -> bool:
+    """Return whether `step` takes a key, a state and actions. PettingZoo's takes only actions."""
     if hasattr(env, "step_env"):
         return True
     return hasattr(env, "step") and len(inspect.signature(env.step).parameters) >= 3
 
 
-def _forwards(env: Any, name: str) -> bool:
-    """Say whether a method comes through `__getattr__`, from an environment inside `env`."""
+def _is_forwarded(env: Any, name: str) -> bool:
+    """Return whether a method comes through `__getattr__`, from an environment inside `env`."""
     return hasattr(env, name) and inspect.getattr_static(env, name, None) is None
 
 
-def _refuse_wrapper(library: str, wrapped: bool) -> None:
-    if wrapped:
-        raise InputError(
-            f"env: {library}'s wrappers change a step that also resets, which covey does not "
-            "call. Pass the bare environment, and wrap it with a covey.Wrapper in env.wrappers."
-        )
+def _wrapper_error(library: str) -> InputError:
+    return InputError(
+        f"env: {library}'s wrappers work through its auto-resetting step, which covey does not "
+        "call. Pass the bare environment, and wrap it with a covey.Wrapper in env.wrappers."
+    )
 
 
-def _suite(name: str) -> Any:
+def _import_suite(name: str) -> Any:
     return importlib.import_module(f"covey.envs.suites.{name}")

@@ -1,4 +1,4 @@
-"""`jaxmarl:NAME`, and objects of JaxMARL's classes. An id and its object are read alike."""
+"""`jaxmarl:NAME`, and objects of JaxMARL's classes. A task is read in the same way as either."""
 
 import inspect
 from collections.abc import Sequence
@@ -11,14 +11,20 @@ from covey.envs.options import LONGEST, blamed_on, check_arguments, match
 from covey.envs.protocol import Env
 from covey.envs.suites import mpe, overcooked
 from covey.envs.suites.hanabi import Hanabi, HanabiOptions
-from covey.envs.suites.jaxmarl_any import MultiAgent, library_class
+from covey.envs.suites.jaxmarl_any import JaxMarlAdapter, library_class
 from covey.envs.suites.jaxmarl_base import jaxmarl
 
 _TEAM_REWARDS: dict[str, TeamReward | None] = {
     "JaxNav": "sum",
-    **dict.fromkeys(("InTheGrid", "InTheGrid_2p", "InTheMatrix", "SMAX"), None),
+    "InTheGrid": None,
+    "InTheGrid_2p": None,
+    "InTheMatrix": None,
+    "SMAX": None,
 }
-"""By class, as JaxMARL does not declare them. Its other tasks share one reward."""
+"""The team reward of each class, which JaxMARL does not declare. None means opposed agents.
+
+In the classes that are not listed, the agents share one reward.
+"""
 _CLASSES = {
     "MPE_simple_facmac_v1": "SimpleFacmacMPE",
     "switch_riddle": "SwitchRiddle",
@@ -28,20 +34,21 @@ _CLASSES = {
     "storm_2p": "InTheGrid_2p",
     "storm_np": "InTheMatrix",
 }
-"""The classes whose arguments are the options of these ids."""
+"""The class behind each of these ids. The options are checked against its arguments."""
 
 
 def names() -> list[str]:
-    """The tasks whose options covey checks itself."""
+    """List the tasks that have a dedicated adapter, whose options covey declares."""
     return [*mpe.TASKS, "overcooked", "overcooked_v2", "hanabi"]
 
 
 def make(name: str, options: dict[str, Any]) -> Env:
     if "smax" in name.lower():
         raise InputError("env.id: SMAX has ids of its own. Write smax:MAP, as in smax:2s3z.")
-    name = name if name in names() else match(name, jaxmarl.registered_envs, "env.id")
+    if name not in names():  # An exact name needs no look-up in JaxMARL's registry.
+        name = match(name, jaxmarl.registered_envs, "env.id")
     if name not in names():
-        return _other(name, options)
+        return _make_other(name, options)
     with blamed_on(options):
         if name.startswith("overcooked"):
             return overcooked.make(name, options)
@@ -51,55 +58,57 @@ def make(name: str, options: dict[str, Any]) -> Env:
 
 
 def adapt(env: Any) -> Env:
-    """Choose the adapter by the JaxMARL class that `env` is of, or derives from."""
-    kind = library_class(env)
-    unchanged = type(env).__module__.startswith("jaxmarl.")
-    if kind == "HanabiEnv":
+    """Choose the adapter by the JaxMARL class that `env` is an instance of."""
+    class_name = library_class(env)
+    is_library_class = type(env).__module__.startswith("jaxmarl.")
+    if class_name == "HanabiEnv":
         return Hanabi(env)
-    if kind.endswith("EnemySMAX") and env.action_type == "discrete":
+    if class_name.endswith("EnemySMAX") and env.action_type == "discrete":
         from covey.envs.suites.smax import Smax
 
         return Smax(env)
-    if kind.startswith("Overcooked") and unchanged and overcooked.sees_a_grid(env):
+    if class_name.startswith("Overcooked") and is_library_class and overcooked.sees_a_grid(env):
         return overcooked.adapt(env)
-    if kind == "SimpleFacmacMPE":
+    if class_name == "SimpleFacmacMPE":
         return Facmac(env)
-    if kind in mpe.TASK_OF_CLASS:
-        if unchanged:
+    if class_name in mpe.TASK_OF_CLASS:
+        if is_library_class:
             return mpe.adapt(env)
-        # A subclass of the base of all particle tasks is a new task.
-        return MultiAgent(env) if kind == "SimpleMPE" else MultiAgent(env, mpe.team_reward(env))
-    if kind == "CoinGame":
-        return MultiAgent(env, "shared" if _shares_coins(env) else None)
-    return MultiAgent(env, _TEAM_REWARDS.get(kind, "shared"))
+        if class_name == "SimpleMPE":  # All particle tasks derive from it, so the task is new.
+            return JaxMarlAdapter(env)
+        return JaxMarlAdapter(env, mpe.team_reward(env))
+    if class_name == "CoinGame":
+        return JaxMarlAdapter(env, "shared" if _coin_game_shares_rewards(env) else None)
+    return JaxMarlAdapter(env, _TEAM_REWARDS.get(class_name, "shared"))
 
 
-class Facmac(MultiAgent):
-    """The predators are a team. The environment moves the prey itself, and ignores its actions."""
+class Facmac(JaxMarlAdapter):
+    """FACMAC's predator-prey task. The predators are a team, and the environment moves the prey."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env, "shared", env.adversaries)
 
-    def in_format_2(self) -> MultiAgent:
-        """Format 2 gave the prey a seat, on a side of its own."""
-        return MultiAgent(self.env, None).in_format_2()
+    def in_format_2(self) -> JaxMarlAdapter:
+        """Return the adapter of format 2, in which the prey had a seat and was an opponent."""
+        return JaxMarlAdapter(self.env, None).in_format_2()
 
-    def moves(self, actions: Sequence[Any]) -> dict[Any, Any]:
-        return dict.fromkeys(self.env.good_agents, actions[0]) | super().moves(actions)
-
-
-def _shares_coins(env: Any) -> bool:
-    """The coin game keeps this argument only in the closure of its step."""
-    step = env.step_env
-    return inspect.isfunction(step) and inspect.getclosurevars(step).nonlocals.get(
-        "shared_rewards", False
-    )
+    def actions_by_agent(self, actions: Sequence[Any]) -> dict[Any, Any]:
+        """Add a placeholder action for the prey, which JaxMARL ignores."""
+        return dict.fromkeys(self.env.good_agents, actions[0]) | super().actions_by_agent(actions)
 
 
-def _other(name: str, options: dict[str, Any]) -> Env:
-    maker = getattr(jaxmarl.environments, _CLASSES[name]) if name in _CLASSES else jaxmarl.make
-    check_arguments(maker, options)
-    with blamed_on(options, maker, faults=(Exception,)):
+def _coin_game_shares_rewards(env: Any) -> bool:
+    """Read the argument `shared_rewards`, which the game keeps only in the closure of its step."""
+    if not inspect.isfunction(env.step_env):
+        return False
+    return inspect.getclosurevars(env.step_env).nonlocals.get("shared_rewards", False)
+
+
+def _make_other(name: str, options: dict[str, Any]) -> Env:
+    """Make a task that has no dedicated adapter, and pass the options on to JaxMARL."""
+    factory = getattr(jaxmarl.environments, _CLASSES[name]) if name in _CLASSES else jaxmarl.make
+    check_arguments(factory, options)
+    with blamed_on(options, factory, error_types=(Exception,)):
         try:
             env = adapt(jaxmarl.make(name, **options))
         except (ImportError, ValueError) as error:

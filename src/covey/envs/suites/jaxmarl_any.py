@@ -1,4 +1,7 @@
-"""Any `MultiAgentEnv`: JaxMARL's tasks that have no adapter of their own, and users'."""
+"""The general adapter for a JaxMARL `MultiAgentEnv`. JaxMARL need not be installed.
+
+It serves users' environments, and those of JaxMARL's tasks that have no dedicated adapter.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -15,118 +18,138 @@ from covey.core.step import Step
 from covey.envs.jax_adapter import JaxAdapter, JaxAdapterState
 from covey.maths.batching import take
 
-_BASE = "jaxmarl.environments.multi_agent_env"
+_BASE_MODULE = "jaxmarl.environments.multi_agent_env"
 
 
 def library_class(env: Any) -> str:
-    """Return the name of the nearest of JaxMARL's own tasks that `env` derives from, if any."""
-    for kind in type(env).__mro__:
-        if kind.__module__.startswith(("jaxmarl.", "jaxrobotarium.")) and kind.__module__ != _BASE:
-            return kind.__name__
+    """Return the name of the nearest JaxMARL task class that `env` derives from, if any."""
+    for cls in type(env).__mro__:
+        module = cls.__module__
+        if module.startswith(("jaxmarl.", "jaxrobotarium.")) and module != _BASE_MODULE:
+            return cls.__name__
     return ""
 
 
-class MultiAgent(JaxAdapter):
-    """JaxMARL has one signal for an end, and need not be installed.
+class JaxMarlAdapter(JaxAdapter):
+    """A JaxMARL environment, with termination told apart from truncation.
 
-    At the time limit an end is a truncation, unless it would also have come under a later limit.
+    JaxMARL has a single `done` signal. An end before the time limit is a termination. An end at the
+    limit is a truncation, unless the same step would also be done under a later limit.
 
     Args:
-        names: The agents that take actions. By default all do.
+        team_reward: How the agents' rewards make the team's. With "unknown", their sum is assumed.
+        names: The agents that take actions. By default, all of them do.
     """
 
     def __init__(
         self,
         env: Any,
-        rule: TeamReward | Literal["unknown"] | None = "unknown",
+        team_reward: TeamReward | Literal["unknown"] | None = "unknown",
         names: Sequence[Any] | None = None,
     ) -> None:
         self.env = env
         self.names = list(names or env.agents)
-        self.guesses_rule = rule == "unknown"
-        # Some have only the step that resets, which hides an episode's last observation.
-        self._resets = not hasattr(env, "step_env") or _is_unimplemented(env.step_env)
-        self._step = env.step if self._resets else env.step_env
-        self._masks = self._has_masks()
-        self._due = getattr(env, "max_steps", None) or getattr(env, "episode_length", None)
-        # Some compare their counter with the limit before they count the step.
-        limit = int(self._due) + 1 if self._due else None
-        if hasattr(env, "num_outer_steps"):  # These reset themselves, and so truly end.
-            limit, self._resets = env.num_inner_steps * env.num_outer_steps, True
-        spaces = list(map(env.action_space, self.names))
-        super().__init__(spaces, limit, "sum" if rule == "unknown" else rule)
+        self.team_reward_is_guess = team_reward == "unknown"
+        # Some environments have only the auto-resetting `step`. It hides the final observation,
+        # so there is nothing to bootstrap from, and every end is treated as a termination.
+        self._auto_resets = not hasattr(env, "step_env") or _is_unimplemented(env.step_env)
+        self._step = env.step if self._auto_resets else env.step_env
+        self._has_masks = self._provides_masks()
+        self._declared_limit = getattr(env, "max_steps", None) or getattr(
+            env, "episode_length", None
+        )
+        # Some compare their counter with the limit before they count the step, so run one more.
+        limit = int(self._declared_limit) + 1 if self._declared_limit else None
+        if hasattr(env, "num_outer_steps"):  # These games reset themselves even in `step_env`.
+            limit = env.num_inner_steps * env.num_outer_steps
+            self._auto_resets = True
+        spaces = [env.action_space(name) for name in self.names]
+        super().__init__(spaces, limit, "sum" if team_reward == "unknown" else team_reward)
         self.spec = replace(self.spec, groups=groups_by_name(self.names))
-        self._unhurried = None if self._resets else self._with_later_limit()
+        self._env_with_later_limit = None if self._auto_resets else self._copy_with_later_limit()
 
-    def in_format_2(self) -> "MultiAgent":
-        """Format 2 took every end at the time limit for a truncation."""
-        other = copy.copy(self)
-        other._unhurried = None
-        return other
+    def in_format_2(self) -> "JaxMarlAdapter":
+        """Return the adapter of format 2, which took every end at the limit for a truncation."""
+        adapter = copy.copy(self)
+        adapter._env_with_later_limit = None
+        return adapter
 
-    def moves(self, actions: Sequence[Any]) -> dict[Any, Any]:
+    def actions_by_agent(self, actions: Sequence[Any]) -> dict[Any, Any]:
         return dict(zip(self.names, actions, strict=True))
 
-    def begin(self, key: PRNGKeyArray) -> tuple[Any, Step]:
+    def library_reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         observations, state = self.env.reset(key)
         return state, self._observe(observations, state)
 
-    def advance(self, key: PRNGKeyArray, state: JaxAdapterState, actions: list) -> tuple[Any, Step]:
-        moves = self.moves(actions)
-        observations, inner, rewards, done, info = self._step(key, state.inner, moves)
-        over, due = jnp.reshape(done["__all__"], ()).astype(bool), self._due or self.limit
-        late = False if due is None or self._resets else state.steps + 1 >= due
-        if self._unhurried is not None:
-            late &= ~_ends(self._unhurried, key, state.inner, moves)
-        gone = jnp.stack(
-            [jnp.reshape(done.get(name, over), ()).astype(bool) for name in self.names]
-        )
+    def library_step(
+        self, key: PRNGKeyArray, state: JaxAdapterState, actions: list
+    ) -> tuple[Any, Step]:
+        actions_by_agent = self.actions_by_agent(actions)
+        observations, inner, rewards, done, info = self._step(key, state.inner, actions_by_agent)
+        all_done = _as_flag(done["__all__"])
+
+        limit = self._declared_limit or self.limit
+        out_of_time: Any = False
+        if limit is not None and not self._auto_resets:
+            out_of_time = state.steps + 1 >= limit
+        if self._env_with_later_limit is not None:
+            out_of_time &= ~_is_done(self._env_with_later_limit, key, state.inner, actions_by_agent)
+
+        agent_done = jnp.stack([_as_flag(done.get(name, all_done)) for name in self.names])
         return inner, self._observe(observations, inner)._replace(
-            reward=jnp.stack([jnp.reshape(x, ()) for x in self._by_seat(rewards)]),
-            terminated=over & jnp.logical_not(late),
-            truncated=over & late,
-            alive=~gone | over,
+            reward=jnp.stack([jnp.reshape(reward, ()) for reward in self._by_seat(rewards)]),
+            terminated=all_done & jnp.logical_not(out_of_time),
+            truncated=all_done & out_of_time,
+            # On the last step, an agent's `done` marks the end of the episode and not its death.
+            alive=~agent_done | all_done,
             metrics=info,
         )
 
     def _observe(self, observations: Any, state: Any) -> Step:
-        legal: Any = self._by_seat(self.env.get_avail_actions(state)) if self._masks else None
-        world = observations.get("world_state") if isinstance(observations, dict) else None
-        seen: Any = self._by_seat(observations)
-        return Step(seen, state=None if world is None else jnp.ravel(world), legal=legal)
+        masks: Any = self._by_seat(self.env.get_avail_actions(state)) if self._has_masks else None
+        global_state = observations.get("world_state") if isinstance(observations, dict) else None
+        if global_state is not None:
+            global_state = jnp.ravel(global_state)
+        views: Any = self._by_seat(observations)
+        return Step(views, state=global_state, legal=masks)
 
     def _by_seat(self, values: Any) -> list[Any]:
-        """A dictionary by agent, a sequence, or a dictionary of arrays with a row for each."""
+        """List a value per seat, from a sequence, a dict by agent, or a dict of stacked arrays."""
         if not isinstance(values, dict):
             return list(values)
         if self.names[0] in values:
             return [values[name] for name in self.names]
         return [take(values, seat) for seat in range(len(self.names))]
 
-    def _with_later_limit(self) -> Any:
-        """Return a copy of the environment with a later `max_steps`, if its ends depend on that."""
+    def _copy_with_later_limit(self) -> Any:
+        """Return a copy of the environment with a later `max_steps`.
+
+        Return None if that would make no difference to `done`. This is found by comparing the two
+        programs that compute `done`, without running them.
+        """
         if not getattr(self.env, "__dict__", {}).get("max_steps"):
             return None
-        later = copy.copy(self.env)
-        vars(later)["max_steps"] = self.env.max_steps + 2
-        state = jax.eval_shape(lambda: self.env.reset(jax.random.key(0))[1])
-        actions = jax.ShapeDtypeStruct(
+        later_env = copy.copy(self.env)
+        vars(later_env)["max_steps"] = self.env.max_steps + 2
+        state_shapes = jax.eval_shape(lambda: self.env.reset(jax.random.key(0))[1])
+        action_shapes = jax.ShapeDtypeStruct(
             (self.spec.agents, *self.spec.actions.shape), self.spec.actions.dtype
         )
 
-        def program(env: Any) -> str:
-            def ends(state: Any, actions: Array) -> Array:
-                return _ends(env, jax.random.key(0), state, self.moves(self._own(actions)))
+        def program_text(env: Any) -> str:
+            def done(state: Any, actions: Array) -> Array:
+                actions_by_agent = self.actions_by_agent(self._to_library_actions(actions))
+                return _is_done(env, jax.random.key(0), state, actions_by_agent)
 
-            return jax.jit(ends).lower(state, actions).as_text()
+            return jax.jit(done).lower(state_shapes, action_shapes).as_text()
 
-        present = program(self.env)
+        original_program = program_text(self.env)
         try:
-            return None if program(later) == present else later
-        except (TypeError, ValueError):  # The limit also gives the state its shape.
+            return None if program_text(later_env) == original_program else later_env
+        except (TypeError, ValueError):  # The limit also sets the shape of the state.
             return None
 
-    def _has_masks(self) -> bool:
+    def _provides_masks(self) -> bool:
         if not hasattr(self.env, "get_avail_actions"):
             return False
         try:
@@ -137,8 +160,14 @@ class MultiAgent(JaxAdapter):
 
 
 def _is_unimplemented(method: Any) -> bool:
-    return getattr(method, "__module__", None) == _BASE
+    """Return whether a method is the placeholder that JaxMARL's base class defines."""
+    return getattr(method, "__module__", None) == _BASE_MODULE
 
 
-def _ends(env: Any, key: PRNGKeyArray, state: Any, moves: dict[Any, Any]) -> Bool[Array, ""]:
-    return jnp.reshape(env.step_env(key, state, moves)[3]["__all__"], ()).astype(bool)
+def _is_done(env: Any, key: PRNGKeyArray, state: Any, actions: dict[Any, Any]) -> Bool[Array, ""]:
+    _, _, _, done, _ = env.step_env(key, state, actions)
+    return _as_flag(done["__all__"])
+
+
+def _as_flag(value: Any) -> Bool[Array, ""]:
+    return jnp.reshape(value, ()).astype(bool)

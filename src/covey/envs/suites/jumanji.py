@@ -14,7 +14,7 @@ from pydantic import Field
 
 from covey.core.settings import Count, NonNegative
 from covey.core.step import Step
-from covey.envs.options import LARGEST, Options, Radius, Size, Steps, blamed_on, match_task
+from covey.envs.options import MAX_SIZE, Options, Radius, Size, Steps, blamed_on, match_task
 from covey.envs.protocol import Env
 from covey.envs.suites.jumanji_any import Jumanji, observe_vectors
 
@@ -30,7 +30,7 @@ def make(name: str, options: dict[str, Any]) -> Env:
 
 
 def adapt(env: Any) -> Jumanji:
-    """Read an object of one of the three classes as its id is read."""
+    """Adapt an object of one of the three classes, in the same way as the task with its id."""
     if isinstance(env, lbf.env.LevelBasedForaging):
         return _adapt_foraging(env)
     if isinstance(env, robot_warehouse.env.RobotWarehouse):
@@ -39,7 +39,9 @@ def adapt(env: Any) -> Jumanji:
 
 
 class ForagingOptions(Options):
-    grid_size: int = Field(8, ge=5, le=LARGEST)
+    """The options of Level-Based Foraging. `fov` is how far an agent sees; None is everywhere."""
+
+    grid_size: int = Field(8, ge=5, le=MAX_SIZE)
     agents: Size = 2
     food: Size = 2
     fov: Size | None = None
@@ -50,8 +52,8 @@ class ForagingOptions(Options):
     time_limit: Steps = 100
 
 
-def _foraging(given: dict[str, Any]) -> Jumanji:
-    options = ForagingOptions.parse(given)
+def _make_foraging(raw_options: dict[str, Any]) -> Jumanji:
+    options = ForagingOptions.parse(raw_options)
     generator = lbf.generator.RandomGenerator(
         grid_size=options.grid_size,
         num_agents=options.agents,
@@ -70,11 +72,13 @@ def _foraging(given: dict[str, Any]) -> Jumanji:
 
 
 def _adapt_foraging(env: Any) -> Jumanji:
-    def observe(state: Any, seen: Any) -> Step:
+    def observe(state: Any, observation: Any) -> Step:
         metrics = {"food_eaten": state.food_items.eaten.mean()}
-        return observe_vectors(state, seen)._replace(metrics=metrics)
+        return observe_vectors(state, observation)._replace(metrics=metrics)
 
-    return Jumanji(env, observe, time_limit=env.time_limit, team_reward="sum")
+    return Jumanji(
+        env, observe, time_limit=env.time_limit, team_reward="sum", scene_name="foraging"
+    )
 
 
 class WarehouseOptions(Options):
@@ -87,8 +91,8 @@ class WarehouseOptions(Options):
     time_limit: Steps = 500
 
 
-def _warehouse(given: dict[str, Any]) -> Jumanji:
-    options = WarehouseOptions.parse(given)
+def _make_warehouse(raw_options: dict[str, Any]) -> Jumanji:
+    options = WarehouseOptions.parse(raw_options)
     generator = robot_warehouse.generator.RandomGenerator(
         num_agents=options.agents, **options.model_dump(exclude={"agents", "time_limit"})
     )
@@ -100,22 +104,30 @@ def _warehouse(given: dict[str, Any]) -> Jumanji:
 
 
 def _adapt_warehouse(env: Any) -> Jumanji:
-    # Robot Warehouse reports its time limit just as it does a collision. With the limit out of
-    # reach, every ending that it reports is a true one.
-    unhurried = copy.copy(env)
-    unhurried.time_limit += 1
-    return Jumanji(unhurried, observe_vectors, time_limit=env.time_limit, team_reward="shared")
+    # Robot Warehouse reports its time limit in the same way as a collision. With that limit out
+    # of reach, every end that it reports is a termination, and covey applies the time limit.
+    with_later_limit = copy.copy(env)
+    with_later_limit.time_limit += 1
+    return Jumanji(
+        with_later_limit,
+        observe_vectors,
+        time_limit=env.time_limit,
+        team_reward="shared",
+        scene_name="warehouse",
+    )
 
 
 class ConnectorOptions(Options):
-    grid_size: int = Field(10, ge=3, le=LARGEST)
+    """The options of Connector. `fov` is how far an agent sees; None is everywhere."""
+
+    grid_size: int = Field(10, ge=3, le=MAX_SIZE)
     agents: Size = 10
     fov: Size | None = None
     time_limit: Steps = 50
 
 
 class Cell(IntEnum):
-    """What a Connector agent sees in a cell."""
+    """The symbols that a Connector agent can see in a cell."""
 
     EMPTY = 0
     OTHER_PATH = 1
@@ -127,8 +139,8 @@ class Cell(IntEnum):
     OUTSIDE = 7
 
 
-def _connector(given: dict[str, Any]) -> Jumanji:
-    options = ConnectorOptions.parse(given)
+def _make_connector(raw_options: dict[str, Any]) -> Jumanji:
+    options = ConnectorOptions.parse(raw_options)
     if 2 * options.agents > options.grid_size**2:
         raise ValueError("Each agent needs two cells: lower agents or raise grid_size.")
     generator = connector.generator.RandomWalkGenerator(options.grid_size, options.agents)
@@ -137,31 +149,32 @@ def _connector(given: dict[str, Any]) -> Jumanji:
 
 
 def _adapt_connector(env: Any, fov: int | None) -> Jumanji:
-    centre = jax.vmap(partial(_centred_view, fov=fov or env.grid_size - 1), (None, 0))
+    centred_views = jax.vmap(partial(_centred_view, fov=fov or env.grid_size - 1), (None, 0))
 
-    def observe(state: Any, seen: Any) -> Step:
+    def observe(state: Any, observation: Any) -> Step:
         return Step(
-            centre(seen.grid, state.agents),
-            legal=seen.action_mask,
+            centred_views(observation.grid, state.agents),
+            legal=observation.action_mask,
             # An agent that is connected or blocked has only the no-op, action 0, from then on.
-            alive=seen.action_mask[:, 1:].any(axis=1),
+            alive=observation.action_mask[:, 1:].any(axis=1),
             metrics={"connected": state.agents.connected.mean()},
         )
 
-    sharing = connector.reward.SharedDenseRewardFn, connector.reward.SharedSparseRewardFn
+    shared_rewarders = connector.reward.SharedDenseRewardFn, connector.reward.SharedSparseRewardFn
     return Jumanji(
         env,
         observe,
         time_limit=env.time_limit,
-        team_reward="shared" if isinstance(env._rewarder, sharing) else "sum",
+        team_reward="shared" if isinstance(env._rewarder, shared_rewarders) else "sum",
         symbols=(len(Cell),),
+        scene_name="connector",
     )
 
 
 def _centred_view(
     board: Int[Array, "size size"], agent: Any, *, fov: int
 ) -> UInt8[Array, "view view 1"]:
-    """The cells within `fov` of an agent's head, with its own wire told apart from the others."""
+    """Return the cells within `fov` of an agent's head, with its wire told apart from the rest."""
     # Jumanji numbers the path, head and target of agent i as 3i + 1, 3i + 2 and 3i + 3.
     owner, part = jnp.divmod(board - 1, 3)
     cells = part + jnp.where(owner == agent.id, Cell.OWN_PATH, Cell.OTHER_PATH)
@@ -171,7 +184,7 @@ def _centred_view(
 
 
 _TASKS = {
-    "LevelBasedForaging-v0": _foraging,
-    "RobotWarehouse-v0": _warehouse,
-    "Connector-v3": _connector,
+    "LevelBasedForaging-v0": _make_foraging,
+    "RobotWarehouse-v0": _make_warehouse,
+    "Connector-v3": _make_connector,
 }

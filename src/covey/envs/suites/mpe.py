@@ -1,4 +1,4 @@
-"""JaxMARL's multi-agent particle environments."""
+"""JaxMARL's multi-agent particle environments (MPE)."""
 
 import copy
 from dataclasses import replace
@@ -11,21 +11,23 @@ from covey.core.groups import Places, groups_by_name
 from covey.core.settings import Fraction, Word
 from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
-from covey.envs.jax_adapter import first_step
+from covey.envs.jax_adapter import reset_shapes
 from covey.envs.options import Options, Size, Steps
 from covey.envs.spread import SpreadState, entity_spec, with_entities
 from covey.envs.suites.jaxmarl_any import library_class
-from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
+from covey.envs.suites.jaxmarl_base import jaxmarl, stack_agents, step_without_reset
 from covey.envs.wrappers import View
 
 
 class MpeTask(NamedTuple):
+    """A task's class in JaxMARL, its team reward, and the options that only some tasks have."""
+
     class_name: str
     team_reward: TeamReward | None
     options: tuple[str, ...] = ()
 
 
-_SIDES = ("num_good_agents", "num_adversaries", "num_obs")
+_TWO_SIDED_OPTIONS = ("num_good_agents", "num_adversaries", "num_obs")
 TASKS = {
     "MPE_simple_v3": MpeTask("SimpleMPE", "shared"),
     "MPE_simple_spread_v3": MpeTask(
@@ -33,17 +35,17 @@ TASKS = {
     ),
     "MPE_simple_reference_v3": MpeTask("SimpleReferenceMPE", "sum", ("local_ratio",)),
     "MPE_simple_speaker_listener_v4": MpeTask("SimpleSpeakerListenerMPE", "shared"),
-    "MPE_simple_adversary_v3": MpeTask("SimpleAdversaryMPE", None, _SIDES),
+    "MPE_simple_adversary_v3": MpeTask("SimpleAdversaryMPE", None, _TWO_SIDED_OPTIONS),
     "MPE_simple_crypto_v3": MpeTask("SimpleCryptoMPE", None),
     "MPE_simple_push_v3": MpeTask("SimplePushMPE", None),
-    "MPE_simple_tag_v3": MpeTask("SimpleTagMPE", None, _SIDES),
+    "MPE_simple_tag_v3": MpeTask("SimpleTagMPE", None, _TWO_SIDED_OPTIONS),
     "MPE_simple_world_comm_v3": MpeTask("SimpleWorldCommMPE", None),
 }
 TASK_OF_CLASS = {task.class_name: task for task in TASKS.values()}
 
 
 class MpeOptions(Options):
-    """JaxMARL's own arguments. None leaves its default."""
+    """The arguments of JaxMARL's classes. None keeps JaxMARL's default."""
 
     action_type: Annotated[Literal["discrete", "continuous"], Word] = "discrete"
     max_steps: Steps = 25
@@ -56,9 +58,9 @@ class MpeOptions(Options):
 
 
 def make(name: str, options: dict[str, Any]) -> "Mpe":
-    others = {option for task in TASKS.values() for option in task.options}
-    chosen = MpeOptions.parse(options, without=others - set(TASKS[name].options))
-    arguments = chosen.model_dump(exclude_none=True) | {"action_type": chosen.action_type.title()}
+    task_specific = {option for task in TASKS.values() for option in task.options}
+    parsed = MpeOptions.parse(options, without=task_specific - set(TASKS[name].options))
+    arguments = parsed.model_dump(exclude_none=True) | {"action_type": parsed.action_type.title()}
     return adapt(jaxmarl.make(name, **arguments))
 
 
@@ -68,12 +70,12 @@ def adapt(env: Any) -> "Mpe":
 
 def team_reward(env: Any) -> TeamReward | None:
     if library_class(env) == "SimpleMPE" and env.num_agents > 1:
-        return "sum"  # Each is paid by its own distance from the landmarks.
+        return "sum"  # Each agent's reward depends only on its distance from the landmarks.
     return TASK_OF_CLASS[library_class(env)].team_reward
 
 
-def _sides(env: Any) -> dict[str, Places] | None:
-    """The good agents are one side, such as Alice and Bob. The adversaries' leader is on theirs."""
+def _groups(env: Any) -> dict[str, Places] | None:
+    """Return the seats of each side: the good agents, such as Alice and Bob, and all the rest."""
     if not hasattr(env, "good_agents"):
         return groups_by_name(env.agents)
     seats = range(env.num_agents)
@@ -82,31 +84,41 @@ def _sides(env: Any) -> dict[str, Places] | None:
 
 
 class Mpe:
-    """Unequal observations and continuous actions are padded, and missing choices are masked."""
+    """A particle task, which ends only by truncation.
+
+    Its agents may differ. Shorter observations and continuous actions are padded with zeros, and
+    the discrete actions that an agent lacks are masked.
+    """
+
+    scene_name = "particles"
 
     def __init__(self, env: Any) -> None:
         self.env = env
         self.names = list(env.agents)
         spaces = [env.action_space(agent) for agent in env.agents]
         self._continuous = not hasattr(spaces[0], "n")
-        self._sizes = [int(space.shape[0] if self._continuous else space.n) for space in spaces]
-        agents, size = first_step(self.reset).observation.shape
-        widest = max(self._sizes)
+        self._action_sizes = [
+            int(space.shape[0] if self._continuous else space.n) for space in spaces
+        ]
+        agents, size = reset_shapes(self.reset).observation.shape
+        action_size = max(self._action_sizes)
         self.spec = EnvSpec(
             agents=agents,
             observation=Vector(size),
-            actions=Continuous(widest, 0.0, 1.0) if self._continuous else Discrete(widest),
+            actions=Continuous(action_size, 0.0, 1.0)
+            if self._continuous
+            else Discrete(action_size),
             # JaxMARL compares its counter with the limit before it counts the step.
             horizon=env.max_steps + 1,
             team_reward=team_reward(env),
-            groups=_sides(env),
+            groups=_groups(env),
         )
 
     def in_format_2(self) -> "Mpe":
-        """Format 2 told the sides by the agents' names alone."""
-        other = copy.copy(self)
-        other.spec = replace(self.spec, groups=groups_by_name(self.names))
-        return other
+        """Return the adapter of format 2, which grouped the agents by their names alone."""
+        adapter = copy.copy(self)
+        adapter.spec = replace(self.spec, groups=groups_by_name(self.names))
+        return adapter
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
         observations, state = self.env.reset(key)
@@ -115,19 +127,23 @@ class Mpe:
     def step(
         self, key: PRNGKeyArray, state: Any, actions: Shaped[Array, "agent ..."]
     ) -> tuple[Any, Step]:
-        own = zip(actions, self._sizes, strict=True)
-        moves = [action[:size] if self._continuous else action for action, size in own]
-        observations, state, reward, done, _ = advance(self.env, key, state, moves)
+        unpadded = [
+            action[:size] if self._continuous else action
+            for action, size in zip(actions, self._action_sizes, strict=True)
+        ]
+        observations, state, reward, done, _ = step_without_reset(self.env, key, state, unpadded)
         return state, self._observe(observations)._replace(reward=reward, truncated=done)
 
     def _observe(self, observations: dict[str, Array]) -> Step:
         legal = None
-        if not self._continuous and len(set(self._sizes)) > 1:
-            legal = jnp.arange(max(self._sizes)) < jnp.array(self._sizes)[:, None]
-        return Step(stack(observations, self.env.agents), legal=legal)
+        if not self._continuous and len(set(self._action_sizes)) > 1:
+            legal = jnp.arange(max(self._action_sizes)) < jnp.array(self._action_sizes)[:, None]
+        return Step(stack_agents(observations, self.env.agents), legal=legal)
 
 
 class MpeSpread(Mpe):
+    """JaxMARL's Spread, which has the same entity view as the built-in Spread."""
+
     def entity_view(self) -> View:
         return View(self, entity_spec(self.spec, self.env.num_landmarks), self._with_entities)
 

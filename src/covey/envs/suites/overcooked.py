@@ -11,11 +11,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 from covey.core.settings import NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid
 from covey.core.step import Step
-from covey.envs.jax_adapter import first_step
+from covey.envs.jax_adapter import reset_shapes
 from covey.envs.options import Options, Radius, Steps, match
-from covey.envs.suites.jaxmarl_base import advance, jaxmarl, stack
+from covey.envs.suites.jaxmarl_base import jaxmarl, stack_agents, step_without_reset
 
-SOUP = 20
+SOUP_REWARD = 20
 
 
 class OvercookedOptions(Options):
@@ -35,16 +35,19 @@ class OvercookedV2Options(OvercookedOptions):
     op_ingredient_permutations: list[int] | None = None
 
 
-def make(name: str, given: dict[str, Any]) -> "Overcooked":
-    second, family = name == "overcooked_v2", getattr(jaxmarl.environments, name)
-    options = (OvercookedV2Options if second else OvercookedOptions).parse(given)
-    layouts, arguments = getattr(family, f"{name}_layouts"), options.model_dump(exclude={"shaping"})
+def make(name: str, raw_options: dict[str, Any]) -> "Overcooked":
+    is_v2 = name == "overcooked_v2"
+    package = getattr(jaxmarl.environments, name)
+    options_class = OvercookedV2Options if is_v2 else OvercookedOptions
+    options = options_class.parse(raw_options)
+    layouts = getattr(package, f"{name}_layouts")
+    arguments = options.model_dump(exclude={"shaping"})
     arguments["layout"] = layouts[match(options.layout, layouts, "env.options.layout")]
-    if second:
-        return OvercookedV2(family.OvercookedV2(**arguments), options.shaping)
+    if is_v2:
+        return OvercookedV2(package.OvercookedV2(**arguments), options.shaping)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "OvercookedV2", DeprecationWarning)
-        return Overcooked(family.Overcooked(**arguments), options.shaping)
+        return Overcooked(package.Overcooked(**arguments), options.shaping)
 
 
 def adapt(env: Any) -> "Overcooked":
@@ -52,22 +55,28 @@ def adapt(env: Any) -> "Overcooked":
 
 
 def sees_a_grid(env: Any) -> bool:
-    """OvercookedV2 can also give its cooks a vector of features."""
+    """Return whether the cooks observe a grid. OvercookedV2 can give them a vector instead."""
     return isinstance(env.obs_shape, tuple) and len(env.obs_shape) == 3
 
 
 class OvercookedState(NamedTuple):
+    """JaxMARL's state, and the number of soups delivered so far in this episode."""
+
     kitchen: Any
     deliveries: Float[Array, ""]
 
 
 class Overcooked:
-    """Two cooks share 20 for each soup, plus `shaping` times their rewards for steps toward one."""
+    """Two cooks who share a reward of 20 for each soup that they deliver.
+
+    In training they also share `shaping` times JaxMARL's shaped rewards, which pay for the steps
+    toward a soup.
+    """
 
     def __init__(self, env: Any, shaping: float = 0.0) -> None:
         self.env = env
         self.shaping = shaping
-        agents, height, width, channels = first_step(self.reset).observation.shape
+        agents, height, width, channels = reset_shapes(self.reset).observation.shape
         self.spec = EnvSpec(
             agents=agents,
             observation=Grid(height, width, channels),
@@ -77,35 +86,40 @@ class Overcooked:
         )
 
     def for_evaluation(self) -> "Overcooked":
-        """The same kitchen, paying for deliveries alone."""
+        """Return the same kitchen without reward shaping."""
         unshaped = copy.copy(self)
         unshaped.shaping = 0.0
         return unshaped
 
     def reset(self, key: PRNGKeyArray) -> tuple[OvercookedState, Step]:
         observations, kitchen = self.env.reset(key)
-        return OvercookedState(kitchen, jnp.zeros(())), Step(stack(observations, self.env.agents))
+        return OvercookedState(kitchen, jnp.zeros(())), Step(
+            stack_agents(observations, self.env.agents)
+        )
 
     def step(
         self, key: PRNGKeyArray, state: OvercookedState, actions: Int[Array, " agent"]
     ) -> tuple[OvercookedState, Step]:
         agents = self.env.agents
-        observations, kitchen, reward, done, info = advance(self.env, key, state.kitchen, actions)
-        deliveries = state.deliveries + jnp.maximum(jnp.round(reward[0] / SOUP), 0)
+        observations, kitchen, reward, done, info = step_without_reset(
+            self.env, key, state.kitchen, actions
+        )
+        deliveries = state.deliveries + jnp.maximum(jnp.round(reward[0] / SOUP_REWARD), 0)
         return OvercookedState(kitchen, deliveries), Step(
-            stack(observations, agents),
-            reward=reward + self.shaping * stack(info["shaped_reward"], agents).sum(),
+            stack_agents(observations, agents),
+            reward=reward + self.shaping * stack_agents(info["shaped_reward"], agents).sum(),
             truncated=done,
             metrics={"deliveries": deliveries},
         )
 
     def render(self, state: OvercookedState) -> UInt8[np.ndarray, "height width 3"]:
-        """JaxMARL's own picture. Its public methods draw only to a window or a file."""
+        """Draw with JaxMARL's private method, as its public ones draw only to a window or file."""
         from jaxmarl.viz.overcooked_visualizer import OvercookedVisualizer
 
-        kitchen, rim = state.kitchen, self.env.agent_view_size - 1
+        kitchen = state.kitchen
+        border = self.env.agent_view_size - 1
         return OvercookedVisualizer._render_grid(
-            np.asarray(kitchen.maze_map[rim:-rim, rim:-rim]),
+            np.asarray(kitchen.maze_map[border:-border, border:-border]),
             tile_size=48,
             agent_dir_idx=kitchen.agent_dir_idx,
             agent_inv=kitchen.agent_inv,
@@ -113,9 +127,11 @@ class Overcooked:
 
 
 class OvercookedV2(Overcooked):
+    """OvercookedV2, whose adapter differs only in how it is drawn."""
+
     def render(self, state: OvercookedState) -> UInt8[np.ndarray, "height width 3"]:
         from jaxmarl.viz.overcooked_v2_visualizer import OvercookedV2Visualizer
 
-        if not hasattr(self, "_painter"):  # It compiles once for each instance.
-            self._painter = OvercookedV2Visualizer()
-        return np.asarray(self._painter._render_state(state.kitchen, self.env.agent_view_size))
+        if not hasattr(self, "_visualizer"):  # Each new visualizer would compile again.
+            self._visualizer = OvercookedV2Visualizer()
+        return np.asarray(self._visualizer._render_state(state.kitchen, self.env.agent_view_size))

@@ -10,12 +10,12 @@ from covey.envs.suites.pgx_any import Pgx
 
 
 def names() -> list[str]:
-    """Its MinAtar games are gymnax's too, and bridge needs a download."""
-    return [x for x in pgx.available_envs() if not x.startswith(("minatar", "bridge"))]
+    """List Pgx's games, except MinAtar, which gymnax has, and bridge, which needs a download."""
+    return [name for name in pgx.available_envs() if not name.startswith(("minatar", "bridge"))]
 
 
 def make(name: str, options: dict[str, Any]) -> Pgx:
-    Options.parse(options)
+    Options.parse(options)  # These games have no options, so this refuses any.
     try:
         return Pgx(pgx.make(match(name, names(), "env.id")))
     except ImportError as error:

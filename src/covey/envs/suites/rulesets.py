@@ -1,4 +1,4 @@
-"""Where XLand's rulesets come from: a download, the user, or covey's own toy family."""
+"""The sources of XLand's rulesets: a download, the user, or covey's built-in toy benchmark."""
 
 import pickle
 import sys
@@ -28,11 +28,11 @@ Rulesets = RuleSet
 
 def from_benchmark(name: str) -> Rulesets:
     name = match(name, ["toy", *benchmarks.registered_benchmarks()], "env.options.benchmark")
-    return toy() if name == "toy" else _stacked(_download(name))
+    return toy() if name == "toy" else _as_rulesets(_download(name))
 
 
 def from_user(source: Any) -> Rulesets:
-    """The rulesets in a `RuleSet` or a `Benchmark`, or in what `py:MODULE:FACTORY` returns."""
+    """Return the rulesets in a `RuleSet` or a `Benchmark`, or from a `py:MODULE:FACTORY`."""
     if isinstance(source, str):
         source = load_factory(source, "env.options.rulesets")()
     if not isinstance(source, RuleSet | benchmarks.Benchmark):
@@ -40,7 +40,7 @@ def from_user(source: Any) -> Rulesets:
             "env.options.rulesets must be an xminigrid RuleSet or Benchmark, or py:MODULE:FACTORY "
             f"for a function that returns one. Found: {type(source).__name__}."
         )
-    rulesets = _stacked(source)
+    rulesets = _as_rulesets(source)
     count = len(rulesets.goal)
     if (
         count == 0
@@ -56,46 +56,48 @@ def from_user(source: Any) -> Rulesets:
 
 
 def split(rulesets: Rulesets, held_out: float) -> tuple[Rulesets, Rulesets | None]:
-    """The rulesets for training and any held out for evaluation, alike in every seed and run."""
+    """Split rulesets into a training set and a held-out set, in the same way in every run."""
     count = len(rulesets.goal)
     if held_out == 0 or count == 1:
         return rulesets, None
-    held = min(max(round(held_out * count), 1), count - 1)
+    held_out_count = min(max(round(held_out * count), 1), count - 1)
     # Unlike a Generator, RandomState promises the same numbers in every version of NumPy.
     order = np.random.RandomState(0).permutation(count)
-    return take(rulesets, order[held:]), take(rulesets, order[:held])
+    return take(rulesets, order[held_out_count:]), take(rulesets, order[:held_out_count])
 
 
 def toy() -> Rulesets:
-    """270 rulesets in which two or three of six objects lie about, and one of them is right.
+    """Return 270 rulesets, each with two or three of six objects, of which one is the target.
 
-    The goal is to hold it, to walk up to it, or to walk up to it and hold the star it turns into.
-    Nothing shows which, so an agent must try, and remember for the next episode.
+    The goal is to hold the target, to walk up to it, or to walk up to it and hold the star that it
+    turns into. Nothing shows which, so an agent must try, and remember for the next episode.
     """
-    shapes, colors = (Tiles.BALL, Tiles.SQUARE, Tiles.PYRAMID), (Colors.RED, Colors.BLUE)
+    shapes = (Tiles.BALL, Tiles.SQUARE, Tiles.PYRAMID)
+    colors = (Colors.RED, Colors.BLUE)
     objects = np.array(list(product(shapes, colors)), np.uint8)
     star = jnp.array([Tiles.STAR, Colors.YELLOW], jnp.uint8)
 
-    def puzzles(right: jax.Array) -> list[tuple[np.ndarray, np.ndarray]]:
+    def goals_and_rules(target: jax.Array) -> list[tuple[np.ndarray, np.ndarray]]:
         pairs = [
-            (AgentHoldGoal(right), EmptyRule()),
-            (AgentNearGoal(right), EmptyRule()),
-            (AgentHoldGoal(star), AgentNearRule(right, star)),
+            (AgentHoldGoal(target), EmptyRule()),
+            (AgentNearGoal(target), EmptyRule()),
+            (AgentHoldGoal(star), AgentNearRule(target, star)),
         ]
         return [(np.asarray(goal.encode()), np.asarray(rule.encode())) for goal, rule in pairs]
 
-    about = [puzzles(jnp.asarray(right)) for right in objects]
+    puzzles_by_target = [goals_and_rules(jnp.asarray(target)) for target in objects]
     rulesets = [
         (goal, rule[None], np.pad(objects[list(scene)], [(0, 3 - size), (0, 0)]))
         for size in (2, 3)
         for scene in combinations(range(len(objects)), size)
-        for right in scene
-        for goal, rule in about[right]
+        for target in scene
+        for goal, rule in puzzles_by_target[target]
     ]
     return RuleSet(*(jnp.asarray(np.stack(parts)) for parts in zip(*rulesets, strict=True)))
 
 
-def _stacked(source: Any) -> Rulesets:
+def _as_rulesets(source: Any) -> Rulesets:
+    """Convert a single `RuleSet` or a `Benchmark` to rulesets stacked on a first axis."""
     if isinstance(source, RuleSet):
         return jax.tree.map(lambda part: jnp.asarray(part, jnp.uint8)[None], source)
     parts = source.goals, source.rules, source.init_tiles
@@ -114,7 +116,7 @@ def _download(name: str) -> benchmarks.Benchmark:
                 f"env.options.benchmark: cannot read {path} ({error}). "
                 "Delete the file to download it again."
             ) from error
-        # xminigrid would take the remains of a broken download for the benchmark.
+        # Otherwise xminigrid would later mistake the partial download for the benchmark.
         if path.exists():
             path.unlink()
         raise InputError(

@@ -17,8 +17,8 @@ from covey.core.errors import InputError
 from covey.core.settings import CountOrZero, Word
 from covey.core.spec import Discrete, EnvSpec, Grid, Image, Vector
 from covey.core.step import Step
-from covey.envs.jax_adapter import first_step
-from covey.envs.options import LARGEST, Options, Size, Steps, blamed_on, match
+from covey.envs.jax_adapter import reset_shapes
+from covey.envs.options import MAX_SIZE, Options, Size, Steps, blamed_on, match
 from covey.envs.protocol import Env
 from covey.envs.suites import rulesets
 from covey.envs.suites.rulesets import Rulesets
@@ -34,27 +34,30 @@ def names() -> list[str]:
 
 def make(name: str, options: dict[str, Any]) -> Env:
     env, params = xminigrid.make(match(name, names(), "env.id"))
-    has_rules = hasattr(params, "ruleset")
-    unused = set() if has_rules else set(_RULESET_OPTIONS)
-    unused |= {"num_objects"} - vars(params).keys()
-    chosen = XLandOptions.parse(options, without=unused)
-    changes = chosen.model_dump(include=set(vars(params)), exclude_none=True)
-    # Asking for the defaults again lets the time limit follow a new size.
-    params = env.default_params(**vars(params) | {"max_steps": None} | changes)
-    if chosen.view == "rgb":
+    has_rulesets = hasattr(params, "ruleset")
+    unused_options = set() if has_rulesets else set(_RULESET_OPTIONS)
+    if "num_objects" not in vars(params):
+        unused_options.add("num_objects")
+    parsed = XLandOptions.parse(options, without=unused_options)
+    changes = parsed.model_dump(include=set(vars(params)), exclude_none=True)
+    # With `max_steps` unset, xminigrid works out the time limit again, for the new size.
+    fields = vars(params) | {"max_steps": None} | changes
+    params = env.default_params(**fields)
+    if parsed.view == "rgb":
         with redirect_stdout(sys.stderr):
             from xminigrid.experimental.img_obs import RGBImgObservationWrapper
         env = RGBImgObservationWrapper(env)
-    training, held_out = _choose_rulesets(chosen) if has_rules else (None, None)
+    training, held_out = _choose_rulesets(parsed) if has_rulesets else (None, None)
     with blamed_on(changes):
-        return XLand(env, params, training, held_out, rgb=chosen.view == "rgb")
+        return XLand(env, params, training, held_out, rgb=parsed.view == "rgb")
 
 
 def adapt(env: Any, params: Any = None) -> "XLand":
-    """Read an object as its id is read. An XLand task plays the ruleset in its parameters."""
+    """Adapt an xminigrid object. An XLand task plays the single ruleset in its parameters."""
     params = env.default_params() if params is None else params
     rgb = type(env).__name__ == "RGBImgObservationWrapper"
-    if hasattr(env._env if rgb else env, "_env"):
+    inner = env._env if rgb else env
+    if hasattr(inner, "_env"):  # A wrapper keeps its environment under this name.
         raise InputError(
             "env: of xminigrid's wrappers, covey takes only RGBImgObservationWrapper. Pass the "
             "bare environment, and wrap it with a covey.Wrapper in env.wrappers."
@@ -69,13 +72,13 @@ def adapt(env: Any, params: Any = None) -> "XLand":
 
 
 class XLandOptions(Options):
-    """None leaves the task's default."""
+    """The options of the MiniGrid and XLand tasks. None keeps the task's default."""
 
     view: Annotated[Literal["symbolic", "rgb"], Word] = "symbolic"
-    view_size: int | None = Field(None, ge=3, le=LARGEST)
+    view_size: int | None = Field(None, ge=3, le=MAX_SIZE)
     max_steps: Steps | None = None
-    height: int | None = Field(None, ge=5, le=LARGEST)
-    width: int | None = Field(None, ge=5, le=LARGEST)
+    height: int | None = Field(None, ge=5, le=MAX_SIZE)
+    width: int | None = Field(None, ge=5, le=MAX_SIZE)
     num_objects: Size | None = None
     benchmark: str | None = None
     rulesets: Any = None
@@ -84,13 +87,14 @@ class XLandOptions(Options):
 
     @field_validator("view_size")
     @classmethod
-    def _has_a_middle(cls, size: int | None) -> int | None:
+    def _check_odd(cls, size: int | None) -> int | None:
         if size is not None and size % 2 == 0:
             raise ValueError("should be odd")
         return size
 
 
 def _choose_rulesets(options: XLandOptions) -> tuple[Rulesets, Rulesets | None]:
+    """Return the rulesets for training, and any that are held out for evaluation."""
     if options.benchmark is not None and options.rulesets is not None:
         raise InputError("Set env.options.benchmark or env.options.rulesets, not both.")
     if options.benchmark is not None:
@@ -114,12 +118,17 @@ def _choose_rulesets(options: XLandOptions) -> tuple[Rulesets, Rulesets | None]:
 
 
 class XLandState(NamedTuple):
+    """The state of xminigrid, and the index of this episode's ruleset."""
+
     world: Any
     ruleset: Int[Array, ""]
 
 
 class XLand:
-    """One agent in a grid. A reset draws one of the rulesets, if there are any."""
+    """One agent in a grid world. If there are `rulesets`, each reset draws one of them.
+
+    A ruleset is a goal, the rules by which objects change, and the objects at the start.
+    """
 
     def __init__(
         self,
@@ -131,11 +140,15 @@ class XLand:
         rgb: bool,
     ) -> None:
         if rulesets is not None and len(rulesets.goal) == 1:
-            params, rulesets = params.replace(ruleset=take(rulesets, 0)), None
-        self.env, self.params, self.rulesets = env, params, rulesets
-        self._held_out, self._rgb = held_out, rgb
-        first, self._constants = self._inspect()
-        _, height, width, channels = first.observation["view"].shape
+            params = params.replace(ruleset=take(rulesets, 0))
+            rulesets = None
+        self.env = env
+        self.params = params
+        self.rulesets = rulesets
+        self._held_out = held_out
+        self._rgb = rgb
+        shapes, self._constants = self._trace_reset()
+        _, height, width, channels = shapes.observation["view"].shape
         symbols = Grid(height, width, channels, symbols=(NUM_TILES, NUM_COLORS))
         self.spec = EnvSpec(
             agents=1,
@@ -149,25 +162,26 @@ class XLand:
         )
 
     def for_evaluation(self) -> "XLand":
-        """The same task on the held-out rulesets."""
+        """Return the same task on the held-out rulesets, if there are any."""
         if self._held_out is None:
             return self
         return XLand(self.env, self.params, self._held_out, None, rgb=self._rgb)
 
     def reset(self, key: PRNGKeyArray) -> tuple[XLandState, Step]:
         if self.rulesets is None:
-            return self._begin(key, jnp.int32(0))
+            return self._reset_with_ruleset(key, jnp.int32(0))
         key, ruleset_key = jax.random.split(key)
-        return self._begin(key, jax.random.randint(ruleset_key, (), 0, len(self.rulesets.goal)))
+        ruleset = jax.random.randint(ruleset_key, (), 0, len(self.rulesets.goal))
+        return self._reset_with_ruleset(key, ruleset)
 
     def restart(self, key: PRNGKeyArray, state: XLandState) -> tuple[XLandState, Step]:
         """Begin an episode with the same ruleset, in a newly drawn world."""
-        return self._begin(key, state.ruleset)
+        return self._reset_with_ruleset(key, state.ruleset)
 
     def step(
         self, key: PRNGKeyArray, state: XLandState, actions: Int[Array, " 1"]
     ) -> tuple[XLandState, Step]:
-        # Of the time step that it is given, xminigrid reads only the state.
+        # xminigrid's step takes a whole time step, but reads only its state.
         before = SimpleNamespace(state=state.world.replace(**self._constants))
         after = self.env.step(self.params, before, actions[0].astype(jnp.int32))
         terminated = after.discount == 0
@@ -179,32 +193,35 @@ class XLand:
         )
 
     def render(self, state: XLandState) -> UInt8[np.ndarray, "height width 3"]:
-        """A picture of the whole world, with the agent's view highlighted."""
+        """Return a picture of the whole world, with the agent's view highlighted."""
         return self.env.render(self.params, SimpleNamespace(state=jax.device_get(state.world)))
 
-    def _begin(self, key: PRNGKeyArray, ruleset: Int[Array, ""]) -> tuple[XLandState, Step]:
+    def _reset_with_ruleset(
+        self, key: PRNGKeyArray, ruleset: Int[Array, ""]
+    ) -> tuple[XLandState, Step]:
         params = self.params
         if self.rulesets is not None:
             params = params.replace(ruleset=take(self.rulesets, ruleset))
         timestep = self.env.reset(params, key)
         return XLandState(timestep.state, ruleset), _observe(timestep)
 
-    def _inspect(self) -> tuple[Any, dict[str, Array]]:
-        """Trace a reset for its shapes, and for the goal and rules that it never varies.
+    def _trace_reset(self) -> tuple[Any, dict[str, Array]]:
+        """Trace a reset. Return its shapes, and the goal and rules if every reset has the same.
 
         Under `vmap`, xminigrid tries every kind of goal and of rule that it reads from a state.
-        Given as constants, only the kinds in use are compiled.
+        If they are constants instead, only the kinds in use are compiled.
         """
         constants = {}
 
         def reset(key: PRNGKeyArray) -> tuple[XLandState, Step]:
             state, step = self.reset(key)
             for name in ("goal_encoding", "rule_encoding"):
-                if not isinstance(encoding := getattr(state.world, name), jax.core.Tracer):
+                encoding = getattr(state.world, name)
+                if not isinstance(encoding, jax.core.Tracer):
                     constants[name] = encoding
             return state, step
 
-        return first_step(reset), constants
+        return reset_shapes(reset), constants
 
 
 def _observe(timestep: Any) -> Step:
