@@ -41,7 +41,7 @@ def test_values_and_gradients_are_the_references(name, time):
 
 @pytest.mark.parametrize("name", ["gru", "lstm"])
 def test_a_recurrence_too_long_to_write_out(monkeypatch, name):
-    monkeypatch.setattr(gpu, "WRITTEN_OUT", 8)
+    monkeypatch.setattr(gpu, "MAX_UNROLLED_STEPS", 8)
     args = arguments(name, time=11)
     assert_close(*(jax.jit(with_gradients(getattr(m, name)))(*args) for m in (gpu, reference)))
 

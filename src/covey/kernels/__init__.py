@@ -1,4 +1,9 @@
-"""The hot operations of the networks: fused kernels on a CPU, and plain JAX elsewhere."""
+"""Fast versions of the operations in which the networks spend most of their time.
+
+To see what an operation computes, read `reference.py`, which is plain JAX. The other files only
+serve speed. `fused.py` sends each call to a C++ kernel on a CPU, to `gpu.py` on a GPU, or else to
+the reference. A "fused" kernel does the work of several JAX operations in one pass over memory.
+"""
 
 from covey.kernels.fused import adam, add_norm, attention, dense, gru, lstm, mingru
 from covey.kernels.library import implementation

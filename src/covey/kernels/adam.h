@@ -1,5 +1,7 @@
-// Adam's step. fused.py lists the arrays.
+// One step of Adam, as `adam` in reference.py defines it.
 
+// Inputs: the gradient, the first moment, the second moment and the three factors.
+// Outputs: the update direction and the two new moments.
 void adam(const Array* in, const Array* out) {
   const float* factors = in[3];
   const float size = factors[0], spread = factors[1], floor = factors[2];

@@ -1,4 +1,4 @@
-// Memory as the kernels see it: the arrays of one call, and working space.
+// The memory that the kernels use: the arrays of one call, and scratch space.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@ namespace covey {
 
 using Index = int64_t;
 
-// A dense, row-major array. An empty result is one the caller does not want: its data is null.
+// A dense, row-major array. If the caller does not want a result, that result's data is null.
 struct Array {
   void* data;
   const Index* shape;
@@ -22,8 +22,8 @@ struct Array {
 
 using Kernel = void (*)(const Array* in, const Array* out);
 
-// Uninitialised floats, valid while this object lives. Each thread keeps its blocks between
-// calls, so a kernel in a loop neither allocates nor faults in fresh pages.
+// A block of uninitialised floats, which is valid while this object lives. Each thread keeps its
+// blocks between calls, so a kernel in a loop neither allocates memory nor causes page faults.
 class Scratch {
  public:
   explicit Scratch(Index count) : pool_(thread_pool()) {

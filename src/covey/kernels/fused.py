@@ -1,13 +1,18 @@
-"""The operations of `reference`, run by the compiled kernels wherever those apply.
+"""The operations of `reference`, run by the compiled kernels wherever the kernels apply.
 
-The kernels take non-empty float32 arrays of exactly the documented shapes, on a CPU. Any other
-call goes to the reference, which computes it or explains what is wrong. The kernels have
+The kernels run on a CPU, and take non-empty float32 arrays of exactly the documented shapes. Any
+other call goes to plain JAX, which computes the result or explains what is wrong. The kernels have
 first-order, reverse-mode derivatives only.
+
+The first half of this file chooses an implementation. The second half gives each kernel its custom
+gradient, and fixes the order of the arrays that the C++ reads and writes. There, a name such as
+`d_outputs` is the gradient of the loss with respect to `outputs`.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +21,22 @@ from jaxtyping import Array, Bool, Float
 
 from covey.kernels import gpu, library, reference
 
-# The shape of a result that a kernel should not compute.
 _SKIP = (0,)
-# How many times its width each cell saves, per step and row, for the backward pass.
+"""The shape to request for a result that the kernel should not compute."""
+_GATES = {"gru": 3, "lstm": 4}
 _SAVED_PARTS = {"gru": 4, "lstm": 5}
+"""The number of vectors that a cell saves for the backward pass, for each step and row."""
+
+
+class _CellInputs(NamedTuple):
+    """The inputs of the GRU and LSTM kernels, in order. An LSTM's cell state follows them."""
+
+    inputs: Float[Array, "time row input"]
+    first: Bool[Array, "time row"]
+    hidden: Float[Array, "row width"]
+    input_weight: Float[Array, "input gates*width"]
+    hidden_weight: Float[Array, "width gates*width"]
+    bias: Float[Array, " 4*width"]
 
 
 def dense(
@@ -29,12 +46,14 @@ def dense(
     *,
     relu: bool = False,
 ) -> Float[Array, "*batch output"]:
-    """An affine map, then optionally a ReLU."""
+    """Apply a linear layer, and then a ReLU if `relu` is true."""
     # A single output would fill one lane of each vector; XLA's matrix-vector product is faster.
     if weight.ndim == 2 and weight.shape[1] > 1:
-        batch, (size, width) = inputs.shape[:-1], weight.shape
-        if _fits((inputs, (*batch, size)), (weight, (size, width)), (bias, (width,))):
-            return _dense(relu, inputs.reshape(-1, size), weight, bias).reshape(*batch, width)
+        batch = inputs.shape[:-1]
+        size, width = weight.shape
+        if _kernel_accepts((inputs, (*batch, size)), (weight, (size, width)), (bias, (width,))):
+            outputs = _dense(relu, inputs.reshape(-1, size), weight, bias)
+            return outputs.reshape(*batch, width)
     return reference.dense(inputs, weight, bias, relu=relu)
 
 
@@ -46,11 +65,12 @@ def gru(
     hidden_weight: Float[Array, "width 3*width"],
     bias: Float[Array, " 4*width"],
 ) -> Float[Array, "time row width"]:
-    """The hidden state after each step of a GRU. See `reference.gru`."""
-    arrays = (inputs, first, hidden, input_weight, hidden_weight, bias)
-    if _recurrence_fits(3, *arrays):
-        return _recurrence("gru", *arrays)[0]
-    return _plain().gru(hidden, inputs, first, input_weight, hidden_weight, bias)
+    """Return the hidden state after each step of a GRU. See `reference.gru`."""
+    arrays = _CellInputs(inputs, first, hidden, input_weight, hidden_weight, bias)
+    if _cell_kernel_accepts("gru", arrays):
+        (outputs,) = _recurrence("gru", arrays, [])
+        return outputs
+    return _plain_jax().gru(hidden, inputs, first, input_weight, hidden_weight, bias)
 
 
 def lstm(
@@ -62,12 +82,12 @@ def lstm(
     hidden_weight: Float[Array, "width 4*width"],
     bias: Float[Array, " 4*width"],
 ) -> tuple[Float[Array, "time row width"], Float[Array, "row width"]]:
-    """The hidden state after each step of an LSTM, and its last cell. See `reference.lstm`."""
-    arrays = (inputs, first, hidden, input_weight, hidden_weight, bias)
-    if _recurrence_fits(4, *arrays) and _fits((cell, hidden.shape)):
-        outputs, cell = _recurrence("lstm", *arrays, cell)
+    """Return each step's hidden state and the last cell state of an LSTM. See `reference.lstm`."""
+    arrays = _CellInputs(inputs, first, hidden, input_weight, hidden_weight, bias)
+    if _cell_kernel_accepts("lstm", arrays) and _kernel_accepts((cell, hidden.shape)):
+        outputs, cell = _recurrence("lstm", arrays, [cell])
         return outputs, cell
-    return _plain().lstm(hidden, cell, inputs, first, input_weight, hidden_weight, bias)
+    return _plain_jax().lstm(hidden, cell, inputs, first, input_weight, hidden_weight, bias)
 
 
 def mingru(
@@ -75,10 +95,11 @@ def mingru(
     gates: Float[Array, "time row 2*width"],
     first: Bool[Array, "time row"],
 ) -> Float[Array, "time row width"]:
-    """The hidden state after each step of a minGRU. See `reference.mingru`."""
+    """Return the hidden state after each step of a minGRU. See `reference.mingru`."""
     if first.ndim == hidden.ndim == 2 and first.dtype == bool:
-        (time, rows), width = first.shape, hidden.shape[1]
-        if _fits((gates, (time, rows, 2 * width)), (hidden, (rows, width))):
+        time, rows = first.shape
+        width = hidden.shape[1]
+        if _kernel_accepts((gates, (time, rows, 2 * width)), (hidden, (rows, width))):
             return _mingru(gates, first, hidden)
     return reference.mingru(hidden, gates, first)
 
@@ -88,12 +109,16 @@ def attention(
     keys_values: Float[Array, "row token 2 depth head"],
     present: Bool[Array, "row token"],
 ) -> Float[Array, "row query depth head"]:
-    """See `reference.attention`."""
-    if (queries.ndim, present.ndim) == (4, 2) and present.dtype == bool:
-        tokens = (*present.shape, 2, *queries.shape[2:])
-        if _fits((queries, (len(present), *queries.shape[1:])), (keys_values, tokens)):
+    """Apply scaled dot-product attention. See `reference.attention`."""
+    if queries.ndim == 4 and present.ndim == 2 and present.dtype == bool:
+        rows, tokens = present.shape
+        _, query_count, depth, heads = queries.shape
+        if _kernel_accepts(
+            (queries, (rows, query_count, depth, heads)),
+            (keys_values, (rows, tokens, 2, depth, heads)),
+        ):
             return _attention(queries, keys_values, present)
-    return _plain().attention(queries, keys_values, present)
+    return _plain_jax().attention(queries, keys_values, present)
 
 
 def add_norm(
@@ -102,11 +127,13 @@ def add_norm(
     scale: Float[Array, " width"],
     shift: Float[Array, " width"],
 ) -> Float[Array, "*batch width"]:
-    """The layer norm of a sum."""
-    if _fits((x, y.shape), (y, x.shape), (scale, x.shape[-1:]), (shift, x.shape[-1:])):
-        rows = (-1, len(scale))
-        return _add_norm(x.reshape(rows), y.reshape(rows), scale, shift).reshape(x.shape)
-    return _plain().add_norm(x, y, scale, shift)
+    """Apply a transformer's "add and norm": the layer norm of x + y, scaled and shifted."""
+    row_shape = x.shape[-1:]
+    if _kernel_accepts((x, y.shape), (y, x.shape), (scale, row_shape), (shift, row_shape)):
+        width = len(scale)
+        outputs = _add_norm(x.reshape(-1, width), y.reshape(-1, width), scale, shift)
+        return outputs.reshape(x.shape)
+    return _plain_jax().add_norm(x, y, scale, shift)
 
 
 def adam(
@@ -115,40 +142,53 @@ def adam(
     square: Float[Array, " size"],
     factors: Float[Array, "3"],
 ) -> Sequence[Float[Array, " size"]]:
-    """See `reference.adam`. It has no derivative."""
-    arrays, shape = (gradient, mean, square, factors), (gradient.size,)
-    if _fits(*zip(arrays, (shape, shape, shape, (3,)), strict=True)):
-        return library.call("adam", arrays, [shape] * 3)
-    return reference.adam(*arrays)
+    """Return Adam's direction and new moments, which have no derivative. See `reference.adam`."""
+    shape = (gradient.size,)
+    if _kernel_accepts((gradient, shape), (mean, shape), (square, shape), (factors, (3,))):
+        return library.call("adam", [gradient, mean, square, factors], [shape, shape, shape])
+    return reference.adam(gradient, mean, square, factors)
 
 
-def _plain() -> ModuleType:
+def _plain_jax() -> ModuleType:
+    """Return the module of plain JAX operations that suits the device."""
     return gpu if library.implementation() == "gpu" else reference
 
 
-def _fits(*expected: tuple[Array, tuple[int, ...]]) -> bool:
-    return (
-        all(x.dtype == jnp.float32 and x.shape == shape and x.size for x, shape in expected)
-        and library.is_fused()
-    )
+def _kernel_accepts(*arrays_and_shapes: tuple[Array, tuple[int, ...]]) -> bool:
+    """Return whether kernels are in use, and each array is non-empty float32 of its given shape."""
+    for array, shape in arrays_and_shapes:
+        if array.dtype != jnp.float32 or array.shape != shape or array.size == 0:
+            return False
+    return library.is_fused()
 
 
-def _recurrence_fits(gates: int, inputs: Array, first: Array, hidden: Array, *rest: Array) -> bool:
-    if (inputs.ndim, first.ndim, hidden.ndim) != (3, 2, 2) or first.dtype != bool:
+def _cell_kernel_accepts(kind: str, arrays: _CellInputs) -> bool:
+    ranks = (arrays.inputs.ndim, arrays.first.ndim, arrays.hidden.ndim)
+    if ranks != (3, 2, 2) or arrays.first.dtype != bool:
         return False
-    (time, rows), size, width = first.shape, inputs.shape[2], hidden.shape[1]
-    shapes = [(size, gates * width), (width, gates * width), (4 * width,)]
-    return _fits(
-        (inputs, (time, rows, size)), (hidden, (rows, width)), *zip(rest, shapes, strict=True)
+    time, rows = arrays.first.shape
+    size = arrays.inputs.shape[2]
+    width = arrays.hidden.shape[1]
+    return _kernel_accepts(
+        (arrays.inputs, (time, rows, size)),
+        (arrays.hidden, (rows, width)),
+        (arrays.input_weight, (size, _GATES[kind] * width)),
+        (arrays.hidden_weight, (width, _GATES[kind] * width)),
+        (arrays.bias, (4 * width,)),
     )
 
 
-def _marker(*inputs: CustomVJPPrimal) -> tuple[()] | None:
-    """None if nobody needs these inputs' gradients. As pytree structure, it stays static."""
-    return () if any(x.perturbed for x in inputs) else None
+def _gradient_request(*primals: CustomVJPPrimal) -> tuple[()] | None:
+    """Return () if the gradient of any of these arguments is needed, and None otherwise.
+
+    A boolean among the residuals would be traced. These two values are pytree structure, so the
+    backward pass can test them with an `if`, and skip a gradient that nothing needs.
+    """
+    return () if any(primal.perturbed for primal in primals) else None
 
 
-def _filled(cotangent: Array | SymbolicZero) -> Array:
+def _as_array(cotangent: Array | SymbolicZero) -> Array:
+    """Turn JAX's placeholder for a gradient of zero into an array that a kernel can read."""
     if isinstance(cotangent, SymbolicZero):
         return jnp.zeros(cotangent.shape, cotangent.dtype)
     return cotangent
@@ -156,79 +196,114 @@ def _filled(cotangent: Array | SymbolicZero) -> Array:
 
 def _dense_outputs(relu: bool, inputs: Array, weight: Array, bias: Array) -> Array:
     kernel = "dense_relu_forward" if relu else "dense_forward"
-    return library.call(kernel, [inputs, weight, bias], [(len(inputs), len(bias))])[0]
+    (outputs,) = library.call(kernel, [inputs, weight, bias], [(len(inputs), len(bias))])
+    return outputs
 
 
-def _dense_forward(relu: bool, *primals: CustomVJPPrimal) -> tuple[Array, tuple]:
-    inputs, weight, bias = (primal.value for primal in primals)
-    outputs = _dense_outputs(relu, inputs, weight, bias)
-    markers = _marker(primals[0]), _marker(*primals[1:])
-    return outputs, (*markers, inputs, weight, [outputs] if relu else [])
+def _dense_forward(
+    relu: bool, inputs: CustomVJPPrimal, weight: CustomVJPPrimal, bias: CustomVJPPrimal
+) -> tuple[Array, tuple]:
+    outputs = _dense_outputs(relu, inputs.value, weight.value, bias.value)
+    inputs_request = _gradient_request(inputs)
+    weights_request = _gradient_request(weight, bias)
+    relu_outputs = outputs if relu else None  # These show where the ReLU let the gradient through.
+    return outputs, (inputs_request, weights_request, inputs.value, weight.value, relu_outputs)
 
 
 def _dense_backward(relu: bool, residuals: tuple, d_outputs: Array) -> tuple:
-    marker, trained, inputs, weight, outputs = residuals
-    shapes = _SKIP if marker is None else inputs.shape, _SKIP if trained is None else weight.shape
-    d_inputs, d_weight, d_bias = library.call(
-        "dense_relu_backward" if relu else "dense_backward",
-        [inputs, weight, _filled(d_outputs), *outputs],
-        [*shapes, weight.shape[1:]],
+    inputs_request, weights_request, inputs, weight, relu_outputs = residuals
+    kernel = "dense_backward"
+    arrays = [inputs, weight, _as_array(d_outputs)]
+    if relu:
+        kernel = "dense_relu_backward"
+        arrays.append(relu_outputs)
+    shapes = [
+        _SKIP if inputs_request is None else inputs.shape,
+        _SKIP if weights_request is None else weight.shape,
+        weight.shape[1:],
+    ]
+    d_inputs, d_weight, d_bias = library.call(kernel, arrays, shapes)
+    return (
+        None if inputs_request is None else d_inputs,
+        None if weights_request is None else d_weight,
+        None if weights_request is None else d_bias,
     )
-    d_weights = (None, None) if trained is None else (d_weight, d_bias)
-    return None if marker is None else d_inputs, *d_weights
 
 
 _dense = jax.custom_vjp(_dense_outputs, nondiff_argnums=(0,))
 _dense.defvjp(_dense_forward, _dense_backward, symbolic_zeros=True)
 
 
-def _unroll(kind: str, arrays: tuple[Array, ...], *, save: bool) -> list[Array]:
-    """The outputs, the saved gates, and an LSTM's last cell."""
-    _, first, hidden, _, _, _, *cell = arrays
-    width = hidden.shape[1]
-    saved = (*first.shape, _SAVED_PARTS[kind] * width) if save else _SKIP
-    shapes = [(*first.shape, width), saved, *(part.shape for part in cell)]
-    return library.call(f"{kind}_forward", arrays, shapes)
+def _run_cell_kernel(
+    kind: str, arrays: _CellInputs, cell_states: list[Array], *, save_gates: bool
+) -> list[Array]:
+    """Return the outputs, the gates for the backward pass, and an LSTM's last cell state."""
+    time, rows = arrays.first.shape
+    width = arrays.hidden.shape[1]
+    gates_shape = (time, rows, _SAVED_PARTS[kind] * width) if save_gates else _SKIP
+    shapes = [(time, rows, width), gates_shape, *(cell.shape for cell in cell_states)]
+    return library.call(f"{kind}_forward", [*arrays, *cell_states], shapes)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _recurrence(kind: str, *arrays: Array) -> list[Array]:
-    """From inputs, first, hidden, the two weights, bias and any cell, to outputs and any cell."""
-    outputs, _, *cell = _unroll(kind, arrays, save=False)
-    return [outputs, *cell]
+def _recurrence(kind: str, arrays: _CellInputs, cell_states: list[Array]) -> list[Array]:
+    """Run a GRU or an LSTM, and return its outputs followed by its last `cell_states`.
+
+    The list `cell_states` holds one array for an LSTM, and is empty for a GRU.
+    """
+    outputs, _, *last_cell_states = _run_cell_kernel(kind, arrays, cell_states, save_gates=False)
+    return [outputs, *last_cell_states]
 
 
-def _recurrence_forward(kind: str, *primals: CustomVJPPrimal) -> tuple[list[Array], tuple]:
-    arrays = tuple(primal.value for primal in primals)
-    outputs, saved, *cell = _unroll(kind, arrays, save=True)
-    return [outputs, *cell], (_marker(primals[0]), *arrays[:5], outputs, saved)
+def _recurrence_forward(kind: str, primals: Any, cell_primals: Any) -> tuple[list[Array], tuple]:
+    arrays = _CellInputs(*(primal.value for primal in primals))
+    cell_states = [primal.value for primal in cell_primals]
+    outputs, gates, *last_cell_states = _run_cell_kernel(kind, arrays, cell_states, save_gates=True)
+    saved = (
+        arrays.inputs,
+        arrays.first,
+        arrays.hidden,
+        arrays.input_weight,
+        arrays.hidden_weight,
+        outputs,
+        gates,
+    )
+    return [outputs, *last_cell_states], (_gradient_request(primals.inputs), saved)
 
 
 def _recurrence_backward(kind: str, residuals: tuple, cotangents: list[Array]) -> tuple:
-    marker, *arrays = residuals
-    inputs, _, hidden, input_weight, hidden_weight, _, _ = arrays
-    d_inputs, *d_rest = library.call(
-        f"{kind}_backward",
-        [*arrays, *map(_filled, cotangents)],
-        [
-            _SKIP if marker is None else inputs.shape,
-            hidden.shape,
-            input_weight.shape,
-            hidden_weight.shape,
-            (4 * hidden.shape[1],),
-            *(d_cell.shape for d_cell in cotangents[1:]),
-        ],
+    inputs_request, saved = residuals
+    inputs, _, hidden, input_weight, hidden_weight, _, _ = saved
+    _, *d_last_cell_states = cotangents
+    width = hidden.shape[1]
+    shapes = [
+        _SKIP if inputs_request is None else inputs.shape,
+        hidden.shape,
+        input_weight.shape,
+        hidden_weight.shape,
+        (4 * width,),
+        *(d_cell.shape for d_cell in d_last_cell_states),
+    ]
+    results = library.call(f"{kind}_backward", [*saved, *map(_as_array, cotangents)], shapes)
+    d_inputs, d_hidden, d_input_weight, d_hidden_weight, d_bias, *d_cell_states = results
+    gradients: Any = (
+        None if inputs_request is None else d_inputs,
+        None,  # `first` is boolean, so it has no gradient.
+        d_hidden,
+        d_input_weight,
+        d_hidden_weight,
+        d_bias,
     )
-    return None if marker is None else d_inputs, None, *d_rest
+    return _CellInputs(*gradients), d_cell_states
 
 
 _recurrence.defvjp(_recurrence_forward, _recurrence_backward, symbolic_zeros=True)
 
 
 def _mingru_forward(gates: Array, first: Array, hidden: Array) -> tuple[Array, tuple]:
-    arrays = (gates, first, hidden)
-    (outputs,) = library.call("mingru_forward", arrays, [(len(gates), *hidden.shape)])
-    return outputs, (*arrays, outputs)
+    shape = (len(gates), *hidden.shape)
+    (outputs,) = library.call("mingru_forward", [gates, first, hidden], [shape])
+    return outputs, (gates, first, hidden, outputs)
 
 
 def _mingru_backward(residuals: tuple, d_outputs: Array) -> tuple:
@@ -239,34 +314,54 @@ def _mingru_backward(residuals: tuple, d_outputs: Array) -> tuple:
 
 
 def _attention_forward(queries: Array, keys_values: Array, present: Array) -> tuple[Array, tuple]:
-    arrays = (queries, keys_values, present)
-    (outputs,) = library.call("attention_forward", arrays, [queries.shape], queries.shape[-1])
-    return outputs, (*arrays, outputs)
+    heads = queries.shape[-1]
+    arrays = [queries, keys_values, present]
+    (outputs,) = library.call("attention_forward", arrays, [queries.shape], lanes=heads)
+    return outputs, (queries, keys_values, present, outputs)
 
 
 def _attention_backward(residuals: tuple, d_outputs: Array) -> tuple:
-    shapes, heads = [x.shape for x in residuals[:2]], d_outputs.shape[-1]
-    return *library.call("attention_backward", [*residuals, d_outputs], shapes, heads), None
+    queries, keys_values, _, _ = residuals
+    heads = queries.shape[-1]
+    d_queries, d_keys_values = library.call(
+        "attention_backward",
+        [*residuals, d_outputs],
+        [queries.shape, keys_values.shape],
+        lanes=heads,
+    )
+    return d_queries, d_keys_values, None
 
 
 def _add_norm_forward(x: Array, y: Array, scale: Array, shift: Array) -> tuple[Array, tuple]:
-    shapes = [x.shape, x.shape, x.shape[:1]]
-    outputs, *saved = library.call("add_norm_forward", [x, y, scale, shift], shapes)
-    return outputs, (*saved, scale)
+    rows, width = x.shape
+    outputs, normalised, inverse_std = library.call(
+        "add_norm_forward", [x, y, scale, shift], [(rows, width), (rows, width), (rows,)]
+    )
+    return outputs, (normalised, inverse_std, scale)
 
 
 def _add_norm_backward(residuals: tuple, d_outputs: Array) -> tuple:
-    shapes = [d_outputs.shape, *[d_outputs.shape[1:]] * 2]
-    d_sum, d_scale, d_shift = library.call("add_norm_backward", [*residuals, d_outputs], shapes)
+    rows, width = d_outputs.shape
+    d_sum, d_scale, d_shift = library.call(
+        "add_norm_backward", [*residuals, d_outputs], [(rows, width), (width,), (width,)]
+    )
     return d_sum, d_sum, d_scale, d_shift
 
 
-def _differentiable(forward: Callable[..., tuple], backward: Callable) -> Callable[..., Array]:
-    function = jax.custom_vjp(lambda *arrays: forward(*arrays)[0])
+def _with_custom_gradient(
+    forward: Callable[..., tuple], backward: Callable
+) -> Callable[..., Array]:
+    """Build a differentiable function from a forward pass and a backward pass."""
+
+    @jax.custom_vjp
+    def function(*arrays: Array) -> Array:
+        outputs, _ = forward(*arrays)
+        return outputs
+
     function.defvjp(forward, backward)
     return function
 
 
-_mingru = _differentiable(_mingru_forward, _mingru_backward)
-_attention = _differentiable(_attention_forward, _attention_backward)
-_add_norm = _differentiable(_add_norm_forward, _add_norm_backward)
+_mingru = _with_custom_gradient(_mingru_forward, _mingru_backward)
+_attention = _with_custom_gradient(_attention_forward, _attention_backward)
+_add_norm = _with_custom_gradient(_add_norm_forward, _add_norm_backward)

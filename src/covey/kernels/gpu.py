@@ -1,4 +1,8 @@
-"""The operations of `reference`, arranged for a GPU: in as few launches as plain JAX allows."""
+"""The operations of `reference`, rearranged so that a GPU launches as few kernels as possible.
+
+`reference` documents the arguments and their shapes. A name such as `d_outputs` is the gradient of
+the loss with respect to `outputs`.
+"""
 
 from functools import partial
 from typing import Any
@@ -8,10 +12,13 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from covey.kernels import reference
-from covey.maths.loops import Recurrence, recur
+from covey.maths.loops import Recurrence, recurrent_scan
 
-WRITTEN_OUT = 32
-"""The longest recurrence with no loop. Each pass costs launches, and each step compiling."""
+MAX_UNROLLED_STEPS = 32
+"""The length of the longest sequence that is unrolled completely.
+
+Each iteration of a loop costs kernel launches, but each unrolled step costs time to compile.
+"""
 
 
 def gru(
@@ -22,7 +29,9 @@ def gru(
     hidden_weight: Array,
     bias: Array,
 ) -> Array:
-    return _run(_gru_step, (hidden_weight, bias), hidden, inputs @ input_weight, first)[1]
+    projected = inputs @ input_weight
+    _, outputs = _scan_cell(_gru_step, (hidden_weight, bias), hidden, projected, first)
+    return outputs
 
 
 def lstm(
@@ -35,51 +44,76 @@ def lstm(
     bias: Array,
 ) -> tuple[Array, Array]:
     projected = reference.dense(inputs, input_weight, bias)
-    (_, cell), outputs = _run(_lstm_step, hidden_weight, (hidden, cell), projected, first)
+    (_, cell), outputs = _scan_cell(_lstm_step, hidden_weight, (hidden, cell), projected, first)
     return outputs, cell
 
 
-def _run(
+def _scan_cell(
     step: Recurrence, weights: Any, carry: Any, projected: Array, first: Array
 ) -> tuple[Any, Array]:
-    unroll = len(first) if len(first) <= WRITTEN_OUT else WRITTEN_OUT // 4
-    return recur(step, unroll, weights, carry, (projected, first[..., None]))
+    """Scan a cell over inputs that have already been multiplied by the input weights."""
+    steps = len(first)
+    unroll = steps if steps <= MAX_UNROLLED_STEPS else MAX_UNROLLED_STEPS // 4
+    return recurrent_scan(step, unroll, weights, carry, (projected, first[..., None]))
 
 
-def _gru_step(weights: tuple[Array, Array], h: Array, now: tuple[Array, Array]) -> tuple:
-    # Clearing the product, not its operand, saves a launch between one product and the next.
-    h, product = (jnp.where(now[1], 0, x) for x in (h, h @ weights[0]))
-    input_bias, candidate_bias = jnp.split(weights[1], [product.shape[-1]])
-    h = reference.gru_gates(h, now[0] + input_bias, product, candidate_bias)
-    return h, h
+def _gru_step(
+    weights: tuple[Array, Array], hidden: Array, step_inputs: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    hidden_weight, bias = weights
+    projected, is_first = step_inputs
+    # Resetting after the product, and not before it, saves a launch between consecutive products.
+    from_hidden = hidden @ hidden_weight
+    hidden = jnp.where(is_first, 0, hidden)
+    from_hidden = jnp.where(is_first, 0, from_hidden)
+    input_bias, candidate_bias = jnp.split(bias, [from_hidden.shape[-1]])
+    hidden = reference.gru_gates(hidden, projected + input_bias, from_hidden, candidate_bias)
+    return hidden, hidden
 
 
-def _lstm_step(weight: Array, carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple:
-    c, product = (jnp.where(now[1], 0, x) for x in (carry[1], carry[0] @ weight))
-    h, c = reference.lstm_gates(c, now[0] + product)
-    return (h, c), h
+def _lstm_step(
+    hidden_weight: Array, carry: tuple[Array, Array], step_inputs: tuple[Array, Array]
+) -> tuple[tuple[Array, Array], Array]:
+    hidden, cell = carry
+    projected, is_first = step_inputs
+    from_hidden = hidden @ hidden_weight
+    cell = jnp.where(is_first, 0, cell)
+    from_hidden = jnp.where(is_first, 0, from_hidden)
+    hidden, cell = reference.lstm_gates(cell, projected + from_hidden)
+    return (hidden, cell), hidden
 
 
 @jax.custom_vjp
 def attention(queries: Array, keys_values: Array, present: Array) -> Array:
-    return _attention_forward(queries, keys_values, present)[0]
+    outputs, _ = _attention_forward(queries, keys_values, present)
+    return outputs
 
 
 def _attention_forward(queries: Array, keys_values: Array, present: Array) -> tuple[Array, tuple]:
-    keys, values = keys_values[:, None, :, 0], keys_values[:, None, :, 1]
-    scores = (queries[:, :, None] * keys).sum(3, keepdims=True) / queries.shape[2] ** 0.5
+    # The intermediate arrays broadcast to [row, query, token, depth, head].
+    keys = keys_values[:, None, :, 0]
+    values = keys_values[:, None, :, 1]
+    depth = queries.shape[2]
+    scores = (queries[:, :, None] * keys).sum(3, keepdims=True) / depth**0.5
     scores = jnp.where(present[:, None, :, None, None], scores, -jnp.inf)
-    weights = jnp.exp(scores - scores.max(2, keepdims=True))
-    total = weights.sum(2)
-    outputs = (weights * values).sum(2) / total
-    return outputs, (queries, keys, values - outputs[:, :, None], weights / total[:, :, None])
+    exponentials = jnp.exp(scores - scores.max(2, keepdims=True))
+    total = exponentials.sum(2)
+    outputs = (exponentials * values).sum(2) / total
+    centred_values = values - outputs[:, :, None]
+    weights = exponentials / total[:, :, None]
+    return outputs, (queries, keys, centred_values, weights)
 
 
-def _attention_backward(saved: tuple, d_outputs: Array) -> tuple:
-    (queries, keys, gaps, chances), d_outputs = saved, d_outputs[:, :, None]
-    d_scores = chances * (d_outputs * gaps).sum(3, keepdims=True) / queries.shape[2] ** 0.5
-    d_keys_values = jnp.stack([d_scores * queries[:, :, None], chances * d_outputs], 3).sum(1)
-    return (d_scores * keys).sum(2), d_keys_values, None
+def _attention_backward(residuals: tuple, d_outputs: Array) -> tuple:
+    queries, keys, centred_values, weights = residuals
+    depth = queries.shape[2]
+    d_outputs = d_outputs[:, :, None]
+    d_scores = weights * (d_outputs * centred_values).sum(3, keepdims=True) / depth**0.5
+    d_keys = d_scores * queries[:, :, None]
+    d_values = weights * d_outputs
+    d_keys_values = jnp.stack([d_keys, d_values], axis=3).sum(1)
+    d_queries = (d_scores * keys).sum(2)
+    return d_queries, d_keys_values, None
 
 
 attention.defvjp(_attention_forward, _attention_backward)
@@ -87,25 +121,37 @@ attention.defvjp(_attention_forward, _attention_backward)
 
 @jax.custom_vjp
 def add_norm(x: Array, y: Array, scale: Array, shift: Array) -> Array:
-    return _add_norm_forward(x, y, scale, shift)[0]
+    outputs, _ = _add_norm_forward(x, y, scale, shift)
+    return outputs
 
 
 def _add_norm_forward(x: Array, y: Array, scale: Array, shift: Array) -> tuple[Array, tuple]:
-    centred = x + y - (x + y).mean(-1, keepdims=True)
-    gain = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
-    return centred * gain * scale + shift, (centred * gain, gain, scale)
+    summed = x + y
+    centred = summed - summed.mean(-1, keepdims=True)
+    variance = (centred * centred).mean(-1, keepdims=True)
+    inverse_std = jax.lax.rsqrt(variance + reference.LAYER_NORM_EPSILON)
+    normalised = centred * inverse_std
+    return normalised * scale + shift, (normalised, inverse_std, scale)
 
 
-def _add_norm_backward(saved: tuple, d_outputs: Array) -> tuple:
-    (normed, gain, scale), batch = saved, tuple(range(d_outputs.ndim - 1))
-    d = d_outputs * scale
-    # Both sums in one reduction: apart, they become a kernel that has to be fed by several more.
-    add = partial(jax.tree.map, jnp.add)
-    zero, d = jnp.float32(0), d.astype(jnp.float32)
-    along, across = jax.lax.reduce((d, d * normed), (zero, zero), add, [d.ndim - 1])
-    d = gain * (d - (along[..., None] + normed * across[..., None]) / d.shape[-1])
-    d = d.astype(normed.dtype)
-    return d, d, (d_outputs * normed).sum(batch), d_outputs.sum(batch)
+def _add_norm_backward(residuals: tuple, d_outputs: Array) -> tuple:
+    normalised, inverse_std, scale = residuals
+    width = d_outputs.shape[-1]
+    last_axis = d_outputs.ndim - 1
+    d_normalised = (d_outputs * scale).astype(jnp.float32)
+
+    # One reduction computes both sums. Two reductions would need several more kernel launches.
+    zero = jnp.float32(0)
+    add_pairs = partial(jax.tree.map, jnp.add)
+    terms = (d_normalised, d_normalised * normalised)
+    plain_sum, weighted_sum = jax.lax.reduce(terms, (zero, zero), add_pairs, [last_axis])
+
+    through_statistics = (plain_sum[..., None] + normalised * weighted_sum[..., None]) / width
+    d_summed = (inverse_std * (d_normalised - through_statistics)).astype(normalised.dtype)
+    batch_axes = tuple(range(last_axis))
+    d_scale = (d_outputs * normalised).sum(batch_axes)
+    d_shift = d_outputs.sum(batch_axes)
+    return d_summed, d_summed, d_scale, d_shift
 
 
 add_norm.defvjp(_add_norm_forward, _add_norm_backward)

@@ -1,15 +1,17 @@
-// The layers of reference.py and their gradients. fused.py lists each kernel's arrays.
-// This file and those it includes are compiled once for each instruction set, by native.cc.
+// The layers of reference.py and their gradients. fused.py calls them, and gives the arrays'
+// shapes. A name such as d_outputs is the gradient of the loss with respect to the outputs.
+// native.cc compiles this file, and the files that it includes, once for each instruction set.
 
 #include "product.h"
 #include "adam.h"
 #include "random.h"
 #include "tokens.h"
 
-// Long arrays are worked through in chunks of about this many rows, which stay in the cache from
-// one product to the next. Wide layers take more, as each chunk makes a pass over their weights.
+// Long arrays are processed in chunks of about this many rows, which stay in the cache from one
+// product to the next. Wide layers use larger chunks, because each chunk reads all the weights.
 inline Index chunk_rows(Index width) { return width > 128 ? 252 : 96; }
 
+// Inputs: inputs, weight, bias. Output: the layer's outputs.
 template <bool Relu>
 void dense_forward(const Array* in, const Array* out) {
   const Index rows = in[0].shape[0], input = in[1].shape[0], output = in[1].shape[1];
@@ -17,6 +19,7 @@ void dense_forward(const Array* in, const Array* out) {
   multiply(rows, {in[0], input}, weight, {out[0], output, in[2], 0, Relu});
 }
 
+// Inputs: inputs, weight, d_outputs and, with a ReLU, outputs. Outputs: d_inputs, d_weight, d_bias.
 template <bool Relu>
 void dense_backward(const Array* in, const Array* out) {
   const float *inputs = in[0], *weight = in[1], *d_outputs = in[2];
@@ -43,10 +46,14 @@ void dense_backward(const Array* in, const Array* out) {
   }
 }
 
-// A cell works on one row, of width w. On entry to `forward`, `gates` holds the input's product
-// plus the bias, and `recurrent` the memory's product. It leaves in `gates` the kSaved parts
-// that `backward` needs. `backward` turns d_h into the part of the previous state's gradient that
-// bypasses the products, and gives the gradients of the two products.
+// The cells Gru and Lstm compute one step of one row, whose hidden state h has width w.
+//
+// When `forward` is called, `gates` holds the input times its weights plus the bias, and
+// `recurrent` holds the previous hidden state times its weights. `forward` overwrites `gates` with
+// the kSaved vectors that `backward` needs.
+//
+// `backward` writes the gradients of those two products to d_gates and d_recurrent. It replaces d_h
+// with the part of the previous hidden state's gradient that does not pass through a product.
 struct Gru {
   static constexpr int kGates = 3, kSaved = 4;
   static constexpr bool kHasCell = false;
@@ -86,6 +93,7 @@ struct Gru {
   }
 };
 
+// Here `write`, `keep` and `show` are the input, forget and output gates.
 struct Lstm {
   static constexpr int kGates = 4, kSaved = 5;
   static constexpr bool kHasCell = true;
@@ -127,7 +135,7 @@ struct Lstm {
   }
 };
 
-// Copies a state, with zeros in the rows that begin an episode. It may be copied onto itself.
+// Copies a hidden state, with zeros in the rows that begin an episode. `to` may equal `state`.
 inline void restart(Index rows, Index w, const bool* first, const float* state, float* to) {
   if (to != state) std::copy_n(state, rows * w, to);
   for (Index i = 0; i < rows; ++i) {
@@ -135,6 +143,8 @@ inline void restart(Index rows, Index w, const bool* first, const float* state, 
   }
 }
 
+// Inputs: inputs, first, hidden, input_weight, hidden_weight, bias and an LSTM's cell state.
+// Outputs: each step's hidden state, the saved gates, and an LSTM's last cell state.
 template <class Cell>
 void recurrent_forward(const Array* in, const Array* out) {
   const float *inputs = in[0], *hidden = in[2], *bias = in[5];
@@ -165,6 +175,9 @@ void recurrent_forward(const Array* in, const Array* out) {
   }
 }
 
+// Inputs: inputs, first, hidden, input_weight, hidden_weight, outputs, the saved gates, d_outputs
+// and the gradient of an LSTM's last cell state.
+// Outputs: d_inputs, d_hidden, d_input_weight, d_hidden_weight, d_bias and an LSTM's d_cell.
 template <class Cell>
 void recurrent_backward(const Array* in, const Array* out) {
   const float *inputs = in[0], *hidden = in[2], *outputs = in[5], *saved = in[6];
@@ -207,6 +220,7 @@ void recurrent_backward(const Array* in, const Array* out) {
   }
 }
 
+// Inputs: gates, first, hidden. Output: each step's hidden state.
 inline void mingru_forward(const Array* in, const Array* out) {
   const Index time = in[0].shape[0], rows = in[0].shape[1], w = in[2].shape[1];
   for (Index i = 0; i < time * rows; ++i) {
@@ -221,6 +235,7 @@ inline void mingru_forward(const Array* in, const Array* out) {
   }
 }
 
+// Inputs: gates, first, hidden, outputs, d_outputs. Outputs: d_gates, d_hidden.
 inline void mingru_backward(const Array* in, const Array* out) {
   const Index time = in[0].shape[0], rows = in[0].shape[1], w = in[2].shape[1];
   std::fill_n(&out[1][0], rows * w, 0.f);

@@ -1,9 +1,11 @@
-"""Finding, loading and calling the compiled kernels."""
+"""Loading the library of compiled C++ kernels, and calling them from JAX.
+
+The library holds one variant of every kernel for each instruction set, such as AVX2.
+"""
 
 import ctypes
 import functools
 import importlib.util
-import itertools
 import os
 import warnings
 from collections.abc import Sequence
@@ -18,11 +20,12 @@ from covey.core.errors import InputError
 from covey.core.system import WINDOWS
 from covey.maths.target import on_cpu
 
-_TARGET = "covey_kernel"
-_WIDE = {"avx512": 16, "avx2": 8}
+_FFI_TARGET = "covey_kernel"
+_VECTOR_LANES = {"avx512": 16, "avx2": 8}
+"""The number of floats in one vector, for the variants that have a narrower one to fall back on."""
 
 reference_only = jax.make_user_context(False)
-"""`with reference_only(True):` traces plain JAX, also in functions that `jit` has traced before."""
+"""`with reference_only(True):` traces plain JAX, even in functions that `jit` has traced before."""
 
 
 def _open() -> ctypes.CDLL:
@@ -34,8 +37,8 @@ def _open() -> ctypes.CDLL:
 
 @functools.cache
 def variants() -> tuple[str, ...]:
-    """Load the library, and name the instruction sets it can use here, fastest first."""
-    if WINDOWS:  # They are written with GCC's and Clang's vector types, which MSVC lacks.
+    """Load the library, and return the instruction sets that this CPU can run, fastest first."""
+    if WINDOWS:  # The kernels use the vector types of GCC and Clang, which MSVC lacks.
         return ()
     try:
         library = _open()
@@ -43,31 +46,40 @@ def variants() -> tuple[str, ...]:
         warnings.warn(
             f"covey's fused CPU kernels are unavailable ({error}), so training will be slower. "
             "To get them, install a C++17 compiler (g++ or clang++) and reinstall covey without "
-            "pip's cache. To do without them quietly, set COVEY_KERNELS=reference.",
+            "pip's cache. To silence this warning, set COVEY_KERNELS=reference.",
             RuntimeWarning,
             stacklevel=2,
         )
         return ()
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library.covey_kernel), platform="cpu")
+    entry_point = jax.ffi.pycapsule(library.covey_kernel)
+    jax.ffi.register_ffi_target(_FFI_TARGET, entry_point, platform="cpu")
     library.covey_variant.restype = ctypes.c_char_p
-    names = itertools.takewhile(bool, map(library.covey_variant, itertools.count()))
-    return tuple(name.decode() for name in names)
+    names: list[str] = []
+    while name := library.covey_variant(len(names)):  # It returns null after the last variant.
+        names.append(name.decode())
+    return tuple(names)
 
 
 def implementation() -> str:
-    """What float32 layers traced now will run: "reference", "gpu", or such as "fused-avx2".
+    """Return what float32 layers will run: "reference", "gpu", or a name such as "fused-avx2".
 
-    The environment variable COVEY_KERNELS, set to one of these names, overrides the choice.
+    The environment variable COVEY_KERNELS overrides the choice. It can be "reference" on any
+    device, or the name of a fused variant on a CPU.
     """
-    wanted = os.environ.get("COVEY_KERNELS")
-    if reference_only.value or wanted == "reference":
+    requested = os.environ.get("COVEY_KERNELS")
+    if reference_only.value or requested == "reference":
         return "reference"
     if not on_cpu():
         return "gpu"
-    names = [*(f"fused-{variant}" for variant in variants()), "reference"]
-    if wanted and wanted not in names:
-        raise InputError(f"COVEY_KERNELS is {wanted!r}; here it can be {', '.join(names)}.")
-    return wanted or names[0]
+    available = [f"fused-{variant}" for variant in variants()] + ["reference"]
+    if not requested:
+        return available[0]
+    if requested not in available:
+        raise InputError(
+            f"COVEY_KERNELS is {requested!r}, which this machine does not have. "
+            f"Unset it, or set it to one of: {', '.join(available)}."
+        )
+    return requested
 
 
 def is_fused() -> bool:
@@ -81,16 +93,22 @@ def call(
     lanes: int = 0,
     dtype: Any = jnp.float32,
 ) -> list[Array]:
-    """Run a kernel, whose results have these shapes. It trusts the arrays to fit.
+    """Run a compiled kernel, and return its results.
 
-    If its vectors run along an axis of size `lanes`, vectors too wide to divide that are avoided.
+    Args:
+        kernel: The kernel's name, as `find_kernel` in layers.h lists it.
+        arrays: The kernel's inputs. The caller must check their shapes and dtypes, because the
+            kernel does not.
+        shapes: The shapes of the results.
+        lanes: The size of the axis along which the kernel's vectors run, if that axis is short.
+            A variant whose vector width does not divide this size is skipped for a narrower one.
+        dtype: The dtype of the results.
     """
     variant = variants().index(implementation().removeprefix("fused-"))
-    while lanes % _WIDE.get(variants()[variant], 1):
+    while lanes % _VECTOR_LANES.get(variants()[variant], 1) != 0:
         variant += 1
-    results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-    run = jax.ffi.ffi_call(_TARGET, results, vmap_method="expand_dims")
+    result_types = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+    run = jax.ffi.ffi_call(_FFI_TARGET, result_types, vmap_method="expand_dims")
+    rank = len(shapes[0])  # With this, the library can tell how many axes `vmap` has added.
     with jax.named_scope(kernel):
-        return list(
-            run(*arrays, kernel=kernel, variant=np.int64(variant), rank=np.int64(len(shapes[0])))
-        )
+        return list(run(*arrays, kernel=kernel, variant=np.int64(variant), rank=np.int64(rank)))

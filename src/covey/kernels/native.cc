@@ -1,5 +1,6 @@
-// The library's entry points: compiles the kernels once for each instruction set, and hands
-// XLA's buffers to the one this CPU runs best. XLA flushes denormals to zero in its threads.
+// The library's entry points. This file compiles the kernels once for each instruction set, and
+// passes XLA's buffers to the variant that library.py asks for. The kernels rely on XLA to flush
+// denormal numbers to zero in its threads.
 
 #include "buffers.h"
 #include "xla/ffi/api/ffi.h"
@@ -80,8 +81,8 @@ const std::vector<Variant> kVariants = [] {
   return variants;
 }();
 
-// One entry of a buffer under vmap, which puts the same number of leading axes on every buffer,
-// of size 1 where an argument is shared.
+// Returns one batch entry of a buffer. vmap puts the same number of leading axes on every buffer.
+// Such an axis has size 1 if the argument is shared along it.
 Array entry(const ffi::AnyBuffer& buffer, const Index* batch, Index axes, Index index) {
   const Index* shape = buffer.dimensions().begin();
   Index stride = buffer.size_bytes(), offset = 0;
@@ -95,7 +96,8 @@ Array entry(const ffi::AnyBuffer& buffer, const Index* batch, Index axes, Index 
   return {static_cast<char*>(buffer.untyped_data()) + offset, shape + axes};
 }
 
-// `rank` is that of the first result without vmap. Shapes and types were checked in Python.
+// Runs a kernel once for each batch entry. `rank` is the number of axes that the first result has
+// without vmap. fused.py has already checked the shapes and dtypes.
 ffi::Error run(ffi::RemainingArgs args, ffi::RemainingRets results, std::string_view name,
                int64_t variant, int64_t rank) {
   Array in[10], out[10];
@@ -129,7 +131,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(covey_kernel, covey::run,
                                   .Attr<int64_t>("variant")
                                   .Attr<int64_t>("rank"));
 
-// The name of a variant, or null past the last one.
+// Returns the name of a variant, or null if `index` is past the last variant.
 extern "C" const char* covey_variant(int index) {
   return size_t(index) < covey::kVariants.size() ? covey::kVariants[index].name : nullptr;
 }

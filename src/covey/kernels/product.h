@@ -1,10 +1,12 @@
-// The matrix product. A tile of the result stays in registers while the depth is summed.
+// The matrix product. The result is computed in small tiles, each of which stays in registers
+// during the sum over the "depth", the axis that the two factors share.
 
 #include "vectors.h"
 
 constexpr int kTileRows = 6;
-constexpr Index kPanel = kTileVectors * kLanes;  // Columns of a tile.
-// A block of the right factor fits in the L2 cache, and a tile's rows of the left one in L1.
+constexpr Index kPanel = kTileVectors * kLanes;  // The number of columns in a tile.
+// With these sizes, a block of the right factor fits in the L2 cache, and the rows of the left
+// factor that one tile reads fit in L1.
 constexpr Index kBlockDepth = 256, kBlockColumns = 192;
 
 struct Matrix {
@@ -18,8 +20,8 @@ struct Matrix {
 
 constexpr float kZeros[kPanel] = {};
 
-// Where a product goes: data = product + addend, then optionally a ReLU. The addend may be
-// absent, one row for all (stride 0), or the destination itself.
+// The destination of a product: data = product + addend, optionally followed by a ReLU. The addend
+// may be absent, a single row that is added to every row (stride 0), or the destination itself.
 struct Output {
   float* data;
   Index stride;
@@ -30,8 +32,9 @@ struct Output {
 
 inline Output add_to(float* data, Index stride) { return {data, stride, data, stride}; }
 
-// The right factor of products with `rows` rows in all. It is copied into contiguous, padded
-// panels if that will repay the copy, or if whole vectors cannot be read from it in place.
+// A right factor, which will be multiplied by `rows` rows in total. It is copied into contiguous,
+// padded panels if there are enough rows to repay the copy, or if whole vectors cannot be read from
+// it in place.
 struct Factor {
   Factor(Matrix source, Index depth, Index columns, Index rows)
       : depth(depth),
@@ -41,7 +44,7 @@ struct Factor {
         data(packed ? storage : source.data),
         stride(packed ? kPanel : source.row_stride) {
     if (!packed) return;
-    // Bands of rows, so that each cache line of the source is fetched once in either layout.
+    // Copying in bands of rows fetches each cache line of the source once, in either layout.
     for (Index band = 0; band < depth; band += 16) {
       for (Index j = 0; j < columns; j += kLanes) {
         Index count = std::min<Index>(kLanes, columns - j), step = source.column_stride;
@@ -68,7 +71,7 @@ struct Factor {
   const Index stride;
 };
 
-// One tile. Those at the edges of the result pass themselves down to a smaller instantiation.
+// Computes one tile. A tile at the edge of the result is passed to a smaller instantiation.
 template <int Rows = kTileRows, int Vectors = kTileVectors>
 void tile(Index rows, Index columns, Index depth, const Matrix& left, const float* right,
           Index right_stride, const Output& out) {
@@ -115,8 +118,10 @@ void tile(Index rows, Index columns, Index depth, const Matrix& left, const floa
   }
 }
 
+// Computes left · right, and writes the result as `out` describes.
 inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
-  // A long, narrow left factor comes from beyond L2, in an order the hardware does not foresee.
+  // A long, narrow left factor does not fit in L2, and is read in an order that the hardware does
+  // not predict, so it is prefetched.
   const bool streams = left.row_stride <= kBlockDepth && rows * left.row_stride > 1 << 18;
   for (Index k = 0; k < right.depth; k += kBlockDepth) {
     Index depth = std::min(kBlockDepth, right.depth - k);
@@ -140,12 +145,13 @@ inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
   }
 }
 
+// Adds the sum of the rows of `terms` to `sums`.
 inline void add_rows(const Factor& terms, float* sums) {
   const float one = 1;
   multiply(1, {&one, 0, 0}, terms, add_to(sums, terms.columns));
 }
 
-// d_weight += inputsᵀ · d_outputs. If given, d_bias gains the sum of the rows of d_outputs.
+// Adds inputsᵀ · d_outputs to d_weight, and the sum of d_outputs' rows to d_bias if it is given.
 inline void add_weight_gradient(Index rows, const float* inputs, Index input,
                                 const float* d_outputs, Index output, float* d_weight,
                                 float* d_bias = nullptr) {

@@ -1,6 +1,7 @@
 // JAX's random bits: the Threefry-2x32 hash with 20 rounds (Salmon et al. 2011).
 
-// In: the key's two words and the counter's, each [count]. Out: the hash's two words.
+// Inputs: the key's two words and the counter's two words, each of shape [count].
+// Outputs: the hash's two words.
 void threefry(const Array* in, const Array* out) {
   constexpr int kTurns[8] = {13, 15, 26, 6, 17, 29, 16, 24};
   for_vectors(out[0].shape[0], [&](Index at, Index count) COVEY_LAMBDA {

@@ -1,6 +1,7 @@
-"""The hot operations in plain JAX. These define what the tuned versions must compute.
+"""The kernels' operations in plain JAX. These define what the faster versions must compute.
 
-In the recurrences, `first` marks the steps that begin an episode: they start from a zero memory.
+A "row" is one sequence of a batch: usually one agent in one parallel environment. In the recurrent
+layers, `first` marks the steps that begin an episode, which start from a hidden state of zeros.
 """
 
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+LAYER_NORM_EPSILON = 1e-5
 
 
 def dense(
@@ -17,7 +20,7 @@ def dense(
     *,
     relu: bool = False,
 ) -> Float[Array, "*batch output"]:
-    """An affine map, then optionally a ReLU."""
+    """Apply a linear layer, and then a ReLU if `relu` is true."""
     outputs = inputs @ weight + bias
     return jax.nn.relu(outputs) if relu else outputs
 
@@ -30,33 +33,37 @@ def gru(
     hidden_weight: Float[Array, "width 3*width"],
     bias: Float[Array, " 4*width"],
 ) -> Float[Array, "time row width"]:
-    """The hidden state after each step of a GRU (Cho et al. 2014).
+    """Return the hidden state after each step of a GRU (Cho et al. 2014).
 
-    Gates are ordered reset, update, candidate. The bias ends with a fourth part, which is added
-    to the candidate's recurrent term inside the reset gate.
+    The gates are in the order reset, update, candidate. The bias ends with a fourth part, which is
+    added to the candidate's recurrent term before the reset gate multiplies that term.
     """
     input_bias, candidate_bias = jnp.split(bias, [hidden_weight.shape[1]])
 
-    def step(h: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, restart = now
-        h = jnp.where(restart[:, None], 0, h)
-        h = gru_gates(h, x @ input_weight + input_bias, h @ hidden_weight, candidate_bias)
-        return h, h
+    def step(hidden: Array, step_inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        features, is_first = step_inputs
+        hidden = jnp.where(is_first[:, None], 0, hidden)
+        from_input = features @ input_weight + input_bias
+        hidden = gru_gates(hidden, from_input, hidden @ hidden_weight, candidate_bias)
+        return hidden, hidden
 
-    return jax.lax.scan(step, hidden, (inputs, first))[1]
+    _, outputs = jax.lax.scan(step, hidden, (inputs, first))
+    return outputs
 
 
 def gru_gates(
-    h: Float[Array, "row width"],
+    hidden: Float[Array, "row width"],
     from_input: Float[Array, "row 3*width"],
     from_hidden: Float[Array, "row 3*width"],
     candidate_bias: Float[Array, " width"],
 ) -> Float[Array, "row width"]:
-    x_reset, x_update, x_candidate = jnp.split(from_input, 3, axis=-1)
-    h_reset, h_update, h_candidate = jnp.split(from_hidden, 3, axis=-1)
-    reset, update = jax.nn.sigmoid(x_reset + h_reset), jax.nn.sigmoid(x_update + h_update)
-    candidate = jnp.tanh(x_candidate + reset * (h_candidate + candidate_bias))
-    return candidate + update * (h - candidate)
+    """Return a GRU's next hidden state, given the step's two matrix products."""
+    input_reset, input_update, input_candidate = jnp.split(from_input, 3, axis=-1)
+    hidden_reset, hidden_update, hidden_candidate = jnp.split(from_hidden, 3, axis=-1)
+    reset = jax.nn.sigmoid(input_reset + hidden_reset)
+    update = jax.nn.sigmoid(input_update + hidden_update)
+    candidate = jnp.tanh(input_candidate + reset * (hidden_candidate + candidate_bias))
+    return candidate + update * (hidden - candidate)
 
 
 def lstm(
@@ -68,27 +75,31 @@ def lstm(
     hidden_weight: Float[Array, "width 4*width"],
     bias: Float[Array, " 4*width"],
 ) -> tuple[Float[Array, "time row width"], Float[Array, "row width"]]:
-    """The hidden state after each step of an LSTM, and its last cell state.
+    """Return the hidden state after each step of an LSTM, and its last cell state.
 
-    Gates are ordered input, forget, candidate, output (Hochreiter and Schmidhuber 1997).
+    The gates are in the order input, forget, candidate, output (Hochreiter and Schmidhuber 1997).
     """
 
-    def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, Array]:
-        x, restart = now
-        h, c = (jnp.where(restart[:, None], 0, part) for part in carry)
-        h, c = lstm_gates(c, x @ input_weight + h @ hidden_weight + bias)
-        return (h, c), h
+    def step(carry: tuple[Array, Array], step_inputs: tuple[Array, Array]) -> tuple[tuple, Array]:
+        hidden, cell = carry
+        features, is_first = step_inputs
+        hidden = jnp.where(is_first[:, None], 0, hidden)
+        cell = jnp.where(is_first[:, None], 0, cell)
+        hidden, cell = lstm_gates(cell, features @ input_weight + hidden @ hidden_weight + bias)
+        return (hidden, cell), hidden
 
     (_, cell), outputs = jax.lax.scan(step, (hidden, cell), (inputs, first))
     return outputs, cell
 
 
 def lstm_gates(
-    c: Float[Array, "row width"], gates: Float[Array, "row 4*width"]
+    cell: Float[Array, "row width"], gates: Float[Array, "row 4*width"]
 ) -> tuple[Float[Array, "row width"], Float[Array, "row width"]]:
-    write, keep, candidate, show = jnp.split(gates, 4, axis=-1)
-    c = jax.nn.sigmoid(keep) * c + jax.nn.sigmoid(write) * jnp.tanh(candidate)
-    return jax.nn.sigmoid(show) * jnp.tanh(c), c
+    """Return an LSTM's next hidden state and cell state, given the gates before activation."""
+    input_gate, forget_gate, candidate, output_gate = jnp.split(gates, 4, axis=-1)
+    cell = jax.nn.sigmoid(forget_gate) * cell + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+    hidden = jax.nn.sigmoid(output_gate) * jnp.tanh(cell)
+    return hidden, cell
 
 
 def mingru(
@@ -96,19 +107,24 @@ def mingru(
     gates: Float[Array, "time row 2*width"],
     first: Bool[Array, "time row"],
 ) -> Float[Array, "time row width"]:
-    """The hidden state after each step of a minGRU (Feng et al. 2024), in parallel over time.
+    """Return the hidden state after each step of a minGRU (Feng et al. 2024).
 
-    `gates` holds the update gate's logit z, then the candidate c, and neither depends on the
-    memory: h_t = (1 − σ(z_t)) h_{t−1} + σ(z_t) c_t.
+        h_t = (1 − σ(z_t)) h_{t−1} + σ(z_t) c_t
+
+    `gates` holds the update gate's logit z and then the candidate c. Neither depends on the hidden
+    state, so all steps can be computed in parallel.
     """
     logit, candidate = jnp.split(gates, 2, axis=-1)
     update = jax.nn.sigmoid(logit)
     keep = jnp.where(first[..., None], 0, 1 - update)
 
-    def chain(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
-        return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+    def compose(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Compose two maps of the form h → keep × h + write."""
+        earlier_keep, earlier_write = earlier
+        later_keep, later_write = later
+        return earlier_keep * later_keep, earlier_write * later_keep + later_write
 
-    kept, written = jax.lax.associative_scan(chain, (keep, update * candidate))
+    kept, written = jax.lax.associative_scan(compose, (keep, update * candidate))
     return kept * hidden + written
 
 
@@ -117,12 +133,17 @@ def attention(
     keys_values: Float[Array, "row token 2 depth head"],
     present: Bool[Array, "row token"],
 ) -> Float[Array, "row query depth head"]:
-    """Scaled dot-product attention (Vaswani et al. 2017) to the tokens present: one at least."""
-    keys, values = keys_values[:, :, 0], keys_values[:, :, 1]
-    # Products this small are quicker as plain arithmetic, which the compiler can fuse.
-    scores = (queries[:, :, None] * keys[:, None]).sum(3) / queries.shape[2] ** 0.5
-    chances = jax.nn.softmax(scores, axis=2, where=present[:, None, :, None])
-    return (chances[:, :, :, None] * values[:, None]).sum(2)
+    """Apply scaled dot-product attention (Vaswani et al. 2017) to the tokens that are present.
+
+    At least one token of each row must be present. `depth` is the size of one head.
+    """
+    keys = keys_values[:, :, 0]
+    values = keys_values[:, :, 1]
+    depth = queries.shape[2]
+    # Matrix products this small are quicker as plain arithmetic, which the compiler can fuse.
+    scores = (queries[:, :, None] * keys[:, None]).sum(3) / depth**0.5  # [row, query, token, head]
+    weights = jax.nn.softmax(scores, axis=2, where=present[:, None, :, None])
+    return (weights[:, :, :, None] * values[:, None]).sum(2)
 
 
 def add_norm(
@@ -131,7 +152,7 @@ def add_norm(
     scale: Float[Array, " width"],
     shift: Float[Array, " width"],
 ) -> Float[Array, "*batch width"]:
-    """The layer norm of a sum, scaled and shifted."""
+    """Apply a transformer's "add and norm": the layer norm of x + y, scaled and shifted."""
     return layer_norm(x + y) * scale + shift
 
 
@@ -141,12 +162,19 @@ def adam(
     square: Float[Array, " size"],
     factors: Float[Array, "3"],
 ) -> Sequence[Float[Array, " size"]]:
-    """The direction a m / (√(b v) + c) for the `factors` a, b and c, and the new m and v."""
-    mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-    return factors[0] * mean / (jnp.sqrt(factors[1] * square) + factors[2]), mean, square
+    """Return Adam's update direction, and its new first and second moments, m and v.
+
+    The direction is a m / (√(b v) + c), where `factors` holds a, b and c. The caller puts the bias
+    corrections into a and b, and Adam's ε into c. The decay rates β₁ and β₂ are 0.9 and 0.999.
+    """
+    mean = 0.9 * mean + 0.1 * gradient
+    square = 0.999 * square + 0.001 * gradient**2
+    direction = factors[0] * mean / (jnp.sqrt(factors[1] * square) + factors[2])
+    return direction, mean, square
 
 
 def layer_norm(x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-    """Each row with mean 0 and variance 1 (Ba et al. 2016)."""
-    x = x - x.mean(-1, keepdims=True)
-    return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+    """Normalise the last axis to mean 0 and variance 1 (Ba et al. 2016), with no learned scale."""
+    centred = x - x.mean(-1, keepdims=True)
+    variance = (centred * centred).mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt(variance + LAYER_NORM_EPSILON)

@@ -1,7 +1,8 @@
-// A transformer's attention and layer norm, for a few tokens of small width.
+// A transformer's attention and layer norm, tuned for a few tokens of small width.
 
-// Heads are the last axis, so a vector holds one number of each head, and nothing is summed across
-// its lanes. Queries are [row, query, depth, head]; a token's key and value lie side by side.
+// The heads are the last axis, so a vector holds one number from each head, and nothing is summed
+// across a vector's lanes. The queries have shape [row, query, depth, head]. Each token's key and
+// value lie side by side. `chances` holds the softmax weights of one query.
 struct Attention {
   explicit Attention(const Array* in)
       : queries(in[0].shape[1]),
@@ -51,6 +52,7 @@ struct Attention {
   const Scratch chances;
 };
 
+// Inputs: queries, keys_values, present. Output: the attended values.
 inline void attention_forward(const Array* in, const Array* out) {
   const Attention a(in);
   std::fill_n(&out[0][0], in[0].shape[0] * a.queries * a.width, 0.f);
@@ -66,6 +68,7 @@ inline void attention_forward(const Array* in, const Array* out) {
   }
 }
 
+// Inputs: queries, keys_values, present, outputs, d_outputs. Outputs: d_queries, d_keys_values.
 inline void attention_backward(const Array* in, const Array* out) {
   const Attention a(in);
   std::fill_n(&out[0][0], in[0].shape[0] * a.queries * a.width, 0.f);
@@ -87,7 +90,7 @@ inline void attention_backward(const Array* in, const Array* out) {
   }
 }
 
-// The mean over a row of term(offset, count), whose lanes past the count must be zero.
+// Returns the mean of term(offset, count) over a row. A term's lanes past `count` must be zero.
 template <class Term>
 COVEY_INLINE float row_mean(Index width, Term term) {
   using Quad = float __attribute__((vector_size(16)));
@@ -99,8 +102,9 @@ COVEY_INLINE float row_mean(Index width, Term term) {
   return ((quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3])) * (1.f / width);
 }
 
-// Besides the output, it gives each row standardised, and the factor that did it. The passes are
-// apart so that the processor can overlap the rows' long chains of dependent sums.
+// Inputs: x, y, scale, shift. Outputs: the result, the normalised rows, and each row's inverse
+// standard deviation. The three passes are separate so that the processor can overlap the long
+// chains of dependent sums of different rows.
 inline void add_norm_forward(const Array* in, const Array* out) {
   const Index rows = in[0].shape[0], w = in[0].shape[1];
   const float *scale = in[2], *shift = in[3];
@@ -127,6 +131,8 @@ inline void add_norm_forward(const Array* in, const Array* out) {
   }
 }
 
+// Inputs: the normalised rows, their inverse standard deviations, scale, d_outputs.
+// Outputs: d_sum, which is the gradient of both x and y; d_scale; d_shift.
 inline void add_norm_backward(const Array* in, const Array* out) {
   const Index rows = in[0].shape[0], w = in[0].shape[1];
   const float* scale = in[2];

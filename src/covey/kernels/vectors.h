@@ -1,12 +1,14 @@
-// Arithmetic on vectors of kLanes floats. Every function turns NaN into NaN.
+// Arithmetic on vectors of kLanes floats. Every function passes a NaN on to its result.
 
 using Vector = float __attribute__((vector_size(4 * kLanes)));
 using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
 // Clang drops the alignment if this is written with `using`.
 typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
 
+// Returns a vector with x in every lane.
 COVEY_INLINE Vector splat(float x) { return x - Vector{}; }
 
+// Reads `count` floats, and fills the remaining lanes with zeros.
 COVEY_INLINE Vector load(const float* from, Index count = kLanes) {
   if (count == kLanes) return *reinterpret_cast<const Unaligned*>(from);
   Vector x = {};
@@ -24,7 +26,7 @@ COVEY_INLINE void store(float* to, Vector x, Index count = kLanes) {
   }
 }
 
-// Calls body(offset, count) for each vector of a row. Only the last can be short.
+// Calls body(offset, count) for each vector of a row. Only the last vector can be short.
 template <class Body>
 COVEY_INLINE void for_vectors(Index size, Body body) {
   Index j = 0;
@@ -32,8 +34,9 @@ COVEY_INLINE void for_vectors(Index size, Body body) {
   if (j < size) body(j, size - j);
 }
 
-// eˣ = scale · (even + odd) / (even − odd): a power of two times the [3/3] Padé approximant of
-// the remainder, whose error is below 1e-8. Callers merge this division with their own.
+// The parts of eˣ = scale · (even + odd) / (even − odd). This is a power of two times the [3/3]
+// Padé approximant of the remainder, whose error is below 1e-8. The division is left to the
+// caller, which can merge it with another division.
 struct Exponential {
   Vector scale, even, odd;
 };

@@ -1,1 +1,1 @@
-"""The mathematics, and helpers for trees of arrays, as small pure functions."""
+"""The mathematics of RL, and helpers for pytrees of arrays, as small pure functions."""

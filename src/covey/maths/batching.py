@@ -1,4 +1,4 @@
-"""Helpers for code that runs on many copies at once."""
+"""Helpers for pytrees whose leaves share leading batch axes, such as [time, env]."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,22 +13,23 @@ Tree = TypeVar("Tree")
 
 
 def select(mask: Bool[Array, "*batch"], chosen: Tree, other: Tree) -> Tree:
-    """`jnp.where` over two trees whose leaves begin with the mask's axes."""
+    """Apply `jnp.where(mask, chosen, other)` to pytrees whose leaves begin with the mask's axes."""
 
-    def pick(a: Array, b: Array) -> Array:
-        return jnp.where(mask.reshape(mask.shape + (1,) * (jnp.ndim(a) - mask.ndim)), a, b)
+    def select_leaf(if_true: Array, if_false: Array) -> Array:
+        item_axes = (1,) * (jnp.ndim(if_true) - mask.ndim)
+        return jnp.where(mask.reshape(mask.shape + item_axes), if_true, if_false)
 
-    return jax.tree.map(pick, chosen, other)
+    return jax.tree.map(select_leaf, chosen, other)
 
 
 def take(tree: Tree, index: Any) -> Tree:
-    """Index every leaf of a tree alike."""
+    """Return `leaf[index]` for every leaf. An index of None (`jnp.newaxis`) adds a first axis."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
 def one_step(model: Any, memory: Any, inputs: Any) -> tuple[Any, Any]:
-    """Run a model of sequences on inputs that have no time axis."""
-    memory, outputs = model(memory, take(inputs, None))
+    """Run a sequence model on inputs that have no time axis, as a sequence of length 1."""
+    memory, outputs = model(memory, take(inputs, jnp.newaxis))
     return memory, take(outputs, 0)
 
 
@@ -38,28 +39,40 @@ def total(tree: Tree) -> Tree:
 
 
 def as_arrays(tree: Tree) -> Tree:
-    """Turn Python scalars into arrays whose dtype cannot drift, which would compile twice."""
-    arrays = jax.tree.map(jnp.asarray, tree)
-    return jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, arrays)
+    """Turn every leaf into an array with a fixed dtype.
 
+    JAX gives a Python scalar a "weak" dtype, which the first arithmetic replaces. A function that
+    was passed first the weak dtype and then the fixed one would be compiled twice.
+    """
 
-@jax.custom_batching.custom_vmap
-def _any_copy(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
-    return jnp.any(flags)
+    def with_fixed_dtype(leaf: Any) -> Array:
+        array = jnp.asarray(leaf)
+        return array.astype(array.dtype) if jax.typeof(array).weak_type else array
 
-
-@_any_copy.def_vmap
-def _any_copy_batched(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
-    return _any_copy(flags), False
+    return jax.tree.map(with_fixed_dtype, tree)
 
 
 def if_any(flags: Bool[Array, "..."], compute: Callable[[], Tree], otherwise: Tree) -> Tree:
-    """`compute()` if a flag is set here or in any other vmapped copy, else `otherwise`.
+    """Return `compute()` if any flag is true, and `otherwise` if none is.
 
-    Under `vmap`, a plain `lax.cond` always pays for both branches; this one stays a real branch.
-    In exchange, `compute()` must also be acceptable to the copies that did not ask for it.
-    On a GPU a branch is a wait for the host, so there it is always computed.
+    Under `vmap`, a plain `lax.cond` always runs both branches. This function stays a real branch,
+    because it looks at the flags of the whole vmapped batch. In exchange, the result of `compute()`
+    must also be acceptable to the members of the batch whose flags are all false.
+
+    On a GPU a branch means waiting for the host, so there `compute` always runs.
     """
-    if not on_cpu():
-        return select(_any_copy(flags), compute(), otherwise)
-    return jax.lax.cond(_any_copy(flags), compute, lambda: otherwise)
+    needed = _any_in_batch(flags)
+    if on_cpu():
+        return jax.lax.cond(needed, compute, lambda: otherwise)
+    return select(needed, compute(), otherwise)
+
+
+@jax.custom_batching.custom_vmap
+def _any_in_batch(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
+    """Return whether any flag is true, reducing over the axes that `vmap` hides as well."""
+    return jnp.any(flags)
+
+
+@_any_in_batch.def_vmap
+def _any_in_batch_under_vmap(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
+    return _any_in_batch(flags), False  # False tells JAX that the result has no batch axis.

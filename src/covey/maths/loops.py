@@ -1,148 +1,235 @@
-"""Loops over time, in the form that suits the device."""
+"""Loops over time, with forms that suit a GPU.
+
+Each function computes what a plain `jax.lax.scan` would, and its docstring says which scan that is.
+The rest of this file only serves speed: on a GPU, every operation inside a loop costs a kernel
+launch at every step.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int32
 
 from covey.maths.batching import as_arrays
 from covey.maths.target import on_cpu
 
-PACKED = 2**16
-"""Writing an array that is larger than this takes longer than launching the write."""
+MAX_PACKED_SIZE = 2**16
+"""The size of the largest array that is packed. A larger write takes longer than its launch."""
+
+ScanStep = Callable[[Any, Any], tuple[Any, Any]]
+"""The body of a scan: `step(carry, step_inputs)` returns the next carry and the outputs."""
 Recurrence = Callable[[Any, Any, Any], tuple[Any, Any]]
-"""From weights, a carry and a step's inputs, to the next carry and the step's outputs."""
+"""A recurrent cell: `cell(weights, carry, step_inputs)` returns the same as a `ScanStep`."""
 
 
 def recording_scan(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, inputs: Any, shown: Callable
+    step: ScanStep, carry: Any, inputs: Any, record: Callable
 ) -> tuple[Any, Any, Any]:
-    """A scan's last carry, `shown(carry)` before each step, and each step's outputs.
+    """Run `lax.scan(step, carry, inputs)`, and also keep `record(carry)` from before each step.
 
-    A GPU keeps the carry as one vector, and a step's record as another: a launch for each.
+    Returns:
+        The last carry, the stacked records, and the stacked outputs of `step`.
     """
-    if on_cpu():
+    if not on_cpu():
+        return _packed_recording_scan(step, carry, inputs, record)
 
-        def plain_step(carry: Any, now: Any) -> tuple[Any, tuple]:
-            later, outputs = step(carry, now)
-            return later, (shown(carry), outputs)
+    def recording_step(carry: Any, step_inputs: Any) -> tuple[Any, tuple]:
+        next_carry, outputs = step(carry, step_inputs)
+        return next_carry, (record(carry), outputs)
 
-        last, (seen, outputs) = jax.lax.scan(plain_step, carry, inputs)
-        return last, seen, outputs
-    (start, unpack), unpack_outputs = _pack(carry), []
-
-    def packed_step(packed: Any, now: Any) -> tuple[Any, Any]:
-        later, outputs = step(unpack(packed), now)
-        if _kinds(later) != _kinds(carry):  # Packing would hide it from the scan's own check.
-            raise TypeError(f"A carry must keep its types: {_kinds(carry)} → {_kinds(later)}.")
-        record, undo = _pack((shown(later), outputs))
-        unpack_outputs.append(undo)
-        return _pack(later)[0], record
-
-    last, records = jax.lax.scan(packed_step, start, inputs)
-    after, outputs = jax.vmap(unpack_outputs[-1])(records)
-    return unpack(last), _shifted(shown(carry), after), outputs
+    last_carry, (records, outputs) = jax.lax.scan(recording_step, carry, inputs)
+    return last_carry, records, outputs
 
 
-def _kinds(tree: Any) -> list[str]:
+def _packed_recording_scan(
+    step: ScanStep, carry: Any, inputs: Any, record: Callable
+) -> tuple[Any, Any, Any]:
+    """Run `recording_scan` with the carry packed into one vector, and the outputs into another.
+
+    A GPU then needs one launch to write each vector, and not one for every leaf.
+    """
+    packed_start, unpack_carry = _pack(carry)
+    output_unpackers = []  # The outputs' structure is known only once the step has been traced.
+
+    def packed_step(packed_carry: _Packed, step_inputs: Any) -> tuple[_Packed, _Packed]:
+        next_carry, outputs = step(unpack_carry(packed_carry), step_inputs)
+        # The scan makes this check too, but packing would hide a change of type from it.
+        if _leaf_types(next_carry) != _leaf_types(carry):
+            raise TypeError(
+                f"A scan's carry must keep its types, but {_leaf_types(carry)} became "
+                f"{_leaf_types(next_carry)}."
+            )
+        packed_outputs, unpack_outputs = _pack((record(next_carry), outputs))
+        output_unpackers.append(unpack_outputs)
+        packed_next_carry, _ = _pack(next_carry)
+        return packed_next_carry, packed_outputs
+
+    packed_last, packed_outputs = jax.lax.scan(packed_step, packed_start, inputs)
+    records_after, outputs = jax.vmap(output_unpackers[-1])(packed_outputs)
+    return unpack_carry(packed_last), _before_each_step(record(carry), records_after), outputs
+
+
+def _leaf_types(tree: Any) -> list[str]:
     return [jax.typeof(leaf).str_short() for leaf in jax.tree.leaves(as_arrays(tree))]
 
 
-def _shifted(first: Any, after: Any) -> Any:
-    """What came before each step. Recording that itself would take a copy of it at each step."""
-    return jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs[:-1]]), first, after)
+def _before_each_step(initial: Any, after_each_step: Any) -> Any:
+    """Shift the values from after each step by one, to give the values from before each step.
+
+    To record the earlier values inside the loop would cost a copy of them at every step.
+    """
+
+    def shift(first: Array, later: Array) -> Array:
+        return jnp.concatenate([first[None], later[:-1]])
+
+    return jax.tree.map(shift, initial, after_each_step)
 
 
-def _pack(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """Small leaves of flags and 32-bit numbers as one vector, beside the rest; and its undoing."""
-    small, rest = eqx.partition(
-        as_arrays(tree), lambda x: x.size <= PACKED and x.dtype in (bool, jnp.int32, jnp.float32)
-    )
-    kinds = jax.tree.map(lambda x: x.dtype, small)
-    words, unravel = ravel_pytree(
-        jax.tree.map(lambda x: x.astype(jnp.int32) if x.dtype == bool else x.view(jnp.int32), small)
-    )
+class _Packed(NamedTuple):
+    """A pytree whose small boolean and 32-bit leaves have been joined, bit for bit, in `words`."""
 
-    def undo(packed: tuple[Array, Any]) -> Any:
-        small = jax.tree.map(
-            lambda x, kind: x != 0 if kind == jnp.bool_ else x.view(kind), unravel(packed[0]), kinds
-        )
-        return eqx.combine(small, packed[1])
+    words: Int32[Array, " size"]
+    other_leaves: Any
 
-    return (words, rest), undo
+
+def _pack(tree: Any) -> tuple[_Packed, Callable[[_Packed], Any]]:
+    """Return the packed form of a pytree, and a function that unpacks that form."""
+
+    def is_packable(leaf: Array) -> bool:
+        return leaf.size <= MAX_PACKED_SIZE and leaf.dtype in (bool, jnp.int32, jnp.float32)
+
+    def to_words(leaf: Array) -> Array:
+        return leaf.astype(jnp.int32) if leaf.dtype == bool else leaf.view(jnp.int32)
+
+    def from_words(words: Array, dtype: Any) -> Array:
+        return words != 0 if dtype == jnp.bool_ else words.view(dtype)
+
+    packable, other_leaves = eqx.partition(as_arrays(tree), is_packable)
+    dtypes = jax.tree.map(lambda leaf: leaf.dtype, packable)
+    words, unravel = ravel_pytree(jax.tree.map(to_words, packable))
+
+    def unpack(packed: _Packed) -> Any:
+        unpacked = jax.tree.map(from_words, unravel(packed.words), dtypes)
+        return eqx.combine(unpacked, packed.other_leaves)
+
+    return _Packed(words, other_leaves), unpack
 
 
 def linear_scan(
     gain: Float[Array, "time ..."], added: Float[Array, "time ..."], start: Float[Array, "..."]
 ) -> Float[Array, "time ..."]:
-    """y_t = gain_t y_{t−1} + added_t, from y_{−1} = `start`. A gain of 0 stops even a NaN."""
+    """Return y_t = gain_t y_{t−1} + added_t for every t, where y_{−1} is `start`.
 
-    def advance(y: Array, now: tuple[Array, Array]) -> Array:
-        return jnp.where(now[0] == 0, 0, now[0] * y) + now[1]
+    A gain of 0 discards y_{t−1} even if it is NaN.
+    """
+    if not on_cpu():
+        return _parallel_linear_scan(gain, added, start)
 
-    if on_cpu():
-        return jax.lax.scan(lambda y, now: (advance(y, now),) * 2, start, (gain, added))[1]
-    # Each round doubles the span of steps that every place has taken in (Hillis and Steele 1986).
+    def step(previous: Array, step_inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        step_gain, step_added = step_inputs
+        y = _linear_step(previous, step_gain, step_added)
+        return y, y
+
+    _, ys = jax.lax.scan(step, start, (gain, added))
+    return ys
+
+
+def _linear_step(previous: Array, gain: Array, added: Array) -> Array:
+    return jnp.where(gain == 0, 0, gain * previous) + added
+
+
+def _parallel_linear_scan(gain: Array, added: Array, start: Array) -> Array:
+    """Compute `linear_scan` in log₂(time) rounds (Hillis and Steele 1986).
+
+    Each y_t holds the terms of the latest `span` steps, and each round doubles that span.
+    """
     gain = jnp.broadcast_to(gain, added.shape)
-    y, span = jnp.concatenate([advance(start, (gain[0], added[0]))[None], added[1:]]), 1
+    first = _linear_step(start, gain[0], added[0])
+    y = jnp.concatenate([first[None], added[1:]])
+    span = 1
     while span < len(y):
-        y = advance(_delayed(y, span), (gain, y))
-        gain, span = gain * _delayed(gain, span), 2 * span
+        y = _linear_step(_delay(y, span), gain, y)
+        gain = gain * _delay(gain, span)
+        span *= 2
     return y
 
 
-def _delayed(x: Array, steps: int) -> Array:
-    return jnp.pad(x[:-steps], [(steps, 0)] + [(0, 0)] * (x.ndim - 1))
+def _delay(sequence: Array, steps: int) -> Array:
+    """Move a sequence `steps` later in time, and fill its start with zeros."""
+    padding = [(steps, 0)] + [(0, 0)] * (sequence.ndim - 1)
+    return jnp.pad(sequence[:-steps], padding)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def recur(cell: Recurrence, unroll: int, weights: Any, carry: Any, inputs: Any) -> tuple[Any, Any]:
-    """A scan of `cell`, whose gradient leaves in the loop only what has to be there.
+def recurrent_scan(
+    cell: Recurrence, unroll: int, weights: Any, carry: Any, inputs: Any
+) -> tuple[Any, Any]:
+    """Scan `cell` over time, with a backward pass that does as little as possible in its loop.
 
-    That is the carry's own cotangent. Each step's local derivatives are found before the loop,
-    and the gradients of the weights and the inputs after it, for all steps at once.
+    Only the carry's gradient has to be computed step by step. Each step's local derivatives are
+    computed before the loop, and the gradients of the weights and of the inputs after the loop,
+    for all steps at once.
     """
     return jax.lax.scan(partial(cell, weights), carry, inputs, unroll=unroll)
 
 
-def _recur_forward(cell: Recurrence, unroll: int, weights: Any, carry: Any, inputs: Any) -> tuple:
-    def step(carry: Any, now: Any) -> tuple[Any, tuple]:
-        later, outputs = cell(weights, carry, now)
-        return later, (later, outputs)
+def _recurrent_scan_forward(
+    cell: Recurrence, unroll: int, weights: Any, carry: Any, inputs: Any
+) -> tuple:
+    def step(carry: Any, step_inputs: Any) -> tuple[Any, tuple]:
+        next_carry, outputs = cell(weights, carry, step_inputs)
+        return next_carry, (next_carry, outputs)
 
-    last, (after, outputs) = jax.lax.scan(step, carry, inputs, unroll=unroll)
-    return (last, outputs), (weights, _shifted(carry, after), inputs)
-
-
-def _recur_backward(cell: Recurrence, unroll: int, saved: tuple, cotangents: tuple) -> tuple:
-    (weights, carries, inputs), (d_last, d_outputs) = saved, cotangents
-    own, rebuild = jax.tree.leaves(weights), list[Callable]()
-
-    def local(carry: Any, now: Any) -> list[Array | None]:
-        """What a step's pull-back holds, without the weights, which all steps share."""
-        held, structure = jax.tree.flatten(jax.vjp(lambda c: cell(weights, c, now), carry)[1])
-        shared = [x if any(x is weight for weight in own) else None for x in held]
-        rebuild.append(lambda rest: jax.tree.unflatten(structure, map(_either, shared, rest)))
-        return [x if common is None else None for x, common in zip(held, shared, strict=True)]
-
-    def step_back(d_later: Any, now: tuple) -> tuple[Any, Any]:
-        held, d_output = now
-        return rebuild[0](held)((d_later, d_output))[0], d_later
-
-    steps = jax.vmap(local)(carries, inputs), d_outputs
-    d_first, d_carries = jax.lax.scan(step_back, d_last, steps, reverse=True, unroll=unroll)
-    _, pull_back = jax.vjp(lambda w, x: jax.vmap(partial(cell, w))(carries, x), weights, inputs)
-    d_weights, d_inputs = pull_back((d_carries, d_outputs))
-    return d_weights, d_first, d_inputs
+    last_carry, (carries_after, outputs) = jax.lax.scan(step, carry, inputs, unroll=unroll)
+    residuals = (weights, _before_each_step(carry, carries_after), inputs)
+    return (last_carry, outputs), residuals
 
 
-def _either(first: Any, second: Any) -> Any:
-    return second if first is None else first
+def _recurrent_scan_backward(
+    cell: Recurrence, unroll: int, residuals: tuple, cotangents: tuple
+) -> tuple:
+    """Backpropagate through time. A name such as `d_carry` is the loss's gradient for `carry`."""
+    weights, carries, inputs = residuals
+    d_last_carry, d_outputs = cotangents
+    weight_leaves = jax.tree.leaves(weights)
+
+    # A step's VJP function is a pytree whose leaves are the arrays that it needs. Some of those are
+    # weights, which all steps share, so they are set aside here and not stacked over time.
+    vjp_structure: Any = None
+    shared_leaves: dict[int, Array] = {}
+
+    def local_derivatives(carry: Any, step_inputs: Any) -> list[Array | None]:
+        nonlocal vjp_structure
+        _, step_vjp = jax.vjp(lambda carry: cell(weights, carry, step_inputs), carry)
+        leaves, vjp_structure = jax.tree.flatten(step_vjp)
+        for index, leaf in enumerate(leaves):
+            if any(leaf is weight for weight in weight_leaves):
+                shared_leaves[index] = leaf
+                leaves[index] = None
+        return leaves
+
+    def step_back(d_next_carry: Any, step_inputs: tuple) -> tuple[Any, Any]:
+        step_leaves, d_step_outputs = step_inputs
+        leaves = [shared_leaves.get(index, leaf) for index, leaf in enumerate(step_leaves)]
+        step_vjp = jax.tree.unflatten(vjp_structure, leaves)
+        (d_carry,) = step_vjp((d_next_carry, d_step_outputs))
+        return d_carry, d_next_carry
+
+    def all_steps(weights: Any, inputs: Any) -> tuple[Any, Any]:
+        return jax.vmap(partial(cell, weights))(carries, inputs)
+
+    derivatives = jax.vmap(local_derivatives)(carries, inputs)
+    d_first_carry, d_next_carries = jax.lax.scan(
+        step_back, d_last_carry, (derivatives, d_outputs), reverse=True, unroll=unroll
+    )
+    _, all_steps_vjp = jax.vjp(all_steps, weights, inputs)
+    d_weights, d_inputs = all_steps_vjp((d_next_carries, d_outputs))
+    return d_weights, d_first_carry, d_inputs
 
 
-recur.defvjp(_recur_forward, _recur_backward)
+recurrent_scan.defvjp(_recurrent_scan_forward, _recurrent_scan_backward)

@@ -1,14 +1,27 @@
-"""Which kind of device a program is being traced for. Each has its own forms of some operations.
+"""The switch between the CPU form and the GPU form of an operation.
 
-A CPU is bound by arithmetic, so there a program branches to skip work. A GPU is bound by launching
-kernels and by waiting for the host, so there it does more work in fewer pieces, and never branches.
+A CPU is limited by arithmetic, so a program for a CPU branches to skip work. A GPU is limited by
+launching kernels and by waiting for the host, so a program for a GPU does more work in fewer
+pieces, and never branches. Both forms compute the same results, up to rounding.
 """
+
+from typing import Any
 
 import jax
 
+XlaOptions = tuple[tuple[str, Any], ...]
+"""Options for the XLA compiler, as pairs of a name and a value."""
+
 compiling_for = jax.make_user_context(None)
-"""`with compiling_for("gpu"):` traces what a GPU gets. It is plain JAX, and runs anywhere."""
+"""`with compiling_for("gpu"):` traces the GPU forms. They are plain JAX, and run on any device."""
 
 
 def on_cpu() -> bool:
-    return (compiling_for.value or jax.default_backend()) == "cpu"
+    """Return whether the program that is being traced should use the CPU forms."""
+    platform = compiling_for.value or jax.default_backend()
+    return platform == "cpu"
+
+
+def options_for_platform(cpu_options: XlaOptions) -> XlaOptions:
+    """Return options that were tuned for a CPU, or no options if the program is for a GPU."""
+    return cpu_options if on_cpu() else ()
