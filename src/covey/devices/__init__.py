@@ -1,1 +1,1 @@
-"""Where arrays lie and programs run: the mesh, several processes, and compiling."""
+"""Running on devices: the mesh of seeds and shards, clusters, and compiling with a cache."""

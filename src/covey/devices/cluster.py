@@ -1,4 +1,8 @@
-"""One run across several processes, which all take the same steps. Alone, all this does nothing."""
+"""Coordination among the processes that train one run together, usually on several machines.
+
+All the processes take the same steps, so each must call these functions at the same points. With a
+single process, nothing here communicates or waits.
+"""
 
 import time
 import zlib
@@ -11,48 +15,56 @@ from covey.core.errors import InputError
 
 
 def leads() -> bool:
-    """Whether this is the one process that logs, and writes all files but the checkpoints."""
+    """Return whether this is the main process, which logs and writes all files but checkpoints."""
     return jax.process_index() == 0
 
 
 def agree(*values: int) -> list[int]:
-    """The largest of each value over all processes. It waits until all have got here."""
+    """Wait for all the processes, and return the maximum of each value over the processes."""
     if jax.process_count() == 1:
         return list(values)
-    return multihost_utils.process_allgather(np.array(values, np.int32)).max(0).tolist()
+    by_process = multihost_utils.process_allgather(np.array(values, np.int32))
+    return by_process.max(0).tolist()
 
 
 def clock() -> int:
-    """The same time of day in all processes, in seconds since the epoch."""
-    return 2**31 + agree(int(time.time()) - 2**31)[0]  # Shifted, to fit 32 bits until 2106.
+    """Return the time in seconds since the epoch. Every process gets the same answer."""
+    offset = 2**31  # With this subtracted, the time fits a signed 32-bit integer until 2106.
+    (shifted_time,) = agree(int(time.time()) - offset)
+    return shifted_time + offset
 
 
 def meet() -> None:
+    """Wait until all the processes have reached this point, as at a barrier."""
     agree(0)
 
 
 def check_same(text: str) -> None:
-    digest = zlib.crc32(text.encode()) >> 1
-    if agree(digest, -digest) != [digest, -digest]:
+    """Raise an error unless every process passes the same description of the run."""
+    checksum = zlib.crc32(text.encode()) >> 1
+    largest, negated_smallest = agree(checksum, -checksum)
+    if largest != -negated_smallest:
         raise InputError(
             f"{jax.process_count()} processes have joined to train one run, but their settings, "
-            "folders or checkpoints differ. Give all the same command and a shared folder, or keep "
-            "them apart with COVEY_PROCESSES=1."
+            "folders or checkpoints differ. Give them all the same command and a shared folder, or "
+            "let each train by itself with COVEY_PROCESSES=1."
         )
 
 
 def to_host(array: jax.Array) -> np.ndarray:
-    """A copy of the whole array, wherever its parts lie."""
+    """Copy a whole array into NumPy, whichever devices and processes hold its parts."""
     if not array.is_fully_addressable:
         return np.array(multihost_utils.process_allgather(array, tiled=True))
-    host = np.empty(array.shape, array.dtype)
+    host_array = np.empty(array.shape, array.dtype)
     for shard in array.addressable_shards:
-        host[shard.index] = shard.data
-    return host
+        host_array[shard.index] = shard.data
+    return host_array
 
 
 def to_devices(array: np.ndarray, sharding: jax.NamedSharding) -> jax.Array:
-    """Each process copies its own devices' parts."""
-    places = sharding.addressable_devices_indices_map(array.shape).items()
-    parts = [jax.device_put(array[index], device, may_alias=False) for device, index in places]
+    """Copy a NumPy array to the devices. Each process copies the parts that its devices hold."""
+    indices = sharding.addressable_devices_indices_map(array.shape)
+    parts = [
+        jax.device_put(array[index], device, may_alias=False) for device, index in indices.items()
+    ]
     return jax.make_array_from_single_device_arrays(array.shape, sharding, parts)

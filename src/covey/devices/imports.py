@@ -1,4 +1,4 @@
-"""The code that this process has imported, and whether it is the code that another process had."""
+"""Snapshots of the imported code, which show whether a cached program is still up to date."""
 
 import importlib.util
 import os
@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 Stamp = tuple[int, int, int]
-"""When a file and its metadata last changed, in nanoseconds, and its size."""
+"""A file's modification time and metadata change time, in nanoseconds, and its size."""
 Snapshot = dict[str, tuple[str, Stamp]]
-"""The file of each module, with its stamp."""
+"""Each imported module's file and the stamp of that file, by the module's name."""
 
 _SITE_FOLDERS = {"site-packages", "dist-packages"}
 _COVEY = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -21,25 +21,26 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
 def snapshot() -> Snapshot | None:
-    """Describe the imported code. Return None if its files do not say what it does.
+    """Describe the imported code. Return None if the files do not determine what the code does.
 
-    That is so if a file was edited after this process began. It is also so if a module is not
-    covey's, Python's or an installed package's: the user's own code, such as a fork on PYTHONPATH
-    or an editable install, may read anything.
+    That happens if a file was edited after this process began. It also happens if a module does not
+    belong to covey, to Python or to an installed package. Such a module is the user's code, like a
+    fork on PYTHONPATH or an editable install, and may read any other file.
     """
     files = imported_files()
-    if not all(_is_installed(name, file) for name, file in files.items()):
+    if not all(_is_tracked(name, file) for name, file in files.items()):
         return None
-    stamps = {name: (file, _stamp(file)) for name, file in files.items()}
-    began = 1e9 * psutil.Process().create_time()
+    modules = {name: (file, _stamp(file)) for name, file in files.items()}
+    process_start = 1e9 * psutil.Process().create_time()
     now = time.time_ns()
-    if any(began < changed <= now for _, stamp in stamps.values() for changed in stamp[:2]):
-        return None
-    return stamps
+    for _, (modified, metadata_changed, _) in modules.values():
+        if process_start < modified <= now or process_start < metadata_changed <= now:
+            return None
+    return modules
 
 
 def matches(earlier: Snapshot) -> bool:
-    """Say whether this process has the code of an `earlier` one, or would import that code."""
+    """Return whether this process has the code of an `earlier` snapshot, or would import it."""
     current = snapshot()
     if current is None:
         return False
@@ -58,7 +59,8 @@ def installations() -> list[Stamp]:
 
 
 def imported_files() -> dict[str, str]:
-    """Return each module's file. Reading `__dict__` keeps a lazy module from loading."""
+    """Return each imported module's file, by the module's name."""
+    # Reading `__dict__`, and not the attribute, keeps a lazy module from loading.
     files = {
         name: getattr(module, "__dict__", {}).get("__file__")
         for name, module in sys.modules.copy().items()
@@ -66,7 +68,12 @@ def imported_files() -> dict[str, str]:
     return {name: file for name, file in files.items() if isinstance(file, str)}
 
 
-def _is_installed(name: str, file: str) -> bool:
+def _is_tracked(name: str, file: str) -> bool:
+    """Return whether file stamps and `installations` would reveal a change to this module.
+
+    This is looser than `covey.core.plugins.is_installed`, which decides what code to trust. It
+    accepts the main script, and any folder named site-packages, as `installations` stamps them all.
+    """
     if name in ("__main__", "__mp_main__") or name in sys.stdlib_module_names:
         return True
     if file.startswith((_COVEY, _STANDARD_LIBRARY)):
@@ -75,7 +82,7 @@ def _is_installed(name: str, file: str) -> bool:
 
 
 def _is_shadowed(name: str, file: str) -> bool:
-    """Say whether importing the package `name` would now load another file."""
+    """Return whether importing the top-level package `name` would load a file other than `file`."""
     if "." in name or name in sys.modules:
         return False
     spec = importlib.util.find_spec(name)
@@ -84,7 +91,7 @@ def _is_shadowed(name: str, file: str) -> bool:
 
 @cache
 def _stamp(file: str) -> Stamp:
-    """Stamp a file once in a process, since a later edit does not change what it has loaded."""
+    """Stamp a file once in a process, because a later edit does not change the loaded code."""
     try:
         status = os.stat(file)
     except OSError:

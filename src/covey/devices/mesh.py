@@ -1,10 +1,15 @@
-"""Laying the seeds and shards of a run over the devices that are there."""
+"""The layout of a run's seeds and shards on the available devices.
+
+A seed is one independent training run. A shard is a part of one seed, which has its share of the
+parallel environments and averages its gradients with the seed's other shards. The training code is
+written for one shard of one seed, and `DeviceMesh.spread` maps that code over all of them.
+"""
 
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -16,42 +21,66 @@ from jaxtyping import Array, Int
 from covey.core.errors import InputError
 from covey.core.system import cores
 from covey.devices import cluster
-from covey.devices.compiling import Program, XlaOptions
+from covey.devices.compiling import Program
 from covey.devices.executables import ExecutableCache
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, as_arrays, take
+from covey.maths.target import XlaOptions
 
-LARGE = 2**12
 SPREAD = PartitionSpec("seed_device", "shard_device")
+"""The partitioning that splits an array's first two axes, [seed, shard], over the mesh."""
+
+_LARGE_ARRAY_SIZE = 2**12
+
+ShardFunction = Callable[[Any, Any], Any]
+"""A function of one shard's arrays, and of the arrays that all seeds and shards have in common."""
 
 
 def use_all_cores() -> None:
-    """Make each CPU core a JAX device. Call it before anything else uses JAX.
+    """Make each CPU core a JAX device. Call this before anything else uses JAX.
 
     A device count that is already set, by `JAX_NUM_CPU_DEVICES` or `XLA_FLAGS`, is left alone.
     """
-    flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
+    set_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    set_by_config = jax.config.values["jax_num_cpu_devices"] >= 0
+    if not set_by_flag and not set_by_config:
         jax.config.update("jax_num_cpu_devices", cores())
 
 
 def choose_shards(wanted: int | None, seeds: int, sizes: Mapping[str, int]) -> int:
-    """`wanted`, if it divides all `sizes`; by default the most that fit the devices left over."""
+    """Return the number of shards for each seed, which must divide all the `sizes`.
+
+    Args:
+        wanted: The user's setting. With None, the result is the largest number that gives every
+            shard of every seed a device to itself, or else 1.
+        seeds: The number of seeds.
+        sizes: The settings that are split among the shards, such as `algo.num_envs`, by name.
+    """
     if wanted is None:
-        common, spare = math.gcd(*sizes.values()), max(jax.device_count() // seeds, 1)
-        return max(n for n in range(1, spare + 1) if common % n == 0)
+        common_divisor = math.gcd(*sizes.values())
+        devices_per_seed = max(jax.device_count() // seeds, 1)
+        return max(count for count in range(1, devices_per_seed + 1) if common_divisor % count == 0)
     for setting, size in sizes.items():
-        if size % wanted:
-            raise InputError(f"shards: {wanted} does not divide {setting} ({size}). Change either.")
+        if size % wanted != 0:
+            raise InputError(
+                f"shards: {wanted} does not divide {setting} ({size}). Change one of the two."
+            )
     return wanted
 
 
 @dataclass(frozen=True)
 class DeviceMesh:
-    """Arrays begin with the axes [seed, shard], each split evenly over its side of the mesh.
+    """A grid of devices, with the seeds along its rows and the shards along its columns.
 
-    Seeds that do not divide evenly are padded with spare ones, whose results are dropped.
-    With a `key`, as an `ExecutableCache` takes it, its programs may be kept for other processes.
+    Every array on the mesh begins with the axes [seed, shard]. If the seeds do not divide evenly
+    among the rows, they are padded with spare seeds, whose results are dropped.
+
+    Attributes:
+        seeds: The number of seeds, without the spare ones.
+        shards: The number of shards for each seed.
+        local_only: Whether to use only this process's devices, even in a cluster.
+        key: The key under which the `ExecutableCache` stores this mesh's programs. With None, the
+            programs are not cached.
     """
 
     seeds: int
@@ -61,34 +90,46 @@ class DeviceMesh:
 
     @cached_property
     def grid(self) -> Mesh:
-        devices, processes = (
-            (jax.local_devices(), 1) if self.local_only else (jax.devices(), jax.process_count())
-        )
+        """The JAX mesh whose shape gives each device the least work."""
+        devices = jax.local_devices() if self.local_only else jax.devices()
+        processes = 1 if self.local_only else jax.process_count()
         shapes = [
             (rows, columns)
             for rows in range(1, min(self.seeds, len(devices)) + 1)
             for columns in range(1, len(devices) // rows + 1)
-            if self.shards % columns == 0 and rows * columns % processes == 0
+            if self.shards % columns == 0 and (rows * columns) % processes == 0
         ]
         if not shapes:
             raise InputError(
                 f"shards: {self.seeds} × {self.shards} seeds and shards cannot be shared evenly by "
-                f"{processes} processes. Change either, or the number of processes."
+                f"{processes} processes. Change the number of seeds, shards or processes."
             )
-        # The least work for each device; then the fewest shards apart, as they must communicate.
-        rows, columns = min(shapes, key=lambda s: (math.ceil(self.seeds / s[0]) / s[1], s[1]))
-        used = np.reshape(devices, (processes, -1))[:, : rows * columns // processes]
-        return Mesh(used.reshape(rows, columns), tuple(SPREAD))
+
+        def cost(shape: tuple[int, int]) -> tuple[float, int]:
+            rows, columns = shape
+            work_per_device = math.ceil(self.seeds / rows) / columns
+            return work_per_device, columns  # Fewer columns win a tie, as shards must communicate.
+
+        rows, columns = min(shapes, key=cost)
+        devices_by_process = np.reshape(devices, (processes, -1))
+        used_devices = devices_by_process[:, : rows * columns // processes]
+        return Mesh(used_devices.reshape(rows, columns), tuple(SPREAD))
 
     @property
-    def local(self) -> tuple[int, int]:
-        """How many seeds and shards each device holds."""
-        rows, columns = self.grid.devices.shape
-        return math.ceil(self.seeds / rows), self.shards // columns
+    def seeds_per_device(self) -> int:
+        rows, _ = self.grid.devices.shape
+        return math.ceil(self.seeds / rows)
+
+    @property
+    def shards_per_device(self) -> int:
+        _, columns = self.grid.devices.shape
+        return self.shards // columns
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.local[0] * len(self.grid.devices), self.shards
+        """The sizes of the axes [seed, shard], including the spare seeds."""
+        rows, _ = self.grid.devices.shape
+        return self.seeds_per_device * rows, self.shards
 
     @property
     def sharding(self) -> NamedSharding:
@@ -96,88 +137,113 @@ class DeviceMesh:
 
     @property
     def sources(self) -> Int[np.ndarray, " seed"]:
-        """The seed that each row of the arrays holds. Spare rows repeat the last."""
-        return np.minimum(np.arange(self.shape[0]), self.seeds - 1)
+        """The index of the real seed at each position of the seed axis. Spares repeat the last."""
+        padded_seeds, _ = self.shape
+        return np.minimum(np.arange(padded_seeds), self.seeds - 1)
 
     def places(self) -> Int[Array, "seed shard 2"]:
-        """Each seed's and shard's own indices."""
+        """Return an array on the devices that gives each shard its seed index and shard index."""
         indices = np.indices(self.shape, np.int32).transpose(1, 2, 0)
         return cluster.to_devices(indices, self.sharding)
 
     def placed_shapes(self, tree: Tree) -> Tree:
-        """Stand-ins to trace with, for arrays of these shapes on the devices."""
+        """Return each leaf's shape and dtype with this mesh's sharding, to trace a program with."""
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self.sharding), tree
         )
 
     def shard_axes(self) -> Shards:
-        """How a function that is `spread` reaches its seed's other shards, and the other seeds."""
-        sizes = dict(self.grid.shape) | {"seed": self.local[0], "shard": self.local[1]}
+        """Return the `Shards` by which a function in `spread` reaches other shards and seeds."""
+        rows, columns = self.grid.devices.shape
+        sizes = {
+            "seed": self.seeds_per_device,
+            "seed_device": rows,
+            "shard": self.shards_per_device,
+            "shard_device": columns,
+        }
+        return Shards(
+            count=self.shards,
+            axes=tuple(axis for axis in ("shard", "shard_device") if sizes[axis] > 1),
+            seeds=self.seeds,
+            seed_axes=tuple(axis for axis in ("seed", "seed_device") if sizes[axis] > 1),
+        )
 
-        def axes(name: str) -> tuple[str, ...]:
-            return tuple(axis for axis in (name, f"{name}_device") if sizes[axis] > 1)
+    def spread(self, function: ShardFunction) -> ShardFunction:
+        """Map `function(sharded, common)` over every seed and shard.
 
-        return Shards(self.shards, axes("shard"), self.seeds, axes("seed"))
-
-    def spread(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        """Run `function(own, common)` for every seed and shard. Only `own` has their axes."""
-        seeds, shards = self.local
-        # With several seeds, a shard axis of size 1 stays: XLA would copy the replay to restore it.
-        mapped = _over_axis(function, "shard", squeeze=seeds == shards == 1)
-        mapped = _over_axis(mapped, "seed", squeeze=seeds == 1)
-        specs = (SPREAD, PartitionSpec())
+        The returned function takes `sharded` with the leading axes [seed, shard], and its results
+        have those axes too. Every shard gets the whole of `common`. `shard_map` maps over the
+        devices, and `vmap` over the seeds and shards within one device.
+        """
+        single_seed = self.seeds_per_device == 1
+        single_shard = self.shards_per_device == 1
+        # With several seeds, a shard axis of size 1 is not squeezed, because XLA would copy the
+        # replay buffer to restore that axis.
+        mapped = _map_over_axis(function, "shard", squeeze=single_seed and single_shard)
+        mapped = _map_over_axis(mapped, "seed", squeeze=single_seed)
+        in_specs = (SPREAD, PartitionSpec())
         return jax.shard_map(
-            mapped, mesh=self.grid, in_specs=specs, out_specs=SPREAD, check_vma=False
+            mapped, mesh=self.grid, in_specs=in_specs, out_specs=SPREAD, check_vma=False
         )
 
     @property
     def executables(self) -> ExecutableCache | None:
-        if not (self.key and ExecutableCache.folder) or jax.process_count() > 1:
+        """The cache for this mesh's programs, or None if they cannot be cached."""
+        if not self.key or not ExecutableCache.folder or jax.process_count() > 1:
             return None
         return ExecutableCache(f"{self} {self.grid.shape}", tuple(self.grid.devices.flat))
 
     def program(
         self, function: Callable, *arguments: Any, runs: XlaOptions, donate: bool = False
     ) -> Program:
-        """`jit(function)`, for these arguments or their shapes."""
+        """Return `self.jit(function)` as a `Program` for these arguments or their shapes."""
         jitted = self.jit(function, donate=donate)
         return Program(jitted, *arguments, runs=runs, executables=self.executables)
 
-    def jit(self, function: Callable[[Any, Any], Any], *, donate: bool = False) -> Any:
-        """`function((first, *rest), common)`, spread, as a program of `(first, common, *rest)`.
+    def jit(self, function: ShardFunction, *, donate: bool = False) -> Any:
+        """Spread and jit `function((first, *rest), common)`.
 
-        `donate` lets it use up `first`.
+        The result is called as `program(first, common, *rest)`. With `donate`, the program may
+        reuse the memory of `first`, which the caller must then not use again.
         """
         spread = self.spread(function)
 
         def program(first: Any, common: Any, *rest: Any) -> Any:
             return spread((first, *rest), common)
 
-        program.__name__ = f"covey_{function.__name__.strip('_<>')}"  # In profiles and the cache.
-        # Left to itself, JAX would return empty arrays laid out otherwise than it takes them.
+        # Profiles and the executable cache identify the program by this name.
+        program.__name__ = f"covey_{function.__name__.strip('_<>')}"
+        # Without `out_shardings`, JAX would return empty arrays with another sharding than it took.
         return jax.jit(program, donate_argnums=0 if donate else (), out_shardings=self.sharding)
 
     def stack(self, trees: Sequence[Tree]) -> Tree:
-        """Put one tree for each seed on the devices."""
+        """Put one pytree for each seed on the devices. All of a seed's shards get the same one."""
         return self.place(jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *trees))
 
-    def place(self, tree: Tree, like: Tree | None = None) -> Tree:
-        """Put host arrays [seed, shard or 1, ...] on the devices. `like` shows which are keys."""
+    def place(self, tree: Tree, template: Tree | None = None) -> Tree:
+        """Put NumPy arrays of shape [seed, shard, ...] or [seed, 1, ...] on the devices.
 
-        def put(leaf: np.ndarray, model: Any) -> jax.Array:
-            padded = leaf if len(leaf) == self.shape[0] else leaf[self.sources]
+        Wherever `template` has a random key, the integers in `tree` are turned back into keys.
+        """
+        padded_seeds, _ = self.shape
+
+        def place_leaf(leaf: np.ndarray, template_leaf: Any) -> jax.Array:
+            padded = leaf if len(leaf) == padded_seeds else leaf[self.sources]
             padded = np.broadcast_to(padded, self.shape + leaf.shape[2:])
             array = cluster.to_devices(padded, self.sharding)
-            return jax.random.wrap_key_data(array) if _is_key(model) else array
+            return jax.random.wrap_key_data(array) if _is_key(template_leaf) else array
 
-        return jax.tree.map(put, tree, tree if like is None else like)
+        return jax.tree.map(place_leaf, tree, tree if template is None else template)
 
     def fetch(self, tree: Tree) -> Tree:
-        """The inverse of `place`. The copies are the host's own, so they survive donation."""
+        """Copy arrays from the devices into NumPy, without the spare seeds. This undoes `place`.
+
+        The results share no memory with the device arrays, so they stay valid after a donation.
+        """
         return jax.tree.map(lambda leaf: cluster.to_host(leaf)[: self.seeds], without_keys(tree))
 
     def host_shapes(self, tree: Tree) -> Tree:
-        """The shapes that `fetch` would give."""
+        """Return the shapes and dtypes of what `fetch` would return."""
         return jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct((self.seeds, *leaf.shape[1:]), leaf.dtype),
             jax.eval_shape(without_keys, tree),
@@ -185,12 +251,12 @@ class DeviceMesh:
 
 
 def one_shard(tree: Tree) -> Tree:
-    """Each seed's part of arrays [seed, shard, ...] that are alike in all of a seed's shards."""
-    return take(tree, (slice(None), 0))
+    """Return each seed's first shard, for arrays such as weights that are equal in all shards."""
+    return take(tree, np.s_[:, 0])
 
 
 def without_keys(tree: Tree) -> Tree:
-    """Random keys as the plain integers that they hold."""
+    """Replace every random key with the plain integers that it holds."""
     return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
 
 
@@ -198,18 +264,35 @@ def _is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def _over_axis(function: Callable[[Any, Any], Any], name: str, *, squeeze: bool) -> Callable:
-    if squeeze:  # The same as a vmap over an axis of size 1, but quicker to trace and to run.
-        drop = partial(jax.tree.map, lambda x: _reshape(x, x.shape[1:]))
-        restore = partial(jax.tree.map, lambda x: _reshape(x, (1, *x.shape)))
-        return lambda own, common: restore(as_arrays(function(drop(own), common)))
-    return jax.vmap(function, in_axes=(0, None), axis_name=name)
+def _map_over_axis(function: ShardFunction, name: str, *, squeeze: bool) -> ShardFunction:
+    """Map a function over the first axis of its first argument.
+
+    With `squeeze`, that axis must have size 1. It is then removed and put back, which is quicker
+    to trace and to run than `vmap`.
+    """
+    if not squeeze:
+        return jax.vmap(function, in_axes=(0, None), axis_name=name)
+
+    def squeezed(sharded: Any, common: Any) -> Any:
+        sharded = jax.tree.map(lambda leaf: _reshape(leaf, leaf.shape[1:]), sharded)
+        results = as_arrays(function(sharded, common))
+        return jax.tree.map(lambda leaf: _reshape(leaf, (1, *leaf.shape)), results)
+
+    return squeezed
 
 
 def _reshape(array: Array, shape: tuple[int, ...]) -> Array:
-    """Left to itself, XLA would reorder axes of size 1, and copy a whole replay to undo that."""
-    if array.size < LARGE or 1 not in min(shape, array.shape, key=len) or _is_key(array):
+    """Add or remove a first axis of size 1, in such a way that XLA does not copy a large array.
+
+    If the array has other axes of size 1, XLA may reorder those axes in memory, and then copy a
+    whole replay buffer to undo the reordering. Pinning the layout to row-major prevents that.
+    """
+    inner_shape = min(shape, array.shape, key=len)
+    if array.size < _LARGE_ARRAY_SIZE or 1 not in inner_shape or _is_key(array):
         return array.reshape(shape)
-    for step in ((array.size,), shape):
-        array = with_layout_constraint(array.reshape(step), Layout(tuple(range(len(step)))))
-    return array
+    flat = _in_row_major_layout(array.reshape(array.size))
+    return _in_row_major_layout(flat.reshape(shape))
+
+
+def _in_row_major_layout(array: Array) -> Array:
+    return with_layout_constraint(array, Layout(tuple(range(array.ndim))))

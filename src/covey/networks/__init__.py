@@ -1,1 +1,1 @@
-"""Encoders, memories, heads and mixers, and the policy made of them."""
+"""The neural networks: encoders, memories, heads and mixers. Start reading at `network.py`."""

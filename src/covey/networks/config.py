@@ -1,6 +1,6 @@
 """The settings of the networks."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -12,117 +12,136 @@ from covey.core.settings import (
     Settings,
     Word,
     built_in_or_factory,
-    unless,
 )
 
-DEEPEST = 256
-"""The most layers. Each is written out in the program, which takes time to compile."""
+MAX_LAYERS = 256
+"""The largest number of dense layers. Every layer adds to the time that compiling takes."""
 
 
-def _not_too_deep(widths: tuple[int, ...]) -> tuple[int, ...]:
-    if len(widths) > DEEPEST:
-        raise ValueError(f"should have at most {DEEPEST} layers")
+def _check_depth(widths: tuple[int, ...]) -> tuple[int, ...]:
+    if len(widths) > MAX_LAYERS:
+        raise ValueError(f"should have at most {MAX_LAYERS} layers")
     return widths
 
 
 Activation = Literal["relu", "tanh", "gelu"]
 Width = Annotated[Count, Field(le=2**20)]
-Layers = Annotated[tuple[Width, ...], AfterValidator(_not_too_deep)]
+Layers = Annotated[tuple[Width, ...], AfterValidator(_check_depth)]
 _MEMORIES = built_in_or_factory("gru", "lstm", "mingru", "transformer", "none")
 
 
 class TransformerConfig(Settings):
+    """The settings of the transformer over entities, for the agents and for TransfQMix's mixer."""
+
     blocks: Repeats = 2
-    """Transformer blocks."""
+    """The number of transformer blocks."""
     heads: Count = 8
-    """Attention heads. They divide memory_width among them."""
+    """The number of attention heads. It must divide algo.network.memory_width."""
     inner_width: Width = 128
-    """The hidden width of each block's two-layer network."""
+    """The width of the hidden layer in each block's feedforward network."""
     attention: Annotated[Literal["softmax", "linear"], Word] = "softmax"
-    """softmax, or linear: kernelised, at a cost that suits hundreds of entities."""
+    """The kind of attention: softmax, or linear, whose lower cost suits hundreds of entities."""
     embedding_relu: bool = False
-    """Put a ReLU after the embedding of each entity's row."""
+    """Whether a ReLU follows the linear embedding of each entity's features."""
     standardise_embeddings: bool = False
-    """Standardise the embeddings by running statistics."""
+    """Whether the entities' embeddings are standardised by their running mean and variance."""
 
 
 class NetworkConfig(Settings):
+    """The settings of an agent's network: encoder, then dense layers, then memory, then heads."""
+
     encoder: Annotated[str, Word, built_in_or_factory("auto", "flat")] = "auto"
-    """auto (convolutions for grids and images), flat, or py:MODULE:FACTORY."""
+    """How each part of the observation becomes a vector. auto uses convolutions for grids and
+    images, and flattens other parts; flat flattens every part; py:MODULE:FACTORY is yours."""
     layers: Layers = (64,)
-    """Widths of the dense layers before the memory. A transformer has none."""
+    """The widths of the dense layers before the memory. A transformer has no such layers."""
     memory: Annotated[str, Word, _MEMORIES] = "gru"
-    """gru, lstm, mingru, transformer (over entities), none, or py:MODULE:FACTORY."""
+    """The recurrent layer: gru, lstm, mingru, transformer (over entities), none for a feedforward
+    network, or your layer as py:MODULE:FACTORY."""
     memory_width: Width = 64
-    """The width of the memory."""
+    """The size of the memory's hidden state, or of each token in a transformer."""
     memory_layers: Repeats = 1
-    """How many memories are stacked. Their outputs are summed."""
+    """The number of stacked recurrent layers. The heads read the sum of their outputs."""
     head_layers: Layers = ()
-    """Widths of each head's hidden layers."""
+    """The widths of the hidden layers in each output head. With none, a head is a linear layer."""
     activation: Annotated[Activation, Word] = "relu"
-    """relu, tanh or gelu, in the dense layers and the heads."""
+    """The activation function of the dense layers and the heads: relu, tanh or gelu."""
     layer_norm: bool = False
-    """Normalise each hidden dense layer before its activation."""
+    """Whether each hidden dense layer applies a layer norm before its activation."""
     shared: bool = True
-    """All agents use the same weights."""
+    """Whether all agents use the same weights (parameter sharing)."""
     agent_id: bool = True
-    """With shared weights, tell each agent its index. A transformer is never told."""
+    """Whether agents that share weights get their one-hot index as an input. A transformer never
+    gets the index."""
     previous_action: bool = False
-    """Tell each agent its last action."""
+    """Whether each agent gets its previous action as an input."""
     previous_reward: bool = False
-    """Tell each agent its last reward."""
+    """Whether each agent gets its previous reward as an input."""
     standardise: bool = True
-    """Standardise vector observations, and the global state, by running statistics."""
+    """Whether vector observations and the global state are standardised by their running mean and
+    variance (observation normalisation)."""
     scale_actions: bool = True
-    """Continuous actions: the network works in units of their ranges, so any bounds learn alike."""
+    """Whether the network sees continuous actions scaled to [−1, 1], so that it learns equally well
+    whatever their bounds."""
     precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
-    """What the agents' networks compute in. Weights and losses stay float32."""
+    """The dtype in which the agents' networks compute: float32 or bfloat16. The weights and the
+    losses are always float32."""
     transformer: TransformerConfig = TransformerConfig()
 
     @model_validator(mode="after")
-    def _heads_divide(self) -> Self:
-        if self.reads_entities and self.memory_width % self.transformer.heads:
+    def _check_transformer(self) -> Self:
+        if not self.reads_entities:
+            if self.transformer != TransformerConfig():
+                raise InputError(
+                    "algo.network.transformer: this needs algo.network.memory=transformer."
+                )
+            return self
+        if self.memory_width % self.transformer.heads != 0:
             raise InputError(
                 f"algo.network.transformer.heads: {self.transformer.heads} does not divide "
-                f"algo.network.memory_width ({self.memory_width}). Change either."
+                f"algo.network.memory_width ({self.memory_width}). Change one of the two."
             )
-        if self.reads_entities and self.memory_layers > 1:
-            raise InputError("algo.network.memory_layers: set algo.network.transformer.blocks.")
-        if not self.reads_entities and self.transformer != TransformerConfig():
+        if self.memory_layers > 1:
             raise InputError(
-                "algo.network.transformer: this needs algo.network.memory=transformer."
+                "algo.network.memory_layers: transformers cannot be stacked. For a deeper "
+                "transformer, set algo.network.transformer.blocks."
             )
         return self
 
     def idle(self) -> dict[str, str]:
-        dense = self.head_layers or (self.layers and not self.reads_entities)
-        return (
-            unless(self.memory != "none", "a memory", "memory_width memory_layers")
-            | unless(self.shared, "algo.network.shared=true", "agent_id")
-            | unless(not self.reads_entities, "a network that is no transformer", "layers agent_id")
-            | unless(dense, "a hidden dense layer", "activation layer_norm")
-        )
+        """Return the settings that have no effect, each with what it would need to have one."""
+        needs: dict[str, str] = {}
+        if self.memory == "none":
+            needs |= dict.fromkeys(["memory_width", "memory_layers"], "a memory")
+        if not self.shared:
+            needs["agent_id"] = "algo.network.shared=true"
+        if self.reads_entities:
+            needs |= dict.fromkeys(["layers", "agent_id"], "a network that is not a transformer")
+        has_dense_layers = self.layers and not self.reads_entities
+        if not has_dense_layers and not self.head_layers:
+            needs |= dict.fromkeys(["activation", "layer_norm"], "a hidden dense layer")
+        return needs
 
     @property
     def reads_entities(self) -> bool:
+        """Whether the network is a transformer, which needs an observation made of entities."""
         return self.memory == "transformer"
-
-    @property
-    def style(self) -> dict[str, Any]:
-        """The options of every hidden dense layer."""
-        return {"activation": self.activation, "layer_norm": self.layer_norm}
 
 
 class MixerConfig(Settings):
+    """The settings of the mixer, which combines the agents' Q-values into the team's."""
+
     width: Width = 32
-    """QMIX: the width of the mixing layer."""
+    """The width of the hidden layer in QMIX's mixing network (PyMARL's mixing_embed_dim)."""
     hypernet_width: Width = 64
-    """QMIX: the hidden width of the networks that make the mixing weights."""
+    """The width of the hidden layer in QMIX's hypernetworks, which compute the mixing weights from
+    the global state (PyMARL's hypernet_embed)."""
     init_scale: Positive = 0.1
-    """QMIX: the initial scale of those networks' last layers."""
+    """The scale of the initial weights in the last layers of QMIX's hypernetworks."""
     monotonic: bool = True
-    """Keep the mixing weights positive. Turn off only for ablations."""
+    """Whether the mixing weights are kept non-negative, so that the agents' greedy actions maximise
+    the team's Q-value. Turn this off only for ablations."""
     through_memory: bool = False
-    """TransfQMix: let the gradient flow from the mixer into the agents' memory tokens."""
+    """Whether the gradient of TransfQMix's mixer flows into the agents' hidden states."""
     factory: str | None = None
-    """Your own team mixer, as py:MODULE:FACTORY. It replaces the algorithm's."""
+    """Your mixer, as py:MODULE:FACTORY. It replaces the algorithm's mixer."""

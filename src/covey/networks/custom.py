@@ -1,4 +1,7 @@
-"""The user's own encoder, memory or mixer, written for one sample, made to fit a batch."""
+"""Wrappers for an encoder, memory or mixer that the user names as `py:MODULE:FACTORY`.
+
+The user writes a module for one sample. A wrapper checks the module, and maps it over a batch.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -16,7 +19,11 @@ from covey.maths.batching import select
 
 
 class Custom(eqx.Module):
-    """Any Equinox module, split so that only its floating-point arrays count as weights."""
+    """A user's Equinox module, split so that only its floating-point arrays count as weights.
+
+    The constructor calls the factory that `reference` names. It passes `arguments` by position,
+    and uses their names and the name of the `setting` only in error messages.
+    """
 
     weights: Any
     rest: Any = eqx.field(static=True)
@@ -29,21 +36,31 @@ class Custom(eqx.Module):
             raise InputError(
                 f"{setting}: {reference} must take ({', '.join(arguments)})."
             ) from error
-        self.weights, self.rest = eqx.partition(factory(*arguments.values()), eqx.is_inexact_array)
+        module = factory(*arguments.values())
+        self.weights, self.rest = eqx.partition(module, eqx.is_inexact_array)
 
-    def check(self, setting: str, contract: str, holds: Callable[[Any], bool]) -> "Custom":
-        """Try the module on shapes alone, and state the `contract` if it breaks it."""
-        verdict, reason = [], ""
+    def check(self, setting: str, contract: str, meets_contract: Callable[[Any], bool]) -> None:
+        """Raise an error that states the `contract` unless `meets_contract(module)` is true.
+
+        The test is only traced, so it can look at shapes but not at values.
+        """
+        passed = False
+
+        def run_test() -> None:
+            nonlocal passed
+            passed = meets_contract(self.module)
+
+        reason = ""
         try:
-            jax.eval_shape(lambda: verdict.append(holds(self.module)))
+            jax.eval_shape(run_test)
         except (AttributeError, TypeError, ValueError) as error:
             reason = f" It raised: {error}"
-        if verdict != [True] or any(map(eqx.is_array, jax.tree.leaves(self.rest))):
+        has_other_arrays = any(eqx.is_array(leaf) for leaf in jax.tree.leaves(self.rest))
+        if not passed or has_other_arrays:
             raise InputError(
                 f"{setting}: the factory must return an Equinox module, with only floating-point "
                 f"arrays, such that {contract}.{reason}"
             )
-        return self
 
     @property
     def module(self) -> Any:
@@ -51,7 +68,7 @@ class Custom(eqx.Module):
 
 
 class CustomEncoder(eqx.Module):
-    """Wraps `encoder(observation) -> features`."""
+    """A wrapper for a module that is called as `encoder(observation) -> features`."""
 
     custom: Custom
 
@@ -59,7 +76,8 @@ class CustomEncoder(eqx.Module):
         self, reference: str, layout: ObservationSpec, example: Array, key: PRNGKeyArray
     ) -> None:
         setting = "algo.network.encoder"
-        self.custom = Custom(reference, setting, layout=layout, key=key).check(
+        self.custom = Custom(reference, setting, layout=layout, key=key)
+        self.custom.check(
             setting,
             f"module(observation of shape {example.shape}) gives a vector",
             lambda module: module(example).ndim == 1,
@@ -70,20 +88,27 @@ class CustomEncoder(eqx.Module):
 
 
 class CustomMemory(eqx.Module):
-    """Wraps a cell with `initial() -> state` and `cell(state, input) -> (state, output)`."""
+    """A wrapper for a cell with `initial() -> state` and `cell(state, input) -> (state, output)`.
+
+    The wrapper scans the cell over time, and resets its state when an episode begins.
+    """
 
     custom: Custom
 
     def __init__(self, reference: str, inputs: int, width: int, key: PRNGKeyArray) -> None:
-        def holds(module: Any) -> bool:
-            state, output = module(module.initial(), jnp.zeros(inputs))
-            before, after = (jax.tree.map(jnp.shape, s) for s in (module.initial(), state))
-            return output.shape == (width,) and before == after
+        def meets_contract(module: Any) -> bool:
+            initial_state = module.initial()
+            next_state, output = module(initial_state, jnp.zeros(inputs))
+            shapes_before = jax.tree.map(jnp.shape, initial_state)
+            shapes_after = jax.tree.map(jnp.shape, next_state)
+            return output.shape == (width,) and shapes_before == shapes_after
 
         setting = "algo.network.memory"
-        contract = f"module(module.initial(), inputs) gives a like state and {width} outputs"
-        custom = Custom(reference, setting, inputs=inputs, width=width, key=key)
-        self.custom = custom.check(setting, contract, holds)
+        contract = (
+            f"module(module.initial(), inputs) gives a state of the same shape and {width} outputs"
+        )
+        self.custom = Custom(reference, setting, inputs=inputs, width=width, key=key)
+        self.custom.check(setting, contract, meets_contract)
 
     def initial(self) -> Any:
         return self.custom.module.initial()
@@ -91,24 +116,27 @@ class CustomMemory(eqx.Module):
     def __call__(
         self, state: Any, inputs: Float[Array, "time row input"], first: Bool[Array, "time row"]
     ) -> tuple[Any, Float[Array, "time row output"]]:
-        def step(state: Any, now: tuple[Array, Array]) -> tuple[Any, Array]:
-            x, restart = now
-            fresh = jax.tree.map(lambda a, b: jnp.full_like(b, a), self.initial(), state)
-            return jax.vmap(self.custom.module)(select(restart, fresh, state), x)
+        def step(state: Any, step_inputs: tuple[Array, Array]) -> tuple[Any, Array]:
+            features, is_first = step_inputs
+            initial_state = jax.tree.map(jnp.full_like, state, self.initial())
+            state = select(is_first, initial_state, state)
+            return jax.vmap(self.custom.module)(state, features)
 
         return jax.lax.scan(step, state, (inputs, first))
 
 
 class CustomMixer(eqx.Module):
-    """Wraps `mixer(utilities, state) -> team value`."""
+    """A wrapper for a module that is called as `mixer(utilities, state) -> team value`.
+
+    The utilities are the agents' Q-values for their chosen actions.
+    """
 
     custom: Custom
 
     def __init__(self, reference: str, utilities: int, state: int, key: PRNGKeyArray) -> None:
         setting = "algo.mixer.factory"
-        self.custom = Custom(
-            reference, setting, utilities=utilities, state_size=state, key=key
-        ).check(
+        self.custom = Custom(reference, setting, utilities=utilities, state_size=state, key=key)
+        self.custom.check(
             setting,
             "module(utilities, state) gives one number",
             lambda module: module(jnp.zeros(utilities), jnp.zeros(state)).size == 1,

@@ -1,4 +1,4 @@
-"""From one part of an observation to a flat vector of features."""
+"""Encoders, which turn one part of an observation into a flat vector of features."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,29 +16,39 @@ Encoder = Callable[[Float[Array, "row ..."]], Float[Array, "row feature"]]
 GRID_CHANNELS = (16, 32, 64)
 IMAGE_CHANNELS = (16, 32, 32, 32)
 SYMBOL_WIDTH = 16
+"""The size of the embedding of each symbol in a grid's cell."""
 
 
 def as_numbers(
     layout: ObservationSpec, x: Shaped[Array, "*batch item"]
 ) -> Float[Array, "*batch item"]:
-    """Pixels and bytes scaled to [0, 1], symbols as one-hot channels, anything else as it is."""
+    """Convert one part of an observation to float32.
+
+    Pixels and bytes are scaled to [0, 1], and a grid's symbols become one-hot channels. Any other
+    values stay as they are.
+    """
     if isinstance(layout, Grid) and layout.symbols:
-        ids = x.astype(jnp.int32)
-        planes = [jax.nn.one_hot(ids[..., i], count) for i, count in enumerate(layout.symbols)]
+        symbols = x.astype(jnp.int32)
+        planes = [
+            jax.nn.one_hot(symbols[..., channel], count)
+            for channel, count in enumerate(layout.symbols)
+        ]
         return jnp.concatenate(planes, axis=-1)
     x = x.astype(jnp.float32)
     return x / 255 if isinstance(layout, Image | Bytes) else x
 
 
 class Flatten(eqx.Module):
+    """An encoder without weights, which only flattens its input."""
+
     def __call__(self, x: Float[Array, "row ..."]) -> Float[Array, "row feature"]:
         return x.reshape(len(x), -1)
 
 
 class Convolution(eqx.Module):
-    """An unpadded convolution and a ReLU, as shifted slices and one matrix product.
+    """An unpadded convolution and a ReLU, computed as one matrix product over patches (im2col).
 
-    On a CPU, the gradient of `lax.conv` inside a scan is over twenty times slower.
+    This avoids `lax.conv`, whose gradient inside a scan is over twenty times slower on a CPU.
     """
 
     dense: Dense
@@ -48,18 +58,20 @@ class Convolution(eqx.Module):
     def __call__(
         self, x: Float[Array, "row height width input"]
     ) -> Float[Array, "row new_height new_width output"]:
-        (rows, columns), step = self.window, self.stride
-        height, width = x.shape[1] - rows + 1, x.shape[2] - columns + 1
+        window_rows, window_columns = self.window
+        # These count the positions at which the window fits, before striding.
+        height = x.shape[1] - window_rows + 1
+        width = x.shape[2] - window_columns + 1
         shifted = [
-            x[:, i : i + height : step, j : j + width : step]
-            for i in range(rows)
-            for j in range(columns)
+            x[:, top : top + height : self.stride, left : left + width : self.stride]
+            for top in range(window_rows)
+            for left in range(window_columns)
         ]
         return self.dense(jnp.concatenate(shifted, axis=-1))
 
 
 class ConvolutionStack(eqx.Module):
-    """The encoders of XLand-MiniGrid (Nikulin et al. 2023), for boards and for pixels."""
+    """A convolutional encoder for grids or images, as in XLand-MiniGrid (Nikulin et al. 2023)."""
 
     embedding: Dense | None
     convolutions: tuple[Convolution, ...]
@@ -81,11 +93,13 @@ class ConvolutionStack(eqx.Module):
             self.embedding = Dense(sum(layout.symbols), depth, embedding_key)
         convolutions = []
         for outputs, layer_key in zip(channels, keys, strict=True):
-            rows, columns = min(window, height), min(window, width)
+            rows = min(window, height)
+            columns = min(window, width)
             inputs = rows * columns * depth
             dense = Dense(inputs, outputs, layer_key, gain=HIDDEN_GAIN, activation="relu")
             convolutions.append(Convolution(dense, (rows, columns), stride))
-            height, width = (height - rows) // stride + 1, (width - columns) // stride + 1
+            height = (height - rows) // stride + 1
+            width = (width - columns) // stride + 1
             depth = outputs
         self.convolutions = tuple(convolutions)
 
@@ -98,8 +112,13 @@ class ConvolutionStack(eqx.Module):
 
 
 def make_encoder(kind: str, layout: ObservationSpec, key: PRNGKeyArray) -> Encoder:
+    """Build the encoder for one part of an observation. It takes the output of `as_numbers`.
+
+    `kind` is the setting `algo.network.encoder`: "auto", "flat" or "py:MODULE:FACTORY".
+    """
     if kind.startswith("py:"):
-        return CustomEncoder(kind, layout, as_numbers(layout, jnp.zeros(layout.shape, int)), key)
+        example = as_numbers(layout, jnp.zeros(layout.shape, int))
+        return CustomEncoder(kind, layout, example, key)
     if kind == "flat" or isinstance(layout, Vector | Entities):
         return Flatten()
     if isinstance(layout, Grid):

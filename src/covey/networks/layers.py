@@ -1,8 +1,7 @@
-"""Dense layers. They take any number of batch axes."""
+"""Dense (fully connected) layers, which accept any number of leading batch axes."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,6 +13,7 @@ from covey.kernels.reference import layer_norm
 from covey.networks.config import Activation
 
 HIDDEN_GAIN = math.sqrt(2)
+"""The scale of a hidden layer's orthogonal initial weights, as in CleanRL's `layer_init`."""
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -24,25 +24,31 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 @jax.jit(static_argnums=(1, 2))
 def orthogonal(key: PRNGKeyArray, inputs: int, outputs: int) -> Float[Array, "inputs outputs"]:
-    """A random matrix with orthonormal rows or columns (Saxe et al. 2014).
+    """Return a random matrix with orthonormal rows or columns (Saxe et al. 2014).
 
-    It is the polar factor of a random matrix, by Newton–Schulz steps. A QR factorisation would
-    call LAPACK, which can deadlock when it is batched and every CPU core is a device.
+    The result is the polar factor of a random matrix, which Newton–Schulz iteration finds. The
+    usual QR factorisation would call LAPACK, which can deadlock when it is batched and every CPU
+    core is a device.
     """
-    tall, wide = max(inputs, outputs), min(inputs, outputs)
+    rows = max(inputs, outputs)
+    columns = min(inputs, outputs)
 
-    def step(_: Array, x: Array) -> Array:
+    def newton_schulz_step(_: Array, matrix: Array) -> Array:
         with jax.default_matmul_precision("highest"):
-            return 1.5 * x - 0.5 * x @ (x.T @ x)
+            return 1.5 * matrix - 0.5 * matrix @ (matrix.T @ matrix)
 
-    # Uniform on ±1, singular values are at most about 1.2 √tall; the steps need them below √3.
-    x = jax.random.uniform(key, (tall, wide), minval=-1, maxval=1) / (math.sqrt(tall) + 1)
-    x = jax.lax.fori_loop(0, 30, step, x)
-    return x if inputs >= outputs else x.T
+    # The iteration converges if the singular values are below √3. With entries that are uniform
+    # on [−1, 1], the singular values are at most about 1.2 √rows before this division.
+    matrix = jax.random.uniform(key, (rows, columns), minval=-1, maxval=1) / (math.sqrt(rows) + 1)
+    matrix = jax.lax.fori_loop(0, 30, newton_schulz_step, matrix)
+    return matrix if inputs >= outputs else matrix.T
 
 
 class Dense(eqx.Module):
-    """An affine map, then optionally a layer norm (with no weights), then an activation."""
+    """A linear layer, then an optional layer norm without weights, then an optional activation.
+
+    The initial weights are orthogonal and scaled by `gain`. The initial bias is zero.
+    """
 
     weight: Float[Array, "input output"]
     bias: Float[Array, " output"]
@@ -65,15 +71,18 @@ class Dense(eqx.Module):
         self.layer_norm = layer_norm
 
     def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch output"]:
-        fused = self.activation == "relu" and not self.layer_norm
-        x = kernels.dense(x, self.weight, self.bias, relu=fused)
+        if self.activation == "relu" and not self.layer_norm:  # One kernel then does both steps.
+            return kernels.dense(x, self.weight, self.bias, relu=True)
+        x = kernels.dense(x, self.weight, self.bias)
         if self.layer_norm:
             x = layer_norm(x)
-        return x if fused or self.activation is None else _ACTIVATIONS[self.activation](x)
+        if self.activation is not None:
+            x = _ACTIVATIONS[self.activation](x)
+        return x
 
 
 class MLP(eqx.Module):
-    """Hidden layers of the given widths, then a linear layer if `outputs` is given."""
+    """Hidden layers of the given widths, followed by a linear layer if `outputs` is given."""
 
     layers: tuple[Dense, ...]
 
@@ -88,14 +97,21 @@ class MLP(eqx.Module):
         activation: Activation = "relu",
         layer_norm: bool = False,
     ) -> None:
-        sizes, keys = [inputs, *widths], jax.random.split(key, len(widths) + 1)
-        hidden: dict[str, Any] = {"activation": activation, "layer_norm": layer_norm}
-        layers = [
-            Dense(sizes[i], width, keys[i], gain=HIDDEN_GAIN, **hidden)
-            for i, width in enumerate(widths)
-        ]
+        keys = jax.random.split(key, len(widths) + 1)
+        layers = []
+        for index, width in enumerate(widths):
+            layer = Dense(
+                inputs,
+                width,
+                keys[index],
+                gain=HIDDEN_GAIN,
+                activation=activation,
+                layer_norm=layer_norm,
+            )
+            layers.append(layer)
+            inputs = width
         if outputs is not None:
-            layers.append(Dense(sizes[-1], outputs, keys[-1], gain=output_gain))
+            layers.append(Dense(inputs, outputs, keys[-1], gain=output_gain))
         self.layers = tuple(layers)
 
     def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch output"]:
@@ -105,7 +121,7 @@ class MLP(eqx.Module):
 
 
 class Constant(eqx.Module):
-    """A learned vector that ignores its input."""
+    """A learned vector that ignores its input, such as a Gaussian policy's `log_std`."""
 
     value: Float[Array, " output"]
 

@@ -1,4 +1,8 @@
-"""Memories. Each runs over a whole sequence; acting is a sequence of one step."""
+"""The recurrent layers, which the settings call "memories": GRU, LSTM and minGRU.
+
+Each layer runs over a whole sequence, and acting is a sequence of one step. A "row" is one agent in
+one parallel environment. The cells' equations are in `covey.kernels.reference`.
+"""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -14,25 +18,33 @@ from covey.networks.layers import Dense, orthogonal
 
 Features = Float[Array, "time row input"]
 First = Bool[Array, "time row"]
-Hiddens = Float[Array, "time row width"]
+HiddenSequence = Float[Array, "time row width"]
 Hidden = Float[Array, "row width"]
 
 
 class Memory(Protocol):
-    def initial(self) -> Any:
-        """The state of one row at the start of an episode."""
+    """The interface of a recurrent layer."""
 
-    def __call__(self, state: Any, inputs: Features, first: First) -> tuple[Any, Hiddens]:
-        """The state after the last step, and every step's output. `first` steps start afresh."""
+    def initial(self) -> Any:
+        """Return the hidden state of one row at the start of an episode."""
+
+    def __call__(self, state: Any, inputs: Features, first: First) -> tuple[Any, HiddenSequence]:
+        """Return the hidden state after the last step, and the output of every step.
+
+        The hidden state is reset before each step at which `first` is true.
+        """
 
 
 def _gate_weights(key: PRNGKeyArray, inputs: int, width: int, gates: int) -> Array:
-    """One orthogonal block for each gate, side by side."""
-    blocks = jax.vmap(lambda k: orthogonal(k, inputs, width), out_axes=1)
-    return blocks(jax.random.split(key, gates)).reshape(inputs, gates * width)
+    """Return initial weights that hold one orthogonal block for each gate, side by side."""
+    keys = jax.random.split(key, gates)
+    blocks = jax.vmap(lambda gate_key: orthogonal(gate_key, inputs, width), out_axes=1)(keys)
+    return blocks.reshape(inputs, gates * width)
 
 
 class GRU(eqx.Module):
+    """A gated recurrent unit (Cho et al. 2014)."""
+
     input_weight: Float[Array, "input 3*width"]
     hidden_weight: Float[Array, "width 3*width"]
     bias: Float[Array, " 4*width"]
@@ -46,13 +58,18 @@ class GRU(eqx.Module):
     def initial(self) -> Float[Array, " width"]:
         return jnp.zeros(len(self.hidden_weight))
 
-    def __call__(self, state: Hidden, inputs: Features, first: First) -> tuple[Hidden, Hiddens]:
-        weights = (self.input_weight, self.hidden_weight, self.bias)
-        outputs = kernels.gru(state, inputs, first, *weights)
+    def __call__(
+        self, state: Hidden, inputs: Features, first: First
+    ) -> tuple[Hidden, HiddenSequence]:
+        outputs = kernels.gru(
+            state, inputs, first, self.input_weight, self.hidden_weight, self.bias
+        )
         return outputs[-1], outputs
 
 
 class LSTM(eqx.Module):
+    """A long short-term memory. Its state is a pair: the hidden state and the cell state."""
+
     input_weight: Float[Array, "input 4*width"]
     hidden_weight: Float[Array, "width 4*width"]
     bias: Float[Array, " 4*width"]
@@ -61,21 +78,28 @@ class LSTM(eqx.Module):
         input_key, hidden_key = jax.random.split(key)
         self.input_weight = _gate_weights(input_key, inputs, width, 4)
         self.hidden_weight = _gate_weights(hidden_key, width, width, 4)
-        self.bias = jnp.zeros(4 * width).at[width : 2 * width].set(1.0)  # Begin by remembering.
+        # The forget gate's bias starts at 1, so that an untrained cell tends to keep its state.
+        self.bias = jnp.zeros(4 * width).at[width : 2 * width].set(1.0)
 
     def initial(self) -> tuple[Float[Array, " width"], Float[Array, " width"]]:
-        return (jnp.zeros(len(self.hidden_weight)),) * 2
+        zeros = jnp.zeros(len(self.hidden_weight))
+        return zeros, zeros
 
     def __call__(
         self, state: tuple[Hidden, Hidden], inputs: Features, first: First
-    ) -> tuple[tuple[Hidden, Hidden], Hiddens]:
-        weights = (self.input_weight, self.hidden_weight, self.bias)
-        outputs, cell = kernels.lstm(*state, inputs, first, *weights)
+    ) -> tuple[tuple[Hidden, Hidden], HiddenSequence]:
+        hidden, cell = state
+        outputs, cell = kernels.lstm(
+            hidden, cell, inputs, first, self.input_weight, self.hidden_weight, self.bias
+        )
         return (outputs[-1], cell), outputs
 
 
 class MinGRU(eqx.Module):
-    """A gated memory whose gates read only the input: a third of a GRU's arithmetic."""
+    """A minimal GRU (Feng et al. 2024), which needs a third of a GRU's arithmetic.
+
+    Its gates read only the input, and not the hidden state.
+    """
 
     gates: Dense
 
@@ -85,12 +109,15 @@ class MinGRU(eqx.Module):
     def initial(self) -> Float[Array, " width"]:
         return jnp.zeros(len(self.gates.bias) // 2)
 
-    def __call__(self, state: Hidden, inputs: Features, first: First) -> tuple[Hidden, Hiddens]:
+    def __call__(
+        self, state: Hidden, inputs: Features, first: First
+    ) -> tuple[Hidden, HiddenSequence]:
         outputs = kernels.mingru(state, self.gates(inputs), first)
         return outputs[-1], outputs
 
 
 def make_memory(kind: str, inputs: int, width: int, key: PRNGKeyArray) -> Memory:
+    """Build a recurrent layer. `kind` is "gru", "lstm", "mingru" or "py:MODULE:FACTORY"."""
     if kind.startswith("py:"):
         return CustomMemory(kind, inputs, width, key)
     kinds: dict[str, Callable[..., Memory]] = {"gru": GRU, "lstm": LSTM, "mingru": MinGRU}

@@ -1,9 +1,12 @@
-"""The network of a team: a body for every agent, and what the bodies are fed."""
+"""The network of a whole team, which prepares the agents' inputs and runs their torsos.
+
+The layers themselves are in `torsos.py`.
+"""
 
 import operator
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.errors import InputError
 from covey.core.rollout import TimeStep, blank_timestep
-from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, Vector
+from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, ObservationSpec, Vector
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, one_step, select, take
 from covey.networks.config import NetworkConfig
@@ -22,12 +25,23 @@ from covey.networks.normaliser import RunningNormaliser
 from covey.networks.torsos import ActionHead, EntityTorso, Head, Inputs, Torso
 
 Outputs = dict[str, Float[Array, "*batch agent item"]]
+"""The output of each of a network's heads, by the head's name."""
 
 
 class Network(eqx.Module):
-    """A body for all agents, or one for each (stacked on a leading axis), and input statistics.
+    """The network of a team of agents, with shared or separate weights.
 
-    Its memory is a pytree whose leaves begin with the axes [env, agent].
+    Its memory (the hidden state) is a pytree whose leaves begin with the axes [env, agent].
+
+    Attributes:
+        scalers: The running statistics of each part of the observation, or None for a part that is
+            not standardised.
+        body: The torso that all agents share. Without parameter sharing, it holds one torso for
+            each agent, stacked on the first axis of every weight.
+        config: The network's settings.
+        spec: The spec of the environment that the network was built for.
+        shapes: The name of each head, and the shape of its output for one agent.
+        scales_mean: Whether the outputs "mean" and "log_std" are scaled to the actions' bounds.
     """
 
     scalers: list[RunningNormaliser | None]
@@ -40,178 +54,244 @@ class Network(eqx.Module):
     def __init__(
         self, config: NetworkConfig, spec: EnvSpec, heads: Mapping[str, Head], key: PRNGKeyArray
     ) -> None:
-        self.config, self.spec = config, spec
-        for name in ("previous_action", "previous_reward") if spec.freezes_memory else ():
-            if getattr(config, name):
-                raise InputError(
-                    f"algo.network.{name}: in a turn-based game the step before a move is another "
-                    "agent's. Turn it off, and put what is needed in the observation."
-                )
+        if spec.freezes_memory:
+            _check_turn_based_inputs(config)
+        self.config = config
+        self.spec = spec
         self.shapes = tuple((name, head.shape) for name, head in heads.items())
         self.scales_mean = config.scale_actions and isinstance(heads.get("mean"), ActionHead)
-        # A transformer standardises its own inputs, alike in every row.
-        kind = EntityTorso if config.reads_entities else Torso
-        standardise = config.standardise and kind is Torso
-        self.scalers = [
-            RunningNormaliser.identity(*part.shape, agents=None if config.shared else spec.agents)
-            if standardise and isinstance(part, Vector | Entities) and not isinstance(part, Bytes)
-            else None
-            for part in jax.tree.leaves(spec.observation)
-        ]
-        example = take(_inputs(config, spec, self.scalers, blank_timestep(spec)), None)
+        layouts = jax.tree.leaves(spec.observation)
+        self.scalers = [_make_scaler(config, spec, layout) for layout in layouts]
+
+        torso_class = EntityTorso if config.reads_entities else Torso
+        example = take(self._torso_inputs(blank_timestep(spec)), jnp.newaxis)
+
+        def make_torso(key: PRNGKeyArray) -> Torso | EntityTorso:
+            return torso_class(config, spec, heads, example, key)
+
         if config.shared:
-            self.body = kind(config, spec, heads, example, key)
+            self.body = make_torso(key)
         else:
-            keys = jax.random.split(key, spec.agents)
-            self.body = jax.vmap(lambda k: kind(config, spec, heads, example, k))(keys)
+            self.body = jax.vmap(make_torso)(jax.random.split(key, spec.agents))
 
     def initial_memory(self, envs: int) -> Any:
-        state = (self.body if self.config.shared else take(self.body, 0)).initial()
+        """Return every agent's hidden state at the start of an episode, in `envs` environments."""
+        torso = self.body if self.config.shared else take(self.body, 0)
         batch = (envs, self.spec.agents)
-        return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, batch + leaf.shape), state)
+        return jax.tree.map(
+            lambda leaf: jnp.broadcast_to(leaf, batch + leaf.shape), torso.initial()
+        )
 
     def __call__(
         self, memory: Any, timestep: TimeStep
     ) -> tuple[Any, dict[str, Float[Array, "time env agent ..."]]]:
-        """Run over time steps with batch axes [time, env]: the last memory, and every output.
+        """Run over steps with the axes [time, env]. Return the last memory and all the outputs.
 
-        A `memory` of None is the initial one.
+        A `memory` of None stands for the initial memory. The memory is reset at every step that
+        begins an episode.
         """
-        memory = self.initial_memory(timestep.first.shape[1]) if memory is None else memory
-        if not (self.spec.freezes_memory and jax.tree.leaves(memory)):
-            return self._run(memory, timestep)
-        fresh = take(self.initial_memory(1), np.s_[:, : timestep.alive.shape[-1]])
+        if memory is None:
+            memory = self.initial_memory(envs=timestep.first.shape[1])
+        is_recurrent = bool(jax.tree.leaves(memory))
+        if self.spec.freezes_memory and is_recurrent:
+            return self._run_in_turns(memory, timestep)
+        return self._run(memory, timestep)
 
-        def turn(memory: Any, now: TimeStep) -> tuple[Any, Any]:
-            later, outputs = one_step(self._run, memory, now)
-            return select(now.waiting, select(now.first, fresh, memory), later), outputs  # type: ignore[arg-type]
-
-        return jax.lax.scan(turn, memory, timestep)
-
-    def _run(self, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
-        inputs = _inputs(self.config, self.spec, self.scalers, timestep)
-        body, memory, inputs = _cast((self.body, memory, inputs), self.config.precision)
-        batch = timestep.alive.shape
-        if self.config.shared:
-            memory, outputs = body(_merge(memory, 0), _merge(inputs, 1))
-            memory = jax.tree.map(lambda leaf: leaf.reshape(batch[1:] + leaf.shape[1:]), memory)
-        else:
-            each_agent = jax.vmap(operator.call, in_axes=(0, 1, 2), out_axes=(1, 2))
-            memory, outputs = each_agent(body, memory, inputs)
-        shapes = dict(self.shapes)
-        outputs = {name: x.reshape(batch + shapes.get(name, (-1,))) for name, x in outputs.items()}
-        memory, outputs = _cast((memory, outputs), "float32")
-        if self.scales_mean:
-            middle, half, _, _ = _ranges(self.spec, timestep)
-            outputs["mean"] = middle + half * outputs["mean"]
-            outputs |= (
-                {"log_std": outputs["log_std"] + jnp.log(half)} if "log_std" in outputs else {}
-            )
-        return memory, outputs
-
-    step = one_step
+    def step(self, memory: Any, timestep: TimeStep) -> tuple[Any, Outputs]:
+        """Run for one step, which has no time axis. Return the next memory and the outputs."""
+        return one_step(self, memory, timestep)
 
     def observe(self, timestep: TimeStep, shards: Shards) -> "Network":
-        """Update the input statistics with what living agents saw."""
+        """Return the network with its running statistics updated by what living agents saw."""
         if isinstance(self.body, EntityTorso):
-            seen = (_inputs(self.config, self.spec, self.scalers, timestep), timestep.alive)
+            inputs = self._torso_inputs(timestep)
             observe = partial(EntityTorso.observe, shards=shards)
             if self.config.shared:
-                body = observe(self.body, *_merge(seen, 1))
+                inputs, alive = _agents_as_rows((inputs, timestep.alive), env_axis=1)
+                torso = observe(self.body, inputs, alive)
             else:
-                body = jax.vmap(observe, in_axes=(0, 2, 2))(self.body, *seen)
-            return eqx.tree_at(lambda network: network.body, self, body)
+                torso = jax.vmap(observe, in_axes=(0, 2, 2))(self.body, inputs, timestep.alive)
+            return eqx.tree_at(lambda network: network.body, self, torso)
+
+        parts = jax.tree.leaves(timestep.observation)
         scalers = [
-            scaler and scaler.observe(part, timestep.alive, shards)
-            for scaler, part in zip(
-                self.scalers, jax.tree.leaves(timestep.observation), strict=True
-            )
+            None if scaler is None else scaler.observe(part, timestep.alive, shards)
+            for scaler, part in zip(self.scalers, parts, strict=True)
         ]
         return eqx.tree_at(lambda network: network.scalers, self, scalers)
 
+    def _run(self, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
+        inputs = self._torso_inputs(timestep)
+        torso, memory, inputs = _cast_floats((self.body, memory, inputs), self.config.precision)
+        time, envs, agents = timestep.alive.shape
+        if self.config.shared:
+            memory = _agents_as_rows(memory, env_axis=0)
+            memory, outputs = torso(memory, _agents_as_rows(inputs, env_axis=1))
+            memory = jax.tree.map(lambda leaf: leaf.reshape(envs, agents, *leaf.shape[1:]), memory)
+        else:
+            # The agent axis is axis 0 of the weights, 1 of the memory, and 2 of the sequences.
+            run_each_agent = jax.vmap(operator.call, in_axes=(0, 1, 2), out_axes=(1, 2))
+            memory, outputs = run_each_agent(torso, memory, inputs)
+
+        head_shapes = dict(self.shapes)
+        outputs = {
+            name: output.reshape(time, envs, agents, *head_shapes.get(name, (-1,)))
+            for name, output in outputs.items()
+        }
+        memory, outputs = _cast_floats((memory, outputs), "float32")
+        if self.scales_mean:
+            ranges = _action_ranges(self.spec, timestep)
+            outputs["mean"] = ranges.middle + ranges.half_width * outputs["mean"]
+            if "log_std" in outputs:
+                outputs["log_std"] = outputs["log_std"] + jnp.log(ranges.half_width)
+        return memory, outputs
+
+    def _run_in_turns(self, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
+        """Run step by step, and leave an agent's memory unchanged while it waits for its turn."""
+        agents = timestep.alive.shape[-1]  # The time step may hold only some of the team.
+        initial_memory = take(self.initial_memory(1), np.s_[:, :agents])
+
+        def step(memory: Any, current: TimeStep) -> tuple[Any, Any]:
+            assert current.waiting is not None
+            next_memory, outputs = one_step(self._run, memory, current)
+            frozen_memory = select(current.first, initial_memory, memory)
+            return select(current.waiting, frozen_memory, next_memory), outputs
+
+        return jax.lax.scan(step, memory, timestep)
+
+    def _torso_inputs(self, timestep: TimeStep) -> Inputs:
+        """Return the standardised observation and the extra inputs, with their agent axis."""
+        config = self.config
+        spec = self.spec
+        batch = timestep.alive.shape
+        first = jnp.broadcast_to(timestep.first[..., None], batch)
+        parts = jax.tree.leaves(jax.tree.map(as_numbers, spec.observation, timestep.observation))
+        parts = [
+            part if scaler is None else scaler(part)
+            for scaler, part in zip(self.scalers, parts, strict=True)
+        ]
+
+        extra_inputs = [jnp.zeros((*batch, 0))]  # With this, there is always an array to join.
+        if config.agent_id and config.shared and spec.agents > 1 and not config.reads_entities:
+            seat = jnp.arange(spec.agents) if timestep.seat is None else timestep.seat
+            extra_inputs.append(jax.nn.one_hot(jnp.broadcast_to(seat, batch), spec.agents))
+        if config.previous_action:
+            action = timestep.previous_action
+            if not isinstance(spec.actions, Continuous):
+                action = jax.nn.one_hot(action, spec.actions.choices)
+            elif config.scale_actions:
+                ranges = _action_ranges(spec, timestep)
+                action = jnp.clip(action, ranges.low, ranges.high)
+                action = (action - ranges.middle) / ranges.half_width
+            extra_inputs.append(jnp.where(first[..., None], 0, action.reshape(*batch, -1)))
+        if config.previous_reward:
+            extra_inputs.append(timestep.previous_reward[..., None])
+        if spec.freezes_memory:
+            extra_inputs.append(jnp.float32(timestep.waiting)[..., None])
+        return Inputs(parts, jnp.concatenate(extra_inputs, axis=-1), first)
+
+
+def _check_turn_based_inputs(config: NetworkConfig) -> None:
+    for name in ("previous_action", "previous_reward"):
+        if getattr(config, name):
+            raise InputError(
+                f"algo.network.{name}: in a turn-based game, the step before an agent's move "
+                "belongs to another agent. Turn this setting off, and put what the agent needs in "
+                "its observation."
+            )
+
+
+def _make_scaler(
+    config: NetworkConfig, spec: EnvSpec, layout: ObservationSpec
+) -> RunningNormaliser | None:
+    """Return fresh statistics for one part of the observation, or None if it needs none."""
+    # A transformer standardises its inputs itself, with the same statistics for every entity.
+    if not config.standardise or config.reads_entities:
+        return None
+    if isinstance(layout, Bytes) or not isinstance(layout, Vector | Entities):
+        return None
+    return RunningNormaliser.identity(*layout.shape, agents=None if config.shared else spec.agents)
+
+
+class _ActionRanges(NamedTuple):
+    """The ranges of continuous actions. Each field broadcasts to the shape [agent, action]."""
+
+    middle: Any
+    half_width: Any
+    low: Any
+    high: Any
+
+
+def _action_ranges(spec: EnvSpec, timestep: TimeStep) -> _ActionRanges:
+    """Return the ranges of the continuous actions of the agents that `timestep` holds."""
+    assert isinstance(spec.actions, Continuous)
+
+    def for_these_agents(values: np.ndarray) -> Any:
+        differs_by_agent = values.ndim == 2
+        if differs_by_agent and timestep.seat is not None:
+            return jnp.asarray(values)[timestep.seat]
+        return values
+
+    middle, half_width = spec.actions.scale
+    low, high = spec.actions.bounds
+    return jax.tree.map(for_these_agents, _ActionRanges(middle, half_width, low, high))
+
+
+def _agents_as_rows(tree: Tree, env_axis: int) -> Tree:
+    """Merge the env axis and the agent axis after it into the single "row" axis of a torso."""
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, env_axis, env_axis + 2), tree)
+
+
+def _cast_floats(tree: Tree, dtype: str) -> Tree:
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+
 
 def check_plays(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> None:
-    """Refuse an environment that a network trained in another cannot act in."""
-
-    def needs(spec: EnvSpec) -> dict[str, Any]:
-        needed: dict[str, Any] = {"agents": spec.agents}
-        needed |= {
-            "observation": spec.observation,
-            "actions": spec.actions,
-            "turns": spec.freezes_memory,
-        }
-        if isinstance(spec.actions, Continuous) and not config.scale_actions:
-            needed["actions"] = spec.actions.widest
-        for part in jax.tree.leaves(spec.observation) if config.reads_entities else ():
-            if isinstance(part, Entities):
-                row = f"rows of {part.features} features, with presence in column {part.presence}"
-                needed["observation"] = jax.tree.map(
-                    lambda x, row=row: row if isinstance(x, Entities) else x, spec.observation
-                )
-                if part.targets and isinstance(spec.actions, Discrete):
-                    needed["actions"] = f"{spec.actions.choices - len(part.targets)} and targets"
-                if config.shared:
-                    needed["agents"] = None
-        return needed
-
-    if config.reads_entities and not any(
-        isinstance(part, Entities) for part in jax.tree.leaves(offered.observation)
-    ):
+    """Raise an error if a network that was `trained` in one environment cannot act in another."""
+    if config.reads_entities and not _entity_parts(offered):
         raise InputError(
             "env: the policy reads entities, and this observation has none. Use the environment's "
             "entity view: env.entities=true, or env.entity_view() from Python."
         )
-    for (part, had), has in zip(needs(trained).items(), needs(offered).values(), strict=True):
-        if had != has:
-            hint = ", or train a transformer" if part == "agents" and config.shared else ""
+    required = _requirements(trained, config)
+    available = _requirements(offered, config)
+    for name in required:
+        if required[name] != available[name]:
+            hint = ", or train a transformer" if name == "agents" and config.shared else ""
             raise InputError(
-                f"env: the policy was trained with {part} {had}, but this environment has {has}. "
-                f"Choose one that matches{hint}."
+                f"env: the policy was trained with {name} {required[name]}, but this environment "
+                f"has {available[name]}. Choose an environment that matches{hint}."
             )
 
 
-def _inputs(
-    config: NetworkConfig,
-    spec: EnvSpec,
-    scalers: list[RunningNormaliser | None],
-    timestep: TimeStep,
-) -> Inputs:
-    """A timestep as numbers, with the agent axis where a body has its rows."""
-    batch = timestep.alive.shape
-    first = jnp.broadcast_to(timestep.first[..., None], batch)
-    parts = jax.tree.leaves(jax.tree.map(as_numbers, spec.observation, timestep.observation))
-    parts = [scaler(part) if scaler else part for scaler, part in zip(scalers, parts, strict=True)]
+def _requirements(spec: EnvSpec, config: NetworkConfig) -> dict[str, Any]:
+    """Return the properties of an environment that a network's weights depend on."""
+    requirements: dict[str, Any] = {
+        "agents": spec.agents,
+        "observation": spec.observation,
+        "actions": spec.actions,
+        "turns": spec.freezes_memory,
+    }
+    if isinstance(spec.actions, Continuous) and not config.scale_actions:
+        requirements["actions"] = spec.actions.widest
+    if not config.reads_entities:
+        return requirements
 
-    facts = [jnp.zeros((*batch, 0))]
-    if config.agent_id and config.shared and spec.agents > 1 and not config.reads_entities:
-        seat = jnp.arange(spec.agents) if timestep.seat is None else timestep.seat
-        facts.append(jax.nn.one_hot(jnp.broadcast_to(seat, batch), spec.agents))
-    if config.previous_action:
-        action = timestep.previous_action
-        if not isinstance(spec.actions, Continuous):
-            action = jax.nn.one_hot(action, spec.actions.choices)
-        elif config.scale_actions:
-            middle, half, low, high = _ranges(spec, timestep)
-            action = (jnp.clip(action, low, high) - middle) / half
-        facts.append(jnp.where(first[..., None], 0, action.reshape(*batch, -1)))
-    if config.previous_reward:
-        facts.append(timestep.previous_reward[..., None])
-    if spec.freezes_memory:
-        facts.append(jnp.float32(timestep.waiting)[..., None])
-    return Inputs(parts, jnp.concatenate(facts, axis=-1), first)
+    # A transformer accepts any number of entities and targets, and of agents that share weights.
+    def without_entity_count(layout: ObservationSpec) -> Any:
+        if not isinstance(layout, Entities):
+            return layout
+        return f"rows of {layout.features} features, with presence in column {layout.presence}"
+
+    requirements["observation"] = jax.tree.map(without_entity_count, spec.observation)
+    for entities in _entity_parts(spec):
+        if entities.targets and isinstance(spec.actions, Discrete):
+            untargeted_choices = spec.actions.choices - len(entities.targets)
+            requirements["actions"] = f"{untargeted_choices} and targets"
+    if config.shared:
+        requirements["agents"] = None
+    return requirements
 
 
-def _ranges(spec: EnvSpec, timestep: TimeStep) -> list[Any]:
-    """The actions' middles, half widths and bounds, for the agents that `timestep` holds."""
-    numbers = *spec.actions.scale, *spec.actions.bounds  # type: ignore[union-attr]
-    seat = timestep.seat
-    return [jnp.asarray(x)[seat] if x.ndim == 2 and seat is not None else x for x in numbers]
-
-
-def _merge(tree: Tree, axis: int) -> Tree:
-    """Join the env axis at `axis` with the agent axis after it."""
-    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, axis, axis + 2), tree)
-
-
-def _cast(tree: Tree, dtype: str) -> Tree:
-    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+def _entity_parts(spec: EnvSpec) -> list[Entities]:
+    return [part for part in jax.tree.leaves(spec.observation) if isinstance(part, Entities)]

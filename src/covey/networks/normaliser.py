@@ -9,19 +9,21 @@ from jaxtyping import Array, Bool, Float
 
 from covey.maths.averages import Shards, moments
 
-LIMIT = 10.0
-CONSTANT = -1e-30
-"""The variance that marks a feature which has never varied, and so is centred but not scaled.
+CLIP_LIMIT = 10.0
+"""The number of standard deviations at which a standardised input is clipped."""
+CONSTANT_FEATURE = -1e-30
+"""The stored variance of a feature that has never varied. Such a feature is centred, not scaled.
 
-The rule is in the numbers, so a stored policy keeps the one that it was trained with.
+The mark is saved with the statistics, so a stored policy scales its inputs as it did in training.
 """
 
 
 class RunningNormaliser(eqx.Module):
-    """Statistics that live among the weights, so that they are copied and saved with them.
+    """A running mean and variance, like Gymnasium's `RunningMeanStd`.
 
-    No gradient reaches them; only `observe` changes them. Until it is called they change nothing.
-    Each agent may have its own, on a first axis.
+    The statistics are stored among a network's weights, so that they are copied and saved with the
+    weights. No gradient reaches them, and only `observe` changes them. Until `observe` is called,
+    the mean is 0 and the variance is 1. A first axis may hold separate statistics for each agent.
     """
 
     mean: Float[Array, "*item"]
@@ -30,21 +32,27 @@ class RunningNormaliser(eqx.Module):
 
     @staticmethod
     def identity(*shape: int, agents: int | None = None) -> "RunningNormaliser":
-        each = () if agents is None else (agents,)
-        return RunningNormaliser(jnp.zeros(each + shape), jnp.ones(each + shape), jnp.zeros(each))
+        """Return statistics that have seen no data. With `agents`, each agent gets a set."""
+        agent_axis = () if agents is None else (agents,)
+        return RunningNormaliser(
+            mean=jnp.zeros(agent_axis + shape),
+            variance=jnp.ones(agent_axis + shape),
+            count=jnp.zeros(agent_axis),
+        )
 
     def __call__(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
-        """Standardised, and clipped so that a value rarely seen cannot swamp the rest."""
-        return jnp.clip(self.standardise(x), -LIMIT, LIMIT)
+        """Standardise `x`, and clip it so that one rare value cannot swamp the other inputs."""
+        return jnp.clip(self.standardise(x), -CLIP_LIMIT, CLIP_LIMIT)
 
     def standardise(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
-        mean, deviation = self._frozen()
-        return (x - mean) / deviation
+        """Subtract the mean and divide by the standard deviation, without clipping."""
+        mean, std = self._mean_and_std()
+        return (x - mean) / std
 
     def restore(self, x: Float[Array, "*batch item"]) -> Float[Array, "*batch item"]:
-        """The inverse of `standardise`."""
-        mean, deviation = self._frozen()
-        return x * deviation + mean
+        """Undo `standardise`."""
+        mean, std = self._mean_and_std()
+        return x * std + mean
 
     def observe(
         self,
@@ -53,22 +61,29 @@ class RunningNormaliser(eqx.Module):
         shards: Shards,
         keep: float = 1.0,
     ) -> "RunningNormaliser":
-        """Merge in the samples where `mask` is set, from all shards (Chan et al. 1979).
+        """Return the statistics updated with the samples of all shards where `mask` is true.
 
-        The weight of all earlier samples is first multiplied by `keep`.
+        This is the parallel update of Chan et al. (1979). The count of the earlier samples is first
+        multiplied by `keep`, so a value below 1 gradually forgets them.
         """
-        if self.count.ndim:
+        if self.count.ndim > 0:  # Each agent has separate statistics.
             observe = partial(RunningNormaliser.observe, shards=shards, keep=keep)
-            return jax.vmap(observe, (0, mask.ndim - 1, -1))(self, x, mask)
-        mean, variance = moments(x.astype(jnp.float32), mask, shards)
-        count = keep * self.count + mean.weight
-        share = mean.weight / jnp.maximum(count, 1)
-        shift = mean.value - self.mean
-        within = (1 - share) * jnp.maximum(self.variance, 0) + share * variance.value
-        centre, spread = self.mean + share * shift, within + share * (1 - share) * shift**2
-        constant = spread <= (4e-6 * centre) ** 2  # To within the rounding of a sum.
-        return RunningNormaliser(centre, jnp.where(constant, CONSTANT, spread), count)
+            agent_axis = mask.ndim - 1
+            return jax.vmap(observe, in_axes=(0, agent_axis, agent_axis))(self, x, mask)
 
-    def _frozen(self) -> tuple[Array, Array]:
+        batch_mean, batch_variance = moments(x.astype(jnp.float32), mask, shards)
+        count = keep * self.count + batch_mean.weight
+        batch_share = batch_mean.weight / jnp.maximum(count, 1)
+        delta = batch_mean.value - self.mean
+        old_variance = jnp.maximum(self.variance, 0)  # This reads CONSTANT_FEATURE as 0.
+        variance_within = (1 - batch_share) * old_variance + batch_share * batch_variance.value
+        mean = self.mean + batch_share * delta
+        variance_between = batch_share * (1 - batch_share) * delta**2
+        variance = variance_within + variance_between
+        is_constant = variance <= (4e-6 * mean) ** 2  # Rounding alone can cause this much variance.
+        return RunningNormaliser(mean, jnp.where(is_constant, CONSTANT_FEATURE, variance), count)
+
+    def _mean_and_std(self) -> tuple[Array, Array]:
         mean, variance = jax.lax.stop_gradient((self.mean, self.variance))
-        return mean, jnp.where(variance < 0, 1, jnp.sqrt(variance + 1e-8))
+        is_constant = variance < 0
+        return mean, jnp.where(is_constant, 1, jnp.sqrt(variance + 1e-8))

@@ -1,4 +1,9 @@
-"""One agent's layers: encoder → dense layers → memory → heads, or a transformer over entities."""
+"""Torsos, which hold one set of an agent's weights, from its observation to its outputs.
+
+`Torso` is the usual one: encoders → dense layers → memory → heads. `EntityTorso` is a transformer
+over entities. A torso knows nothing of teams: each "row" of its batch is one agent in one parallel
+environment.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -20,26 +25,38 @@ from covey.networks.transformer import Embedding, Transformer
 
 
 class Head(NamedTuple):
-    """An output to build: its shape per agent, and its initial scale (None: a learned constant)."""
+    """A description of one of a network's outputs, such as the action logits or the value.
+
+    Attributes:
+        shape: The shape of the output for one agent.
+        gain: The scale of the last layer's initial weights. With None, the output is a learned
+            constant that ignores the observation.
+    """
 
     shape: tuple[int, ...]
     gain: float | None
 
 
 class ActionHead(Head):
-    """A head that `Network` gives in the units of the environment's continuous actions."""
+    """A head for the mean of continuous actions, which `Network` scales to the actions' bounds."""
 
 
 class Inputs(NamedTuple):
-    """What a body reads: the observation's parts, and a vector of other facts."""
+    """The inputs of a torso.
+
+    Attributes:
+        parts: The parts of the observation, as floats.
+        extra_inputs: The agent's one-hot index, previous action and so on, which may be empty.
+        first: Whether each step begins an episode, so that the memory is reset.
+    """
 
     parts: list[Float[Array, "time row ..."]]
-    facts: Float[Array, "time row fact"]
+    extra_inputs: Float[Array, "time row extra"]
     first: Bool[Array, "time row"]
 
 
 class Torso(eqx.Module):
-    """One set of weights. It knows nothing of agents: each row is one agent in one episode."""
+    """An encoder for each part of the observation, dense layers, recurrent layers and heads."""
 
     encoders: list[Encoder]
     dense: MLP
@@ -58,42 +75,69 @@ class Torso(eqx.Module):
         keys = iter(jax.random.split(key, len(layouts) + config.memory_layers + len(heads) + 1))
         self.encoders = [make_encoder(config.encoder, layout, next(keys)) for layout in layouts]
         width = jax.eval_shape(_encode, self.encoders, example).shape[-1]
-        self.dense = MLP(width, config.layers, next(keys), **config.style)
-        width = (width, *config.layers)[-1]
+        self.dense = MLP(
+            width,
+            config.layers,
+            next(keys),
+            activation=config.activation,
+            layer_norm=config.layer_norm,
+        )
+        if config.layers:
+            width = config.layers[-1]
         self.memories = []
-        for _ in range(0 if config.memory == "none" else config.memory_layers):
-            self.memories.append(make_memory(config.memory, width, config.memory_width, next(keys)))
-            width = config.memory_width
+        if config.memory != "none":
+            for _ in range(config.memory_layers):
+                memory = make_memory(config.memory, width, config.memory_width, next(keys))
+                self.memories.append(memory)
+                width = config.memory_width
         self.heads = {name: _make_head(config, width, heads[name], keys) for name in sorted(heads)}
 
     def initial(self) -> list[Any]:
+        """Return each recurrent layer's hidden state for one row at the start of an episode."""
         return [memory.initial() for memory in self.memories]
 
     def __call__(
         self, states: list[Any], inputs: Inputs
     ) -> tuple[list[Any], dict[str, Float[Array, "time row output"]]]:
-        x = self.dense(_encode(self.encoders, inputs))
-        new_states, outputs = [], []
+        """Return the hidden states after the last step, and each head's output at every step."""
+        features = self.dense(_encode(self.encoders, inputs))
+        next_states = []
+        layer_outputs = []
         for memory, state in zip(self.memories, states, strict=True):
-            state, x = memory(state, x, inputs.first)
-            new_states.append(state)
-            outputs.append(x)
-        features = sum(outputs[:-1], start=x)
-        return new_states, {name: head(features) for name, head in self.heads.items()}
+            state, features = memory(state, features, inputs.first)
+            next_states.append(state)
+            layer_outputs.append(features)
+        # Skip connections add the outputs of the earlier recurrent layers to the last one's.
+        for earlier_output in layer_outputs[:-1]:
+            features = features + earlier_output
+        return next_states, {name: head(features) for name, head in self.heads.items()}
 
 
 def _encode(encoders: list[Encoder], inputs: Inputs) -> Float[Array, "time row feature"]:
-    encoded = [
-        encoder(part.reshape(-1, *part.shape[2:])).reshape(*inputs.first.shape, -1)
-        for encoder, part in zip(encoders, inputs.parts, strict=True)
-    ]
-    return jnp.concatenate([*encoded, inputs.facts], axis=-1)
+    """Encode each part of the observation, and concatenate the results with the extra inputs."""
+    features = []
+    for encoder, part in zip(encoders, inputs.parts, strict=True):
+        samples = part.reshape(-1, *part.shape[2:])  # An encoder takes a single batch axis.
+        features.append(encoder(samples).reshape(*inputs.first.shape, -1))
+    return jnp.concatenate([*features, inputs.extra_inputs], axis=-1)
 
 
 class EntityTorso(eqx.Module):
-    """TransfQMix's agent. The heads read its memory token, and `aim` each targeted entity's.
+    """The agent network of TransfQMix: a transformer with one token for each observed entity.
 
-    Whatever else the agent knows is appended to every entity's row.
+    One more token, the memory token, is carried from step to step as the hidden state. Some actions
+    may target an entity, as an attack does. The score of such an action comes from that entity's
+    token, so the same weights serve any number of targets.
+
+    Attributes:
+        encoders: The encoders of the observation's other parts. Their outputs and the extra inputs
+            are appended to every entity's features.
+        embedding: The layer that turns an entity's features into a token.
+        transformer: The transformer blocks and the initial memory token.
+        heads: The output heads, which read the memory token.
+        aim: The head that scores the action that targets an entity, or None if no action does.
+        layout: The layout of the entities.
+        part: The index of the entities among the parts of the observation.
     """
 
     encoders: list[Encoder]
@@ -112,67 +156,95 @@ class EntityTorso(eqx.Module):
         example: Inputs,
         key: PRNGKeyArray,
     ) -> None:
-        layouts, width = jax.tree.leaves(spec.observation), config.memory_width
-        matrices = [i for i, layout in enumerate(layouts) if isinstance(layout, Entities)]
-        if len(matrices) != 1:
+        layouts = jax.tree.leaves(spec.observation)
+        entity_parts = [index for index, part in enumerate(layouts) if isinstance(part, Entities)]
+        if len(entity_parts) != 1:
             raise InputError(
-                f"env: a transformer needs one Entities in the observation, not {spec.observation}."
+                "env: a transformer needs an observation with exactly one Entities part, but this "
+                f"observation is {spec.observation}. Choose another algo.network.memory."
             )
         keys = iter(jax.random.split(key, len(layouts) + len(heads) + 2))
-        self.part, self.layout = matrices[0], layouts.pop(matrices[0])
+        self.part = entity_parts[0]
+        self.layout = layouts.pop(self.part)
         self.encoders = [make_encoder(config.encoder, layout, next(keys)) for layout in layouts]
-        features = jax.eval_shape(lambda: self._rows(example)[0]).shape[-1]
+
+        width = config.memory_width
+        entities, _ = jax.eval_shape(lambda: self._entities(example))
+        features = entities.shape[-1]
         self.embedding = Embedding(
             config.transformer, features, width, next(keys), standardise=config.standardise
         )
-        self.transformer = Transformer(config.transformer, width, 1, next(keys))
-        self.aim, heads = None, dict(heads)
+        self.transformer = Transformer(config.transformer, width, recurrent=1, key=next(keys))
+
+        heads = dict(heads)
+        self.aim = None
         if self.layout.targets and "scores" in heads:
-            (choices,), gain = heads["scores"]
+            (choices,) = heads["scores"].shape
+            gain = heads["scores"].gain
             self.aim = _make_head(config, width, Head((), gain), keys)
-            heads["scores"] = Head((choices - len(self.layout.targets),), gain)
+            untargeted_choices = choices - len(self.layout.targets)
+            heads["scores"] = Head((untargeted_choices,), gain)
         self.heads = {name: _make_head(config, width, heads[name], keys) for name in sorted(heads)}
 
     def initial(self) -> Float[Array, "1 width"]:
+        """Return the memory token at the start of an episode."""
         return self.transformer.initial
 
     def __call__(
         self, token: Float[Array, "row 1 width"], inputs: Inputs
     ) -> tuple[Float[Array, "row 1 width"], dict[str, Float[Array, "time row output"]]]:
-        rows, present = self._rows(inputs)
-        aimed = len(self.layout.targets) if self.aim else 0
-        tokens = self.embedding(rows, present)
-        token, read = self.transformer(token, tokens, present, inputs.first, aimed)
-        outputs = {name: head(read[:, :, 0]) for name, head in self.heads.items()}
-        if self.aim:
-            scores = [outputs["scores"], self.aim(read[:, :, 1:])[..., 0]]
-            outputs["scores"] = jnp.concatenate(scores, axis=-1)
-        return token, outputs | {"token": read[:, :, 0]}
+        """Return the last memory token, and each head's output at every step.
+
+        The outputs also hold every step's memory token, as "token", for TransfQMix's mixer.
+        """
+        entities, present = self._entities(inputs)
+        targets = 0 if self.aim is None else len(self.layout.targets)
+        tokens = self.embedding(entities, present)
+        token, output_tokens = self.transformer(token, tokens, present, inputs.first, read=targets)
+        # The output tokens are the memory token, followed by the token of each target.
+        outputs = {name: head(output_tokens[:, :, 0]) for name, head in self.heads.items()}
+        if self.aim is not None:
+            target_scores = self.aim(output_tokens[:, :, 1:])[..., 0]
+            outputs["scores"] = jnp.concatenate([outputs["scores"], target_scores], axis=-1)
+        outputs["token"] = output_tokens[:, :, 0]
+        return token, outputs
 
     def observe(
         self, inputs: Inputs, alive: Bool[Array, "time row"], shards: Shards
     ) -> "EntityTorso":
-        rows, present = self._rows(inputs)
-        embedding = self.embedding.observe(rows, present & alive[..., None], shards)
-        return eqx.tree_at(lambda body: body.embedding, self, embedding)
+        """Update the embedding's running statistics with the entities that living agents saw."""
+        entities, present = self._entities(inputs)
+        embedding = self.embedding.observe(entities, present & alive[..., None], shards)
+        return eqx.tree_at(lambda torso: torso.embedding, self, embedding)
 
-    def _rows(
+    def _entities(
         self, inputs: Inputs
     ) -> tuple[Float[Array, "time row entity feature"], Bool[Array, "time row entity"]]:
-        """The entities, targets first, and which are present."""
-        parts, targets = list(inputs.parts), self.layout.targets
-        rows = parts.pop(self.part)
+        """Return the entities' features, with the targets first, and which ones are present."""
+        other_parts = list(inputs.parts)
+        entities = other_parts.pop(self.part)
+        targets = list(self.layout.targets)
         if targets:
-            rows = rows[:, :, [*targets, *(i for i in range(rows.shape[2]) if i not in targets)]]
-        facts = _encode(self.encoders, inputs._replace(parts=parts))[:, :, None]
-        facts = jnp.broadcast_to(facts, (*rows.shape[:3], facts.shape[-1]))
-        return jnp.concatenate([rows, facts], axis=-1), self.layout.present(rows)
+            non_targets = [index for index in range(entities.shape[2]) if index not in targets]
+            entities = entities[:, :, targets + non_targets]
+        context = _encode(self.encoders, inputs._replace(parts=other_parts))[:, :, None]
+        context = jnp.broadcast_to(context, (*entities.shape[:3], context.shape[-1]))
+        return jnp.concatenate([entities, context], axis=-1), self.layout.present(entities)
 
 
 def _make_head(
     config: NetworkConfig, width: int, head: Head, keys: Iterator[PRNGKeyArray]
 ) -> Callable[[Array], Array]:
-    size, hidden = math.prod(head.shape), config.head_layers
-    if head.gain is None or not size:
+    """Build the layers of a head. Only a head that has random weights takes one of the `keys`."""
+    size = math.prod(head.shape)
+    if head.gain is None or size == 0:
         return Constant(jnp.zeros(size))
-    return MLP(width, hidden, next(keys), outputs=size, output_gain=head.gain, **config.style)
+    return MLP(
+        width,
+        config.head_layers,
+        next(keys),
+        outputs=size,
+        output_gain=head.gain,
+        activation=config.activation,
+        layer_norm=config.layer_norm,
+    )

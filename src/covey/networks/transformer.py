@@ -1,6 +1,7 @@
-"""A recurrent transformer over entities (Gallici, Martin and Masmitja 2023).
+"""The recurrent transformer over entities of TransfQMix (Gallici, Martin and Masmitja 2023).
 
-No weight's shape depends on the number of tokens, and their order means nothing.
+No weight's shape depends on the number of tokens, and there is no positional encoding. So the same
+weights serve any number of entities, in any order.
 """
 
 from functools import partial
@@ -12,7 +13,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey import kernels
 from covey.maths.averages import Shards
-from covey.maths.loops import recur
+from covey.maths.loops import recurrent_scan
 from covey.networks.config import Activation, TransformerConfig
 from covey.networks.layers import MLP, Dense
 from covey.networks.normaliser import RunningNormaliser
@@ -20,12 +21,18 @@ from covey.networks.normaliser import RunningNormaliser
 Rows = Float[Array, "*batch entity feature"]
 Present = Bool[Array, "*batch entity"]
 
-EMBEDDING_MEMORY = 100
-"""Embeddings move as they are learned, so their statistics span only about this many rollouts."""
+EMBEDDING_STATISTICS_ROLLOUTS = 100
+"""Roughly how many rollouts the embeddings' statistics span. Embeddings drift as they learn."""
 
 
 class Embedding(eqx.Module):
-    """One linear map for all rows, between two optional standardisations."""
+    """A linear layer that turns each entity's row of features into a token.
+
+    Attributes:
+        before: The running statistics that standardise the features, or None.
+        dense: The linear layer, which all entities share.
+        after: The running statistics that standardise the tokens, or None.
+    """
 
     before: RunningNormaliser | None
     dense: Dense
@@ -47,20 +54,24 @@ class Embedding(eqx.Module):
 
     def __call__(self, rows: Rows, present: Present) -> Float[Array, "*batch entity width"]:
         tokens = self._project(rows, present)
-        return self.after(tokens) if self.after else tokens
+        return tokens if self.after is None else self.after(tokens)
 
     def observe(self, rows: Rows, present: Present, shards: Shards) -> "Embedding":
-        """Update the statistics with the entities that are present."""
-        before = self.before and self.before.observe(rows, present, shards)
-        updated = eqx.tree_at(lambda e: e.before, self, before) if before else self
-        if self.after is None:
-            return updated
-        tokens, keep = updated._project(rows, present), 1 - 1 / EMBEDDING_MEMORY
-        after = self.after.observe(tokens, present, shards, keep)
-        return eqx.tree_at(lambda e: e.after, updated, after)
+        """Update the running statistics with the entities that are present."""
+        updated = self
+        if self.before is not None:
+            before = self.before.observe(rows, present, shards)
+            updated = eqx.tree_at(lambda embedding: embedding.before, updated, before)
+        if self.after is not None:
+            tokens = updated._project(rows, present)
+            keep = 1 - 1 / EMBEDDING_STATISTICS_ROLLOUTS
+            after = self.after.observe(tokens, present, shards, keep)
+            updated = eqx.tree_at(lambda embedding: embedding.after, updated, after)
+        return updated
 
     def _project(self, rows: Rows, present: Present) -> Float[Array, "*batch entity width"]:
-        rows = self.before(rows) if self.before else rows
+        if self.before is not None:
+            rows = self.before(rows)
         return self.dense(jnp.where(present[..., None], rows, 0))
 
 
@@ -69,16 +80,32 @@ def linear_attention(
     keys_values: Float[Array, "row token 2 depth head"],
     present: Bool[Array, "row token"],
 ) -> Float[Array, "row query depth head"]:
-    """Attention with weights φ(q)·φ(k), where φ is the ReLU kernel of Choromanski et al. (2021)."""
-    queries, keys = (jax.nn.relu(x) + 1e-3 for x in (queries, keys_values[:, :, 0]))
+    """Apply attention with weights φ(q)·φ(k), whose cost is linear in the number of tokens.
+
+    φ is the ReLU kernel of Choromanski et al. (2021).
+    """
+    keys = keys_values[:, :, 0]
+    queries = jax.nn.relu(queries) + 1e-3
+    keys = jax.nn.relu(keys) + 1e-3
     keys = jnp.where(present[..., None, None], keys, 0)
-    summary = jnp.einsum("rtdh,rteh->rdeh", keys, keys_values[:, :, 1])
-    total = (queries * keys.sum(1, keepdims=True)).sum(2, keepdims=True)
-    return jnp.einsum("rqdh,rdeh->rqeh", queries, summary) / total
+    values = keys_values[:, :, 1]
+    # The axes are r(ow), t(oken), q(uery) and h(ead); d is a key's depth, and e is a value's.
+    key_value_sum = jnp.einsum("rtdh,rteh->rdeh", keys, values)
+    total_weight = (queries * keys.sum(1, keepdims=True)).sum(2, keepdims=True)
+    return jnp.einsum("rqdh,rdeh->rqeh", queries, key_value_sum) / total_weight
 
 
 class Block(eqx.Module):
-    """Self-attention, add, layer norm; a two-layer network, add, layer norm."""
+    """A transformer block: self-attention, add and norm, a feedforward network, add and norm.
+
+    Attributes:
+        query: The projection to queries. It is None after `with_joint_projection`.
+        key_value: The projection to keys and values.
+        merge: The output projection, which merges the attention heads.
+        network: The feedforward network.
+        scales: The learned scales of the two layer norms.
+        shifts: The learned shifts of the two layer norms.
+    """
 
     query: Dense | None
     key_value: Dense
@@ -94,33 +121,49 @@ class Block(eqx.Module):
         self.key_value = Dense(width, 2 * width, keys[1], gain=2**0.5)
         self.merge = Dense(width, width, keys[2])
         self.network = MLP(width, [config.inner_width], keys[3], outputs=width)
-        self.scales, self.shifts = [jnp.ones(width)] * 2, [jnp.zeros(width)] * 2
+        self.scales = [jnp.ones(width)] * 2
+        self.shifts = [jnp.zeros(width)] * 2
         self.config = config
 
     def __call__(
-        self, tokens: Float[Array, "row token width"], present: Bool[Array, "row token"], read: int
-    ) -> Float[Array, "row read width"]:
-        """The outputs of the first `read` tokens. The others are only attended to."""
-        x, heads = tokens[:, :read], self.config.heads
-        attend = kernels.attention if self.config.attention == "softmax" else linear_attention
+        self,
+        tokens: Float[Array, "row token width"],
+        present: Bool[Array, "row token"],
+        outputs: int,
+    ) -> Float[Array, "row outputs width"]:
+        """Return new values for the first `outputs` tokens. The others are only attended to."""
+        x = tokens[:, :outputs]
+        rows, query_count, width = x.shape
+        heads = self.config.heads
         if self.query is None:
-            queries, keys_values = jnp.split(self.key_value(tokens), [x.shape[-1]], axis=-1)
+            queries, keys_values = jnp.split(self.key_value(tokens), [width], axis=-1)
         else:
-            queries, keys_values = self.query(x), self.key_value(tokens)
-        queries = queries[:, :read].reshape(*x.shape[:2], -1, heads)
+            queries = self.query(x)
+            keys_values = self.key_value(tokens)
+        queries = queries[:, :outputs].reshape(rows, query_count, -1, heads)
         keys_values = keys_values.reshape(*present.shape, 2, -1, heads)
+
+        attend = kernels.attention if self.config.attention == "softmax" else linear_attention
         attended = self.merge(attend(queries, keys_values, present).reshape(x.shape))
         x = kernels.add_norm(x, attended, self.scales[0], self.shifts[0])
         return kernels.add_norm(x, self.network(x), self.scales[1], self.shifts[1])
 
-    def joined(self) -> "Block":
-        """The same block, with one product for its queries, keys and values."""
-        both = jax.tree.map(lambda *x: jnp.concatenate(x, -1), self.query, self.key_value)
-        return eqx.tree_at(lambda block: (block.query, block.key_value), self, (None, both))
+    def with_joint_projection(self) -> "Block":
+        """Return an equivalent block in which `key_value` computes the queries too.
+
+        One matrix product in place of two saves a kernel launch on a GPU.
+        """
+        joint = jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), self.query, self.key_value)
+        return eqx.tree_at(lambda block: (block.query, block.key_value), self, (None, joint))
 
 
 class Transformer(eqx.Module):
-    """Blocks, and some recurrent tokens: the outputs of those are their inputs at the next step."""
+    """Transformer blocks with recurrent tokens, whose outputs become their inputs at the next step.
+
+    Attributes:
+        initial: The learned values of the recurrent tokens at the start of an episode.
+        blocks: The blocks, in order.
+    """
 
     initial: Float[Array, "recurrent width"]
     blocks: list[Block]
@@ -140,24 +183,46 @@ class Transformer(eqx.Module):
         first: Bool[Array, "time row"],
         read: int,
     ) -> tuple[Float[Array, "row recurrent width"], Float[Array, "time row recurrent+read width"]]:
-        """The last recurrent tokens, and each step's outputs for them and `read` more tokens."""
-        count = len(self.initial)
-        present = jnp.concatenate([jnp.ones((*first.shape, count), bool), present], axis=-1)
-        step, steps = partial(Transformer._step, read=read), (tokens, present, first)
+        """Run the transformer over a sequence of steps.
+
+        Args:
+            recurrent: The recurrent tokens before the first step.
+            tokens: Each step's other tokens, such as the embeddings of entities.
+            present: Which of `tokens` can be attended to.
+            first: Whether each step begins an episode, so that the recurrent tokens are reset.
+            read: How many of `tokens`, counted from the first, the caller needs outputs for.
+
+        Returns:
+            The recurrent tokens after the last step; and at each step, the outputs for the
+            recurrent tokens followed by the outputs for the first `read` of `tokens`.
+        """
+        recurrent_present = jnp.ones((*first.shape, len(self.initial)), bool)
+        present = jnp.concatenate([recurrent_present, present], axis=-1)
+        inputs = (tokens, present, first)
+        step = partial(Transformer._step, read=read)
+
         if kernels.implementation() == "gpu" and len(first) > 1:
-            joined = eqx.tree_at(
-                lambda x: x.blocks, self, [block.joined() for block in self.blocks]
-            )
-            return recur(step, 1, joined, recurrent, steps)
-        # Computing a step again for its gradient is quicker than storing all its activations.
-        again = jax.checkpoint(lambda *now: step(self, *now), prevent_cse=False)
-        return jax.lax.scan(again, recurrent, steps)
+            blocks = [block.with_joint_projection() for block in self.blocks]
+            weights = eqx.tree_at(lambda transformer: transformer.blocks, self, blocks)
+            unroll = 1
+            return recurrent_scan(step, unroll, weights, recurrent, inputs)
+
+        # Recomputing a step in the backward pass is quicker than storing all its activations.
+        @partial(jax.checkpoint, prevent_cse=False)
+        def recomputed_step(recurrent: Array, step_inputs: tuple) -> tuple[Array, Array]:
+            return step(self, recurrent, step_inputs)
+
+        return jax.lax.scan(recomputed_step, recurrent, inputs)
 
     def _step(
-        self, recurrent: Array, now: tuple[Array, Array, Array], read: int
+        self, recurrent: Array, step_inputs: tuple[Array, Array, Array], read: int
     ) -> tuple[Array, Array]:
-        (x, present, restart), count = now, len(self.initial)
-        x = jnp.concatenate([jnp.where(restart[:, None, None], self.initial, recurrent), x], 1)
-        for block in self.blocks:
-            x = block(x, present, count + read if block is self.blocks[-1] else x.shape[1])
-        return x[:, :count], x
+        tokens, present, is_first = step_inputs
+        recurrent_count = len(self.initial)
+        recurrent = jnp.where(is_first[:, None, None], self.initial, recurrent)
+        tokens = jnp.concatenate([recurrent, tokens], axis=1)
+        for block in self.blocks[:-1]:
+            tokens = block(tokens, present, outputs=tokens.shape[1])
+        # The last block computes only the outputs that are needed.
+        tokens = self.blocks[-1](tokens, present, outputs=recurrent_count + read)
+        return tokens[:, :recurrent_count], tokens
