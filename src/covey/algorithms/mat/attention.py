@@ -1,7 +1,14 @@
-"""How tokens read each other: by attention within a step, or by retention over all steps so far.
+"""The two layers that mix the agents' tokens: attention for MAT, and retention for Sable.
 
-Each has a parallel form, its call, and a form for one agent after another: `begin` a step, take
-`one` agent at a time, and `end` it.
+Attention reads the tokens of one step. Retention also reads the earlier steps of the episode, so it
+has a memory. Each layer has two forms, which give the same results:
+
+- Calling the layer processes all the steps and agents in parallel. Training uses this form, and so
+  does the encoder when acting.
+- The decoder acts one agent at a time. It calls `begin_step`, then `decode_agent` for each agent,
+  and then `end_step`. A cache carries what the earlier agents contributed.
+
+In both forms, the queries come from `tokens`, and the keys and values come from `source`.
 """
 
 from typing import Any, NamedTuple
@@ -17,21 +24,26 @@ from covey.networks.layers import Dense
 
 Tokens = Float[Array, "time env agent width"]
 Token = Float[Array, "env width"]
-Summary = Float[Array, "env head depth depth"]
+RetentionState = Float[Array, "env head depth depth"]
 
-CHUNK = 32
-"""Retention compares about this many tokens with each other. Earlier ones it reads summed up."""
+CHUNK_TOKENS = 32
+"""Roughly how many tokens retention compares pairwise. It reads earlier ones through its state."""
 
 
-class Moment(NamedTuple):
-    """Where steps stand in their episodes."""
+class EpisodePosition(NamedTuple):
+    """The position of each step in its episode.
+
+    Attributes:
+        first: Whether the step begins an episode.
+        age: The number of earlier steps in the episode.
+    """
 
     first: Bool[Array, "*batch"]
     age: Int[Array, "*batch"]
 
 
 class Attention(eqx.Module):
-    """Scaled dot-product attention. Nothing outlasts a step."""
+    """Multi-head scaled dot-product attention among the agents of one step. It has no memory."""
 
     query: Dense
     key_value: Dense
@@ -39,7 +51,9 @@ class Attention(eqx.Module):
     heads: int = eqx.field(static=True)
 
     def __init__(self, config: Any, key: PRNGKeyArray) -> None:
-        keys, width, self.heads = jax.random.split(key, 3), config.width, config.heads
+        keys = jax.random.split(key, 3)
+        width = config.width
+        self.heads = config.heads
         self.query = Dense(width, width, keys[0])
         self.key_value = Dense(width, 2 * width, keys[1], gain=2**0.5)
         self.merge = Dense(width, width, keys[2], gain=0.1)
@@ -48,38 +62,62 @@ class Attention(eqx.Module):
         return None
 
     def __call__(
-        self, memory: None, x: Tokens, source: Tokens, _: Moment, present: Array | None
+        self,
+        memory: None,
+        tokens: Tokens,
+        source: Tokens,
+        position: EpisodePosition,
+        present: Bool[Array, "time env agent"] | None,
     ) -> tuple[None, Tokens]:
-        """`x` reads those of `source` that are `present`; or with None, none after itself."""
-        agents = x.shape[2]
-        seen: Any = np.tri(agents, dtype=bool)
-        if present is not None:
-            seen = present[..., None, :] | np.eye(agents, dtype=bool)
-        return None, self._read(self.query(x), self.key_value(source), seen)
+        """Let each agent attend to itself, and to the agents that are `present`.
 
-    def begin(self, memory: None, moment: Moment, agents: int) -> Float[Array, "env agent 2*width"]:
-        return jnp.zeros((len(moment.first), agents, len(self.key_value.bias)))
+        If `present` is None, the attention is causal: an agent attends to itself and to the agents
+        before it.
+        """
+        agents = tokens.shape[2]
+        visible: Any
+        if present is None:
+            visible = np.tri(agents, dtype=bool)
+        else:
+            visible = present[..., None, :] | np.eye(agents, dtype=bool)
+        return None, self._attend(self.query(tokens), self.key_value(source), visible)
 
-    def one(
-        self, cache: Array, x: Token, source: Token, _: Moment, agent: Array
+    def begin_step(
+        self, memory: None, position: EpisodePosition, agents: int
+    ) -> Float[Array, "env agent 2*width"]:
+        """Return an empty cache of keys and values."""
+        envs = len(position.first)
+        return jnp.zeros((envs, agents, len(self.key_value.bias)))
+
+    def decode_agent(
+        self, cache: Array, token: Token, source: Token, position: EpisodePosition, agent: Array
     ) -> tuple[Array, Token]:
+        """Add one agent's key and value to the cache, and attend to the agents so far."""
         cache = cache.at[:, agent].set(self.key_value(source))
-        seen = jnp.arange(cache.shape[1])[None] <= agent
-        return cache, self._read(self.query(x)[:, None], cache, seen)[:, 0]
+        visible = jnp.arange(cache.shape[1])[None] <= agent
+        attended = self._attend(self.query(token)[:, None], cache, visible)
+        return cache, attended[:, 0]
 
-    def end(self, cache: Array) -> None:
+    def end_step(self, cache: Array) -> None:
         return None
 
-    def _read(self, queries: Array, keys_values: Array, seen: Any) -> Array:
-        q, k, v = (_by_head(x, self.heads) for x in (queries, *jnp.split(keys_values, 2, -1)))
+    def _attend(self, queries: Array, keys_values: Array, visible: Any) -> Array:
+        keys, values = jnp.split(keys_values, 2, axis=-1)
+        q = _split_heads(queries, self.heads)
+        k = _split_heads(keys, self.heads)
+        v = _split_heads(values, self.heads)
         scores = q @ k.swapaxes(-1, -2) / q.shape[-1] ** 0.5
-        chances = jax.nn.softmax(scores, where=seen[..., None, :, :])
-        return self.merge((chances @ v).swapaxes(-2, -3).reshape(queries.shape))
+        weights = jax.nn.softmax(scores, where=visible[..., None, :, :])
+        attended = (weights @ v).swapaxes(-2, -3).reshape(queries.shape)
+        return self.merge(attended)
 
 
 class Retention(eqx.Module):
-    """Retention (Sun et al. 2023). Each head has one matrix S, the sum of the whole team's kᵀv,
-    which each step first multiplies by κ. A token reads qS."""
+    """Multi-scale retention (Sun et al. 2023), over the agents and the steps of an episode.
+
+    Each head has one state matrix S for the whole team. Every step first multiplies S by the head's
+    decay κ, and then adds kᵀv for each agent. A token with query q reads qS.
+    """
 
     query: Dense
     key_value_gate: list[Dense]
@@ -87,91 +125,148 @@ class Retention(eqx.Module):
     decay: tuple[float, ...] = eqx.field(static=True)
 
     def __init__(self, config: Any, key: PRNGKeyArray) -> None:
-        keys, width = jax.random.split(key, 5), config.width
-        self.query, *self.key_value_gate = (Dense(width, width, key) for key in keys[1:])
-        self.merge = Dense(width, width, keys[0], gain=0.1)
-        self.decay = tuple(
-            (config.decay * (1 - np.geomspace(1 / 32, 1 / 512, config.heads))).tolist()
-        )
+        merge_key, query_key, *source_keys = jax.random.split(key, 5)
+        width = config.width
+        self.query = Dense(width, width, query_key)
+        self.key_value_gate = [Dense(width, width, source_key) for source_key in source_keys]
+        self.merge = Dense(width, width, merge_key, gain=0.1)
+        # Each head forgets at a slightly different rate.
+        decays = config.decay * (1 - np.geomspace(1 / 32, 1 / 512, config.heads))
+        self.decay = tuple(decays.tolist())
 
-    def initial(self, envs: int) -> Summary:
-        depth = len(self.query.bias) // len(self.decay)
-        return jnp.zeros((envs, len(self.decay), depth, depth))
+    @property
+    def heads(self) -> int:
+        return len(self.decay)
+
+    def initial(self, envs: int) -> RetentionState:
+        depth = len(self.query.bias) // self.heads
+        return jnp.zeros((envs, self.heads, depth, depth))
 
     def __call__(
-        self, memory: Summary, x: Tokens, source: Tokens, moment: Moment, present: Array | None
-    ) -> tuple[Summary, Tokens]:
-        """As `Attention`, but every earlier step of the episode is read too."""
-        q, k, v, gate = self._project(x, source, moment.age[..., None])
-        k = k if present is None else jnp.where(present[..., None], k, 0)
-        steps, envs, agents, width = x.shape
-        span = max(n for n in range(1, max(CHUNK // agents, 1) + 1) if steps % n == 0)
+        self,
+        memory: RetentionState,
+        tokens: Tokens,
+        source: Tokens,
+        position: EpisodePosition,
+        present: Bool[Array, "time env agent"] | None,
+    ) -> tuple[RetentionState, Tokens]:
+        """Let each agent read the agents that are `present`, at this step and all earlier ones.
 
-        def chunked(x: Tokens) -> Float[Array, "chunk env head token depth"]:
-            x = x.reshape(-1, span, envs, agents, width).swapaxes(1, 2)
-            return _by_head(jax.lax.collapse(x, 2, 4), len(self.decay))
+        If `present` is None, the retention is causal: within its step, an agent reads only itself
+        and the agents before it.
+        """
+        q, k, v, gate = self._project(tokens, source, position.age[..., None])
+        if present is not None:
+            k = jnp.where(present[..., None], k, 0)
 
-        first = moment.first.reshape(-1, span, envs).swapaxes(1, 2)
-        q, k, v = map(chunked, (q, k, v))
-        memory, read = retain(memory, q, k, v, first, self.decay, present is None)
-        read = layer_norm(read).swapaxes(-2, -3).reshape(-1, envs, span, agents, width)
-        return memory, self.merge(jax.nn.swish(gate) * read.swapaxes(1, 2).reshape(x.shape))
+        # Cut the sequence into equal chunks of at least one step, and about CHUNK_TOKENS tokens.
+        steps, envs, agents, width = tokens.shape
+        max_chunk_steps = max(CHUNK_TOKENS // agents, 1)
+        chunk_steps = max(size for size in range(1, max_chunk_steps + 1) if steps % size == 0)
 
-    def begin(self, memory: Summary, moment: Moment, agents: int) -> Summary:
-        kept = jnp.where(moment.first[:, None], 0, jnp.array(self.decay))
-        return kept[..., None, None] * memory
+        def to_chunks(sequence: Tokens) -> Float[Array, "chunk env head token depth"]:
+            chunks = sequence.reshape(-1, chunk_steps, envs, agents, width).swapaxes(1, 2)
+            return _split_heads(jax.lax.collapse(chunks, 2, 4), self.heads)
 
-    def one(
-        self, memory: Summary, x: Token, source: Token, moment: Moment, _: Array
-    ) -> tuple[Summary, Token]:
-        *parts, gate = self._project(x, source, moment.age)
-        q, k, v = (part.reshape(memory.shape[:3]) for part in parts)
-        memory += k[..., None] * v[..., None, :]
-        read = layer_norm((q[..., None] * memory).sum(-2))
-        return memory, self.merge(jax.nn.swish(gate) * read.reshape(x.shape))
+        def from_chunks(chunks: Float[Array, "chunk env head token depth"]) -> Tokens:
+            chunks = chunks.swapaxes(-2, -3).reshape(-1, envs, chunk_steps, agents, width)
+            return chunks.swapaxes(1, 2).reshape(tokens.shape)
 
-    def end(self, memory: Summary) -> Summary:
-        return memory
+        first = position.first.reshape(-1, chunk_steps, envs).swapaxes(1, 2)
+        causal = present is None
+        memory, retained = retain(
+            memory, to_chunks(q), to_chunks(k), to_chunks(v), first, self.decay, causal
+        )
+        retained = from_chunks(layer_norm(retained))
+        return memory, self.merge(jax.nn.swish(gate) * retained)
 
-    def _project(self, x: Array, source: Array, age: Array) -> tuple[Array, ...]:
-        """Queries, keys, values and gates, from tokens with a sinusoid of their step added."""
-        index = np.arange(width := x.shape[-1])
-        clock = jnp.sin(age[..., None] / 1e4 ** (index // 2 * 2 / width) + index % 2 * np.pi / 2)
-        k, v, gate = (layer(source + clock) for layer in self.key_value_gate)
-        return self.query(x + clock), k * len(self.decay) / width, v, gate
+    def begin_step(
+        self, memory: RetentionState, position: EpisodePosition, agents: int
+    ) -> RetentionState:
+        """Decay the state, or reset it where an episode begins. The state serves as the cache."""
+        decay = jnp.where(position.first[:, None], 0, jnp.array(self.decay))
+        return decay[..., None, None] * memory
+
+    def decode_agent(
+        self,
+        cache: RetentionState,
+        token: Token,
+        source: Token,
+        position: EpisodePosition,
+        agent: Array,
+    ) -> tuple[RetentionState, Token]:
+        """Add one agent's kᵀv to the state S, and read qS."""
+        q, k, v, gate = self._project(token, source, position.age)
+        envs, heads, depth, _ = cache.shape
+        q = q.reshape(envs, heads, depth)
+        k = k.reshape(envs, heads, depth)
+        v = v.reshape(envs, heads, depth)
+        cache = cache + k[..., None] * v[..., None, :]
+        retained = layer_norm((q[..., None] * cache).sum(-2))
+        return cache, self.merge(jax.nn.swish(gate) * retained.reshape(token.shape))
+
+    def end_step(self, cache: RetentionState) -> RetentionState:
+        return cache
+
+    def _project(self, tokens: Array, source: Array, age: Array) -> tuple[Array, ...]:
+        """Add a sinusoidal encoding of the step, and return the queries, keys, values and gates."""
+        width = tokens.shape[-1]
+        index = np.arange(width)
+        timescale = 1e4 ** (index // 2 * 2 / width)
+        phase = index % 2 * np.pi / 2  # This turns every second sine into a cosine.
+        encoding = jnp.sin(age[..., None] / timescale + phase)
+        k, v, gate = (layer(source + encoding) for layer in self.key_value_gate)
+        q = self.query(tokens + encoding)
+        return q, k * self.heads / width, v, gate
 
 
 def retain(
-    memory: Summary,
+    memory: RetentionState,
     q: Float[Array, "chunk env head token depth"],
     k: Float[Array, "chunk env head token depth"],
     v: Float[Array, "chunk env head token depth"],
     first: Bool[Array, "chunk env step"],
     decay: tuple[float, ...],
     causal: bool,
-) -> tuple[Summary, Float[Array, "chunk env head token depth"]]:
-    """(Q Kᵀ ⊙ D) V + ξ ⊙ (Q S) in each chunk, where S is the memory that the one before it left.
+) -> tuple[RetentionState, Float[Array, "chunk env head token depth"]]:
+    """Compute retention chunk by chunk. Return the last state, and the output of every token.
 
-    A chunk's tokens are the agents of its first step, then those of its second, and so on.
+        output = (Q Kᵀ ⊙ D) V + ξ ⊙ (Q S)
+
+    S is the state that the previous chunk left. D holds the decay between each pair of the chunk's
+    tokens, and ξ the decay from S to each token. Both are 0 across the start of an episode.
+
+    A chunk's tokens are the agents of its first step, then the agents of its second, and so on.
     """
-    tokens, rate = q.shape[-2], np.array(decay)[:, None]
-    step = np.arange(tokens) // (tokens // first.shape[-1])
-    episode = jnp.cumsum(first, -1)[:, :, None, step]
+    tokens = q.shape[-2]
+    agents = tokens // first.shape[-1]
+    head_decay = np.array(decay)[:, None]
+    step = np.arange(tokens) // agents  # This is each token's step within the chunk.
+    episodes_begun = jnp.cumsum(first, -1)[:, :, None, step]
+
     lag = step[:, None] - step
-    seen = np.tri(tokens, dtype=bool) if causal else lag >= 0
-    fading = np.float32(seen * rate[..., None] ** np.maximum(lag, 0))
-    within = jnp.where(episode[..., None] == episode[..., None, :], fading, 0)
-    carried = jnp.where(episode == 0, np.float32(rate ** (step + 1)), 0)
-    added = jnp.einsum("...td,...te->...de", within[..., -1, :, None] * k, v)
+    visible = np.tri(tokens, dtype=bool) if causal else lag >= 0
+    decay_by_lag = np.float32(np.where(visible, head_decay[..., None] ** np.maximum(lag, 0), 0))
+    same_episode = episodes_begun[..., None] == episodes_begun[..., None, :]
+    pair_decay = jnp.where(same_episode, decay_by_lag, 0)  # D
+    state_decay = jnp.where(episodes_begun == 0, np.float32(head_decay ** (step + 1)), 0)  # ξ
 
-    def advance(memory: Summary, chunk: tuple[Array, Summary]) -> tuple[Summary, Summary]:
-        return chunk[0][..., None, None] * memory + chunk[1], memory
+    # The state after a chunk is the state that the chunk's last token reads.
+    state_increment = jnp.einsum("...td,...te->...de", pair_decay[..., -1, :, None] * k, v)
 
-    memory, before = jax.lax.scan(advance, memory, (carried[..., -1], added))
-    own = (q @ k.swapaxes(-1, -2) * within) @ v
-    return memory, own + carried[..., None] * (q @ before)
+    def next_state(state: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
+        chunk_decay, increment = chunk
+        return chunk_decay[..., None, None] * state + increment, state
+
+    memory, states_before = jax.lax.scan(
+        next_state, memory, (state_decay[..., -1], state_increment)
+    )
+    within_chunk = (q @ k.swapaxes(-1, -2) * pair_decay) @ v
+    from_earlier_chunks = state_decay[..., None] * (q @ states_before)
+    return memory, within_chunk + from_earlier_chunks
 
 
-def _by_head(x: Float[Array, "*batch token width"], heads: int) -> Array:
-    """[*batch, head, token, depth]."""
-    return x.reshape(*x.shape[:-1], heads, -1).swapaxes(-2, -3)
+def _split_heads(
+    tokens: Float[Array, "*batch token width"], heads: int
+) -> Float[Array, "*batch head token depth"]:
+    return tokens.reshape(*tokens.shape[:-1], heads, -1).swapaxes(-2, -3)

@@ -1,4 +1,8 @@
-"""The blocks of the encoder and the decoder, and the two kits that they are built from."""
+"""The blocks of the encoder and the decoder.
+
+A "mixer" here is the layer that mixes the agents' tokens: `Attention` or `Retention`. It has
+nothing to do with QMIX's mixer.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,23 +17,26 @@ from covey.kernels import add_norm
 from covey.networks.layers import Dense
 
 Embedded = Float[Array, "*batch width"]
+Mix = Callable[[Any, Any, Embedded, Embedded], tuple[Any, Embedded]]
+"""`mix(mixer, state, tokens, source)` runs a mixer in its parallel form or its decoding form."""
 
 
 class LayerNorm(eqx.Module):
-    """It takes two terms, and normalises their sum."""
+    """A residual connection and a layer norm: it normalises the sum of its two arguments."""
 
     scale: Float[Array, " width"]
     shift: Float[Array, " width"]
 
     def __init__(self, width: int) -> None:
-        self.scale, self.shift = jnp.ones(width), jnp.zeros(width)
+        self.scale = jnp.ones(width)
+        self.shift = jnp.zeros(width)
 
     def __call__(self, x: Embedded, y: Embedded) -> Embedded:
         return add_norm(x, y, self.scale, self.shift)
 
 
 class RMSNorm(eqx.Module):
-    """The same, with nothing centred (Zhang and Sennrich 2019)."""
+    """A residual connection and an RMS norm (Zhang and Sennrich 2019), which subtracts no mean."""
 
     scale: Float[Array, " width"]
 
@@ -37,12 +44,13 @@ class RMSNorm(eqx.Module):
         self.scale = jnp.ones(width)
 
     def __call__(self, x: Embedded, y: Embedded) -> Embedded:
-        x += y
-        return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * self.scale
+        summed = x + y
+        mean_square = (summed * summed).mean(-1, keepdims=True)
+        return summed * jax.lax.rsqrt(mean_square + 1e-6) * self.scale
 
 
 class Feedforward(eqx.Module):
-    """Two layers, with a GELU between them; or if `gated`, a SwiGLU (Shazeer 2020)."""
+    """Two dense layers with a GELU between them, or a SwiGLU (Shazeer 2020) if `gated` is true."""
 
     up: Dense
     down: Dense
@@ -57,65 +65,93 @@ class Feedforward(eqx.Module):
         self.gate = Dense(width, width, keys[2]) if gated else None
 
     def __call__(self, x: Embedded) -> Embedded:
-        up = self.up(x)
-        return self.down(up * jax.nn.swish(self.gate(x)) if self.gate else jax.nn.gelu(up))
+        hidden = self.up(x)
+        if self.gate is None:
+            return self.down(jax.nn.gelu(hidden))
+        return self.down(hidden * jax.nn.swish(self.gate(x)))
 
 
-class Kit(NamedTuple):
-    """All that MAT and Sable differ in."""
+class BlockType(NamedTuple):
+    """The layers that a block is built from. MAT's and Sable's networks differ only in these."""
 
-    mixer: Any
-    norm: Any
-    gated: bool
+    mixer: type[Attention] | type[Retention]
+    norm: type[LayerNorm] | type[RMSNorm]
+    gated_feedforward: bool
 
 
-ATTENTIVE, RETENTIVE = Kit(Attention, LayerNorm, False), Kit(Retention, RMSNorm, True)
+MAT_BLOCKS = BlockType(Attention, LayerNorm, gated_feedforward=False)
+SABLE_BLOCKS = BlockType(Retention, RMSNorm, gated_feedforward=True)
 
 
 class TeamBlock(eqx.Module):
-    """Tokens read each other, and pass a feedforward network. In a decoder's block, the encoded
-    observations read them in between, and take their place."""
+    """A transformer block over the agents' tokens.
+
+    An encoder's block has self-attention and then a feedforward network. A decoder's block has
+    cross-attention between the two. In Sable, retention takes the place of each attention.
+
+    Attributes:
+        mixers: The self-attention, followed in a decoder's block by the cross-attention.
+        norms: A norm for each mixer, followed by one for the feedforward network.
+        feedforward: The feedforward network.
+    """
 
     mixers: list[Any]
     norms: list[Any]
     feedforward: Feedforward
 
-    def __init__(self, kit: Kit, config: Any, key: PRNGKeyArray, *, decodes: bool) -> None:
-        key, *keys = jax.random.split(key, 2 + decodes)
-        self.mixers = [kit.mixer(config, key) for key in keys]
-        self.norms = [kit.norm(config.width) for _ in range(2 + decodes)]
-        self.feedforward = Feedforward(config.width, config.width, key, 0.1, kit.gated)
+    def __init__(
+        self, block_type: BlockType, config: Any, key: PRNGKeyArray, *, is_decoder: bool
+    ) -> None:
+        mixer_count = 2 if is_decoder else 1
+        width = config.width
+        feedforward_key, *mixer_keys = jax.random.split(key, mixer_count + 1)
+        self.mixers = [block_type.mixer(config, mixer_key) for mixer_key in mixer_keys]
+        self.norms = [block_type.norm(width) for _ in range(mixer_count + 1)]
+        self.feedforward = Feedforward(
+            width, width, feedforward_key, gain=0.1, gated=block_type.gated_feedforward
+        )
 
     def __call__(
-        self, mix: Callable, states: list[Any], x: Embedded, encoded: Embedded | None
+        self, mix: Mix, states: list[Any], tokens: Embedded, encoded: Embedded | None
     ) -> tuple[list[Any], Embedded]:
-        """`mix(mixer, state, readers, source)` is one of the mixers' two forms."""
-        later = []
-        each = zip(self.mixers, states, (x, encoded), self.norms, strict=False)
-        for mixer, state, readers, norm in each:
-            state, read = mix(mixer, state, readers, x)
-            x = norm(readers, read)
-            later.append(state)
-        return later, self.norms[-1](x, self.feedforward(x))
+        """Return each mixer's next state, and the new tokens. Only a decoder is given `encoded`."""
+        state, mixed = mix(self.mixers[0], states[0], tokens, tokens)
+        tokens = self.norms[0](tokens, mixed)
+        next_states = [state]
+        if encoded is not None:
+            # As in MAT's paper, the encoded observations are the queries and the residual, and the
+            # actions' tokens are the keys and the values.
+            state, mixed = mix(self.mixers[1], states[1], encoded, tokens)
+            tokens = self.norms[1](encoded, mixed)
+            next_states.append(state)
+        return next_states, self.norms[-1](tokens, self.feedforward(tokens))
 
 
-def through(
+def run_blocks(
     blocks: list[TeamBlock],
-    mix: Callable,
+    mix: Mix,
     states: list[Any],
-    x: Embedded,
+    tokens: Embedded,
     encoded: Embedded | None = None,
 ) -> tuple[list[Any], Embedded]:
-    later = []
-    for block, state in zip(blocks, states, strict=True):
-        state, x = block(mix, state, x, encoded)
-        later.append(state)
-    return later, x
+    """Pass the tokens through each block in turn. Return the blocks' next states and the tokens."""
+    next_states = []
+    for block, block_states in zip(blocks, states, strict=True):
+        block_states, tokens = block(mix, block_states, tokens, encoded)
+        next_states.append(block_states)
+    return next_states, tokens
 
 
-def each_mixer(blocks: list[TeamBlock], function: Callable, states: Any = None) -> list[list[Any]]:
-    """`function(mixer, state)`, for every mixer of every block."""
+def initial_states(blocks: list[TeamBlock], envs: int) -> list[list[Any]]:
+    """Return the state of every mixer of every block at the start of an episode."""
+    return [[mixer.initial(envs) for mixer in block.mixers] for block in blocks]
+
+
+def map_mixers(
+    function: Callable[[Any, Any], Any], blocks: list[TeamBlock], states: list[list[Any]]
+) -> list[list[Any]]:
+    """Return `function(mixer, state)` for every mixer of every block."""
     return [
-        [function(mixer, states and states[i][j]) for j, mixer in enumerate(block.mixers)]
-        for i, block in enumerate(blocks)
+        [function(mixer, state) for mixer, state in zip(block.mixers, block_states, strict=True)]
+        for block, block_states in zip(blocks, states, strict=True)
     ]

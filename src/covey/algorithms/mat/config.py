@@ -11,25 +11,28 @@ from covey.networks.config import NetworkConfig
 
 
 class BlockConfig(Settings):
+    """The sizes of the encoder's and the decoder's blocks."""
+
     width: Annotated[Count, Field(le=2**16)] = 64
-    """The width of each agent's token."""
+    """The size of the token (the embedding) that represents each agent."""
     count: Annotated[Count, Field(le=256)] = 1
-    """Blocks in the encoder, and as many in the decoder."""
+    """The number of blocks in the encoder. The decoder has the same number."""
     heads: Count = 1
-    """Heads of attention or retention. They divide the width among them."""
+    """The number of attention or retention heads. It must divide algo.blocks.width."""
 
     @model_validator(mode="after")
-    def _heads_divide(self) -> Self:
-        if self.width % self.heads:
+    def _check_heads(self) -> Self:
+        if self.width % self.heads != 0:
             raise InputError(
-                f"algo.blocks.heads: {self.heads} does not divide algo.blocks.width ({self.width})."
+                f"algo.blocks.heads: {self.heads} does not divide algo.blocks.width "
+                f"({self.width}). Change one of the two."
             )
         return self
 
 
 class RetentionConfig(BlockConfig):
     decay: Fraction = 0.8
-    """About how much of the team's memory is left after each step."""
+    """Roughly the fraction of the retention state, the team's memory, that survives each step."""
 
 
 class MATConfig(PPOConfig):
@@ -37,19 +40,21 @@ class MATConfig(PPOConfig):
     blocks: BlockConfig = BlockConfig()
 
     @model_validator(mode="after")
-    def _one_team(self) -> Self:
+    def _check_whole_team(self) -> Self:
         if self.pool.stored or self.population_entropy:
             name = "pool" if self.pool.stored else "population_entropy"
             raise InputError(
                 f"algo.{name}: {self.name} chooses for the whole team at once, from all its "
-                "observations, so it cannot share the seats. Use mappo."
+                "observations, so it cannot share the seats with other policies. Use mappo."
             )
         return self
 
     def meaning(self) -> dict[str, Any]:
-        return super().meaning() | {f"blocks.{name}": x for name, x in self.blocks}
+        """Return the settings that change what the weights mean, which include the blocks'."""
+        return super().meaning() | {f"blocks.{name}": value for name, value in self.blocks}
 
     def idle(self) -> dict[str, str]:
+        """Return the settings that have no effect, each with what it would need to have one."""
         return super().idle() | {"encode_state": "mappo"}
 
 

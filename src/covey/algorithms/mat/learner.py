@@ -1,10 +1,14 @@
-"""PPO with a ratio for each agent, given the actions of those before it."""
+"""The learners of MAT and Sable, which are PPO with another network.
+
+Each agent has a separate probability ratio, as in PPO. The only difference is that an agent's
+probabilities are conditioned on the actions of the agents before it.
+"""
 
 from typing import Any, ClassVar
 
 from jaxtyping import Array, PRNGKeyArray
 
-from covey.algorithms.mat.blocks import ATTENTIVE, RETENTIVE, Kit
+from covey.algorithms.mat.blocks import MAT_BLOCKS, SABLE_BLOCKS, BlockType
 from covey.algorithms.mat.config import MATConfig, SableConfig
 from covey.algorithms.mat.network import TeamNetwork, TeamPolicy
 from covey.algorithms.ppo.learner import PPO, PPOSamples
@@ -18,8 +22,10 @@ from covey.policies.policy import Action, assess
 
 
 class MAT(PPO):
+    """The Multi-Agent Transformer, whose agents attend to each other within one step."""
+
     Config: ClassVar[type[LearnerConfig]] = MATConfig
-    kit: ClassVar[Kit] = ATTENTIVE
+    block_type: ClassVar[BlockType] = MAT_BLOCKS
     team = True
     abilities = tuple(name for name in ABILITIES if name != "memory")
 
@@ -29,7 +35,7 @@ class MAT(PPO):
 
     @classmethod
     def make_policy(cls, config: Any, spec: EnvSpec, key: PRNGKeyArray) -> Any:
-        return TeamPolicy(TeamNetwork(cls.kit, config, spec, key))
+        return TeamPolicy(TeamNetwork(cls.block_type, config, spec, key))
 
     def policy(self, state: Any) -> Any:
         return TeamPolicy(state.model.actor)
@@ -37,15 +43,22 @@ class MAT(PPO):
     def act(
         self, state: Any, memory: Any, timestep: TimeStep, noise: Array, clock: Clock
     ) -> tuple[Any, Action, tuple[Array, Array]]:
-        later, action, outputs = state.model.actor.act(memory[0], timestep, noise)
+        """Sample the team's actions, and record their log-probabilities and the values."""
+        actor_memory, _ = memory  # The second part is for a separate critic, which MAT lacks.
+        actor_memory, action, outputs = state.model.actor.act(actor_memory, timestep, noise)
         log_probability, _ = assess(outputs, timestep, action)
-        return (later, None), action, (log_probability, outputs["value"])
+        return (actor_memory, None), action, (log_probability, outputs["value"])
 
     def outputs(self, state: Any, start: Any, samples: PPOSamples) -> Outputs:
-        return state.model.actor(start[0], samples.timestep, samples.action)[1]
+        """Run the network for PPO's loss, feeding the decoder the actions that were taken."""
+        actor_memory, _ = start
+        _, outputs = state.model.actor(actor_memory, samples.timestep, samples.action)
+        return outputs
 
 
 class Sable(MAT):
+    """MAT with retention in place of attention, so that the team remembers its whole episode."""
+
     Config = SableConfig
-    kit = RETENTIVE
+    block_type = SABLE_BLOCKS
     abilities = ABILITIES

@@ -1,4 +1,9 @@
-"""An encoder of the team's observations, and a decoder of its actions, seat by seat."""
+"""The network of MAT and Sable: an encoder of the team's observations, and a decoder of actions.
+
+The decoder is autoregressive over the agents, as a language model is over words. When acting, it
+chooses one agent's action at a time, given the actions of the agents before. In training the
+actions are known, so one causal pass computes every agent's distribution (teacher forcing).
+"""
 
 import math
 from functools import partial
@@ -10,8 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from covey.algorithms.mat.attention import Moment, Token, Tokens
-from covey.algorithms.mat.blocks import Feedforward, Kit, TeamBlock, each_mixer, through
+from covey.algorithms.mat.attention import EpisodePosition, Token, Tokens
+from covey.algorithms.mat.blocks import (
+    BlockType,
+    Feedforward,
+    TeamBlock,
+    initial_states,
+    map_mixers,
+    run_blocks,
+)
 from covey.core.rollout import TimeStep
 from covey.core.spec import Continuous, EnvSpec
 from covey.kernels.reference import layer_norm
@@ -24,7 +36,14 @@ from covey.policies.policy import AbstractPolicy, Action, choose, policy_heads
 
 
 class TeamMemory(NamedTuple):
-    """`age` is the number of steps that each episode has had."""
+    """The hidden state of a `TeamNetwork`.
+
+    Attributes:
+        embedder: The hidden state of the embedder, if the settings give it a memory.
+        encoder: The retention state of each mixer of each encoder block. Attention's is None.
+        decoder: The same for the decoder.
+        age: The number of steps that each environment's episode has had.
+    """
 
     embedder: Any
     encoder: list[Any]
@@ -33,7 +52,19 @@ class TeamMemory(NamedTuple):
 
 
 class TeamNetwork(eqx.Module):
-    """The decoder works on continuous actions in units of their ranges."""
+    """The encoder and the decoder.
+
+    Inside the decoder, continuous actions are scaled so that their bounds are −1 and 1.
+
+    Attributes:
+        embedder: The network that turns each agent's observation into a token.
+        encoder: The blocks in which the observations' tokens read each other.
+        value: The head that computes each agent's value from its encoded observation.
+        action_embedder: The layer that turns the preceding agent's action into a token.
+        decoder: The blocks that combine the actions' tokens with the encoded observations.
+        head: The head that computes the logits, or the mean of continuous actions.
+        log_std: The log standard deviation of continuous actions, or None for discrete ones.
+    """
 
     embedder: Network
     encoder: list[TeamBlock]
@@ -43,132 +74,194 @@ class TeamNetwork(eqx.Module):
     head: Feedforward
     log_std: Float[Array, " item"] | None
 
-    def __init__(self, kit: Kit, config: Any, spec: EnvSpec, key: PRNGKeyArray) -> None:
-        blocks, width = config.blocks, config.blocks.width
+    def __init__(
+        self, block_type: BlockType, config: Any, spec: EnvSpec, key: PRNGKeyArray
+    ) -> None:
+        blocks = config.blocks
+        width = blocks.width
         keys = iter(jax.random.split(key, 4 + 2 * blocks.count))
-        size = math.prod(next(iter(policy_heads(spec).values())).shape)
-        token = {"embedding": Head((width,), 1.0)}
-        self.embedder = Network(config.network, spec, token, next(keys))
-        self.encoder, self.decoder = (
-            [TeamBlock(kit, blocks, next(keys), decodes=decodes) for _ in range(blocks.count)]
-            for decodes in (False, True)
-        )
-        self.value = Feedforward(width, 1, next(keys), 1.0)
-        self.action_embedder = Dense(size + 1, width, next(keys))
-        self.head = Feedforward(width, size, next(keys), 0.01)
-        self.log_std = jnp.zeros(size) if isinstance(spec.actions, Continuous) else None
+        action_head = "mean" if isinstance(spec.actions, Continuous) else "scores"
+        action_size = math.prod(policy_heads(spec)[action_head].shape)
+
+        embedding_head = {"embedding": Head((width,), gain=1.0)}
+        self.embedder = Network(config.network, spec, embedding_head, next(keys))
+        self.encoder = [
+            TeamBlock(block_type, blocks, next(keys), is_decoder=False) for _ in range(blocks.count)
+        ]
+        self.decoder = [
+            TeamBlock(block_type, blocks, next(keys), is_decoder=True) for _ in range(blocks.count)
+        ]
+        self.value = Feedforward(width, 1, next(keys), gain=1.0)
+        self.action_embedder = Dense(action_size + 1, width, next(keys))  # See `_action_features`.
+        self.head = Feedforward(width, action_size, next(keys), gain=0.01)
+        self.log_std = jnp.zeros(action_size) if isinstance(spec.actions, Continuous) else None
 
     @property
     def spec(self) -> EnvSpec:
         return self.embedder.spec
 
     def initial_memory(self, envs: int) -> TeamMemory:
-        encoder, decoder = (
-            each_mixer(blocks, lambda mixer, _: mixer.initial(envs))
-            for blocks in (self.encoder, self.decoder)
-        )
         return TeamMemory(
-            self.embedder.initial_memory(envs), encoder, decoder, jnp.zeros(envs, int)
+            embedder=self.embedder.initial_memory(envs),
+            encoder=initial_states(self.encoder, envs),
+            decoder=initial_states(self.decoder, envs),
+            age=jnp.zeros(envs, int),
         )
 
     def observe(self, timestep: TimeStep, shards: Shards) -> "TeamNetwork":
-        return eqx.tree_at(lambda x: x.embedder, self, self.embedder.observe(timestep, shards))
+        """Return the network with the running statistics of the observations updated."""
+        embedder = self.embedder.observe(timestep, shards)
+        return eqx.tree_at(lambda network: network.embedder, self, embedder)
 
     def __call__(
         self, memory: TeamMemory, timestep: TimeStep, actions: Action | None = None
     ) -> tuple[TeamMemory, Outputs]:
-        """The values of steps [time, env]; and given their actions, what each was drawn from."""
-        memory, encoded, moment = self._encode(memory, timestep)
+        """Run over steps with the axes [time, env]. Return the last memory and the outputs.
+
+        The outputs hold each agent's value. If the `actions` that were taken are given, the outputs
+        also hold each agent's action distribution, given the actions of the agents before it.
+        """
+        memory, encoded, position = self._encode(memory, timestep)
         outputs = {"value": self.value(encoded)[..., 0]}
         if actions is None:
             return memory, outputs
-        middle, half = self._scale
-        actions = actions if self.log_std is None else (actions - middle) / half
-        shown = self._numbers(actions, timestep.moving())
-        start = jnp.broadcast_to(self._start, shown[:, :, :1].shape)
-        x = self._embed(jnp.concatenate([start, shown[:, :, :-1]], axis=2))
-        decoder, x = through(
-            self.decoder, lambda mixer, *xs: mixer(*xs, moment, None), memory.decoder, x, encoded
-        )
-        return memory._replace(decoder=decoder), outputs | self._scaled(self._distribution(x))
+
+        if self._is_continuous:
+            middle, half_width = self._action_scale
+            actions = (actions - middle) / half_width
+        # Shift the actions by one agent, so that each agent gets the preceding agent's action.
+        features = self._action_features(actions, timestep.moving())
+        start = jnp.broadcast_to(self._no_action, features[:, :, :1].shape)
+        tokens = self._embed_action(jnp.concatenate([start, features[:, :, :-1]], axis=2))
+
+        def mix_causally(mixer: Any, state: Any, tokens: Tokens, source: Tokens) -> tuple:
+            return mixer(state, tokens, source, position, present=None)
+
+        states, tokens = run_blocks(self.decoder, mix_causally, memory.decoder, tokens, encoded)
+        distribution = self._in_env_units(self._distribution(tokens))
+        return memory._replace(decoder=states), outputs | distribution
 
     def act(
         self, memory: TeamMemory, timestep: TimeStep, noise: Array | None
     ) -> tuple[TeamMemory, Action, Outputs]:
-        """One step, in which each agent chooses knowing the choices of those before it."""
-        memory, encoded, moment = self._encode(memory, take(timestep, None))
-        encoded, moment, agents = encoded[0], take(moment, 0), timestep.alive.shape[1]
-        caches = each_mixer(self.decoder, lambda m, x: m.begin(x, moment, agents), memory.decoder)
-        start = jnp.broadcast_to(self._start, (len(encoded), len(self._start)))
-        (caches, _), decided = jax.lax.scan(
-            partial(self._decide, moment),
-            (caches, start),
-            (jnp.arange(agents), _flip((encoded, timestep.legal, noise, timestep.moving()))),
-        )
-        (actions, outputs), (middle, half) = _flip(decided), self._scale
-        return (
-            memory._replace(decoder=each_mixer(self.decoder, lambda m, x: m.end(x), caches)),
-            actions if self.log_std is None else middle + half * actions,
-            self._scaled(outputs) | {"value": self.value(encoded)[..., 0]},
-        )
+        """Choose the actions of one step, agent by agent. With no `noise`, choose greedily.
 
-    def _encode(self, memory: TeamMemory, timestep: TimeStep) -> tuple[TeamMemory, Tokens, Moment]:
+        Returns:
+            The next memory, the actions, and the values and distributions that `__call__` gives.
+        """
+        envs, agents = timestep.alive.shape
+        memory, encoded, position = self._encode(memory, take(timestep, jnp.newaxis))
+        encoded = encoded[0]
+        position = take(position, 0)
+
+        caches = map_mixers(
+            lambda mixer, state: mixer.begin_step(state, position, agents),
+            self.decoder,
+            memory.decoder,
+        )
+        start = jnp.broadcast_to(self._no_action, (envs, len(self._no_action)))
+        seats = jnp.arange(agents)
+        agent_inputs = _swap_env_and_agent((encoded, timestep.legal, noise, timestep.moving()))
+        (caches, _), decisions = jax.lax.scan(
+            partial(self._decode_agent, position), (caches, start), (seats, agent_inputs)
+        )
+        actions, distribution = _swap_env_and_agent(decisions)
+        states = map_mixers(lambda mixer, cache: mixer.end_step(cache), self.decoder, caches)
+
+        if self._is_continuous:
+            middle, half_width = self._action_scale
+            actions = middle + half_width * actions
+        outputs = self._in_env_units(distribution) | {"value": self.value(encoded)[..., 0]}
+        return memory._replace(decoder=states), actions, outputs
+
+    def _encode(
+        self, memory: TeamMemory, timestep: TimeStep
+    ) -> tuple[TeamMemory, Tokens, EpisodePosition]:
+        """Return the next memory, the encoded observations, and the steps' positions."""
+        # An episode that was already under way began at the time −memory.age.
         times = jnp.arange(len(timestep.first))[:, None]
-        began = jax.lax.cummax(jnp.where(timestep.first, times, -memory.age))
-        moment, present = Moment(timestep.first, times - began), timestep.valued()
-        embedder, outputs = self.embedder(memory.embedder, timestep)
-        x = layer_norm(jax.nn.gelu(outputs["embedding"]))
-        encoder, x = through(
-            self.encoder, lambda mixer, *xs: mixer(*xs, moment, present), memory.encoder, x
-        )
-        return TeamMemory(embedder, encoder, memory.decoder, moment.age[-1] + 1), x, moment
+        episode_start = jax.lax.cummax(jnp.where(timestep.first, times, -memory.age))
+        position = EpisodePosition(timestep.first, age=times - episode_start)
+        present = timestep.valued()
 
-    def _decide(self, moment: Moment, before: tuple, turn: tuple) -> tuple[tuple, tuple]:
-        (caches, shown), (agent, (encoded, legal, noise, moving)) = before, turn
+        def mix_present(mixer: Any, state: Any, tokens: Tokens, source: Tokens) -> tuple:
+            return mixer(state, tokens, source, position, present)
 
-        def mix(mixer: Any, *inputs: Any) -> tuple[Any, Token]:
-            return mixer.one(*inputs, moment, agent)
+        embedder_memory, outputs = self.embedder(memory.embedder, timestep)
+        tokens = layer_norm(jax.nn.gelu(outputs["embedding"]))
+        states, encoded = run_blocks(self.encoder, mix_present, memory.encoder, tokens)
+        memory = memory._replace(embedder=embedder_memory, encoder=states, age=position.age[-1] + 1)
+        return memory, encoded, position
 
-        caches, x = through(self.decoder, mix, caches, self._embed(shown), encoded)
-        action = choose(outputs := self._distribution(x), legal, noise)
-        return (caches, self._numbers(action, moving)), (action, outputs)
+    def _decode_agent(
+        self, position: EpisodePosition, carry: tuple, inputs: tuple
+    ) -> tuple[tuple, tuple]:
+        """Choose one agent's action in every environment. A scan calls this for each agent."""
+        caches, preceding_action = carry
+        agent, (encoded, legal, noise, moving) = inputs
 
-    def _numbers(self, action: Array, moving: Bool[Array, "*batch"]) -> Array:
-        """What the next agent is shown. The last number says that no action came before."""
+        def mix_one_agent(mixer: Any, cache: Any, token: Token, source: Token) -> tuple:
+            return mixer.decode_agent(cache, token, source, position, agent)
+
+        token = self._embed_action(preceding_action)
+        caches, token = run_blocks(self.decoder, mix_one_agent, caches, token, encoded)
+        distribution = self._distribution(token)
+        action = choose(distribution, legal, noise)
+        return (caches, self._action_features(action, moving)), (action, distribution)
+
+    def _action_features(self, action: Array, moving: Bool[Array, "*batch"]) -> Array:
+        """Return an action as the vector that the next agent sees. Discrete actions are one-hot.
+
+        The vector ends with a flag that means "no action". The flag is set, and the rest is zero,
+        for an agent that is dead or waiting.
+        """
         if not isinstance(self.spec.actions, Continuous):
             action = jax.nn.one_hot(action, self.spec.actions.choices)
-        shown = jnp.where(moving[..., None], action.reshape(*moving.shape, -1), 0)
-        return jnp.concatenate([shown, ~moving[..., None]], axis=-1)
+        features = jnp.where(moving[..., None], action.reshape(*moving.shape, -1), 0)
+        return jnp.concatenate([features, ~moving[..., None]], axis=-1)
 
-    def _embed(self, shown: Array) -> Array:
-        return layer_norm(jax.nn.gelu(self.action_embedder(shown)))
+    @property
+    def _no_action(self) -> np.ndarray:
+        """The features that mean "no action", which the first agent gets as its start token."""
+        features = np.zeros(len(self.action_embedder.weight), np.float32)
+        features[-1] = 1
+        return features
 
-    def _distribution(self, x: Array) -> Outputs:
-        out = self.head(x)
+    def _embed_action(self, features: Array) -> Array:
+        return layer_norm(jax.nn.gelu(self.action_embedder(features)))
+
+    def _distribution(self, tokens: Array) -> Outputs:
+        """Return the logits as "scores", or a Gaussian's "mean" and "log_std" in scaled units."""
+        output = self.head(tokens)
         if self.log_std is None:
-            return {"scores": out.reshape(*x.shape[:-1], *self.spec.actions.shape, -1)}
-        return {"mean": out, "log_std": jnp.broadcast_to(self.log_std, out.shape)}
+            return {"scores": output.reshape(*tokens.shape[:-1], *self.spec.actions.shape, -1)}
+        return {"mean": output, "log_std": jnp.broadcast_to(self.log_std, output.shape)}
 
-    def _scaled(self, outputs: Outputs) -> Outputs:
-        if self.log_std is None:
-            return outputs
-        middle, half = self._scale
+    def _in_env_units(self, distribution: Outputs) -> Outputs:
+        """Convert a distribution of scaled continuous actions to the environment's units."""
+        if not self._is_continuous:
+            return distribution
+        middle, half_width = self._action_scale
         return {
-            "mean": middle + half * outputs["mean"],
-            "log_std": outputs["log_std"] + np.log(half),
+            "mean": middle + half_width * distribution["mean"],
+            "log_std": distribution["log_std"] + np.log(half_width),
         }
 
     @property
-    def _scale(self) -> tuple[Any, Any]:
-        scaled = self.embedder.config.scale_actions
-        return getattr(self.spec.actions, "scale", (0, 1)) if scaled else (0, 1)
+    def _is_continuous(self) -> bool:
+        return isinstance(self.spec.actions, Continuous)
 
     @property
-    def _start(self) -> np.ndarray:
-        return np.eye(len(self.action_embedder.weight), dtype=np.float32)[-1]
+    def _action_scale(self) -> tuple[Any, Any]:
+        """The middle of each continuous action's range, and half the width of that range."""
+        if isinstance(self.spec.actions, Continuous) and self.embedder.config.scale_actions:
+            return self.spec.actions.scale
+        return 0, 1
 
 
 class TeamPolicy(AbstractPolicy):
+    """The policy of MAT and Sable. It is centralised: it needs every agent's observation to act."""
+
     network: TeamNetwork
     stochastic: bool = eqx.field(static=True, default=True)
     centralised: ClassVar[bool] = True
@@ -187,9 +280,10 @@ class TeamPolicy(AbstractPolicy):
     def decide(
         self, memory: TeamMemory, timestep: TimeStep, noise: Array | None
     ) -> tuple[TeamMemory, Action]:
-        return self.network.act(memory, timestep, noise)[:2]
+        memory, action, _ = self.network.act(memory, timestep, noise)
+        return memory, action
 
 
-def _flip(tree: Any) -> Any:
-    """Between [env, agent] and [agent, env]."""
-    return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
+def _swap_env_and_agent(tree: Any) -> Any:
+    """Swap the leading axes [env, agent] to [agent, env], or back."""
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)

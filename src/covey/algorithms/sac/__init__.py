@@ -1,1 +1,5 @@
-"""Soft actor-critic (Haarnoja et al. 2018), for one agent or as ISAC and MASAC for several."""
+"""Soft actor-critic (SAC; Haarnoja et al. 2018), for continuous actions.
+
+ISAC gives each agent independent critics, and is plain SAC if there is one agent. MASAC gives the
+agents centralised critics.
+"""

@@ -15,28 +15,35 @@ class SACConfig(LearnerConfig):
     network: NetworkConfig = NetworkConfig(layers=(64, 64), memory="none")
     replay: ReplayConfig = ReplayConfig(capacity=200_000, window=1)
     batch_size: Count = 128
-    """Sequences in each gradient step."""
+    """The number of sequences that each gradient step samples from the replay buffer."""
     updates: Annotated[Count, Field(le=100_000)] = 16
-    """Gradient steps after each rollout."""
+    """The number of gradient steps after each rollout."""
     warmup_steps: CountOrZero = 2000
-    """Environment steps, with uniformly random actions, that are taken before learning starts."""
+    """The number of environment steps, with uniformly random actions, before learning starts."""
     critic_lr: Positive = 2e-3
-    """The critics' learning rate, at its highest. It follows the schedule of lr."""
+    """The critics' peak learning rate. It follows the same schedule as lr, which is the actor's."""
     target_tau: Annotated[Fraction, Field(gt=0)] = 0.02
-    """How far each gradient step moves the target critics."""
+    """The fraction of the way that the target critics move towards the critics after each gradient
+    step (Polyak averaging)."""
     temperature: Positive = 0.1
-    """The weight of each agent's entropy at the start: α. It is then tuned, at the rate lr."""
+    """The initial value of α, the weight of each agent's entropy bonus. α is then tuned
+    automatically, with the learning rate lr."""
     target_entropy: float = -1.0
-    """The entropy that α is tuned to keep, for each number of an action, on a range of ±1."""
+    """The entropy that the tuning of α aims for, per dimension of an action scaled to [−1, 1]."""
 
     gamma: Fraction = 0.98
 
     @model_validator(mode="after")
-    def _parts_suit(self) -> Self:
+    def _check_network_and_replay(self) -> Self:
         if self.network.reads_entities:
-            raise InputError(f"algo.network.memory: {self.name} takes no transformer.")
+            raise InputError(
+                f"algo.network.memory: {self.name} cannot use a transformer. Choose another memory."
+            )
         if self.replay.kind == "none":
-            raise InputError(f"algo.replay.kind: {self.name} needs windows or episodes.")
+            raise InputError(
+                f"algo.replay.kind: {self.name} learns from a replay buffer, so it needs windows "
+                "or episodes."
+            )
         return self
 
     def idle(self) -> dict[str, str]:

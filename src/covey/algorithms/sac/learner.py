@@ -1,4 +1,13 @@
-"""A gradient step for the critics, one for the actors and one for the temperatures."""
+"""The SAC learner.
+
+After each rollout, `update` adds the rollout to the replay buffer and takes several gradient steps.
+Each of those steps, in `_gradient_step`, samples a batch and then:
+
+1. fits the twin critics to the soft Bellman target (`critic_loss`);
+2. moves the actor towards actions of high value and high entropy (`actor_loss`);
+3. tunes each agent's temperature α towards the target entropy (`temperature_loss`);
+4. moves the target critics a little towards the critics.
+"""
 
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -25,10 +34,21 @@ from covey.networks.network import Network
 from covey.policies.policy import PerAgent
 
 Loss = tuple[Mean, Metrics]
+"""The loss to minimise, and the metrics to log."""
 
 
 class SACState(NamedTuple):
-    """`optimisers` has the states of the critics', the actor's and the temperatures'."""
+    """Everything that SAC keeps from one update to the next.
+
+    Attributes:
+        actor: The policy network.
+        critics: The twin Q-networks.
+        log_temperature: ln α for each agent, where α is the weight of the entropy bonus.
+        targets: The target critics, which are a moving average of the critics.
+        optimisers: The optimiser states of the critics, the actor and the temperatures.
+        updates: The number of gradient steps so far.
+        replay: The contents of the replay buffer.
+    """
 
     actor: Network
     critics: Critics
@@ -40,34 +60,51 @@ class SACState(NamedTuple):
 
 
 class ISAC(Algorithm):
+    """Independent SAC, in which each agent's critics see only its observation and its action."""
+
     Config = SACConfig
     config: SACConfig
-    critics: ClassVar[type[Critics]] = Critics
+    critics_class: ClassVar[type[Critics]] = Critics
     actions = (Continuous,)
     abilities = ("value", "discount", "time_limit", "credit", "resume")
     weights = ("actor", "critics", "targets", "log_temperature")
 
     def __init__(self, config: SACConfig, spec: Any, shards: Shards) -> None:
         super().__init__(config, spec, shards)
-        self.middle, self.half = spec.actions.scale
         if spec.turns:
-            raise InputError(f"algo.name: {config.name} plays no turn-based game. Use ppo.")
+            raise InputError(f"algo.name: {config.name} cannot play a turn-based game. Use ppo.")
         if not spec.actions.bounded:
             raise InputError(
-                f"algo.name: {config.name} squashes its actions into their range, and these have "
-                "none. Give them bounds, with a wrapper if need be; or use ppo."
+                f"algo.name: {config.name} squashes its actions into their range, but these "
+                "actions are unbounded. Give them bounds, with a wrapper if need be, or use ppo."
             )
+        self.action_middle, self.action_half_width = spec.actions.scale
+        # `idle_rollouts` counts the warm-up rollouts, which come before the first gradient step.
         self.replay, self.idle_rollouts = replay_for(config, spec)
 
     def init(self, key: PRNGKeyArray) -> SACState:
-        config, (actor_key, critic_key) = self.config, jax.random.split(key)
+        config = self.config
+        actor_key, critic_key = jax.random.split(key)
         actor = SquashedPolicy.new(config.network, self.spec, actor_key).network
-        critics = self.critics(config.network, self.spec, critic_key)
-        temperature = jnp.full(self.spec.agents, jnp.log(config.temperature))
-        optimisers: Any = tuple(map(self.optimiser.init, (critics, actor, temperature)))
-        row, memory = ReplayRow.blank(self.spec, self.spec.agents), actor.initial_memory(1)
-        replay = self.replay.init(row, take(memory, 0), config.num_envs // self.shards.count)
-        return SACState(actor, critics, temperature, critics, optimisers, jnp.int32(0), replay)
+        critics = self.critics_class(config.network, self.spec, critic_key)
+        log_temperature = jnp.full(self.spec.agents, jnp.log(config.temperature))
+        optimisers = (
+            self.optimiser.init(critics),
+            self.optimiser.init(actor),
+            self.optimiser.init(log_temperature),
+        )
+        example_row = ReplayRow.blank(self.spec, self.spec.agents)
+        example_memory = take(actor.initial_memory(1), 0)
+        envs_per_shard = config.num_envs // self.shards.count
+        return SACState(
+            actor=actor,
+            critics=critics,
+            log_temperature=log_temperature,
+            targets=critics,
+            optimisers=optimisers,
+            updates=jnp.int32(0),
+            replay=self.replay.init(example_row, example_memory, envs_per_shard),
+        )
 
     def policy(self, state: SACState) -> SquashedPolicy:
         return SquashedPolicy(state.actor, stochastic=True)
@@ -81,106 +118,159 @@ class ISAC(Algorithm):
     def act(
         self, state: Any, memory: Any, timestep: TimeStep, noise: Array, clock: Clock
     ) -> tuple[Any, Array, None]:
+        """Sample from the policy, or uniformly at random during the warm-up."""
         memory, action = self.policy(state).decide(memory, timestep, noise)
-        random = self.spec.actions.stretch(2 * noise - 1)  # type: ignore[union-attr]
-        return memory, jnp.where(clock.rollouts <= self.idle_rollouts, random, action), None
+        random_action = self.spec.actions.stretch(2 * noise - 1)  # type: ignore[union-attr]
+        is_untrained = clock.rollouts <= self.idle_rollouts
+        return memory, jnp.where(is_untrained, random_action, action), None
 
     def update(
         self, state: SACState, rollout: Rollout, key: PRNGKeyArray, clock: Clock
     ) -> tuple[SACState, Metrics]:
+        """Store the rollout and, once the warm-up is over, take `updates` gradient steps."""
         reward = self.config.reward_scale * rollout.own_rewards(self.spec)
         replay = self.replay.add(state.replay, rollout, reward)
+
+        # Update the observation statistics. Until learning starts, the targets equal the critics.
         critics = state.critics.observe(rollout.timestep, self.shards)
         state = state._replace(
             actor=state.actor.observe(rollout.timestep, self.shards),
             critics=critics,
             targets=select(state.updates == 0, critics, state.targets),
-            replay=None,
+            replay=None,  # The gradient steps only read the buffer, so they do not carry it.
         )
-        step, ready = partial(self._learn, replay, clock), clock.rollouts >= self.idle_rollouts
-        state, metrics = steps_if(ready, step, state, key, self.config.updates)
+
+        gradient_step = partial(self._gradient_step, replay, clock)
+        is_ready = clock.rollouts >= self.idle_rollouts
+        state, metrics = steps_if(is_ready, gradient_step, state, key, self.config.updates)
         return state._replace(replay=replay), metrics
 
+    def _gradient_step(
+        self, replay: Any, clock: Clock, state: SACState, key: PRNGKeyArray, index: Array
+    ) -> tuple[SACState, Metrics]:
+        config = self.config
+        batch_key, noise_key = jax.random.split(key)
+        batch = self.replay.sample(replay, batch_key, config.batch_size // self.shards.count, index)
+        noise_shape = (2, *batch.rows.action[1:].shape)
+        critic_noise, actor_noise = jax.random.uniform(noise_key, noise_shape)
+        total_updates = (clock.total - self.idle_rollouts) * float(config.updates)
+        rate = learning_rate(config, state.updates, total_updates)
+        critic_optimiser, actor_optimiser, temperature_optimiser = state.optimisers
+
+        critics, critic_optimiser, critic_metrics = self.optimiser.minimise(
+            partial(self.critic_loss, state, batch, critic_noise),
+            state.critics,
+            critic_optimiser,
+            rate * config.critic_lr / config.lr,
+        )
+        actor, actor_optimiser, actor_metrics = self.optimiser.minimise(
+            partial(self.actor_loss, state._replace(critics=critics), batch, actor_noise),
+            state.actor,
+            actor_optimiser,
+            rate,
+        )
+        log_temperature, temperature_optimiser, _ = self.optimiser.minimise(
+            partial(self.temperature_loss, actor_metrics["entropy"]),
+            state.log_temperature,
+            temperature_optimiser,
+            rate,
+        )
+        targets: Any = optax.incremental_update(critics, state.targets, config.target_tau)
+
+        state = SACState(
+            actor=actor,
+            critics=critics,
+            log_temperature=log_temperature,
+            targets=targets,
+            optimisers=(critic_optimiser, actor_optimiser, temperature_optimiser),
+            updates=state.updates + 1,
+            replay=None,
+        )
+        metrics = critic_metrics | actor_metrics  # So "grad_norm" is the actor's.
+        metrics["entropy"] = total(actor_metrics["entropy"])  # This pools the agents.
+        metrics["critic_grad_norm"] = critic_metrics["grad_norm"]
+        metrics["temperature"] = single(jnp.exp(log_temperature).mean())
+        return state, metrics
+
     def critic_loss(self, state: SACState, batch: Batch, noise: Array, critics: Critics) -> Loss:
-        """Both twins against r + γ [min Q_target(next, a′) − α ln π(a′)], for fresh actions a′."""
-        steps, successor = take(batch.rows, np.s_[:-1]), _later(batch.rows.timestep)
+        """Return the squared error of both critics against the soft Bellman target.
+
+            target = r + γ (1 − terminated) [min Q_target(s′, a′) − α ln π(a′ | s′)]
+
+        The next action a′ is sampled from the current policy. A sequence in the batch has one more
+        row than it has transitions, so each row's successor s′ is the row after it.
+        """
+        steps = take(batch.rows, np.s_[:-1])
+        successor = take(batch.rows.timestep, np.s_[1:])
         if self.config.network.memory == "none":
-            outputs = state.actor(None, successor)[1]
-        else:
-            outputs = _later(state.actor(batch.memory, batch.rows.timestep)[1])
-        soft, _ = self._soft_value(state, state.targets, successor, outputs, noise)
+            _, next_outputs = state.actor(None, successor)
+        else:  # A recurrent actor must run from the start of the sequence.
+            _, outputs = state.actor(batch.memory, batch.rows.timestep)
+            next_outputs = take(outputs, np.s_[1:])
+        next_value, _ = self._soft_value(state, state.targets, successor, next_outputs, noise)
+        # Marking every step as truncated gives one-step targets, even for an agent that dies.
+        truncated = jnp.ones_like(steps.terminated)
         target = agent_returns(
-            *(steps.reward, soft, successor, steps.terminated, jnp.ones_like(steps.terminated)),
+            steps.reward,
+            next_value,
+            successor,
+            steps.terminated,
+            truncated,
             gamma=self.config.gamma,
             lam=0,
             common=self.spec.team_reward == "shared",
         )
-        values = critics(steps.timestep, (steps.action - self.middle) / self.half)
-        counted = batch.learnable()[..., None] & steps.timestep.alive
-        loss = masked_mean(((values - target) ** 2).mean(0), counted)
+
+        unit_action = (steps.action - self.action_middle) / self.action_half_width
+        q_values = critics(steps.timestep, unit_action)  # The first axis holds the twins.
+        mask = batch.learnable()[..., None] & steps.timestep.alive
+        loss = masked_mean(((q_values - target) ** 2).mean(0), mask)
+        mean_q = q_values.mean(0)
         return loss, {
             "loss": loss,
-            "q_mean": masked_mean(values.mean(0), counted),
-            "explained_variance": explained_variance(values.mean(0), target, counted),
+            "q_mean": masked_mean(mean_q, mask),
+            "explained_variance": explained_variance(mean_q, target, mask),
         }
 
     def actor_loss(self, state: SACState, batch: Batch, noise: Array, actor: Network) -> Loss:
-        """α ln π − min Q. Every agent's action is fresh, so none answers a stale partner."""
-        seen = take(batch.rows.timestep, np.s_[:-1])
-        outputs = actor(batch.memory, seen)[1]
-        soft, log_density = self._soft_value(state, state.critics, seen, outputs, noise)
-        counted = batch.learnable()[..., None] & seen.deciding()
-        loss = masked_mean(-soft, counted)
-        entropy = jax.vmap(masked_mean, -1)(-log_density, counted)
-        return loss, {"policy_loss": loss, "entropy": entropy}
+        """Return the mean of α ln π(a | s) − min Q(s, a), for actions a sampled from `actor`.
+
+        All the agents' actions are sampled afresh, so that no agent learns to respond to the
+        outdated actions of its teammates in the replay buffer.
+        """
+        timestep = take(batch.rows.timestep, np.s_[:-1])
+        _, outputs = actor(batch.memory, timestep)
+        soft_value, log_density = self._soft_value(state, state.critics, timestep, outputs, noise)
+        mask = batch.learnable()[..., None] & timestep.deciding()
+        loss = masked_mean(-soft_value, mask)
+        entropy_by_agent = jax.vmap(masked_mean, in_axes=-1)(-log_density, mask)
+        return loss, {"policy_loss": loss, "entropy": entropy_by_agent}
 
     def temperature_loss(self, entropy: Mean, log_temperature: Array) -> Loss:
-        """Its slope is the entropy's excess over its target, whatever α has come to."""
-        wanted = self.config.target_entropy * self.spec.actions.shape[0]
-        excess = entropy.total - wanted * entropy.weight
-        return Mean(log_temperature @ excess, entropy.weight.sum()), {}
+        """Return the mean of ln α × (entropy − target entropy), given each agent's entropy.
+
+        The loss is linear in ln α, and not in α, so its gradient does not vanish when α is small.
+        """
+        action_size = self.spec.actions.shape[0]
+        target_entropy = self.config.target_entropy * action_size
+        total_excess = entropy.total - target_entropy * entropy.weight
+        return Mean(log_temperature @ total_excess, entropy.weight.sum()), {}
 
     def _soft_value(
-        self, state: SACState, critics: Critics, seen: Any, outputs: dict, noise: Array
+        self, state: SACState, critics: Critics, timestep: TimeStep, outputs: dict, noise: Array
     ) -> tuple[PerAgent, PerAgent]:
-        units, log_density = squash(outputs, noise)
-        cost = jnp.where(seen.valued(), jnp.exp(state.log_temperature) * log_density, 0)
-        # The gradient of `min` looks for its result again, and is NaN if it now rounds otherwise.
-        one, other = critics(seen, units)
-        return jnp.where(one < other, one, other) - cost, log_density
-
-    def _learn(
-        self, replay: Any, clock: Clock, state: SACState, key: PRNGKeyArray, index: Array
-    ) -> tuple[SACState, Metrics]:
-        config, minimise, keys = self.config, self.optimiser.minimise, jax.random.split(key)
-        batch = self.replay.sample(replay, keys[0], config.batch_size // self.shards.count, index)
-        noise = jax.random.uniform(keys[1], (2, *batch.rows.action[1:].shape))
-        planned = (clock.total - self.idle_rollouts) * float(config.updates)
-        rate, old = learning_rate(config, state.updates, planned), state.optimisers
-
-        loss = partial(self.critic_loss, state, batch, noise[0])
-        critics, first, fit = minimise(
-            loss, state.critics, old[0], rate * config.critic_lr / config.lr
-        )
-        loss = partial(self.actor_loss, state._replace(critics=critics), batch, noise[1])
-        actor, second, metrics = minimise(loss, state.actor, old[1], rate)
-        tuning = partial(self.temperature_loss, metrics["entropy"])
-        temperature, third, _ = minimise(tuning, state.log_temperature, old[2], rate)
-
-        targets: Any = optax.incremental_update(critics, state.targets, config.target_tau)
-        state = SACState(
-            actor, critics, temperature, targets, (first, second, third), state.updates + 1, None
-        )
-        return state, fit | metrics | {
-            "entropy": total(metrics["entropy"]),
-            "critic_grad_norm": fit["grad_norm"],
-            "temperature": single(jnp.exp(temperature).mean()),
-        }
+        """Sample a from the actor's `outputs`. Return min Q(s, a) − α ln π(a), and ln π(a)."""
+        unit_action, log_density = squash(outputs, noise)
+        temperature = jnp.exp(state.log_temperature)
+        entropy_cost = jnp.where(timestep.valued(), temperature * log_density, 0)
+        q1, q2 = critics(timestep, unit_action)
+        # This avoids `min`, whose gradient compares its inputs with its result. That gradient is
+        # NaN if the compiler recomputes the inputs with different rounding.
+        min_q = jnp.where(q1 < q2, q1, q2)
+        return min_q - entropy_cost, log_density
 
 
 class MASAC(ISAC):
-    critics = CentralCritics
+    """Multi-agent SAC, in which the critics see the global state and all the agents' actions."""
 
-
-def _later(tree: Any) -> Any:
-    return take(tree, np.s_[1:])
+    critics_class = CentralCritics
