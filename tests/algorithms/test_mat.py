@@ -1,4 +1,4 @@
-"""MAT and Sable: what acts is what learns, and each sees what it should."""
+"""MAT and Sable compute the same outputs in acting and in training, and see what they should."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ BRIEF = {"shards": 1, "eval": {"points": 1}, "log": {"points": 1}}
 
 
 class Crowd:
-    """Episodes end by chance, and agents die by chance."""
+    """A task in which episodes end at random, and agents die at random."""
 
     def __init__(self, agents, actions):
         self.spec = toys.spec(agents, 3, actions, horizon=9, team_reward="sum")
@@ -44,16 +44,16 @@ class Crowd:
 def test_the_ratio_is_one_and_both_forms_agree_across_resets_and_rollouts(preset, agents, actions):
     blocks = {"width": 16, "count": 2, "heads": 2}
     trainer = trainer_for(preset, Crowd(agents, actions), blocks=blocks, num_envs=4)
-    state, chance = start(trainer), np.random.default_rng(0)
-    stirred = jax.tree.map(lambda x: x + 0.1 * chance.random(x.shape, "f4"), state.learner.model)
-    learner = state.learner._replace(model=stirred)
+    state, rng = start(trainer), np.random.default_rng(0)
+    perturbed = jax.tree.map(lambda x: x + 0.1 * rng.random(x.shape, "f4"), state.learner.model)
+    learner = state.learner._replace(model=perturbed)
     rollout, _ = roll(trainer, roll(trainer, state._replace(learner=learner), 12)[1], 12)
     seen, begun = rollout.timestep, extend.take(rollout.carry, 0)[0]
     assert (
         seen.first[1:].any() and not seen.first[0].all() and (agents == 1 or not seen.alive.all())
     )
 
-    memory, outputs = quickly(lambda x: x(begun, seen, rollout.action), stirred.actor)
+    memory, outputs = quickly(lambda x: x(begun, seen, rollout.action), perturbed.actor)
     close(extend.assess(outputs, seen, rollout.action)[0], np.squeeze(rollout.extras[0]), 2e-3)
     close(outputs["value"], np.squeeze(rollout.extras[1]), 2e-3)
     jax.tree.map(lambda a, b: close(a, np.squeeze(b), 2e-3), memory, rollout.last_carry[0])
@@ -62,8 +62,11 @@ def test_the_ratio_is_one_and_both_forms_agree_across_resets_and_rollouts(preset
 @pytest.mark.parametrize(
     ("causal", "expected"), [(False, [7, 7, 15.5, 15.5, 48, 48]), (True, [5, 7, 7.5, 15.5, 16, 48])]
 )
-def test_retention_by_hand(causal, expected):
-    """Two agents write 1 and 2, then 4 and 8; and in a new episode 16 and 32. S was 8, κ is ½."""
+def test_retention_matches_worked_values(causal, expected):
+    """Two agents write 1 and 2, then 4 and 8, and then, in a new episode, 16 and 32.
+
+    The state S starts at 8, and the decay κ is ½.
+    """
     v = jnp.array([1.0, 2, 4, 8, 16, 32])
     for chunks in (1, 3):
         values, first = v.reshape(chunks, 1, 1, -1, 1), jnp.arange(3).reshape(chunks, 1, -1) == 2
@@ -114,7 +117,7 @@ class Relay:
         slow("mappo", Relay, 0.5),
     ],
 )
-def test_each_uses_what_only_it_can_see(preset, task, earned):
+def test_only_the_decoder_sees_teammates_actions_and_only_sable_remembers(preset, task, earned):
     small = {} if preset == "mappo" else {"blocks": {"width": 16}, "lr": 3e-3}
     steps = 1e4 if task is Copy else 6e4
     run = covey.train(

@@ -21,9 +21,10 @@ def free_port():
 
 
 def pair(*arguments, slurm=False):
+    """Launch the command as two processes of one cluster, and return both."""
     port = free_port()
 
-    def place(rank):
+    def variables(rank):
         if not slurm:
             address = f"127.0.0.1:{port}"
             return {"COVEY_PROCESSES": "2", "COVEY_PROCESS": rank, "COVEY_COORDINATOR": address}
@@ -32,7 +33,9 @@ def pair(*arguments, slurm=False):
         return step | task | {"JAX_COORDINATOR_PORT": str(port)}
 
     return [
-        launch(*(x.format(rank=rank) for x in arguments), JAX_NUM_CPU_DEVICES="1", **place(rank))
+        launch(
+            *(x.format(rank=rank) for x in arguments), JAX_NUM_CPU_DEVICES="1", **variables(rank)
+        )
         for rank in "01"
     ]
 
@@ -48,11 +51,11 @@ def test_two_processes_equal_one_with_two_devices_and_resume_after_one_is_killed
     assert logged("run") < 20 * seeds
     both[seeds - 1].kill()
     try:
-        _, words = both[2 - seeds].communicate(timeout=60)  # The time that the docs state.
+        _, stderr = both[2 - seeds].communicate(timeout=60)  # The time that the docs state.
     finally:
         for process in both:
             process.kill()
-    assert both[2 - seeds].returncode != 0 and "Traceback" not in words
+    assert both[2 - seeds].returncode != 0 and "Traceback" not in stderr
 
     (out, progress), follower = map(finish, pair("resume", "run", "--json"))
     assert "16,000 steps" in progress and follower[0] == "" and "steps" not in follower[1]
@@ -78,7 +81,7 @@ def test_a_process_that_waits_for_another_says_so_and_can_be_stopped(number):
 
 
 @pytest.mark.slow
-def test_processes_with_different_commands_are_told_so():
+def test_processes_with_different_commands_fail_with_a_message():
     for process in pair("train", *TINY, "seed={rank}", "--out", "run"):
         assert "COVEY_PROCESSES=1" in finish(process, 2)[1]
     assert not Path("run/config.yaml").exists()

@@ -1,4 +1,4 @@
-"""Seeds and shards over simulated devices."""
+"""Tests of the layout of seeds and shards, on simulated devices."""
 
 import jax
 import jax.numpy as jnp
@@ -50,11 +50,11 @@ def test_every_shard_moves_by_the_mean_over_all_shards_samples(monkeypatch, devi
     # With a huge ε, Adam's step is the gradient over ε: plain SGD, here at rate 0.1.
     optimiser = Optimiser(OptimiserConfig(adam_eps=1e7), mesh.shard_axes())
 
-    def step(own, _):
+    def step(sharded, _):
         weights = {"w": jnp.zeros(())}
 
         def loss(weights):
-            return Mean(own[0] * weights["w"], own[1]), {}
+            return Mean(sharded[0] * weights["w"], sharded[1]), {}
 
         return optimiser.minimise(loss, weights, optimiser.init(weights), 1e6)[0]["w"]
 
@@ -77,13 +77,11 @@ def trained(preset, seeds, shards, seed=0):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["qmix", "mappo"])
-def test_a_seed_learns_the_same_wherever_it_runs_and_whoever_runs_beside_it(monkeypatch, preset):
+def test_a_seed_learns_the_same_on_any_devices_and_beside_any_other_seeds(monkeypatch, preset):
     state, spread_out = trained(preset, seeds=2, shards=2)
     same(take(spread_out, (slice(None), 0)), take(spread_out, (slice(None), 1)))
     seen = state.collector.envs.now[1].observation
-    assert (
-        len({copy.tobytes() for copy in seen.reshape(-1, *seen.shape[3:])}) == seen[..., 0, 0].size
-    )
+    assert len({env.tobytes() for env in seen.reshape(-1, *seen.shape[3:])}) == seen[..., 0, 0].size
 
     with_devices(monkeypatch, 1)
     _, crowded = trained(preset, seeds=3, shards=2)
@@ -141,13 +139,15 @@ def test_training_never_copies_the_replay(monkeypatch, agents, seeds, shards, de
     trainer = covey.Trainer(experiment, toys.Ticker(agents=agents), mesh.shard_axes())
     memory = Programs(trainer, mesh).chunk.compiling.result().memory_analysis()
     assert memory.alias_size_in_bytes > 10_000_000
-    assert memory.temp_size_in_bytes < 500_000  # Its smallest part has a million flags.
+    assert memory.temp_size_in_bytes < 500_000  # The replay's smallest array has a million flags.
 
 
 @pytest.mark.parametrize("seeds", [1, 8])
 def test_a_plain_number_in_a_result_gets_the_axes_of_seeds_and_shards(seeds):
     mesh = DeviceMesh(seeds, 1)
-    assert mesh.fetch(mesh.jit(lambda own, _: 0.5)(mesh.places(), ())).tolist() == [[0.5]] * seeds
+    assert (
+        mesh.fetch(mesh.jit(lambda sharded, _: 0.5)(mesh.places(), ())).tolist() == [[0.5]] * seeds
+    )
 
 
 def test_a_collector_gives_as_many_episodes_as_were_prepared_whatever_the_shards():

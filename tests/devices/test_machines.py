@@ -28,27 +28,27 @@ from covey.training.memory_estimate import check_fits
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 
-def on(*stats, platform="gpu"):
-    """A mesh whose other process's device refuses to be asked."""
+def fake_mesh(*stats, platform="gpu"):
+    """Return a fake mesh with these local memory statistics, and one device of another process."""
     local = [SimpleNamespace(platform=platform, memory_stats=lambda x=x: x) for x in stats]
     devices = np.array([*local, SimpleNamespace(platform=platform)])
     return SimpleNamespace(seeds=1, grid=SimpleNamespace(local_devices=local, devices=devices))
 
 
-def test_each_process_asks_only_its_own_gpus_for_its_own_share(monkeypatch):
+def test_each_process_checks_only_its_share_of_memory_on_its_local_gpus(monkeypatch):
     monkeypatch.setattr(jax, "process_count", lambda: 2)
     for stats in ({"bytes_limit": 600}, None, {}):
-        check_fits({"Lower it": 1000}, on(stats))
+        check_fits({"Lower it": 1000}, fake_mesh(stats))
     with pytest.raises(
         InputError, match=r"500 bytes of memory, and there are 400.*COVEY_MEMORY_GB"
     ):
-        check_fits({"Lower it": 1000}, on({"bytes_limit": 400}))
+        check_fits({"Lower it": 1000}, fake_mesh({"bytes_limit": 400}))
     monkeypatch.setenv("COVEY_MEMORY_GB", "1e0")
-    check_fits({"Lower it": 1000}, on({"bytes_limit": 400}))
+    check_fits({"Lower it": 1000}, fake_mesh({"bytes_limit": 400}))
 
 
 @pytest.mark.parametrize(
-    ("own", "limits"),
+    ("cgroups", "limits"),
     [
         (
             "0::/job/step",
@@ -70,12 +70,12 @@ def test_each_process_asks_only_its_own_gpus_for_its_own_share(monkeypatch):
         ),
     ],
 )
-def test_a_containers_or_a_jobs_limits_are_honoured(own, limits, monkeypatch):
-    for name, content in (limits | {"own": own}).items():
+def test_a_containers_or_a_jobs_limits_are_honoured(cgroups, limits, monkeypatch):
+    for name, content in (limits | {"cgroups": cgroups}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content + "\n")
     monkeypatch.setattr(system, "GROUPS", Path())
-    monkeypatch.setattr(system, "OWN_GROUPS", Path("own"))
+    monkeypatch.setattr(system, "OWN_GROUPS", Path("cgroups"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     assert (system.memory_bytes(), system.cores()) == (5000, 1)
 
@@ -98,14 +98,14 @@ def test_workers_keep_jax_off_the_gpu(monkeypatch):
 
 @pytest.mark.parametrize(("visible", "expected"), [("3", [0]), ("0,1,2,3", None)])
 def test_a_slurm_task_with_one_gpu_takes_that_one(visible, expected, monkeypatch):
-    given = {}
+    received = {}
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    monkeypatch.setattr(jax.distributed, "initialize", lambda **options: given.update(options))
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **options: received.update(options))
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
     monkeypatch.setattr(backend.signal, "signal", lambda *_: None)
     backend.join_cluster()
-    assert given.get("local_device_ids") == expected
+    assert received.get("local_device_ids") == expected
 
 
 def test_every_python_can_build_and_old_gpus_have_an_extra():

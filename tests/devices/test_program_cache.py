@@ -88,7 +88,7 @@ def kuhn():
 
 @pytest.fixture(scope="module")
 def not_in_the_key(kuhn):
-    """Each setting of every algorithm that leaves the key as it is, with the changed experiment."""
+    """Return the settings that do not change the key, each with an experiment that changes it."""
     pooled = covey.load_experiment("ppo", ["algo.pool.members=[somewhere]"])
     bases = [kuhn.experiment, pooled, *map(covey.load_experiment, ALGORITHMS)]
     task = covey.Trainer(covey.load_experiment("ppo"), toys.Ticker()).task
@@ -196,9 +196,7 @@ def test_a_signature_holds_static_fields_dtypes_and_shardings():
     assert len({signature(each) for each in arguments}) == len(arguments)
 
 
-def test_an_opponent_is_cached_under_its_own_network_and_never_if_it_is_the_users(
-    kuhn, monkeypatch
-):
+def test_an_opponent_is_cached_under_its_network_unless_it_has_user_code(kuhn, monkeypatch):
     class Theirs(RandomPolicy):
         pass
 
@@ -254,7 +252,7 @@ def process(monkeypatch, tmp_path):
 
 
 def served():
-    """Say whether a small program was found in the cache. If it was not, it is there now."""
+    """Run a small program, which stores it, and return whether the cache already had it."""
     cache = ExecutableCache("key", (jax.devices()[0],))
     number = np.float32(time.time_ns() % 10**6)  # JAX's own cache must not have the program.
     program = Program(jax.jit(lambda x: x + number), number, runs=(), executables=cache)
@@ -303,7 +301,7 @@ def test_a_module_that_is_imported_only_later_counts(process, tmp_path, monkeypa
     assert not imports.matches(earlier)
 
 
-def test_nothing_is_kept_if_a_file_was_edited_under_the_process(process, tmp_path):
+def test_nothing_is_kept_if_a_file_was_edited_while_the_process_ran(process, tmp_path):
     suite = tmp_path / "site-packages/suite.py"
     process(suite=suite)
     time.sleep(0.02)
@@ -367,7 +365,7 @@ def test_any_other_fault_is_not_hidden_by_tracing_again(kind):
 
 
 def train(*arguments, out, **environment):
-    """Run the command with a cache of this test's own, and return the programs that it traced."""
+    """Run the command with a cache that is private to this test, and return the programs that it traced."""
     environment |= {"XDG_CACHE_HOME": str(Path("cache").resolve()), "JAX_LOG_COMPILES": "1"}
     _, log = finish(launch(*arguments, *(["--out", out] if out else []), **environment))
     return {name for name in ("train_shard", "play") if f"covey_{name}" in log}

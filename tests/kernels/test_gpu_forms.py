@@ -1,4 +1,4 @@
-"""What a GPU is given, run on the CPU beside what the CPU is given."""
+"""The GPU forms of operations, run on the CPU, give the same results as the CPU forms."""
 
 import re
 
@@ -31,7 +31,7 @@ SPREAD = {"id": "spread", "options": {"horizon": 3}}
 @pytest.mark.parametrize(
     ("name", "time"), [("gru", 1), ("gru", 3), ("lstm", 3), ("attention", 3), ("add_norm", 3)]
 )
-def test_values_and_gradients_are_the_references(name, time):
+def test_values_and_gradients_match_the_reference(name, time):
     args = arguments(name, time)
     expected = jax.jit(with_gradients(getattr(reference, name)))(*args)
     with compiling_for("gpu"):
@@ -40,14 +40,14 @@ def test_values_and_gradients_are_the_references(name, time):
 
 
 @pytest.mark.parametrize("name", ["gru", "lstm"])
-def test_a_recurrence_too_long_to_write_out(monkeypatch, name):
+def test_a_recurrence_that_is_too_long_to_unroll_matches_the_reference(monkeypatch, name):
     monkeypatch.setattr(gpu, "MAX_UNROLLED_STEPS", 8)
     args = arguments(name, time=11)
     assert_close(*(jax.jit(with_gradients(getattr(m, name)))(*args) for m in (gpu, reference)))
 
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
-def test_a_linear_scan_as_worked_by_hand(platform):
+def test_a_linear_scan_matches_worked_values(platform):
     gain, added = jnp.array([2.0, 1, 3, 0, 0.5]), jnp.array([1.0, 1, jnp.nan, 4, 1])
     with compiling_for(platform):
         close(jax.jit(linear_scan)(gain, added, jnp.float32(1)), [3, 4, np.nan, 4, 3])
@@ -63,8 +63,8 @@ def test_gradients_in_bfloat16_are_near_those_in_float32(name):
         return jax.tree.map(lambda y: y.astype(float), getattr(gpu, name)(*args))
 
     actual = jax.jit(with_gradients(widened))(*rounded)
-    for ours, right in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
-        assert np.linalg.norm(ours.astype(float) - right) < 0.05 * np.linalg.norm(right)
+    for rough, exact in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
+        assert np.linalg.norm(rough.astype(float) - exact) < 0.05 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
@@ -79,7 +79,7 @@ def test_a_scan_records_plain_numbers_and_refuses_a_carry_that_changes_type(plat
 
 
 def trained(trainer, platform):
-    """Each rollout's metrics, the last policy, and the program's text."""
+    """Return each rollout's metrics with the final policy, and the compiled program's text."""
     with compiling_for(platform):
         state = jax.jit(trainer.fresh_state)(jax.random.key(0), 0)
         # With XLA's own options, its YNN library crashes on the GPU's attention (jaxlib 0.10.2).

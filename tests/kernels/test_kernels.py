@@ -1,4 +1,4 @@
-"""The reference against worked values, and the fused kernels against the reference."""
+"""The reference matches worked values, and the fused kernels match the reference."""
 
 import functools
 import os
@@ -27,7 +27,7 @@ LAYERS = ["dense", "dense_relu", "gru", "lstm", "mingru", "attention", "add_norm
 
 @pytest.fixture
 def fused():
-    """Skips where the kernels cannot run. With a CPU and a compiler, they must have been built."""
+    """Skip if the kernels cannot run. On a CPU with a compiler, they must have been built."""
     if jax.default_backend() != "cpu" or os.environ.get("COVEY_KERNELS") == "reference":
         pytest.skip("the reference is in use")
     if not shutil.which("c++") and not library.variants():
@@ -95,7 +95,7 @@ class TestWorkedValues:
 @pytest.mark.parametrize("name", LAYERS)
 @settings(max_examples=3, deadline=None, derandomize=True, database=None)
 @given(shape=st.tuples(*(st.integers(1, most) for most in (9, 40, 70, 70))))
-@example(shape=(1, 12, 64, 64))  # Weights read in place.
+@example(shape=(1, 12, 64, 64))  # The weights are read in place.
 @example(shape=(7, 43, 261, 67))  # Several chunks, and several blocks of depth and of columns.
 def test_values_and_gradients_in_every_variant(name, shape):
     args = arguments(name, *shape)
@@ -157,7 +157,7 @@ def test_steps_in_a_scan_equal_the_sequence():
 
 @needs_fused
 @pytest.mark.parametrize("name", ["dense_relu", "gru"])
-def test_devices_at_once_give_the_same_bits(name):
+def test_devices_that_run_in_parallel_give_the_same_bits(name):
     devices, spec = jax.devices(), PartitionSpec("device")
     draws = [arguments(name, 20, 50, 40, 40, seed) for seed in range(len(devices))]
     args = [np.stack(parts) for parts in zip(*draws, strict=True)]
@@ -214,7 +214,7 @@ def test_only_fitting_float32_arrays_reach_a_kernel(name):
 
 
 @needs_fused
-def test_environment_variable(monkeypatch):
+def test_covey_kernels_selects_the_implementation(monkeypatch):
     monkeypatch.setenv("COVEY_KERNELS", "reference")
     assert kernels.implementation() == "reference"
     assert not uses_kernel(kernels.gru, *arguments("gru"))
@@ -224,7 +224,9 @@ def test_environment_variable(monkeypatch):
 
 
 @pytest.mark.parametrize(("backend", "expected_warnings"), [("cpu", 1), ("gpu", 0)])
-def test_missing_library(monkeypatch, backend, expected_warnings):
+def test_a_missing_library_warns_on_a_cpu_and_falls_back_to_plain_jax(
+    monkeypatch, backend, expected_warnings
+):
     def missing():
         raise OSError("they were not built")
 
@@ -239,7 +241,7 @@ def test_missing_library(monkeypatch, backend, expected_warnings):
     assert ["compiler" in str(warning.message) for warning in caught] == [True] * expected_warnings
 
 
-def test_import_leaves_the_device_count_open():
+def test_importing_the_kernels_does_not_fix_the_device_count():
     script = "import jax, covey.kernels; jax.config.update('jax_num_cpu_devices', 3)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -247,8 +249,8 @@ def test_import_leaves_the_device_count_open():
 @pytest.mark.slow
 @needs_fused
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has several variants")
-def test_variants_this_cpu_lacks(tmp_path):
-    """Builds all vector widths from baseline instructions, and reruns the comparison on them."""
+def test_emulated_variants_match_the_reference(tmp_path):
+    """Build all vector widths from baseline instructions, and rerun the comparisons on them."""
     package = shutil.copytree(
         Path(kernels.__file__).parents[1], tmp_path / "covey", ignore=shutil.ignore_patterns("*.so")
     )
@@ -262,7 +264,7 @@ def test_variants_this_cpu_lacks(tmp_path):
 
 @needs_fused
 @pytest.mark.parametrize("shape", [(), (1,), (37,), (5, 0), (3, 64)])
-def test_the_random_kernel_gives_jaxs_own_bits(shape):
+def test_the_random_kernel_gives_the_same_bits_as_jax(shape):
     def draw(key):
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.split(key)[1], jnp.arange(3))
         return jax.vmap(lambda key: jax.random.bits(key, shape))(keys), jax.random.key_data(keys)

@@ -1,4 +1,4 @@
-"""The small pure functions, against values worked by hand."""
+"""The small pure functions match worked examples."""
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,9 @@ def test_lambda_returns_at_an_episode_end(compiled, terminated, truncated, expec
 @pytest.mark.parametrize(
     ("terminated", "truncated", "expected"), [(0, 1, [2.825, 2.5, 93]), (1, 0, [0.8, -2, 93])]
 )
-def test_advantages_stop_at_a_boundary_but_keep_its_error(terminated, truncated, expected):
+def test_gae_stops_at_an_episode_end_and_bootstraps_only_at_a_truncation(
+    terminated, truncated, expected
+):
     ends = flags(0, terminated, 1), flags(0, truncated, 0)
     returns = lambda_returns(floats(1, 1, 100), floats(3, 5, 9), *ends, gamma=0.9, lam=0.5)
     close(returns - floats(2, 3, 7), expected)
@@ -142,7 +144,7 @@ def test_running_statistics_equal_those_of_all_the_data(seed, offset):
         ({"lr_schedule": "cosine", "lr_warmup": 0.25}, [0.04, 0.75, 0.000439, 0]),
     ],
 )
-def test_the_rate_at_the_first_middle_and_last_update_and_after(settings, expected):
+def test_the_learning_rate_at_the_first_middle_and_last_update_and_after(settings, expected):
     config = OptimiserConfig(lr=1, **settings)
     close([learning_rate(config, step, 100) for step in (0, 50, 99, 500)], expected)
 

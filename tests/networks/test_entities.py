@@ -28,7 +28,7 @@ BRIEF = {"shards": 1, "eval": {"points": 1, "episodes": 16}, "log": {"points": 1
 
 
 class Hunt:
-    """Each agent earns 1 for aiming at the heaviest prey in sight. Its first action is to pass."""
+    """Each agent earns 1 for aiming at the heaviest prey in sight. Action 0 is to pass."""
 
     def __init__(self, agents=2, prey=3):
         self.spec = EnvSpec(
@@ -59,7 +59,7 @@ def build(env, **algo):
 
 
 def timesteps(spec, seed=0, time=4, envs=3):
-    """Random ones, in which the second entity is absent and the last agent is dead."""
+    """Return random time steps, in which the second entity is absent and the last agent is dead."""
     rng, blank = np.random.default_rng(seed), blank_timestep(spec)
     timestep = jax.tree.map(lambda x: np.array(np.broadcast_to(x, (time, envs, *x.shape))), blank)
     observation = rng.standard_normal(timestep.observation.shape, np.float32)
@@ -70,13 +70,13 @@ def timesteps(spec, seed=0, time=4, envs=3):
 
 
 def evaluate(model, timestep):
-    """It waits for the result, because the tests then change the inputs in place."""
+    """Wait for `values`, because the tests then change the inputs in place."""
     return jax.block_until_ready(values(model, timestep))
 
 
 @jax.jit
 def values(model, timestep):
-    """Each action's Q-value, and Q_tot and its slopes if all take their first action."""
+    """Return all the Q-values, and Q_tot and its gradient if every agent takes action 0."""
     reading = model((model.agents.initial_memory(timestep.first.shape[1]), None), timestep)[1]
     total, pull_back = jax.vjp(lambda u: model.mix(u, timestep, reading.mixing), reading.q[..., 0])
     return reading.q, total, pull_back(jnp.ones_like(total))[0]
@@ -116,11 +116,11 @@ def test_the_mix_is_monotonic(model):
         assert (slopes[..., :-1] > 0).all() and (slopes[..., -1] == 0).all()
 
 
-def test_episodes_are_apart_and_tokens_last_until_the_next_begins(model):
+def test_environments_are_independent_and_recurrent_tokens_last_for_one_episode(model):
     timestep = timesteps(model.agents.spec)
     timestep.first[3] = True
     before = evaluate(model, timestep)[1]
-    timestep.state[0, 1] += 1  # Only the mixer's own tokens can carry this on.
+    timestep.state[0, 1] += 1  # Only the mixer's recurrent tokens can remember this.
     changed = (evaluate(model, timestep)[1] != before).squeeze()
     same(changed, np.outer([1, 1, 1, 0], [0, 1, 0]))
     timestep.observation[:, 1] *= 2
@@ -161,8 +161,8 @@ def test_the_mixers_gradient_reaches_the_agents_tokens_only_if_asked(through):
 @pytest.mark.parametrize("attention", ["softmax", "linear"])
 def test_a_block_equals_plain_numpy(attention):
     config, rng = TransformerConfig(heads=2, attention=attention), np.random.default_rng(0)
-    like = jax.eval_shape(lambda: Block(config, 6, KEY))
-    block = jax.tree.map(lambda x: 0.4 * rng.standard_normal(x.shape, np.float32), like)
+    shapes = jax.eval_shape(lambda: Block(config, 6, KEY))
+    block = jax.tree.map(lambda x: 0.4 * rng.standard_normal(x.shape, np.float32), shapes)
     x, present = rng.standard_normal((5, 6), np.float32), np.array([1, 1, 0, 1, 0], bool)
 
     def dense(layer, x):
@@ -208,7 +208,7 @@ def test_the_weights_are_the_same_at_3_and_30_agents(preset):
     assert shapes(3) == shapes(30)
 
 
-def test_spreads_rows():
+def test_the_entity_view_of_spread_matches_worked_values():
     position, velocity = jnp.array([[0.0, 0], [1, 2]]), jnp.array([[0.5, 0], [0, 0]])
     state = SpreadState(position, velocity, jnp.array([[3.0, 3], [-1, 0]]))
     step = Spread(2).entity_view().show(Step(None), state)
@@ -225,7 +225,7 @@ def hunter(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_it_learns_to_aim_and_plays_with_more_agents_and_targets(hunter):
+def test_transfqmix_learns_to_aim_and_plays_with_more_agents_and_targets(hunter):
     assert hunter.result["return"] > 0.9 * 2
     assert hunter.evaluate(["env.options.agents=5", "env.options.prey=6"])["return"] > 0.8 * 5
     env = Hunt(4, 2)
@@ -246,7 +246,7 @@ def test_a_run_starts_from_another_runs_weights_and_statistics(hunter):
 
 
 @pytest.mark.slow
-def test_what_does_not_fit_is_named(hunter, tmp_path):
+def test_errors_name_what_does_not_fit_the_trained_weights(hunter, tmp_path):
     with pytest.raises(InputError, match=r"trained with observation rows of 2 .* rows of 4"):
         hunter.evaluate(["env.id=spread"])
     with pytest.raises(InputError, match="lever has no entity view"):

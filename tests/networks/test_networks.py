@@ -1,4 +1,4 @@
-"""Networks, mixers and policies."""
+"""Tests of the networks, of QMIX's mixer, and of the policy that wraps a network."""
 
 import equinox as eqx
 import jax
@@ -62,7 +62,7 @@ def test_initial_weights_are_orthogonal(shape):
     ],
     ids=lambda settings: settings["memory"],
 )
-def test_a_sequence_equals_its_steps_and_a_restart_forgets_all(settings):
+def test_a_sequence_equals_its_steps_and_a_new_episode_resets_the_memory(settings):
     net, timestep = network(**settings), timesteps(SPEC)
     whole, memory, step = scores(net, timestep), net.initial_memory(3), jax.jit(Network.step)
     for t in range(5):
@@ -87,14 +87,14 @@ def test_stacked_memories_are_summed():
     close(scores(toys.with_head(net, "scores", 1), timestep)[:, 0, 0, 0], [3, 6, 9, 12, 15])
 
 
-def test_bfloat16_is_close_to_float32_but_not_it():
+def test_bfloat16_is_close_to_float32_but_not_equal():
     exact, rough = (scores(network(precision=p), timesteps(SPEC)) for p in ("float32", "bfloat16"))
     assert rough.dtype == jnp.float32 and (rough != exact).any()
     close(rough, exact, 0.05)
 
 
 @pytest.mark.parametrize(("window", "stride"), [(2, 1), (3, 2)])
-def test_convolution_by_slices_equals_the_real_one(window, stride):
+def test_convolution_by_slices_equals_lax_conv(window, stride):
     x = jax.random.normal(KEY, (2, 8, 7, 3))
     dense = Dense(window * window * 3, 5, KEY, activation="relu")
     kernel = dense.weight.reshape(window, window, 3, 5)
@@ -120,7 +120,7 @@ def test_every_part_of_an_observation_is_read(encoder):
 
 
 @given(st.integers(0, 1000))
-def test_qmix_rises_with_every_utility_unless_told_not_to(seed):
+def test_qmix_is_monotonic_in_every_utility_unless_that_is_turned_off(seed):
     assert (_slopes(seed, True) >= 0).all()
     assert (_slopes(seed, False) < 0).any()
 
@@ -133,18 +133,18 @@ def _slopes(seed, monotonic):
     return jax.grad(lambda u: mixer(u, state).sum())(utilities)
 
 
-def test_qmix_against_a_hand_worked_value():
+def test_qmix_matches_a_worked_value():
     mixer = jax.tree.map(jnp.zeros_like, HyperMixer(MixerConfig(width=2), 2, 1, KEY))
     mixer = eqx.tree_at(
         lambda m: (m.w1.layers[-1].bias, m.b1.bias, m.w2.layers[-1].bias, m.b2.layers[-1].bias),
         mixer,
         tuple(jnp.array(x, float) for x in ([1, -2, 3, 4], [0, -11], [2, -1], [5])),
     )
-    # Hidden: 1 + 2×3 = 7, and 2 + 2×4 − 11 = −1. Then 2×7 + elu(−1) + 5.
+    # The hidden units are 1 + 2×3 = 7 and 2 + 2×4 − 11 = −1. The output is 2×7 + elu(−1) + 5.
     close(mixer(jnp.array([[[1.0, 2]]]), jnp.zeros((1, 1, 1))), 18.367879)
 
 
-def test_a_policy_acts_as_the_network_does_and_remembers_its_own_actions():
+def test_a_policy_acts_as_the_network_does_and_remembers_its_previous_actions():
     net = network(previous_action=True, previous_reward=True)
     policy, timestep = Policy(net, stochastic=False), timesteps(SPEC, steps=8, envs=1)
     memory, actions = policy.initial_memory(), []

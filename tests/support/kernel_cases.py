@@ -6,6 +6,7 @@ import numpy as np
 
 
 def arguments(name, time=3, rows=5, size=7, width=11, seed=0):
+    """Return random arguments for the kernel called `name`."""
     rng = np.random.default_rng(seed)
 
     def normal(*shape):
@@ -20,7 +21,7 @@ def arguments(name, time=3, rows=5, size=7, width=11, seed=0):
         return [inputs, weight(size, width), normal(width)]
     if name == "add_norm":
         return [normal(time, rows, width), 3 + normal(time, rows, width), *normal(2, width)]
-    if name == "attention":  # `rows` tokens, and `width` heads.
+    if name == "attention":  # Here `rows` counts the tokens, and `width` the heads.
         present = ~first | (np.arange(rows) == 0)
         depth = 1 + size % 5
         return [normal(time, 4, depth, width), normal(time, rows, 2, depth, width), present]
@@ -32,7 +33,11 @@ def arguments(name, time=3, rows=5, size=7, width=11, seed=0):
 
 
 def with_gradients(function, wanted=None):
-    """Maps arguments to values, the same when differentiated, and gradients of a fixed loss."""
+    """Wrap `function` so that it also returns the gradients of a fixed loss.
+
+    The wrapper returns `(values, (gradients, values under differentiation))`. `wanted` lists the
+    indices of the arguments to differentiate, which by default are all the floating-point ones.
+    """
 
     def run(*args):
         def loss(varied):

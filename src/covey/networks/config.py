@@ -10,6 +10,7 @@ from covey.core.settings import (
     Positive,
     Repeats,
     Settings,
+    StoredRunOnly,
     Word,
     built_in_or_factory,
 )
@@ -80,9 +81,9 @@ class NetworkConfig(Settings):
     standardise: bool = True
     """Whether vector observations and the global state are standardised by their running mean and
     variance (observation normalisation)."""
-    scale_actions: bool = True
+    scale_actions: Annotated[bool, StoredRunOnly] = True
     """Whether the network sees continuous actions scaled to [−1, 1], so that it learns equally well
-    whatever their bounds."""
+    whatever their bounds. This is false in runs of format 1, and inside SAC's critics."""
     precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
     """The dtype in which the agents' networks compute: float32 or bfloat16. The weights and the
     losses are always float32."""

@@ -46,9 +46,6 @@ class SACConfig(LearnerConfig):
             )
         return self
 
-    def idle(self) -> dict[str, str]:
-        return super().idle() | {"network.scale_actions": "an algorithm that does not squash them"}
-
     @property
     def divisible(self) -> dict[str, int]:
         return super().divisible | {"algo.batch_size": self.batch_size}
