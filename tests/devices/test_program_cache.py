@@ -365,7 +365,7 @@ def test_any_other_fault_is_not_hidden_by_tracing_again(kind):
 
 
 def train(*arguments, out, **environment):
-    """Run the command with a cache that is private to this test, and return the programs that it traced."""
+    """Run the command with a private cache, and return the programs that it traced."""
     environment |= {"XDG_CACHE_HOME": str(Path("cache").resolve()), "JAX_LOG_COMPILES": "1"}
     _, log = finish(launch(*arguments, *(["--out", out] if out else []), **environment))
     return {name for name in ("train_shard", "play") if f"covey_{name}" in log}

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from toys import close
 
 from covey.core.rollout import blank_timestep
+from covey.extend import losses
 from covey.learning.config import OptimiserConfig
 from covey.learning.optimiser import Optimiser, learning_rate
-from covey.maths import choice, losses
+from covey.maths import choice
 from covey.maths.averages import WHOLE, Mean, masked_mean
 from covey.maths.batching import if_any
 from covey.maths.returns import agent_returns, best_value, lambda_returns

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from toys import close, quickly
 
 from covey import Grid, Image, InputError, Policy, Vector
+from covey.algorithms.qmix import HyperMixer
 from covey.core.rollout import blank_timestep
 from covey.maths.batching import take
 from covey.networks.config import MixerConfig, NetworkConfig
 from covey.networks.encoders import Convolution, as_numbers
 from covey.networks.layers import Dense, orthogonal
-from covey.networks.mixers import HyperMixer
 from covey.networks.network import Network
 from covey.networks.torsos import Head
 

@@ -1,1 +1,1 @@
-"""The neural networks: encoders, memories, heads and mixers. Start reading at `network.py`."""
+"""The neural networks: encoders, memories, heads and critics. Start reading at `network.py`."""
