@@ -1,3 +1,5 @@
+"""Runs the command, for `python -m covey`."""
+
 import sys
 
 if not sys.flags.safe_path:  # `python -m` puts the current folder first. See cli/modules.py.

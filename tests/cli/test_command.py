@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -83,7 +84,7 @@ def test_a_full_disk_stops_the_run_with_a_message_and_loses_only_unsaved_work(fi
 def test_20_kills_at_random_moments_and_in_the_middle_of_checkpoints():
     settings = [*TINY, "total_steps=8e5"]  # Long enough to outlast them all.
     covey("train", *settings, "--out", "whole")
-    chance, process = random.Random(0), launch("train", *settings, "--out", "run")
+    rng, process = random.Random(0), launch("train", *settings, "--out", "run")
     wait_until(process, Path("run/config.yaml").exists)
     saved = start_up = 0
     for attempt in range(20):
@@ -94,12 +95,12 @@ def test_20_kills_at_random_moments_and_in_the_middle_of_checkpoints():
         saved = newest("run")
         stale, process = set(Path("run").glob("checkpoints/*")), launch("resume", "run")
         if attempt % 2:
-            time.sleep(chance.uniform(0.3, 1.1) * start_up)
+            time.sleep(rng.uniform(0.3, 1.1) * start_up)
             continue
         began = time.time()
         wait_until(process, lambda stale=stale: set(Path("run").glob("checkpoints/*")) - stale)
         start_up = time.time() - began
-        time.sleep(chance.uniform(0, 0.2))
+        time.sleep(rng.uniform(0, 0.2))
     finish(process)
     assert saved > 0 and outputs("run") == outputs("whole")
 
@@ -123,7 +124,7 @@ def test_a_nan_exits_1_and_says_so():
 def test_list_and_config():
     assert {"qmix/spread", "smax:NAME"} <= set(covey("list")[0].split())
     text, _ = finish(launch("config", "ppo", "algo.gamma=.5", PYTHONIOENCODING="cp1252"))
-    assert "  # The discount.\n  gamma: 0.5\n" in text and "λ" in text
+    assert re.search(r"  # The discount.*\n(  #.*\n)*  gamma: 0.5\n", text) and "λ" in text
 
 
 def test_importing_covey_leaves_the_process_alone():

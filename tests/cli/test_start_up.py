@@ -20,16 +20,16 @@ SOURCE = Path(covey.__file__).parent
     ("arguments", "code"),
     [("--help", 0), ("list", 0), ("train qmix algo.lrr=1", 2), ("train ppo env.id=sprad", 2)],
 )
-def test_help_lists_and_refusals_do_not_wait_for_jax(arguments, code):
+def test_help_lists_and_errors_do_not_wait_for_jax(arguments, code):
     _, imports = finish(launch(*arguments.split(), PYTHONPROFILEIMPORTTIME="1"), code)
     assert "covey.cli.commands" in imports
     assert " jax\n" not in imports
 
 
 def test_type_checkers_see_the_names_that_python_does():
-    imports = ast.walk(ast.parse((SOURCE / "__init__.py").read_text()))
+    imports = ast.walk(ast.parse((SOURCE / "__init__.pyi").read_text()))
     declared = [node.asname for node in imports if isinstance(node, ast.alias) and node.asname]
-    assert sorted(declared) == covey.__all__
+    assert sorted(declared) == sorted([*covey.__all__, "envs"])
     assert all(getattr(covey, name) for name in declared)
 
 

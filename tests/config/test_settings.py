@@ -50,7 +50,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(variant):
 def test_overrides_keywords_and_objects_agree():
     expected = from_file(CLEAN)
     assert (
-        load_experiment("VDN", ["total_steps=2e6", "algo.lr=2e-3", "+algo.network.memory=lstm"])
+        load_experiment("VDN", ["total_steps=2e6", "algo.lr=2e-3", "algo.network.memory=lstm"])
         == expected
     )
     algo = {"lr": 2e-3, "network": {"memory": "lstm"}}

@@ -133,12 +133,12 @@ def test_no_text_ends_in_a_traceback(preset, name, text):
     ],
 )
 def test_a_setting_that_has_no_effect_brings_a_warning_and_is_not_swept(arguments, need):
-    preset, *others, idle = arguments.split()
-    name, value = idle.split("=")
+    preset, *others, unused = arguments.split()
+    name, value = unused.split("=")
     with pytest.warns(UserWarning, match=f"^{name} has no effect: it needs .*{need}"):
-        load_experiment(preset, [*others, idle])
+        load_experiment(preset, [*others, unused])
     with pytest.raises(InputError, match=f"{name}: searching it would tune nothing"):
-        covey.sweep(preset, [*others, f"{idle},{value}"], out="sweep")
+        covey.sweep(preset, [*others, f"{unused},{value}"], out="sweep")
     assert not Path("sweep").exists()
 
 
@@ -184,7 +184,7 @@ def test_only_what_the_user_chose_is_warned_about():
         ),
     ],
 )
-def test_a_refusal_names_the_mend(arguments, message, monkeypatch):
+def test_a_refusal_names_the_fix(arguments, message, monkeypatch):
     monkeypatch.setattr("covey.cli.process.prepare", lambda **_: None)
     monkeypatch.setattr("covey.cli.process.catch_interrupts", threading.Event)
     Path("tab.yaml").write_text("algo:\n\tlr: 1\n")

@@ -19,15 +19,17 @@ import pytest
 import safetensors.numpy
 from jax.flatten_util import ravel_pytree
 from made_runs import STORED
+from paths import FIXTURES
 from toys import close, same, slow
 
 import covey
-from covey.config.loading import read_yaml, validate
+from covey.config.loading import commented_yaml, read_yaml, to_yaml, validate
+from covey.config.registry import ALGORITHMS, find_algorithm
+from covey.core.settings import dotted, flatten
 from covey.envs.spread import Spread
 from covey.maths.arrays import Flat, by_name, fill
 from covey.runs.identity import policy_ids
-from covey.runs.migrations import upgrade_checkpoint, upgrade_settings
-from paths import FIXTURES, ROOT, SUPPORT
+from covey.runs.migrations import keep_old_behaviour, upgrade_checkpoint, upgrade_settings
 
 PINNED = FIXTURES / "pinned"
 CORRECTED = STORED.with_name("format-1-corrected")
@@ -47,10 +49,10 @@ def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     greedy = run.evaluate(["eval.greedy=true"], best=True)  # Samples now have other keys.
     close(greedy["returns"], json.loads((PINNED / "greedy-returns.json").read_bytes())[name], 1e-3)
 
-    policy, chance, actions = run.policy(), np.random.default_rng(0), []
+    policy, rng, actions = run.policy(), np.random.default_rng(0), []
     memory, shape = policy.initial_memory(), (run.spec.agents, *run.spec.observation.shape)
     for time in range(12):
-        seen = chance.normal(size=shape).astype(np.float32)
+        seen = rng.normal(size=shape).astype(np.float32)
         action, memory = policy.act(seen, memory, key=jax.random.key(time))
         actions.append(action)
     same(np.array(actions), pinned.pop("actions"))
@@ -76,11 +78,11 @@ def test_a_format_2_run_scores_acts_and_takes_its_next_step_as_it_did(name):
     for metric, by_seed in run.result["metrics_by_seed"].items():
         close(score["metrics_by_seed"][metric], by_seed, 1e-3)
 
-    policy, chance, actions = run.policy(), np.random.default_rng(0), []
+    policy, rng, actions = run.policy(), np.random.default_rng(0), []
     memory, agents = policy.initial_memory(), run.spec.agents
     for time in range(12):
         seen = jax.tree.map(
-            lambda part: chance.normal(size=(agents, *part.shape)).astype(np.float32),
+            lambda part: rng.normal(size=(agents, *part.shape)).astype(np.float32),
             run.spec.observation,
         )
         waiting = np.arange(agents) != time % agents if run.spec.turns else None
@@ -178,6 +180,78 @@ def test_moments_follow_their_weights_when_fields_change_places():
 def test_policies_keep_the_identities_that_pools_have_stored():
     pinned = json.loads((PINNED / "policy-ids.json").read_bytes())
     assert {kind: policy_ids(load(kind + " seeds=2"))[1] for kind in pinned} == pinned
+
+
+MOVED = {
+    "iql": "py:covey.learning.q:QLearning",
+    "vdn": "py:covey.algorithms.mixing:VDN",
+    "qmix": "py:covey.algorithms.mixing:QMIX",
+    "transfqmix": "py:covey.algorithms.mixing:TransfQMix",
+    "ppo": "py:covey.learning.ppo:PPO",
+    "mat": "py:covey.algorithms.sequence.learner:MAT",
+    "sable": "py:covey.algorithms.sequence.learner:Sable",
+}
+
+
+@pytest.mark.parametrize(("algorithm", "old_name"), MOVED.items())
+def test_an_algorithm_named_by_its_old_module_is_found_and_keeps_its_policy_id(algorithm, old_name):
+    stored = {"env": {}, "algo": {"name": old_name}}
+    experiment = validate(upgrade_settings(stored, {"format": 2}, to=2))
+    assert find_algorithm(experiment.algo.name) is find_algorithm(algorithm)
+    pinned = json.loads((PINNED / "format-2/moved-policy-ids.json").read_bytes())
+    assert policy_ids(experiment) == [pinned[old_name]]
+
+
+def test_a_run_that_names_an_old_module_opens_without_trust():
+    config = Path(shutil.copytree(STORED / "qmix", "run"), "config.yaml")
+    config.write_text(config.read_text().replace("name: qmix", f"name: {MOVED['qmix']}"))
+    run = covey.load_run("run")
+    assert run.runnable().algo.name == f"py:{ALGORITHMS['qmix'][0]}"
+    same(jax.tree.leaves(run.policy()), jax.tree.leaves(covey.load_run(STORED / "qmix").policy()))
+
+
+OLD_BEHAVIOUR = {
+    "env.turns": False,
+    "env.format": 2,
+    "algo.network.scale_actions": False,
+    "algo.encode_state": False,
+}
+
+
+@pytest.mark.parametrize("write", [to_yaml, commented_yaml])
+def test_settings_for_stored_runs_are_written_only_if_they_differ_from_their_defaults(write):
+    path = Path("config.yaml")
+    path.write_text(write(covey.load_experiment("mappo")), "utf-8")
+    assert not OLD_BEHAVIOUR.keys() & flatten(read_yaml(path)).keys()
+
+    old = covey.load_experiment("mappo", **OLD_BEHAVIOUR)
+    path.write_text(write(old), "utf-8")
+    assert covey.load_experiment(path) == old
+
+
+@pytest.mark.parametrize("name", OLD_BEHAVIOUR)
+def test_settings_for_stored_runs_are_never_suggested(name):
+    with pytest.raises(covey.InputError) as caught:
+        covey.load_experiment("mappo", [f"{name}x=1"])
+    assert f"'{name}'" not in str(caught.value)
+
+
+def test_a_config_of_format_2_that_lists_every_setting_still_trains():
+    config = FORMAT_2 / "one-agent/config.yaml"
+    assert {"env.turns", "algo.network.scale_actions"} <= flatten(read_yaml(config)).keys()
+    with warnings.catch_warnings(action="ignore", category=covey.LearningWarning):
+        run = covey.train(config, out="run")
+    assert run.status == "finished"
+    assert not OLD_BEHAVIOUR.keys() & flatten(read_yaml(run.path / "config.yaml")).keys()
+
+
+def test_a_run_that_starts_from_old_weights_keeps_their_behaviour():
+    old = covey.load_experiment("mappo", **OLD_BEHAVIOUR)
+    same_env = keep_old_behaviour(covey.load_experiment("mappo"), old)
+    assert OLD_BEHAVIOUR.items() <= dict(dotted(same_env)).items()
+    other_env = keep_old_behaviour(covey.load_experiment("mappo", ["env.id=lever"]), old)
+    assert other_env.env.turns and other_env.env.format == 3
+    assert not other_env.algo.encode_state and not other_env.algo.network.scale_actions
 
 
 def test_a_resumed_run_can_go_back_to_its_checkpoint_of_format_1():

@@ -1,4 +1,4 @@
-"""The commands and their arguments."""
+"""The `covey` app, and the commands that deal with one run or with its settings."""
 
 import json
 import os
@@ -9,10 +9,19 @@ import typer
 
 import covey
 from covey.cli import process
+from covey.cli.arguments import (
+    AsJson,
+    Best,
+    Deterministic,
+    Overrides,
+    RunPath,
+    SettingsCommand,
+    Trust,
+)
 from covey.cli.display import describe_check, describe_score
-from covey.cli.modules import FindingModules
+from covey.cli.modules import CommandGroup
 from covey.cli.running import show_run
-from covey.config.loading import commented_yaml, load_experiment, preset_names, refuse_early
+from covey.config.loading import check_without_jax, commented_yaml, load_experiment, preset_names
 from covey.config.results import describe_result, read_results
 from covey.envs.config import BUILT_IN, SUITES
 from covey.training.monitor import Monitor
@@ -20,7 +29,7 @@ from covey.training.monitor import Monitor
 DEMO = ("vdn/spread-fast", "seeds=2", "total_steps=6e6", "eval.points=30")
 
 app = typer.Typer(
-    cls=FindingModules,
+    cls=CommandGroup,
     help="Train agents that have memory, alone or as a team.",
     no_args_is_help=True,
     add_completion=False,
@@ -28,61 +37,64 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-Best = Annotated[bool, typer.Option("--best", help="The best policy, not the final.")]
-Trust = Annotated[bool, typer.Option("--trust", help="Run whatever code the run's settings name.")]
-Deterministic = Annotated[
-    bool, typer.Option("--deterministic", help="On a GPU: repeatable results, more slowly.")
-]
 
-
-@app.command(cls=process.TakingSettings)
+@app.command(cls=SettingsCommand)
 def train(
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[PRESET | FILE.yaml] [KEY=VALUE]...")
+        list[str] | None,
+        typer.Argument(
+            metavar="[PRESET | FILE.yaml] [KEY=VALUE]...",
+            help="A preset or a file of settings, and then changes to the settings.",
+        ),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="The run folder, new or empty.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the run. It must be new or empty.")
+    ] = None,
     as_json: AsJson = False,
     deterministic: Deterministic = False,
     trust: Trust = False,
 ) -> None:
     """Train from a preset or a file. With neither, run the two-minute demo."""
     arguments = arguments or []
-    if demo := not arguments or ("=" in arguments[0] and not os.path.isfile(arguments[0])):
+    is_demo = not arguments or ("=" in arguments[0] and not os.path.isfile(arguments[0]))
+    if is_demo:
         arguments = [*DEMO, *arguments]
     source, *overrides = arguments
-    with process.reporting():
-        refuse_early(source, overrides)
+    with process.reporting_errors():
+        check_without_jax(source, overrides)
 
     def start(monitor: Monitor) -> "covey.Run":
         return covey.train(source, overrides, out=out, trust=trust, monitor=monitor)
 
-    show_run(start, as_json, deterministic, film=demo)
+    show_run(start, as_json=as_json, deterministic=deterministic, record_episode=is_demo)
 
 
-@app.command(cls=process.TakingSettings)
+@app.command(cls=SettingsCommand)
 def resume(
     run: RunPath,
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[total_steps=N]")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[total_steps=N]", help="A new total, to train for longer."),
+    ] = None,
     as_json: AsJson = False,
     deterministic: Deterministic = False,
     trust: Trust = False,
 ) -> None:
-    """Go on from a run's newest checkpoint."""
+    """Continue a run from its newest checkpoint."""
 
     def start(monitor: Monitor) -> "covey.Run":
         return covey.resume(run, overrides or [], trust=trust, monitor=monitor)
 
-    show_run(start, as_json, deterministic)
+    show_run(start, as_json=as_json, deterministic=deterministic)
 
 
 @app.command("eval")
 def evaluate(
     run: RunPath,
     overrides: Overrides = None,
-    episodes: Annotated[int | None, typer.Option(help="Episodes for each seed.")] = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="The number of episodes for each seed.")
+    ] = None,
     against: Annotated[
         str | None,
         typer.Option(help="The opponent: random, py:MODULE:FUNCTION, or RUN[:SEED][@best|@STEP]."),
@@ -91,35 +103,44 @@ def evaluate(
     as_json: AsJson = False,
     trust: Trust = False,
 ) -> None:
-    """Score a run's policies, in its own environment or another (env.id=...)."""
+    """Evaluate a run's policies, in the run's environment or in another (env.id=...)."""
     process.prepare()
-    with process.reporting():
-        opened = covey.Run(run, trust=trust)
-        score = opened.evaluate(
+    with process.reporting_errors():
+        stored = covey.Run(run, trust=trust)
+        summary = stored.evaluate(
             overrides or [], episodes=episodes, best=best, against=against, trust=trust
         )
-    label = "Best policy" if best else "Final policy" if opened.result else "Latest policy"
-    objectives = opened.plan.objectives.values()
-    print(json.dumps(score) if as_json else describe_score(label, score, objectives))
+    if as_json:
+        print(json.dumps(summary))
+        return
+    if best:
+        label = "Best policy"
+    elif stored.result:
+        label = "Final policy"
+    else:
+        label = "Latest policy"
+    print(describe_score(label, summary, stored.plan.objectives.values()))
 
 
-@app.command(cls=process.TakingSettings)
+@app.command(cls=SettingsCommand)
 def check(
-    env_id: Annotated[str, typer.Argument(metavar="ENV_ID", help="As for env.id.")],
+    env_id: Annotated[
+        str, typer.Argument(metavar="ENV_ID", help="The environment, as for env.id.")
+    ],
     overrides: Overrides = None,
-    seconds: Annotated[float, typer.Option(help="How long to play.")] = 3,
+    seconds: Annotated[float, typer.Option(help="How many seconds to play for.")] = 3,
     as_json: AsJson = False,
 ) -> None:
-    """Play an environment at random. Say how covey reads it, and what would spoil learning."""
+    """Play an environment at random, and show how covey reads it and what would spoil learning."""
     process.prepare()
-    with process.reporting():
-        found = covey.check(env_id.removeprefix("env.id="), overrides or [], seconds=seconds)
-    print(json.dumps(found) if as_json else describe_check(found))
+    with process.reporting_errors():
+        result = covey.check(env_id.removeprefix("env.id="), overrides or [], seconds=seconds)
+    print(json.dumps(result) if as_json else describe_check(result))
 
 
 @app.command("list")
 def list_all() -> None:
-    """Show the presets and the environments."""
+    """List the presets and the environments."""
     print("Presets (ALGO suits any environment; ALGO/TASK is made for one):")
     results = read_results()
     for name in preset_names():
@@ -137,12 +158,12 @@ def list_all() -> None:
     print(f"  {'py:MODULE:FACTORY':30}your own")
 
 
-@app.command(cls=process.TakingSettings)
+@app.command(cls=SettingsCommand)
 def config(
-    preset: Annotated[str, typer.Argument(metavar="PRESET", help="Or a YAML file.")],
+    preset: Annotated[str, typer.Argument(metavar="PRESET", help="A preset or a YAML file.")],
     overrides: Overrides = None,
 ) -> None:
     """Print every setting with its value and meaning, as a file that `train` accepts."""
-    with process.reporting():
+    with process.reporting_errors():
         text = commented_yaml(load_experiment(preset, overrides or []))
     print(text)

@@ -9,13 +9,16 @@ import typer
 
 import covey
 from covey.cli import process
-from covey.cli.commands import AsJson, Best, Trust, app
+from covey.cli.arguments import AsJson, Best, Trust
+from covey.cli.commands import app
 from covey.config.space import parse_grid
 from covey.core.errors import InputError
 from covey.core.outputs import PICTURES, output_path
 
+_HEATMAP = Path("crossplay.png")
 
-# Click has no option of many values, as `--partners` is.
+
+# Click's options cannot take any number of values, so `_split_arguments` reads `--partners`.
 @app.command(context_settings={"ignore_unknown_options": True})
 def crossplay(
     arguments: Annotated[
@@ -23,48 +26,52 @@ def crossplay(
     ],
     grid: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=A,B,...", help="Repeat for each value. May be given again."),
+        typer.Option(
+            metavar="KEY=A,B,...",
+            help="Repeat for each value of a setting. Give it again for more.",
+        ),
     ] = None,
-    episodes: Annotated[int, typer.Option(help="Episodes for each pair.")] = 1000,
+    episodes: Annotated[int, typer.Option(help="The number of episodes for each pair.")] = 1000,
     best: Best = False,
-    out: Annotated[Path, typer.Option(help="The heat map: .png, .pdf or .svg.")] = Path(
-        "crossplay.png"
-    ),
+    out: Annotated[Path, typer.Option(help="The heat map's file: .png, .pdf or .svg.")] = _HEATMAP,
     as_json: AsJson = False,
     trust: Trust = False,
 ) -> None:
-    """Play each seed of each run with every other.
+    """Pair each seed of each run with every other, and score each pair.
 
-    The environment is the first run's, changed by any env.* settings. With --partners, each plays
-    in seat 0 with the seeds of those held-out runs instead. Opponents play on every side, and get
-    win rates and Elo ratings.
+    The environment is the first run's, changed by any env.* settings. With --partners, each seed
+    plays in seat 0 with the seeds of those held-out runs instead. In a competitive game, the
+    policies play on every side, and get win rates and Elo ratings.
     """
     process.prepare()
     from covey.analysis.crossplay.heatmap import draw_heatmap
     from covey.analysis.crossplay.summary import describe_crossplay
 
-    with process.reporting():
-        runs, partners, overrides = _sort_arguments(arguments)
-        out, axes = output_path(out, *PICTURES), parse_grid(grid or [])
+    with process.reporting_errors():
+        runs, partners, overrides = _split_arguments(arguments)
+        out = output_path(out, *PICTURES)
+        axes = parse_grid(grid or [])
         result = covey.crossplay(
             runs, overrides, partners=partners, grid=axes, episodes=episodes, best=best, trust=trust
         )
     text = "\n".join([*describe_crossplay(result), f"Heat map: {out}"])
     print(json.dumps(result | {"heatmap": str(out)}) if as_json else text)
-    with process.reporting():  # After printing, so that a full disk loses no result.
+    with process.reporting_errors():  # Drawing comes last, so a full disk loses no result.
         draw_heatmap(result, out)
 
 
-def _sort_arguments(arguments: list[str]) -> tuple[list[str], list[str], list[str]]:
-    """The runs, the partners and the overrides."""
+def _split_arguments(arguments: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """Return the runs, the partners and the overrides."""
     runs: list[str] = []
     partners: list[str] = []
-    overrides, folders = [], runs
+    overrides = []
+    folders = runs  # Folders go to this list, which changes at --partners.
     for argument in arguments:
         name, equals, value = argument.partition("=")
         if name == "--partners":
             folders = partners
-            folders += [value] if value else []
+            if value:
+                partners.append(value)
         elif name.startswith("-"):
             raise InputError(f"{name}: no such option. See covey crossplay --help.")
         elif equals and "/" not in name and not os.path.isdir(argument):
@@ -72,5 +79,6 @@ def _sort_arguments(arguments: list[str]) -> tuple[list[str], list[str], list[st
         else:
             folders.append(argument)
     if not folders:
-        raise InputError(f"{'--partners' if folders is partners else 'RUN'}: name a run folder.")
+        missing = "--partners" if folders is partners else "RUN"
+        raise InputError(f"{missing}: name a run folder.")
     return runs, partners, overrides

@@ -1,4 +1,4 @@
-"""When the command may import modules from the current folder.
+"""Decides when the command may import modules from the current folder.
 
 The folder may be an archive that came with a stranger's run. Libraries try to import optional
 packages, so merely having it on the import path would run any file there with such a name.
@@ -18,8 +18,8 @@ _NAMES_A_MODULE = re.compile(r"\b(py:|pettingzoo:|gym:[^:=]+:)", re.I)
 _TAKE_SETTINGS_FILES = ("train", "config", "study", "sweep")
 
 
-class FindingModules(typer.core.TyperGroup):
-    """Puts the current folder on the import path if the user's own code may be there."""
+class CommandGroup(typer.core.TyperGroup):
+    """The `covey` command, which adds the current folder to the import path when that is safe."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if _may_name_code(args) or holds_trusted_code(Path.cwd()):
@@ -28,7 +28,7 @@ class FindingModules(typer.core.TyperGroup):
 
 
 def _may_name_code(args: list[str]) -> bool:
-    """Whether the user names a module, passes a file of settings, or trusts a run to do so."""
+    """Return whether the user names a module, passes a file of settings, or gives --trust."""
     if "--trust" in args or any(map(_NAMES_A_MODULE.search, args)):
         return True
     if not args or args[0] not in _TAKE_SETTINGS_FILES:

@@ -1,4 +1,7 @@
-"""What the command changes for the whole process. The library itself changes none of it."""
+"""What the command changes for the whole process: signals, warnings, output and exit codes.
+
+The library itself changes none of these.
+"""
 
 import os
 import re
@@ -7,48 +10,28 @@ import stat
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from threading import Event
 from typing import Any
 
 import typer
-import typer.core
-from rich.console import Console
-from rich.text import Text
 
-from covey.config.experiment import Experiment
+from covey.cli.console import console, print_error
 from covey.core.errors import DivergedError, EnvError, InputError, StorageError
 from covey.core.system import on_hang_up
 
+FAILED = 1
+BAD_INPUT = 2
 INTERRUPTED = 130
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-"""For progress and messages. It prints text as it is, since much of that is the user's."""
-
-
-class TakingSettings(typer.core.TyperCommand):
-    """A command that tells someone who gives a setting as a flag how to write it."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        flags = {
-            flag for param in self.get_params(ctx) for flag in (*param.opts, *param.secondary_opts)
-        }
-        for given, after in zip(args, [*args[1:], "VALUE"], strict=False):
-            flag, _, value = given.partition("=")
-            name = flag[2:].replace("-", "_")
-            if (
-                flag[:2] == "--"
-                and flag not in flags
-                and name.split(".")[0] in Experiment.model_fields
-            ):
-                ctx.fail(f"{flag} is a setting, not an option. Write {name}={value or after}")
-        return super().parse_args(ctx, args)
+_STDOUT = 1
+_STDERR = 2
 
 
 def prepare(*, deterministic: bool = False) -> None:
-    """Import JAX, and set it up. Commands do this late, so that help and refusals are quick."""
+    """Import JAX and set it up. Commands call this late, so that help and errors come quickly."""
     if deterministic:
         flags = os.environ.get("XLA_FLAGS", "")
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true"
@@ -58,92 +41,86 @@ def prepare(*, deterministic: bool = False) -> None:
 
 
 def catch_interrupts() -> Event:
-    """An event that Ctrl-C, SIGTERM and a hang-up set. Either of the first two, again, ends all.
+    """Return an event that is set by Ctrl-C, SIGTERM or the loss of the terminal.
 
-    Some tools signal both a process and its group, so two within a second count as one.
+    A second Ctrl-C or SIGTERM ends the process at once. Some tools signal both a process and its
+    group, so two signals within a second count as one.
     """
-    asked, times = Event(), []
+    stop = Event()
+    first_signal_time: float | None = None
 
-    def handle(number: int, frame: Any) -> None:
-        times.append(time.monotonic())
-        asked.set()
-        if times[-1] - times[0] > 1:
-            os.write(2, b"\nStopped without a new checkpoint.\n")
+    def interrupt(number: int, frame: Any) -> None:
+        nonlocal first_signal_time
+        if first_signal_time is None:
+            first_signal_time = time.monotonic()
+        stop.set()
+        if time.monotonic() - first_signal_time > 1:
+            os.write(_STDERR, b"\nStopped without a new checkpoint.\n")
             os._exit(INTERRUPTED)
 
     def hang_up(number: int, frame: Any) -> None:
-        asked.set()
-        for stream in (1, 2):  # Writing to a terminal that has gone would fail.
+        stop.set()
+        for stream in (_STDOUT, _STDERR):  # Writing to a terminal that has gone would fail.
             if stat.S_ISCHR(os.fstat(stream).st_mode):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 
     on_hang_up(hang_up)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handle)
-    return asked
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    return stop
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
-    """Turn expected errors into one message and an exit code, and keep standard output clean."""
+def reporting_errors() -> Iterator[None]:
+    """Turn an expected error into one message and an exit code.
+
+    Anything that is printed inside the block goes to standard error.
+    """
     warnings.showwarning = lambda message, *_, **__: _show_warning(str(message))
     try:
-        with redirect_stdout(sys.stderr), _native_output_diverted():
+        with redirect_stdout(sys.stderr), _redirect_native_stdout():
             yield
     except (InputError, DivergedError, EnvError, StorageError) as error:
-        console.print(f"Error: {error}", style="red")
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+        print_error(str(error))
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
     except (RuntimeError, ValueError) as error:
-        jax = sys.modules.get("jax")
-        if not (
-            jax
-            and jax.distributed.is_initialized()
-            and re.search("(?i)gloo|nccl|coordinat|heartbeat", str(error))
-        ):
+        if not _is_lost_connection(error):
             raise
-        console.print(
-            "Error: another process of this run has died or is cut off, so this one stops too. "
-            f"Resume the run to go on. ({str(error).splitlines()[0]:.200})",
-            style="red",
+        print_error(
+            "another process of this run has died or is cut off, so this one stops too. "
+            f"Resume the run to go on. ({str(error).splitlines()[0]:.200})"
         )
-        os._exit(1)  # Leaving in order would wait for the other.
+        os._exit(FAILED)  # A normal exit would wait for the lost process.
 
 
-@contextmanager
-def telling() -> Iterator[Callable[[str], None]]:
-    """A way to say what is being done: beside a spinner, or elsewhere in a line every 2 seconds."""
-    said = [time.monotonic()]
-
-    def tell(text: str) -> None:
-        status.update(Text(text))
-        if not console.is_terminal and time.monotonic() > said[-1] + 2:
-            said.append(time.monotonic())
-            console.print(text)
-
-    with console.status("") as status:
-        yield tell
+def _is_lost_connection(error: Exception) -> bool:
+    """Return whether the error says that another process of a distributed run is unreachable."""
+    jax = sys.modules.get("jax")
+    if jax is None or not jax.distributed.is_initialized():
+        return False
+    return re.search("(?i)gloo|nccl|coordinat|heartbeat", str(error)) is not None
 
 
 def _show_warning(message: str) -> None:
-    """JAX never replaces a cached program that it cannot read, so delete that as it warns."""
-    if not (
-        found := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", message)
-    ):
+    """Print a warning. If JAX warns of a damaged cache entry, delete the entry instead."""
+    damaged = re.match(r"Error reading persistent compilation cache entry for '(\w+)'", message)
+    if not damaged:
         console.print(f"Warning: {message}")
         return
+    # JAX never replaces an entry that it cannot read, so it would warn on every run.
     cache = Path(sys.modules["jax"].config.values["jax_compilation_cache_dir"])
-    for entry in cache.glob(f"{found[1]}-*-cache"):
+    for entry in cache.glob(f"{damaged[1]}-*-cache"):
         with suppress(OSError):
             entry.unlink()
 
 
 @contextmanager
-def _native_output_diverted() -> Iterator[None]:
-    """Libraries such as Gloo write straight to file descriptor 1."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
+def _redirect_native_stdout() -> Iterator[None]:
+    """Redirect the file descriptor too, since native libraries such as Gloo write to it."""
+    original = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
     try:
         yield
     finally:
-        os.dup2(kept, 1)
-        os.close(kept)
+        os.dup2(original, _STDOUT)
+        os.close(original)

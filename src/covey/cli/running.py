@@ -1,5 +1,6 @@
-"""What `train` and `resume` share: watching the run, and showing what came of it."""
+"""What `train` and `resume` share: showing a run's progress, and then its result."""
 
+import importlib
 import json
 import warnings
 from collections.abc import Callable
@@ -9,70 +10,108 @@ import typer
 
 import covey
 from covey.cli import process
-from covey.cli.display import ProgressDisplay, describe_result
-from covey.cli.painter import Painter
+from covey.cli.console import console
+from covey.cli.display import ProgressDisplay, describe_run
 from covey.core.errors import InputError, SeedsFailedError
-from covey.core.system import shell_word
-from covey.training.monitor import Monitor, MonitorWrapper
+from covey.core.outputs import encode, write
+from covey.core.settings import JsonDict
+from covey.core.system import in_background, shell_word
+from covey.training.monitor import Monitor
 
-Start = Callable[[Monitor], "covey.Run"]
+StartRun = Callable[[Monitor], "covey.Run"]
 
 
-def show_run(start: Start, as_json: bool, deterministic: bool, *, film: bool = False) -> None:
-    with Painter() as painter:
-        process.prepare(deterministic=deterministic)
-        run, failure = _watch(start)
-        with process.reporting():
-            pictures = _pictures(run, painter, film)
+class _TrainingDisplay(ProgressDisplay):
+    """A progress display that also imports Matplotlib, for the learning curve, during training.
+
+    The import is slow. It begins after the first steps, so that it does not delay start-up.
+    """
+
+    _importing = False
+
+    def progressed(self, steps: int, rows: list[JsonDict]) -> None:
+        super().progressed(steps, rows)
+        if not self._importing:
+            self._importing = True
+            in_background(lambda: importlib.import_module("matplotlib.figure"))
+
+
+def show_run(
+    start: StartRun, *, as_json: bool, deterministic: bool, record_episode: bool = False
+) -> None:
+    """Train with a progress display, save the run's pictures, and print its result."""
+    process.prepare(deterministic=deterministic)
+    run, failure = _train_to_the_end(start)
+    with process.reporting_errors():
+        pictures = _save_pictures(run, record_episode)
     result = (run.result or {}) | {"path": str(run.path)}
     if as_json:
         print(json.dumps(result))
     else:
-        print(describe_result(run.path, result, pictures, [*run.plan.objectives.values()]))
+        print(describe_run(run.path, result, pictures, list(run.plan.objectives.values())))
     if failure:
-        with process.reporting():
+        with process.reporting_errors():
             raise failure
 
 
-def _watch(start: Start) -> tuple["covey.Run", SeedsFailedError | None]:
-    """The finished run. A process that has none to show exits."""
+def _train_to_the_end(start: StartRun) -> tuple["covey.Run", SeedsFailedError | None]:
+    """Return the finished run, and the error if some of its seeds diverged.
+
+    Exit if the run was interrupted, or if another process of the run will show the result.
+    """
     from covey.cli.backend import join_cluster
     from covey.devices import cluster
 
-    with process.reporting():
+    failure = None
+    with process.reporting_errors():
         join_cluster()
-        display = ProgressDisplay(process.catch_interrupts())
+        display = _TrainingDisplay(process.catch_interrupts())
         if not cluster.leads():
             display.silence()
-        asked = MonitorWrapper(display)
         try:
             with display.bar:
-                run, failure = start(asked), None
+                run = start(display)
         except SeedsFailedError as error:
-            run, failure = covey.Run(error.path or "", trust=True), error
-    has_begun = run.experiment.total_steps == asked.experiment.total_steps
+            run = covey.Run(error.path or "", trust=True)
+            failure = error
+
+    # A resume that is stopped while it compiles leaves the stored total_steps unchanged.
+    has_begun = run.experiment.total_steps == display.experiment.total_steps
     if not cluster.leads():
-        raise typer.Exit(int(bool(failure)) if run.result and has_begun else process.INTERRUPTED)
+        if not (has_begun and run.result):
+            raise typer.Exit(process.INTERRUPTED)
+        raise typer.Exit(process.FAILED if failure else 0)
     if not has_begun:
-        process.console.print(f"Stopped before training. {run.path} is as it was.")
+        console.print(f"Stopped before training. {run.path} is as it was.")
         raise typer.Exit(process.INTERRUPTED)
     if run.result is None:
-        process.console.print(f"Stopped and saved. Go on with: covey resume {shell_word(run.path)}")
+        console.print(f"Stopped and saved. Go on with: covey resume {shell_word(run.path)}")
         raise typer.Exit(process.INTERRUPTED)
     return run, failure
 
 
-def _pictures(run: "covey.Run", painter: Painter, film: bool) -> dict[str, Path]:
+def _save_pictures(run: "covey.Run", record_episode: bool) -> dict[str, Path]:
+    """Return the path of each picture by its caption. A failure only causes a warning."""
+    pictures = {}
+    try:
+        pictures["Learning curve"] = _save_curve(run)
+        if record_episode:
+            pictures["An episode"] = covey.video(run)
+    except InputError as error:
+        warnings.warn(f"A picture is left out. {error}", stacklevel=1)
+    return pictures
+
+
+def _save_curve(run: "covey.Run") -> Path:
+    from covey.analysis.chart import draw
     from covey.analysis.comparison import read_seeds
     from covey.analysis.metrics import comparisons
     from covey.analysis.plot import curves, drawable
 
-    pictures = {}
+    path = run.path / "curve.png"
+    chart = curves(drawable(comparisons(read_seeds(run))))
     try:
-        chart = curves(drawable(comparisons(read_seeds(run))))
-        pictures["Learning curve"] = painter.paint(chart, run.path / "curve.png")
-        if film:
-            pictures["An episode"] = covey.video(run)
-    except InputError as error:  # The result matters more than its pictures.
-        warnings.warn(f"A picture is left out. {error}", stacklevel=1)
-    return pictures
+        picture = encode(draw(chart), ".png")
+    except Exception as error:  # The run's result must survive any failure of Matplotlib.
+        raise InputError(f"{path} could not be drawn: {error!r}.") from error
+    return write(path, picture)

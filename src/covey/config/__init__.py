@@ -1,1 +1,1 @@
-"""From presets, files and overrides to the settings of an experiment."""
+"""Turns presets, files and overrides into the settings of an experiment, without importing JAX."""

@@ -1,4 +1,4 @@
-"""What to tell someone who names a setting that does not exist."""
+"""Suggestions for a user who names a setting that does not exist."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -8,46 +8,67 @@ from covey.config.experiment import Experiment
 from covey.config.registry import ALGORITHMS, find_config
 from covey.core.errors import suggest
 from covey.core.groups import GroupConfig
-from covey.core.settings import dotted
+from covey.core.settings import Settings, StoredRunOnly, dotted, marked
 from covey.envs.config import EnvConfig
-from covey.learning.config import LearnerConfig, PolicySource
+from covey.learning.config import PolicySource
 
 
 def explain_unknown(problem: Mapping[str, Any], tree: Mapping[str, Any]) -> str:
-    """The message for pydantic's `problem` with the settings in `tree`."""
-    name, value = ".".join(map(str, problem["loc"])), problem["input"]
-    if "members" in problem["loc"][:-1]:
-        hint = suggest(key := str(problem["loc"][-1]), PolicySource.model_fields)
+    """Return the message for an unknown name in `tree`. `problem` is pydantic's report of it."""
+    location = [str(part) for part in problem["loc"]]
+    name = ".".join(location)
+    key = location[-1]
+    if "members" in location[:-1]:
+        hint = suggest(key, PolicySource.model_fields)
         return f"algo.pool.members: a list of folders or of members, which have no '{key}'. {hint}"
-    if problem["loc"][0] == "groups":
-        key = str(problem["loc"][-1])
-        inner = any(f"algo.{key}" in _names(find_config(algo)) for algo in ALGORITHMS)
-        hint = suggest(key, [f"algo.{key}"] if inner else GroupConfig.model_fields)
-        return f"{name}: a group has no such setting. {hint}"
+    if location[0] == "groups":
+        candidates = (
+            [f"algo.{key}"] if _algorithms_with(f"algo.{key}") else GroupConfig.model_fields
+        )
+        return f"{name}: a group has no such setting. {suggest(key, candidates)}"
+
+    # Pydantic stops at the first unknown section, but the user typed the whole dotted name.
+    value = problem["input"]
     while isinstance(value, dict) and value:
         part, value = next(iter(value.items()))
         name += f".{part}"
-    if owners := [algo for algo in ALGORITHMS if name in _names(find_config(algo))]:
-        return f"{name}: this is a setting of {', '.join(owners)} only. Drop it, or its preset."
+    if algorithms := _algorithms_with(name):
+        return f"{name}: this is a setting of {', '.join(algorithms)} only. Drop it, or its preset."
+
     algo = tree["algo"] if isinstance(tree.get("algo"), dict) else {}
-    known = _names(find_config(str(algo.get("name", "qmix"))))
-    known = [key for key, _ in dotted(Experiment()) if not key.startswith("algo.")] + known
+    known = [setting for setting in _names(Experiment()) if not setting.startswith("algo.")]
+    known += _algorithm_settings(str(algo.get("name", "qmix")))
     return f"{name}: unknown setting. {_nearest_setting(name, known)}"
 
 
-def _names(kind: type[LearnerConfig]) -> list[str]:
-    return [name for name, _ in dotted(kind.model_construct(), "algo.")]
+def _names(settings: Settings) -> list[str]:
+    """Return the dotted names of the settings that may be suggested."""
+    hidden = marked(settings, StoredRunOnly)
+    return [name for name, _ in dotted(settings) if name not in hidden]
+
+
+def _algorithm_settings(algorithm: str) -> list[str]:
+    return [f"algo.{name}" for name in _names(find_config(algorithm).model_construct())]
+
+
+def _algorithms_with(setting: str) -> list[str]:
+    return [algorithm for algorithm in ALGORITHMS if setting in _algorithm_settings(algorithm)]
 
 
 def _nearest_setting(name: str, known: list[str]) -> str:
-    """Prefer the same word in another group, then a near spelling, then an environment's option."""
-    group, _, word = name.lower().rpartition(".")
+    """Suggest the same word in another section, an environment's option, or a near spelling."""
+    section, _, word = name.lower().rpartition(".")
     elsewhere = [
-        key for key in known if key.startswith(group) and key.endswith((f".{word}", f"_{word}"))
+        key for key in known if key.startswith(section) and key.endswith((f".{word}", f"_{word}"))
     ]
-    if elsewhere and name.lower() != "env.agents":  # That is an option far more often.
+    # env.agents means env.options.agents far more often than env.host.agents.
+    if elsewhere and name.lower() != "env.agents":
         return f"Did you mean '{min(elsewhere, key=len)}'?"
-    if group == "env" and not get_close_matches(word, EnvConfig.model_fields, cutoff=0.8):
-        return f"Did you mean 'env.options.{word}'?"
+    if section == "env":
+        env_settings = EnvConfig.model_fields.keys() - marked(EnvConfig(), StoredRunOnly)
+        if not get_close_matches(word, env_settings, cutoff=0.8):
+            return f"Did you mean 'env.options.{word}'?"
     hint = suggest(name, known)
-    return "`covey config PRESET` lists the settings." if hint.startswith("Choose") else hint
+    if hint.startswith("Choose"):  # Nothing is near, and the whole list is too long to print.
+        return "`covey config PRESET` lists the settings."
+    return hint

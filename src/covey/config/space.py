@@ -1,4 +1,4 @@
-"""What a sweep or a cross-play grid covers: for each setting, a list of choices or a range."""
+"""The search space of a sweep or a grid: for each setting, a list of choices or a range."""
 
 import itertools
 import json
@@ -19,56 +19,63 @@ _RANGE = re.compile(r"(log:)?\s*([-+]?[\d.][\d.e+-]*?)\s*\.\.\s*([-+]?[\d.][\d.e
 
 MOST_POINTS = 10_000
 """The most combinations that a grid may have."""
-_NAMING = ("init_from", "algo.pool.members", "log.project")
-"""Settings whose values stay text, though they may look like numbers."""
+_TEXT_SETTINGS = ("init_from", "algo.pool.members", "log.project")
+"""The settings whose values stay text, even if they look like numbers."""
 
 
 class Range(NamedTuple):
+    """The values from `low` to `high`, which are sampled on a log scale if `log` is set."""
+
     low: float
     high: float
     log: bool
 
 
 Space = dict[str, Range | list[str]]
-"""A choice is held as JSON text, which is also a value that `key=value` accepts."""
+"""The range or the choices of each setting. A choice is JSON text, which `key=value` accepts."""
 
 
 def parse_space(
-    overrides: Sequence[str], more: Mapping[str, Any] | str | Path | None
+    overrides: Sequence[str], space: Mapping[str, Any] | str | Path | None
 ) -> tuple[list[str], Space]:
-    """The overrides that are fixed, and the space that the others and `more` span."""
-    tree = (
-        read_yaml(Path(os.path.expanduser(more)))
-        if isinstance(more, str | Path)
-        else dict(more or {})
-    )
-    given = dict(sorted(flatten(tree).items()))  # It numbers a grid's trials.
+    """Return the overrides that fix one value, and the space that the rest and `space` span.
+
+    `space` is a dictionary or a YAML file. An override replaces its entry for the same setting.
+    """
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    if isinstance(space, str | Path):
+        space = read_yaml(Path(os.path.expanduser(space)))
+    # The order of the settings decides how a grid's trials are numbered.
+    searched = dict(sorted(flatten(dict(space or {})).items()))
     fixed = []
-    for override in [overrides] if isinstance(overrides, str) else overrides:
-        key, _, text = override.lstrip("+").partition("=")
-        given.pop(key, None)
+    for override in overrides:
+        key, _, text = override.partition("=")
+        searched.pop(key, None)
+        choices = parse_choices(key, text) if "," in text else []
         if _RANGE.fullmatch(text):
-            given[key] = text
-        elif "," in text and len(choices := parse_choices(key, text)) > 1:
-            given[key] = choices
+            searched[key] = text
+        elif len(choices) > 1:
+            searched[key] = choices
         else:
             fixed.append(override)
-    if not given:
+    if not searched:
         raise InputError(
             "Give something to search, as in algo.lr=log:1e-4..1e-2 or algo.gamma=.9,.99 "
             "(with no brackets)."
         )
-    return fixed, {key: _dimension(key, value) for key, value in given.items()}
+    return fixed, {key: _read_dimension(key, value) for key, value in searched.items()}
 
 
 def count_points(space: Space) -> float:
-    return math.prod(math.inf if isinstance(x, Range) else len(x) for x in space.values())
+    """Return the number of combinations, which is infinite if any setting has a range."""
+    return math.prod(math.inf if isinstance(axis, Range) else len(axis) for axis in space.values())
 
 
 def grid_points(
     axes: Mapping[str, Sequence[Any]], option: str = "--grid", limit: int = MOST_POINTS
 ) -> list[dict[str, Any]]:
-    """Return every combination of the settings' choices. Too many are refused, naming `option`."""
+    """Return every combination of the settings' choices. `option` is for the error message."""
     for key, values in axes.items():
         if isinstance(values, Range):
             raise InputError(f"{key}: a grid needs choices, as in {key}=1,2,3, not a range.")
@@ -84,7 +91,7 @@ def grid_points(
 
 
 def parse_choices(key: str, text: str) -> list[Any]:
-    """The values in `A,B,C`, each read as an override's is."""
+    """Return the values in `A,B,C`. Each is read like the value of an override."""
     try:
         return read_choices(key, parse(f"[{text}]"))
     except ValueError as error:
@@ -92,36 +99,57 @@ def parse_choices(key: str, text: str) -> list[Any]:
 
 
 def parse_grid(axes: list[str]) -> dict[str, list]:
-    """The values of `--grid KEY=A,B,...`."""
+    """Return the choices of each setting in the options `--grid KEY=A,B,...`."""
     grid: dict[str, list] = {}
     for axis in axes:
-        name, _, values = axis.partition("=")
+        name, _, text = axis.partition("=")
+        unreadable = InputError(
+            f"--grid: cannot read '{axis}'. Write as in env.options.delay=1,2,4."
+        )
+        if not name or not text:
+            raise unreadable
         try:
-            grid[name] = grid.get(name, []) + parse_choices(name, values)
-        except InputError:
-            values = ""
-        if not name or not values:
-            raise InputError(f"--grid: cannot read '{axis}'. Write as in env.options.delay=1,2,4.")
+            grid[name] = grid.get(name, []) + parse_choices(name, text)
+        except InputError as error:
+            raise unreadable from error
     return grid
 
 
 def read_choices(key: str, choices: Any) -> list[Any]:
-    choices = choices if isinstance(choices, list | tuple) else [choices]
-    return list(choices) if key in _NAMING else [read_unquoted(choice) for choice in choices]
+    """Return a setting's choices as a list, with unquoted numbers and booleans read as such."""
+    if not isinstance(choices, list | tuple):
+        choices = [choices]
+    if key in _TEXT_SETTINGS:
+        return list(choices)
+    return [read_unquoted(choice) for choice in choices]
 
 
-def _dimension(key: str, value: Any) -> Range | list[str]:
+def _read_dimension(key: str, value: Any) -> Range | list[str]:
     if isinstance(value, list | tuple) and value:
-        return list(
-            dict.fromkeys(json.dumps(x, ensure_ascii=False) for x in read_choices(key, value))
-        )
-    try:
-        log, *ends = _RANGE.fullmatch(str(value)).groups()  # type: ignore[union-attr]
-        low, high = (int(end) if end.lstrip("+-").isdigit() else float(end) for end in ends)
-    except (AttributeError, ValueError):
+        texts = [json.dumps(choice, ensure_ascii=False) for choice in read_choices(key, value)]
+        return list(dict.fromkeys(texts))
+    span = _parse_range(str(value))
+    if span is None:
         raise InputError(
             f"{key}: should be a list of choices, LOW..HIGH or log:LOW..HIGH, not {value!r}."
-        ) from None
-    if not (0 if log else -math.inf) < low < high < math.inf:
+        )
+    floor = 0 if span.log else -math.inf
+    if not floor < span.low < span.high < math.inf:
         raise InputError(f"{key}: a range should rise, and a log range begin above 0: not {value}.")
-    return Range(low, high, bool(log))
+    return span
+
+
+def _parse_range(text: str) -> Range | None:
+    match = _RANGE.fullmatch(text)
+    if match is None:
+        return None
+    log, low, high = match.groups()
+    try:
+        return Range(_parse_number(low), _parse_number(high), bool(log))
+    except ValueError:
+        return None
+
+
+def _parse_number(text: str) -> float:
+    """Keep a whole number as an int, so that a range between two is searched over integers."""
+    return int(text) if text.lstrip("+-").isdigit() else float(text)

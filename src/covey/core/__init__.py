@@ -1,1 +1,1 @@
-"""Shared records, errors and kinds of setting."""
+"""The records, errors and setting types that every other package shares."""

@@ -1,4 +1,4 @@
-"""Child processes that run a function of covey's, and a warden that ends them with their parent."""
+"""Starts child processes, and a watchdog process that ends them when their parent ends."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 from covey.core import system
 
-_BOOT = """
+_CALL_FUNCTION = """
 import importlib, json, sys
 sys.path[:], module, function, arguments = json.loads(sys.argv.pop())
 getattr(importlib.import_module(module), function)(*arguments)
@@ -18,29 +18,31 @@ getattr(importlib.import_module(module), function)(*arguments)
 
 
 def python_command(module: str, function: str, *arguments: Any) -> list[str]:
-    """Return the command that calls a function in a new Python, which finds the same modules.
+    """Return the command that calls a function in a new Python process with this import path.
 
-    Unlike multiprocessing, it never imports the user's script again.
+    Unlike multiprocessing, the new process never imports the user's script again.
     """
     call = [[str(folder) for folder in sys.path], module, function, arguments]
-    return [sys.executable, "-uPc", _BOOT, json.dumps(call)]
+    return [sys.executable, "-uPc", _CALL_FUNCTION, json.dumps(call)]
 
 
 @contextmanager
 def warden(pids: list[int], files: list[str]) -> Iterator[None]:
-    """Kill `pids` and their descendants when the block ends, or this process, however it does.
+    """Kill `pids` and their descendants when the block ends, or when this process is killed.
 
-    A separate process does that, so a child that is stuck in native code dies too, as does any
-    simulator that it has started. If this process is killed, that one also deletes `files`.
+    A separate watchdog process does the killing. So a child that is stuck in native code dies too,
+    as does any simulator that the child started. If this process is killed, the watchdog also
+    deletes `files`.
     """
     process = subprocess.Popen(
-        python_command(__name__, "guard", pids),
+        python_command(__name__, "run_watchdog", pids),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         **system.own_process_group(),
     )
     assert process.stdin
-    process.stdin.write(json.dumps(files).encode() + b"\n")  # Too long for Windows' command line.
+    # The list of files can be too long for a command line on Windows.
+    process.stdin.write(json.dumps(files).encode() + b"\n")
     process.stdin.flush()
     try:
         yield
@@ -48,8 +50,8 @@ def warden(pids: list[int], files: list[str]) -> Iterator[None]:
         process.communicate(b"stop\n")
 
 
-def guard(pids: list[int]) -> None:
-    """Be the warden. Its input ends without a second line if the parent has been killed."""
+def run_watchdog(pids: list[int]) -> None:
+    """Wait for the parent's second line, and clean up. A killed parent sends no such line."""
     system.ignore_requests_to_stop()
     files = json.loads(sys.stdin.buffer.readline() or "[]")
     parent_is_alive = sys.stdin.buffer.readline()
@@ -57,5 +59,5 @@ def guard(pids: list[int]) -> None:
         system.kill_with_descendants(pid)
     if not parent_is_alive:
         for name in files:
-            with suppress(OSError):  # Windows deletes them itself.
+            with suppress(OSError):  # Windows deletes temporary files itself.
                 os.unlink(name)

@@ -1,33 +1,34 @@
-"""Scores as text, with as many digits as mean something."""
+"""Formats scores with only as many digits as are meaningful."""
 
 import math
 
-_DIGITS = 4
+_SIGNIFICANT_DIGITS = 4
 
 
 def plain(value: float) -> str:
-    """Write a number to four significant digits, or whole if it is larger, with no exponent."""
+    """Format a number to four significant digits, with no exponent. Whole digits are all kept."""
     if not math.isfinite(value):
         return str(value)
-    text = fixed(value, decimals(value, _DIGITS))
+    text = fixed(value, decimals(value, _SIGNIFICANT_DIGITS))
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def plus_minus(value: float, margin: float | None) -> str:
-    """Write a mean and the half-width of its interval, rounded to two digits of the half-width."""
+    """Format a mean ± the half-width of its interval, rounded to two digits of the half-width."""
     if margin is None:
         return plain(value)
     if margin == 0 or not math.isfinite(value + margin):
         return f"{plain(value)} ± {plain(margin)}"
-    finest = decimals(max(abs(value), margin), _DIGITS + 1)
-    places = min(decimals(margin, 2), finest)
+    max_places = decimals(max(abs(value), margin), _SIGNIFICANT_DIGITS + 1)
+    places = min(decimals(margin, 2), max_places)
     return f"{fixed(value, places)} ± {fixed(margin, places)}"
 
 
 def decimals(value: float, digits: int) -> int:
-    """Return the number of decimal places that shows so many significant digits of `value`."""
+    """Return the number of decimal places that shows `digits` significant digits of `value`."""
     return max(0, digits - 1 - math.floor(math.log10(abs(value) or 1)))
 
 
 def fixed(value: float, places: int) -> str:
+    """Format a number with `places` decimal places, and never as a negative zero."""
     return f"{value:z.{places}f}"

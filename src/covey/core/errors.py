@@ -7,28 +7,38 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-_PATH_FAULTS = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST}
-_PATH_FAULTS |= {errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL}
+_PATH_FAULTS = {
+    errno.EACCES,
+    errno.EEXIST,
+    errno.EINVAL,
+    errno.EISDIR,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.EPERM,
+    errno.EROFS,
+}
 
 
 class InputError(ValueError):
-    """The user's input is wrong. The message names the setting or file, and the mend."""
+    """The user's input is wrong. The message names the setting or file, and how to fix it."""
 
 
 class UntrustedError(InputError):
-    """A stranger's run names code that may not be run unasked."""
+    """A stored run names code that the user has not trusted."""
 
 
 class UndrawableError(InputError):
-    """The environment has no picture of itself to give."""
+    """The environment cannot be rendered."""
 
 
 class DivergedError(RuntimeError):
-    """A loss or a weight stopped being finite."""
+    """A loss or a weight became NaN or infinite."""
 
 
 class SeedsFailedError(DivergedError):
-    """That happened to some seeds only. The run in `path` has finished without them."""
+    """Some seeds diverged. The run in `path` has finished without those seeds."""
 
     def __init__(self, message: str, path: Path | None = None) -> None:
         super().__init__(message)
@@ -40,7 +50,7 @@ class LearningWarning(UserWarning):
 
 
 class EnvError(RuntimeError):
-    """A copy of a PettingZoo or Gymnasium environment raised, hung, died or broke its interface."""
+    """A PettingZoo or Gymnasium environment raised, hung, crashed or broke its interface."""
 
 
 class StorageError(OSError):
@@ -49,7 +59,7 @@ class StorageError(OSError):
 
 @contextmanager
 def storing(folder: Path) -> Iterator[None]:
-    """Report a full or failing disk under a run or a sweep as a `StorageError`."""
+    """Raise a `StorageError` if the disk under a run or a sweep is full or failing."""
     try:
         yield
     except OSError as error:
@@ -57,25 +67,25 @@ def storing(folder: Path) -> Iterator[None]:
             raise
         raise StorageError(
             f"{folder} could not be written ({error.strerror}). "
-            "What it had saved is whole: make room on the disk, and go on."
+            "What was saved before is intact: make room on the disk, and resume."
         ) from error
 
 
 @contextmanager
 def about_file(path: Path) -> Iterator[None]:
-    """Report a path that cannot be used as the user's mistake, and any other fault as it is."""
+    """Raise an `InputError` for an unusable path, and a `StorageError` for other file errors."""
     try:
         yield
     except OSError as error:
         if error.errno is None:
             raise
-        kind = InputError if error.errno in _PATH_FAULTS else StorageError
-        raise kind(f"{error.filename or path}: {error.strerror}.") from error
+        error_type = InputError if error.errno in _PATH_FAULTS else StorageError
+        raise error_type(f"{error.filename or path}: {error.strerror}.") from error
 
 
 @contextmanager
 def blamed_on_setting(setting: str) -> Iterator[None]:
-    """Say which setting led to an `InputError`."""
+    """Put the name of `setting` in front of the message of any `InputError`."""
     try:
         yield
     except UntrustedError as error:
@@ -86,7 +96,7 @@ def blamed_on_setting(setting: str) -> Iterator[None]:
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """The failure of an environment's renderer must not cost a report, or a run's result."""
+    """Turn any failure of a renderer into one error, which a report or a run can survive."""
     try:
         yield
     except Exception as error:
@@ -94,7 +104,7 @@ def drawing() -> Iterator[None]:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to `word`, or else lists them all."""
+    """Return a sentence that offers the known name nearest to `word`, or lists all the names."""
     names = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), names, n=1)
     if nearest:

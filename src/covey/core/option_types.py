@@ -1,4 +1,4 @@
-"""Comparing the options that a user typed with the types of a function's parameters."""
+"""Checks the options that a user typed against the types of a function's parameters."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ from typing import Any, Union, get_args, get_origin
 
 from covey.core.errors import InputError
 
-_WORDS: dict[Any, str] = {
+_TYPE_NAMES: dict[Any, str] = {
     bool: "true or false (bool)",
     int: "a whole number (int)",
     float: "a number (float)",
@@ -27,50 +27,57 @@ def check_option_types(
     by_defaults: bool = False,
     exactly: bool = False,
 ) -> None:
-    """Refuse an option that is of another kind than its parameter, such as text for a number.
+    """Raise an error if an option's type does not suit its parameter, such as text for a number.
 
     Args:
-        by_defaults: Take a parameter that has no annotation to be of its default's type.
-        exactly: Also refuse what Python often lets pass, such as a fraction for a whole number.
+        setting: The dotted name under which the options lie, for the message.
+        by_defaults: Whether a parameter with no annotation has the type of its default.
+        exactly: Whether to refuse what Python often accepts too, such as a float for an int.
     """
     parameters = _parameters(function)
     for name, value in options.items():
         if name not in parameters:
             continue
-        kinds = _kinds(parameters[name], by_defaults)
-        if kinds and not any(_fits(value, kind, exactly) for kind in kinds):
-            wanted = " or ".join(dict.fromkeys(_WORDS[kind] for kind in kinds))
-            raise InputError(f"{setting}.{name}: should be {wanted}, not {value!r:.200}.")
+        types = _accepted_types(parameters[name], by_defaults)
+        if types and not any(_fits(value, accepted, exactly) for accepted in types):
+            expected = " or ".join(dict.fromkeys(_TYPE_NAMES[accepted] for accepted in types))
+            raise InputError(f"{setting}.{name}: should be {expected}, not {value!r:.200}.")
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(function, eval_str=True).parameters
-    except (NameError, AttributeError, SyntaxError, TypeError):  # As under `if TYPE_CHECKING`.
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        # An annotation cannot be evaluated, perhaps because its import is under TYPE_CHECKING.
         return inspect.signature(function).parameters
 
 
-def _kinds(parameter: inspect.Parameter, by_defaults: bool) -> list[Any]:
-    """Return the plain types that a parameter takes, or none if they cannot be known."""
+def _accepted_types(parameter: inspect.Parameter, by_defaults: bool) -> list[Any]:
+    """Return the built-in types that a parameter takes, or an empty list if they are unknown."""
     annotation = parameter.annotation
-    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
-    kinds = [get_origin(member) or member for member in members]
-    if all(kind in tuple(_WORDS) for kind in kinds):
-        return [*kinds, NoneType] if parameter.default is None else kinds
-    if by_defaults and annotation is parameter.empty and parameter.default is not None:
-        return [kind for kind in _WORDS if type(parameter.default) is kind]
+    is_union = get_origin(annotation) in (Union, UnionType)
+    members = get_args(annotation) if is_union else [annotation]
+    types = [get_origin(member) or member for member in members]
+    known_types = list(_TYPE_NAMES)  # An annotation need not be hashable.
+    if all(member in known_types for member in types):
+        return [*types, NoneType] if parameter.default is None else types
+    has_default = parameter.default is not None and type(parameter.default) in known_types
+    if by_defaults and annotation is parameter.empty and has_default:
+        return [type(parameter.default)]
     return []
 
 
-def _fits(value: Any, kind: type, exactly: bool) -> bool:
-    if type(value) not in (*_WORDS, dict):  # It is an object from Python, such as an array.
+def _fits(value: Any, expected: type, exactly: bool) -> bool:
+    if type(value) not in (*_TYPE_NAMES, dict):  # The value came from Python, as an array does.
         return True
-    if kind in (list, tuple):
-        return isinstance(value, list | tuple) or not (exactly or isinstance(value, str))
+    if expected in (list, tuple):
+        if exactly:
+            return isinstance(value, list | tuple)
+        return not isinstance(value, str)
     if exactly:
-        return type(value) is kind or (kind is float and type(value) is int)
-    if kind is NoneType:
+        return type(value) is expected or (expected is float and type(value) is int)
+    if expected is NoneType:
         return value is None
-    if kind is str:
+    if expected is str:
         return True
     return isinstance(value, Real) or value is None

@@ -1,4 +1,4 @@
-"""The files that studies write."""
+"""Checks and writes the files that commands produce, such as plots and tables."""
 
 import io
 from pathlib import Path
@@ -11,25 +11,28 @@ PICTURES = (".png", ".pdf", ".svg")
 
 
 def output_path(out: str | Path, *suffixes: str) -> Path:
-    """Check, before any work is done, that `out` names a file of one of these kinds."""
+    """Check, before any work is done, that `out` names a file with one of these suffixes."""
     path = Path(out).expanduser()
     with about_file(path):
-        folder = path.is_dir()
-    if folder or path.suffix.lower() not in suffixes:
+        is_folder = path.is_dir()
+    if is_folder or path.suffix.lower() not in suffixes:
         raise InputError(f"--out: '{out}' should be a file that ends in {' or '.join(suffixes)}.")
     return path
 
 
 def encode(figure: Any, suffix: str) -> bytes:
-    """A Matplotlib figure as a file of one of the `PICTURES`."""
+    """Return a Matplotlib figure as the content of a file. `suffix` is one of `PICTURES`."""
     import matplotlib
     from matplotlib.text import Text
 
     for text in figure.findobj(Text):
-        if not text.get_text().isascii() and (fonts := _fallback_fonts(text.get_text())):
+        if text.get_text().isascii():
+            continue
+        if fonts := _fallback_fonts(text.get_text()):
             text.set(fontfamily=[*text.get_fontfamily(), *fonts], fontweight="normal")
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse its usual Type 3 fonts.
-        figure.savefig(file := io.BytesIO(), format=suffix[1:].lower(), dpi=120)
+    file = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default Type 3 fonts.
+        figure.savefig(file, format=suffix[1:].lower(), dpi=120)
     return file.getvalue()
 
 
@@ -37,7 +40,7 @@ def _fallback_fonts(text: str) -> list[str]:
     """Return installed font families that have the characters that the default font lacks."""
     from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 
-    missing = {ord(x) for x in text if x.isprintable()}
+    missing = {ord(character) for character in text if character.isprintable()}
     missing -= get_font(findfont(FontProperties())).get_charmap().keys()
     families = []
     for font in sorted(fontManager.ttflist, key=lambda font: ("Mono" in font.name, font.name)):
@@ -45,13 +48,14 @@ def _fallback_fonts(text: str) -> list[str]:
             break
         if font.name.startswith("Last Resort") or not Path(font.fname).is_file():
             continue
-        if found := missing & get_font(font.fname).get_charmap().keys():
+        if supplied := missing & get_font(font.fname).get_charmap().keys():
             families.append(font.name)
-            missing -= found
+            missing -= supplied
     return families
 
 
 def write(path: Path, content: bytes | str) -> Path:
+    """Write a file atomically and return its path. Raise an `InputError` if that fails."""
     try:
         replace_file(path, content.encode("utf-8") if isinstance(content, str) else content)
     except OSError as error:

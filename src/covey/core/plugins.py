@@ -1,4 +1,4 @@
-"""Importing what a config names: the user's own `py:MODULE:FACTORY`, or one of covey's extras."""
+"""Imports the code that settings name: the user's `py:MODULE:FACTORY`, or an optional package."""
 
 import importlib
 import inspect
@@ -16,7 +16,7 @@ def load_factory(reference: str, setting: str) -> Callable[..., Any]:
     """Import the module that `reference` names and return the callable in it."""
     prefix, *parts = reference.split(":")
     words = [word for part in parts for word in part.split(".")]
-    if (prefix.lower(), len(parts)) != ("py", 2) or not all(map(str.isidentifier, words)):
+    if prefix.lower() != "py" or len(parts) != 2 or not all(map(str.isidentifier, words)):
         raise InputError(
             f"{setting}: '{reference}' is not of the form py:MODULE:FACTORY. "
             "For make() in tasks/maze.py, write py:tasks.maze:make."
@@ -29,14 +29,16 @@ def load_factory(reference: str, setting: str) -> Callable[..., Any]:
             f"{setting}: cannot import '{module_name}' ({error}). "
             "Install it, or run from the folder that holds it."
         ) from error
-    if not callable(found := getattr(module, name, None)) or name.startswith("__"):
-        known = [k for k, v in vars(module).items() if callable(v) and not k.startswith("__")]
-        raise InputError(f"{setting}: '{module_name}' has no '{name}'. {suggest(name, known)}")
-    return found
+    factory: Any = getattr(module, name, None)
+    if not callable(factory) or name.startswith("__"):
+        callables = [key for key, value in vars(module).items() if callable(value)]
+        hint = suggest(name, [key for key in callables if not key.startswith("__")])
+        raise InputError(f"{setting}: '{module_name}' has no '{name}'. {hint}")
+    return factory
 
 
 def call_with_options(factory: Callable[..., Any], options: Mapping[str, Any], setting: str) -> Any:
-    """`factory(**options)`, reporting a missing, unknown or mistyped option as the user's error."""
+    """Call `factory(**options)`. Raise an `InputError` for a missing, unknown or mistyped one."""
     signature = inspect.signature(factory)
     try:
         signature.bind(**options)
@@ -51,6 +53,7 @@ def call_with_options(factory: Callable[..., Any], options: Mapping[str, Any], s
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional package, or say which of covey's extras `purpose` needs."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -65,7 +68,7 @@ def missing_extra(extra: str, purpose: str, reason: str) -> InputError:
 
 
 def is_installed(path: Path) -> bool:
-    """Whether the path is in the standard library, in site-packages, or in covey itself."""
+    """Return whether the path is in the standard library, in site-packages or in covey itself."""
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     folders.append(str(Path(__file__).parents[1]))
     return any(path.is_relative_to(Path(folder).resolve()) for folder in folders)

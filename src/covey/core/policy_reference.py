@@ -13,11 +13,11 @@ class PolicyReference(Settings):
     """A stored policy, which users write as RUN, RUN:SEED, RUN@best, RUN@STEP or RUN:SEED@STEP."""
 
     run: Annotated[str, Folder]
-    """The run folder, which may be of any algorithm."""
+    """The run folder. The run may have used any algorithm."""
     seed: CountOrZero | None = None
-    """One of the run's seeds. By default, the reference stands for all of them."""
+    """The index of one of the run's seeds. By default, the reference stands for all its seeds."""
     policy: Annotated[Literal["final", "best"], Word] | int = "final"
-    """Which of the seed's policies: final, best, or the step of a snapshot (see log.snapshots)."""
+    """The policy to take: final, best, or the step of a snapshot (see log.snapshots)."""
 
     def __str__(self) -> str:
         text = self.run
@@ -32,7 +32,7 @@ class PolicyReference(Settings):
 
 
 def split_reference(text: str) -> dict[str, Any]:
-    """Return those fields of a `PolicyReference` that the text gives."""
+    """Return the fields of a `PolicyReference` that the text spells out."""
     match = _SPELLING.fullmatch(text)
     assert match is not None  # Any text matches, if only as the name of a folder.
     run, seed, policy = match.groups()

@@ -1,4 +1,13 @@
-"""What a collector hands to a learner. Batch axes are [time, env], or [env] for one step."""
+"""The experience that a collector hands to a learner.
+
+One transition is a `TimeStep` (what the agents saw), their actions, and an `Outcome` (the rewards
+and the next `TimeStep`). A `Rollout` stacks transitions. The batch axes are [time, env] in a
+rollout, and [env] while acting.
+
+When an episode ends, its environment is reset at once. `outcome.successor[t]` is then the last
+observation of the old episode, and `timestep[t + 1]` is the first observation of the new episode.
+At all other steps, the two hold the same observation.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,17 +21,25 @@ from covey.core.step import Observation, Step
 
 
 class TimeStep(NamedTuple):
-    """All that is known when actions are chosen.
+    """Everything that is known at the moment when the agents choose their actions.
 
     Attributes:
-        state: The global state, or None if the environment has none. Not for acting.
-        legal: None if actions are continuous.
-        previous_action: Zero on an episode's first step, as is `previous_reward`.
-        first: This step begins an episode, so memory starts afresh.
-        seat: Each agent's index in its team, if the agent axis holds only some of the team.
-        cut: Who has just been truncated, while others play on. They are no longer alive, but this
-            is their last observation, to bootstrap from. None unless the spec `cuts_agents`.
-        waiting: Who counts as alive but takes no decision, whatever is legal, if anyone does.
+        observation: Each agent's observation.
+        state: The global state, or None if the environment has none. Critics and mixers may read
+            the state, but policies may not.
+        legal: The action mask, which is true for the allowed actions. It is None if the actions
+            are continuous.
+        alive: Which agents are still in the episode.
+        previous_action: Each agent's last action, or zero on an episode's first step.
+        previous_reward: Each agent's last reward, or zero on an episode's first step.
+        first: Whether this step begins an episode. Networks then reset their hidden state.
+        seat: Each agent's index in the whole team. It is None unless the agent axis holds only
+            some of the team.
+        cut: Which agents have just been truncated while the others play on. Such an agent is not
+            alive any more, but this is its last observation, from which its value is
+            bootstrapped. It is None unless the spec has `cuts_agents`.
+        waiting: Which living agents are not to move, whatever their action mask says. It is None
+            if no agent ever waits.
     """
 
     observation: Observation
@@ -37,53 +54,120 @@ class TimeStep(NamedTuple):
     waiting: Bool[Array, "*batch agent"] | None = None
 
     def global_state(self) -> Float[Array, "*batch state"]:
-        """The environment's state or, if it has none, all agents' observations, as one vector."""
+        """Return the global state as a vector. Without one, concatenate all the observations."""
         source = self.observation if self.state is None else self.state
         parts = [part.reshape(*self.first.shape, -1) for part in jax.tree.leaves(source)]
         return jnp.concatenate(parts, axis=-1, dtype=jnp.float32)
 
     def valued(self) -> Bool[Array, "*batch agent"]:
-        """Whose own value of this step means something: the living, and those just cut short."""
+        """Return which agents have a value at this step: the living, and those just truncated."""
         return self.alive if self.cut is None else self.alive | self.cut
 
     def for_acting(self) -> "TimeStep":
-        """What a policy is shown. Once deployed, it will have no global state."""
+        """Return the time step without its global state, which a deployed policy will not have."""
         return self._replace(state=None)
 
     def moving(self) -> Bool[Array, "*batch agent"]:
-        """Whose action takes effect, even if it is the only legal one."""
+        """Return which agents' actions take effect, even where only one action is legal."""
         return self.alive if self.waiting is None else self.alive & ~self.waiting
 
     def deciding(self) -> Bool[Array, "*batch agent"]:
-        """Who has a decision to make: not the dead, nor those waiting with one legal action."""
+        """Return which agents move and have more than one legal action to choose from."""
+        moving = self.moving()
         if self.legal is None:
-            return self.moving()
-        return self.moving() & (self.legal.sum(-1) > 1).reshape(*self.alive.shape, -1).any(-1)
+            return moving
+        has_choice = self.legal.sum(-1) > 1
+        # A multi-discrete action is a decision if any of its parts has a choice.
+        return moving & has_choice.reshape(*self.alive.shape, -1).any(-1)
 
     def of_seats(self, seats: tuple[int, ...]) -> "TimeStep":
-        return self.map_agents(lambda x: of_seats(x, seats, self.first.ndim))
+        """Return the time step with only the agents in `seats`."""
+        return self.map_agents(lambda array: of_seats(array, seats, self.first.ndim))
 
     def map_agents(self, change: Callable[[Array], Array]) -> "TimeStep":
-        """With `change` made to each array that has an agent axis."""
-        own = self._replace(state=None, first=None)  # type: ignore[arg-type]
-        return jax.tree.map(change, own)._replace(state=self.state, first=self.first)
+        """Apply `change` to each array that has an agent axis."""
+        per_agent = self._replace(state=None, first=None)  # type: ignore[arg-type]
+        return jax.tree.map(change, per_agent)._replace(state=self.state, first=self.first)
+
+
+class Outcome(NamedTuple):
+    """What followed from the agents' actions at one step.
+
+    Attributes:
+        successor: The true next time step, from before any reset. Its `first` is never set.
+        reward: Each agent's reward.
+        team_reward: The team's reward, which is the shared reward or the sum of the agents'.
+        terminated: Whether the task itself ended. The successor's value is then zero.
+        truncated: Whether the episode was cut short, for example by a time limit. Learners then
+            bootstrap from the successor's value. It is never set together with `terminated`.
+        metrics: The environment's named scalars, for the log.
+        scores: The team's reward followed by each agent's, in the environment's original units.
+            It is None unless a wrapper may have changed the rewards that are learned from.
+    """
+
+    successor: TimeStep
+    reward: Float[Array, "*batch agent"]
+    team_reward: Float[Array, "*batch"]
+    terminated: Bool[Array, "*batch"]
+    truncated: Bool[Array, "*batch"]
+    metrics: dict[str, Float[Array, "*batch"]]
+    scores: Float[Array, "*batch score"] | None = None
+
+    @property
+    def ended(self) -> Bool[Array, "*batch"]:
+        """Whether the episode ended for either reason. CleanRL calls this `done`."""
+        return self.terminated | self.truncated
+
+
+class Rollout(NamedTuple):
+    """Consecutive steps from the parallel environments. A rollout can span several episodes.
+
+    Attributes:
+        timestep: What the agents saw at each step.
+        carry: What the learner's `act` received at each step, which is usually the agents' hidden
+            state. Networks reset the hidden state where `timestep.first` is set.
+        action: The actions that the agents took.
+        extras: Anything else that the learner's `act` returned, such as log-probabilities.
+        outcome: The rewards and the next time step that followed from each action.
+        last_carry: The carry after the last step. It has no time axis.
+    """
+
+    timestep: TimeStep
+    carry: Any
+    action: Shaped[Array, "time env agent ..."]
+    extras: Any
+    outcome: Outcome
+    last_carry: Any
+
+    def own_rewards(self, spec: EnvSpec) -> Float[Array, "time env agent"]:
+        """Return each agent's reward. If the team shares its reward, dead agents receive it too."""
+        if spec.team_reward != "shared":
+            return self.outcome.reward
+        team_reward = self.outcome.team_reward[..., None]
+        return jnp.where(self.timestep.alive, self.outcome.reward, team_reward)
 
 
 def of_seats(tree: Any, seats: tuple[int, ...], axis: int) -> Any:
-    """Some seats' part of arrays that have their agents on `axis`."""
-    in_a_row = seats == tuple(range(seats[0], seats[-1] + 1))
-    index = slice(seats[0], seats[-1] + 1) if in_a_row else jnp.array(seats)
-    return jax.tree.map(lambda x: x[(slice(None),) * axis + (index,)], tree)
+    """Select the agents in `seats` from every array of `tree`, whose agent axis is `axis`."""
+    consecutive = seats == tuple(range(seats[0], seats[-1] + 1))
+    agents = slice(seats[0], seats[-1] + 1) if consecutive else jnp.array(seats)
+    leading_axes = (slice(None),) * axis
+    return jax.tree.map(lambda array: array[(*leading_axes, agents)], tree)
 
 
 def blank_timestep(spec: EnvSpec) -> TimeStep:
-    """A first step in one copy: zero observations, everyone alive and every action legal."""
+    """Return a template of a first time step, with no batch axes.
+
+    Its observations are zero, every agent is alive, and every action is legal.
+    """
 
     def zeros(space: Any) -> Array:
         return jnp.zeros((spec.agents, *space.shape), space.dtype)
 
+    actions = spec.actions
     legal = None
-    if not isinstance(actions := spec.actions, Continuous):
+    if not isinstance(actions, Continuous):
+        # The parts of a multi-discrete action are padded to the size of the largest part.
         sizes = jnp.array(actions.choices if isinstance(actions, Discrete) else actions.sizes)
         exists = jnp.arange(actions.choices) < sizes[..., None]
         legal = jnp.broadcast_to(exists, (spec.agents, *exists.shape))
@@ -101,72 +185,27 @@ def blank_timestep(spec: EnvSpec) -> TimeStep:
 
 
 def first_timestep(spec: EnvSpec, step: Step) -> TimeStep:
-    """What `step` shows, as the first time step of an episode, in the dtypes of the spec."""
-    blank = blank_timestep(spec)
-    legal = blank.legal
+    """Turn an environment's `Step` into an episode's first time step, in the spec's dtypes."""
+    template = blank_timestep(spec)
+    legal = template.legal
     if legal is not None and step.legal is not None:
         legal &= jnp.asarray(step.legal, bool)
-    seen = blank._replace(
-        observation=jax.tree.map(
-            lambda like, part: jnp.asarray(part, like.dtype), blank.observation, step.observation
-        ),
+    observation = jax.tree.map(
+        lambda zeros, part: jnp.asarray(part, zeros.dtype), template.observation, step.observation
+    )
+    timestep = template._replace(
+        observation=observation,
         state=None if spec.state is None or step.state is None else jnp.float32(step.state),
         legal=legal,
-        alive=blank.alive if step.alive is None else jnp.asarray(step.alive, bool),
+        alive=template.alive if step.alive is None else jnp.asarray(step.alive, bool),
     )
     if not spec.turns:
-        return seen
-    waiting = ~seen.deciding() if step.waiting is None else jnp.asarray(step.waiting, bool)
-    if legal is not None:  # Q-learning then has one value to learn for a wait.
-        only = jnp.arange(legal.shape[-1]) == legal.argmax(-1, keepdims=True)
-        legal = jnp.where(waiting.reshape(-1, *[1] * (legal.ndim - 1)), only, legal)
-    return seen._replace(legal=legal, waiting=waiting)
+        return timestep
 
-
-class Outcome(NamedTuple):
-    """What followed from the actions.
-
-    Attributes:
-        successor: The true next time step, also when the episode ended. It is never `first`.
-        terminated: The episode ended, and nothing is to be bootstrapped.
-        truncated: The episode was cut short. Never set together with `terminated`.
-        scores: The team's reward and then each agent's, in the environment's own units, if a
-            wrapper may have changed those that are learned from.
-    """
-
-    successor: TimeStep
-    reward: Float[Array, "*batch agent"]
-    team_reward: Float[Array, "*batch"]
-    terminated: Bool[Array, "*batch"]
-    truncated: Bool[Array, "*batch"]
-    metrics: dict[str, Float[Array, "*batch"]]
-    scores: Float[Array, "*batch score"] | None = None
-
-    @property
-    def ended(self) -> Bool[Array, "*batch"]:
-        return self.terminated | self.truncated
-
-
-class Rollout(NamedTuple):
-    """Consecutive steps from many copies of an environment, running on across episode ends.
-
-    Attributes:
-        carry: What `act` was handed at each step: the agents' memory, as a rule. Networks clear it
-            where `first` is set.
-        last_carry: The same after the last step, with no time axis.
-        extras: Whatever else the learner's `act` returned.
-    """
-
-    timestep: TimeStep
-    carry: Any
-    action: Shaped[Array, "time env agent ..."]
-    extras: Any
-    outcome: Outcome
-    last_carry: Any
-
-    def own_rewards(self, spec: EnvSpec) -> Float[Array, "time env agent"]:
-        """What each agent earns. A shared reward reaches the dead too."""
-        reward, team = self.outcome.reward, self.outcome.team_reward[..., None]
-        return (
-            jnp.where(self.timestep.alive, reward, team) if spec.team_reward == "shared" else reward
-        )
+    waiting = ~timestep.deciding() if step.waiting is None else jnp.asarray(step.waiting, bool)
+    if legal is not None:
+        # A waiting agent keeps only its first legal action, so Q-learning learns one value for it.
+        first_legal = jnp.arange(legal.shape[-1]) == legal.argmax(-1, keepdims=True)
+        agent_axis_only = (-1,) + (1,) * (legal.ndim - 1)
+        legal = jnp.where(waiting.reshape(agent_axis_only), first_legal, legal)
+    return timestep._replace(legal=legal, waiting=waiting)

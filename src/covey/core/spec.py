@@ -1,25 +1,28 @@
-"""What an environment declares about itself. Shapes here are those of one agent."""
+"""What an environment declares about itself: its observation and action spaces, and its rules.
+
+A space describes a single agent, so its shape has no agent axis.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, is_dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 import numpy as np
 
-if TYPE_CHECKING:  # Environments' worker processes import this file, and have no use for JAX.
+if TYPE_CHECKING:  # Worker processes import this file, and must not import JAX.
     from jaxtyping import Array, Bool, Float
 
 UNBOUNDED = 1e18
-"""A bound beyond this stands for none, as the largest float often does."""
+"""A bound beyond this counts as none, since environments often give the largest float for none."""
 
 DEFAULT_HORIZON = 10_000
-"""Where episodes are cut if nobody says how long they last, so that an evaluation always ends."""
+"""The time limit of an environment that declares none. It ensures that an evaluation ends."""
 
 
 @dataclass(frozen=True)
 class Vector:
-    """A flat list of numbers."""
+    """An observation that is a vector of `size` numbers."""
 
     size: int
     dtype: str = "float32"
@@ -31,7 +34,7 @@ class Vector:
 
 @dataclass(frozen=True)
 class Bytes(Vector):
-    """A machine's memory. Like pixels it is scaled to [0, 1], and never standardised."""
+    """A vector of bytes, such as an Atari's RAM. It is scaled to [0, 1] and never standardised."""
 
     dtype: str = "uint8"
 
@@ -50,31 +53,40 @@ class _Picture:
 
 @dataclass(frozen=True)
 class Grid(_Picture):
-    """A small board of numbers or, given `symbols`, of ids: channel c holds 0..symbols[c]-1."""
+    """An observation that is a small board, with `channels` numbers in each cell.
+
+    Attributes:
+        symbols: If the cells hold categories and not quantities, the number of categories in each
+            channel. Channel c then holds the integers from 0 to `symbols[c] - 1`.
+    """
 
     symbols: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Image(_Picture):
-    """Pixels from 0 to 255."""
+    """An observation that is a picture, with pixel values from 0 to 255."""
 
 
 @dataclass(frozen=True)
 class Screen(Image):
-    """The latest `channels` grey frames of a screen that all agents see, oldest first.
+    """A stack of the latest `channels` grey frames of a screen that all agents see, oldest first.
 
-    Frames from before the episode began are zero. So replay need keep only the newest.
+    Frames from before the episode began are zero. A replay buffer can therefore store only the
+    newest frame of each step, and rebuild the stack.
     """
 
 
 @dataclass(frozen=True)
 class Entities:
-    """A matrix with a row for each thing in the world. A transformer ignores the rows' order.
+    """An observation that has one row of features for each entity, such as an ally or a landmark.
+
+    A transformer ignores the order of the rows.
 
     Attributes:
-        presence: The column that is 0 for an absent entity, if any can be absent.
-        targets: If the last choices of a `Discrete` action are aimed at entities, their rows.
+        presence: The column that is 0 for an absent entity, or None if no entity can be absent.
+        targets: If the last choices of a `Discrete` action each aim at an entity, as attacks do,
+            the rows of those entities.
     """
 
     rows: int
@@ -88,6 +100,7 @@ class Entities:
         return (self.rows, self.features)
 
     def present(self, rows: Float[Array, "*batch row feature"]) -> Bool[Array, "*batch row"]:
+        """Return which rows describe an entity that is present."""
         if self.presence is None:
             return rows.__array_namespace__().ones(rows.shape[:-1], bool)
         return rows[..., self.presence] != 0
@@ -95,7 +108,10 @@ class Entities:
 
 @dataclass(frozen=True)
 class Discrete:
-    """One choice among `choices`. Agents with fewer choices mask the rest as illegal."""
+    """An action that is an integer from 0 to `choices - 1`.
+
+    If some agents have fewer choices, the environment masks their other choices as illegal.
+    """
 
     choices: int
     dtype: ClassVar[str] = "int32"
@@ -107,7 +123,7 @@ class Discrete:
 
 @dataclass(frozen=True)
 class MultiDiscrete:
-    """Several choices made at once, the k-th among `sizes[k]`."""
+    """An action that is several choices made at once. Choice k is from 0 to `sizes[k] - 1`."""
 
     sizes: tuple[int, ...]
     dtype: ClassVar[str] = "int32"
@@ -118,14 +134,16 @@ class MultiDiscrete:
 
     @property
     def choices(self) -> int:
+        """The size of the largest choice, to which the action masks are padded."""
         return max(self.sizes)
 
 
 @dataclass(frozen=True)
 class Continuous:
-    """`size` real numbers. They are clipped to [low, high] before the environment gets them.
+    """An action that is `size` real numbers, which covey clips to [low, high].
 
-    A bound is one number, a tuple with one for each action, or a tuple of those for each agent.
+    A bound is one number, a tuple with a number for each dimension, or a tuple with such a tuple
+    for each agent.
     """
 
     size: int
@@ -138,39 +156,43 @@ class Continuous:
         return (self.size,)
 
     def __post_init__(self) -> None:
-        for name in ("low", "high"):
-            object.__setattr__(self, name, _nested(np.asarray(getattr(self, name)).tolist()))
+        for name in ("low", "high"):  # Tuples keep the spec hashable, which arrays would not.
+            bound = np.asarray(getattr(self, name)).tolist()
+            object.__setattr__(self, name, _as_tuples(bound))
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper bounds, as float32 arrays."""
         with np.errstate(over="ignore"):
             return np.float32(self.low), np.float32(self.high)  # type: ignore[return-value]
 
     @property
     def widest(self) -> Continuous:
-        """With one pair of bounds that holds all of these."""
+        """The space with one pair of bounds that contains the range of every dimension."""
         return Continuous(self.size, np.min(self.low), np.max(self.high))
 
     @property
     def bounded(self) -> bool:
+        """Whether every dimension has both bounds."""
         return bool(np.min(self.low) > -UNBOUNDED and np.max(self.high) < UNBOUNDED)
 
     @property
     def scale(self) -> tuple[np.ndarray, np.ndarray]:
-        """The middle of each range and half its width; or 0 and 1, where it has no two ends."""
+        """The middle of each range and half its width. They are 0 and 1 if a bound is missing."""
         low, high = np.broadcast_arrays(np.float64(self.low), np.float64(self.high))
-        ranged = (low > -UNBOUNDED) & (high < UNBOUNDED) & (low < high)
-        low, high = np.where(ranged, low, -1), np.where(ranged, high, 1)
+        has_range = (low > -UNBOUNDED) & (high < UNBOUNDED) & (low < high)
+        low = np.where(has_range, low, -1)
+        high = np.where(has_range, high, 1)
         return ((low + high) / 2).astype("float32"), ((high - low) / 2).astype("float32")
 
     def stretch(self, units: Any) -> Any:
-        """Actions on a range of ±1, as actions on their own range."""
-        middle, half = self.scale
-        return middle + half * units
+        """Rescale actions from [−1, 1] to [low, high]."""
+        middle, half_width = self.scale
+        return middle + half_width * units
 
 
-def _nested(value: Any) -> Any:
-    return tuple(map(_nested, value)) if isinstance(value, list) else value
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 ObservationSpec = Vector | Grid | Image | Entities
@@ -183,19 +205,23 @@ class EnvSpec:
     """Everything that covey needs to know about an environment.
 
     Attributes:
-        agents: The size of the agent axis.
-        observation: One agent's observation: a layout, or a dictionary of named layouts.
-        actions: One agent's actions.
-        horizon: The most steps in an episode. covey truncates an episode that reaches it.
-        team_reward: "shared" if every agent receives the team's reward, "sum" if the team's is
-            the sum of the agents', None if the agents are opposed.
-        state: The global state, if there is one. Otherwise the joined observations serve.
-        cuts_agents: One agent can be truncated while others play on, as in PettingZoo.
-        groups: The seats of each side, by its name. Opposed agents with none play one symmetric
-            game, each for itself.
-        turns: Agents move in turn, and `Step.waiting` says who does not. Each is discounted once
-            for each move of its own, and remembers only what it saw at those.
-        watches_turns: With `turns`, an agent remembers what it sees while it waits, too.
+        agents: The number of agents, which is the size of the agent axis.
+        observation: One agent's observation space, or a dictionary of named spaces.
+        actions: One agent's action space.
+        horizon: The time limit, in steps. covey truncates an episode that reaches it.
+        team_reward: How the team's reward is formed. It is "shared" if every agent receives the
+            team's reward, "sum" if the team's reward is the sum of the agents' rewards, and None
+            if the agents are opponents.
+        state: The space of the global state, if there is one. Otherwise critics and mixers use
+            the concatenated observations of all agents.
+        cuts_agents: Whether one agent can be truncated while the others play on, as in PettingZoo.
+        groups: The seats of each side in a competitive game, by the side's name. A seat is an
+            agent's index. Opponents without groups play a symmetric game, each for itself.
+        turns: Whether the game is turn-based. `Step.waiting` then says which agents are not to
+            move. An agent's return is discounted once for each of its moves, and its memory takes
+            in only the observations at its moves.
+        watches_turns: Whether, in a turn-based game, an agent's memory also takes in what the
+            agent observes while it waits.
     """
 
     agents: int
@@ -214,27 +240,39 @@ class EnvSpec:
 
     @property
     def opposed(self) -> bool:
+        """Whether the agents play against each other."""
         return self.agents > 1 and self.team_reward is None
 
     @property
     def freezes_memory(self) -> bool:
-        """A waiting agent's memory stands still."""
+        """Whether an agent's hidden state stays unchanged while the agent waits for its turn."""
         return self.turns and not self.watches_turns
 
     def rule(self, setting: str) -> TeamReward | None:
-        """The team reward that a setting asks for."""
-        rules: dict[str, Any] = {"declared": self.team_reward, "opposed": None}
-        return rules.get(setting, setting)
+        """Return the `team_reward` that a value of the setting `env.team_reward` asks for."""
+        if setting == "declared":
+            return self.team_reward
+        if setting == "opposed":
+            return None
+        return cast(TeamReward, setting)
 
     def of_seats(self, seats: tuple[int, ...], team_reward: TeamReward | None) -> EnvSpec:
-        """The game as some of its seats see it, to whom the others are part of the world."""
+        """Return the spec for the agents in `seats`, who see the others as part of the world."""
         actions = self.actions
         if isinstance(actions, Continuous):
-            ends = (np.array(x) for x in (actions.low, actions.high))
-            actions = Continuous(actions.size, *(x[[*seats]] if x.ndim == 2 else x for x in ends))
-        own: dict[str, Any] = {"agents": len(seats), "actions": actions, "groups": None}
-        return replace(self, **own, team_reward=team_reward)
+            low = _bound_of_seats(actions.low, seats)
+            high = _bound_of_seats(actions.high, seats)
+            actions = Continuous(actions.size, low, high)
+        return replace(
+            self, agents=len(seats), actions=actions, groups=None, team_reward=team_reward
+        )
 
 
-RECORDS: dict[str, Any] = {name: x for name, x in globals().items() if is_dataclass(x)}
+def _bound_of_seats(bound: Any, seats: tuple[int, ...]) -> np.ndarray:
+    values = np.array(bound)
+    has_agent_axis = values.ndim == 2
+    return values[list(seats)] if has_agent_axis else values
+
+
+RECORDS: dict[str, Any] = {name: value for name, value in globals().items() if is_dataclass(value)}
 """The classes above, by the names under which run.json stores them."""

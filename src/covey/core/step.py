@@ -1,4 +1,7 @@
-"""What an environment returns. In shapes, `item` stands for any axes of one agent's own."""
+"""What an environment returns from a reset or a step.
+
+In shapes, `item` stands for the axes of one agent's observation or action, however many there are.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,24 +12,29 @@ Observation = Shaped[Array, "*batch agent item"] | dict[str, Shaped[Array, "*bat
 
 
 class Step(NamedTuple):
-    """The outcome of a reset or a step in one copy of an environment.
+    """The result of a reset or a step in a single environment.
 
-    A reset gives only what the agents see: `observation`, and `state`, `legal`, `alive` and
-    `waiting` if the environment has them. The step that ends an episode gives its true last
-    observation.
+    A reset needs only `observation`, with `state`, `legal`, `alive` and `waiting` if the
+    environment has them. The step that ends an episode returns the episode's true last
+    observation. The environment does not reset itself, because covey does that.
 
     Attributes:
-        observation: Laid out as the spec says, behind the agent axis.
+        observation: The agents' observations. Each array has the agent axis first, and then the
+            shape that the spec declares.
         reward: Each agent's reward. A scalar is given to every agent.
-        terminated: The task itself has ended: nothing more can be earned.
-        truncated: The episode was cut short, as by a time limit.
+        terminated: Whether the task itself has ended, so that no more reward can be earned.
+        truncated: Whether the episode was cut short, for example by a time limit. Learners then
+            bootstrap from the last observation.
         state: The global state, if the spec declares one.
-        legal: The actions allowed next; [agent, k, choice] if k choices are made at once. Every
-            agent, dead or waiting too, needs at least one. By default all are allowed.
-        alive: Which agents are still in the episode. By default all are.
-        metrics: Named scalars to log, with the same names on every step.
-        waiting: In a game of `turns`, whose move it is not. By default, whoever has only one legal
-            action. Their actions are to be ignored, and they can still be paid.
+        legal: The action mask, which is true for the actions that are allowed next. Its shape is
+            [agent, choice], or [agent, k, choice] if an action is k choices made at once. Every
+            agent needs at least one legal action, even a dead or waiting agent. By default, all
+            actions are legal.
+        alive: Which agents are still in the episode. By default, all agents are.
+        metrics: Named scalars to log. Every step must have the same names.
+        waiting: In a turn-based game, which agents are not to move. The environment must ignore
+            their actions, but may still reward them. By default, an agent waits if it has only
+            one legal action.
     """
 
     observation: Observation

@@ -1,4 +1,4 @@
-"""What covey asks of the operating system.
+"""Files, processes, signals and resource limits, in a form that works on every system.
 
 Only this module may use names that Linux, macOS or Windows lacks.
 """
@@ -19,8 +19,10 @@ from typing import IO, Any
 
 WINDOWS = sys.platform == "win32"
 PARTIAL = ".partial"
-"""How the hidden name of a file or folder ends while covey is writing or deleting it."""
-GROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+"""The suffix of a file's or folder's hidden name while covey is writing or deleting it."""
+GROUPS = Path("/sys/fs/cgroup")
+OWN_GROUPS = Path("/proc/self/cgroup")
+"""The list of this process's Linux control groups, which set a container's or a job's limits."""
 
 _HAS_PROCESS_GROUPS = hasattr(os, "killpg") and hasattr(signal, "SIGKILL")
 _FILE_IN_USE = (5, 32)
@@ -30,7 +32,7 @@ _FILE_IN_USE = (5, 32)
 def replace_file(path: Path, content: bytes) -> None:
     """Write under another name and then rename, so that a kill never leaves half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path = path.resolve()  # A link is written through.
+    path = path.resolve()  # If the path is a link, its target is replaced.
     partial = path.with_name(f".{path.name[:50]}{PARTIAL}")
     try:
         with partial.open("wb") as file:
@@ -55,7 +57,7 @@ def rename(source: Path, target: Path) -> Path:
 
 
 def link(path: Path, target: Path) -> None:
-    """Make `path` lead to a folder, or to a file that is only read."""
+    """Link `path` to a folder or a file. Windows copies a file, so it must only be read."""
     if sys.platform != "win32":
         path.symlink_to(target)
     elif target.is_dir():  # Ordinary users of Windows may make junctions, but not symbolic links.
@@ -67,8 +69,9 @@ def link(path: Path, target: Path) -> None:
 
 
 def open_temporary(name: str) -> IO[bytes]:
-    """Open another process's `NamedTemporaryFile`, which Windows allows only with this flag."""
-    return open(os.open(name, os.O_RDWR | getattr(os, "O_TEMPORARY", 0)), "r+b", buffering=0)
+    """Open another process's `NamedTemporaryFile`, which Windows allows only with O_TEMPORARY."""
+    flags = os.O_RDWR | getattr(os, "O_TEMPORARY", 0)
+    return open(os.open(name, flags), "r+b", buffering=0)
 
 
 def shell_word(path: str | Path) -> str:
@@ -77,7 +80,7 @@ def shell_word(path: str | Path) -> str:
 
 
 def own_process_group() -> dict[str, Any]:
-    """Return the options of `Popen` that keep the terminal's Ctrl-C from a child."""
+    """Return the options of `Popen` that keep the terminal's Ctrl-C from reaching a child."""
     if _HAS_PROCESS_GROUPS:
         return {"process_group": 0}
     return {"creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
@@ -99,11 +102,11 @@ def kill_with_descendants(pid: int) -> None:
 
 
 def ignore_requests_to_stop() -> None:
-    """Leave it to this process's parent to decide when it ends."""
-    numbers = [signal.SIGINT]
+    """Ignore Ctrl-C, SIGTERM and hang-ups, so that only the parent process ends this process."""
+    signals = [signal.SIGINT]
     if _HAS_PROCESS_GROUPS:
-        numbers.append(signal.SIGTERM)
-    for number in numbers:
+        signals.append(signal.SIGTERM)
+    for number in signals:
         signal.signal(number, lambda *_: None)  # Children would inherit SIG_IGN.
     on_hang_up(lambda *_: None)
 
@@ -115,13 +118,13 @@ def on_hang_up(handler: Callable[[int, Any], None]) -> None:
 
 
 def schedule_as_batch() -> None:
-    """On Linux, keep this process from taking the core of the one that has just woken it."""
+    """On Linux, keep this process from preempting the process that has just woken it."""
     with suppress(AttributeError, OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def in_background(work: Callable[[], Any]) -> Future:
-    """Start `work` on a thread of its own."""
+    """Start `work` on a new thread."""
     threads = ThreadPoolExecutor(1)
     future = threads.submit(work)
     threads.shutdown(wait=False)
@@ -129,37 +132,56 @@ def in_background(work: Callable[[], Any]) -> Future:
 
 
 def cores() -> int:
-    """How many this process may use, under its affinity and any container's or job's quota."""
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([count, *(math.ceil(quota / period) for quota, period in quotas)])
+    """Return how many cores this process may use, given its affinity and any CPU quota."""
+    count = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        count = len(os.sched_getaffinity(0))
+    quotas = _cgroup_limits("", "cpu.max")
+    quotas += _cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    for quota, period in quotas:
+        count = min(count, math.ceil(quota / period))
+    return count
 
 
 def memory_bytes() -> int:
-    """How much this process may use, under its own limits and any container's or job's."""
-    import psutil  # Workers import this file, and have no use for it.
+    """Return how much memory this process may use, given its limits and any container's."""
+    import psutil  # Workers import this file, and do not need psutil.
 
-    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
-    used = psutil.Process().memory_info()
+    limits = [psutil.virtual_memory().total]
+    limits += [limit for (limit,) in _cgroup_limits("", "memory.max")]
+    limits += [limit for (limit,) in _cgroup_limits("memory", "memory.limit_in_bytes")]
+    usage = psutil.Process().memory_info()
     with suppress(ImportError):  # Windows has no such limits.
         import resource
 
-        for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.rss)):
-            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-                limits.append([max(limit - taken, 0)])
-    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+        for kind, used in ((resource.RLIMIT_AS, usage.vms), (resource.RLIMIT_DATA, usage.rss)):
+            soft_limit, _ = resource.getrlimit(kind)
+            if soft_limit != resource.RLIM_INFINITY:
+                limits.append(max(soft_limit - used, 0))
+    return min(limits)
 
 
-def _limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in these files of each control group above this process. "" is version 2's."""
-    lines = os.fsdecode(OWN_GROUPS.read_bytes()).splitlines() if OWN_GROUPS.exists() else []
-    for _, controllers, own in (line.split(":", 2) for line in lines):
-        for group in (
-            [Path(own), *Path(own).parents] if controller in controllers.split(",") else ()
-        ):
-            folder = GROUPS / controller / group.relative_to("/")
-            with suppress(OSError, ValueError):  # No limit is "max" or -1.
-                numbers = [int(x) for name in files for x in (folder / name).read_bytes().split()]
-                yield from [numbers] * (numbers[0] > 0)
+def _cgroup_limits(controller: str, *files: str) -> list[list[int]]:
+    """Return the numbers in `files` for each control group that limits this process.
+
+    The controller "" stands for version 2 of control groups, which has a single hierarchy.
+    """
+    limits = []
+    for folder in _cgroup_folders(controller):
+        with suppress(OSError, ValueError):  # A group with no limit has "max" or -1.
+            words = [word for name in files for word in (folder / name).read_bytes().split()]
+            numbers = [int(word) for word in words]
+            if numbers[0] > 0:
+                limits.append(numbers)
+    return limits
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """Yield the folder of this process's control group, and of each group above it."""
+    if not OWN_GROUPS.exists():
+        return
+    for line in os.fsdecode(OWN_GROUPS.read_bytes()).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            for path in (Path(group), *Path(group).parents):
+                yield GROUPS / controller / path.relative_to("/")

@@ -6,30 +6,38 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from covey.core.groups import PlayerName
-from covey.core.settings import Count, IgnoredBy, Listed, Positive, Settings, Word
+from covey.core.settings import Count, IgnoredBy, JsonDict, Listed, Positive, Settings, Word
 
-SHARE = 0.2
+DEFAULT_SHARE = 0.2
 MOST_EPISODES = 1_000_000
-DEPENDENT_DEFAULTS = ("points", "episodes", "share", "mode")
-"""These defaults depend on other settings, or decide them. A printed config has `auto` for each."""
 LESS_IS_BETTER = re.compile(r"exploitability|(.+/)?(loss_rate|opponent_return)")
 
+_AUTO_SETTINGS = ("points", "episodes", "share", "mode")
+"""The settings whose defaults depend on other settings, or decide other defaults.
 
-def as_asked(settings: Any) -> Any:
-    """Lift the limit of `share` from settings that choose the points or episodes, and not it."""
-    if isinstance(settings, dict) and without_auto(settings).keys() & {"points", "episodes"}:
-        return {"share": None} | without_auto(settings)
-    return settings
+`covey config` prints `auto` for each, so that the defaults still adapt when the file is edited.
+"""
 
 
-def without_auto(settings: Any) -> Any:
-    """Leave out each setting that is given as `auto`, so that it gets its default."""
-    if not isinstance(settings, dict):
-        return settings
+def lift_share_limit(values: Any) -> Any:
+    """Set `share` to None in `eval` settings that choose `points` or `episodes`, but not `share`.
+
+    A user who says how much to evaluate gets that much evaluation.
+    """
+    if not isinstance(values, dict):
+        return values
+    chosen = _without_auto(values)
+    if "points" in chosen or "episodes" in chosen:
+        return {"share": None} | chosen
+    return values
+
+
+def _without_auto(values: JsonDict) -> JsonDict:
+    """Leave out each setting that is `auto`, so that it gets its default."""
     return {
         name: value
-        for name, value in settings.items()
-        if name not in DEPENDENT_DEFAULTS or str(value).lower() != "auto"
+        for name, value in values.items()
+        if name not in _AUTO_SETTINGS or str(value).lower() != "auto"
     }
 
 
@@ -47,7 +55,7 @@ class EvalConfig(Settings):
     The final score and the best policy's (absolute) score take ten times as many.
     auto is 128, or 16 for the ids of PettingZoo, Gymnasium and Atari.
     """
-    share: Annotated[Positive | None, IgnoredBy.LABELS] = SHARE
+    share: Annotated[Positive | None, IgnoredBy.LABELS] = DEFAULT_SHARE
     """For Python environments, the limit on evaluation steps as a share of the training steps.
 
     covey plays fewer episodes to stay within the limit. null means no limit.
@@ -75,19 +83,31 @@ class EvalConfig(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_in(cls, given: Any) -> Any:
-        given = as_asked(without_auto(given))
-        if isinstance(given, dict) and LESS_IS_BETTER.fullmatch(str(given.get("metric"))):
-            return {"mode": "min"} | given
-        return given
+    def _fill_in_defaults(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        values = lift_share_limit(_without_auto(values))
+        if LESS_IS_BETTER.fullmatch(str(values.get("metric"))):
+            return {"mode": "min"} | values
+        return values
 
     def automatic(self) -> set[str]:
-        """Return the settings that were left to their defaults, where those depend on others."""
-        names = set(DEPENDENT_DEFAULTS) - self.model_fields_set
-        if self.share == (SHARE if {"points", "episodes"} <= names else None):
+        """Return the names of the settings that are `auto`."""
+        names = set(_AUTO_SETTINGS) - self.model_fields_set
+        amount_is_automatic = "points" in names and "episodes" in names
+        automatic_share = DEFAULT_SHARE if amount_is_automatic else None
+        if self.share == automatic_share:
             names.add("share")
         return names
 
+    def with_default_episodes(self, episodes: int) -> "EvalConfig":
+        """Return the settings with another meaning of `episodes=auto`. The setting stays `auto`."""
+        if "episodes" not in self.automatic():
+            return self
+        values = dict(self) | {"episodes": episodes}
+        return EvalConfig.model_construct(self.model_fields_set, **values)
+
     @property
     def sign(self) -> int:
+        """The factor, 1 or −1, that turns the metric into a score for which higher is better."""
         return 1 if self.mode == "max" else -1

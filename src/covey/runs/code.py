@@ -1,4 +1,4 @@
-"""The code that a run's settings name: finding it and reading its source, without running it."""
+"""Finds the code that a run's settings name, and reads its source without running it."""
 
 import ast
 import copy
@@ -21,15 +21,22 @@ SourceFiles = dict[str, bytes]
 """The contents of Python files, by their paths from the folder that they are imported from."""
 
 _first_read: dict[int, tuple[ModuleSpec, bytes]] = {}
+"""Each imported module's source, by the id of its spec. Holding the spec keeps that id unique."""
 _REFERENCE = re.compile(r"(?i:(pettingzoo)):([^:]+)|(?i:(py|gym)):([^:]*):(.*)", re.S)
-_PETTINGZOO_NAMESPACES = {"atari": "pettingzoo", "butterfly": "pettingzoo", "mpe": "mpe2"}
-_PETTINGZOO_NAMESPACES |= {"classic": "pettingzoo", "sisl": "pettingzoo"}
+_PETTINGZOO_NAMESPACES = {
+    "atari": "pettingzoo",
+    "butterfly": "pettingzoo",
+    "classic": "pettingzoo",
+    "mpe": "mpe2",
+    "sisl": "pettingzoo",
+}
+"""The package that is imported for each namespace of PettingZoo's ids."""
 
 
 class Reference(NamedTuple):
-    """py:MODULE:NAME, gym:MODULE:ID, pettingzoo:MODULE or pettingzoo:NAMESPACE/ID, in parts.
+    """The parts of py:MODULE:NAME, gym:MODULE:ID, pettingzoo:MODULE or pettingzoo:NAMESPACE/ID.
 
-    `module` is what is imported for it.
+    `module` is the module that using the reference would import.
     """
 
     prefix: str
@@ -39,10 +46,11 @@ class Reference(NamedTuple):
     @staticmethod
     def of(text: str) -> "Reference":
         match: Any = _REFERENCE.fullmatch(text)
-        if not match[1]:
-            return Reference(match[3].lower(), match[4], match[5])
-        # PettingZoo's own modules are read as ids.
-        task = re.sub(r"^pettingzoo\.(\w+)\.(\w+)_(v\d+)$", r"\1/\2-\3", match[2])
+        is_pettingzoo, task, prefix, module, name = match.groups()
+        if not is_pettingzoo:
+            return Reference(prefix.lower(), module, name)
+        # The name of one of PettingZoo's modules is read as an id, and is not imported.
+        task = re.sub(r"^pettingzoo\.(\w+)\.(\w+)_(v\d+)$", r"\1/\2-\3", task)
         module, _, name = task.partition("/")
         if name:  # An unknown namespace is imported.
             module = _PETTINGZOO_NAMESPACES.get(module.lower(), module)
@@ -86,7 +94,7 @@ def locate(module: str) -> Path | None:
 
 
 def user_sources(settings: Any) -> SourceFiles:
-    """Return the user's modules that the settings name, and those of theirs that these import."""
+    """Return the user's modules that the settings name, or that those modules import."""
     sources: SourceFiles = {}
     for reference in map(Reference.of, sorted(references(settings))):
         if reference.module == "__main__":
@@ -97,33 +105,35 @@ def user_sources(settings: Any) -> SourceFiles:
 
 
 def sources_in_use(settings: Any) -> SourceFiles:
-    """Return `user_sources`, but each imported module as it was when it was first asked for here.
+    """Return `user_sources`, with each imported module as this function first read it.
 
-    A module that is edited after that goes on running as it was, until it is reloaded.
+    A module that is edited later keeps running its old code until it is reloaded.
     """
     sources = user_sources(settings)
     for name, content in sources.items():
         module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         spec = getattr(sys.modules.get(module), "__spec__", None)
         if spec is not None:  # A reload gives the module a new spec.
-            sources[name] = _first_read.setdefault(id(spec), (spec, content))[1]
+            _, sources[name] = _first_read.setdefault(id(spec), (spec, content))
     return sources
 
 
 def changed_files(kept: SourceFiles, present: SourceFiles) -> list[str]:
-    """Return the files that both have, with different lines."""
+    """Return the names of the files that are in both collections and whose lines differ."""
     shared = sorted(kept.keys() & present.keys())
     return [name for name in shared if kept[name].splitlines() != present[name].splitlines()]
 
 
 def _add_script(name: str, sources: SourceFiles) -> None:
-    if source := definitions_in_script(name).encode():
+    """Add the running script's definition of `name`, and the user's modules that it imports."""
+    if source := _definitions_in_script(name).encode():
         sources[f"__main__/{name}.py"] = source
         for imported in _imports(source, []):
             _add_module(imported, sources)
 
 
 def _add_module(module: str, sources: SourceFiles) -> None:
+    """Add a module, its packages and its imports to `sources`, unless they are installed."""
     parts = module.split(".")
     if not all(part.isidentifier() for part in parts):
         return
@@ -144,7 +154,7 @@ def _imports(source: bytes, package: list[str]) -> Iterator[str]:
     """Yield the name of everything that a module of `package` imports and that may be a module."""
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # Importing it will report this.
+    except (SyntaxError, ValueError):  # Importing the module will report the error.
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -161,7 +171,15 @@ _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _ASSIGNMENTS = ast.Assign | ast.AnnAssign | ast.AugAssign
 
 
-def definitions_in_script(name: str) -> str:
+class _Binding(NamedTuple):
+    """A statement of a script that binds the global `names`, and its source `text`."""
+
+    names: set[str]
+    statement: ast.stmt
+    text: str
+
+
+def _definitions_in_script(name: str) -> str:
     """Return the statements that define `name` and all that it uses, or "" if there are none.
 
     The rest of a script, such as the call that trains, changes from one run to the next.
@@ -169,17 +187,18 @@ def definitions_in_script(name: str) -> str:
     main = sys.modules["__main__"]
     try:
         script = inspect.getsource(main)
-        statements = list(_bindings(ast.parse(script), script.split("\n")))
+        bindings = list(_bindings(ast.parse(script), script.split("\n")))
     except (OSError, SyntaxError, TypeError):  # A notebook has no file.
         return _definition_alone(getattr(main, name, None))
     needed: set[str] = set()
     used = {name}
     while not used <= needed:
         needed |= used
-        for names, statement, _ in statements:
-            if names & needed:
-                used |= set(_globals_used(symtable.symtable(ast.unparse(statement), "", "exec")))
-    return "".join(f"{text}\n" for names, _, text in statements if names & needed)
+        for binding in bindings:
+            if binding.names & needed:
+                scope = symtable.symtable(ast.unparse(binding.statement), "", "exec")
+                used |= set(_globals_used(scope))
+    return "".join(f"{binding.text}\n" for binding in bindings if binding.names & needed)
 
 
 def _definition_alone(value: object) -> str:
@@ -189,27 +208,25 @@ def _definition_alone(value: object) -> str:
         return ""
 
 
-def _bindings(block: ast.AST, lines: list[str]) -> Iterator[tuple[set[str], ast.stmt, str]]:
-    """Yield each statement that binds global names, with those names before it and its text after.
-
-    An import is split into one statement for each name.
-    """
+def _bindings(block: ast.AST, lines: list[str]) -> Iterator[_Binding]:
+    """Yield each statement that binds global names. An import is split into one for each name."""
     for node in ast.iter_child_nodes(block):
         if isinstance(node, _DEFINITIONS):
-            first = min(part.lineno for part in (node, *node.decorator_list))
-            yield {node.name}, node, textwrap.dedent("\n".join(lines[first - 1 : node.end_lineno]))
+            first_line = min(part.lineno for part in (node, *node.decorator_list))
+            text = textwrap.dedent("\n".join(lines[first_line - 1 : node.end_lineno]))
+            yield _Binding({node.name}, node, text)
         elif isinstance(node, _ASSIGNMENTS):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            names = {
-                x.id for target in targets for x in ast.walk(target) if isinstance(x, ast.Name)
-            }
-            yield names, node, ast.unparse(node)
+            parts = [part for target in targets for part in ast.walk(target)]
+            names = {part.id for part in parts if isinstance(part, ast.Name)}
+            yield _Binding(names, node, ast.unparse(node))
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
                 single = copy.copy(node)
                 single.names = [alias]
-                yield {alias.asname or alias.name.partition(".")[0]}, single, ast.unparse(single)
-        else:
+                name = alias.asname or alias.name.partition(".")[0]
+                yield _Binding({name}, single, ast.unparse(single))
+        else:  # A block such as `if` or `try` can hold global statements too.
             yield from _bindings(node, lines)
 
 

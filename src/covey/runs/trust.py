@@ -1,7 +1,8 @@
 """The one place that decides whether the code that a stored run names may be run.
 
-covey's own names and registered environments may. So may whatever this user has trained with, or
-has trusted once. An empty file in the user's state folder records each of those.
+A config.yaml can name any function, so opening a stranger's run could run any code. covey's
+algorithms and registered environments are always allowed. So is any code that this user has trained
+with or has trusted once. An empty file in the user's state folder, called a mark, records each.
 """
 
 import hashlib
@@ -30,8 +31,8 @@ _ENVIRONMENT_PACKAGES = re.compile(
 
 
 def check_trusted(reference: str, stored: JsonDict, folder: Path) -> None:
-    """Refuse a name in the `stored` settings of the run in `folder`, unless it may be run."""
-    if _is_coveys_own(reference) or _is_registered(reference):
+    """Raise an error unless `reference`, from the `stored` settings in `folder`, may be run."""
+    if _is_part_of_covey(reference) or _is_registered(reference):
         return
     if _trained_mark(reference, stored).exists() or _trusted_mark(reference, stored).exists():
         return
@@ -60,12 +61,12 @@ def remember_trusted(reference: str, stored: JsonDict) -> None:
 
 
 def holds_trusted_code(folder: Path) -> bool:
-    """Whether this user has trained with or trusted a module that is imported from the folder."""
+    """Return whether this user has trained with or trusted a module from the folder."""
     return os.path.exists(_mark("folder", str(folder.resolve())))
 
 
 def _is_missing(package: str) -> bool:
-    """The current folder is searched too, as the command would search it once it is trusted."""
+    """Return whether a package is absent, even from the current folder, which --trust adds."""
     if not package.isidentifier():
         return True
     if sys.modules.get(package) or PathFinder.find_spec(package, [os.getcwd()]):
@@ -73,17 +74,17 @@ def _is_missing(package: str) -> bool:
     return importlib.util.find_spec(package) is None
 
 
-def _is_coveys_own(reference: str) -> bool:
-    """A name that one of covey's modules only imports, such as `np`, is not covey's own."""
+def _is_part_of_covey(reference: str) -> bool:
+    """Return whether covey defines the name. A name that covey only imports does not count."""
     prefix, module, _ = Reference.of(reference)
     if prefix != "py" or not _COVEYS_MODULES.fullmatch(module):
         return False
-    home = getattr(load_factory(reference, "config.yaml"), "__module__", "")
-    return _COVEYS_MODULES.fullmatch(home or "") is not None
+    defined_in = getattr(load_factory(reference, "config.yaml"), "__module__", "")
+    return _COVEYS_MODULES.fullmatch(defined_in or "") is not None
 
 
 def _is_registered(reference: str) -> bool:
-    """Whether it is an id that needs no import, or only that of an installed suite."""
+    """Return whether an environment's id imports nothing, or only a known, installed suite."""
     prefix, module, name = Reference.of(reference)
     if prefix == "py" or (prefix == "gym" and ":" in name):
         return False
@@ -99,16 +100,17 @@ def _is_registered(reference: str) -> bool:
 
 
 def _trained_mark(reference: str, stored: JsonDict) -> Path:
-    """It stands for the name, the module's place and the options. The user may edit the module."""
-    return _mark("trained", *_call(reference, stored))
+    """Return the mark for the name, the module's path and the options. The module may be edited."""
+    return _mark("trained", *_describe_call(reference, stored))
 
 
 def _trusted_mark(reference: str, stored: JsonDict) -> Path:
-    """It also stands for the content of the module, and of those beside it that it imports."""
-    return _mark("trusted", *_call(reference, stored), sorted(user_sources(reference).items()))
+    """Return a mark that also covers the source of the module and the user's modules it imports."""
+    sources = sorted(user_sources(reference).items())
+    return _mark("trusted", *_describe_call(reference, stored), sources)
 
 
-def _call(reference: str, stored: JsonDict) -> tuple[str, str, list[tuple[str, str]]]:
+def _describe_call(reference: str, stored: JsonDict) -> tuple[str, str, list[tuple[str, str]]]:
     """Return the name, where its module is, and every option that the run passes to code."""
     options = {
         name: repr(read_unquoted(value))
@@ -116,17 +118,19 @@ def _call(reference: str, stored: JsonDict) -> tuple[str, str, list[tuple[str, s
         if any(part.endswith("options") for part in name.split("."))
     }
     module = Reference.of(reference).module
-    place = None if module == "__main__" else locate(module)  # That is whatever is running.
-    return reference, str(place), sorted(options.items())
+    path = None if module == "__main__" else locate(module)  # __main__ is whichever script runs.
+    return reference, str(path), sorted(options.items())
 
 
-def _mark(*facts: Any) -> Path:
-    digest = hashlib.sha256(ascii(facts).encode()).hexdigest()
+def _mark(*identity: Any) -> Path:
+    """Return the path of the empty file whose existence records `identity`."""
+    digest = hashlib.sha256(ascii(identity).encode()).hexdigest()
     state = os.environ.get("XDG_STATE_HOME") or platformdirs.user_state_dir()
     return Path(state, "covey", "trusted", digest)
 
 
 def _write(mark: Path, reference: str) -> None:
+    """Create the mark, and a mark for the folder that the module is imported from."""
     marks = [mark]
     file = locate(Reference.of(reference).module.partition(".")[0])
     if file is not None:
@@ -134,5 +138,5 @@ def _write(mark: Path, reference: str) -> None:
         marks.append(_mark("folder", str(folder)))
     with suppress(OSError):  # With no state folder, the user has to give --trust each time.
         mark.parent.mkdir(parents=True, exist_ok=True)
-        for each in marks:
-            each.touch()
+        for path in marks:
+            path.touch()
