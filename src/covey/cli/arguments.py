@@ -29,7 +29,7 @@ class SettingsCommand(typer.core.TyperCommand):
     """A command that takes settings. It tells a user who writes `--seeds 3` to write `seeds=3`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        options = set()
+        options: set[str] = set()
         for parameter in self.get_params(ctx):
             options.update(parameter.opts, parameter.secondary_opts)
         for argument, following in zip(args, [*args[1:], "VALUE"], strict=False):

@@ -24,6 +24,7 @@ from covey.core.settings import (
 from covey.envs.config import EnvConfig
 from covey.evaluation.config import EvalConfig
 from covey.learning.config import LearnerConfig
+from covey.multiagent.config import check_population_size
 
 
 class LogConfig(Settings):
@@ -94,7 +95,7 @@ class Experiment(Settings):
             object.__setattr__(self, "env", self.env.model_copy(update={"entities": True}))
         if self.init_from is None and self.init_weights != "all":
             raise InputError("init_weights: name the run to take them from, as init_from=RUN.")
-        self.algo.check_seeds(self.seeds)
+        check_population_size(self.algo, self.seeds)
         return self
 
     def _uses_transformer(self) -> bool:
