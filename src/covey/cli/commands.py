@@ -103,7 +103,7 @@ def evaluate(
     as_json: AsJson = False,
     trust: Trust = False,
 ) -> None:
-    """Evaluate a run's policies, in the run's environment or in another (env.id=...)."""
+    """Evaluate a run's policies. Give env.id=... to use another environment."""
     process.prepare()
     with process.reporting_errors():
         stored = covey.Run(run, trust=trust)
@@ -131,7 +131,10 @@ def check(
     seconds: Annotated[float, typer.Option(help="How many seconds to play for.")] = 3,
     as_json: AsJson = False,
 ) -> None:
-    """Play an environment at random, and show how covey reads it and what would spoil learning."""
+    """Check an environment by playing it at random.
+
+    The command shows how covey reads the environment, and warns of what would spoil learning.
+    """
     process.prepare()
     with process.reporting_errors():
         result = covey.check(env_id.removeprefix("env.id="), overrides or [], seconds=seconds)
@@ -163,7 +166,7 @@ def config(
     preset: Annotated[str, typer.Argument(metavar="PRESET", help="A preset or a YAML file.")],
     overrides: Overrides = None,
 ) -> None:
-    """Print every setting with its value and meaning, as a file that `train` accepts."""
+    """Print every setting with its value and meaning. `train` accepts the output as a file."""
     with process.reporting_errors():
         text = commented_yaml(load_experiment(preset, overrides or []))
     print(text)

@@ -37,7 +37,7 @@ def crossplay(
     as_json: AsJson = False,
     trust: Trust = False,
 ) -> None:
-    """Pair each seed of each run with every other, and score each pair.
+    """Score each seed of each run when paired with every other.
 
     The environment is the first run's, changed by any env.* settings. With --partners, each seed
     plays in seat 0 with the seeds of those held-out runs instead. In a competitive game, the

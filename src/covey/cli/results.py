@@ -111,7 +111,7 @@ def video(
     ] = False,
     trust: Trust = False,
 ) -> None:
-    """Record an episode, in the run's environment or in another (env.id=...)."""
+    """Record an episode as a video. Give env.id=... to use another environment."""
     process.prepare()
     with process.reporting_errors():
         path = covey.video(
@@ -147,7 +147,7 @@ def export(
     group: Annotated[str | None, typer.Option(help="Export only this group's policy.")] = None,
     trust: Trust = False,
 ) -> None:
-    """Write a policy as one file that runs with JAX alone, or with an ONNX runtime."""
+    """Export a policy as one file. The file needs only JAX, or an ONNX runtime."""
     process.prepare()
     from covey.deploy.export import signature
 
@@ -170,7 +170,7 @@ def play(
     as_json: AsJson = False,
     trust: Trust = False,
 ) -> None:
-    """Play one agent from the terminal, while the run's policy plays the others."""
+    """Play one agent from the terminal. The run's policy plays the other agents."""
     process.prepare()
     from covey.deploy.play import HumanPlay
 
