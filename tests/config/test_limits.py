@@ -18,16 +18,16 @@ NEEDS = {
 
 
 def every_size():
-    """Each whole number and list of widths, with the first preset that has it."""
-    found = {}
+    """Return arguments for each integer or list of widths, with the first preset that has it."""
+    by_name = {}
     for preset in ("qmix", "ppo", *ALGORITHMS):
         task = " env.id=spread-continuous" if "sac" in preset else ""
         for name, value in dotted(covey.load_experiment(preset)):
             is_size = type(value) is int or name.endswith("layers")
             if is_size and name not in FREE and not name.startswith("env."):
                 start = next((x for k, x in NEEDS.items() if name.startswith(k)), preset + task)
-                found.setdefault(name, (start, "[{}]" if isinstance(value, tuple) else "{}"))
-    return [f"{start} {name}={form}" for name, (start, form) in found.items()]
+                by_name.setdefault(name, (start, "[{}]" if isinstance(value, tuple) else "{}"))
+    return [f"{start} {name}={form}" for name, (start, form) in by_name.items()]
 
 
 def refusal(arguments, monkeypatch):
@@ -72,5 +72,5 @@ def test_a_huge_size_is_refused_by_name(arguments, size, monkeypatch, tmp_path):
         pytest.param(f"ppo algo.network.layers=[{'8,' * 300}]", "layers: .* 256 layers", id="deep"),
     ],
 )
-def test_a_refusal_names_the_setting_and_its_limit(arguments, message, monkeypatch):
+def test_a_error_names_the_setting_and_its_limit(arguments, message, monkeypatch):
     assert re.search(message, refusal(arguments, monkeypatch))

@@ -184,7 +184,7 @@ def test_only_what_the_user_chose_is_warned_about():
         ),
     ],
 )
-def test_a_refusal_names_the_fix(arguments, message, monkeypatch):
+def test_a_error_names_the_fix(arguments, message, monkeypatch):
     monkeypatch.setattr("covey.cli.process.prepare", lambda **_: None)
     monkeypatch.setattr("covey.cli.process.catch_interrupts", threading.Event)
     Path("tab.yaml").write_text("algo:\n\tlr: 1\n")

@@ -1,4 +1,4 @@
-"""What released versions stored, and what they made of it.
+"""Runs that earlier versions stored still open, act as they did, and resume.
 
 `format-*/` stand for users' own run folders. `pinned/` holds what commit 362fa81 computed from
 those of format 1, and `pinned/format-2/` what commit f0af94f did, with the commands that made

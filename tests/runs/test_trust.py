@@ -1,4 +1,4 @@
-"""What a stranger's run may name. Each refused call would only make a folder or a file here."""
+"""Which code a stored run may name. If a refused call ran, it would only make a file here."""
 
 import os
 import shutil
@@ -55,7 +55,7 @@ def test_no_command_calls_the_standard_library_unless_trusted(command):
     assert Path("ran").exists()
 
 
-def test_from_python_the_refusal_names_the_call_and_the_fix():
+def test_from_python_the_error_names_the_call_and_the_fix():
     run = covey.load_run(download())
     with pytest.raises(InputError, match=r"py:os:mkdir, which you have not trained .*trust=True"):
         run.evaluate()
