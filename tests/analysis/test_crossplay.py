@@ -1,4 +1,4 @@
-"""Cross-play, on run folders whose policies are set by hand, so that every cell is known."""
+"""Cross-play, on run folders whose policies are written directly, so that every cell is known."""
 
 import json
 import shutil
@@ -45,7 +45,7 @@ PLAIN = ("env.options.metrics=main", "algo.network.layers=[]", "algo.network.mem
 
 
 @cache
-def blank(algo, settings):
+def zero_weights(algo, settings):
     experiment = covey.load_experiment(algo, (*LEVER, *PLAIN, *settings))
     spec = make_task(experiment.env).spec
     learner = make_learner(experiment.algo, spec, WHOLE)
@@ -54,8 +54,8 @@ def blank(algo, settings):
 
 
 def write_run(path, levers, *settings, algo="ppo", seed=0, best=0, weights=None, **record):
-    """A run whose k-th seed always pulls `levers[k]`, or any lever if that is None."""
-    experiment, spec, arrays = blank(algo, ("algo.network.standardise=false", *settings))
+    """Write a run whose k-th seed always pulls `levers[k]`, or any lever if that is None."""
+    experiment, spec, arrays = zero_weights(algo, ("algo.network.standardise=false", *settings))
     folder = RunFolder(path)
     with folder.writing():
         folder.write_record({"spec": spec, "status": "finished"} | record)
@@ -106,19 +106,20 @@ def played(monkeypatch):
 
 @pytest.fixture
 def programs(monkeypatch):
-    compiled, prepare = [], JaxCollector.prepare_episodes
+    compiled = []
+    prepare = JaxCollector.prepare_episodes
     monkeypatch.setattr(JaxCollector, "prepare_episodes", lambda *a: compiled.append(prepare(*a)))
     return compiled
 
 
-def two_builds():
+def two_architectures():
     write_run("a", [0, 1, None], "env.options.other_play=true")
     # Q-learning, with a memory and weights for each seat: lever 0 in seat 0, and 1 in seat 1.
     network = ("algo.network.shared=false", "algo.network.memory=mingru")
     write_run("b", [[0, 1]], *network, algo="iql", seed=1)
 
 
-def test_every_ordered_pair_plays_and_each_seat_has_its_own_past_and_its_own_luck(programs):
+def test_every_ordered_pair_plays_and_each_seat_has_separate_memory_and_random_numbers(programs):
     # The first two pull the lever after the one that they pulled last. The third is random.
     onward = np.vstack([np.zeros((11, 3)), 200 * np.roll(np.eye(3), 1, axis=1)])
     settings = ("algo.network.previous_action=true", "algo.network.agent_id=false")
@@ -137,15 +138,15 @@ def test_every_ordered_pair_plays_and_each_seat_has_its_own_past_and_its_own_luc
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_partner_of_another_build_and_learner_takes_seat_1():
-    two_builds()
+def test_a_partner_of_another_architecture_and_learner_takes_seat_1():
+    two_architectures()
     matrix = crossplay("a", partners=Path("b"))["matrix"]
     assert matrix == [[-2], [20], [pytest.approx(16 / 3, abs=1.2)]]
 
 
 @pytest.mark.slow
-def test_each_two_builds_share_one_program(programs):
-    two_builds()
+def test_each_pair_of_architectures_shares_one_program(programs):
+    two_architectures()
     result = crossplay(["a", "b"])
     matrix, fixed = np.array(result["matrix"]), np.ix_([0, 1, 3], [0, 1, 3])
     assert_array_equal(matrix[fixed], [[10, -2, -2], [-2, 20, 20], [10, -2, -2]])
@@ -163,13 +164,13 @@ def test_the_best_policies_can_play(monkeypatch):
     assert [crossplay(run, best=best)["self_play"] for best in (False, True)] == [0.5, 2]
 
 
-def test_intervals_are_over_entries():
+def test_intervals_are_over_policies():
     result = scores(np.array([[9.0, 1, 2], [3, 6, 4], [6, 8, 3]]))
     assert [result[name] for name in ("self_play", "cross_play", "gap")] == [6, 4, 2]
     assert_allclose(
         result["self_play_interval"], stats.t.interval(0.95, 2, 6, stats.sem([9, 6, 3]))
     )
-    # Without each entry in turn, cross-play is 6, 4 and 2: a jackknife variance of 16 / 3.
+    # Without each policy in turn, cross-play is 6, 4 and 2: a jackknife variance of 16 / 3.
     assert_allclose(result["cross_play_interval"], stats.t.interval(0.95, 2, 4, (16 / 3) ** 0.5))
     assert scores(np.eye(2))["cross_play_interval"] is None
 
@@ -218,7 +219,7 @@ def related_pairs(result):
 
 
 def derived(path, levers, *settings, **how):
-    """A run that names others, with what training records of them."""
+    """Write a run that names others, with what training records of them."""
     write_run(path, levers, **how)
     folder = RunFolder(path)
     experiment = resolve_sources(covey.load_run(path).runnable(settings), None, False)
@@ -226,7 +227,7 @@ def derived(path, levers, *settings, **how):
     folder.write_record(folder.read_record() | {"sources": describe_sources(read_plan(experiment))})
 
 
-def test_entries_that_are_not_strangers_are_left_out(cli, played):
+def test_related_policies_are_left_out(cli, played):
     write_run("teacher", [0, 1], seed=1)
     write_run("twin", [0], "env.options.noise=1", seed=1)
     derived("pupil", [0], "algo.pool.members=[{run: teacher, seed: 1}]", seed=2)
@@ -243,7 +244,7 @@ def test_entries_that_are_not_strangers_are_left_out(cli, played):
     assert lines[2].split() == ["pupil:0", "0", "*1"] and lines[3] == "Cross-play 0"
 
 
-@pytest.mark.filterwarnings("ignore:Pairs that are not strangers")
+@pytest.mark.filterwarnings("ignore:Related pairs")
 def test_a_copy_of_a_run_adds_nothing_to_its_score_or_its_certainty(monkeypatch):
     base = np.array([[9.0, 1, 2], [3, 6, 4], [6, 8, 3]])
 
@@ -259,17 +260,17 @@ def test_a_copy_of_a_run_adds_nothing_to_its_score_or_its_certainty(monkeypatch)
             assert result[name] == pytest.approx(value)
 
 
-@pytest.mark.filterwarnings("ignore:Pairs that are not strangers")
-def test_the_seeds_of_one_population_have_no_score_with_strangers(cli, played):
+@pytest.mark.filterwarnings("ignore:Related pairs")
+def test_the_seeds_of_one_population_have_no_cross_play_score(cli, played):
     write_run("together", [0, 1, 2], "algo.population_entropy=0.1", "seeds=3")
     result = crossplay("together")
     assert result["self_play"] == 11 and result["cross_play"] is None and result["gap"] is None
-    assert "No two entries are strangers" in cli("together").stdout
+    assert "All the policies are related" in cli("together").stdout
 
 
-@pytest.mark.filterwarnings("ignore:Pairs that are not strangers")
+@pytest.mark.filterwarnings("ignore:Related pairs")
 @pytest.mark.parametrize("recorded", [True, False])
-def test_entries_that_began_from_the_same_weights_are_related(played, recorded):
+def test_policies_that_began_from_the_same_weights_are_related(played, recorded):
     write_run("a", [0, 1], seed=1)
     derived("b", [0, 0, 0], "init_from=a", seed=2)
     derived("c", [0], "init_from=b", seed=3)
@@ -283,7 +284,7 @@ def test_entries_that_began_from_the_same_weights_are_related(played, recorded):
     assert_array_equal(related, family[:, None] == family)
 
 
-def test_a_tournament_rates_only_games_between_strangers():
+def test_a_tournament_rates_only_games_between_unrelated_policies():
     wins = np.array([[0.5, 0.75, 1.0], [0.25, 0.5, 0.0], [0.0, 1.0, 0.5]])
     rates = {"win_rate": wins, "draw_rate": 0 * wins, "loss_rate": 1 - wins, "groups": {"all": {}}}
     related = np.eye(3, dtype=bool)
@@ -341,7 +342,7 @@ def test_a_centralised_group_plays_a_tournament_in_which_it_keeps_all_its_seats(
     assert_allclose(np.diag(played), own, atol=0.3)
 
 
-def test_a_lineage_names_one_seed_of_one_recipe():
+def test_a_policy_id_names_one_seed_of_one_recipe():
     run = write_run("a", [0, 1])
     assert run.policy_ids[1] == write_run("longer", [0] * 3, "total_steps=1e7").policy_ids[1]
     others = [
@@ -368,7 +369,7 @@ def test_a_lineage_names_one_seed_of_one_recipe():
     ("a --bset", "--bset: no such option"),
     ("a --partners", "--partners: name a run folder"),
     ("a absent", "absent is not a run folder"),
-    ("wide", "two entries or more"),
+    ("wide", "two policies or more"),
 ])  # fmt: skip
 def test_bad_input_exits_2_before_anything_is_played(cli, played, line, message):
     write_run("a", [0, 1])
@@ -378,7 +379,7 @@ def test_bad_input_exits_2_before_anything_is_played(cli, played, line, message)
 
 
 @pytest.mark.slow
-def test_other_play_coordinates_with_strangers_and_self_play_does_not():
+def test_other_play_coordinates_with_new_partners_and_self_play_does_not():
     nzsc = crossplay(covey.train("ppo/lever-nzsc", out="nzsc"))
     alone = crossplay(covey.train("ppo/lever-selfplay", out="alone"))
     assert nzsc["cross_play"] > 2.6

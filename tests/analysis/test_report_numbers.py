@@ -28,7 +28,7 @@ CHASE = "env.id=tag env.team_reward=opposed groups.a.seats=[0] groups.b.seats=[1
 @pytest.fixture
 def report(monkeypatch):
     """Write a report without its pictures, which take most of its time, and return its CSV."""
-    monkeypatch.setattr(report_module, "_curves", lambda drawn, progress: [])
+    monkeypatch.setattr(report_module, "_draw_curves", lambda plotted, progress: [])
 
     def write(runs, **options):
         covey.report(runs, episodes=False, **options)
@@ -42,7 +42,7 @@ def means(rows):
 
 
 def bold():
-    """The means that the paper's table has in bold."""
+    """Return the means that the paper's table has in bold."""
     cells = Path("report-table.tex").read_text("utf-8").split(r"\mathbf{")[1:]
     return [float(cell.partition("}")[0]) for cell in cells]
 
@@ -93,7 +93,7 @@ def test_self_play_is_scored_against_the_opponent_and_less_exploitable_is_better
     assert bold() == [0.11]
 
 
-def test_a_weak_rival_earns_no_bold(report):
+def test_a_score_against_a_runs_learning_opponent_is_never_bold(report):
     for name, together, against in (("ppo", [90, 91, 92], LOW), ("iql", [5, 6, 7], HIGH)):
         finals = {"return": LOW, "a/return": together, "a/random/return": against}
         measured(f"r/{name}", f"{name} {CHASE}", finals | {"b/return": LOW, "b/random/return": LOW})
@@ -108,7 +108,7 @@ def test_a_weak_rival_earns_no_bold(report):
         (f"{SELF_PLAY} eval.against=", "players/return"),
     ],
 )
-def test_scores_against_different_opponents_are_neither_ranked_nor_pooled(report, settings, name):
+def test_scores_against_different_opponents_are_neither_ranked_nor_combined(report, settings, name):
     measured("r/a", f"ppo {settings}weak/run", {"return": LOW, name: HIGH})
     measured("r/b", f"iql {settings}strong/run", {"return": LOW, name: LOW})
     measured("r/c", f"iql seed=1 {settings}weak/run", {"return": LOW, name: [20, 21, 22]})
@@ -124,7 +124,7 @@ def test_a_metric_of_unknown_direction_ranks_nothing_until_it_is_given_one(repor
     assert bold() == [1.1]
 
 
-def test_unlike_objects_are_two_tasks(report):
+def test_different_environment_objects_are_two_tasks(report):
     for seed, (task, score) in enumerate([("Maze-1", -14), ("Maze-2", -375), ("Maze-2", -377)]):
         measured(f"new/{seed}", f"ppo env.id=object seed={seed}", {"return": [score]}, task_id=task)
     rows = means(report("new"))
@@ -134,14 +134,14 @@ def test_unlike_objects_are_two_tasks(report):
     assert covey.load_metrics("old").groupby("task")["eval/return"].nunique().tolist() == [1, 1]
 
 
-def test_runs_of_an_older_format_pool_with_new_ones(report):
+def test_runs_of_an_older_format_are_combined_with_new_ones(report):
     measured("r/a", "ppo env.format=2", {"return": [1]})
     measured("r/b", "ppo seed=1", {"return": [3]})
     assert means(report("r")) == {("spread", "ppo"): 2}
 
 
 @pytest.mark.parametrize(("edited", "column"), [("memory.py", "method"), ("maze.py", "task")])
-def test_runs_of_different_code_are_not_pooled(edited, column):
+def test_runs_of_different_code_are_not_combined(edited, column):
     for seed, text in enumerate([b"x = 1\n", b"x = 1\r\n", b"x = 2\n"]):
         path = measured(f"r/{seed}", f"ppo env.id=py:maze:Maze seed={seed}", {"return": [seed]})
         RunFolder(path).write_code(0, {"memory.py": b"", "maze.py": b""} | {edited: text})
@@ -173,7 +173,7 @@ def test_a_diverged_or_unfinished_method_keeps_its_place_in_the_table(report):
         assert "& diverged " in Path("report-table.tex").read_text("utf-8")
 
 
-def test_a_lengthened_run_is_marked_and_not_pooled_with_one_that_had_one_schedule(report):
+def test_a_lengthened_run_is_marked_and_not_combined_with_one_that_had_one_schedule(report):
     longer = [{"step": 100, "from": 100, "to": 200}]
     measured("r/a", "qmix total_steps=200", {"return": HIGH}, resumed_totals=longer)
     assert report("r")["spread", "qmix"]["remark"] == "resumed with another total_steps"
@@ -270,7 +270,7 @@ def test_one_agents_return_is_not_a_teams():
         assert chart_of(run).panels[0].y_label == label
 
 
-def test_nothing_but_an_episode_imports_the_code_of_a_strangers_group(monkeypatch):
+def test_nothing_but_an_episode_imports_the_code_of_an_untrusted_group(monkeypatch):
     finals = dict.fromkeys(["return", "a/random/return", "b/random/return"], LOW)
     path = measured("theirs", f"ppo {CHASE}", finals)
     settings = yaml.safe_load((path / "config.yaml").read_text("utf-8"))

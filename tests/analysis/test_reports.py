@@ -49,7 +49,7 @@ def test_runs_sort_into_tasks_and_methods():
     }
 
 
-def test_a_view_or_a_pool_belongs_to_the_method_and_long_labels_are_cut():
+def test_an_entity_view_or_a_pool_belongs_to_the_method_and_long_labels_are_cut():
     pools = [f"ppo algo.pool.members=[{'x' * 60}{i}]" for i in range(2)]
     settings = ["qmix", "transfqmix env.host.workers=3", *pools]
     (methods,) = compare(scored(str(i), one, [1]) for i, one in enumerate(settings)).values()
@@ -59,12 +59,12 @@ def test_a_view_or_a_pool_belongs_to_the_method_and_long_labels_are_cut():
 def test_seeds_that_repeat_count_once():
     with pytest.warns(UserWarning, match="b repeats seeds of a"):
         tasks = compare([scored("a", "qmix", [1, 2]), scored("b", "qmix", [1, 2, 3])])
-    assert tables.scores(tasks["spread"]["qmix"], "eval/return").tolist() == [1, 2, 3]
+    assert tables.final_scores(tasks["spread"]["qmix"], "eval/return").tolist() == [1, 2, 3]
 
 
 def test_one_name_for_runs_that_differ_brings_a_warning():
     runs = [("A", scored("a", "qmix", [1])), ("A", scored("b", "qmix algo.lr=.5", [2]))]
-    with pytest.warns(UserWarning, match=r"A pools a and b, which differ in algo\.lr\."):
+    with pytest.warns(UserWarning, match=r"A combines a and b, which differ in algo\.lr\."):
         assert len(compare(runs)["spread"]["A"]) == 2
 
 
@@ -126,7 +126,7 @@ def test_a_report_holds_hand_worked_figures_in_every_format():
     close(float(rows["all tasks, normalised", "qmix"]["iqm"]), (0.4 + 0.6 + 0.7 + 0.8) / 4)
     assert "0.77" in page.texts  # (8.5 / 16 + 1) / 2
     assert all(str(warning.message) in page.texts for warning in caught)
-    assert any("Not finished" in text and " f." in text for text in page.texts)
+    assert any("has not finished" in text and " f." in text for text in page.texts)
     assert "env.id" in page.texts and "algo.gamma" not in page.texts
     assert r"SMAX 8m & -- & $5.00$ \\" in Path("report-table.tex").read_text("utf-8")
     seed = json.loads(Path("report-marl-eval.json").read_text())["smax"]["smax:3m"]["vdn"]["run_1"]
@@ -141,7 +141,7 @@ def test_a_metric_is_scored_by_the_long_evaluation_where_the_run_kept_it():
     record["result"]["metrics_by_seed"] = {"win_rate": [0.5, 0.7]}
     path.write_text(json.dumps(record))
     seeds = compare(["a", scored("b", "qmix seed=1", [30])])["spread"]["qmix"]
-    assert tables.scores(seeds, "eval/win_rate").tolist() == [0.5, 0.7, 0.3]
+    assert tables.final_scores(seeds, "eval/win_rate").tolist() == [0.5, 0.7, 0.3]
 
 
 def test_names_stay_text_and_the_page_needs_no_other_file():
@@ -171,7 +171,7 @@ def paper_runs():
 
 def test_the_papers_table_is_bold_only_where_the_difference_holds():
     lines = latex_of(paper_runs()).splitlines()
-    assert lines[5:] == [  # Of three seeds with a deviation of 1, the reach is 4.303 / √3.
+    assert lines[5:] == [  # Of three seeds with a deviation of 1, the margin is 4.303 / √3.
         r"\toprule",
         r"Task & QMIX & TransfQMix \\",
         r"\midrule",
@@ -216,7 +216,7 @@ def test_a_folder_of_runs_is_searched_to_any_depth_and_a_link_is_followed_once()
 def test_curves_begin_at_the_untrained_policy_and_show_random_play():
     runs = [scored("a", "qmix", [4, 8], random=-2), scored("b", "vdn", [6])]
     (panel,) = chart_of(runs).panels
-    assert panel.lines["qmix"].points.tolist() == [0, 100, 200, 300] and panel.random == -2
+    assert panel.lines["qmix"].points.tolist() == [0, 100, 200, 300] and panel.random_score == -2
     assert panel.lines["qmix"].value.tolist() == [-3, 0, 3, 6]
     assert smoothed(np.array([[0.0], [9], [0], [3]]), 3).tolist() == [[0], [3], [4], [3]]
 
@@ -244,12 +244,13 @@ def test_metrics_load_as_one_frame_in_which_seeds_are_told_apart():
 def test_a_report_of_many_methods_compares_each_with_the_best_and_names_faults():
     for n in range(8):
         scored(f"runs/{n}", f"qmix algo.lr=0.{n + 1}", [n, n + 0.1], random=0.5)
-    covey.report("runs", episodes=False, progress=(told := []).append)
+    messages = []
+    covey.report("runs", episodes=False, progress=messages.append)
     texts = Page("report.html").texts
     assert texts.count("qmix lr=0.8") == 1 + 7 and texts.count("qmix lr=0.4") == 1 + 1
     (fault,) = (at for at, text in enumerate(texts) if "no better than random play's" in text)
     assert texts[fault - 1] == "qmix lr=0.1 on spread." and texts[fault].startswith("Seeds 0, 1,")
-    assert "Drawing task 1 of 1" in told
+    assert "Drawing task 1 of 1" in messages
 
 
 def test_a_folder_with_an_equals_sign_is_not_split():

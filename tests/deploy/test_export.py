@@ -43,7 +43,7 @@ pickle.dump(played, open("played.pickle", "wb"))
 
 
 class Mixed(toys.Ticker):
-    """It is never played: only its spec matters."""
+    """An environment that is never played. Only its spec matters."""
 
     def __init__(self, actions):
         super().__init__(agents=2)
@@ -121,7 +121,7 @@ class Mortal(Mixed):
 
 
 @pytest.mark.slow
-def test_a_team_policy_is_told_who_is_out_as_it_was_when_it_was_scored():
+def test_a_team_policy_receives_the_alive_mask_as_it_did_in_evaluation():
     run = untrained("run", "mat env.id=py:test_export:Mortal algo.network.scale_actions=false")
     policy = run.policy()
     loaded = jax.export.deserialize(bytearray(covey.export(run, greedy=True).read_bytes()))

@@ -182,7 +182,7 @@ def test_noise_becomes_normal_far_into_the_tails():
 def test_a_wrong_file_is_not_written_and_leaves_a_good_one(operator, fault, monkeypatch):
     run = untrained("run", "iql")
     good = covey.export(run, "good.onnx").read_bytes()
-    monkeypatch.setitem(onnx_graph._RULES, "tanh", onnx_graph._plain(operator))
+    monkeypatch.setitem(onnx_graph._RULES, "tanh", onnx_graph._one_operator(operator))
     for name in ("good.onnx", "new.onnx"):
         with pytest.raises(covey.InputError, match=f"nothing was written.*{fault}"):
             covey.export(run, name)

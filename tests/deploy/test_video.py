@@ -17,7 +17,7 @@ from covey.envs.config import BUILT_IN
 
 
 class Lamp(toys.Ticker):
-    """Its picture is as red as the episode is old."""
+    """An environment whose picture grows redder at each step."""
 
     def render(self, time):
         return np.full((5, 7, 3), [time / 4, 0, 0])

@@ -14,7 +14,7 @@ import covey
 from covey import InputError
 from covey.analysis.loading import find_runs
 from covey.experiments.queue import RunQueue
-from covey.experiments.study_plan import plan
+from covey.experiments.study_plan import list_runs
 from covey.experiments.summary import describe_study
 from covey.runs.folder import RunFolder
 
@@ -32,7 +32,7 @@ HUGE = {f"algo.{name}": list(range(1, 101)) for name in ("lr", "adam_eps", "rewa
 
 def planned(methods, *overrides, tasks=None, **grid):
     grid = {name.replace("__", "."): values for name, values in grid.items()}
-    return {run.place: run for run in plan(methods, overrides, tasks, grid, {})}
+    return {run.subfolder: run for run in list_runs(methods, overrides, tasks, grid, {})}
 
 
 def test_folders_are_named_for_what_they_hold():
@@ -86,7 +86,7 @@ grid:
         (["qmix", "ppo"], {"grid": {"algo.td_lambda": [0]}}, "ppo: algo.td_lambda"),
         (["qmix"], {"tasks": ["spread", "sprad"]}, "Did you mean 'spread'"),
         (["qmix"], {"grid": {"env.options.agnts": [2]}}, "agnts"),
-        ([{"preset": "ppo"}, {"preset": "ppo", "algo.lr": 0.5}], {}, "names of their own"),
+        ([{"preset": "ppo"}, {"preset": "ppo", "algo.lr": 0.5}], {}, "different names"),
         ([], {}, "at least one"),
         (["ppo"], {"grid": HUGE}, "--grid: 100 × 100 × 100 .* limit is 10,000"),
         (["ppo", "iql"], {"grid": dict(list(HUGE.items())[:2])}, "--grid: .* 20,000 runs"),
@@ -104,9 +104,10 @@ def test_a_folder_that_holds_something_else_is_refused():
         covey.study("ppo", out=".")
 
 
-class Watcher(covey.Monitor):
+class StartRecorder(covey.Monitor):
     def __init__(self, stop=False):
-        self.begun, self.stop = [], stop
+        self.begun = []
+        self.stop = stop
 
     def started(self, path, experiment, record):
         self.begun.append(path.name)
@@ -116,31 +117,31 @@ class Watcher(covey.Monitor):
 
 
 @pytest.mark.slow
-def test_it_resumes_shares_skips_and_goes_on_past_a_failure():
+def test_a_study_resumes_shares_skips_and_goes_on_past_a_failure():
     def work(monitor, **changes):
         methods = {"Ours": "ppo", "isac": "isac"}  # The lever's actions do not suit SAC.
-        found = covey.study(methods, out="out", monitor=monitor, **TINY | changes)
-        return found, [run["status"] for run in found["runs"]]
+        result = covey.study(methods, out="out", monitor=monitor, **TINY | changes)
+        return result, [run["status"] for run in result["runs"]]
 
-    found, states = work(Watcher(stop=True))
-    assert states == ["unfinished"] * 2 and found["report"] is None
+    result, states = work(StartRecorder(stop=True))
+    assert states == ["unfinished"] * 2 and result["report"] is None
 
     other = RunQueue(Path("out"), "study").run_lock("lever/Ours").acquire().lock
-    found, states = work(watcher := Watcher())
-    assert (states, watcher.begun, found["report"]) == (["running", "failed"], [], None)
+    result, states = work(recorder := StartRecorder())
+    assert (states, recorder.begun, result["report"]) == (["running", "failed"], [], None)
     other.release()  # As when that worker is killed.
 
-    found, states = work(watcher := Watcher())
-    assert states == ["finished", "failed"] and watcher.begun == ["Ours"]
+    result, states = work(recorder := StartRecorder())
+    assert states == ["finished", "failed"] and recorder.begun == ["Ours"]
     table = Path("out/table.tex").read_text("utf-8")
-    assert r"Task & Ours & ISAC \\" in table and table == Path(found["table"]).read_text("utf-8")
+    assert r"Task & Ours & ISAC \\" in table and table == Path(result["table"]).read_text("utf-8")
     assert "No run of isac on lever. algo.name" in Path("out/report.html").read_text("utf-8")
     frame = covey.load_metrics("out")
     assert set(frame.method) == {"Ours"} and set(frame.seed) == {0, 1} and frame.step.min() == 0
 
     with pytest.raises(InputError, match=r"seeds: out/lever/Ours began with 2, not 3"):
         work(None, seeds=3)
-    assert work(watcher := Watcher())[0] == found and watcher.begun == []
+    assert work(recorder := StartRecorder())[0] == result and recorder.begun == []
     work(None, total_steps=512)
     assert covey.load_run("out/lever/Ours").result["steps"] == 512
 
@@ -167,7 +168,7 @@ def test_names_that_a_folder_or_a_label_cannot_hold():
     assert [*runs] == ["lbf-10x10/qmix", "lbf-2s-10x10/qmix", "lbf-15x15/mappo", "lbf-15x15/mat"]
 
 
-def test_unlike_runs_are_never_pooled_and_a_damaged_one_is_left_out():
+def test_different_runs_are_never_combined_and_a_damaged_one_is_left_out():
     def made(study, *runs):
         for task, settings in runs:
             scored(f"{study}/{task}/iql", f"iql {settings}", [1, 2])
@@ -195,11 +196,11 @@ def test_unlike_runs_are_never_pooled_and_a_damaged_one_is_left_out():
 
 @pytest.fixture
 def pretender(monkeypatch):
-    """It also stands in for the report, and notes the runs that this would hold."""
+    """Replace training and the report, and note which runs the report would hold."""
     pretender = Pretender(monkeypatch)
 
     def report(sources, out, progress):
-        pretender.reported = [found.run.path.as_posix() for found in find_runs(sources)]
+        pretender.reported = [opened.run.path.as_posix() for opened in find_runs(sources)]
         out.with_suffix(".tex").touch()
         return [out, out.with_suffix(".tex")]
 
@@ -209,9 +210,9 @@ def pretender(monkeypatch):
 
 def study(*overrides, methods="ppo", **how):
     """Return the result, and the folders that were trained in."""
-    monitor = Watcher()
-    found = covey.study(methods, ["env.id=lever", *overrides], out="out", monitor=monitor, **how)
-    return found, monitor.begun
+    monitor = StartRecorder()
+    result = covey.study(methods, ["env.id=lever", *overrides], out="out", monitor=monitor, **how)
+    return result, monitor.begun
 
 
 def files(folder):
@@ -235,20 +236,22 @@ def partner(path="partner", settings=""):
         ),
     ],
 )
-def test_a_run_is_scored_by_its_objective_and_reused_as_it_was_settled(pretender, settings, scores):
+def test_a_run_is_scored_by_its_objective_and_reused_as_it_was_resolved(
+    pretender, settings, scores
+):
     partner()
-    found, _ = study(*settings.split())
-    (run,) = found["runs"]
+    result, _ = study(*settings.split())
+    (run,) = result["runs"]
     assert run["scores"] == scores and run["score"] == np.mean(list(scores.values()))
-    assert found["metric"] == (min(scores) if len(scores) == 1 else None)
+    assert result["metric"] == (min(scores) if len(scores) == 1 else None)
     Path("out/study.json").unlink()
-    assert study(*settings.split()) == (found, [])
+    assert study(*settings.split()) == (result, [])
 
 
 def test_each_task_prints_its_own_metric_with_students_interval(pretender):
     tasks = {"A": {"eval.metric": "episode_length"}, "B": {"env.id": "kuhn"}}
-    found = covey.study("ppo", out="out", tasks=tasks)
-    first, second = (line.split() for line in describe_study(found).splitlines()[1:3])
+    result = covey.study("ppo", out="out", tasks=tasks)
+    first, second = (line.split() for line in describe_study(result).splitlines()[1:3])
     assert (float(first[0]), first[-1]) == (7, "episode_length")
     assert (float(second[0]), second[1], second[-1]) == (100, "±", "players/return")
     assert float(second[2]) == pytest.approx(4.303 / 3**0.5, abs=0.05)
@@ -287,8 +290,8 @@ def test_a_run_is_found_again_when_another_task_takes_its_name(pretender):
     study("env.options.noise=1")
     Path("out/study.json").unlink()
     for begun in (["ppo-2"], []):
-        found, trained = study(tasks=[{}, {"env.options.noise": 1}])
-        options = [covey.load_run(run["path"]).experiment.env.options for run in found["runs"]]
+        result, trained = study(tasks=[{}, {"env.options.noise": 1}])
+        options = [covey.load_run(run["path"]).experiment.env.options for run in result["runs"]]
         assert options == [{}, {"noise": 1}] and trained == begun
 
 
@@ -320,8 +323,8 @@ def test_a_run_whose_code_has_changed_is_set_aside_and_trained_again(pretender, 
     module.write_text("GAIN = 3\n")
     pretender.before_step = lambda experiment: module.write_text("GAIN = 4\n")
     with pytest.warns(UserWarning, match="The report is not written"):
-        found, _ = study(methods=methods)
-    assert found["report"] is None and found["runs"][0]["score"] is None
+        result, _ = study(methods=methods)
+    assert result["report"] is None and result["runs"][0]["score"] is None
 
 
 @pytest.mark.parametrize(
@@ -343,15 +346,15 @@ def test_a_run_is_trained_again_if_its_source_is_but_not_if_that_has_gone(preten
     with pytest.warns(UserWarning, match="because the policies in source have changed"):
         assert study(*settings)[1] == ["ppo"]
     shutil.rmtree("source")
-    found, begun = study(*settings)
-    assert begun == [] and found["runs"][0]["status"] == "finished"
+    result, begun = study(*settings)
+    assert begun == [] and result["runs"][0]["status"] == "finished"
 
 
 def test_a_run_that_diverged_stays_failed_without_the_studys_file(pretender):
     study("algo.gamma=1")
     Path("out/study.json").unlink()
-    found, begun = study("algo.gamma=1")
-    assert begun == [] and found["runs"][0]["status"] == "failed"
+    result, begun = study("algo.gamma=1")
+    assert begun == [] and result["runs"][0]["status"] == "failed"
 
 
 def test_any_names_make_folders_that_every_system_accepts(pretender):
@@ -365,9 +368,9 @@ def test_any_names_make_folders_that_every_system_accepts(pretender):
             assert len(folder.encode()) <= 100 and not set(folder) & set('<>:"\\|?* ')
             assert folder.split(".")[0].lower() not in ("aux", "com1") and folder[-1] != "."
 
-    found, _ = study(methods={names[0]: "ppo"}, tasks={"任" * 41: "lever"})
-    assert found["runs"][0]["status"] == "finished"
-    assert [(x.method, x.task) for x in find_runs("out")] == [(names[0], "任" * 41)]
+    result, _ = study(methods={names[0]: "ppo"}, tasks={"任" * 41: "lever"})
+    assert result["runs"][0]["status"] == "finished"
+    assert [(x.study_method, x.study_task) for x in find_runs("out")] == [(names[0], "任" * 41)]
 
 
 def test_a_study_of_format_2_goes_on(pretender):
@@ -376,9 +379,9 @@ def test_a_study_of_format_2_goes_on(pretender):
     grid = {"algo.entropy_weight": [0.01, 0.1, 0.5]}
     with pytest.raises(InputError, match=r"algo\.lr: .* began with 0\.001, not 0\.5"):
         study(*settings, "algo.lr=0.5", grid=grid)
-    found, begun = study(*settings, grid=grid)
+    result, begun = study(*settings, grid=grid)
     assert begun == ["ppo-entropy_weight=0.5"]
-    assert [run["score"] for run in found["runs"]] == pytest.approx([0.0875, 0.0875, 100])
+    assert [run["score"] for run in result["runs"]] == pytest.approx([0.0875, 0.0875, 100])
 
 
 @pytest.mark.slow

@@ -37,14 +37,14 @@ def sweep(*space, **options):
     return covey.sweep("vdn", [*SHORT, *space], **{"out": "sweep"} | options)
 
 
-def outcomes(found):
-    return {trial["settings"]["algo.gamma"]: trial["status"] for trial in found["trials"]}
+def outcomes(result):
+    return {trial["settings"]["algo.gamma"]: trial["status"] for trial in result["trials"]}
 
 
 def test_with_mode_min_the_lowest_score_wins(played):
-    found = sweep("algo.gamma=.2,.6,.7", "eval.mode=min")
-    assert [trial["settings"]["algo.gamma"] for trial in found["trials"]] == [0.2, 0.7, 0.6]
-    assert covey.load_experiment(found["best"]).algo.gamma == 0.2
+    result = sweep("algo.gamma=.2,.6,.7", "eval.mode=min")
+    assert [trial["settings"]["algo.gamma"] for trial in result["trials"]] == [0.2, 0.7, 0.6]
+    assert covey.load_experiment(result["best"]).algo.gamma == 0.2
 
 
 def test_a_kill_while_the_journal_was_written_does_not_hold_the_sweep_up(played):
@@ -76,25 +76,25 @@ def test_a_space_is_read_from_a_file_and_the_command_line():
     )
 
 
-def test_a_grid_prunes_the_poor_survives_divergence_and_writes_the_best(played):
+def test_a_grid_prunes_poor_trials_survives_divergence_and_writes_the_best(played):
     with pytest.warns(UserWarning, match="trial-1 failed"):
-        found = sweep("algo.gamma=.5,1,.4,.8,.1,.6", search="grid")
-    assert outcomes(found) == dict.fromkeys((0.6, 0.5, 0.4, 0.8), "finished") | {
+        result = sweep("algo.gamma=.5,1,.4,.8,.1,.6", search="grid")
+    assert outcomes(result) == dict.fromkeys((0.6, 0.5, 0.4, 0.8), "finished") | {
         1: "diverged",
         0.1: "pruned",
     }
     assert max(step for name, step in played if name == "trial-4") == 2
-    best = covey.load_experiment(found["best"])
-    assert (best.algo.gamma, best.seeds, found["trials"][0]["score"]) == (0.6, 2, 0)
+    best = covey.load_experiment(result["best"])
+    assert (best.algo.gamma, best.seeds, result["trials"][0]["score"]) == (0.6, 2, 0)
 
 
 def test_a_few_choices_are_each_tried_once(played):
     assert len(sweep("algo.gamma=.5,.6")["trials"]) == 2
 
 
-def test_a_bayesian_search_closes_in(played):
-    found = sweep("algo.gamma=0..1", trials=25, prune=False)
-    late = [t["score"] for t in found["trials"] if int(t["path"].split("-")[-1]) >= 10]
+def test_a_bayesian_search_approaches_the_best(played):
+    result = sweep("algo.gamma=0..1", trials=25, prune=False)
+    late = [t["score"] for t in result["trials"] if int(t["path"].split("-")[-1]) >= 10]
     assert len(late) == 15 and sum(late) / 15 > -0.16  # At random, −0.26 ± 0.04.
 
 
@@ -107,10 +107,10 @@ def test_a_range_takes_its_settings_type(played):
 def test_an_interrupted_sweep_goes_on_within_its_trial(played, storage):
     options = {"trials": 2, "storage": storage}
     assert sweep("algo.gamma=0..1", monitor=StopAt(4), **options)["best"] is None
-    found = sweep("algo.gamma=0..1", **options)
-    assert list(outcomes(found).values()) == ["finished"] * 2
+    result = sweep("algo.gamma=0..1", **options)
+    assert list(outcomes(result).values()) == ["finished"] * 2
     assert len(played) == len(set(played)) == 12
-    assert sweep("algo.gamma=0..1", **options) == found and len(played) == 12
+    assert sweep("algo.gamma=0..1", **options) == result and len(played) == 12
     with pytest.raises(InputError, match=r"algo\.lr: the sweep in sweep began with"):
         sweep("algo.gamma=0..1", "algo.lr=0.5", **options)
     with pytest.raises(InputError, match="trials of another study"):
@@ -121,7 +121,7 @@ def test_an_interrupted_sweep_goes_on_within_its_trial(played, storage):
     ("url", "message"),
     [("study.db", "sqlite:///study.db"), ("sqlite://me:pass@word@here/a", "password as %40.$")],
 )
-def test_a_mistyped_database_is_refused_with_the_mend(url, message):
+def test_a_mistyped_database_is_refused_with_the_fix(url, message):
     with pytest.raises(InputError, match=message):
         sweep("algo.gamma=0..1", storage=url)
 
@@ -203,9 +203,9 @@ def test_the_best_settings_have_a_seed_that_no_trial_had(played, space, fresh):
     [("env.id=kuhn", "players/return", 100), ("eval.metric=episode_length", "episode_length", 7)],
 )
 def test_a_trials_score_is_its_objective(played, settings, metric, score):
-    found = covey.sweep("ppo", [settings, "algo.gamma=.5,.6"], out="sweep")
-    assert found["metric"] == metric
-    assert [trial["score"] for trial in found["trials"]] == [score, score]
+    result = covey.sweep("ppo", [settings, "algo.gamma=.5,.6"], out="sweep")
+    assert result["metric"] == metric
+    assert [trial["score"] for trial in result["trials"]] == [score, score]
 
 
 def test_an_unexpected_exception_costs_one_trial_which_is_tried_again_last(pretender):
@@ -216,21 +216,21 @@ def test_an_unexpected_exception_costs_one_trial_which_is_tried_again_last(prete
     pretender.before_step = crash
     for trials in (2, 3):
         with pytest.warns(UserWarning, match="(?s)trial-0 failed.*ZeroDivisionError"):
-            found = sweep("algo.gamma=.6,.5,.4,.3", trials=trials, prune=False)
-    assert outcomes(found) == {0.6: "failed", 0.5: "finished", 0.4: "finished"}
+            result = sweep("algo.gamma=.6,.5,.4,.3", trials=trials, prune=False)
+    assert outcomes(result) == {0.6: "failed", 0.5: "finished", 0.4: "finished"}
 
     pretender.before_step = lambda experiment: None
     pretender.steps.clear()
-    found = sweep("algo.gamma=.6,.5,.4,.3", prune=False)
+    result = sweep("algo.gamma=.6,.5,.4,.3", prune=False)
     assert [name for name, step in pretender.steps if step == 1] == ["trial-4", "trial-0"]
-    assert set(outcomes(found).values()) == {"finished"} and len(found["trials"]) == 4
-    assert covey.load_experiment(found["best"]).algo.gamma == 0.6
+    assert set(outcomes(result).values()) == {"finished"} and len(result["trials"]) == 4
+    assert covey.load_experiment(result["best"]).algo.gamma == 0.6
 
 
 def test_settings_that_do_not_go_together_are_a_refused_trial(played):
     with pytest.warns(UserWarning, match="algo.lr_final"):
-        found = sweep("algo.lr_schedule=linear,exponential", "algo.lr_final=1e-5,0")
-    assert [trial["status"] for trial in found["trials"]] == ["finished"] * 3 + ["refused"]
+        result = sweep("algo.lr_schedule=linear,exponential", "algo.lr_final=1e-5,0")
+    assert [trial["status"] for trial in result["trials"]] == ["finished"] * 3 + ["refused"]
 
 
 def test_scores_from_code_that_has_changed_are_not_reused(played, monkeypatch):

@@ -20,32 +20,34 @@ MORE = [
 
 
 def made_up_steps(policy, batch, samples):
-    """Random inputs for six steps. The first row's episode begins again on the fourth."""
-    chance, blank = np.random.default_rng(batch), blank_timestep(policy.spec)
+    """Yield random inputs for six steps. The first row's episode begins again on the fourth."""
+    rng = np.random.default_rng(batch)
+    template = blank_timestep(policy.spec)
 
-    def like(x):
-        return chance.uniform(0, 5, (batch, *x.shape)).astype(x.dtype)
+    def random_like(x):
+        return rng.uniform(0, 5, (batch, *x.shape)).astype(x.dtype)
 
     for time in range(6):
         begins = (time == 0) | ((time == 3) & (np.arange(batch) == 0))
-        step = {"observation": jax.tree.map(like, blank.observation), "begins": begins}
-        if blank.legal is not None:
-            step["legal"] = chance.random((batch, *blank.legal.shape)) < 0.6
+        step = {"observation": jax.tree.map(random_like, template.observation), "begins": begins}
+        if template.legal is not None:
+            step["legal"] = rng.random((batch, *template.legal.shape)) < 0.6
             step["legal"][..., 1] = True
         if policy.reads_reward:
-            step["reward"] = like(blank.previous_reward) * ~begins[:, None]
+            step["reward"] = random_like(template.previous_reward) * ~begins[:, None]
         yield step | ({"key": time} if samples else {})
 
 
 def play_row_by_row(policy, steps):
     memories = {}
     for step in map(dict, steps):
-        begins, actions = step.pop("begins"), []
+        begins = step.pop("begins")
+        actions = []
         if "key" in step:
             step["key"] = jax.random.split(jax.random.key(step["key"]), len(begins))
         for row, first in enumerate(begins):
             memory = policy.initial_memory() if first else memories[row]
-            own = jax.tree.map(lambda x, row=row: x[row], step)
-            action, memories[row] = policy.act(memory=memory, **own)
+            inputs = jax.tree.map(lambda x, row=row: x[row], step)
+            action, memories[row] = policy.act(memory=memory, **inputs)
             actions.append(action)
         yield np.stack(actions)

@@ -29,7 +29,7 @@ def _folder(path, experiment, spec, **record):
 
 
 def scored(path, settings, finals, status="finished", pace=1.0, random=None):
-    """Each seed's return rises evenly from 0 to its final score, at steps 100, 200 and 300."""
+    """Write a run whose returns rise evenly from 0 to `finals`, at steps 100, 200 and 300."""
     preset, *overrides = settings.split()
     experiment = covey.load_experiment(preset, overrides, seeds=len(finals))
     result = {"returns": finals, "absolute": {"returns": [final + 1 for final in finals]}}
@@ -49,7 +49,7 @@ def scored(path, settings, finals, status="finished", pace=1.0, random=None):
 
 
 def measured(path, settings, finals, *, random=None, first=None, spec=None, **record):
-    """A run with several scores: `finals` has each one's values by seed, None where a seed failed.
+    """Write a run with several scores. `finals` has each score by seed, or None if a seed failed.
 
     Its evaluations, at steps 100 and 200, score `first` (by default, the same) and then `finals`.
     """
@@ -77,17 +77,19 @@ def measured(path, settings, finals, *, random=None, first=None, spec=None, **re
 
 
 def untrained(path, settings):
-    """A run whose weights and input statistics are all random, so that each of them matters."""
+    """Write a run whose weights and input statistics are all random, so that each matters."""
     preset, *overrides = settings.split()
     small = ["algo.network.layers=[8]", "algo.network.memory_width=8"]
     experiment = covey.load_experiment(preset, [*small, *overrides])
     spec = make_task(experiment.env).spec
     learner = make_learner(experiment.algo, spec, WHOLE)
     shapes = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.key(0))).network)
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     arrays = {
-        name: chance.uniform(0.5 if "scalers" in name else -1, 1, like.shape).astype(like.dtype)
-        for name, like in by_name(shapes).items()
+        name: rng.uniform(0.5 if "scalers" in name else -1, 1, template.shape).astype(
+            template.dtype
+        )
+        for name, template in by_name(shapes).items()
     }
     folder = _folder(path, experiment, spec)
     folder.write_policy(0, "final", arrays)

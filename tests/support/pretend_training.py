@@ -30,9 +30,10 @@ def _task(settings):
 
 
 class Pretender:
-    """Each run takes six steps. Its seeds' returns lie around −|γ − 0.6|, and γ = 1 diverges.
+    """A fake trainer, whose runs each take six steps.
 
-    Its episodes are 7 steps long, and its other objectives are 100 + 10 × the group's number.
+    The seeds' returns lie around −|γ − 0.6|, and a run with γ = 1 diverges.
+    A run's episodes are 7 steps long, and its other objectives are 100 + 10 × the group's number.
     """
 
     def __init__(self, monkeypatch):
@@ -50,15 +51,15 @@ class Pretender:
         folder.write_code(0, user_sources(experiment))
         record = {"spec": task.spec, "sources": describe_sources(read_plan(experiment))}
         record["task_id"] = task_id(env) if env else None
-        return self._go(folder, experiment, record, monitor or covey.Monitor(), 0)
+        return self._run_steps(folder, experiment, record, monitor or covey.Monitor(), 0)
 
     def resume(self, path, env, monitor, total_steps):
         folder = RunFolder(path)
         record = folder.read_record()
         experiment = covey.load_run(path).runnable(total_steps=total_steps)
-        return self._go(folder, experiment, record, monitor, record.get("step", STEPS))
+        return self._run_steps(folder, experiment, record, monitor, record.get("step", STEPS))
 
-    def _go(self, folder, experiment, record, monitor, start):
+    def _run_steps(self, folder, experiment, record, monitor, start):
         def save(status, step, **more):
             kept = {key: record.get(key) for key in ("spec", "sources", "task_id")}
             folder.write_record(kept | {"status": status, "step": step} | more)

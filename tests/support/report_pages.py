@@ -6,9 +6,9 @@ from pathlib import Path
 
 from covey.analysis import tables
 from covey.analysis.comparison import read_seeds
-from covey.analysis.latex import to_latex
 from covey.analysis.metrics import comparisons
 from covey.analysis.plot import curves, drawable
+from covey.analysis.table_files import to_latex
 
 
 def chart_of(runs):
@@ -16,13 +16,17 @@ def chart_of(runs):
 
 
 def latex_of(runs):
-    return to_latex([tables.table_of(x) for x in comparisons(read_seeds(runs))])
+    return to_latex([tables.score_table(compared) for compared in comparisons(read_seeds(runs))])
 
 
 class Page(HTMLParser):
+    """The tags, the pieces of text and the linked addresses in an HTML file."""
+
     def __init__(self, path):
         super().__init__()
-        self.tags, self.texts, self.sources = set(), [], []
+        self.tags = set()
+        self.texts = []
+        self.sources = []
         self.feed(Path(path).read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -34,5 +38,6 @@ class Page(HTMLParser):
 
 
 def table(path="report-table.csv"):
+    """Return the rows of a report's CSV file, by task and method."""
     with open(path, newline="", encoding="utf-8") as file:
         return {(row["task"], row["method"]): row for row in csv.DictReader(file)}

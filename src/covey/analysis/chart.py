@@ -1,4 +1,4 @@
-"""Drawing a chart of curves from plain numbers. This needs neither JAX nor the runs."""
+"""Drawing a chart of curves from plain numbers. This module needs neither JAX nor the runs."""
 
 import math
 import re
@@ -9,15 +9,20 @@ if TYPE_CHECKING:  # Matplotlib is slow to import.
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-RANDOM_PLAY: dict[str, Any] = {"color": "0.35", "linestyle": "--", "lw": 1}
-_LETTER = 0.6 / 72
+RANDOM_PLAY_STYLE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "lw": 1}
+
+_LETTER_WIDTH = 0.6 / 72
 """The width of a typical letter, in inches for each point of the font's size."""
-_LINE = 1.6 / 72
-"""The height of a line of text with its padding, likewise."""
+_LINE_HEIGHT = 1.6 / 72
+"""The height of a line of text with its padding, in inches for each point of the font's size."""
+_Y_AXIS_LETTERS = 7
+"""The width of a panel's y axis with its numbers and its label, in letters."""
+_LEGEND_SAMPLE_LETTERS = 8
+"""The width of a line's sample in the legend, with its spacing, in letters."""
 
 
 class Line(NamedTuple):
-    """Values at `points`, and the band around them if there is one."""
+    """A curve with a `value` at each of its `points`, and a band if it has `low` and `high`."""
 
     style: dict[str, Any]
     points: Any
@@ -27,16 +32,16 @@ class Line(NamedTuple):
 
 
 class Subplot(NamedTuple):
-    """Lines by their names in the legend, and the score of random play if that is known."""
+    """One panel: its lines by their names in the legend, and random play's score if it is known."""
 
     title: str
     y_label: str
     lines: dict[str, Line]
-    random: float | None = None
+    random_score: float | None = None
 
 
 class Chart(NamedTuple):
-    """`size` is in inches. By default it grows with the panels and the legend."""
+    """A whole figure. Its `size` is in inches, and by default grows with its panels and legend."""
 
     panels: list[Subplot]
     x_label: str
@@ -46,109 +51,128 @@ class Chart(NamedTuple):
 
 
 def draw(chart: Chart) -> "Figure":
+    """Draw the chart, wrapping each piece of text to fit the room that it has."""
     from matplotlib.figure import Figure
 
-    count = len(chart.panels)
-    tasks = len({panel.title for panel in chart.panels})
-    columns = tasks if 1 < tasks <= 4 else min(count, 3)  # Then each metric has a row.
-    rows = math.ceil(count / columns)
+    rows, columns = _grid_shape(chart.panels)
     width, height = chart.size or (2.5 + 3.3 * columns, 3.3 * rows)
-    font = 8 if min(width / columns, height / rows) < 2.6 else 10
-    letters = int(width / (font * _LETTER))
+    font_size = 8 if min(width / columns, height / rows) < 2.6 else 10
+    letters_across = int(width / (font_size * _LETTER_WIDTH))
 
     figure = Figure(layout="constrained")
-    drawn: dict[str, Any] = {}
-    for place, panel in enumerate(chart.panels, 1):
-        axes = figure.add_subplot(rows, columns, place)
-        drawn |= _draw_panel(axes, panel, font)
-        if place <= columns or panel.title != chart.panels[place - 1 - columns].title:
-            title = _wrap(panel.title, int(0.9 * letters / columns) - 7)
-            axes.set_title(title, parse_math=False, fontweight="bold", size=font)
-        if place + columns > count:  # No panel is below it.
-            label = _wrap(chart.x_label, letters // columns - 7)
-            axes.set_xlabel(label, parse_math=False, size=font)
+    handles: dict[str, Any] = {}
+    for index, panel in enumerate(chart.panels):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        handles |= _draw_panel(axes, panel, font_size)
+        repeats_title = index >= columns and panel.title == chart.panels[index - columns].title
+        if not repeats_title:
+            title = _wrap(panel.title, int(0.9 * letters_across / columns) - _Y_AXIS_LETTERS)
+            axes.set_title(title, parse_math=False, fontweight="bold", size=font_size)
+        is_lowest_in_column = index + columns >= len(chart.panels)
+        if is_lowest_in_column:
+            label = _wrap(chart.x_label, letters_across // columns - _Y_AXIS_LETTERS)
+            axes.set_xlabel(label, parse_math=False, size=font_size)
 
-    lines_outside = 0
+    lines_outside_panels = 0
     if chart.title:
-        title = _wrap(chart.title, int(0.75 * letters))
-        figure.suptitle(title, parse_math=False, fontweight="bold", size=1.2 * font)
-        lines_outside += len(title.splitlines())
-    if chart.legend and drawn:
-        lines_outside += _draw_legend(figure, drawn, letters, font) + 1
+        title = _wrap(chart.title, int(0.75 * letters_across))
+        figure.suptitle(title, parse_math=False, fontweight="bold", size=1.2 * font_size)
+        lines_outside_panels += len(title.splitlines())
+    if chart.legend and handles:
+        lines_outside_panels += _draw_legend(figure, handles, letters_across, font_size) + 1
     if not chart.size:
-        height += lines_outside * font * _LINE
+        height += lines_outside_panels * font_size * _LINE_HEIGHT
     figure.set_size_inches(width, height)
 
+    # A y label must fit in the height that is left by the titles, the legend and the x axis.
     for axes, panel in zip(figure.axes, chart.panels, strict=True):
-        lines = lines_outside / rows + len(axes.get_title().splitlines()) + 2
-        room = height / rows - lines * font * _LINE
-        label = _wrap(panel.y_label, int(room / (font * _LETTER)))
-        axes.set_ylabel(label, parse_math=False, size=font)
+        text_lines = lines_outside_panels / rows + len(axes.get_title().splitlines()) + 2
+        free_height = height / rows - text_lines * font_size * _LINE_HEIGHT
+        label = _wrap(panel.y_label, int(free_height / (font_size * _LETTER_WIDTH)))
+        axes.set_ylabel(label, parse_math=False, size=font_size)
     return figure
 
 
-def _draw_panel(axes: "Axes", panel: Subplot, font: int) -> dict[str, Any]:
+def _grid_shape(panels: list[Subplot]) -> tuple[int, int]:
+    """Return the numbers of rows and columns. A few tasks get a column each, and metrics a row."""
+    tasks = len({panel.title for panel in panels})
+    columns = tasks if 1 < tasks <= 4 else min(len(panels), 3)
+    return math.ceil(len(panels) / columns), columns
+
+
+def _draw_panel(axes: "Axes", panel: Subplot, font_size: int) -> dict[str, Any]:
+    """Draw a panel's lines, and return their handles for the legend, by name."""
     from matplotlib.ticker import EngFormatter
 
-    drawn = {name: _draw_line(axes, line) for name, line in panel.lines.items()}
-    if panel.random is not None:
-        drawn["random play"] = axes.axhline(panel.random, **RANDOM_PLAY)
-    _limit_bands(axes, panel)
+    handles = {name: _draw_line(axes, line) for name, line in panel.lines.items()}
+    if panel.random_score is not None:
+        handles["random play"] = axes.axhline(panel.random_score, **RANDOM_PLAY_STYLE)
+    _limit_y_axis(axes, panel)
     axes.set_xlim(left=0)
-    if axes.get_xlim()[1] >= 1000:
+    _, right = axes.get_xlim()
+    if right >= 1000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.tick_params(labelsize=font)
+    axes.tick_params(labelsize=font_size)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="0.93")
     axes.set_axisbelow(True)
-    return drawn
+    return handles
 
 
-def _limit_bands(axes: "Axes", panel: Subplot) -> None:
-    """Let a band run off the panel rather than flatten the curves. That of two seeds is wide."""
-    values = [x for line in panel.lines.values() for x in line.value if math.isfinite(x)]
-    if panel.random is not None:
-        values.append(panel.random)
+def _draw_line(axes: "Axes", line: Line) -> Any:
+    if line.low is not None:
+        colour = line.style["color"]
+        axes.fill_between(line.points, line.low, line.high, color=colour, alpha=0.2, lw=0)
+    marker = "o" if len(line.points) < 4 else ""
+    (handle,) = axes.plot(line.points, line.value, marker=marker, **line.style)
+    return handle
+
+
+def _limit_y_axis(axes: "Axes", panel: Subplot) -> None:
+    """Let a wide band, such as that of two seeds, run off the panel and not flatten the curves."""
+    values = [y for line in panel.lines.values() for y in line.value if math.isfinite(y)]
+    if panel.random_score is not None:
+        values.append(panel.random_score)
     if len(set(values)) > 1:
-        room = (max(values) - min(values)) / 2
+        padding = (max(values) - min(values)) / 2
         bottom, top = axes.get_ylim()
-        axes.set_ylim(max(bottom, min(values) - room), min(top, max(values) + room))
+        axes.set_ylim(max(bottom, min(values) - padding), min(top, max(values) + padding))
 
 
-def _draw_legend(figure: "Figure", drawn: dict[str, Any], letters: int, font: int) -> int:
-    """Draw the legend below the panels, and return how many lines of text it is high."""
-    handle = 8  # A line's sample and its spacing are as wide as this many letters.
-    names = [_wrap(name, letters - handle) for name in drawn]
-    widest = max(_width(line) for name in names for line in name.split("\n"))
-    across = max(1, letters // (widest + handle))
+def _draw_legend(
+    figure: "Figure", handles: dict[str, Any], letters_across: int, font_size: int
+) -> int:
+    """Draw the legend below the panels, and return its height in lines of text."""
+    names = [_wrap(name, letters_across - _LEGEND_SAMPLE_LETTERS) for name in handles]
+    name_lines = [line for name in names for line in name.split("\n")]
+    widest = max(map(_width, name_lines))
+    columns = max(1, letters_across // (widest + _LEGEND_SAMPLE_LETTERS))
+
+    # The names are set afterwards, because Matplotlib hides a label that begins with "_".
+    placeholders = [""] * len(handles)
     below: Any = "outside lower center"
     legend = figure.legend(
-        drawn.values(), [""] * len(drawn), loc=below, ncols=across, frameon=False, fontsize=font
+        handles.values(), placeholders, loc=below, ncols=columns, frameon=False, fontsize=font_size
     )
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)  # Given as a label, "_name" would be hidden.
-    return math.ceil(sum(len(name.split("\n")) for name in names) / across)
+        text.set(text=name, parse_math=False)
+    return math.ceil(len(name_lines) / columns)
 
 
-def _wrap(text: str, letters: int) -> str:
-    """Break text into lines of at most so many letters, after a space, / or _ where it can be."""
-    letters = max(letters, 8)
+def _wrap(text: str, max_width: int) -> str:
+    """Break text into lines of at most `max_width` letters, after a space, / or _ if possible."""
+    max_width = max(max_width, 8)
     lines = [""]
     for word in re.findall(r"[^ /_]*[ /_]|[^ /_]+", text):
-        for piece in [word] if _width(word.rstrip()) <= letters else list(word):
-            if _width(lines[-1] + piece.rstrip()) > letters:
+        fits_a_line = _width(word.rstrip()) <= max_width
+        pieces = [word] if fits_a_line else list(word)
+        for piece in pieces:
+            if _width(lines[-1] + piece.rstrip()) > max_width:
                 lines.append("")
             lines[-1] += piece
     return "\n".join(line.strip() for line in lines)
 
 
 def _width(text: str) -> int:
-    """A Chinese, Japanese or Korean character is as wide as two letters."""
-    return sum(2 if unicodedata.east_asian_width(x) in "WF" else 1 for x in text)
-
-
-def _draw_line(axes: "Axes", line: Line) -> Any:
-    style, points, value, low, high = line
-    if low is not None:
-        axes.fill_between(points, low, high, color=style["color"], alpha=0.2, lw=0)
-    return axes.plot(points, value, marker="o" if len(points) < 4 else "", **style)[0]
+    """Return a text's width in letters. A Chinese, Japanese or Korean character counts as two."""
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

@@ -1,40 +1,56 @@
-"""Runs' logs as one table, for analysis of your own."""
+"""The logs of several runs as one pandas DataFrame."""
 
 import os
 from typing import TYPE_CHECKING, Any
 
-from covey.analysis.comparison import compare
+from covey.analysis.comparison import SeedLog, compare
 from covey.analysis.loading import Sources
 from covey.runs.run import Run
 
-if TYPE_CHECKING:  # It is slow to import.
+if TYPE_CHECKING:  # pandas is slow to import.
     import pandas
+
+_FIRST_COLUMNS = ["method", "task", "seed", "step", "run"]
 
 
 def load_metrics(*runs: Sources, trust: bool = False) -> "pandas.DataFrame":
-    """A row for each line of each seed's log, from runs or folders of them, or `{name: run}`.
+    """Return a DataFrame with a row for each line of each seed's log.
 
-    The columns are `method`, `task`, `seed`, `step` and `run`; then `seconds` and the keys of
-    metrics.jsonl. Step 0 has the untrained policy's scores. Where several runs are one method on
-    one task, `seed` counts on through them.
+    Each argument is a run, a folder of runs, a list of those, or `{name: run}`.
+
+    The columns are `method`, `task`, `seed`, `step` and `run`, followed by `seconds` and the keys
+    of metrics.jsonl. Step 0 has the untrained policy's scores. If several runs are the same method
+    on the same task, each run's seeds are numbered after those of the run before it.
     """
     import pandas
 
-    several: Any = [x for each in runs for x in _each(each)]
+    sources = [source for argument in runs for source in _as_list(argument)]
     rows = []
-    for task, methods in compare(several, trust).items():
+    for task, methods in compare(sources, trust).items():
         for method, seeds in methods.items():
-            firsts: dict[Any, int] = {}
+            offsets = _seed_offsets(seeds)
             for seed in seeds:
-                first = firsts.setdefault(seed.run, sum(run.experiment.seeds for run in firsts))
-                own = {"method": method, "task": task, "seed": first + seed.number}
-                own |= {"run": str(seed.run.path)}
-                rows += [row | own for row in seed.rows]
-    frame, first_columns = pandas.DataFrame(rows), ["method", "task", "seed", "step", "run"]
-    return frame.reindex(columns=[*dict.fromkeys([*first_columns, *frame.columns])])
+                number = offsets[seed.run] + seed.number
+                labels = {"method": method, "task": task, "seed": number, "run": str(seed.run.path)}
+                rows += [row | labels for row in seed.rows]
+    frame = pandas.DataFrame(rows)
+    other_columns = [name for name in frame.columns if name not in _FIRST_COLUMNS]
+    return frame.reindex(columns=_FIRST_COLUMNS + other_columns)
 
 
-def _each(runs: Any) -> Any:
-    if isinstance(runs, str | os.PathLike | Run):
-        return [runs]
-    return runs.items() if isinstance(runs, dict) else runs
+def _seed_offsets(seeds: list[SeedLog]) -> dict[Run, int]:
+    """Return, for each run, the number of seeds in the runs before it."""
+    offsets = {}
+    total = 0
+    for run in dict.fromkeys(seed.run for seed in seeds):
+        offsets[run] = total
+        total += run.experiment.seeds
+    return offsets
+
+
+def _as_list(sources: Any) -> list[Any]:
+    if isinstance(sources, str | os.PathLike | Run):
+        return [sources]
+    if isinstance(sources, dict):
+        return list(sources.items())
+    return list(sources)

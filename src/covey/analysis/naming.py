@@ -1,4 +1,8 @@
-"""What runs' tasks and methods are called: by the settings that tell them apart."""
+"""Labels for the tasks and methods of runs, made from the settings that tell them apart.
+
+A task is an environment with its settings, and a method is everything else that decides what a run
+learns. A label is a name followed by only those settings that differ, as in "qmix lr=0.1".
+"""
 
 import re
 import zlib
@@ -11,99 +15,133 @@ from covey.config.experiment import Experiment
 from covey.config.registry import ALGORITHMS
 from covey.core.settings import dotted, flatten
 
+SettingsText = dict[str, str]
+"""A run's settings as text, by their dotted names."""
+
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
     *("seed", "shards", "log.", "env.host.workers", "env.host.timeout", "env.format"),
     *(f"eval.{name}" for name in ("points", "episodes", "share", "metric", "mode", "against")),
     *("algo.pool.network", "algo.self_play_entropy"),
 )
-# These change how a method sees its task, and not the task.
-_VIEWS = ("env.entities", "env.host.", "env.sides", "env.turns")
+_ENV_SETTINGS_OF_THE_METHOD = ("env.entities", "env.host.", "env.sides", "env.turns")
+"""The settings under `env` that change how a method sees its task, and not the task itself."""
+
 _LONGEST_LABEL = 56
-CUT = "… "
-_SPELLINGS = "TransfQMix Sable Spread Lever CEE SyncSight Kuhn SMAX MPE Overcooked Hanabi"
-_TITLES = {x: x.upper() for x in ALGORITHMS} | {x.lower(): x for x in _SPELLINGS.split()}
+ELLIPSIS = "… "
+"""The mark in a label that was too long. A checksum of the whole label follows it."""
+
+_PROPER_NAMES = "TransfQMix Sable Spread Lever CEE SyncSight Kuhn SMAX MPE Overcooked Hanabi"
+_PAPER_SPELLINGS = {name: name.upper() for name in ALGORITHMS}
+_PAPER_SPELLINGS |= {name.lower(): name for name in _PROPER_NAMES.split()}
 
 
-def as_text(experiment: Experiment, without: tuple[str, ...] = _INCIDENTAL) -> dict[str, str]:
-    """Settings by dotted name. By default, only those that make a run what it is."""
-    found = {k: v for k, v in dotted(experiment) if not k.startswith(without)}
-    found |= {f"env.options.{k}": v for k, v in sorted(found.pop("env.options").items())}
-    for name, group in found.pop("groups").items():
-        found |= flatten(group.model_dump(), f"groups.{name}.")
-    return {name: _text(value) for name, value in found.items()}
+def settings_as_text(experiment: Experiment) -> SettingsText:
+    """Return the settings that make a run more than a repeat of another run."""
+    settings = {
+        name: value for name, value in dotted(experiment) if not name.startswith(_INCIDENTAL)
+    }
+    for name, value in sorted(settings.pop("env.options").items()):
+        settings[f"env.options.{name}"] = value
+    for name, group in settings.pop("groups").items():
+        settings |= flatten(group.model_dump(), f"groups.{name}.")
+    return {name: _as_text(value) for name, value in settings.items()}
 
 
-def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
-    names = dict.fromkeys(name for one in settings for name in one)
-    return [name for name in names if len({one.get(name) for one in settings}) > 1]
+def differing_names(runs: Sequence[SettingsText]) -> list[str]:
+    """Return the names of the settings that do not have the same value in all the runs."""
+    names = dict.fromkeys(name for settings in runs for name in settings)
+    return [name for name in names if len({settings.get(name) for settings in runs}) > 1]
 
 
-def sets_the_task(setting: str) -> bool:
-    return setting.startswith("env.") and not setting.startswith(_VIEWS)
+def is_task_setting(name: str) -> bool:
+    return name.startswith("env.") and not name.startswith(_ENV_SETTINGS_OF_THE_METHOD)
 
 
-def task_labels(experiments: Sequence[Experiment]) -> list[str]:
-    return label_tasks([as_text(experiment) for experiment in experiments])
+def task_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if is_task_setting(name)}
 
 
-def label_tasks(runs: Sequence[Mapping[str, str]]) -> list[str]:
-    """A task is an environment with its settings."""
-    envs = [{k: x for k, x in settings.items() if sets_the_task(k)} for settings in runs]
-    spelling = {env["env.id"].lower(): env["env.id"] for env in envs}
-    ids = [spelling[env.pop("env.id").lower()] for env in envs]
-    return qualify(ids, envs, ids)
+def method_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if not is_task_setting(name)}
 
 
-def label_methods(
-    runs: Sequence[Mapping[str, str]], tasks: list[str], names: list[str]
-) -> list[str]:
-    """A method is its name, or else its algorithm, with the settings in which its runs differ on
-    some one task. So presets that are tuned for each task are still one method."""
-    algos = [{k: x for k, x in settings.items() if not sets_the_task(k)} for settings in runs]
-    names = [name or algo["algo.name"] for name, algo in zip(names, algos, strict=True)]
-    return qualify(names, algos, tasks)
+def label_tasks(runs: Sequence[SettingsText]) -> list[str]:
+    """Return each run's task: its `env.id`, with the settings in which runs of that id differ."""
+    envs = [task_settings(settings) for settings in runs]
+    spellings = {env["env.id"].lower(): env["env.id"] for env in envs}
+    env_ids = [spellings[env.pop("env.id").lower()] for env in envs]
+    return distinguish(env_ids, envs, scopes=env_ids)
 
 
-def qualified(name: str, settings: Mapping[str, Any]) -> str:
-    parts = (f"{key}={_text(value)}" for key, value in settings.items())
-    short = (part.removeprefix("algo.").removeprefix("env.options.") for part in parts)
-    text = printable(" ".join([name, *short]))
-    if len(text) <= max(_LONGEST_LABEL, len(name)):
-        return text
-    return f"{text[: _LONGEST_LABEL - 10]}{CUT}{zlib.crc32(text.encode()):08x}"
+def label_methods(runs: Sequence[SettingsText], tasks: list[str], names: list[str]) -> list[str]:
+    """Return each run's method: its name in `names`, or its algorithm's if that is empty.
+
+    A setting is added to the label only if two runs of that name differ in it on the same task. So
+    presets that are tuned for each task are still one method.
+    """
+    methods = [method_settings(settings) for settings in runs]
+    names = [name or method["algo.name"] for name, method in zip(names, methods, strict=True)]
+    return distinguish(names, methods, scopes=tasks)
+
+
+def distinguish(names: list[str], runs: list[SettingsText], scopes: list[str]) -> list[str]:
+    """Label each run by its name, and by the settings that tell apart the runs of that name.
+
+    Only runs that have the same scope need to be told apart.
+    """
+    namesakes: dict[tuple[str, str], list[SettingsText]] = {}
+    for name, settings, scope in zip(names, runs, scopes, strict=True):
+        namesakes.setdefault((name, scope), []).append(settings)
+
+    shown: dict[str, set[str]] = {name: set() for name in names}
+    for (name, _), group in namesakes.items():
+        shown[name].update(differing_names(group))
+
+    return [
+        make_label(name, {key: value for key, value in settings.items() if key in shown[name]})
+        for name, settings in zip(names, runs, strict=True)
+    ]
+
+
+def make_label(name: str, settings: Mapping[str, Any]) -> str:
+    """Return the name followed by the settings, as in "qmix lr=0.1". Shorten it if it is long."""
+    words = [name]
+    for key, value in settings.items():
+        short_key = key.removeprefix("algo.").removeprefix("env.options.")
+        words.append(f"{short_key}={_as_text(value)}")
+    label = printable(" ".join(words))
+    if len(label) <= max(_LONGEST_LABEL, len(name)):
+        return label
+    ending = f"{ELLIPSIS}{zlib.crc32(label.encode()):08x}"
+    return label[: _LONGEST_LABEL - len(ending)] + ending
 
 
 def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def for_paper(labels: Sequence[str]) -> dict[str, list[str]]:
-    """Each label as a title, followed by its settings: "smax:3m see=2" is SMAX 3m, see = 2."""
-    found = {label: _title(label) for label in labels}
-    distinct = len({tuple(lines) for lines in found.values()}) == len(found)
-    return found if distinct else {label: [label] for label in labels}
+def paper_titles(labels: Sequence[str]) -> dict[str, list[str]]:
+    """Return each label as a paper would print it: "smax:3m see=2" is ["SMAX 3m", "see = 2"].
+
+    If two labels would then look the same, all the labels are kept as they are.
+    """
+    titles = {label: _paper_title(label) for label in labels}
+    if len({tuple(lines) for lines in titles.values()}) < len(titles):
+        return {label: [label] for label in labels}
+    return titles
 
 
-def _title(label: str) -> list[str]:
+def _paper_title(label: str) -> list[str]:
     name, *settings = re.split(r" (?=[\w.]+=)", label)
-    if found := re.fullmatch(r"(\w+):(?:[\w.]+[:/])*([\w.-]+)(: .*)?", name):
-        suite, own, side = found.groups("")
-        name = f"{_TITLES.get(suite.lower(), '')} {own.replace('_', ' ')}{side}".strip()
-    return [_TITLES.get(name, name), *(x.replace("=", " = ", 1) for x in settings)]
+    # An environment's label is SUITE:TASK, with any modules before TASK and any ": GROUP" after it.
+    if match := re.fullmatch(r"(\w+):(?:[\w.]+[:/])*([\w.-]+)(: .*)?", name):
+        suite, task, group = match.groups("")
+        suite_title = _PAPER_SPELLINGS.get(suite.lower(), "")
+        name = f"{suite_title} {task.replace('_', ' ')}{group}".strip()
+    spaced_settings = [setting.replace("=", " = ", 1) for setting in settings]
+    return [_PAPER_SPELLINGS.get(name, name), *spaced_settings]
 
 
-def qualify(names: list[str], settings: list[dict[str, str]], scopes: list[str]) -> list[str]:
-    """Each name, followed by the settings that tell apart its bearers within any one scope."""
-    groups: dict[tuple[str, str], list[dict[str, str]]] = {}
-    for name, own, scope in zip(names, settings, scopes, strict=True):
-        groups.setdefault((name, scope), []).append(own)
-    telling = {(name, key) for (name, _), group in groups.items() for key in differing(group)}
-    return [
-        qualified(name, {key: value for key, value in own.items() if (name, key) in telling})
-        for name, own in zip(names, settings, strict=True)
-    ]
-
-
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value).decode()

@@ -1,34 +1,32 @@
-"""One self-contained page that compares runs."""
+"""The report: one self-contained page that compares runs."""
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from covey.analysis import statistics
-from covey.analysis.comparison import Seed, read_seeds
-from covey.analysis.latex import to_latex
-from covey.analysis.loading import Sources, absent_runs, named_sources
+from covey.analysis.comparison import SeedLog, read_seeds
+from covey.analysis.loading import Sources, missing_runs, named_sources
 from covey.analysis.metrics import Comparison, comparisons, method_names
-from covey.analysis.naming import differing
-from covey.analysis.normalising import normalise
-from covey.analysis.page import Curves, Improvement, curves_for_page, render
-from covey.analysis.plot import curves, drawable
+from covey.analysis.naming import SettingsText, differing_names
+from covey.analysis.page import Improvement, TaskCurves, draw_task_curves, render_page
+from covey.analysis.plot import X_AXES, curves, drawable
 from covey.analysis.provenance import earlier_totals
-from covey.analysis.table_files import to_csv, to_marl_eval
-from covey.analysis.tables import ScoreTable, overall, table_of, with_absent
+from covey.analysis.table_files import to_csv, to_latex, to_marl_eval
+from covey.analysis.tables import ScoreTable, overall_table, score_table, with_missing_runs
 from covey.core.errors import EnvError, InputError, UntrustedError
 from covey.core.outputs import output_path, write
 from covey.deploy.video import record, to_gif
 from covey.runs.run import Run
 from covey.training.diagnosis import diagnose
 
-EPISODE_STEPS, MOST_EPISODES = 200, 6
-MOST_PAIRED = 6
-"""More methods than this are each compared with the best, and not all with each other."""
+_MAX_EPISODES = 6
+_MAX_EPISODE_STEPS = 200
+_MAX_METHODS_FOR_ALL_PAIRS = 6
+"""With more methods than this, each method is compared only with the best."""
 
 Progress = Callable[[str], None]
 
@@ -43,61 +41,79 @@ def report(
     trust: bool = False,
     progress: Progress = lambda text: None,
 ) -> list[Path]:
-    """Write the page and, beside it, its table as CSV and LaTeX, and marl-eval's JSON.
+    """Write the page and, beside it, its table as CSV, as LaTeX and as JSON for marl-eval.
 
     Args:
-        metric: The metric of the evaluations to compare. By default, each run's own objective.
+        metric: The evaluation metric to compare. By default, each run is scored by its objective.
         mode: "max" if more of `metric` is better, or "min" if less is. It is needed to rank
             methods by a metric that is neither one of covey's nor the runs' `eval.metric`.
-        episodes: Show an episode of each method, up to six, where the environment can be drawn.
-        progress: Is told, in a line of text, what is being done.
+        episodes: Show an episode of each method, up to six, if the environment can be rendered.
+        progress: A function that is called with a line of text as each stage begins.
+
+    Returns:
+        The paths of the files, with the page first.
     """
     path = output_path(out, ".html", ".htm")
     sources = named_sources(runs)
     progress("Reading the runs")
+    # The warnings are caught so that the page can show them too.
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         seeds = read_seeds(sources, trust)
         compared = comparisons(seeds, metric, mode)
-        for key in {comparison.metric.key for comparison in compared}:
-            if not key.startswith("eval/"):
-                raise InputError(
-                    f"--metric: a report compares a metric of the evaluations, not '{key}'."
-                )
-        drawn = drawable(compared)
+        _check_evaluation_metrics(compared)
+        plotted = drawable(compared)
         if metric is not None:
-            compared = _measuring(compared)
-        absent = absent_runs(sources, (seed.run for seed in seeds))
-        tables = with_absent([table_of(comparison) for comparison in compared], absent)
-        summary = _overall(compared, tables)
-    notes = [*(str(warning.message) for warning in caught), *_notes(compared)]
+            compared = _without_unmeasured(compared)
+        missing = missing_runs(sources, (seed.run for seed in seeds))
+        tables = with_missing_runs([score_table(comparison) for comparison in compared], missing)
+        overall = overall_table(compared, tables)
+    notes = [str(warning.message) for warning in caught]
+    for comparison in compared:
+        notes += _caveats(comparison)
     notes = list(dict.fromkeys(notes))
     for note in notes:
         warnings.warn(note, stacklevel=2)
 
-    titles = {seed.run: f"{seed.method} on {seed.environment}" for seed in seeds}
-    films, unfilmed = _episodes(compared, tables, progress) if episodes else ({}, {})
-    page = render(
+    gifs: dict[str, bytes] = {}
+    unrecorded: dict[str, list[str]] = {}
+    if episodes:
+        gifs, unrecorded = _record_episodes(_seeds_to_record(compared, tables), progress)
+    run_titles = {seed.run: f"{seed.method} on {seed.environment}" for seed in seeds}
+    diagnoses = {run: diagnose(run) for run in run_titles}
+    overall_tables = [overall] if overall else []
+    page = render_page(
         notes=notes,
         tables=tables,
-        summary=summary,
-        chances=_chances(tables),
-        findings={run: found for run in titles if (found := diagnose(run))},
-        curves=_curves(drawn, progress),
-        films=films,
-        unfilmed=unfilmed,
-        runs=titles,
+        overall_tables=overall_tables,
+        improvements=_improvements(tables),
+        diagnoses={run: findings for run, findings in diagnoses.items() if findings},
+        curves=_draw_curves(plotted, progress),
+        gifs=gifs,
+        unrecorded=unrecorded,
+        runs=run_titles,
         settings=_differing_settings(seeds),
     )
-    beside = {
-        "table.csv": to_csv([*tables, *summary]),
+    other_files = {
+        "table.csv": to_csv(tables + overall_tables),
         "table.tex": to_latex(tables, notes),
         "marl-eval.json": to_marl_eval(compared),
     }
-    others = (write(path.with_name(f"{path.stem}-{name}"), text) for name, text in beside.items())
-    return [write(path, page), *others]
+    paths = [write(path, page)]
+    for name, text in other_files.items():
+        paths.append(write(path.with_name(f"{path.stem}-{name}"), text))
+    return paths
 
 
-def _measuring(compared: list[Comparison]) -> list[Comparison]:
+def _check_evaluation_metrics(compared: list[Comparison]) -> None:
+    for comparison in compared:
+        key = comparison.metric.key
+        if not key.startswith("eval/"):
+            raise InputError(
+                f"--metric: a report compares a metric of the evaluations, not '{key}'."
+            )
+
+
+def _without_unmeasured(compared: list[Comparison]) -> list[Comparison]:
     """Leave out the methods that finished without ever measuring the metric."""
     kept = []
     for comparison in compared:
@@ -112,38 +128,42 @@ def _measuring(compared: list[Comparison]) -> list[Comparison]:
     return kept
 
 
-def _notes(compared: list[Comparison]) -> Iterator[str]:
-    """Yield what a reader needs to know before trusting the table."""
-    for comparison in compared:
-        title = comparison.title
-        metric = comparison.metric
-        if title != comparison.task:
-            yield (
-                f"On {comparison.task}, the runs differ in their objective, or in whom it was "
-                "scored with, so they are shown apart. To compare them, give a --metric that they "
-                "share."
-            )
-        if metric.learning_rivals:
-            yield (
-                f"On {title}, {metric.name} is earned against each run's own rivals, so no method "
-                "is ranked by it. Without --metric, all meet the same opponent."
-            )
-        elif not metric.sign and len(comparison.methods) > 1:
-            yield f"To rank methods by {metric.name}, give --mode max or --mode min."
-        steps = {}
-        for method, seeds in comparison.methods.items():
-            for run in dict.fromkeys(seed.run for seed in seeds):
-                yield from _notes_on_run(run, method)
-                if run.result:
-                    steps[method] = run.experiment.total_steps
-        if len(set(steps.values())) > 1:
-            each = ", ".join(f"{method} {count:,}" for method, count in steps.items())
-            yield f"On {title}, the methods trained for unequal steps: {each}."
+def _caveats(comparison: Comparison) -> Iterator[str]:
+    """Yield what a reader needs to know before trusting a comparison's table."""
+    title = comparison.title
+    metric = comparison.metric
+    if title != comparison.task:
+        yield (
+            f"On {comparison.task}, the runs differ in their objective, or in the players that "
+            "they were scored with, so they are shown apart. To compare them, give a --metric that "
+            "they share."
+        )
+    if metric.against_learners:
+        yield (
+            f"On {title}, each run earned its {metric.name} against opponents that it trained "
+            "itself, so no method is ranked by it. Without --metric, all runs are scored against "
+            "the same opponent."
+        )
+    elif metric.sign == 0 and len(comparison.methods) > 1:
+        yield f"To rank methods by {metric.name}, give --mode max or --mode min."
+
+    total_steps = {}
+    for method, seeds in comparison.methods.items():
+        for run in dict.fromkeys(seed.run for seed in seeds):
+            yield from _caveats_of_run(run, method)
+            if run.result:
+                total_steps[method] = run.experiment.total_steps
+    if len(set(total_steps.values())) > 1:
+        listed = ", ".join(f"{method} {steps:,}" for method, steps in total_steps.items())
+        yield f"On {title}, the methods trained for unequal steps: {listed}."
 
 
-def _notes_on_run(run: Run, method: str) -> Iterator[str]:
+def _caveats_of_run(run: Run, method: str) -> Iterator[str]:
     if run.result is None:
-        yield f"Not finished, so left out of the scores: {method} ({run.status}), in {run.path}."
+        yield (
+            f"The scores leave out a run that has not finished: {method} ({run.status}), "
+            f"in {run.path}."
+        )
     if totals := earlier_totals(run):
         yield (
             f"{run.path} began with total_steps={totals[0]}, and was resumed with "
@@ -152,105 +172,87 @@ def _notes_on_run(run: Run, method: str) -> Iterator[str]:
         )
 
 
-def _overall(compared: list[Comparison], tables: list[ScoreTable]) -> list[ScoreTable]:
-    """Return the table over all tasks, if two or more were run by every method that has a score."""
-    ranked = {table.title: table for table in tables if table.metric.ranks and table.scores}
-    if len({table.task for table in ranked.values()}) < 2:
-        return []
-    methods = {method for table in ranked.values() for method in table.scores}
-    shared = {title: table for title, table in ranked.items() if methods <= table.rows.keys()}
-    normalised = {}
-    for comparison in compared:
-        table = shared.get(comparison.title)
-        if table and (scores := normalise(comparison, table.scores)):
-            normalised[table.title] = scores
-    left_out = {
-        "Not run by every method": [title for title in ranked if title not in shared],
-        "Without a scale": [title for title in shared if title not in normalised],
-    }
-    for reason, titles in left_out.items():
-        if titles:
-            warnings.warn(
-                f"{reason}, so not in the scores over all tasks: {'; '.join(titles)}.", stacklevel=1
-            )
-    if len(normalised) < 2:
-        return []
-    summary = overall(tables, normalised)
-    if any(len(set(map(len, row.scores))) > 1 for row in summary.rows.values()):
-        warnings.warn("In the overall IQM, tasks with more seeds weigh more.", stacklevel=1)
-    return [summary]
-
-
-def _chances(tables: list[ScoreTable]) -> list[Improvement]:
+def _improvements(tables: list[ScoreTable]) -> list[Improvement]:
     """Return each method's probability of improvement on another, over the tasks that both ran."""
-    tables = [table for table in tables if table.metric.ranks]
+    tables = [table for table in tables if table.metric.can_rank]
     methods = list(dict.fromkeys(method for table in tables for method in table.scores))
-    if len(methods) <= MOST_PAIRED:
+    if len(methods) <= _MAX_METHODS_FOR_ALL_PAIRS:
         pairs = list(itertools.combinations(methods, 2))
     else:
-        best, *others = _ranked(tables)
+        best, *others = _rank_methods(tables)
         pairs = [(best, other) for other in others]
-    chances = []
-    for pair in pairs:
-        shared = [table for table in tables if set(pair) <= table.rows.keys()]
-        scored = [table for table in shared if set(pair) <= table.scores.keys()]
-        if scored:
-            ours, theirs = ([x.metric.sign * x.scores[method] for x in scored] for method in pair)
-            estimate = statistics.probability_of_improvement(ours, theirs)
-            partial = any(table.rows[method].missing for table in shared for method in pair)
-            chances.append(Improvement(*pair, len(scored), estimate, partial))
-    return chances
+
+    improvements = []
+    for x, y in pairs:
+        both_ran = [table for table in tables if x in table.rows and y in table.rows]
+        both_scored = [table for table in both_ran if x in table.scores and y in table.scores]
+        if not both_scored:
+            continue
+        probability = statistics.probability_of_improvement(
+            [table.signed_scores[x] for table in both_scored],
+            [table.signed_scores[y] for table in both_scored],
+        )
+        lost_seeds = any(table.rows[x].missing or table.rows[y].missing for table in both_ran)
+        improvements.append(Improvement(x, y, len(both_scored), probability, lost_seeds))
+    return improvements
 
 
-def _ranked(tables: list[ScoreTable]) -> list[str]:
-    """Return the methods that have scores, best first by their mean place among a task's."""
-    places: dict[str, list[float]] = {}
+def _rank_methods(tables: list[ScoreTable]) -> list[str]:
+    """Return the methods that have scores, best first by their mean rank over the tasks."""
+    ranks: dict[str, list[float]] = {}
     for table in tables:
-        means = {method: table.metric.sign * x.mean() for method, x in table.scores.items()}
-        for place, method in enumerate(sorted(means, key=lambda method: -means[method])):
-            places.setdefault(method, []).append((place + 0.5) / len(means))
-    return sorted(places, key=lambda method: np.mean(places[method]))
+        means = {method: scores.mean() for method, scores in table.signed_scores.items()}
+        for rank, method in enumerate(sorted(means, key=lambda method: -means[method])):
+            # A rank is scaled to lie between 0 and 1, as tasks differ in their number of methods.
+            ranks.setdefault(method, []).append((rank + 0.5) / len(means))
+    return sorted(ranks, key=lambda method: np.mean(ranks[method]))
 
 
-def _curves(drawn: list[Comparison], progress: Progress) -> list[Curves]:
-    methods = method_names(drawn)
-    shown = []
-    for comparison in _counted(drawn, "Drawing task", progress):
-        charts = {x: curves([comparison], x, methods=methods) for x in ("steps", "time")}
-        shown.append(curves_for_page(comparison, charts))
-    return shown
+def _draw_curves(plotted: list[Comparison], progress: Progress) -> list[TaskCurves]:
+    methods = method_names(plotted)
+    drawn = []
+    for number, comparison in enumerate(plotted, 1):
+        progress(f"Drawing task {number} of {len(plotted)}")
+        charts = {x_axis: curves([comparison], x_axis, methods=methods) for x_axis in X_AXES}
+        drawn.append(draw_task_curves(comparison, charts))
+    return drawn
 
 
-def _differing_settings(seeds: list[Seed]) -> dict[Run, dict[str, str]]:
-    settings = {seed.run: seed.settings for seed in seeds}
-    names = differing(list(settings.values()))
-    return {run: {k: own[k] for k in names if k in own} for run, own in settings.items()}
+def _differing_settings(seeds: list[SeedLog]) -> dict[Run, SettingsText]:
+    by_run = {seed.run: seed.settings for seed in seeds}
+    names = differing_names(list(by_run.values()))
+    return {
+        run: {name: settings[name] for name in names if name in settings}
+        for run, settings in by_run.items()
+    }
 
 
-def _episodes(
-    compared: list[Comparison], tables: list[ScoreTable], progress: Progress
-) -> tuple[dict[str, bytes], dict[str, list[str]]]:
-    """Film methods' first seeds. Return GIFs by caption, and the other captions by the reason."""
-    places: dict[Run, tuple[int, Seed]] = {}
+def _seeds_to_record(compared: list[Comparison], tables: list[ScoreTable]) -> list[SeedLog]:
+    """Return each method's first finished seed. Every task's best method comes before the rest."""
+    seeds: dict[Run, SeedLog] = {}
+    ranks: dict[Run, int] = {}
+    # Any tables beyond the comparisons are those of tasks whose runs are all missing.
     for comparison, table in zip(compared, tables, strict=False):
-        for place, method in enumerate(_ranked([table])):
-            seed = next(x for x in comparison.methods[method] if x.status == "finished")
-            places.setdefault(seed.run, (place, seed))
-    chosen = sorted(places.values(), key=lambda pair: pair[0])[:MOST_EPISODES]
-    films = {}
-    unfilmed: dict[str, list[str]] = {}
-    for _, seed in _counted(chosen, "Filming episode", progress):
+        for rank, method in enumerate(_rank_methods([table])):
+            seed = next(seed for seed in comparison.methods[method] if seed.status == "finished")
+            seeds.setdefault(seed.run, seed)
+            ranks.setdefault(seed.run, rank)
+    return sorted(seeds.values(), key=lambda seed: ranks[seed.run])[:_MAX_EPISODES]
+
+
+def _record_episodes(
+    seeds: list[SeedLog], progress: Progress
+) -> tuple[dict[str, bytes], dict[str, list[str]]]:
+    """Return the GIFs by caption, and the captions of the episodes that failed, by the reason."""
+    gifs = {}
+    unrecorded: dict[str, list[str]] = {}
+    for number, seed in enumerate(seeds, 1):
+        progress(f"Recording episode {number} of {len(seeds)}")
         caption = f"{seed.method} on {seed.environment}"
         try:
-            films[caption] = to_gif(record(seed.run, seed=seed.number, steps=EPISODE_STEPS))
+            gifs[caption] = to_gif(record(seed.run, seed=seed.number, steps=_MAX_EPISODE_STEPS))
         except (InputError, EnvError) as error:
-            unfilmed.setdefault(str(error), []).append(caption)
+            unrecorded.setdefault(str(error), []).append(caption)
             if isinstance(error, UntrustedError):
                 warnings.warn(f"An episode is left out. {error}", stacklevel=1)
-    return films, unfilmed
-
-
-def _counted(items: Sequence[Any], doing: str, progress: Progress) -> Iterator[Any]:
-    for number, item in enumerate(items, 1):
-        progress(f"{doing} {number} of {len(items)}")
-        yield item
+    return gifs, unrecorded

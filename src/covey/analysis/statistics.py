@@ -2,6 +2,8 @@
 
 The unit is a seed, never an episode. That paper's bootstrap is not used for the intervals: from
 three seeds, no resampling can cover the truth more than 75% of the time.
+
+SciPy is imported inside the functions, because it is slow to import and training does not need it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,10 +13,11 @@ import numpy as np
 from jaxtyping import Float
 
 SeedScores = Float[np.ndarray, "*point seed"]
+"""A score for each seed. The scores of a learning curve have a leading axis for its points."""
 
 
 class Estimate(NamedTuple):
-    """A figure and its 95% interval, if there are enough seeds for one."""
+    """A value and its 95% confidence interval. The ends are None if there are too few seeds."""
 
     value: Any
     low: Any = None
@@ -22,80 +25,88 @@ class Estimate(NamedTuple):
 
     @property
     def margin(self) -> Any:
-        """Half the interval's width, which is what follows a ±."""
+        """Half the width of the interval, which is the number that follows a ±."""
         return None if self.low is None else (self.high - self.low) / 2
 
 
 def mean(*tasks: SeedScores) -> Estimate:
     """Return the mean over seeds and then over tasks, with Student's interval."""
     value = np.mean([task.mean(-1) for task in tasks], axis=0)
-    counts = [task.shape[-1] for task in tasks]
-    if min(counts) < 2:
+    seed_counts = [task.shape[-1] for task in tasks]
+    if min(seed_counts) < 2:
         return Estimate(value)
     variances = [task.var(-1, ddof=1) / task.shape[-1] for task in tasks]
-    margin = _margin(variances, [count - 1 for count in counts]) / len(tasks)
+    margin = _margin_of_sum(variances, [count - 1 for count in seed_counts]) / len(tasks)
     return Estimate(value, value - margin, value + margin)
 
 
 def reach(scores: SeedScores) -> float:
-    """Return half the width of Student's 95% interval for the mean of two or more seeds."""
+    """Return the margin of error of the mean of two or more seeds, by Student's 95% interval."""
     return mean(np.asarray(scores, float)).margin
 
 
 def interquartile_mean(tasks: Sequence[Float[np.ndarray, " seed"]]) -> Estimate:
     """Return the mean of the middle half of all tasks' scores.
 
-    No score can move it by more than its own change over the number of scores that are kept. So
-    Student's interval for the sum, divided by that number, holds. It errs on the wide side.
+    A change in one score moves this mean by at most that change divided by the number of scores
+    that are kept. So Student's interval for the sum of the scores, divided by that number, holds.
+    It is wider than it needs to be.
     """
     ordered = np.sort(np.concatenate(tasks))
-    cut = len(ordered) // 4
-    middle = ordered[cut : len(ordered) - cut]
+    quarter = len(ordered) // 4
+    middle = ordered[quarter : len(ordered) - quarter]
     value = middle.mean()
     if min(map(len, tasks)) < 2:
         return Estimate(value)
     variances = [len(task) * task.var(ddof=1) for task in tasks]
-    margin = _margin(variances, [len(task) - 1 for task in tasks]) / len(middle)
+    margin = _margin_of_sum(variances, [len(task) - 1 for task in tasks]) / len(middle)
     return Estimate(value, value - margin, value + margin)
 
 
 def probability_of_improvement(
-    ours: Sequence[Float[np.ndarray, " seed"]], theirs: Sequence[Float[np.ndarray, " seed"]]
+    x_tasks: Sequence[Float[np.ndarray, " seed"]], y_tasks: Sequence[Float[np.ndarray, " seed"]]
 ) -> Estimate:
-    """Return the chance that a seed of ours beats one of theirs on a random task. Ties count half.
+    """Return the probability that a seed of method X beats a seed of method Y on a random task.
 
-    The estimate varies no more than it would if each seed met only one of the other side. So the
-    Clopper-Pearson interval for that many matches holds, and errs on the wide side.
+    A tie counts as half a win. The estimate varies no more than it would if each seed met only one
+    seed of the other method. So the Clopper-Pearson interval for that many matches holds. It is
+    wider than it needs to be.
     """
-    from scipy.special import betaincinv  # It is slow to import, and training does not need it.
+    from scipy.special import betaincinv
 
-    leads = [np.sign(x[:, None] - y).mean() for x, y in zip(ours, theirs, strict=True)]
-    chance = (np.mean(leads) + 1) / 2
-    seeds = min(map(len, [*ours, *theirs]))
-    if seeds < 2:
-        return Estimate(chance)
-    wins = chance * seeds * len(ours)
-    losses = (1 - chance) * seeds * len(ours)
+    # A task's lead is X's share of wins minus its share of losses, over all pairs of seeds.
+    leads = [np.sign(x[:, None] - y).mean() for x, y in zip(x_tasks, y_tasks, strict=True)]
+    probability = (np.mean(leads) + 1) / 2
+    fewest_seeds = min(map(len, [*x_tasks, *y_tasks]))
+    if fewest_seeds < 2:
+        return Estimate(probability)
+    wins = probability * fewest_seeds * len(x_tasks)
+    losses = (1 - probability) * fewest_seeds * len(x_tasks)
     low = betaincinv(wins, losses + 1, 0.025) if wins else 0.0
     high = betaincinv(wins + 1, losses, 0.975) if losses else 1.0
-    return Estimate(chance, low, high)
+    return Estimate(probability, low, high)
 
 
 def clear_best(methods: Mapping[str, SeedScores]) -> str | None:
-    """The method that beats each of the others by Welch's test at p < 0.05, if there is one."""
+    """Return the method that beats every other by Welch's test at p < 0.05, if there is one."""
     if len(methods) < 2 or min(map(len, methods.values())) < 2:
         return None
     best, *others = sorted(methods, key=lambda name: -methods[name].mean())
+    # The mean of a and -b is half of a - b, so its interval excludes 0 just when Welch's does.
     half_leads = (mean(methods[best], -methods[other]) for other in others)
     return best if all(lead.low > 0 for lead in half_leads) else None
 
 
-def _margin(variances: Sequence[Any], freedoms: Sequence[float]) -> Any:
-    """Return Student's 95% margin for a sum of independent terms, by Welch and Satterthwaite."""
+def _margin_of_sum(variances: Sequence[Any], degrees_of_freedom: Sequence[float]) -> Any:
+    """Return Student's 95% margin for a sum of independent terms with these variances.
+
+    The sum's degrees of freedom come from the Welch-Satterthwaite equation.
+    """
     from scipy.special import stdtrit
 
     total = np.sum(variances, axis=0)
     shares = [variance / np.where(total > 0, total, 1) for variance in variances]
-    spread = sum(share**2 / freedom for share, freedom in zip(shares, freedoms, strict=True))
-    freedom = 1 / np.where(total > 0, spread, 1)
-    return stdtrit(freedom, 0.975) * np.sqrt(total)
+    terms = zip(shares, degrees_of_freedom, strict=True)
+    inverse_degrees = sum(share**2 / degrees for share, degrees in terms)
+    degrees_of_sum = 1 / np.where(total > 0, inverse_degrees, 1)
+    return stdtrit(degrees_of_sum, 0.975) * np.sqrt(total)

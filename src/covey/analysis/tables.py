@@ -1,6 +1,7 @@
-"""The rows of a report's table: each method's final scores on each task, and over all tasks."""
+"""A report's tables: each method's final scores on each task, and normalised over all tasks."""
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,22 +9,29 @@ from typing import NamedTuple
 import numpy as np
 
 from covey.analysis import statistics
-from covey.analysis.comparison import Seed
-from covey.analysis.loading import Absent
+from covey.analysis.comparison import SeedLog
+from covey.analysis.loading import MissingRun
 from covey.analysis.metrics import Comparison, Metric
 from covey.analysis.provenance import earlier_totals
 from covey.analysis.statistics import Estimate, SeedScores
+from covey.runs.migrations.experiments import mean_over_seeds
 
 OVERALL = "all tasks, normalised"
+
+_CLEAR_LEAD = 3
+"""The number of standard errors by which the best seed must beat the baseline for a task's scores
+to be normalised. With a smaller lead, the scale would only magnify luck."""
+
+ScoresByMethod = dict[str, SeedScores]
 
 
 class Row(NamedTuple):
     """One method's result.
 
     Attributes:
-        scores: For each task, the scores of the seeds that have one. It is empty if none has.
-        missing: What became of the other seeds, as in "diverged" or "1 of 3 seeds failed".
-        resumed: A resume changed `total_steps`, so its schedules were not those of a fresh run.
+        scores: The seeds' scores on each task. The list is empty if no seed has a score.
+        missing: Why some seeds have no score, as in "diverged" or "1 of 3 seeds failed".
+        resumed: A resume changed `total_steps`, so the schedules were not those of a fresh run.
     """
 
     method: str
@@ -56,24 +64,59 @@ class ScoreTable(NamedTuple):
     rows: dict[str, Row]
 
     @property
-    def scores(self) -> dict[str, SeedScores]:
+    def scores(self) -> ScoresByMethod:
+        """The scores of each method that has any, in a table of one task."""
         return {method: row.scores[0] for method, row in self.rows.items() if row.scores}
 
     @property
+    def signed_scores(self) -> ScoresByMethod:
+        """The scores with their sign chosen so that more is better."""
+        return {method: self.metric.sign * scores for method, scores in self.scores.items()}
+
+    @property
     def best(self) -> str | None:
-        """The method to print in bold. The seeds that are left after a failure flatter theirs."""
-        if not self.metric.ranks or self.task == OVERALL:
+        """The method to print in bold, if there is one.
+
+        A method that lost seeds is never bold, because its surviving seeds flatter it.
+        """
+        if not self.metric.can_rank or self.task == OVERALL:
             return None
-        best = statistics.clear_best({k: self.metric.sign * x for k, x in self.scores.items()})
+        best = statistics.clear_best(self.signed_scores)
         return None if best is None or self.rows[best].missing else best
 
 
-def score(seed: Seed, key: str) -> float:
-    """Return a seed's final score, or NaN if it has none.
+# The table of one task
 
-    An older run's result has only the mean over seeds of some metrics. If it has several seeds,
-    each one's last periodic evaluation stands in.
-    """
+
+def score_table(comparison: Comparison) -> ScoreTable:
+    key = comparison.metric.key
+    rows = {method: _row(method, seeds, key) for method, seeds in comparison.methods.items()}
+    return ScoreTable(comparison.title, comparison.task, comparison.metric, rows)
+
+
+def final_scores(seeds: list[SeedLog], key: str) -> SeedScores:
+    """Return each seed's final score, with NaN for a seed that has none."""
+    return np.array([_final_score(seed, key) for seed in seeds], float)
+
+
+def with_missing_runs(tables: list[ScoreTable], missing: Sequence[MissingRun]) -> list[ScoreTable]:
+    """Return the tables with an empty row for each of a study's runs that left nothing to read."""
+    tables = [table._replace(rows=dict(table.rows)) for table in tables]
+    for task, method, status in missing:
+        # The table of an opposed group has the task "TASK: GROUP".
+        task_tables = [
+            table for table in tables if table.task == task or table.task.startswith(f"{task}: ")
+        ]
+        if not task_tables:
+            task_tables = [ScoreTable(task, task, Metric("", 0), {})]
+            tables += task_tables
+        for table in task_tables:
+            table.rows.setdefault(method, Row(method, [], status))
+    return tables
+
+
+def _final_score(seed: SeedLog, key: str) -> float:
+    """Return the score from the seed's final evaluation, or else the last value in its log."""
     result = seed.run.result
     if result is None or seed.status != "finished":
         return math.nan
@@ -81,63 +124,153 @@ def score(seed: Seed, key: str) -> float:
     scores = seed.scores()
     if name in scores:
         return scores[name]
-    means = {"episode_length": result.get("episode_length")} | result.get("metrics", {})
-    if seed.run.experiment.seeds == 1 and means.get(name) is not None:
-        return means[name]
-    logged = seed.series(key)[1]
+    mean = mean_over_seeds(result, name)
+    if seed.run.experiment.seeds == 1 and mean is not None:
+        return mean
+    _, logged = seed.series(key)
     return logged[-1] if logged.size else math.nan
 
 
-def scores(seeds: list[Seed], key: str) -> SeedScores:
-    return np.array([score(seed, key) for seed in seeds], float)
+def _row(method: str, seeds: list[SeedLog], key: str) -> Row:
+    scores = final_scores(seeds, key)
+    has_score = np.isfinite(scores)
+    reasons: Counter[str] = Counter()
+    for seed, is_scored in zip(seeds, has_score, strict=True):
+        if not is_scored:
+            reasons["not scored" if seed.status == "finished" else seed.status] += 1
+    resumed = any(earlier_totals(seed.run) for seed in seeds)
+    if not has_score.any():
+        return Row(method, [], ", ".join(reasons), resumed)
+    missing = [f"{count} of {len(seeds)} seeds {reason}" for reason, count in reasons.items()]
+    return Row(method, [scores[has_score]], ", ".join(missing), resumed)
 
 
-def table_of(comparison: Comparison) -> ScoreTable:
-    key = comparison.metric.key
-    rows = {method: _row(method, seeds, key) for method, seeds in comparison.methods.items()}
-    return ScoreTable(comparison.title, comparison.task, comparison.metric, rows)
+# The table over all tasks
 
 
-def with_absent(tables: list[ScoreTable], absent: Sequence[Absent]) -> list[ScoreTable]:
-    """Add a row for each run that a study planned and that left nothing to read."""
-    tables = [table._replace(rows=dict(table.rows)) for table in tables]
-    for task, method, status in absent:
-        own = [x for x in tables if x.task == task or x.task.startswith(f"{task}: ")]
-        if not own:
-            own = [ScoreTable(task, task, Metric("", 0), {})]
-            tables += own
-        for table in own:
-            table.rows.setdefault(method, Row(method, [], status))
-    return tables
+def overall_table(compared: list[Comparison], tables: list[ScoreTable]) -> ScoreTable | None:
+    """Return each method's normalised scores over the tasks that every method ran.
 
-
-def overall(tables: list[ScoreTable], normalised: dict[str, dict[str, SeedScores]]) -> ScoreTable:
-    """Return each method's row over the tasks that have `normalised` scores, by their titles.
-
-    A method with no score on one of them has none here, since the rest would flatter it.
+    Return None if there are fewer than two such tasks.
     """
+    ranked = {table.title: table for table in tables if table.metric.can_rank and table.scores}
+    if len({table.task for table in ranked.values()}) < 2:
+        return None
+    methods = {method for table in ranked.values() for method in table.scores}
+    shared = {title: table for title, table in ranked.items() if methods <= table.rows.keys()}
+
+    normalised = {}
+    for comparison in compared:
+        if comparison.title not in shared:
+            continue
+        if scores := _normalise(comparison, shared[comparison.title].scores):
+            normalised[comparison.title] = scores
+    not_shared = [title for title in ranked if title not in shared]
+    not_normalised = [title for title in shared if title not in normalised]
+    _warn_of_left_out("not every method ran them", not_shared)
+    _warn_of_left_out("they have no baseline to normalise by", not_normalised)
+    if len(normalised) < 2:
+        return None
+
     tables = [table for table in tables if table.title in normalised]
-    rows = {}
-    for method in dict.fromkeys(method for table in tables for method in table.rows):
-        own = {table.title: table.rows.get(method, Row(method, [], "not run")) for table in tables}
-        missing = [f"{row.missing} on {title}" for title, row in own.items() if row.missing]
-        complete = all(row.scores for row in own.values())
-        strata = [normalised[title][method] for title in own] if complete else []
-        resumed = any(row.resumed for row in own.values())
-        rows[method] = Row(method, strata, "; ".join(missing), resumed)
+    all_methods = dict.fromkeys(method for table in tables for method in table.rows)
+    rows = {method: _overall_row(method, tables, normalised) for method in all_methods}
+    if any(len(set(map(len, row.scores))) > 1 for row in rows.values()):
+        warnings.warn("In the overall IQM, tasks with more seeds weigh more.", stacklevel=1)
     return ScoreTable(OVERALL, OVERALL, Metric("normalised score", 1), rows)
 
 
-def _row(method: str, seeds: list[Seed], key: str) -> Row:
-    finals = scores(seeds, key)
-    found = np.isfinite(finals)
-    reasons = Counter(
-        "not scored" if seed.status == "finished" else seed.status
-        for seed, has_score in zip(seeds, found, strict=True)
-        if not has_score
-    )
-    resumed = any(earlier_totals(seed.run) for seed in seeds)
-    if not found.any():
-        return Row(method, [], ", ".join(reasons), resumed)
-    missing = (f"{count} of {len(seeds)} seeds {reason}" for reason, count in reasons.items())
-    return Row(method, [finals[found]], ", ".join(missing), resumed)
+def _warn_of_left_out(reason: str, titles: list[str]) -> None:
+    if titles:
+        warnings.warn(
+            f"The scores over all tasks leave these out, because {reason}: {'; '.join(titles)}.",
+            stacklevel=1,
+        )
+
+
+def _overall_row(
+    method: str, tables: list[ScoreTable], normalised: dict[str, ScoresByMethod]
+) -> Row:
+    """Return a method's row over all the tables.
+
+    A method that lacks a score on one task gets no overall score, as the rest would flatter it.
+    """
+    rows = {table.title: table.rows.get(method, Row(method, [], "not run")) for table in tables}
+    missing = [f"{row.missing} on {title}" for title, row in rows.items() if row.missing]
+    scores = []
+    if all(row.scores for row in rows.values()):
+        scores = [normalised[title][method] for title in rows]
+    resumed = any(row.resumed for row in rows.values())
+    return Row(method, scores, "; ".join(missing), resumed)
+
+
+class _Baseline(NamedTuple):
+    """The score that is normalised to 0, and its standard error."""
+
+    score: float
+    error: float
+
+
+def _normalise(comparison: Comparison, methods: ScoresByMethod) -> ScoresByMethod | None:
+    """Scale a task's final scores, so that random play is 0 and the best seed of any method is 1.
+
+    Return None if the runs do not show where 0 lies.
+    """
+    key = comparison.metric.key
+    sign = comparison.metric.sign
+    seeds = [seed for method_seeds in comparison.methods.values() for seed in method_seeds]
+    all_scores = np.concatenate(list(methods.values()))
+    best = sign * np.max(sign * all_scores)
+
+    unskilled = _random_play(seeds, key)
+    if unskilled is None:
+        unskilled = _first_evaluation(seeds, key, trained=False)
+        stand_in = "the untrained policies' score" if unskilled else "the first evaluations' score"
+        warnings.warn(
+            f"Random play has no {comparison.metric.name} on {comparison.title}, so {stand_in} "
+            "stands in for it in the normalised scores.",
+            stacklevel=1,
+        )
+    baseline = unskilled or _first_evaluation(seeds, key, trained=True)
+    if baseline is None:
+        return None
+
+    span = best - baseline.score
+    if sign * span > _CLEAR_LEAD * baseline.error:
+        return {method: (scores - baseline.score) / span for method, scores in methods.items()}
+    if unskilled:  # No seed is clearly better than a policy that has learned nothing.
+        return {method: np.zeros_like(scores) for method, scores in methods.items()}
+    if np.all(all_scores == best):  # Every seed had reached this score by its first evaluation.
+        return {method: np.ones_like(scores) for method, scores in methods.items()}
+    return None
+
+
+def _random_play(seeds: list[SeedLog], key: str) -> _Baseline | None:
+    """Return the score of random play, if any run measured it."""
+    measured = [
+        (seed.random_scores[key], seed.random_errors[key])
+        for seed in seeds
+        if key in seed.random_scores
+    ]
+    if not measured:
+        return None
+    score, error = np.mean(measured, axis=0)
+    return _Baseline(score, error)
+
+
+def _first_evaluation(seeds: list[SeedLog], key: str, *, trained: bool) -> _Baseline | None:
+    """Return the seeds' median score at step 0, or if `trained`, at the first evaluation after it.
+
+    The error is estimated from a median too, so that one seed that has collapsed moves neither.
+    """
+    first_scores = []
+    for seed in seeds:
+        steps, values = seed.series(key)
+        candidates = values[steps > 0] if trained else values[steps == 0]
+        first_scores.extend(candidates[:1])
+    if not first_scores:
+        return None
+    median = np.median(first_scores)
+    # A normal distribution's standard deviation is about 1.5 median absolute deviations.
+    deviation = 1.5 * np.median(np.abs(np.array(first_scores) - median))
+    return _Baseline(median, deviation / np.sqrt(len(first_scores)))

@@ -1,4 +1,4 @@
-"""A policy as one file that needs only JAX, or only an ONNX runtime, to run."""
+"""Exporting a policy as one file that needs only JAX, or only an ONNX runtime, to run."""
 
 from functools import partial
 from pathlib import Path
@@ -29,23 +29,28 @@ def export(
     group: str | None = None,
     trust: bool = False,
 ) -> Path:
-    """Write a seed's policy as one file, once that has been seen to act as the policy does.
+    """Write a seed's policy as one file, after checking that the file acts as the policy does.
 
     Args:
-        out: A .jax file, for `jax.export.deserialize`, or an .onnx. By default RUN/policy.jax.
-        greedy: Whether PPO takes its likeliest action or samples. By default, as it was scored.
-        group: Only this group's policy, whose agents are its seats.
+        out: A .jax file, for `jax.export.deserialize`, or an .onnx file. The default is
+            RUN/policy.jax.
+        seed: The number of the seed whose policy is exported.
+        best: Export the seed's best policy, and not its final policy.
+        greedy: Whether a stochastic policy takes its likeliest action or samples one. By default,
+            it acts as it did in its evaluations.
+        group: Export only this group's policy, whose agents are the group's seats.
     """
     run = Run(run, trust=trust)
     path = output_path(out or run.path / "policy.jax", ".jax", ".onnx")
     policy = run.policy(seed, best=best, group=group)
-    _refuse_fixed_groups(run, group)
+    _check_groups_exportable(run, group)
     if greedy is False and not policy.stochastic:
         raise InputError("--sample: this policy is always greedy, as Q-learning's are.")
     if greedy is None:
         greedy = run.experiment.eval.greedy
     samples = policy.stochastic and not greedy
-    inputs = example_inputs(policy, alive=not policy.decentralised and _loses_agents(run))
+    reads_alive = not policy.decentralised and _agents_can_die(run)
+    inputs = example_inputs(policy, alive=reads_alive)
     if _is_onnx(path):
         content = _as_onnx(policy, inputs, samples)
         check_onnx(content, policy, inputs, samples)
@@ -55,10 +60,12 @@ def export(
     return write(path, content)
 
 
-def _refuse_fixed_groups(run: Run, wanted: str | None) -> None:
-    groups = run.experiment.groups
+def _check_groups_exportable(run: Run, chosen_group: str | None) -> None:
+    """Raise an error if the export would include a group that has no network."""
+    groups = run.plan.groups
     trained = [name for name, group in groups.items() if group.learns or name in run.plan.frozen]
-    for name in [wanted] if wanted else groups:
+    exported = [chosen_group] if chosen_group else list(groups)
+    for name in exported:
         if name not in trained:
             raise InputError(
                 f"--group: '{name}' is played by {groups[name].play}, and random and scripted "
@@ -66,17 +73,19 @@ def _refuse_fixed_groups(run: Run, wanted: str | None) -> None:
             )
 
 
-def _loses_agents(run: Run) -> bool:
-    """Whether an agent may be out while the others play on."""
+def _agents_can_die(run: Run) -> bool:
+    """Return whether an agent may leave an episode while the other agents play on."""
     if run.spec.agents == 1:
         return False
-    if run.spec.cuts_agents or run.experiment.env.id == OBJECT_ID:
+    if run.spec.cuts_agents:
+        return True
+    if run.experiment.env.id == OBJECT_ID:  # The object cannot be made again to find out.
         return True
     _, task = replay_settings(run, (), None, "an export")
-    if task.spec.cuts_agents:  # Format 1 did not record this.
+    if task.spec.cuts_agents:
         return True
-    _, first = jax.eval_shape(task.env.reset, jax.random.key(0))
-    return first.alive is not None
+    _, first_step = jax.eval_shape(task.env.reset, jax.random.key(0))
+    return first_step.alive is not None
 
 
 def _as_jax(policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> bytes:
@@ -92,14 +101,14 @@ def _as_jax(policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> bytes
             return bytes(jax.export.export(act, platforms=PLATFORMS)(**shapes).serialize())
         except InputError:
             raise
-        except (NotImplementedError, ValueError) as error:  # As for a callback to Python.
+        except (NotImplementedError, ValueError) as error:  # A callback to Python does this.
             reason = str(error).partition("\n")[0]
             raise InputError(f"JAX cannot export this policy: {reason}") from error
 
 
 def _as_onnx(policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> bytes:
-    """Serialise the same as an ONNX model, which samples with the noise that it is given."""
-    graph = import_extra("covey.deploy.onnx", "onnx", "An ONNX file")
+    """Serialise `Policy.act` as an ONNX model. It samples with uniform noise that it is given."""
+    onnx_writer = import_extra("covey.deploy.onnx", "onnx", "An ONNX file")
     if samples:
         shape = (policy.spec.agents, *policy.spec.actions.shape)
         inputs = inputs | {"noise": jax.ShapeDtypeStruct(shape, "float32")}
@@ -109,26 +118,26 @@ def _as_onnx(policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> byte
         return {"actions": actions, "next_memory": memory}
 
     with reference_only(True):
-        return graph.to_onnx(act, inputs).SerializeToString()
+        return onnx_writer.to_onnx(act, inputs).SerializeToString()
 
 
 def signature(path: Path) -> str:
-    """The arguments and results of an exported policy, a line for each."""
+    """Return the inputs and the outputs of an exported policy, with a line for each."""
     if _is_onnx(path):
         import onnx
 
         graph = onnx.load(path, format="protobuf").graph
-        taken, given = (
-            {x.name: onnx.helper.printable_type(x.type) for x in side}
-            for side in (graph.input, graph.output)
-        )
+        inputs = {value.name: onnx.helper.printable_type(value.type) for value in graph.input}
+        outputs = {value.name: onnx.helper.printable_type(value.type) for value in graph.output}
     else:
-        loaded = jax.export.deserialize(bytearray(path.read_bytes()))
-        shapes = [array.str_short() for array in (*loaded.in_avals, *loaded.out_avals)]
-        taken = jax.tree.unflatten(loaded.in_tree, shapes[:-2])[1]
-        given = {"actions": shapes[-2], "memory": shapes[-1]}
-    takes, gives = ([f"  {name}: {x}" for name, x in side.items()] for side in (taken, given))
-    return "\n".join(["Takes", *takes, "Gives", *gives])
+        exported = jax.export.deserialize(bytearray(path.read_bytes()))
+        input_types = [array.str_short() for array in exported.in_avals]
+        _, inputs = jax.tree.unflatten(exported.in_tree, input_types)  # All inputs are keywords.
+        actions, memory = exported.out_avals
+        outputs = {"actions": actions.str_short(), "memory": memory.str_short()}
+    input_lines = [f"  {name}: {array_type}" for name, array_type in inputs.items()]
+    output_lines = [f"  {name}: {array_type}" for name, array_type in outputs.items()]
+    return "\n".join(["Takes", *input_lines, "Gives", *output_lines])
 
 
 def _is_onnx(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Playing an exported file against its policy, on made-up inputs, before the file is written."""
+"""Checking on random inputs that an exported file acts as its policy does."""
 
 import importlib.util
 import re
@@ -18,28 +18,28 @@ from covey.policies.policy import AbstractPolicy, PolicyMemory
 EPISODES = 8
 STEPS = 6
 
-Play = Callable[[NamedInputs], Any]
-"""It gives the actions and the next memory, for a batch."""
+RunExported = Callable[[NamedInputs], Any]
+"""A function that runs the exported file on a batch, and returns the actions and next memory."""
 
 
 def check_jax(content: bytes, policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> None:
-    """Refuse a .jax file that does not act as `policy` does."""
+    """Raise an error if a .jax file does not act as `policy` does."""
     act = jax.jit(jax.export.deserialize(bytearray(content)).call)
-    _compare(lambda given: act(**given), policy, inputs, "key" if samples else None)
+    _compare(lambda batch: act(**batch), policy, inputs, "key" if samples else None)
 
 
 def check_onnx(content: bytes, policy: AbstractPolicy, inputs: NamedInputs, samples: bool) -> None:
-    """Refuse an ONNX file that does not load, or does not act as `policy` does."""
+    """Raise an error if an ONNX file does not load, or does not act as `policy` does."""
 
-    def play(given: NamedInputs) -> Any:
-        with np.errstate(all="ignore"):  # ONNX's interpreter computes both sides of a choice.
-            return session.run(None, by_name(given))
+    def run_file(batch: NamedInputs) -> Any:
+        with np.errstate(all="ignore"):  # ONNX's interpreter computes both branches of a Where.
+            return session.run(None, by_name(batch))
 
     try:
         session = onnx_session(content)
     except Exception as error:  # ONNX Runtime's errors have no common class.
-        raise _refusal(f"does not load ({error})") from error
-    _compare(play, policy, inputs, "noise" if samples else None)
+        raise _export_error(f"does not load ({error})") from error
+    _compare(run_file, policy, inputs, "noise" if samples else None)
 
 
 def onnx_session(content: bytes) -> Any:
@@ -54,86 +54,94 @@ def onnx_session(content: bytes) -> Any:
 
 
 def _compare(
-    play: Play, policy: AbstractPolicy, inputs: NamedInputs, randomness: str | None
+    run_file: RunExported, policy: AbstractPolicy, inputs: NamedInputs, randomness: str | None
 ) -> None:
-    """Both begin each step from the policy's memory, so that a near tie spoils only that step."""
+    """Raise an error if too many of the file's actions or memories differ from the policy's.
+
+    The file begins each step from the policy's memory, so a near tie between two actions affects
+    only that step. `randomness` names the input with which the file samples, if it does.
+    """
 
     def act(memory: PolicyMemory, row: NamedInputs) -> tuple[Any, ...]:
-        actions, later = policy.act(memory=memory, **row)
-        return actions, pack(later), later
+        actions, next_memory = policy.act(memory=memory, **row)
+        return actions, pack(next_memory), next_memory
 
     rng = np.random.default_rng(0)
-    steps = [_made_up(policy, inputs, randomness, time, rng) for time in range(STEPS)]
+    steps = [_random_inputs(policy, inputs, randomness, time, rng) for time in range(STEPS)]
     memory = jax.tree.map(lambda x: np.stack([x] * EPISODES), policy.initial_memory())
     with jax.default_matmul_precision("highest"):
-        lowered = jax.jit(jax.vmap(act)).lower(memory, _by_row(steps[0]))
-    reference = lowered.compile()
+        lowered = jax.jit(jax.vmap(act)).lower(memory, _split_key(steps[0]))
+    run_policy = lowered.compile()
     # With 16 bits, the order of a sum changes the third digit, and near ties are common.
     half_precision = re.search(r"[<x]b?f16>", lowered.as_text())
-    tolerance, allowed = (0.05, 0.15) if half_precision else (5e-3, 0.05)
+    tolerance = 0.05 if half_precision else 5e-3
+    max_mismatch_rate = 0.15 if half_precision else 0.05
 
     packed = np.zeros((EPISODES, *inputs["memory"].shape), np.float32)
     action_matches = []
     memory_matches = []
     for step in steps:
         try:
-            file_actions, file_memory = play(step | {"memory": packed})
+            file_actions, file_memory = run_file(step | {"memory": packed})
         except Exception as error:
-            raise _refusal(f"does not run ({error})") from error
-        actions, packed, memory = jax.device_get(reference(memory, _by_row(step)))
-        same = _matches(file_actions, actions, tolerance)
-        action_matches.append(same)
-        # Memory holds the last action, so it can only be compared where that is the same.
-        acted_alike = same.reshape(EPISODES, -1).all(1)
+            raise _export_error(f"does not run ({error})") from error
+        actions, packed, memory = jax.device_get(run_policy(memory, _split_key(step)))
+        same_actions = _matches(file_actions, actions, tolerance)
+        action_matches.append(same_actions)
+        # The memory holds the last action, so it is only compared where the actions are the same.
+        acted_alike = same_actions.reshape(EPISODES, -1).all(1)
         memory_matches.append(_matches(file_memory, packed, tolerance).all(1) | ~acted_alike)
-    for what, matches in (("actions", action_matches), ("memories", memory_matches)):
-        if (share := 1 - np.mean(matches)) > allowed:
-            raise _refusal(f"does not act as the policy does: {share:.0%} of its {what} differ")
+    for outputs, matches in {"actions": action_matches, "memories": memory_matches}.items():
+        mismatch_rate = 1 - np.mean(matches)
+        if mismatch_rate > max_mismatch_rate:
+            raise _export_error(
+                f"does not act as the policy does: {mismatch_rate:.0%} of its {outputs} differ"
+            )
 
 
 def _matches(
-    found: Shaped[np.ndarray, "episode ..."],
-    wanted: Shaped[np.ndarray, "episode ..."],
+    actual: Shaped[np.ndarray, "episode ..."],
+    expected: Shaped[np.ndarray, "episode ..."],
     tolerance: float,
 ) -> Bool[np.ndarray, "episode ..."]:
-    if np.issubdtype(wanted.dtype, np.integer):
-        return np.asarray(found) == wanted
-    scale = max(1.0, np.abs(np.nan_to_num(wanted, posinf=0, neginf=0)).mean())
-    return np.isclose(found, wanted, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
+    if np.issubdtype(expected.dtype, np.integer):
+        return np.asarray(actual) == expected
+    scale = max(1.0, np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).mean())
+    return np.isclose(actual, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
 
 
-def _made_up(
+def _random_inputs(
     policy: AbstractPolicy,
     inputs: NamedInputs,
     randomness: str | None,
     time: int,
     rng: np.random.Generator,
 ) -> NamedInputs:
-    """Return a step's inputs for all episodes, without the memory."""
+    """Return random inputs for one step of all episodes, without the memory."""
     spec = policy.spec
 
     def uniform(*shape: int) -> Float[np.ndarray, "episode agent ..."]:
         return rng.random((EPISODES, spec.agents, *shape), np.float32)
 
-    def observed(layout: Any, like: Any) -> Shaped[np.ndarray, "episode agent ..."]:
-        if np.issubdtype(like.dtype, np.floating):
-            return (2 * uniform(*layout.shape) - 1).astype(like.dtype)
+    def random_observation(layout: Any, template: Any) -> Shaped[np.ndarray, "episode agent ..."]:
+        if np.issubdtype(template.dtype, np.floating):
+            return (2 * uniform(*layout.shape) - 1).astype(template.dtype)
         count = 256 if isinstance(layout, Image | Bytes) else 2
-        return np.floor(count * uniform(*layout.shape)).astype(like.dtype)
+        return np.floor(count * uniform(*layout.shape)).astype(template.dtype)
 
     step: NamedInputs = {
-        "observation": jax.tree.map(observed, spec.observation, inputs["observation"])
+        "observation": jax.tree.map(random_observation, spec.observation, inputs["observation"])
     }
     if "legal" in inputs:
         step["legal"] = np.asarray(inputs["legal"]) & (uniform(*inputs["legal"].shape[1:]) < 0.8)
-        step["legal"][..., 0] |= ~step["legal"].any(-1)
+        step["legal"][..., 0] |= ~step["legal"].any(-1)  # Some action must be legal.
     if "waiting" in inputs:
         step["waiting"] = uniform() < 0.3
     if "alive" in inputs:
         step["alive"] = uniform() < 0.8
-        step["alive"][:, 0] |= ~step["alive"].any(-1)
+        step["alive"][:, 0] |= ~step["alive"].any(-1)  # Some agent must be alive.
     if "reward" in inputs:
-        step["reward"] = uniform() if time else np.zeros((EPISODES, spec.agents), np.float32)
+        step["reward"] = uniform() if time > 0 else np.zeros((EPISODES, spec.agents), np.float32)
     if randomness == "noise":
         step["noise"] = uniform(*spec.actions.shape)
     if randomness == "key":
@@ -141,12 +149,14 @@ def _made_up(
     return step
 
 
-def _by_row(step: NamedInputs) -> NamedInputs:
-    """A file takes one key for a batch, and the policy one for each episode."""
-    return step | {"key": jax.random.split(step["key"], EPISODES)} if "key" in step else step
+def _split_key(step: NamedInputs) -> NamedInputs:
+    """Split the batch's key into a key for each episode, as the exported file does."""
+    if "key" not in step:
+        return step
+    return step | {"key": jax.random.split(step["key"], EPISODES)}
 
 
-def _refusal(fault: str) -> InputError:
+def _export_error(fault: str) -> InputError:
     return InputError(
         f"--out: nothing was written, because the exported file {fault}. Try the other format "
         "(.jax or .onnx), or use the policy from Python."

@@ -1,4 +1,8 @@
-"""What an exported policy takes and gives: plain arrays, with its memory as one row of numbers."""
+"""The inputs and outputs of an exported policy.
+
+They are plain arrays, with a row for each parallel environment. All that the policy remembers is
+packed into one vector of float32 in each row.
+"""
 
 from functools import partial
 from typing import Any
@@ -18,42 +22,50 @@ NamedInputs = dict[str, Any]
 
 def example_inputs(policy: AbstractPolicy, *, alive: bool) -> NamedInputs:
     """Return one row of each array that the policy reads, apart from its random numbers."""
-    blank = blank_timestep(policy.spec)
+    template = blank_timestep(policy.spec)
     inputs: NamedInputs = {
-        "observation": blank.observation,
+        "observation": template.observation,
         "memory": pack(policy.initial_memory()),
     }
-    if blank.legal is not None:
-        inputs["legal"] = blank.legal
+    if template.legal is not None:
+        inputs["legal"] = template.legal
     if policy.spec.freezes_memory:
-        inputs["waiting"] = blank.waiting
+        inputs["waiting"] = template.waiting
     if policy.reads_reward:
-        inputs["reward"] = blank.previous_reward
+        inputs["reward"] = template.previous_reward
     if alive:
-        inputs["alive"] = blank.alive
+        inputs["alive"] = template.alive
     return inputs
 
 
 def act_in_batch(
     policy: AbstractPolicy, **inputs: Any
 ) -> tuple[Action, Float[Array, "batch memory"]]:
+    """Return the actions and the next memory for a batch. One key serves the whole batch."""
     if "key" in inputs:
         inputs["key"] = jax.random.split(inputs["key"], inputs["memory"].shape[0])
     return jax.vmap(partial(act_on_row, policy))(**inputs)
 
 
 def act_on_row(
-    policy: AbstractPolicy, observation: Observation, memory: Float[Array, " memory"], **more: Array
+    policy: AbstractPolicy,
+    observation: Observation,
+    memory: Float[Array, " memory"],
+    **inputs: Array,
 ) -> tuple[Action, Float[Array, " memory"]]:
-    before = _unpack(memory, policy.initial_memory())
-    if "reward" in more:
-        more["reward"] = jnp.where(before.first, 0, more["reward"])
-    actions, after = policy.act(observation, before, **more)
-    return actions, pack(after)
+    """Return the actions and the next memory for one environment."""
+    unpacked = _unpack(memory, policy.initial_memory())
+    if "reward" in inputs:  # A reward from the previous episode must not reach the next.
+        inputs["reward"] = jnp.where(unpacked.first, 0, inputs["reward"])
+    actions, next_memory = policy.act(observation, unpacked, **inputs)
+    return actions, pack(next_memory)
 
 
 def pack(memory: PolicyMemory) -> Float[Array, " memory"]:
-    """Make one row of numbers. Its first is 0 as an episode begins, so zeros begin one."""
+    """Return the memory as one vector.
+
+    Its first number is 0 at the start of an episode, so a caller begins one by passing all zeros.
+    """
     leaves = jax.tree.leaves((~memory.first, memory.network, memory.previous_action))
     for leaf in map(jnp.asarray, leaves):
         if not any(jnp.issubdtype(leaf.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
@@ -65,13 +77,15 @@ def pack(memory: PolicyMemory) -> Float[Array, " memory"]:
 
 
 def _unpack(row: Float[Array, " memory"], initial: PolicyMemory) -> PolicyMemory:
+    """Undo `pack`. At the start of an episode, return the `initial` memory instead."""
     first = row[0] == 0
     initial_leaves, structure = jax.tree.flatten((initial.network, initial.previous_action))
     leaves = []
     start = 1
-    for fresh in map(jnp.asarray, initial_leaves):
-        kept = row[start : start + fresh.size].reshape(fresh.shape).astype(fresh.dtype)
-        leaves.append(jnp.where(first, fresh, kept))
-        start += fresh.size
+    for initial_leaf in map(jnp.asarray, initial_leaves):
+        end = start + initial_leaf.size
+        leaf = row[start:end].reshape(initial_leaf.shape).astype(initial_leaf.dtype)
+        leaves.append(jnp.where(first, initial_leaf, leaf))
+        start = end
     network, previous_action = jax.tree.unflatten(structure, leaves)
     return PolicyMemory(network, previous_action, first)

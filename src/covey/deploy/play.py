@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Shaped
 
 from covey.core.errors import InputError, suggest
 from covey.core.rollout import TimeStep
@@ -16,16 +17,25 @@ from covey.core.settings import JsonDict
 from covey.core.spec import Discrete, Grid
 from covey.envs.description import agent_names, seats_by_name
 from covey.maths.batching import take
-from covey.policies.policy import draw_noise
+from covey.policies.policy import AbstractPolicy, draw_noise
 from covey.rollouts.episodes import outcomes
 from covey.rollouts.step_loop import episode
 from covey.runs.run import Run, replay_settings
 
 _MARKS = "XO#@%&"
+"""The character that shows a piece on each plane of a board."""
+_MAX_NUMBERS_SHOWN = 400
+_VERDICTS = {"win_rate": "You win.", "draw_rate": "A draw.", "loss_rate": "You lose."}
 
 
 class HumanPlay:
-    """`say` shows the person some text, and `ask` gets a line from them, given a prompt."""
+    """A game that a person plays through text.
+
+    Args:
+        say: A function that shows the person some text.
+        ask: A function that shows a prompt, and returns the line that the person types.
+        seat: The person's seat, by its number or by its agent's name.
+    """
 
     def __init__(
         self,
@@ -39,76 +49,114 @@ class HumanPlay:
         best: bool = False,
         trust: bool = False,
     ) -> None:
-        opened, self._say, self._ask = Run(run, trust=trust), say, ask
-        experiment, self._task = replay_settings(opened, overrides, None, "a game", "eval.greedy")
-        spec, names = self._task.spec, agent_names(self._task)
+        opened_run = Run(run, trust=trust)
+        experiment, task = replay_settings(opened_run, overrides, None, "a game", "eval.greedy")
+        spec = task.spec
         if spec.agents < 2 or not isinstance(spec.actions, Discrete):
             raise InputError(
                 "covey play is for games of several agents, each with one choice a move."
             )
-        self._names = names or [f"seat {number}" for number in range(spec.agents)]
-        if seat.lower() not in (seats := seats_by_name(self._task)):
+        seats = seats_by_name(task)
+        if seat.lower() not in seats:
             raise InputError(f"--seat: no seat is '{seat}'. {suggest(seat, seats)}")
-        self._seat, self._greedy = seats[seat.lower()], experiment.eval.greedy
-        self._policy = opened.policy(seed, best=best, spec=spec)
-        self._policy.check_takes({*range(spec.agents)} - {self._seat})
+
+        self._say = say
+        self._ask = ask
+        self._task = task
+        self._names = agent_names(task) or [f"seat {number}" for number in range(spec.agents)]
+        self._seat = seats[seat.lower()]
+        self._greedy = experiment.eval.greedy
+        self._policy = opened_run.policy(seed, best=best, spec=spec)
+        self._policy.check_takes(set(range(spec.agents)) - {self._seat})
 
     def play(self, number: int | None = None) -> JsonDict:
-        """One episode: the same for the same `number` and moves. Gives the returns."""
-        number = random.randrange(2**31) if number is None else number
-        self._carry, self._key = self._policy.initial_carry(1), jax.random.key(number ^ 1)
-        steps = list(episode(self._task, number, self._choose))
+        """Play one episode, and return the person's seat and everyone's returns.
+
+        The same `number` and the same moves give the same episode.
+        """
+        if number is None:
+            number = random.randrange(2**31)
+        self._carry = self._policy.initial_carry(1)
+        self._key = jax.random.key(number ^ 1)  # The policy's key must not be the environment's.
+        steps = list(episode(self._task, number, self._choose_actions))
         returns = np.sum([step.reward for step in steps], axis=0)
-        self._say(self._view(steps[-1].successor._replace(legal=None)))
-        rates = outcomes(returns[None, None], np.arange(len(returns))[None] == self._seat)
-        words = {"win_rate": "You win.", "draw_rate": "A draw.", "loss_rate": "You lose."}
-        verdict = [text for rate, text in words.items() if rates[rate] and self._task.spec.opposed]
-        self._say(" ".join([*verdict, f"Your return is {returns[self._seat]:.4g}."]))
+
+        self._say(self._describe_observation(steps[-1].successor._replace(legal=None)))
+        sentences = []
+        if self._task.spec.opposed:
+            is_person = np.arange(len(returns)) == self._seat
+            rates = outcomes(returns[None, None], is_person[None])
+            sentences = [verdict for rate, verdict in _VERDICTS.items() if rates[rate]]
+        sentences.append(f"Your return is {returns[self._seat]:.4g}.")
+        self._say(" ".join(sentences))
         return {
             "seat": self._seat,
             "return": returns[self._seat].item(),
             "agent_returns": returns.tolist(),
         }
 
-    def _choose(self, timestep: TimeStep) -> np.ndarray:
+    def _choose_actions(self, timestep: TimeStep) -> np.ndarray:
+        """Return the policy's action for every seat, with the person's move in their seat."""
         self._key, key = jax.random.split(self._key)
-        seen = take(timestep, None), draw_noise(key, self._task.spec, 1), self._greedy
-        self._carry, chosen = _perform(self._policy, self._carry, *seen)
-        actions = np.array(chosen[0])
+        noise = draw_noise(key, self._task.spec, 1)
+        batch = take(timestep, None)  # This adds an axis of one environment.
+        self._carry, batch_actions = _perform(self._policy, self._carry, batch, noise, self._greedy)
+        actions = np.array(batch_actions[0])
         moving = timestep.moving()
         if moving[self._seat]:
-            actions[self._seat] = self._move(timestep)
-        for other in np.flatnonzero(moving):
-            if other != self._seat:
-                self._say(f"{self._names[other]} plays {actions[other]}.")
+            actions[self._seat] = self._ask_for_move(timestep)
+        for seat in np.flatnonzero(moving):
+            if seat != self._seat:
+                self._say(f"{self._names[seat]} plays {actions[seat]}.")
         return actions
 
-    def _move(self, timestep: Any) -> int:
-        legal = list(map(str, np.flatnonzero(timestep.legal[self._seat])))
-        self._say(self._view(timestep))
-        while (move := self._ask(f"Your move ({', '.join(legal)}): ").strip()) not in legal:
+    def _ask_for_move(self, timestep: Any) -> int:
+        legal = [str(action) for action in np.flatnonzero(timestep.legal[self._seat])]
+        self._say(self._describe_observation(timestep))
+        while True:
+            move = self._ask(f"Your move ({', '.join(legal)}): ").strip()
+            if move in legal:
+                return int(move)
             self._say(f"'{move}' is not one of those.")
-        return int(move)
 
-    def _view(self, timestep: TimeStep) -> str:
-        """What the person's seat observes."""
-        seen, legal = take((timestep.observation, timestep.legal), self._seat)
-        parts = zip(*map(jax.tree.leaves, (self._task.spec.observation, seen)), strict=True)
-        return "\n".join(_as_text(layout, np.asarray(part), legal) for layout, part in parts)
+    def _describe_observation(self, timestep: TimeStep) -> str:
+        """Return what the person's seat observes, as text."""
+        observation, legal = take((timestep.observation, timestep.legal), self._seat)
+        layouts = jax.tree.leaves(self._task.spec.observation)
+        parts = map(np.asarray, jax.tree.leaves(observation))
+        texts = []
+        for layout, part in zip(layouts, parts, strict=True):
+            if _is_board(layout, part):
+                texts.append(_board_as_text(part, legal))
+            else:
+                numbers = [f"{number:.3g}" for number in part.ravel()[:_MAX_NUMBERS_SHOWN]]
+                texts.append(textwrap.fill(" ".join(numbers), 100))
+        return "\n".join(texts)
 
 
-@partial(jax.jit, static_argnums=4)
-def _perform(policy: Any, *arguments: Any) -> Any:
-    return policy.perform(*arguments)
+@partial(jax.jit, static_argnames="greedy")
+def _perform(policy: AbstractPolicy, carry: Any, batch: TimeStep, noise: Any, greedy: bool) -> Any:
+    return policy.perform(carry, batch, noise, greedy)
 
 
-def _as_text(layout: Any, part: np.ndarray, legal: Any) -> str:
-    """A board of planes gets a mark for each, and shows the moves where they have a place."""
-    if not (isinstance(layout, Grid) and layout.channels <= len(_MARKS) and {*part.flat} <= {0, 1}):
-        return textwrap.fill(" ".join(f"{x:.3g}" for x in part.ravel()[:400]), 100)
-    cells = np.where(part.any(-1), np.array([*_MARKS])[part.argmax(-1)], ".").astype(object)
+def _is_board(layout: Any, part: np.ndarray) -> bool:
+    """Return whether part of an observation is a grid with a few planes of zeros and ones."""
+    return isinstance(layout, Grid) and layout.channels <= len(_MARKS) and set(part.flat) <= {0, 1}
+
+
+def _board_as_text(planes: Shaped[np.ndarray, "height width plane"], legal: Any) -> str:
+    """Draw a board, with a mark for each plane's pieces.
+
+    If there is an action for each cell, the legal actions' numbers are shown in the empty cells.
+    If there is an action for each column, they are shown below the board.
+    """
+    marks = np.array(list(_MARKS))[planes.argmax(-1)]
+    cells = np.where(planes.any(-1), marks, ".").astype(object)
     moves = np.where(legal, np.arange(np.size(legal)).astype(str), ".")
     if moves.size == cells.size:
         cells = np.where(cells == ".", moves.reshape(cells.shape), cells)
-    rows = [*cells, *[moves] * (moves.shape == (layout.width,))]
+    rows = list(cells)
+    _, width = cells.shape
+    if moves.shape == (width,):
+        rows.append(moves)
     return "\n".join("".join(f"{cell:>3}" for cell in row) for row in rows)

@@ -1,4 +1,4 @@
-"""An episode of a trained policy, as a GIF or an MP4."""
+"""Recording an episode of a trained policy, as a GIF or an MP4."""
 
 import io
 import subprocess
@@ -25,7 +25,9 @@ from covey.runs.run import Run, replay_settings
 
 Frame = UInt8[np.ndarray, "height width 3"]
 
-_UNDRAWN = ("gym", "gymnax", "jaxmarl", "kuhn", "pgx")
+_SUITES_WITHOUT_PICTURES = ("gym", "gymnax", "jaxmarl", "kuhn", "pgx")
+"""The suites in which some tasks cannot be rendered. The user cannot add a `render` method to such
+a task, so its observations are shown in place of an error."""
 _CAPTION_HEIGHT = 24
 _LAST_FRAME_SECONDS = 1.0
 
@@ -40,7 +42,10 @@ def video(
     trust: bool = False,
     **options: Any,
 ) -> Path:
-    """Write an episode to a GIF or MP4 file: RUN/episode.gif by default. See `record` for more."""
+    """Write an episode to a GIF or MP4 file, which by default is RUN/episode.gif.
+
+    `overrides` and `options` are those of `record`.
+    """
     run = Run(run, trust=trust)
     path = output_path(out or run.path / "episode.gif", ".gif", ".mp4")
     if not 0.1 <= fps <= 50:
@@ -63,69 +68,82 @@ def record(
     observations: bool = False,
     env: EnvArgument = None,
 ) -> list[Frame]:
-    """The frames of one episode, played as in an evaluation.
+    """Play one episode as an evaluation would, and return its frames.
 
     Args:
         overrides: Changes to `env.*` or `eval.greedy`, as `key=value`.
-        seed: Whose policy plays: its final one, or its `best`.
-        episode: Another number gives another episode.
-        steps: Stop after this many, if the episode has not ended.
-        observations: Show what the agents see, and not the environment's own picture. A suite's
-            task that has no picture is shown so anyway, as the user cannot give it one.
+        seed: The number of the seed whose policy plays.
+        best: Play the seed's best policy, and not its final policy.
+        episode: The number of the episode. Another number gives another episode.
+        steps: Stop after this many steps, if the episode has not ended.
+        observations: Show what the agents observe, and not the environment's picture. This is also
+            done for a suite's task that has no picture.
         env: An environment to play in, an `env.id`, or changes to the `env` settings.
     """
     if steps < 1 or not 0 <= episode < 2**31:
         raise InputError("--steps should be 1 or more, and --episode from 0 to 2³¹ − 1.")
     experiment, task = replay_settings(run, overrides, env, "a video", "eval.greedy")
-    policy, greedy = run.policy(seed, best=best, spec=task.spec), experiment.eval.greedy
+    policy = run.policy(seed, best=best, spec=task.spec)
+    greedy = experiment.eval.greedy
     play = partial(render_episode, policy=policy, episode=episode, steps=steps, greedy=greedy)
     try:
-        frames = play(replace(task, films_observations=observations))
+        rendered = play(replace(task, films_observations=observations))
     except UndrawableError as error:
-        if experiment.env.id.lower().partition(":")[0] not in _UNDRAWN:
+        suite, _, _ = experiment.env.id.lower().partition(":")
+        if suite not in _SUITES_WITHOUT_PICTURES:
             raise InputError(f"{error} --observations shows what its agents see.") from error
         warnings.warn(
             "This environment gives no picture, so its observations are shown.", stacklevel=1
         )
-        frames = play(replace(task, films_observations=True))
-    pictures, rewards = zip(*frames, strict=True)
-    captions = (f"step {i}   {_score(run.plan, x)}" for i, x in enumerate(np.cumsum(rewards, 0)))
-    return list(map(_captioned, pictures, captions))
+        rendered = play(replace(task, films_observations=True))
+
+    pictures, rewards = zip(*rendered, strict=True)
+    returns_so_far = np.cumsum(rewards, axis=0)
+    frames = []
+    for step, (picture, returns) in enumerate(zip(pictures, returns_so_far, strict=True)):
+        frames.append(_captioned(picture, f"step {step}   {_describe_returns(run.plan, returns)}"))
+    return frames
 
 
-def _score(plan: RunPlan, returns: Float[np.ndarray, " 1+agent"]) -> str:
-    """The team's return so far; or each side's, or each seat's in self-play."""
+def _describe_returns(plan: RunPlan, returns: Float[np.ndarray, " 1+agent"]) -> str:
+    """Describe the team's return, or each opposed group's return, or in self-play each seat's.
+
+    `returns` has the team's return, followed by each agent's.
+    """
     if not plan.opposed:
         return f"return {returns[0]:.4g}"
-    return "   ".join(
-        name
-        + " "
-        + " : ".join(f"{returns[1:][[*seats]].mean():.4g}" for seats in group.assignments)
-        for name, group in plan.groups.items()
-    )
+    agent_returns = returns[1:]
+    texts = []
+    for name, group in plan.groups.items():
+        means = [f"{agent_returns[list(seats)].mean():.4g}" for seats in group.assignments]
+        texts.append(f"{name} {' : '.join(means)}")
+    return "   ".join(texts)
 
 
 def to_gif(frames: list[Frame], fps: float = 10) -> bytes:
+    """Return a looping GIF that pauses on its last frame."""
     first, *rest = map(Image.fromarray, frames)
     seconds = [1 / fps] * len(rest) + [max(1 / fps, _LAST_FRAME_SECONDS)]
-    duration = [round(1000 * each) for each in seconds]
-    first.save(file := io.BytesIO(), "GIF", append_images=rest, duration=duration, loop=0)
+    milliseconds = [round(1000 * duration) for duration in seconds]
+    file = io.BytesIO()
+    first.save(file, "GIF", append_images=rest, duration=milliseconds, loop=0)
     return file.getvalue()
 
 
 def _to_mp4(ffmpeg: str, frames: list[Frame], fps: float) -> bytes:
     height, width, _ = frames[0].shape
-    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
-    playable = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"  # What most players need.
+    input_options = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
+    # Most video players need an even width and height, and this pixel format.
+    output_options = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "episode.mp4")
-        command = [ffmpeg, *f"-v error {source} {playable}".split(), str(path)]
+        command = [ffmpeg, *f"-v error {input_options} {output_options}".split(), str(path)]
         subprocess.run(command, input=np.stack(frames).tobytes(), check=True)
         return path.read_bytes()
 
 
 def _captioned(picture: Any, caption: str) -> Frame:
-    """A picture, brought to a size that suits it, over a line of text."""
+    """Return the picture at a convenient size, with the caption below it."""
     pixels = np.asarray(picture)
     if pixels.dtype.kind == "f" and pixels.max(initial=0) <= 1:
         pixels = 255 * pixels

@@ -1,12 +1,13 @@
-"""Whether a stored run is the run that is asked for now."""
+"""Whether a stored run is the run that a study or a sweep requests, so that it can be reused."""
 
 from typing import Any
 
 from covey.config.experiment import Experiment
-from covey.config.loading import as_saved, validate
+from covey.config.loading import as_saved
 from covey.core.errors import InputError
-from covey.core.settings import JsonDict, dotted, flatten, overlay, with_values
+from covey.core.settings import JsonDict, dotted, flatten, with_values
 from covey.core.spec import EnvSpec
+from covey.envs.config import EnvConfig
 from covey.envs.identity import task_id
 from covey.envs.protocol import Env
 from covey.envs.task import Task
@@ -15,17 +16,18 @@ from covey.planning.plan import make_plan
 from covey.planning.task import make_task
 from covey.runs.ancestry import retrained_sources
 from covey.runs.folder import RunFolder
-from covey.runs.migrations import FORMAT, upgrade_settings
+from covey.runs.migrations import FORMAT
+from covey.runs.migrations.experiments import with_old_defaults
 from covey.runs.run import Run
 from covey.runs.sources import resolve_sources
 
 Differences = dict[str, tuple[Any, Any]]
-"""The stored value and the value asked for, by the setting's dotted name."""
+"""The stored value and the requested value of each setting that differs, by its dotted name."""
 
 _INCIDENTAL = ("log.", "shards", "env.host.workers", "env.host.timeout", "algo.self_play_entropy")
 """These do not change what a run learns. The last acts only through `algo.entropy_weight`."""
 _FROM_INIT = ("algo.network.scale_actions", "env.parts", "env.sides")
-"""A run takes these from its `init_from`."""
+"""The settings that a run takes from the run that its `init_from` names."""
 
 
 def why_outdated(run: Run) -> str | None:
@@ -37,128 +39,137 @@ def why_outdated(run: Run) -> str | None:
     return None
 
 
+def in_format_of(run: Run, requested: Experiment) -> Experiment:
+    """Return the requested settings as they would have been read when the run began."""
+    if run.experiment.env.format == FORMAT:
+        return requested
+    record = RunFolder(run.path).read_record()
+    return with_old_defaults(requested, run.plan, record, _differences(run.experiment, requested))
+
+
 class SettingsComparer:
-    """Compares runs' config.yaml with experiments. It makes each environment only once."""
+    """Compares the settings of stored runs with those that are requested.
+
+    Training resolves a run's groups, pool members and defaults before it stores the settings, so
+    a request must be resolved in the same way first. That needs the environment, which is slow to
+    make, so environments and resolved requests are cached.
+
+    Args:
+        env: The runs' environment, if it was passed as an object.
+    """
 
     def __init__(self, env: Env | None) -> None:
         self._env = env
         self._task_id = None if env is None else task_id(env)
         self._tasks: dict[str, Task] = {}
-        self._settled: dict[str, Experiment] = {}
+        self._resolved: dict[str, Experiment] = {}
 
-    def differences(self, run: Run, asked: Experiment) -> Differences:
-        """Return where the run differs from what `asked` would be once training had begun.
-
-        Training fills in a run's groups, pool members and the like before it saves the settings.
-        """
+    def differences(self, run: Run, requested: Experiment) -> Differences:
+        """Return the settings in which the run differs from a new run of `requested`."""
         if self._is_another_object(run):
             return {"env": (run.task_id, self._task_id)}
-        asked = with_old_defaults(asked, run)
-        if not _differences(run.experiment, asked):
-            return {}
-        return _differences(run.experiment, self._settle(asked, run))
+        requested = in_format_of(run, requested)
+        differing = _differences(run.experiment, requested)
+        if differing:
+            differing = _differences(run.experiment, self._resolve(requested, run))
+        return differing
 
-    def _settle(self, asked: Experiment, run: Run) -> Experiment:
-        key = repr(asked)
-        if key in self._settled:
-            return self._settled[key]
+    def _resolve(self, requested: Experiment, run: Run) -> Experiment:
+        """Return the settings as training would store them."""
+        key = repr(requested)
+        if key in self._resolved:
+            return self._resolved[key]
         try:
-            settled = as_saved(resolve_sources(asked, self._env, trust=False))
-        except InputError:  # A run outlives the folders of its sources.
-            return self._with_groups(_with_sources_of(run.experiment, asked))
-        settled = self._with_groups(settled)
-        if not asked.algo.sources():  # Those may yet be trained again.
-            self._settled[key] = settled
-        return settled
+            with_sources = as_saved(resolve_sources(requested, self._env, trust=False))
+        except InputError:  # A stored run stays valid after the folders of its sources are deleted.
+            return self._with_groups(_with_sources_of(run.experiment, requested))
+        resolved = self._with_groups(with_sources)
+        if not requested.algo.sources():  # The study may yet train a source again.
+            self._resolved[key] = resolved
+        return resolved
 
     def _with_groups(self, experiment: Experiment) -> Experiment:
-        key = repr(experiment.env)
+        return make_plan(experiment, self._task(experiment.env)).experiment
+
+    def _task(self, config: EnvConfig) -> Task:
+        key = repr(config)
         if key not in self._tasks:
-            self._tasks[key] = make_task(experiment.env, self._env)
-        return make_plan(experiment, self._tasks[key]).experiment
+            self._tasks[key] = make_task(config, self._env)
+        return self._tasks[key]
 
     def _is_another_object(self, run: Run) -> bool:
-        """A PettingZoo or Gymnasium object may hold a random state, so only its class counts."""
+        """Return whether the run's environment was certainly a different object from this one.
+
+        A task id is CLASS-HASH. A Gymnasium or PettingZoo object also holds the state of its latest
+        episode, which changes the hash, so only another class proves that it is another task.
+        """
         if run.task_id is None or self._task_id is None:
             return False
-        if callable(self._env) or isinstance(getattr(self._env, "spec", None), EnvSpec):
+        is_stateless = callable(self._env) or isinstance(getattr(self._env, "spec", None), EnvSpec)
+        if is_stateless:
             return run.task_id != self._task_id
-        return run.task_id.rpartition("-")[0] != self._task_id.rpartition("-")[0]
+        stored_class, _, _ = run.task_id.rpartition("-")
+        requested_class, _, _ = self._task_id.rpartition("-")
+        return stored_class != requested_class
 
 
-def with_old_defaults(asked: Experiment, run: Run) -> Experiment:
-    """Return what `asked` meant when a run of an earlier format began.
-
-    It gets the same migrations as the run, which fill in only the settings that it leaves open.
-    """
-    if run.experiment.env.format == FORMAT:
-        return asked
-    record = RunFolder(run.path).read_record()
-    version = min(record["format"], run.experiment.env.format)  # A resume raises only the first.
-    same_env = asked.env.id == run.experiment.env.id
-    if same_env and run.plan.opposed and asked.env.team_reward == "declared":
-        # Those formats guessed the sides of a Python environment, and kept only the outcome.
-        asked = with_values(asked, {"env.team_reward": "opposed"})
-    whole = asked.model_dump()
-    chosen = flatten(asked.model_dump(exclude_defaults=True))
-    left_open = _differences(run.experiment, asked).keys() - chosen.keys()
-    migrated = upgrade_settings(_without(whole, left_open), record | {"format": version})
-    return validate(overlay(whole, migrated))
-
-
-def _without(tree: JsonDict, names: set[str], prefix: str = "") -> JsonDict:
-    kept = {}
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            kept[key] = _without(value, names, f"{prefix}{key}.")
-        elif f"{prefix}{key}" not in names:
-            kept[key] = value
-    return kept
-
-
-def _differences(stored: Experiment, asked: Experiment) -> Differences:
-    old = _compared_settings(stored)
-    new = _compared_settings(asked)
-    pairs = {name: (old.get(name), new.get(name)) for name in old | new}
-    # A NaN among an environment's options is not equal to itself, but reads the same.
-    return {name: (a, b) for name, (a, b) in pairs.items() if a != b and repr(a) != repr(b)}
+def _differences(stored: Experiment, requested: Experiment) -> Differences:
+    stored_settings = _compared_settings(stored)
+    requested_settings = _compared_settings(requested)
+    differing = {}
+    for name in stored_settings | requested_settings:
+        old = stored_settings.get(name)
+        new = requested_settings.get(name)
+        # A NaN among an environment's options is not equal to itself, but has the same repr.
+        if old != new and repr(old) != repr(new):
+            differing[name] = (old, new)
+    return differing
 
 
 def _compared_settings(experiment: Experiment) -> JsonDict:
-    """What covey copies from other runs is left to `retrained_sources`."""
+    """Return the settings by dotted name, without those that a frozen group takes from its run.
+
+    `why_outdated` notices any change to that run.
+    """
     ignored = [*_INCIDENTAL, "algo.pool.network"]
     for name, group in experiment.groups.items():
         if not group.learns:
             ignored += [f"groups.{name}.algo.", f"groups.{name}.trained_seats"]
-    settings = flatten(experiment.model_dump())
-    return {name: _listed(x) for name, x in settings.items() if not name.startswith(tuple(ignored))}
+    return {
+        name: _tuples_as_lists(value)
+        for name, value in flatten(experiment.model_dump()).items()
+        if not name.startswith(tuple(ignored))
+    }
 
 
-def _listed(value: Any) -> Any:
-    """YAML gives back a list for a tuple."""
-    return [_listed(part) for part in value] if isinstance(value, list | tuple) else value
+def _tuples_as_lists(value: Any) -> Any:
+    """Replace each tuple by a list, as writing and reading YAML does."""
+    if isinstance(value, list | tuple):
+        return [_tuples_as_lists(item) for item in value]
+    return value
 
 
-def _with_sources_of(stored: Experiment, asked: Experiment) -> Experiment:
-    """Return `asked` with what the stored run filled in from its sources, if it names the same."""
+def _with_sources_of(stored: Experiment, requested: Experiment) -> Experiment:
+    """Fill in what the stored run took from its sources, if the request names the same sources."""
     values: JsonDict = {}
     for name, members in stored.algo.sources().items():
-        wanted = asked.algo.sources().get(name, ())
-        all_wanted = all(any(_stands_for(x, member) for x in wanted) for member in members)
-        all_there = all(any(_stands_for(x, member) for member in members) for x in wanted)
-        if all_wanted and all_there:
+        sources = requested.algo.sources().get(name, ())
+        all_requested = all(any(_includes(s, member) for s in sources) for member in members)
+        all_stored = all(any(_includes(source, m) for m in members) for source in sources)
+        if all_requested and all_stored:
             values[f"algo.{name}"] = members
-    if asked.init_from is not None:
+    if requested.init_from is not None:
         settings = dict(dotted(stored))
         values |= {name: settings[name] for name in _FROM_INIT}
-    return with_values(asked, values)
+    return with_values(requested, values)
 
 
-def _stands_for(asked: PolicySource, stored: PolicySource) -> bool:
+def _includes(source: PolicySource, member: PolicySource) -> bool:
+    """Return whether resolving a requested source could have given this member of a pool."""
     return (
-        asked.run == stored.run
-        and asked.seed in (None, stored.seed)
-        and asked.policy in ("stages", stored.policy)
-        and asked.setting.items() <= stored.setting.items()
-        and (stored.greedy or not asked.greedy)
+        source.run == member.run
+        and source.seed in (None, member.seed)
+        and source.policy in ("stages", member.policy)
+        and source.setting.items() <= member.setting.items()
+        and (member.greedy or not source.greedy)
     )

@@ -1,4 +1,4 @@
-"""Methods × tasks × seeds, from one call to a report. Each cell is an ordinary run."""
+"""A study trains every method on every task, each as an ordinary run, and writes a report."""
 
 import json
 import warnings
@@ -7,14 +7,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from covey.analysis.loading import PLAN, read_plan
+from covey.analysis.loading import STUDY_FILE, read_study_file
 from covey.analysis.report import Progress, report
 from covey.core.errors import InputError, storing
 from covey.core.outputs import write
 from covey.core.settings import JsonDict
 from covey.experiments.queue import Failure, Job, RunQueue, objective_scores
 from covey.experiments.reuse import why_outdated
-from covey.experiments.study_plan import Planned, place_runs, plan, stored_places
+from covey.experiments.study_plan import StudyRun, assign_subfolders, list_runs, stored_subfolders
 from covey.planning.task import make_task
 from covey.runs.run import Run
 from covey.training.loggers import check_installed
@@ -33,142 +33,157 @@ def study(
     progress: Progress = lambda text: None,
     **settings: Any,
 ) -> JsonDict:
-    """Train every method on every task, into OUT/TASK/METHOD; then write the report and table.tex.
+    """Train every method on every task, into OUT/TASK/METHOD. Then write the report and table.tex.
 
-    The same call goes on where it was stopped. Made in several processes, it shares the runs among
-    them, and the last to finish writes the report. A run that fails does not stop the others.
+    Repeating the call resumes the study. If several processes make the same call, they share the
+    runs, and the last to finish writes the report. A run that fails does not stop the others.
 
     Args:
         methods: A list of what `train` takes; or a dictionary from names to those, or to settings
             that have a "preset"; or a YAML file that has `methods`, and any `tasks` and `grid`.
-        overrides: Settings for all runs, as on the command line. So are `settings`.
+        overrides: Settings for all runs, as on the command line. `settings` are for all runs too.
         tasks: A list of `env.id`s or of settings, or a dictionary from names to those. By default,
-            each preset's own.
-        grid: Settings to vary: `{"algo.lr": [1e-3, 3e-3]}`. Those of `env` make more tasks.
-        progress: Is told, in a line of text, what the study is doing.
+            each method is trained on its preset's task.
+        grid: Settings to vary, as in `{"algo.lr": [1e-3, 3e-3]}`. Varying a setting under `env`
+            makes more tasks, and varying any other setting makes more methods.
+        progress: A function that is called with a line of text as each run or stage begins.
 
     Returns:
-        "runs", each with its "method", "task", "path", "status" and "error", the "scores" of each
-        seed by the name of the run's objective, and their mean "score"; the "metric" that is
-        scored, or None if there are several; and the paths of the "report" and the "table", or
-        None if they were not written.
+        A dictionary. "runs" lists each run's "method", "task", "path", "status" and "error", its
+        seeds' "scores" by the name of the objective, and their mean, "score". "metric" is the name
+        of the objective, or None if there are several. "report" and "table" are the paths of those
+        files, or None if they were not written.
     """
     monitor = monitor or Monitor()
-    runs = plan(methods, overrides, tasks, grid or {}, settings)
+    runs = list_runs(methods, overrides, tasks, grid or {}, settings)
     for run in runs:
         check_installed(run.experiment)
     folder = Path(out).expanduser()
     with storing(folder):
         queue = RunQueue(folder, "study")
-        runs = place_runs(queue, runs)
+        runs = assign_subfolders(queue, runs)
         _check_runs(queue, runs)
         queue.open()
         with queue.lock:
-            _write_plan(queue, runs)
+            _write_study_file(queue, runs, new_errors={})
 
         def record(job: Job, failure: Failure | None) -> None:
-            _write_plan(queue, runs, {job.place: failure.message if failure else None})
+            _write_study_file(queue, runs, {job.subfolder: failure.message if failure else None})
 
         queue.work(_jobs(queue, runs, monitor, progress), record, monitor.should_stop)
         with queue.lock:
             return _conclude(queue, runs, progress, stopped=monitor.should_stop())
 
 
-def _job(run: Planned) -> Job:
-    return Job(run.place, run.experiment)
-
-
-def _check_runs(queue: RunQueue, runs: list[Planned]) -> None:
-    """Refuse changed settings and mistyped tasks before anything is written."""
+def _check_runs(queue: RunQueue, runs: list[StudyRun]) -> None:
+    """Raise an error for changed settings or a mistyped task, before anything is written."""
     for run in runs:
-        queue.check(_job(run))
-    new_tasks = {run.task: run.experiment.env for run in runs if not queue.has_begun(run.place)}
-    for env in new_tasks.values():
+        queue.check(run.job)
+    new_tasks = {run.task: run.experiment.env for run in runs if not queue.has_begun(run.subfolder)}
+    for env_config in new_tasks.values():
         try:
-            make_task(env)
+            make_task(env_config)
         except InputError:
             raise
-        except Exception:  # A task whose own code fails costs only its own runs.
+        except Exception:  # If an environment's code crashes, only the runs on that task fail.
             continue
 
 
 def _jobs(
-    queue: RunQueue, runs: list[Planned], monitor: Monitor, progress: Progress
+    queue: RunQueue, runs: list[StudyRun], monitor: Monitor, progress: Progress
 ) -> Iterator[tuple[Job, Monitor]]:
-    """Propose each run once. One that another worker holds is proposed later, if it comes free."""
+    """Yield each run once. A run that another worker holds is yielded later, if it becomes free."""
     untried = dict(enumerate(runs, 1))
-    while number := next((n for n, run in untried.items() if queue.is_free(run.place)), None):
+    while True:
+        free = (number for number, run in untried.items() if queue.is_free(run.subfolder))
+        number = next(free, None)
+        if number is None:
+            return
         run = untried.pop(number)
-        if not queue.ended(_job(run)):  # A run that has diverged would only do so again.
+        if not queue.ended(run.job):  # A run that has diverged would only do so again.
             progress(f"Run {number} of {len(runs)}: {run.method} on {run.task}")
-            yield _job(run), monitor
+            yield run.job, monitor
 
 
-def _write_plan(
-    queue: RunQueue, runs: list[Planned], errors: Mapping[str, str | None] | None = None
+def _write_study_file(
+    queue: RunQueue, runs: list[StudyRun], new_errors: dict[str, str | None]
 ) -> None:
-    """Write the runs' names and latest errors. Runs that are no longer asked for keep theirs."""
-    known = read_plan(queue.folder)
-    errors = {place: entry.get("error") for place, entry in known.items()} | dict(errors or {})
-    entries = {}
+    """Write the runs' names and latest errors. A stored run that has left the study keeps both."""
+    earlier = read_study_file(queue.folder)
+    errors = {subfolder: listing.get("error") for subfolder, listing in earlier.items()}
+    errors |= new_errors
+    listings = {}
     for run in runs:
-        names = {"method": run.method, "task": run.task, "task_name": run.task_name}
-        entries[run.place] = names | {"error": errors.get(run.place)}
-    for place, entry in known.items():
-        if place not in entries and queue.has_begun(place):
-            entries[place] = entry
-    write(queue.folder / PLAN, json.dumps({"runs": entries}, indent=1) + "\n")
+        listings[run.subfolder] = {
+            "method": run.method,
+            "task": run.task,
+            "task_name": run.task_name,
+            "error": errors.get(run.subfolder),
+        }
+    for subfolder, listing in earlier.items():
+        if subfolder not in listings and queue.has_begun(subfolder):
+            listings[subfolder] = listing
+    write(queue.folder / STUDY_FILE, json.dumps({"runs": listings}, indent=1) + "\n")
 
 
 def _conclude(
-    queue: RunQueue, runs: list[Planned], progress: Progress, *, stopped: bool
+    queue: RunQueue, runs: list[StudyRun], progress: Progress, *, stopped: bool
 ) -> JsonDict:
-    """Describe the runs, and write the report unless some are still to be trained."""
-    entries = read_plan(queue.folder)
-    described = [_describe(queue, run, entries.get(run.place, {}).get("error")) for run in runs]
-    metrics = {name for run in described for name in run["scores"]}
+    """Return the study's result, and write the report unless some runs still need training."""
+    listings = read_study_file(queue.folder)
+    outcomes = [_outcome(queue, run, listings.get(run.subfolder, {}).get("error")) for run in runs]
+    metrics = {name for outcome in outcomes for name in outcome["scores"]}
     if not metrics:
         metrics = {run.experiment.eval.metric for run in runs}
     result = {
-        "runs": described,
-        "metric": min(metrics) if len(metrics) == 1 else None,
+        "runs": outcomes,
+        "metric": metrics.pop() if len(metrics) == 1 else None,
         "report": None,
         "table": None,
     }
-    if stopped or any(run["status"] == "running" for run in described):
+    if stopped or any(outcome["status"] == "running" for outcome in outcomes):
         return result
-    if _warn_of_outdated(queue, runs) or all(run["score"] is None for run in described):
+    if _warn_if_outdated(queue, runs) or all(outcome["score"] is None for outcome in outcomes):
         return result
-    paths = report(_reported(queue, runs), queue.folder / "report.html", progress=progress)
-    latex = next(path for path in paths if path.suffix == ".tex")
-    table = latex.replace(queue.folder / "table.tex")
-    return result | {"report": str(paths[0]), "table": str(table)}
+
+    paths = report(_runs_to_report(queue, runs), queue.folder / "report.html", progress=progress)
+    latex_path = next(path for path in paths if path.suffix == ".tex")
+    table_path = latex_path.replace(queue.folder / "table.tex")
+    return result | {"report": str(paths[0]), "table": str(table_path)}
 
 
-def _describe(queue: RunQueue, planned: Planned, error: str | None) -> JsonDict:
-    run = queue.ended(_job(planned))
-    scores = objective_scores(run) if run else {}
-    if run:
-        error = _error_of(run, error)
-    if not queue.is_free(planned.place):
+def _outcome(queue: RunQueue, run: StudyRun, error: str | None) -> JsonDict:
+    """Return a run's part of the study's result. `error` is what the study's file says of it."""
+    ended = queue.ended(run.job)
+    scores = {}
+    if ended:
+        scores = objective_scores(ended)
+        error = _error_of(ended, error)
+    if not queue.is_free(run.subfolder):
         status = "running"
     elif error:
         status = "failed"
+    elif ended:
+        status = "finished"
     else:
-        status = "finished" if run else "unfinished"
+        status = "unfinished"
+    means = [fmean(by_seed) for by_seed in scores.values()]
     return {
-        "method": planned.method,
-        "task": planned.task,
-        "path": str(queue.folder / planned.place),
+        "method": run.method,
+        "task": run.task,
+        "path": str(queue.folder / run.subfolder),
         "status": status,
-        "score": fmean(map(fmean, scores.values())) if scores else None,
+        "score": fmean(means) if means else None,
         "scores": scores,
         "error": error,
     }
 
 
 def _error_of(run: Run, recorded: str | None) -> str | None:
-    """The folder decides whether a run failed: it may have been resumed by hand, or replaced."""
+    """Return the error of a run that has ended, if it has one.
+
+    The run's folder decides this, since the user may have resumed or replaced a run that failed.
+    """
     if run.status == "diverged":
         return recorded or "It diverged."
     if run.failed_seeds:
@@ -176,13 +191,15 @@ def _error_of(run: Run, recorded: str | None) -> str | None:
     return None
 
 
-def _warn_of_outdated(queue: RunQueue, runs: list[Planned]) -> bool:
-    """Return whether any run's code or sources changed while the study was at work."""
-    for planned in runs:
-        run = queue.stored(planned.place)
-        if run and (reason := why_outdated(run)):
+def _warn_if_outdated(queue: RunQueue, runs: list[StudyRun]) -> bool:
+    """Warn and return True if any run's code or source policies changed during the study."""
+    for run in runs:
+        stored = queue.stored(run.subfolder)
+        if stored is None:
+            continue
+        if reason := why_outdated(stored):
             warnings.warn(
-                f"The report is not written, because {reason} since {run.path} began. "
+                f"The report is not written, because {reason} since {stored.path} began. "
                 "Give the same command to train it again.",
                 stacklevel=1,
             )
@@ -190,10 +207,10 @@ def _warn_of_outdated(queue: RunQueue, runs: list[Planned]) -> bool:
     return False
 
 
-def _reported(queue: RunQueue, runs: list[Planned]) -> Path | list[Path]:
-    """The report holds only the runs that are asked for now."""
-    asked = [run.place for run in runs]
-    others = sorted(set(stored_places(queue)).difference(asked))
+def _runs_to_report(queue: RunQueue, runs: list[StudyRun]) -> Path | list[Path]:
+    """Return the study's folder, or only the requested runs if the folder also holds others."""
+    requested = [run.subfolder for run in runs]
+    others = sorted(set(stored_subfolders(queue)).difference(requested))
     if not others:
         return queue.folder
     warnings.warn(
@@ -201,4 +218,4 @@ def _reported(queue: RunQueue, runs: list[Planned]) -> Path | list[Path]:
         f"report: {', '.join(others)}.",
         stacklevel=1,
     )
-    return [queue.folder / place for place in asked]
+    return [queue.folder / subfolder for subfolder in requested]

@@ -1,4 +1,11 @@
-"""From methods, tasks and a grid to the runs of a study, each with a name and a folder."""
+"""Which runs a study has, and the subfolder of each.
+
+There are three steps:
+
+1. `list_runs` reads the methods, the tasks and the grid, and makes a run of each combination.
+2. It labels each run by method and task, and proposes the subfolder TASK/METHOD for it.
+3. `assign_subfolders` matches the runs with those that the study's folder already holds.
+"""
 
 import itertools
 import os
@@ -10,278 +17,382 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from covey.analysis.naming import CUT, qualified, sets_the_task, task_labels
-from covey.config.experiment import Experiment
-from covey.config.loading import (
-    load_experiment,
-    nest,
-    parse_overrides,
-    preset_names,
-    read_tree,
+from covey.analysis.naming import (
+    ELLIPSIS,
+    is_task_setting,
+    label_tasks,
+    make_label,
+    method_settings,
+    settings_as_text,
+    task_settings,
 )
+from covey.config.experiment import Experiment
+from covey.config.loading import load_experiment, nest, parse_overrides, preset_names, read_tree
 from covey.config.registry import name_of
 from covey.config.space import MOST_POINTS, grid_points, read_choices
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import JsonDict, differences, flatten, overlay
-from covey.experiments.queue import RunQueue
+from covey.experiments.queue import Job, RunQueue
 from covey.experiments.reuse import Differences
 from covey.runs.folder import CONFIG
 from covey.runs.run import Run
 
-SEEDS = 3
-"""For each run, unless the study or its preset says how many."""
-_LONGEST_FOLDER = 80
-"""In bytes of UTF-8."""
+_DEFAULT_SEEDS = 3
+"""The number of seeds in each run, unless the study or the run's preset sets it."""
+_STUDY_KEYS = {"methods", "tasks", "grid"}
+"""The keys in a study's YAML file that are not settings of its runs."""
+_MAX_FOLDER_BYTES = 80
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³])(\..*)?", re.I)
-_OWN = {"methods", "tasks", "grid"}
 
 
-class Planned(NamedTuple):
-    """One run. `task_name` is empty unless the user gave one; `place` is its folder."""
+class StudyRun(NamedTuple):
+    """One run of a study.
+
+    Attributes:
+        method: The label of its method.
+        task: The label of its task.
+        task_name: The same label if it comes from the user or from a preset. It is empty if the
+            label was made from the environment's settings.
+        subfolder: Its path within the study's folder.
+    """
 
     experiment: Experiment
     method: str
+    task: str
     task_name: str
-    task: str = ""
-    place: str = ""
+    subfolder: str = ""
+
+    @property
+    def job(self) -> Job:
+        return Job(self.subfolder, self.experiment)
 
 
-class _Choice(NamedTuple):
-    """A method or a task: the user's name for it, if any, its preset, and its settings."""
+class _StudyMethod(NamedTuple):
+    """A method as the user described it. Its `name` is empty if the user gave none."""
 
     name: str
     preset: Any
     settings: JsonDict
 
 
-def plan(
+class _StudyTask(NamedTuple):
+    """A task as the user described it. Its `name` is empty if the user gave none."""
+
+    name: str
+    settings: JsonDict
+
+
+class _Combination(NamedTuple):
+    """A method, a task and a point of the grid, with the settings that they make together."""
+
+    method: _StudyMethod
+    task: _StudyTask
+    point: JsonDict
+    experiment: Experiment
+
+
+# 1. Combining methods, tasks and the grid
+
+
+def list_runs(
     methods: Any, overrides: Sequence[str], tasks: Any, grid: Mapping[str, Any], settings: JsonDict
-) -> list[Planned]:
-    """Settings apply in this order: a file's, a task's, a method's, the overrides, the grid."""
-    file, folder = _read_study(methods)
-    chosen = [_method(*x, folder) for x in _listed("methods", file.pop("methods", methods))]
-    own_tasks, own_grid = file.pop("tasks", None), file.pop("grid", None) or {}
-    places = [_task(*x) for x in _listed("tasks", tasks or own_tasks or [{}])]
-    if not isinstance(own_grid, dict):
-        raise InputError("grid: should be lines such as `algo.lr: [1e-3, 3e-3]`.")
-    points = grid_points({k: read_choices(k, x) for k, x in flatten(own_grid).items()} | dict(grid))
-    count = len(chosen) * len(places) * len(points)
+) -> list[StudyRun]:
+    """Return a run for each task, point of the grid and method. The arguments are `study`'s.
+
+    Later settings override earlier ones, in this order: the file's, the task's, the method's,
+    `overrides`, `settings`, and the grid's.
+    """
+    file_settings, file_folder = _read_study_yaml(methods)
+    methods = file_settings.pop("methods", methods)
+    file_tasks = file_settings.pop("tasks", None)
+    file_grid = file_settings.pop("grid", None) or {}
+    tasks = tasks or file_tasks or [{}]
+
+    all_methods = [
+        _read_method(name, item, file_folder) for name, item in _named("methods", methods)
+    ]
+    all_tasks = [_read_task(name, item) for name, item in _named("tasks", tasks)]
+    points = _read_grid(file_grid, grid)
+    count = len(all_methods) * len(all_tasks) * len(points)
     if count > MOST_POINTS:
         raise InputError(
             f"--grid: with these methods and tasks it makes {count:,} runs, and the limit is "
             f"{MOST_POINTS:,}. Give fewer values."
         )
-    points = _task_by_task(points)
-    common, changes = nest(file), overlay(parse_overrides(overrides), nest(settings))
-    runs, varied = [], []
-    for task in places:
-        for point in points:
-            for method in chosen:
-                tree = common
-                for layer in (task.settings, method.settings, changes, nest(point)):
-                    tree = overlay(tree, layer)
-                runs.append(Planned(_experiment(method, tree, point), method.name, task.name))
-                varied.append((method.preset, point))
-    return _placed(_named(runs, varied), "seed" in points[0])
+
+    common = nest(file_settings)
+    changes = overlay(parse_overrides(overrides), nest(settings))
+    combinations = []
+    for task, point, method in itertools.product(all_tasks, points, all_methods):
+        tree = common
+        for layer in (task.settings, method.settings, changes, nest(point)):
+            tree = overlay(tree, layer)
+        combinations.append(_Combination(method, task, point, _load(method, tree, point)))
+    return _propose_subfolders(_label_runs(combinations), grid_has_seed="seed" in points[0])
 
 
-def _read_study(methods: Any) -> tuple[JsonDict, Path]:
-    """A single file that has `methods` is a study. Any other holds one method's settings."""
-    only = methods[0] if isinstance(methods, list | tuple) and len(methods) == 1 else methods
-    if not isinstance(only, str | Path) or str(only).lower() in preset_names():
-        return {}, Path()
-    path = Path(only).expanduser()
-    tree = read_tree(path) if os.path.isfile(path) and path.suffix != ".py" else {}
-    tree = {k.lower() if str(k).lower() in _OWN else k: x for k, x in tree.items()}
-    if tree.keys() & _OWN and "methods" not in tree:
+def _read_study_yaml(methods: Any) -> tuple[JsonDict, Path]:
+    """Return the content and the folder of the study's YAML file, if `methods` names one.
+
+    A single file that has a `methods` key is a study. Any other file is one method's settings.
+    """
+    no_file: tuple[JsonDict, Path] = ({}, Path())
+    if isinstance(methods, list | tuple) and len(methods) == 1:
+        methods = methods[0]
+    if not isinstance(methods, str | Path) or str(methods).lower() in preset_names():
+        return no_file
+    path = Path(methods).expanduser()
+    if not os.path.isfile(path) or path.suffix == ".py":
+        return no_file
+
+    content = {}
+    for key, value in read_tree(path).items():
+        lowered = str(key).lower()
+        content[lowered if lowered in _STUDY_KEYS else key] = value
+    if "methods" in content:
+        return content, path.parent
+    if content.keys() & _STUDY_KEYS:
         raise InputError(f"{path}: a study needs a line such as `methods: [qmix, mappo]`.")
-    return (tree, path.parent) if "methods" in tree else ({}, Path())
+    return no_file
 
 
-def _listed(what: str, given: Any) -> list[tuple[str, Any]]:
-    if not given:
-        raise InputError(f"{what}: name at least one, as in `covey study qmix mappo --out DIR`.")
-    if isinstance(given, Mapping):
-        return [(str(name), item) for name, item in given.items()]
-    return [("", item) for item in (given if isinstance(given, list | tuple) else [given])]
+def _named(argument: str, items: Any) -> list[tuple[str, Any]]:
+    """Pair each method or task with its name, which is empty unless `items` is a dictionary."""
+    if not items:
+        raise InputError(
+            f"{argument}: name at least one, as in `covey study qmix mappo --out DIR`."
+        )
+    if isinstance(items, Mapping):
+        return [(str(name), item) for name, item in items.items()]
+    if isinstance(items, list | tuple):
+        return [("", item) for item in items]
+    return [("", items)]
 
 
-def _method(name: str, given: Any, folder: Path) -> _Choice:
-    settings = nest(given) if isinstance(given, Mapping) else {"preset": given}
-    if not (preset := settings.pop("preset", None) or name):
-        raise InputError(f"methods: {given} needs a `preset`, such as qmix.")
-    if isinstance(preset, str | Path) and Path(preset).suffix.lower() in (".yaml", ".yml"):
-        preset = folder / os.path.expanduser(preset)
-    return _Choice(name, name_of(preset) if isinstance(preset, type) else preset, settings)
+def _read_method(name: str, description: Any, file_folder: Path) -> _StudyMethod:
+    """Read a preset, or settings that include a "preset". Without either, `name` is the preset."""
+    settings = nest(description) if isinstance(description, Mapping) else {"preset": description}
+    preset = settings.pop("preset", None) or name
+    if not preset:
+        raise InputError(f"methods: {description} needs a `preset`, such as qmix.")
+    if isinstance(preset, type):
+        preset = name_of(preset)
+    elif isinstance(preset, str | Path) and Path(preset).suffix.lower() in (".yaml", ".yml"):
+        preset = file_folder / os.path.expanduser(preset)
+    return _StudyMethod(name, preset, settings)
 
 
-def _task(name: str, given: Any) -> _Choice:
-    return _Choice(
-        name, None, nest(given if isinstance(given, Mapping) else {"env.id": given or name})
-    )
+def _read_task(name: str, description: Any) -> _StudyTask:
+    """Read an `env.id`, or settings. Without either, `name` is the `env.id`."""
+    settings = description if isinstance(description, Mapping) else {"env.id": description or name}
+    return _StudyTask(name, nest(settings))
 
 
-def _of_task(point: JsonDict) -> JsonDict:
-    return {key: value for key, value in point.items() if sets_the_task(key)}
+def _read_grid(file_grid: Any, grid: Mapping[str, Any]) -> list[JsonDict]:
+    """Return the points of both grids together, with the points of each task next to each other."""
+    if not isinstance(file_grid, dict):
+        raise InputError("grid: should be lines such as `algo.lr: [1e-3, 3e-3]`.")
+    file_axes = {name: read_choices(name, values) for name, values in flatten(file_grid).items()}
+    by_task: dict[str, list[JsonDict]] = {}
+    for point in grid_points(file_axes | dict(grid)):
+        by_task.setdefault(repr(task_settings(point)), []).append(point)
+    return [point for points in by_task.values() for point in points]
 
 
-def _task_by_task(points: list[JsonDict]) -> list[JsonDict]:
-    """Reorder the points so that those of one task are together."""
-    tasks: dict[str, list[JsonDict]] = {}
-    for point in points:
-        tasks.setdefault(repr(_of_task(point)), []).append(point)
-    return [point for task in tasks.values() for point in task]
+def _load(method: _StudyMethod, tree: JsonDict, point: JsonDict) -> Experiment:
+    with blamed_on_setting(method.name or _long_title(method.preset)):
+        settings = {str(name): value for name, value in tree.items()}
+        experiment = load_experiment(method.preset, **settings)
+    are_seeds_chosen = experiment.seeds != 1 or "seeds" in tree or "seed" in point
+    if are_seeds_chosen:
+        return experiment
+    return experiment.model_copy(update={"seeds": _DEFAULT_SEEDS})
 
 
-def _experiment(method: _Choice, tree: JsonDict, point: JsonDict) -> Experiment:
-    with blamed_on_setting(method.name or _titles(method.preset, None)[1]):
-        experiment = load_experiment(method.preset, **{str(k): x for k, x in tree.items()})
-    usual = experiment.seeds == 1 and "seeds" not in tree and "seed" not in point
-    return experiment.model_copy(update={"seeds": SEEDS}) if usual else experiment
+# 2. Labels, and the subfolders that follow from them
 
 
-def _titles(preset: Any, experiment: Experiment | None) -> tuple[str, str]:
-    """A short name for a method, and a longer one for where that would not tell two apart."""
+def _label_runs(combinations: list[_Combination]) -> list[StudyRun]:
+    """Label each run. Presets of one algorithm are one method, unless two are on the same task."""
+    tasks = label_tasks([settings_as_text(run.experiment) for run in combinations])
+    short_titles = [_short_title(run.method.preset, run.experiment) for run in combinations]
+    long_titles = [_long_title(run.method.preset) for run in combinations]
+    distinct = set(zip(tasks, short_titles, long_titles, strict=True))
+    preset_counts = Counter((task, short) for task, short, _ in distinct)
+    ambiguous = {short for (_, short), count in preset_counts.items() if count > 1}
+    preset_task_names = _task_names_from_presets(tasks, long_titles)
+
+    runs = []
+    for run, task, short, long in zip(combinations, tasks, short_titles, long_titles, strict=True):
+        title = long if short in ambiguous else short
+        varied = method_settings(run.point)
+        varied.pop("seed", None)  # Runs that differ only in their seed are one method.
+        method = make_label(run.method.name or title, varied)
+        if run.task.name:
+            task_name = make_label(run.task.name, task_settings(run.point))
+        else:
+            task_name = preset_task_names.get(task, "")
+        runs.append(StudyRun(run.experiment, method, task_name or task, task_name))
+    return runs
+
+
+def _long_title(preset: Any) -> str:
+    """Return a preset's whole name, such as "qmix/spread"."""
     if isinstance(preset, Path):
-        return preset.stem, str(preset)
-    whole = preset.algo.name if isinstance(preset, Experiment) else str(preset)
-    if whole.lower().startswith("py:"):
-        return whole.rpartition(":")[2], whole
-    return experiment.algo.name if experiment and "/" in whole else whole.lower(), whole.lower()
+        return str(preset)
+    name = preset.algo.name if isinstance(preset, Experiment) else str(preset)
+    return name if name.lower().startswith("py:") else name.lower()
 
 
-def _named(runs: list[Planned], varied: list[tuple[Any, JsonDict]]) -> list[Planned]:
-    """Presets of one algorithm for different tasks are one method."""
-    tasks = task_labels([run.experiment for run in runs])
-    titles = [_titles(preset, x.experiment) for x, (preset, _) in zip(runs, varied, strict=True)]
-    bearers = Counter((task, short) for task, (short, _) in {*zip(tasks, titles, strict=True)})
-    shared = {short for (_, short), count in bearers.items() if count > 1}
-    by_preset, named = _named_by_preset(tasks, [long for _, long in titles]), []
-    for run, task, (short, long), (_, point) in zip(runs, tasks, titles, varied, strict=True):
-        own = {k: x for k, x in point.items() if not sets_the_task(k) and k != "seed"}
-        method = qualified(run.method or (long if short in shared else short), own)
-        name = run.task_name and qualified(run.task_name, _of_task(point))
-        name = name or by_preset.get(task, "")
-        named.append(run._replace(method=method, task_name=name, task=name or task))
-    return named
+def _short_title(preset: Any, experiment: Experiment) -> str:
+    """Return a preset's name without its folder, its module or its task, such as "qmix"."""
+    if isinstance(preset, Path):
+        return preset.stem
+    title = _long_title(preset)
+    if title.lower().startswith("py:"):
+        return title.rpartition(":")[2]
+    return experiment.algo.name if "/" in title else title
 
 
-def _named_by_preset(tasks: list[str], presets: list[str]) -> dict[str, str]:
-    """A task with too many settings to list takes its presets' name for it, as in qmix/NAME."""
-    own = {x: x.partition("/")[2] for x in preset_names() if "/" in x}
-    pairs = {(task, own[x]) for task, x in zip(tasks, presets, strict=True) if x in own}
-    per_task, per_name = (Counter(pair[side] for pair in pairs) for side in (0, 1))
-    return {task: x for task, x in pairs if CUT in task and per_task[task] == per_name[x] == 1}
+def _task_names_from_presets(tasks: list[str], presets: list[str]) -> dict[str, str]:
+    """Return a name for each task whose label was too long, if its presets are all ALGO/NAME."""
+    suffixes = {preset: preset.partition("/")[2] for preset in preset_names() if "/" in preset}
+    pairs = set()
+    for task, preset in zip(tasks, presets, strict=True):
+        if preset in suffixes:
+            pairs.add((task, suffixes[preset]))
+    names_per_task = Counter(task for task, _ in pairs)
+    tasks_per_name = Counter(name for _, name in pairs)
+    return {
+        task: name
+        for task, name in pairs
+        if ELLIPSIS in task and names_per_task[task] == 1 and tasks_per_name[name] == 1
+    }
 
 
-def _placed(runs: list[Planned], by_seed: bool) -> list[Planned]:
-    """Give each run its TASK/METHOD. A run that is asked for twice is kept once."""
-    methods = [f"{x.method} seed={x.experiment.seed}" if by_seed else x.method for x in runs]
+def _propose_subfolders(runs: list[StudyRun], grid_has_seed: bool) -> list[StudyRun]:
+    """Give each run the subfolder TASK/METHOD. A run that is requested twice is kept once."""
+    methods = [run.method for run in runs]
+    if grid_has_seed:
+        methods = [f"{run.method} seed={run.experiment.seed}" for run in runs]
     task_folders = _folder_names([run.task for run in runs])
     method_folders = _folder_names(methods)
-    placed: dict[str, Planned] = {}
+
+    by_subfolder: dict[str, StudyRun] = {}
     for run, method in zip(runs, methods, strict=True):
-        place = f"{task_folders[run.task]}/{method_folders[method]}"
-        other = placed.setdefault(place, run._replace(place=place))
-        for name, _, _ in differences(other.experiment, run.experiment):
+        subfolder = f"{task_folders[run.task]}/{method_folders[method]}"
+        first = by_subfolder.setdefault(subfolder, run._replace(subfolder=subfolder))
+        if differing := [name for name, _, _ in differences(first.experiment, run.experiment)]:
             raise InputError(
-                f"Two runs that differ in {name} would share the folder {place}. In a study's "
-                "file, give their methods or tasks names of their own."
+                f"Two runs that differ in {differing[0]} would share the folder {subfolder}. In a "
+                "study's file, give their methods or tasks different names."
             )
-    return list(placed.values())
+    return list(by_subfolder.values())
 
 
-def _folder_names(names: list[str]) -> dict[str, str]:
-    """Return a folder name for each. They differ even on a disk that ignores letter case."""
+def _folder_names(labels: list[str]) -> dict[str, str]:
+    """Return a folder name for each label. The names differ even on a disk that ignores case."""
     folders = {}
     taken = set()
-    for name in dict.fromkeys(names):
-        folder = _slug(name)
-        if folder.upper().casefold() in taken:  # As with QMIX, qmix and QMIX*.
-            folder += f"-{_checksum(name)}"
+    for label in dict.fromkeys(labels):
+        folder = _safe_folder_name(label)
+        if folder.upper().casefold() in taken:  # This happens with QMIX, qmix and QMIX*.
+            folder += f"-{_checksum(label)}"
         taken.add(folder.upper().casefold())
-        folders[name] = folder
+        folders[label] = folder
     return folders
 
 
-def _slug(name: str) -> str:
-    """Return a name that any system accepts, that needs no quotes in a shell, and that no file of
-    the study's own has."""
-    text = re.sub(r"[^\w=.+-]+", "-", unicodedata.normalize("NFC", name)).strip("-.")
-    if _WINDOWS_DEVICE.fullmatch(text):
-        text = f"_{text}"
-    like_a_file = re.search(r"\.[a-z]+$", text, re.I)
-    if text and len(text.encode()) <= _LONGEST_FOLDER and not like_a_file:
-        return text
-    start = text.encode()[: _LONGEST_FOLDER // 2].decode(errors="ignore")
-    return f"{start}-{_checksum(name)}".lstrip("-")
+def _safe_folder_name(label: str) -> str:
+    """Return a name that every system accepts, and that needs no quotes in a shell.
+
+    The name never ends as a file's name does, so it cannot clash with a file such as report.html.
+    """
+    name = re.sub(r"[^\w=.+-]+", "-", unicodedata.normalize("NFC", label)).strip("-.")
+    if _WINDOWS_DEVICE.fullmatch(name):
+        name = f"_{name}"
+    has_extension = re.search(r"\.[a-z]+$", name, re.I)
+    if name and len(name.encode()) <= _MAX_FOLDER_BYTES and not has_extension:
+        return name
+    start = name.encode()[: _MAX_FOLDER_BYTES // 2].decode(errors="ignore")
+    return f"{start}-{_checksum(label)}".lstrip("-")
 
 
-def _checksum(name: str) -> str:
-    return f"{zlib.crc32(name.encode(errors='surrogatepass')):08x}"
+def _checksum(label: str) -> str:
+    return f"{zlib.crc32(label.encode(errors='surrogatepass')):08x}"
 
 
-def stored_places(queue: RunQueue) -> list[str]:
+# 3. Matching the runs with those already in the study's folder
+
+
+def assign_subfolders(queue: RunQueue, runs: list[StudyRun]) -> list[StudyRun]:
+    """Give each run the subfolder in which it began, or else a subfolder that holds nothing.
+
+    Adding a method or a task can change the labels of the others, so stored runs are recognised by
+    their settings. If a run is matched only by name, `RunQueue.check` later reports what differs.
+    """
+    unmatched = {subfolder: queue.stored(subfolder) for subfolder in stored_subfolders(queue)}
+    matches: dict[int, str] = {}
+    for is_match in (_is_in_proposed_subfolder, _has_same_settings, _has_same_names):
+        for index, run in enumerate(runs):
+            if index in matches:
+                continue
+            for subfolder, stored in unmatched.items():
+                if is_match(queue, run, subfolder, stored):
+                    matches[index] = subfolder
+                    del unmatched[subfolder]
+                    break
+
+    taken = {subfolder.casefold() for subfolder in [*matches.values(), *unmatched]}
+    assigned = []
+    for index, run in enumerate(runs):
+        subfolder = matches.get(index) or _unused_subfolder(run.subfolder, taken)
+        taken.add(subfolder.casefold())
+        assigned.append(run._replace(subfolder=subfolder))
+    return assigned
+
+
+def stored_subfolders(queue: RunQueue) -> list[str]:
     """Return the TASK/METHOD of each run in the study's folder."""
     folders = (path.parent for path in queue.folder.glob(f"[!.]*/*/{CONFIG}"))
     return sorted(folder.relative_to(queue.folder).as_posix() for folder in folders)
 
 
-def place_runs(queue: RunQueue, runs: list[Planned]) -> list[Planned]:
-    """Give each run the folder in which it began, or else one that holds nothing.
-
-    Adding a method or a task can rename the others, so stored runs are recognised by their
-    settings. A run that keeps a folder with other settings is then refused by `RunQueue.check`.
-    """
-    unclaimed = {place: queue.stored(place) for place in stored_places(queue)}
-    found: dict[int, str] = {}
-    for rule in (_in_its_place, _same_settings, _same_names):
-        for number, planned in enumerate(runs):
-            if number in found:
-                continue
-            for place, run in unclaimed.items():
-                if rule(queue, planned, place, run):
-                    found[number] = place
-                    del unclaimed[place]
-                    break
-
-    taken = {place.casefold() for place in (*found.values(), *unclaimed)}
-    placed = []
-    for number, planned in enumerate(runs):
-        place = found.get(number) or _unused(planned.place, taken)
-        taken.add(place.casefold())
-        placed.append(planned._replace(place=place))
-    return placed
-
-
-def _in_its_place(queue: RunQueue, planned: Planned, place: str, run: Run | None) -> bool:
-    if place != planned.place:
+def _is_in_proposed_subfolder(
+    queue: RunQueue, run: StudyRun, subfolder: str, stored: Run | None
+) -> bool:
+    """Return whether the stored run is where it was expected, and differs at most in its length."""
+    if subfolder != run.subfolder:
         return False
-    differences = _differences(queue, planned, run)
-    return differences is not None and differences.keys() <= {"total_steps"}
+    differing = _differences(queue, run, stored)
+    return differing is not None and differing.keys() <= {"total_steps"}
 
 
-def _same_settings(queue: RunQueue, planned: Planned, place: str, run: Run | None) -> bool:
-    return _differences(queue, planned, run) == {}
+def _has_same_settings(queue: RunQueue, run: StudyRun, subfolder: str, stored: Run | None) -> bool:
+    return _differences(queue, run, stored) == {}
 
 
-def _same_names(queue: RunQueue, planned: Planned, place: str, run: Run | None) -> bool:
-    """It has the planned folder, or is the same method on the same task under an earlier name."""
-    if place.casefold() == planned.place.casefold():
+def _has_same_names(queue: RunQueue, run: StudyRun, subfolder: str, stored: Run | None) -> bool:
+    """Return whether the stored run has the same method and task, even if the task was renamed."""
+    if subfolder.casefold() == run.subfolder.casefold():
         return True
-    if PurePosixPath(place).name != PurePosixPath(planned.place).name:
+    if PurePosixPath(subfolder).name != PurePosixPath(run.subfolder).name:
         return False
-    differences = _differences(queue, planned, run)
-    return differences is not None and not any(map(sets_the_task, differences))
+    differing = _differences(queue, run, stored)
+    return differing is not None and not any(map(is_task_setting, differing))
 
 
-def _differences(queue: RunQueue, planned: Planned, run: Run | None) -> Differences | None:
-    """Return None for a run that is damaged or on another environment."""
-    if run is None or run.experiment.env.id != planned.experiment.env.id:
+def _differences(queue: RunQueue, run: StudyRun, stored: Run | None) -> Differences | None:
+    """Return the settings that differ, or None if the stored run is damaged or on another env."""
+    if stored is None or stored.experiment.env.id != run.experiment.env.id:
         return None
-    return queue.comparer.differences(run, planned.experiment)
+    return queue.comparer.differences(stored, run.experiment)
 
 
-def _unused(place: str, taken: set[str]) -> str:
-    numbered = (f"{place}-{number}" for number in itertools.count(2))
-    return next(x for x in itertools.chain([place], numbered) if x.casefold() not in taken)
+def _unused_subfolder(proposed: str, taken: set[str]) -> str:
+    subfolder = proposed
+    number = 2
+    while subfolder.casefold() in taken:
+        subfolder = f"{proposed}-{number}"
+        number += 1
+    return subfolder

@@ -11,7 +11,7 @@ from covey.core.plugins import import_extra
 from covey.core.settings import JsonDict
 from covey.envs.protocol import Env
 from covey.experiments.queue import RunQueue
-from covey.experiments.search import SEARCHES, Search
+from covey.experiments.search import SEARCH_METHODS, Search
 from covey.training.monitor import Monitor
 
 
@@ -31,38 +31,39 @@ def sweep(
 ) -> JsonDict:
     """Search for the settings with the best `eval.metric`, and write them to OUT/best.yaml.
 
-    The same call resumes the sweep; made in several processes, it shares the trials among them.
+    Repeating the call resumes the sweep. If several processes make the same call, they share the
+    trials.
 
     Args:
         overrides: Fixed settings, choices and ranges: `["seeds=3", "algo.gamma=.9,.99"]`.
         space: More choices and ranges, or a YAML file of them: `{"algo.lr": "log:1e-4..1e-2"}`.
-        trials: How many the whole sweep is to have. By default 20, or all of a grid.
+        trials: The number of trials in the whole sweep. By default it is 20, or the whole grid.
         search: "bayesian", "random" or "grid".
-        prune: Stop a trial that is below the median of the finished ones at the same point.
-        storage: A database URL. By default the study is a file in `out`.
+        prune: Stop a trial that scores worse than the median finished trial did at the same point.
+        storage: A database URL for Optuna's state. By default, that is kept in a file in `out`.
 
     Returns:
-        "trials", best first, each with its "settings", "status", "score", each seed's "scores" and
-        its "path"; the "metric" that is scored; and "best", the path of best.yaml, or None if no
-        trial has finished.
+        A dictionary. "trials" lists the trials, best first, each with its "settings", "status",
+        "path", its seeds' "scores" and their mean, "score". "metric" is the name of the objective.
+        "best" is the path of best.yaml, or None if no trial has finished.
     """
-    if search.lower() not in SEARCHES:
-        raise InputError(f"--search: there is no '{search}'. {suggest(search, SEARCHES)}")
+    if search.lower() not in SEARCH_METHODS:
+        raise InputError(f"--search: there is no '{search}'. {suggest(search, SEARCH_METHODS)}")
     if trials is not None and trials < 1:
         raise InputError(f"--trials: should be 1 or more, not {trials}.")
     import_extra("optuna", "sweep", "A sweep")
-    storages = import_extra("covey.experiments.storage", "sweep", "A sweep")
-    from covey.experiments.trials import SweepTrials  # It needs that extra.
+    storage_module = import_extra("covey.experiments.storage", "sweep", "A sweep")
+    from covey.experiments.trials import SweepTrials  # This module needs the extra too.
 
     monitor = monitor or Monitor()
     folder = Path(out).expanduser()
     fixed, searched = parse_space(overrides, space)
-    with storages.watching_database(), storing(folder):
+    with storage_module.reporting_database_errors(), storing(folder):
         queue = RunQueue(folder, "sweep", env)
-        settings = Search(experiment, fixed, searched, search.lower(), env, queue)
+        sweep_search = Search(experiment, fixed, searched, search.lower(), env, queue)
         queue.open()
         with queue.lock:
-            proposer = SweepTrials(settings, queue, storage, prune)
-        queue.work(proposer.jobs(trials, monitor), proposer.record, monitor.should_stop)
+            sweep_trials = SweepTrials(sweep_search, queue, storage, prune)
+        queue.work(sweep_trials.jobs(trials, monitor), sweep_trials.record, monitor.should_stop)
         with queue.lock:
-            return proposer.summarise()
+            return sweep_trials.summarise()

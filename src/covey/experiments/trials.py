@@ -1,4 +1,7 @@
-"""A sweep's trials: Optuna proposes each run, and is told how it went. This needs the extra."""
+"""A sweep's trials: Optuna proposes the settings of each run, and receives its score.
+
+This module needs the `sweep` extra.
+"""
 
 import json
 import math
@@ -18,28 +21,34 @@ from covey.core.system import replace_file
 from covey.experiments.queue import Failure, Job, RunQueue, objective_scores
 from covey.experiments.reuse import why_outdated
 from covey.experiments.search import Search
-from covey.experiments.storage import open_storage, watching_database
+from covey.experiments.storage import open_storage, reporting_database_errors
 from covey.planning.plan import read_plan
+from covey.runs.migrations.experiments import comparable_sweep_settings, sweep_ignored_partners
 from covey.training.monitor import Monitor, MonitorWrapper
 
-UNPRUNED_TRIALS = 3
+_TRIALS_BEFORE_PRUNING = 3
 """No trial is pruned until this many have finished."""
+_DEFINITION_KEY = "plan"
+"""The attribute of Optuna's study that holds `Search.definition`."""
 
 
 class SweepTrials:
     """One process's view of the Optuna study. Use it under the queue's lock.
 
-    A running trial whose folder is free was interrupted or killed. A new Optuna trial then takes
-    over the folder and resumes it, so a folder's latest trial is the one that counts.
+    If Optuna has a trial as running but no worker holds its folder, the trial was interrupted or
+    killed. A new Optuna trial then takes over the folder and resumes the run. So only each folder's
+    latest trial counts.
     """
 
     def __init__(self, search: Search, queue: RunQueue, url: str | None, prune: bool) -> None:
-        """Open the study or make it, and refuse one that began otherwise."""
+        """Open or create Optuna's study. Raise an error if it began with other settings."""
         self._search = search
         self._queue = queue
         pruner: optuna.pruners.BasePruner = optuna.pruners.NopPruner()
         if prune:
-            pruner = optuna.pruners.MedianPruner(UNPRUNED_TRIALS, search.base.eval.points // 3)
+            pruner = optuna.pruners.MedianPruner(
+                n_startup_trials=_TRIALS_BEFORE_PRUNING, n_warmup_steps=search.base.eval.points // 3
+            )
         self._study = optuna.create_study(
             study_name=queue.folder.resolve().name if url else "sweep",
             storage=open_storage(url, queue.folder),
@@ -47,11 +56,11 @@ class SweepTrials:
             direction="maximize" if search.base.eval.sign > 0 else "minimize",
             load_if_exists=True,
         )
-        self._check_same_plan()
+        self._check_same_definition()
         self._check_stored_runs()
 
     def jobs(self, trials: int | None, monitor: Monitor) -> Iterator[tuple[Job, Monitor]]:
-        """Propose interrupted trials, then new ones, and last those that failed before."""
+        """Yield interrupted trials first, then new trials, and last the trials that had failed."""
         budget = self._search.budget(trials)
         failed = [trial.number for trial in self._latest() if _status(trial) == "failed"]
         while trial := self._ask(budget, failed):
@@ -60,9 +69,9 @@ class SweepTrials:
             trial.set_user_attr("folder", folder)
             try:
                 experiment = self._search.configure(trial.params)
-            except InputError as error:  # Its settings do not go together.
-                self._queue.warn_of(folder, Failure("refused", str(error)))
-                self._drop(trial, "refused")
+            except InputError as error:  # The sampled settings do not go together.
+                self._queue.warn_of_failure(folder, Failure("refused", str(error)))
+                self._end_unscored(trial, "refused")
                 continue
             self._current = _PruningMonitor(monitor, trial)
             yield Job(folder, experiment), self._current
@@ -70,17 +79,18 @@ class SweepTrials:
     def record(self, job: Job, failure: Failure | None) -> None:
         """Tell Optuna how the latest job ended. An interrupted trial is left as running."""
         trial = self._current.trial
-        run = self._queue.stored(job.place)
+        run = self._queue.stored(job.subfolder)
         if failure:
-            self._drop(trial, failure.status)
+            self._end_unscored(trial, failure.status)
         elif run and run.result:
             (scores,) = objective_scores(run).values()
-            if math.isfinite(score := fmean(scores)):
+            score = fmean(scores)
+            if math.isfinite(score):
                 self._study.tell(trial, score)
             else:
-                self._drop(trial, "diverged")
+                self._end_unscored(trial, "diverged")
         elif self._current.pruned:
-            self._drop(trial, "pruned")
+            self._end_unscored(trial, "pruned")
         self._write_best()
 
     def summarise(self) -> JsonDict:
@@ -93,17 +103,20 @@ class SweepTrials:
         }
 
     def _ranked(self) -> list[FrozenTrial]:
+        """Return the finished trials, best first."""
+        sign = self._search.base.eval.sign
         scored = [trial for trial in self._latest() if trial.state == TrialState.COMPLETE]
-        return sorted(scored, key=lambda trial: -self._search.base.eval.sign * (trial.value or 0))
+        return sorted(scored, key=lambda trial: -sign * (trial.value or 0))
 
     def _write_best(self) -> str | None:
-        """Return the path of best.yaml, or None if no trial has finished."""
-        if not (ranked := self._ranked()):
+        """Write best.yaml and return its path, or return None if no trial has finished."""
+        ranked = self._ranked()
+        if not ranked:
             return None
         winner = self._search.configure(ranked[0].params)
-        fresh = winner.model_copy(update={"seed": self._unused_seed()})
+        reseeded = winner.model_copy(update={"seed": self._unused_seed()})
         path = self._queue.folder / "best.yaml"
-        replace_file(path, to_yaml(fresh).encode("utf-8"))
+        replace_file(path, to_yaml(reseeded).encode("utf-8"))
         return str(path)
 
     def _latest(self) -> list[FrozenTrial]:
@@ -112,51 +125,69 @@ class SweepTrials:
         return [trial for folder, trial in latest.items() if folder]
 
     def _ask(self, budget: float, failed: list[int]) -> Trial | None:
-        """Return the next trial, or None if there is no more to do. `failed` is used up."""
+        """Return the next trial, or None if there is no more to do.
+
+        `failed` has the numbers of the trials to try again once the budget is spent. A retry gets a
+        new number, so no trial is retried twice.
+        """
         self._requeue_abandoned()
         latest = self._latest()
         waiting = self._study.get_trials(states=[TrialState.WAITING])
         if len(latest) < budget:
             if self._search.grid and not waiting:
                 self._study.enqueue_trial(self._search.grid[len(latest)])
-        elif not any(trial.user_attrs for trial in waiting):
-            again = next((x for x in latest if x.number in failed and self._can_take(x)), None)
-            if again is None:
+        elif not any(trial.user_attrs for trial in waiting):  # No folder is waiting to be resumed.
+            retries = (trial for trial in latest if trial.number in failed)
+            retry = next(filter(self._can_take_over, retries), None)
+            if retry is None:
                 return None
-            self._requeue(again)
+            self._requeue(retry)
+
+        # Each trial gets a different seed, or else separate workers would draw the same settings.
         seed = ((self._search.base.seed << 16) + len(self._study.trials)) % 2**32
         if self._search.method == "bayesian":
             self._study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
         else:
             self._study.sampler = optuna.samplers.RandomSampler(seed)
-        return self._study.ask({key: _distribution(x) for key, x in self._search.space.items()})
+        distributions = {name: _distribution(values) for name, values in self._search.space.items()}
+        return self._study.ask(distributions)
 
     def _requeue_abandoned(self) -> None:
+        """Close each running trial that no worker holds, and queue a new trial to resume it."""
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
-            if self._can_take(trial):
-                told = self._study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
-                if told.state == TrialState.FAIL:
+            if self._can_take_over(trial):
+                closed = self._study.tell(
+                    trial.number, state=TrialState.FAIL, skip_if_finished=True
+                )
+                if closed.state == TrialState.FAIL:
                     self._requeue(trial)
 
-    def _can_take(self, trial: FrozenTrial) -> bool:
-        """Workers that share only a database cannot see each other's folders."""
-        folder = trial.user_attrs.get("folder", "")
-        return (
-            bool(folder) and (self._queue.folder / folder).exists() and self._queue.is_free(folder)
-        )
+    def _can_take_over(self, trial: FrozenTrial) -> bool:
+        """Return whether the trial's folder is free, and is on this worker's disk.
+
+        Workers that share only a database cannot see each other's folders.
+        """
+        folder = trial.user_attrs.get("folder")
+        if not folder or not (self._queue.folder / folder).exists():
+            return False
+        return self._queue.is_free(folder)
 
     def _requeue(self, trial: FrozenTrial) -> None:
         self._study.enqueue_trial(trial.params, {"folder": trial.user_attrs["folder"]})
 
-    def _drop(self, trial: Trial, status: str) -> None:
-        """Optuna ignores a failed trial, and would try the like again; a pruned one it avoids."""
+    def _end_unscored(self, trial: Trial, status: str) -> None:
+        """End a trial that has no score, and record why.
+
+        Optuna is told that the trial was pruned, because its sampler then avoids similar settings.
+        It would ignore a failed trial.
+        """
         trial.set_user_attr("status", status)
         self._study.tell(trial, state=TrialState.PRUNED)
 
     def _unused_seed(self) -> int:
-        """The winner was partly chosen for its luck, which its own seed would repeat."""
+        """Return a seed that no trial had. The best trial's seed would repeat that trial's luck."""
         seed = self._search.base.seed
-        used = {seed, *(int(trial.params.get("seed", seed)) for trial in self._study.trials)}
+        used = {seed} | {int(trial.params.get("seed", seed)) for trial in self._study.trials}
         while seed in used:
             seed = (seed + 1) % 2**31
         return seed
@@ -173,34 +204,41 @@ class SweepTrials:
             "settings": {key: json.loads(str(value)) for key, value in trial.params.items()},
         }
 
-    def _check_same_plan(self) -> None:
-        """The plan also binds workers that cannot see the earlier trials' folders."""
+    def _check_same_definition(self) -> None:
+        """Store the sweep's definition, or raise an error if it differs from the stored one.
+
+        It is kept in Optuna's study, so it also binds workers that cannot see the earlier trials.
+        """
         folder = self._queue.folder
-        plan = to_jsonable_python(self._search.plan())
-        first = self._study.user_attrs.get("plan")
-        if first is None:
+        definition = to_jsonable_python(self._search.definition())
+        stored = self._study.user_attrs.get(_DEFINITION_KEY)
+        if stored is None:
             if any(folder.glob("trial-*")):
                 raise InputError(
                     f"{folder} holds the trials of another study. Give the --storage that it "
                     "began with, or choose another folder with --out."
                 )
-            self._study.set_user_attr("plan", plan)
+            self._study.set_user_attr(_DEFINITION_KEY, definition)
             return
-        if "eval.mode" not in first and self._search.base.algo.has_partners:  # It is of format 1.
+
+        if self._search.plan.has_pool and sweep_ignored_partners(stored):
             warnings.warn(f"The earlier trials in {folder} were scored by self-play.", stacklevel=1)
-        names = first.keys() & plan.keys()
-        if "env.format" not in first and self._search.oldest:
-            # Plans are not migrated, so an old sweep's settings are compared by its runs.
-            names &= {"search", "searched", "total_steps", *self._search.space}
+        names = stored.keys() & definition.keys()
+        if self._search.oldest_trial:
+            names &= comparable_sweep_settings(stored, self._search.space)
         for name in sorted(names):
-            if first[name] != plan[name]:
+            if stored[name] != definition[name]:
                 raise InputError(
-                    f"{name}: the sweep in {folder} began with {first[name]}, not {plan[name]}. "
-                    "Give the same settings to go on with it, or choose another folder with --out."
+                    f"{name}: the sweep in {folder} began with {stored[name]}, not "
+                    f"{definition[name]}. Give the same settings to go on with it, or choose "
+                    "another folder with --out."
                 )
 
     def _check_stored_runs(self) -> None:
-        """A score that has steered the search cannot be taken back, so its run must still hold."""
+        """Raise an error if a stored trial's settings, code or source policies have changed.
+
+        Such a trial cannot be trained again, because its score has already steered the search.
+        """
         for trial in self._latest():
             folder = trial.user_attrs["folder"]
             run = self._queue.stored(folder)
@@ -212,12 +250,12 @@ class SweepTrials:
                     f"The sweep cannot go on, because {reason} since {run.path} was trained. "
                     "Undo that change, or begin a new sweep in another folder with --out."
                 )
-            if trial.params:  # One that is waiting to be resumed has none yet.
+            if trial.params:  # A trial that is waiting to be resumed has no params yet.
                 self._queue.check(Job(folder, self._search.configure(trial.params)))
 
 
 class _PruningMonitor(MonitorWrapper):
-    """Reports each evaluation's mean over seeds to the pruner, and stops the run if it says so."""
+    """A monitor that sends each evaluation to Optuna's pruner, and stops a run that is pruned."""
 
     def __init__(self, monitor: Monitor, trial: Trial) -> None:
         super().__init__(monitor)
@@ -225,12 +263,14 @@ class _PruningMonitor(MonitorWrapper):
         self.pruned = False
 
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
-        settings = self.experiment
-        key = f"eval/{read_plan(settings).objective}"
+        experiment = self.experiment
+        key = f"eval/{read_plan(experiment).objective}"
         if scores := [row[key] for row in rows if key in row]:
-            point = steps // settings.algo.rollout_size * settings.eval.points
-            with watching_database():  # Its failure is not this trial's.
-                self.trial.report(fmean(scores), point // settings.total_rollouts)
+            # Trials may differ in length, so they are compared by the number of the evaluation.
+            rollouts = steps // experiment.algo.rollout_size
+            evaluation = rollouts * experiment.eval.points // experiment.total_rollouts
+            with reporting_database_errors():  # A failing database is no fault of this trial.
+                self.trial.report(fmean(scores), evaluation)
                 self.pruned = self.trial.should_prune()
         super().progressed(steps, rows)
 

@@ -1,12 +1,13 @@
-"""Cross-play: how well agents that were trained apart do together, or against each other.
+"""Setting up cross-play: which policies play, and in which games.
 
-Each seed of each run is an entry. Entries, not episodes, are the units that intervals are over.
+Each seed of each run gives one policy. The result lists the policies of the matrix's rows under
+"entries". Confidence intervals are over policies, and not over episodes.
 """
 
 import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,20 +15,13 @@ import numpy as np
 from covey.analysis.crossplay.payoffs import payoff_matrix
 from covey.analysis.crossplay.relations import find_related
 from covey.analysis.crossplay.teams import team_scores
-from covey.analysis.crossplay.tournament import standings, tournament
+from covey.analysis.crossplay.tournament import play_tournament, standings
 from covey.config.experiment import Experiment
-from covey.config.loading import (
-    EnvArgument,
-    check_changes,
-    load_experiment,
-    split_env,
-)
+from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env
 from covey.config.space import grid_points
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.groups import Places
-from covey.core.policy_reference import (
-    PolicyReference,
-)
+from covey.core.policy_reference import PolicyReference
 from covey.core.settings import JsonDict, with_values
 from covey.envs.config import OBJECT_ID
 from covey.envs.registry import open_env
@@ -43,10 +37,18 @@ from covey.runs.run import Run
 from covey.runs.stored_run import StoredRun
 
 Runs = Sequence[Run | str | PathLike] | Run | str | PathLike
-_FIRST_SEAT = ((0,),)
-"""In a team, the row's policy plays seat 0, and the column's plays the rest."""
-MOST_TESTS = 1000
-"""The most points that a grid may have. Each compiles its own programs."""
+
+_TEAM_ASSIGNMENTS = ((0,),)
+"""In a team, the row's policy plays seat 0, and the column's policy plays the other seats."""
+_MAX_GRID_POINTS = 1000
+"""The most points that a grid may have. Each point compiles new programs."""
+
+
+class _CrossplayGame(NamedTuple):
+    """The game that is played at one point of the grid."""
+
+    plan: RunPlan
+    task: Task
 
 
 def crossplay(
@@ -61,146 +63,164 @@ def crossplay(
     env: EnvArgument = None,
     trust: bool = False,
 ) -> JsonDict:
-    """Play every ordered pair of entries, and return what `covey crossplay --json` prints.
+    """Play every ordered pair of the runs' seeds, and return what `covey crossplay --json` prints.
 
     Args:
-        runs: Run folders. The first one's environment is played.
+        runs: Run folders. Every pair plays in the first run's environment.
         overrides: Changes to `env.*`, `eval.greedy` or `seed`, as `key=value`.
-        partners: Held-out runs. Each entry then meets these in seat 1, and not the other entries.
+        partners: Held-out runs. If there are any, the seeds of `runs` play with these in seat 1,
+            and not with each other.
         grid: Values to try for some settings, in every combination: {"env.options.delay": [1, 2]}.
-        episodes: For each pair and setting.
+        episodes: The number of episodes for each pair, at each point of the grid.
+        best: Play each seed's best policy, and not its final policy.
         env: An environment to play in, an `env.id`, or changes to the `env` settings.
     """
     if episodes < 1:
         raise InputError(f"episodes: should be 1 or more, not {episodes}.")
-    points = grid_points(grid or {}, limit=MOST_TESTS)
+    points = grid_points(grid or {}, limit=_MAX_GRID_POINTS)
     loader = PolicyLoader(trust)
-    rows = _entries(runs, loader)
-    held_out = _entries(partners, loader)
+    rows = _seed_references(runs, loader)
+    held_out = _seed_references(partners, loader)
     if len(rows) < (1 if held_out else 2):
         raise InputError(
-            "Cross-play needs two entries or more. Name more runs, or train with seeds=8."
+            "Cross-play needs two policies or more. Name more runs, or train with seeds=8."
         )
-    columns = held_out or rows
-    opened = list(dict.fromkeys(loader.open(entry.run) for entry in rows + held_out))
-    games = [_game(opened, overrides, point, env) for point in points]
-    kind = {"policy": "best" if best else "final"}
-    policies = [
-        [loader.read(entry.model_copy(update=kind), task.spec) for entry in rows + held_out]
-        for _, task in games
+
+    # Every game is made and every policy is read before any is played, so that errors come early.
+    references = rows + held_out
+    opened_runs = list(dict.fromkeys(loader.open(reference.run) for reference in references))
+    games = [_make_game(opened_runs, overrides, point, env) for point in points]
+    which = {"policy": "best" if best else "final"}
+    to_read = [reference.model_copy(update=which) for reference in references]
+    policies_by_game = [
+        [loader.read(reference, game.task.spec) for reference in to_read] for game in games
     ]
-    related = find_related(rows, columns, loader)
+    related = find_related(rows, held_out or rows, loader)
 
-    opposed = games[0][1].spec.opposed
-    played: list[Any] = []
-    for (plan, task), players in zip(games, policies, strict=True):
-        row_players = players[: len(rows)]
-        column_players = players[-len(columns) :]
+    opposed = games[0].task.spec.opposed
+    payoffs_by_game: list[Any] = []
+    for (plan, task), policies in zip(games, policies_by_game, strict=True):
+        row_policies = policies[: len(rows)]
+        column_policies = policies[len(rows) :] if held_out else row_policies
         if opposed:
-            played.append(tournament(plan, task, row_players, column_players, episodes))
+            rates = play_tournament(plan, task, row_policies, column_policies, episodes)
+            payoffs_by_game.append(rates)
         else:
-            payoffs = payoff_matrix(
-                plan.experiment, task, row_players, column_players, episodes, _FIRST_SEAT
+            matrices = payoff_matrix(
+                plan.experiment, task, row_policies, column_policies, episodes, _TEAM_ASSIGNMENTS
             )
-            played.append(payoffs["return"])
+            payoffs_by_game.append(matrices["return"])
 
-    def summary(payoffs: Any) -> JsonDict:
+    def summarise(payoffs: Any) -> JsonDict:
         if opposed:
             return standings(payoffs, episodes, related, bool(held_out))
         return team_scores(payoffs, rows, related, bool(held_out), loader)
 
+    grid_results = []
+    for point, game, payoffs in zip(points, games, payoffs_by_game, strict=True):
+        env_settings = game.plan.experiment.env.model_dump(mode="json")
+        grid_results.append({"settings": point, "env": env_settings} | summarise(payoffs))
+    mean_payoffs = jax.tree.map(lambda *by_game: np.mean(by_game, axis=0), *payoffs_by_game)
     return {
-        "entries": [str(entry) for entry in rows],
-        "partners": [str(entry) for entry in held_out],
+        "entries": [str(reference) for reference in rows],
+        "partners": [str(reference) for reference in held_out],
         "episodes": episodes,
         "related": related.tolist(),
-        **summary(jax.tree.map(lambda *each: np.mean(each, axis=0), *played)),
-        "grid": [
-            {"settings": point, "env": plan.experiment.env.model_dump(mode="json")} | summary(found)
-            for point, (plan, _), found in zip(points, games, played, strict=True)
-        ],
+        **summarise(mean_payoffs),
+        "grid": grid_results,
     }
 
 
-def _entries(runs: Runs, loader: PolicyLoader) -> list[PolicyReference]:
-    """Return a reference to each seed of each run, other than those that failed."""
+def _seed_references(runs: Runs, loader: PolicyLoader) -> list[PolicyReference]:
+    """Return a reference to each seed of each run, except for the seeds that failed."""
     folders = [runs] if isinstance(runs, Run | str | PathLike) else runs
-    entries = []
+    references = []
     for run in map(loader.open, folders):
-        entries += [PolicyReference(run=str(run.path), seed=seed) for seed in run.live_seeds()]
-    return entries
+        references += [PolicyReference(run=str(run.path), seed=seed) for seed in run.live_seeds()]
+    return references
 
 
-def _game(
+def _make_game(
     runs: list[StoredRun], overrides: Sequence[str], point: JsonDict, env: EnvArgument
-) -> tuple[RunPlan, Task]:
-    """The first run's settings as changed for the test, and their task, which all runs must fit."""
-    settings, given = split_env(env)
+) -> _CrossplayGame:
+    """Return the first run's game at one point of the grid, and check that all runs can play it."""
+    env_settings, env_object = split_env(env)
+    changes = env_settings | point
 
-    def changed(run: StoredRun, options: JsonDict) -> Experiment:
-        """The user's changes come last, so they also prevail over the environment's `options`."""
-        chosen = run.runnable(overrides, **settings | point)
-        usual = load_experiment(chosen, env={"options": options}, eval={"greedy": False})
-        return load_experiment(usual, overrides, **settings | point)
+    def settings_for(run: StoredRun, env_options: JsonDict) -> Experiment:
+        """Apply the user's changes last, so that they override cross-play's defaults."""
+        experiment = run.runnable(overrides, **changes)
+        defaults = load_experiment(experiment, env={"options": env_options}, eval={"greedy": False})
+        return load_experiment(defaults, overrides, **changes)
 
-    options: JsonDict = {}
-    experiment = changed(runs[0], options)
-    allowed = "env.*", "eval.greedy", "seed", *["groups"] * runs[0].plan.opposed
-    check_changes(runs[0].experiment, experiment, "cross-play", *allowed)
+    first = runs[0]
+    experiment = settings_for(first, {})
+    changeable = ["env.*", "eval.greedy", "seed"]
+    if first.plan.opposed:
+        changeable.append("groups")
+    check_changes(first.experiment, experiment, "cross-play", *changeable)
+
+    # An environment may have options that are only for training, such as other-play.
+    env_options: JsonDict = {}
     if experiment.env.id != OBJECT_ID:
-        plain = open_env(experiment.env)
-        options = Wrapper(plain).crossplay_options
-    experiment = changed(runs[0], options)
-    config = experiment.env
-    if config.id.lower() == runs[0].experiment.env.id.lower():
-        config = config.as_trained(runs[0].spec)
-    task = make_task(config, given)
-    _check_fit(runs, task, config.id)
-    same_format = {"format": config.format}
-    own = {run: changed(run, options).env.model_copy(update=same_format) for run in runs}
-    if others := [str(run.path) for run in runs if own[run] != experiment.env]:
+        env_options = Wrapper(open_env(experiment.env)).crossplay_options
+    experiment = settings_for(first, env_options)
+    env_config = experiment.env
+    if env_config.id.lower() == first.experiment.env.id.lower():
+        env_config = env_config.as_trained(first.spec)
+    task = make_task(env_config, env_object)
+    _check_runs_fit(runs, task, env_config.id)
+
+    differing = []
+    for run in runs:
+        run_env = settings_for(run, env_options).env
+        if run_env.model_copy(update={"format": env_config.format}) != experiment.env:
+            differing.append(str(run.path))
+    if differing:
         warnings.warn(
-            f"The environment's settings in {', '.join(others)} differ from those in "
-            f"{runs[0].path}, which every pair plays under.",
+            f"The environment's settings in {', '.join(differing)} differ from those in "
+            f"{first.path}, which every pair plays under.",
             stacklevel=3,
         )
+
     if task.spec.opposed:
         plan = make_plan(with_values(experiment, {"env.sides": True}), task)
-        seatings = [seats for group in plan.groups.values() for seats in group.assignments]
-    else:  # A team's groups play no part here, and may not fit a game with other seats.
+        assignments = [seats for group in plan.groups.values() for seats in group.assignments]
+    else:  # A team's groups are not used here, and might not fit a game with other seats.
         plan = read_plan(experiment.model_copy(update={"groups": {}}))
-        seatings = list(_FIRST_SEAT)
+        assignments = list(_TEAM_ASSIGNMENTS)
     for run in runs:
         with blamed_on_setting(str(run.path)):
-            _check_seatings(run.blank_policy(task.spec), seatings)
-    return plan, task
+            _check_assignments(run.blank_policy(task.spec), assignments)
+    return _CrossplayGame(plan, task)
 
 
-def _check_fit(runs: list[StoredRun], task: Task, name: str) -> None:
+def _check_runs_fit(runs: list[StoredRun], task: Task, env_id: str) -> None:
     if task.spec.agents < 2:
-        raise InputError(f"env: cross-play needs several seats, but {name} has only one agent.")
+        raise InputError(f"env: cross-play needs several seats, but {env_id} has only one agent.")
     for run in runs:
         try:
             check_plays(run.spec, task.spec, run.experiment.algo.network)
         except InputError as error:
             reason = str(error).removeprefix("env: ")
-            raise InputError(f"{run.path} cannot play in {name}: {reason}") from error
+            raise InputError(f"{run.path} cannot play in {env_id}: {reason}") from error
 
 
-def _check_seatings(policy: AbstractPolicy, seatings: list[Places]) -> None:
-    """Refuse a policy whose agents depend on each other, if a seating would part them.
+def _check_assignments(policy: AbstractPolicy, assignments: list[Places]) -> None:
+    """Raise an error if a seat assignment would split up agents that depend on each other.
 
-    Each policy is run for the whole table, so it would hear itself and never its partner.
+    Each policy is run for all the seats, and only its assigned seats' actions are used. So an agent
+    that listens to its team would hear its own policy in the other seats, and never its partner.
     """
     parts = [(policy, set(range(policy.spec.agents)))]
     if isinstance(policy, JointPolicy):
         parts = [(policy.parts[role.name], set(role.observed)) for role in policy.roles]
-    for seats in seatings:
+    for seats in assignments:
         policy.check_takes(seats)
-        for part, own in parts:
-            is_parted = own.intersection(seats) and own.difference(seats)
-            if is_parted and not part.decentralised:
+        for part, part_seats in parts:
+            is_split = part_seats.intersection(seats) and part_seats.difference(seats)
+            if is_split and not part.decentralised:
                 raise InputError(
                     "its policy does not declare itself `decentralised`, so it cannot share a "
-                    "team with another."
+                    "team with another policy."
                 )

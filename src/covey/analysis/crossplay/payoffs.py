@@ -34,17 +34,18 @@ def payoff_matrix(
 ) -> dict[str, Matrix]:
     """Return each pair's mean return, with the row's policy in the assigned seats.
 
-    If the agents are opposed, the return is the row's, and the other `OUTCOMES` come with it.
-    Each pair plays episodes of its own.
+    If the agents are opposed, the return is the row's, and the row's rates of wins, draws and
+    losses are returned too. No two pairs play the same episodes.
     """
     batches = math.ceil(episodes / experiment.eval.episodes)
-    config = experiment.eval.model_copy(update={"episodes": math.ceil(episodes / batches)})
-    # With another root seed, these are not the episodes on which the best policies were chosen.
+    batch_size = math.ceil(episodes / batches)
+    eval_config = experiment.eval.model_copy(update={"episodes": batch_size})
+    # A new 31-bit root seed avoids the episodes on which the best policies were chosen.
     seed = int(np.random.SeedSequence(experiment.seed).generate_state(1)[0] >> 1)
     mesh = DeviceMesh(1, jax.device_count())
 
     pairs = [join_pair(row, column, assignments) for row in rows for column in columns]
-    by_architecture = defaultdict(list)  # Pairs of the same architectures share a program.
+    by_architecture = defaultdict(list)  # Such pairs share one compiled program.
     for index, pair in enumerate(pairs):
         by_architecture[jax.tree.structure(pair)].append(index)
 
@@ -52,12 +53,13 @@ def payoff_matrix(
     means = {name: np.empty(len(pairs)) for name in names}
     for indices in by_architecture.values():
         template = {_PAIR: mesh.stack([pairs[indices[0]]])}
-        with closing(Evaluator(task, mesh, template, config)) as evaluator:
+        with closing(Evaluator(task, mesh, template, eval_config)) as evaluator:
             for index in indices:
                 players = {_PAIR: mesh.stack([pairs[index]])}
-                numbers = range(index * batches, (index + 1) * batches)
-                played = [evaluator.play(players, EpisodeKey(seed, CHECKING, n)) for n in numbers]
+                batch_numbers = range(index * batches, (index + 1) * batches)
+                keys = [EpisodeKey(seed, CHECKING, number) for number in batch_numbers]
+                stats_by_batch = [evaluator.play(players, key) for key in keys]
                 for name in names:
-                    values = np.hstack([stats[name] for stats in played])
+                    values = np.hstack([stats[name] for stats in stats_by_batch])
                     means[name][index] = values[0, :episodes].mean(dtype=np.float64)
     return {name: values.reshape(len(rows), len(columns)) for name, values in means.items()}

@@ -1,0 +1,86 @@
+"""What studies, sweeps and reports need to know of earlier formats.
+
+A study or a sweep may go on in a folder that an earlier version of covey began, and a report may
+compare old runs with new ones.
+"""
+
+from collections.abc import Collection
+
+from covey.config.experiment import Experiment
+from covey.config.loading import validate
+from covey.core.settings import JsonDict, flatten, overlay, with_values
+from covey.planning.plan import RunPlan
+from covey.runs.migrations import upgrade_settings
+
+
+def with_old_defaults(
+    requested: Experiment, stored: RunPlan, record: JsonDict, differing: Collection[str]
+) -> Experiment:
+    """Return what the requested settings meant when a run of an earlier format began.
+
+    The request gets the same migrations as the run. They fill in only the settings that the request
+    leaves at their defaults.
+
+    Args:
+        stored: The plan of the old run.
+        record: The old run's run.json.
+        differing: The names of the settings in which the request differs from the old run.
+    """
+    stored_env = stored.experiment.env
+    version = min(record["format"], stored_env.format)  # A resume raises only the record's format.
+    is_same_env = requested.env.id == stored_env.id
+    if is_same_env and stored.opposed and requested.env.team_reward == "declared":
+        # Formats 1 and 2 guessed whether a Python environment's agents are opposed, and stored
+        # only the answer.
+        requested = with_values(requested, {"env.team_reward": "opposed"})
+
+    settings = requested.model_dump()
+    chosen = flatten(requested.model_dump(exclude_defaults=True))
+    left_at_default = set(differing) - chosen.keys()
+    migrated = upgrade_settings(_without(settings, left_at_default), record | {"format": version})
+    return validate(overlay(settings, migrated))
+
+
+def _without(tree: JsonDict, dotted_names: set[str], prefix: str = "") -> JsonDict:
+    kept = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            kept[key] = _without(value, dotted_names, f"{prefix}{key}.")
+        elif f"{prefix}{key}" not in dotted_names:
+            kept[key] = value
+    return kept
+
+
+def sweep_ignored_partners(definition: JsonDict) -> bool:
+    """Return whether a sweep began in format 1, which scored a run with a pool by self-play.
+
+    `definition` is what the sweep stored of its settings. It has no version number.
+    """
+    return "eval.mode" not in definition
+
+
+def comparable_sweep_settings(definition: JsonDict, searched: Collection[str]) -> set[str]:
+    """Return the names in a sweep's stored definition whose values still mean what they did.
+
+    A definition is not migrated. So the other settings of a sweep of format 1 or 2 can only be
+    checked against its runs.
+    """
+    if "env.format" in definition:
+        return set(definition)
+    return definition.keys() & {"search", "searched", "total_steps", *searched}
+
+
+def objective_as_logged(objective: str, evaluations: list[JsonDict]) -> str:
+    """Return the score that stands for a run's objective in the evaluations that it logged.
+
+    Format 1 did not score a run with the partners in its pool, so its self-play score stands in.
+    """
+    if evaluations and f"eval/{objective}" not in evaluations[-1]:
+        return objective.removeprefix("pool/")
+    return objective
+
+
+def mean_over_seeds(result: JsonDict, name: str) -> float | None:
+    """Return a score from a result that, as in earlier formats, lacks its value for each seed."""
+    means = {"episode_length": result.get("episode_length")} | result.get("metrics", {})
+    return means.get(name)
