@@ -87,7 +87,7 @@ class SeedLog(NamedTuple):
     def scores(self, *, best: bool = False) -> dict[str, float]:
         """Return the scores from the long evaluation of the final policy, or of the best policy."""
         by_seed = self.run.scores(best=best)
-        scores = {name: values[self.number] for name, values in by_seed.items()}
+        scores: JsonDict = {name: values[self.number] for name, values in by_seed.items()}
         return _scores_of_group(scores, self.group) if self.group else scores
 
     def for_group(self, group: str, method: str) -> "SeedLog":

@@ -13,17 +13,11 @@ from pydantic_core import to_json
 
 from covey.config.experiment import Experiment
 from covey.config.registry import ALGORITHMS
-from covey.core.settings import dotted, flatten
+from covey.core.settings import IgnoredBy, dotted, flatten, marked
 
 SettingsText = dict[str, str]
 """A run's settings as text, by their dotted names."""
 
-# Runs that differ only in these are repeats of one experiment.
-_INCIDENTAL = (
-    *("seed", "shards", "log.", "env.host.workers", "env.host.timeout", "env.format"),
-    *(f"eval.{name}" for name in ("points", "episodes", "share", "metric", "mode", "against")),
-    *("algo.pool.network", "algo.self_play_entropy"),
-)
 _ENV_SETTINGS_OF_THE_METHOD = ("env.entities", "env.host.", "env.sides", "env.turns")
 """The settings under `env` that change how a method sees its task, and not the task itself."""
 
@@ -38,9 +32,8 @@ _PAPER_SPELLINGS |= {name.lower(): name for name in _PROPER_NAMES.split()}
 
 def settings_as_text(experiment: Experiment) -> SettingsText:
     """Return the settings that make a run more than a repeat of another run."""
-    settings = {
-        name: value for name, value in dotted(experiment) if not name.startswith(_INCIDENTAL)
-    }
+    ignored = marked(experiment, IgnoredBy.LABELS)
+    settings = {name: value for name, value in dotted(experiment) if name not in ignored}
     for name, value in sorted(settings.pop("env.options").items()):
         settings[f"env.options.{name}"] = value
     for name, group in settings.pop("groups").items():

@@ -91,7 +91,7 @@ def _compare(
         # The memory holds the last action, so it is only compared where the actions are the same.
         acted_alike = same_actions.reshape(EPISODES, -1).all(1)
         memory_matches.append(_matches(file_memory, packed, tolerance).all(1) | ~acted_alike)
-    for outputs, matches in {"actions": action_matches, "memories": memory_matches}.items():
+    for outputs, matches in (("actions", action_matches), ("memories", memory_matches)):
         mismatch_rate = 1 - np.mean(matches)
         if mismatch_rate > max_mismatch_rate:
             raise _export_error(

@@ -5,7 +5,7 @@ from typing import Any
 from covey.config.experiment import Experiment
 from covey.config.loading import as_saved
 from covey.core.errors import InputError
-from covey.core.settings import JsonDict, dotted, flatten, with_values
+from covey.core.settings import IgnoredBy, JsonDict, dotted, flatten, marked, with_values
 from covey.core.spec import EnvSpec
 from covey.envs.config import EnvConfig
 from covey.envs.identity import task_id
@@ -16,7 +16,7 @@ from covey.planning.plan import make_plan
 from covey.planning.task import make_task
 from covey.runs.ancestry import retrained_sources
 from covey.runs.folder import RunFolder
-from covey.runs.migrations import FORMAT
+from covey.runs.migrations import FORMAT, keep_old_behaviour
 from covey.runs.migrations.experiments import with_old_defaults
 from covey.runs.run import Run
 from covey.runs.sources import resolve_sources
@@ -24,9 +24,7 @@ from covey.runs.sources import resolve_sources
 Differences = dict[str, tuple[Any, Any]]
 """The stored value and the requested value of each setting that differs, by its dotted name."""
 
-_INCIDENTAL = ("log.", "shards", "env.host.workers", "env.host.timeout", "algo.self_play_entropy")
-"""These do not change what a run learns. The last acts only through `algo.entropy_weight`."""
-_FROM_INIT = ("algo.network.scale_actions", "env.parts", "env.sides")
+_FROM_INIT = ("env.parts", "env.sides")
 """The settings that a run takes from the run that its `init_from` names."""
 
 
@@ -114,8 +112,10 @@ class SettingsComparer:
 
 
 def _differences(stored: Experiment, requested: Experiment) -> Differences:
-    stored_settings = _compared_settings(stored)
-    requested_settings = _compared_settings(requested)
+    # The stored run's algorithm may not be loaded, and then only the request has its markers.
+    ignored = marked(stored, IgnoredBy.REUSE) | marked(requested, IgnoredBy.REUSE)
+    stored_settings = _compared_settings(stored, ignored)
+    requested_settings = _compared_settings(requested, ignored)
     differing = {}
     for name in stored_settings | requested_settings:
         old = stored_settings.get(name)
@@ -126,19 +126,20 @@ def _differences(stored: Experiment, requested: Experiment) -> Differences:
     return differing
 
 
-def _compared_settings(experiment: Experiment) -> JsonDict:
-    """Return the settings by dotted name, without those that a frozen group takes from its run.
+def _compared_settings(experiment: Experiment, ignored: set[str]) -> JsonDict:
+    """Return the settings by dotted name, without the `ignored` settings or anything under them.
 
-    `why_outdated` notices any change to that run.
+    What a frozen group takes from its run is left out too, since `why_outdated` watches that run.
     """
-    ignored = [*_INCIDENTAL, "algo.pool.network"]
+    left_out = set(ignored)
     for name, group in experiment.groups.items():
         if not group.learns:
-            ignored += [f"groups.{name}.algo.", f"groups.{name}.trained_seats"]
+            left_out |= {f"groups.{name}.algo", f"groups.{name}.trained_seats"}
+    prefixes = tuple(f"{name}." for name in left_out)
     return {
         name: _tuples_as_lists(value)
         for name, value in flatten(experiment.model_dump()).items()
-        if not name.startswith(tuple(ignored))
+        if name not in left_out and not name.startswith(prefixes)
     }
 
 
@@ -159,6 +160,7 @@ def _with_sources_of(stored: Experiment, requested: Experiment) -> Experiment:
         if all_requested and all_stored:
             values[f"algo.{name}"] = members
     if requested.init_from is not None:
+        requested = keep_old_behaviour(requested, stored)
         settings = dict(dotted(stored))
         values |= {name: settings[name] for name in _FROM_INIT}
     return with_values(requested, values)

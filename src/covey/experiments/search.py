@@ -141,7 +141,7 @@ def _warn_if_tasks_vary(space: Space) -> None:
 
 
 def _typed_settings(experiment: Experiment) -> JsonDict:
-    """Return all the settings, with each group's `algo` in the types that its algorithm declares."""
+    """Return all the settings, with each group's `algo` in the types of its algorithm."""
     groups = {}
     for name, group in experiment.groups.items():
         if group.learns:

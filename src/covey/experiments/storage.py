@@ -41,7 +41,8 @@ def reporting_database_errors() -> Iterator[None]:
         yield
     except (sqlalchemy.exc.DBAPIError, optuna.exceptions.StorageInternalError) as error:
         raise StorageError(
-            f"--storage: the database failed. Give the same command to go on. {_driver_message(error)}"
+            f"--storage: the database failed. Give the same command to go on. "
+            f"{_driver_message(error)}"
         ) from error
 
 
