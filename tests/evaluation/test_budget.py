@@ -1,4 +1,4 @@
-"""How much evaluation an environment in worker processes gets."""
+"""The evaluation budget of a Python environment."""
 
 import json
 from pathlib import Path
@@ -17,54 +17,54 @@ from covey.rollouts.keys import CHECKING, SCORING, EpisodeKey
 
 
 def played(*lengths):
-    """Each seed's episodes, by their lengths."""
+    """Return the statistics of episodes of these lengths, with a row for each seed."""
     width = max(map(len, lengths))
     padded = [[*own, *[0] * (width - len(own))] for own in lengths]
     return {"episode_length": np.ma.masked_equal(padded, 0)}
 
 
-def test_checks_get_half_of_the_steps_as_they_accrue_and_the_scores_what_is_left():
+def test_periodic_evaluations_get_half_of_the_steps_and_the_final_ones_the_rest():
     budget = EvaluationBudget(steps=4000, episodes=16, seeds=1)
     budget.charge(played([50]))
-    assert budget.for_check(0.1, needed=False) == [0]  # 150 steps would buy 3, which is too few.
-    assert budget.for_check(0.15, needed=False) == [5]
+    assert budget.for_periodic(0.1, needed=False) == [0]  # 150 steps would buy 3, which is too few.
+    assert budget.for_periodic(0.15, needed=False) == [5]
     budget.charge(played([100] * 5))
-    assert budget.for_check(0.45, needed=False) == [0]
-    assert budget.for_check(0.45, needed=True) == [4]
+    assert budget.for_periodic(0.45, needed=False) == [0]
+    assert budget.for_periodic(0.45, needed=True) == [4]
     budget.charge(played([10] * 4))
-    assert budget.for_score() == [17]  # (4000 − 590) / 2, at the 100 steps that they have taken.
+    assert budget.for_final() == [17]  # (4000 − 590) / 2, at the 100 steps that they have taken.
     settled = EvaluationBudget(steps=2000, episodes=16, seeds=1, length=50, size=6)
-    assert [settled.for_check(done, needed=False) for done in (0.25, 0.3, 1)] == [[0], [6], [6]]
-    assert settled.for_check(0, needed=True) == [6]
+    assert [settled.for_periodic(done, needed=False) for done in (0.25, 0.3, 1)] == [[0], [6], [6]]
+    assert settled.for_periodic(0, needed=True) == [6]
     ample = EvaluationBudget(steps=1e9, episodes=2, seeds=1, length=50)
-    assert (ample.for_check(0.1, needed=False), ample.for_score()) == ([2], [20])
+    assert (ample.for_periodic(0.1, needed=False), ample.for_final()) == ([2], [20])
 
 
 def test_each_seed_pays_for_its_own_episodes_and_gets_a_floor():
     budget = EvaluationBudget(steps=2000, episodes=16, seeds=2)
     budget.charge(played([10, 10], [1000]))
     assert budget.for_baselines().tolist() == [10, 0]
-    assert budget.for_check(0.1, needed=False).tolist() == [8, 0]
-    assert budget.for_check(0.1, needed=True).tolist() == [8, 4]
-    assert budget.for_score().tolist() == [99, 10]
+    assert budget.for_periodic(0.1, needed=False).tolist() == [8, 0]
+    assert budget.for_periodic(0.1, needed=True).tolist() == [8, 4]
+    assert budget.for_final().tolist() == [99, 10]
     again = EvaluationBudget(steps=2000, episodes=16, seeds=2, **budget.record())
-    assert again.for_score().tolist() == [99, 10]
+    assert again.for_final().tolist() == [99, 10]
 
 
 def test_each_seat_is_played_equally_often():
     budget = EvaluationBudget(steps=2000, episodes=16, seeds=2, multiple=3, length=[130, 1000])
-    assert budget.for_check(1, needed=True).tolist() == [6, 6]
-    assert budget.for_score().tolist() == [12, 12]
+    assert budget.for_periodic(1, needed=True).tolist() == [6, 6]
+    assert budget.for_final().tolist() == [12, 12]
 
 
 def test_a_run_of_format_2_keeps_its_one_budget():
     record = {"spent": 50.0, "length": 50.0, "size": 0.0}
     budget = EvaluationBudget(steps=2000, episodes=16, seeds=2, pooled=True, **record)
     budget.charge(played([20] * 5, [180] * 5))
-    assert budget.for_check(0.9, needed=True).tolist() == [4, 4]
-    assert budget.for_score().tolist() == [7, 7]  # (2000 − 550) / 2 / 100
+    assert budget.for_periodic(0.9, needed=True).tolist() == [4, 4]
+    assert budget.for_final().tolist() == [7, 7]  # (2000 − 550) / 2 / 100
     budget.charge(played([1000] * 4, [1000] * 4))
-    assert [*budget.for_check(1, needed=True), *budget.for_score()] == [1, 1, 1, 1]
+    assert [*budget.for_periodic(1, needed=True), *budget.for_final()] == [1, 1, 1, 1]
 
 
 def test_a_summary_leaves_out_what_a_seed_did_not_play():
@@ -135,12 +135,12 @@ def test_a_seeds_evaluations_do_not_depend_on_the_other_seeds():
         (["eval.episodes=3", "eval.share=0.5"], 0.5),
     ],
 )
-def test_whoever_says_how_much_to_evaluate_gets_that_much(overrides, share):
+def test_setting_points_or_episodes_lifts_the_budget(overrides, share):
     for source in ("ppo", "vdn/spread", covey.load_experiment("ppo")):
         assert covey.load_experiment(source, overrides).eval.share == share
 
 
-def test_a_share_that_a_file_chose_stands():
+def test_a_share_set_in_a_file_is_kept():
     Path("mine.yaml").write_text("preset: ppo\neval: {share: 0.5}")
     assert covey.load_experiment("mine.yaml", ["eval.points=3"]).eval.share == 0.5
 
@@ -153,16 +153,16 @@ def test_a_stored_run_has_no_limit():
 def test_by_default_evaluation_plays_at_most_a_fifth_as_many_steps_as_training():
     class Told(covey.Monitor):
         def evaluating(self, *, final):
-            told.append(final)
+            reported.append(final)
 
-    told, settings = [], {"algo": TINY["algo"], "total_steps": 1600, "monitor": Told()}
+    reported, settings = [], {"algo": TINY["algo"], "total_steps": 1600, "monitor": Told()}
     run = covey.train("ppo", env="py:python_toys:Tallied", out="run", **settings)
     assert 0.15 * 1600 < Path("steps").stat().st_size - 1600 <= 0.2 * 1600
     rows = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
     steps = [row["step"] for row in rows if "eval/return" in row]
     assert len(steps) > 5
     assert steps[-1] == 1600
-    assert told == [False] * (len(steps) + 2) + [True]  # For the episodes' length, and step 0.
+    assert reported == [False] * (len(steps) + 2) + [True]  # For the episodes' length, and step 0.
     assert run.evaluate()["returns"] == run.result["returns"]
     result = run.result
     again = covey.resume("run").result

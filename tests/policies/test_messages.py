@@ -79,7 +79,7 @@ def test_a_policy_that_passes_messages_takes_all_its_seats_or_none(policy):
 
 
 @pytest.mark.parametrize("policy", [lambda: policy_of(Silent), lambda: Echo(speaker=0)])
-def test_a_policy_of_ones_own_that_passes_none_plays_in_a_match(policy):
+def test_a_custom_policy_that_passes_no_messages_can_share_a_game(policy):
     pair = join_pair(policy(), RandomPolicy(SPEC), ((0,),))
     pair.check_parts()
     assert [role.assignments for role in pair.roles] == [((0,),), ((1, 2),)]

@@ -33,7 +33,7 @@ def test_max_steps_truncates_and_a_termination_on_that_step_stays_one():
         close([outcome.terminated, outcome.truncated], expected)
 
 
-def test_every_episode_has_a_start_of_its_own_however_the_copies_are_batched():
+def test_every_episode_has_a_start_of_its_own_however_environments_are_batched():
     def tickets(num_envs):
         trainer = trainer_for("iql", toys.Lottery(), num_envs=num_envs, network=toys.LINEAR)
         timestep = roll(trainer, start(trainer), 400)[0].timestep
@@ -65,7 +65,7 @@ def test_a_shared_reward_counts_once_unless_a_sum_is_asked_for(rule, expected):
     close(roll(trainer, start(trainer), 25)[0].outcome.team_reward.sum(0), expected)
 
 
-def test_figures_cover_whole_episodes_across_rollouts():
+def test_metrics_cover_whole_episodes_across_rollouts():
     """Episodes of 20 and then 6 steps, whose metric is the step's number, in rollouts of 2."""
     time = np.r_[1:21, 1:7].astype(np.float32)
     steps = np.stack([np.ones(26), 2 * np.ones(26), np.ones(26), time], axis=-1)[:, None]

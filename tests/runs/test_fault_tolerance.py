@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 
+import commands
 import gymnasium
 import jax
 import numpy as np
 import pytest
-import commands
 import toys
 from made_runs import STORED
 from stopping import StopAt, contents
@@ -119,7 +119,7 @@ def test_damage_is_named_and_the_refusal_changes_no_byte(name, damage, amount, m
     assert files("run") == before
 
 
-def test_a_policy_that_was_cut_short_names_the_mend():
+def test_a_policy_that_was_cut_short_names_the_fix():
     os.truncate(shutil.copytree(STORED / "qmix", "run") + "/policies/seed-0/final.safetensors", 99)
     with pytest.raises(InputError, match="`covey resume run` writes it again"):
         covey.load_run("run").policy()

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 import toys
 from made_runs import STORED
+from paths import ROOT
+from stopping import StopAt, contents
 from toys import close, same
 
 import covey
@@ -19,8 +21,6 @@ from covey import InputError
 from covey.core.errors import StorageError
 from covey.runs.checkpoints import Checkpoints
 from covey.runs.folder import RunFolder
-from paths import FIXTURES, ROOT, SUPPORT
-from stopping import contents, StopAt
 
 TINY = {"num_envs": 4, "rollout_steps": 4, "network": {"layers": [8], "memory_width": 8}}
 Q = TINY | {"batch_size": 4, "warmup_steps": 0, "replay": {"window": 3, "capacity": 200}}
@@ -33,13 +33,9 @@ SETTINGS = {
 }
 
 
-
-
 def train(out, preset="qmix", stop=10**9, **changes):
     algo = TINY | {"minibatches": 2} if "ppo" in preset else Q
     return covey.train(preset, out=out, monitor=StopAt(stop), **SETTINGS | {"algo": algo} | changes)
-
-
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +59,7 @@ def test_the_folder_and_the_result(finished):
     assert result["return"] == np.mean(result["returns"]) and len(set(result["returns"])) == 2
 
 
-def test_the_log_has_every_figure_for_every_seed(finished):
+def test_the_log_has_every_metric_for_every_seed(finished):
     rows = finished.metrics(seed=1)
     assert [row["step"] for row in rows] == list(range(80, 641, 80))
     assert [row["step"] for row in rows if "eval/return" in row] == [160, 320, 480, 640]

@@ -11,26 +11,23 @@ import gymnasium
 import numpy as np
 import pytest
 import toys
-from made_runs import STORED
 from mpe2 import simple_spread_v4
+from stored_runs import FORMAT_2, contents
 
 import covey
 from covey.config.loading import commented_yaml
 from covey.envs.identity import task_id
 from covey.envs.spread import Spread
+from covey.planning.plan import read_plan
 from covey.runs.code import sources_in_use, user_sources
 from covey.runs.opponents import load_opponents
+from covey.runs.references import PolicyLoader
 from covey.training.evaluations import RunEvaluations
 from covey.training.programs import Programs
-from stored_runs import contents, FORMAT_2
-from covey.planning.plan import RunPlan, check_objective, make_plan, read_plan
-from covey.runs.references import PolicyLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.LearningWarning")
 BRIEF = ["total_steps=16", "shards=1", "algo.num_envs=2", "algo.rollout_steps=4"]
 BRIEF += ["eval.points=1", "eval.episodes=2", "algo.network.layers=[4]", "algo.network.memory=none"]
-
-
 
 
 def fail(*arguments, **keywords):
@@ -39,7 +36,12 @@ def fail(*arguments, **keywords):
 
 @pytest.mark.parametrize(
     ("owner", "method", "total"),
-    [(RunEvaluations, "__init__", 64), (RunEvaluations, "final", 64), (RunEvaluations, "periodic", 72), (Programs, "train", 72)],
+    [
+        (RunEvaluations, "__init__", 64),
+        (RunEvaluations, "final", 64),
+        (RunEvaluations, "periodic", 72),
+        (Programs, "train", 72),
+    ],
 )
 def test_a_resume_that_fails_before_it_trains_changes_nothing(owner, method, total, monkeypatch):
     shutil.copytree(FORMAT_2 / "own-lambda", "run")

@@ -51,7 +51,7 @@ def test_explained_variance_by_hand_takes_each_agent_about_its_own_mean():
         ("iql", {"q_mean": 3, "lowest_reward": 0, "highest_reward": 0}, False),
     ],
 )
-def test_values_are_held_against_the_rewards_in_their_own_units(settings, row, warned):
+def test_values_are_compared_with_the_rewards_in_their_own_units(settings, row, warned):
     assert list(diagnosed(settings, row).findings) == ["values"] * warned
 
 
@@ -87,7 +87,7 @@ def test_a_final_score_must_be_two_standard_errors_ahead_in_the_right_direction(
     assert not diagnosed("ppo", baselines=RANDOM._replace(episodes=2)).conclude(result)
 
 
-def test_a_final_score_is_described_as_it_stands_to_random_play():
+def test_a_low_final_score_is_described_relative_to_random_play():
     def text(*returns):
         random = Baselines(8, {"return": 0.03}, {"return": 0.2}, {})
         result = {"returns": returns, "metrics_by_seed": {}, "episodes": 8, "steps": 9}
@@ -100,14 +100,14 @@ def test_a_final_score_is_described_as_it_stands_to_random_play():
     assert text(0.125, 0) == f"no better than random play's 0.03 (seed 1 has 0), or {close}"
 
 
-def test_a_run_judged_by_its_episodes_length_is_held_against_random_plays():
+def test_a_run_judged_by_its_episodes_length_is_compared_with_random_plays():
     random = Baselines(100, {"episode_length": 20.0}, {"episode_length": 5.0}, {})
     diagnosis = diagnosed("ppo eval.metric=episode_length eval.mode=min", baselines=random)
     result = {"returns": [0, 0], "episode_lengths": [5, 30], "episodes": 100, "steps": 9}
     assert [x.seeds for x in diagnosis.conclude(result)] == [[1]]
 
 
-def test_a_fault_is_given_out_once_and_later_seeds_join_it():
+def test_a_problem_is_reported_once_and_later_seeds_join_it():
     diagnosis = diagnosed("qmix", {"q_mean": 1e9, "seed": 2})
     row = {"step": 200, "seed": 0, "lowest_reward": 0, "highest_reward": 1, "q_mean": 1e9}
     assert diagnosis.read([row, {"step": 200, "seed": 1, "failed": True}]) == []

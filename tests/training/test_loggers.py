@@ -27,7 +27,7 @@ def _nothing_is_sent(monkeypatch, tmp_path):
 
 
 def feed(name, start, losses):
-    """What a run of two seeds tells its monitor, going on from step `start`."""
+    """Call a tracker as a run of two seeds would, continuing from step `start`."""
     monitor = loggers.Loggers(covey.Monitor())
     Path("run").mkdir(exist_ok=True)
     monitor.started(
@@ -41,7 +41,7 @@ def feed(name, start, losses):
 
 
 def shown_by_tensorboard(folder):
-    """Each step's scalars. A session's start discards all that was logged from its step on."""
+    """Return the scalars by step. A session start discards what was logged from its step on."""
     shown = {}
     for path in sorted(Path(folder).glob("*tfevents*")):
         data = path.read_bytes()

@@ -1,4 +1,4 @@
-"""What a run's scores are read against: random play, and its own policies before they learned."""
+"""The scores that a run is compared with: random play's, and its untrained policies'."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 from covey.evaluation.summary import seed_means
 from covey.rollouts.protocol import EpisodeStats
 
-FEWEST = 4
-"""Fewer episodes than this say too little of how far luck moves a score."""
+MIN_EPISODES = 4
+"""With fewer episodes than this, a score's standard deviation cannot be estimated."""
 
 
 class Baselines(NamedTuple):
@@ -15,7 +15,7 @@ class Baselines(NamedTuple):
 
     Attributes:
         random: The means of random play, over `episodes` episodes.
-        deviation: Their standard deviations, from one episode to another.
+        deviation: The standard deviations of random play's scores, over episodes.
         untrained: Each seed's means, at step 0.
     """
 
@@ -26,12 +26,16 @@ class Baselines(NamedTuple):
 
     @staticmethod
     def of(random: EpisodeStats, untrained: EpisodeStats) -> "Baselines":
-        random = {name: x for name, x in random.items() if x.ndim == 2}
+        """Summarise the episodes. Statistics with a value for each agent are left out."""
+        random = {name: values for name, values in random.items() if values.ndim == 2}
+        untrained_means = seed_means(untrained)
         return Baselines(
-            max((x.size for x in random.values()), default=0),
-            {name: float(x.mean(dtype=float)) for name, x in random.items()},
-            {name: float(x.std(dtype=float)) for name, x in random.items()},
-            {name: x.tolist() for name, x in seed_means(untrained).items() if x.ndim == 1},
+            episodes=max((values.size for values in random.values()), default=0),
+            random={name: float(values.mean(dtype=float)) for name, values in random.items()},
+            deviation={name: float(values.std(dtype=float)) for name, values in random.items()},
+            untrained={
+                name: means.tolist() for name, means in untrained_means.items() if means.ndim == 1
+            },
         )
 
     def error(self, name: str) -> float:
@@ -39,8 +43,13 @@ class Baselines(NamedTuple):
         return self.deviation[name] / math.sqrt(self.episodes)
 
     def beaten(self, name: str, score: float, episodes: int, sign: int) -> bool | None:
-        """Whether a mean of `episodes` is ahead of random play by two standard errors, if known."""
-        if name not in self.random or min(self.episodes, episodes) < FEWEST:
+        """Return whether `score` beats random play by two standard errors, or None if unknown.
+
+        Args:
+            episodes: The number of episodes that `score` is the mean of.
+            sign: 1 if more is better, and -1 if less is.
+        """
+        if name not in self.random or min(self.episodes, episodes) < MIN_EPISODES:
             return None
         error = self.deviation[name] * math.sqrt(1 / self.episodes + 1 / episodes)
         return sign * (score - self.random[name]) > 2 * error

@@ -22,7 +22,7 @@ from covey.policies.joint import JointPolicy, runs_users_code, seat_mask
 from covey.policies.policy import AbstractPolicy, Policy
 from covey.rollouts.collectors import make_collector
 from covey.rollouts.episodes import OUTCOMES, group_returns, outcomes
-from covey.rollouts.keys import FILMING, SCORING, EpisodeKey
+from covey.rollouts.keys import RENDERING, SCORING, EpisodeKey
 from covey.rollouts.protocol import EpisodeStats, OnFrame
 from covey.rollouts.python_collector import PythonCollector
 
@@ -30,6 +30,7 @@ FINAL_BATCHES = 10
 """The final score takes this many times `eval.episodes`."""
 
 Counts = Int[np.ndarray, "#seed"]
+"""A number of episodes for each seed, or one number for all seeds."""
 
 
 class Evaluator:
@@ -42,7 +43,7 @@ class Evaluator:
     Args:
         players: The match-ups to compile programs for. Only the policies' shapes are read.
         groups: The groups whose returns are reported.
-        on_frame: If it is given, it is called with a picture of every step.
+        on_frame: A function to call with a picture of every step.
     """
 
     def __init__(
@@ -62,7 +63,9 @@ class Evaluator:
             matchup: _EpisodeBatch(task, mesh, policy, config, matchup.by_seat, on_frame)
             for matchup, policy in players.items()
         }
-        self.programs = [x for batch in self._batches.values() for x in batch.collector.programs]
+        self.programs = [
+            program for batch in self._batches.values() for program in batch.collector.programs
+        ]
         self._game_tree = None
         if is_solvable(task, self._groups) and isinstance(players[ALL_SEATS], Policy):
             self._game_tree = GameTree(task)
@@ -72,9 +75,11 @@ class Evaluator:
         """The fewest episodes that give every seat assignment of every match-up equally often."""
         return math.lcm(*(len(batch.assignments) or 1 for batch in self._batches.values()))
 
-    def play(self, players: Players, key: EpisodeKey, most: ArrayLike = math.inf) -> EpisodeStats:
-        """Play one batch of each match-up, or `most` episodes. That may differ between seeds."""
-        return self._play_all(players, lambda batch, policy: batch.play(policy, key, most))
+    def play(
+        self, players: Players, key: EpisodeKey, max_episodes: ArrayLike = math.inf
+    ) -> EpisodeStats:
+        """Play one batch of each match-up. `max_episodes` may hold a limit for each seed."""
+        return self._play_all(players, lambda batch, policy: batch.play(policy, key, max_episodes))
 
     def score(self, players: Players, seed: int, episodes: ArrayLike | None = None) -> EpisodeStats:
         """Play the final evaluation, on episodes that had no part in choosing the best policy."""
@@ -128,7 +133,7 @@ class _EpisodeBatch:
         if by_seat and task.spec.opposed and isinstance(policy, JointPolicy):
             self.assignments = policy.roles[0].assignments
 
-        cache_key = None
+        cache_key = None  # With no key, the program is not cached for later processes.
         if mesh.key and not on_frame and not runs_users_code(policy):
             cache_key = f"{mesh.key} {self.size} {config.greedy}"
         self.collector = make_collector(task.for_evaluation())
@@ -136,8 +141,10 @@ class _EpisodeBatch:
             replace(mesh, key=cache_key), policy, self.size, config.greedy, on_frame
         )
 
-    def play(self, policy: AbstractPolicy, key: EpisodeKey, most: ArrayLike) -> EpisodeStats:
-        counts = np.minimum(most, self.size).astype(int)
+    def play(
+        self, policy: AbstractPolicy, key: EpisodeKey, max_episodes: ArrayLike
+    ) -> EpisodeStats:
+        counts = np.minimum(max_episodes, self.size).astype(int)
         return _mask_unplayed(self._play(policy, key, counts), counts)
 
     def score(self, policy: AbstractPolicy, seed: int, episodes: ArrayLike | None) -> EpisodeStats:
@@ -199,5 +206,5 @@ def render_episode(
         frames.append((picture, rewards))
 
     with closing(Evaluator(task, mesh, players, config, on_frame=keep)) as evaluator:
-        evaluator.play(players, EpisodeKey(0, FILMING, episode))
+        evaluator.play(players, EpisodeKey(0, RENDERING, episode))
     return frames

@@ -37,7 +37,7 @@ def seat_players(
 
 
 def check_players(players: Players) -> None:
-    """Refuse a match-up that would part agents who pass messages to each other."""
+    """Raise an error if a match-up would separate agents that pass messages to each other."""
     for matchup, policy in players.items():
         if matchup.opponent is None:
             continue

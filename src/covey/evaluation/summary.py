@@ -15,38 +15,41 @@ from covey.rollouts.protocol import EpisodeStats
 def seed_means(stats: EpisodeStats) -> dict[str, Float[np.ndarray, "seed ..."]]:
     """Return each seed's means over its episodes. They are NaN for a seed that played none."""
     return {
-        name: np.ma.filled(values, 0).sum(1, dtype=np.float64) / _played(values)
+        name: np.ma.filled(values, 0).sum(1, dtype=np.float64) / _episode_counts(values)
         for name, values in stats.items()
     }
 
 
-def _played(values: Float[np.ndarray, "seed episode ..."]) -> Float[np.ndarray, "seed ..."]:
+def _episode_counts(values: Float[np.ndarray, "seed episode ..."]) -> Float[np.ndarray, "seed ..."]:
     counts = np.ma.count(values, axis=1)
     return np.where(counts > 0, counts, np.nan)
 
 
 def summarise(stats: EpisodeStats, failed: Collection[int] = ()) -> JsonDict:
-    """An evaluation as it is reported. The standard error is over seeds, never over episodes.
+    """Return an evaluation's report. Its standard error is over seeds, never over episodes.
 
-    A seed that `failed` has null for a score, and is in no mean. "episodes" is the fewest that a
-    seed played.
+    A seed that `failed` has None for each score, and is in no mean. "episodes" is the fewest that
+    any seed played.
     """
     means = seed_means(stats)
-    live = np.array([seed not in failed for seed in range(len(means["return"]))])
+    healthy = np.array([seed not in failed for seed in range(len(means["return"]))])
+    overall = {name: values[healthy].mean(0).tolist() for name, values in means.items()}
     by_seed = {
-        k: np.where(live, x, np.array(None)).tolist() for k, x in means.items() if x.ndim == 1
+        name: np.where(healthy, values, np.array(None)).tolist()
+        for name, values in means.items()
+        if values.ndim == 1
     }
-    overall = {name: values[live].mean(0).tolist() for name, values in means.items()}
-    returns, metrics = (
-        means["return"][live],
-        [k for k in by_seed if k not in ("return", "episode_length")],
-    )
-    error = returns.std(ddof=1) / np.sqrt(len(returns)) if len(returns) > 1 else None
+    metrics = [name for name in by_seed if name not in ("return", "episode_length")]
+
+    returns = means["return"][healthy]
+    standard_error = None
+    if len(returns) > 1:
+        standard_error = (returns.std(ddof=1) / np.sqrt(len(returns))).item()
     episodes = np.ma.count(stats["return"], axis=1).tolist()
     summary = {
         "return": overall["return"],
         "returns": by_seed["return"],
-        "standard_error": None if error is None else error.item(),
+        "standard_error": standard_error,
         "episode_length": overall["episode_length"],
         "episode_lengths": by_seed["episode_length"],
         "episodes": min(episodes),
@@ -89,7 +92,8 @@ def add_group_scores(summary: JsonDict, groups: Groups, matchups: Iterable[Match
         against[matchup.opponent] = scores
     rates = {}
     if against_first:
-        rates = {rate: np.mean([x[rate] for x in against_first]).item() for rate in RATES}
+        for rate in RATES:
+            rates[rate] = np.mean([scores[rate] for scores in against_first]).item()
     return summary | rates | {"groups": by_group}
 
 

@@ -1,6 +1,9 @@
-"""From the settings under `groups` to who sits where, and to which algorithm learns there."""
+"""Resolving the settings under `groups`: the seats of each group, and its algorithm.
 
-from collections.abc import Iterator
+A seat is an agent's index in the game, and a group is a set of seats that share one policy.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from covey.config.experiment import Experiment
@@ -9,103 +12,136 @@ from covey.config.registry import find_config
 from covey.core.errors import InputError, suggest
 from covey.core.groups import GroupConfig, Groups, Places
 from covey.core.settings import JsonDict, overlay, with_values
-from covey.core.spec import Continuous
+from covey.core.spec import Continuous, EnvSpec
 from covey.envs.description import seats_by_name
 from covey.envs.task import Task
 from covey.learning.config import LearnerConfig
 
 PLAYERS = "players"
-"""The one group of a game that declares none."""
-_COMMON = ("num_envs", "rollout_steps")
+"""The name of the one group of a game that declares none."""
+_SHARED_SETTINGS = ("num_envs", "rollout_steps")
+"""All groups learn from the same rollout, so they cannot differ in these settings."""
 
 
 def resolve_groups(experiment: Experiment, task: Task) -> Experiment:
-    """The experiment with every seat in a group, if it names any or its agents are opposed."""
-    spec, given = task.spec, experiment.groups
-    if not given and not (spec.opposed and experiment.env.sides):
+    """Return the experiment with every seat in a group, and the algorithm's defaults filled in.
+
+    A run has groups only if its settings name some, or if its agents are opposed.
+    """
+    spec = task.spec
+    requested = experiment.groups
+    if not requested and not (spec.opposed and experiment.env.sides):
         return with_values(experiment, {"algo": experiment.algo.with_defaults()})
-    if pooled := experiment.algo.sources():  # One network then takes any seat.
-        given = given or {PLAYERS: GroupConfig(seats=tuple(range(spec.agents)))}
+    has_sources = bool(experiment.algo.sources())
+    if has_sources and not requested:  # With a pool, one network takes any seat.
+        requested = {PLAYERS: GroupConfig(seats=tuple(range(spec.agents)))}
+
     groups: Groups = {}
-    for name, seats in _seating(given, task).items():
-        group = given.get(name, GroupConfig())
-        rule = group.team_reward
-        if rule == "declared" and spec.opposed:
-            alone = len(seats) == spec.agents or not (spec.groups or group.seats or len(seats) == 1)
-            rule = "opposed" if alone else "sum"
-        if spec.opposed and len(seats) == spec.agents and rule != "opposed":
-            raise InputError(f"groups.{name}.team_reward: it has all seats. Set env.team_reward.")
-        groups[name] = group.model_copy(update={"seats": seats, "team_reward": rule})
+    for name, seats in _assign_seats(requested, task).items():
+        group = requested.get(name, GroupConfig())
+        team_reward = _team_reward(name, group, seats, spec)
+        groups[name] = group.model_copy(update={"seats": seats, "team_reward": team_reward})
     if not any(group.learns for group in groups.values()):
         raise InputError("groups: none of them learns. To score a run, use covey eval --against.")
+
     changes: JsonDict = {"env.team_reward": "opposed"} if spec.opposed else {}
     changes["algo"] = experiment.algo.with_defaults()
-    if len(groups) == 1:
+    if len(groups) == 1:  # The only group's settings become the run's.
         ((name, group),) = groups.items()
         algo = group_algorithm(experiment, name) if group.algo else experiment.algo
-        itself = spec.opposed and not (pooled or isinstance(spec.actions, Continuous))
-        changes["algo"] = algo.with_defaults(self_play=itself)
+        self_play = spec.opposed and not has_sources and not isinstance(spec.actions, Continuous)
+        changes["algo"] = algo.with_defaults(self_play=self_play)
         groups[name] = group.model_copy(update={"algo": {}})
     return with_values(experiment, changes | {"groups": groups})
 
 
+def _team_reward(name: str, group: GroupConfig, seats: Places, spec: EnvSpec) -> str:
+    """Return how a group's agents share rewards: "opposed" if they play against each other."""
+    if not spec.opposed:
+        return group.team_reward
+    has_all_seats = len(seats) == spec.agents
+    if group.team_reward == "declared":
+        is_team = bool(spec.groups or group.seats) or len(seats) == 1
+        return "sum" if is_team and not has_all_seats else "opposed"
+    if has_all_seats and group.team_reward != "opposed":
+        raise InputError(f"groups.{name}.team_reward: it has all seats. Set env.team_reward.")
+    return group.team_reward
+
+
 def group_algorithm(experiment: Experiment, name: str) -> LearnerConfig:
-    """A group's algorithm. All groups share one rollout, and so its size."""
-    base, group = experiment.algo, experiment.groups[name]
+    """Return a group's algorithm: the settings under `algo`, with the group's changes to them."""
+    base = experiment.algo
+    group = experiment.groups[name]
     if not group.learns:
         return _validated(name, group.algo)
-    for key in _COMMON:
-        if group.algo.get(key, getattr(base, key)) != getattr(base, key):
+    for key in _SHARED_SETTINGS:
+        if key in group.algo and group.algo[key] != getattr(base, key):
             raise InputError(f"groups.{name}.algo.{key}: all groups share this. Set algo.{key}.")
-    kind = str(group.algo.get("name", base.name))
     with blamed_on_group(name):
-        same = find_config(kind) is type(base)
-    return _validated(
-        name, overlay(base.model_dump(include=None if same else {*_COMMON}), group.algo)
-    )
+        config_class = find_config(str(group.algo.get("name", base.name)))
+    if config_class is type(base):
+        inherited = base.model_dump()
+    else:  # Another algorithm starts from its own defaults.
+        inherited = base.model_dump(include=set(_SHARED_SETTINGS))
+    return _validated(name, overlay(inherited, group.algo))
 
 
 def _validated(name: str, algo: dict) -> LearnerConfig:
     with blamed_on_group(name):
+        # Two seeds satisfy any algorithm. A group that needs several is refused later.
         return validate({"algo": algo, "seeds": 2}).algo
 
 
 @contextmanager
 def blamed_on_group(name: str) -> Iterator[None]:
-    """A refusal of `algo.X` becomes one of `groups.NAME.algo.X`."""
+    """Turn an error about `algo.X` into an error about `groups.NAME.algo.X`."""
     try:
         yield
     except InputError as error:
         raise InputError(f"groups.{name}.{error}") from error
 
 
-def _seating(given: Groups, task: Task) -> dict[str, Places]:
-    """The user's groups; and for the seats that are left, the environment's."""
-    count, declared = task.spec.agents, task.spec.groups
-    declared = declared or {PLAYERS: tuple(range(count))}
-    agents = seats_by_name(task)
-    chosen: dict[str, Places] = {}
-    for name, group in given.items():
-        if not group.seats and name in declared:
+def _assign_seats(requested: Groups, task: Task) -> dict[str, Places]:
+    """Return each group's seats. Seats that the user's groups leave stay in the environment's."""
+    declared = task.spec.groups or {PLAYERS: tuple(range(task.spec.agents))}
+    seat_numbers = seats_by_name(task)
+    assigned: dict[str, Places] = {}
+    for name, group in requested.items():
+        if group.seats:
+            assigned[name] = _look_up_seats(name, group.seats, seat_numbers)
+        elif name in declared:
             continue
-        if not group.seats and name.lower() not in agents:
+        elif name.lower() in seat_numbers:  # The group is named after its one agent.
+            assigned[name] = (seat_numbers[name.lower()],)
+        else:
             raise InputError(
                 f"groups.{name}: the environment has no such side or agent. "
                 f"{suggest(name, declared)} For a group of your own, give groups.{name}.seats."
             )
-        for agent in (wanted := [str(agent).lower() for agent in group.seats or (name,)]):
-            if agent not in agents:
-                raise InputError(
-                    f"groups.{name}.seats: no seat is '{agent}'. {suggest(agent, agents)}"
-                )
-        chosen[name] = tuple(sorted({agents[agent] for agent in wanted}))
-    taken = [seat for seats in chosen.values() for seat in seats]
-    if len(taken) > len({*taken}):
+
+    taken = [seat for seats in assigned.values() for seat in seats]
+    if len(taken) > len(set(taken)):
         raise InputError(f"groups: seat {max(taken, key=taken.count)} is in two groups.")
+
     for name, seats in declared.items():
-        left = tuple(seat for seat in seats if seat not in taken)
-        if bool(left) == (name in chosen) and (left or name in given):
-            problem = f"seats {[*left]} are in no group" if left else "others have all its seats"
-            raise InputError(f"groups.{name}: {problem}.")
-        chosen |= {name: left} if left else {}
-    return dict(sorted(chosen.items(), key=lambda pair: pair[1]))
+        remaining = tuple(seat for seat in seats if seat not in taken)
+        if remaining and name in assigned:
+            raise InputError(f"groups.{name}: seats {list(remaining)} are in no group.")
+        if remaining:
+            assigned[name] = remaining
+        elif name in requested and name not in assigned:
+            raise InputError(f"groups.{name}: others have all its seats.")
+    return {name: assigned[name] for name in sorted(assigned, key=lambda name: assigned[name])}
+
+
+def _look_up_seats(
+    group: str, agents: Iterable[int | str], seat_numbers: Mapping[str, int]
+) -> Places:
+    """Return the sorted seats of agents that are given by name or by number."""
+    names = [str(agent).lower() for agent in agents]
+    for name in names:
+        if name not in seat_numbers:
+            raise InputError(
+                f"groups.{group}.seats: no seat is '{name}'. {suggest(name, seat_numbers)}"
+            )
+    return tuple(sorted({seat_numbers[name] for name in names}))

@@ -7,6 +7,7 @@ from covey.core.errors import InputError
 from covey.core.spec import EnvSpec
 from covey.learning.base import Learner
 from covey.maths.averages import Shards
+from covey.multiagent.config import is_population, pool_of
 from covey.multiagent.groups import Frozen, GroupLearner
 from covey.planning.groups import blamed_on_group, group_algorithm
 from covey.planning.plan import RunPlan
@@ -22,6 +23,7 @@ def build_learner(plan: RunPlan, spec: EnvSpec, shards: Shards) -> Learner:
 
 
 def _group_learner(plan: RunPlan, name: str, whole_spec: EnvSpec, shards: Shards) -> Learner:
+    """Return one group's learner. A group that does not learn gets a `Frozen` one."""
     group = plan.groups[name]
     if not set(group.places) <= set(group.reads(whole_spec)):
         seats = list(group.trained_seats)
@@ -34,12 +36,12 @@ def _group_learner(plan: RunPlan, name: str, whole_spec: EnvSpec, shards: Shards
         return Frozen(lambda _: fixed_policy(group.play, spec, f"groups.{name}.play"))
 
     algo = plan.learners[name]
-    if algo.sources() or algo.has_league:
+    if algo.sources() or pool_of(algo).league:
         raise InputError(
             "algo.pool: a pool needs one learner that can take any seat. With several groups, "
             "freeze one with groups.NAME.play=RUN; for self-play, put all seats in one group."
         )
-    if algo.couples_seeds:
+    if is_population(algo):
         raise InputError(f"groups.{name}: one of several groups cannot learn from other seeds.")
     with blamed_on_group(name):
         return make_learner(algo, spec, shards)

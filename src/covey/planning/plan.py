@@ -16,6 +16,7 @@ from covey.envs.task import Task
 from covey.evaluation.evaluator import added_scores
 from covey.evaluation.matchups import ALL_SEATS, Matchup
 from covey.learning.config import LearnerConfig
+from covey.multiagent.config import pool_of
 from covey.planning.groups import group_algorithm, resolve_groups
 from covey.rollouts.episodes import check_measured
 
@@ -89,7 +90,8 @@ def read_plan(
     """Return the plan of settings that are resolved already, as those of a stored run are.
 
     Args:
-        algorithm_of: Gives a group's algorithm. By default, any code that it names is imported.
+        algorithm_of: A function that returns a group's algorithm. The default one imports any code
+            that the settings name.
     """
     algorithm_of = algorithm_of or partial(group_algorithm, experiment)
     groups = experiment.groups
@@ -106,23 +108,24 @@ def read_plan(
 
     opposed = bool(groups) and experiment.env.team_reward == "opposed"
     opponents = _label_opponents(experiment.eval.against) if opposed else {}
+    has_partners = bool(pool_of(experiment.algo).members)
     matchups = [ALL_SEATS]
     for name in learning:
         for label in opponents:
             matchups.append(Matchup(name, label, groups[name].assignments, by_seat=True))
-    if experiment.algo.has_partners:
+    if has_partners:
         matchups.append(Matchup(with_pool=True, by_seat=experiment.env.sides))
 
     metric = experiment.eval.metric
-    if experiment.algo.has_partners:
+    if has_partners:  # The run is judged by its play with its pool.
         objectives = {"": f"pool/{metric}"}
     elif not opposed or metric != "return":
         objectives = {"": metric}
     elif len(learning) == 1:  # Its opponents are fixed, or else it plays itself.
         objectives = {"": f"{learning[0]}/return"}
     else:  # A return against a group that is still learning cannot be compared over time.
-        first = next(iter(opponents))
-        objectives = {name: f"{name}/{first}/return" for name in learning}
+        first_opponent = next(iter(opponents))
+        objectives = {name: f"{name}/{first_opponent}/return" for name in learning}
 
     return RunPlan(
         experiment, is_joint, learners, frozen, opposed, opponents, tuple(matchups), objectives
@@ -130,7 +133,7 @@ def read_plan(
 
 
 def check_objective(plan: RunPlan, task: Task) -> None:
-    """Refuse an `eval.metric` that no evaluation would measure."""
+    """Raise an error if no evaluation would measure `eval.metric`."""
     added = added_scores(task, plan.groups, plan.matchups)
     check_measured(plan.experiment.eval.metric, task.metric_names, added)
 

@@ -1,4 +1,4 @@
-"""The task that the settings under `env` describe."""
+"""Building the task that the settings under `env` describe."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,31 +22,41 @@ from covey.envs.wrappers import Wrapper
 
 
 def make_task(config: EnvConfig, env: Env | None = None) -> Task:
-    """The environment that `config` names, or else `env`, checked and under `config`'s rules."""
+    """Return the task of the environment that `config` names, or of the object `env` if given."""
     if env is None and config.id == OBJECT_ID:
         raise InputError(
             "env.id: this run's environment was a Python object. "
             "Pass it again from Python, as in covey.resume(RUN, env=...)."
         )
-    vetted = env is None and _is_vetted(config)
-    if isinstance(env := open_env(config, env), PythonEnv):
-        return _host_task(config, env)
-    check_shapes(env := in_wrappers(env, config))
+    known_good = env is None and _is_known_good(config)
+    env = open_env(config, env)
+    if isinstance(env, PythonEnv):
+        return _python_task(config, env)
+
+    env = in_wrappers(env, config)
+    check_shapes(env)
     adapter = adapter_in(env)
-    known = adapter is None or bool(adapter.limit)
+    horizon_known = adapter is None or bool(adapter.limit)
     if config.entities:
-        check_shapes(env := _entity_view(env, config.id))
+        env = _entity_view(env, config.id)
+        check_shapes(env)
     env = reread(env, config)
-    if (scored := Wrapper(env).for_evaluation().env) is not env:
-        check_shapes(scored)
-    task = Task(env, _under_rules(config, env.spec, env.spec.horizon), known, vetted=vetted)
-    if key := next((x for x in config.metrics if metric_name(x) not in task.metric_names), None):
-        offered = [*task.metric_names, *(adapter.info_keys() if adapter else ())]
-        raise InputError(f"env.metrics: it has no '{key}'. {suggest(key, offered)}")
+    evaluation_env = Wrapper(env).for_evaluation().env
+    if evaluation_env is not env:
+        check_shapes(evaluation_env)
+
+    spec = _apply_settings(config, env.spec, env.spec.horizon)
+    task = Task(env, spec, horizon_known, vetted=known_good)
+    for key in config.metrics:
+        if metric_name(key) not in task.metric_names:
+            available = list(task.metric_names)
+            if adapter:
+                available += adapter.info_keys()
+            raise InputError(f"env.metrics: it has no '{key}'. {suggest(key, available)}")
     if config.episodes_per_trial == 1:
         return task
     trials = Trials(env, task.spec, config.episodes_per_trial)
-    return Task(trials, trials.spec, known, vetted=vetted)
+    return Task(trials, trials.spec, horizon_known, vetted=known_good)
 
 
 def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
@@ -54,7 +64,8 @@ def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
     return task.for_algorithms(algos) if isinstance(task, PythonTask) else task
 
 
-def _is_vetted(config: EnvConfig) -> bool:
+def _is_known_good(config: EnvConfig) -> bool:
+    """Return whether this is a built-in or JAX suite's task that no setting reinterprets."""
     if read_id(config.id)[0] in ("py", *PYTHON_SUITES):
         return False
     return not (config.wrappers or config.parts or config.team_reward in ("shared", "sum"))
@@ -70,18 +81,20 @@ def _entity_view(env: Env, name: str) -> Env:
     return env
 
 
-def _host_task(config: EnvConfig, env: PythonEnv) -> PythonTask:
+def _python_task(config: EnvConfig, env: PythonEnv) -> PythonTask:
     if config.entities:
         _entity_view(env, config.id)  # This only checks that it observes a table.
     if config.episodes_per_trial > 1:
         raise InputError("env.episodes_per_trial: trials need an environment written in JAX.")
-    spec, known = _under_rules(config, env.spec, env.limit), bool(env.limit or config.max_steps)
-    return PythonTask(env, spec, known, rule=config.team_reward)
+    spec = _apply_settings(config, env.spec, env.limit)
+    horizon_known = bool(env.limit or config.max_steps)
+    return PythonTask(env, spec, horizon_known, rule=config.team_reward)
 
 
-def _under_rules(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:
-    """`spec` with the config's time limit and team reward. `limit` is the environment's own."""
-    horizon = min(filter(None, (limit, config.max_steps)), default=spec.horizon)
+def _apply_settings(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:
+    """Return `spec` with the settings' time limit and team reward. `limit` is the environment's."""
+    limits = [steps for steps in (limit, config.max_steps) if steps]
+    horizon = min(limits, default=spec.horizon)
     rule = spec.rule(config.team_reward)
     if spec.freezes_memory and not config.turns:
         raise InputError("env.turns: this game can only be played in turns. Leave it on.")

@@ -82,7 +82,7 @@ class JointPolicy(AbstractPolicy):
                 self.parts[role.name].check_takes(role.indices(played))
 
     def check_parts(self) -> None:
-        """Refuse a part that cannot play its seats while the other parts play the rest."""
+        """Raise an error if a part cannot play its seats while other parts play the rest."""
         self.check_takes(range(self.spec.agents))
 
     def reset_options(self, envs: int, defaults: Mapping[str, tuple[float, ...]]) -> Any:
@@ -92,7 +92,7 @@ class JointPolicy(AbstractPolicy):
             if wanted is None:
                 continue
             if options is None:
-                options = {name: np.array(x, np.float32) for name, x in defaults.items()}
+                options = {name: np.array(values, np.float32) for name, values in defaults.items()}
             mask = seat_mask(role.assignments, envs, self.spec.agents)
             options = {name: jnp.where(mask, wanted[name], options[name]) for name in options}
         return options
@@ -120,6 +120,7 @@ def joint_action(roles: Sequence[Role], actions: Mapping[str, Action]) -> Action
     """Return each seat's action, taken from the part that plays that seat."""
     side_by_side = jnp.concatenate([actions[role.name] for role in roles], axis=1)
     agents = sum(len(role.assignments[0]) for role in roles)
+    # For each assignment, this table gives the column of `side_by_side` that each seat takes.
     columns = np.zeros((len(roles[0].assignments), agents), int)
     offset = 0
     for role in roles:
@@ -169,7 +170,7 @@ def join_pair(
 
 
 def runs_users_code(policy: AbstractPolicy) -> bool:
-    """Say whether a policy holds a class, a module or a function that is not covey's."""
+    """Return whether a policy holds a class, a module or a function that is not covey's."""
 
     def wraps_users_code(node: Any) -> bool:
         return isinstance(node, Custom | ScriptedPolicy)

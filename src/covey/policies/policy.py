@@ -21,26 +21,33 @@ from covey.networks.torsos import ActionHead, Head
 from covey.policies.messages import has_users_classes, passes_messages
 
 Noise = Float[Array, "*batch agent item"]
+"""Uniform numbers in [0, 1), one for each part of an action, with which a policy samples."""
 Action = Shaped[Array, "*batch agent item"]
 PerAgent = Float[Array, "*batch agent"]
 
 
 def draw_noise(key: PRNGKeyArray, spec: EnvSpec, *batch: int) -> Noise:
-    """One uniform number for each choice that each agent makes."""
+    """Return one uniform number for each part of each agent's action."""
     return jax.random.uniform(key, (*batch, spec.agents, *spec.actions.shape))
 
 
 def policy_heads(spec: EnvSpec) -> dict[str, Head]:
-    """The outputs that `choose` and `assess` read."""
-    if isinstance(actions := spec.actions, Continuous):
+    """Return the network outputs that `choose` and `assess` read: logits, or a Gaussian's."""
+    actions = spec.actions
+    if isinstance(actions, Continuous):
         return {"mean": ActionHead(actions.shape, 0.01), "log_std": Head(actions.shape, None)}
     return {"scores": Head((*actions.shape, actions.choices), 0.01)}
 
 
 def choose(outputs: Outputs, legal: choice.Legal | None, noise: Noise | None) -> Action:
-    """Sample from a network's "scores", or "mean" and "log_std". With no noise, take the best."""
+    """Sample an action from a network's outputs. With no noise, return the most likely action.
+
+    The outputs are "scores" (logits) for discrete actions. For continuous actions, whose `legal` is
+    None, they are a Gaussian's "mean" and "log_std".
+    """
     if legal is None:
-        mean, log_std = outputs["mean"], outputs["log_std"]
+        mean = outputs["mean"]
+        log_std = outputs["log_std"]
         return mean if noise is None else choice.sample_gaussian(mean, log_std, noise)
     if noise is None:
         return choice.greedy(outputs["scores"], legal)
@@ -48,28 +55,32 @@ def choose(outputs: Outputs, legal: choice.Legal | None, noise: Noise | None) ->
 
 
 def assess(outputs: Outputs, timestep: TimeStep, action: Action) -> tuple[PerAgent, PerAgent]:
-    """The log-probability of each agent's whole action, and the entropy of its policy."""
+    """Return the log-probability of each agent's action, and the entropy of its policy.
+
+    These are CleanRL's `log_prob` and `entropy`, each summed over the parts of an action.
+    """
     if timestep.legal is None:
         log_probability = choice.gaussian_log_density(outputs["mean"], outputs["log_std"], action)
     else:
         log_probability = choice.pick(choice.log_softmax(outputs["scores"], timestep.legal), action)
-    whole = log_probability.reshape(*timestep.alive.shape, -1).sum(-1)
-    return whole, _entropies(outputs, timestep).sum(-1)
+    summed = log_probability.reshape(*timestep.alive.shape, -1).sum(-1)
+    return summed, _entropies(outputs, timestep).sum(-1)
 
 
 def head_entropy(outputs: Outputs, timestep: TimeStep) -> Metrics:
-    """For the log: the entropy of each part of an action, if it has several."""
-    each = _entropies(outputs, timestep)
-    return {"head_entropy": masked_mean(each, timestep.deciding())} if each.shape[-1] > 1 else {}
+    """Return the entropy of each part of an action for the log, if there are several parts."""
+    entropies = _entropies(outputs, timestep)
+    if entropies.shape[-1] <= 1:
+        return {}
+    return {"head_entropy": masked_mean(entropies, timestep.deciding())}
 
 
 def _entropies(outputs: Outputs, timestep: TimeStep) -> Float[Array, "*batch agent head"]:
-    each = (
-        choice.gaussian_entropy(outputs["log_std"])
-        if timestep.legal is None
-        else choice.entropy(choice.log_softmax(outputs["scores"], timestep.legal))
-    )
-    return each.reshape(*timestep.alive.shape, -1)
+    if timestep.legal is None:
+        entropies = choice.gaussian_entropy(outputs["log_std"])
+    else:
+        entropies = choice.entropy(choice.log_softmax(outputs["scores"], timestep.legal))
+    return entropies.reshape(*timestep.alive.shape, -1)
 
 
 class PolicyMemory(NamedTuple):
@@ -81,19 +92,19 @@ class PolicyMemory(NamedTuple):
 
 
 class AbstractPolicy(eqx.Module):
-    """A team's behaviour. It needs no trainer and no environment. Its arrays are saved by name.
+    """A team's behaviour. It needs no trainer and no environment, and its arrays are saved by name.
 
     Attributes:
-        spec: The environment that it was made for.
-        stochastic: It samples its actions when it is given noise.
-        decentralised: Each agent's action depends on its own history alone, so it can take some
-            seats beside another policy.
-        centralised: It needs all its agents' observations, so it takes all its seats or none.
-            A class of the user's own is also tried, and treated alike if it proves to.
-        reads_reward: It may use `previous_reward`, so `act` and an export ask for rewards.
+        spec: The spec of the environment that the policy was made for.
+        stochastic: The policy samples its actions when it is given noise.
+        decentralised: Each agent's action depends on that agent's history alone, so the policy can
+            play some seats while another policy plays the rest.
+        centralised: The policy needs all its agents' observations, so it plays all its seats or
+            none. A user's class is treated alike if `messages.py` finds that it needs them.
+        reads_reward: The policy may use `previous_reward`, so `act` and exports ask for rewards.
     """
 
-    if TYPE_CHECKING:  # Which would take these for fields.
+    if TYPE_CHECKING:  # A type checker would take `AbstractVar`s for constructor arguments.
         spec = stochastic = cast(Any, None)
     else:
         spec: eqx.AbstractVar[EnvSpec]
@@ -111,7 +122,7 @@ class AbstractPolicy(eqx.Module):
         return 1
 
     def check_takes(self, seats: Collection[int]) -> None:
-        """Refuse to play these seats while others play the rest, if it cannot."""
+        """Raise an error if the policy cannot play these seats while others play the rest."""
         if not 0 < len(seats) < self.spec.agents:
             return
         if self.centralised or (has_users_classes(self) and passes_messages(self)):
@@ -121,31 +132,32 @@ class AbstractPolicy(eqx.Module):
                 "policy can."
             )
 
-    def reset_options(self, envs: int, own: Mapping[str, tuple[float, ...]]) -> Any:
-        """Each copy's per-seat settings, in place of the environment's `own`."""
+    def reset_options(self, envs: int, defaults: Mapping[str, tuple[float, ...]]) -> Any:
+        """Return per-seat settings for each environment, or None to keep the `defaults`."""
         return None
 
     @abstractmethod
     def initial_carry(self, envs: int) -> Any:
-        """What `decide` first takes, for `envs` copies: any tree of arrays."""
+        """Return the first carry of `decide`, for `envs` environments. It is any tree of arrays."""
 
     @abstractmethod
     def decide(self, carry: Any, timestep: TimeStep, noise: Noise | None, /) -> tuple[Any, Action]:
-        """One step in many copies: the next carry, and the actions. With no noise, the best.
+        """Return the next carry and the actions, for one step of parallel environments.
 
-        Start afresh where `timestep.first` is set. The time step has no `state`.
+        With no noise, return the most likely actions. Reset the carry where `timestep.first` is
+        set. The time step has no global `state`.
         """
 
     def perform(
         self, carry: Any, timestep: TimeStep, noise: Noise | None, greedy: bool
     ) -> tuple[Any, Action]:
-        """`decide`, as in an evaluation. Only what was trained is made `greedy`."""
+        """Call `decide` as an evaluation does. Random and scripted policies ignore `greedy`."""
         return self.decide(carry, timestep.for_acting(), None if greedy else noise)
 
     def initial_memory(self) -> PolicyMemory:
-        """The memory with which to begin each episode."""
-        blank = blank_timestep(self.spec)
-        return PolicyMemory(self.initial_carry(1), blank.previous_action, blank.first)
+        """Return the memory with which to begin each episode."""
+        timestep = blank_timestep(self.spec)
+        return PolicyMemory(self.initial_carry(1), timestep.previous_action, timestep.first)
 
     def act(
         self,
@@ -159,16 +171,16 @@ class AbstractPolicy(eqx.Module):
         noise: Float[ArrayLike, "agent ..."] | None = None,
         alive: Bool[ArrayLike, " agent"] | None = None,
     ) -> tuple[Shaped[Array, "agent ..."], PolicyMemory]:
-        """The team's actions, and the memory for the next step. Arrays have the agent axis first.
+        """Return the team's actions and the next memory. Arrays have the agent axis first.
 
         Args:
             legal: The actions allowed now. By default all are.
             key: With a key, a PPO policy samples; without, it takes its likeliest action.
                 A Q-learning policy is always greedy.
             reward: The last step's rewards (0 at first), for a policy that was trained to see them.
-            waiting: In a turn-based game, as in `Step`.
+            waiting: In a turn-based game, the agents whose turn it is not.
             noise: In place of a key: a uniform number in [0, 1) for each choice of each agent.
-            alive: Who is still in the episode. By default all are. MAT and Sable read this.
+            alive: The agents still in the episode. By default all are. MAT and Sable read this.
         """
         if reward is None and self.reads_reward:
             raise InputError("This policy sees its last reward: pass reward= (0 on a first step).")
@@ -178,10 +190,9 @@ class AbstractPolicy(eqx.Module):
             )
         observation = jax.tree.map(lambda _, x: jnp.asarray(x), self.spec.observation, observation)
         _check_shapes(self.spec, observation, legal)
-        allowed, idle, living = (
-            None if x is None else jnp.asarray(x) for x in (legal, waiting, alive)
+        step = Step(
+            observation, legal=_as_array(legal), waiting=_as_array(waiting), alive=_as_array(alive)
         )
-        step = Step(observation, legal=allowed, waiting=idle, alive=living)
         return _act(self, step, memory, jnp.float32(0 if reward is None else reward), key, noise)
 
 
@@ -221,25 +232,31 @@ def _act(
     key: PRNGKeyArray | None,
     noise: Noise | None,
 ) -> tuple[Action, PolicyMemory]:
+    """Call `decide` on a batch of one environment."""
     timestep = first_timestep(policy.spec, step)._replace(
         previous_action=memory.previous_action,
         previous_reward=jnp.broadcast_to(reward, policy.spec.agents),
         first=memory.first,
     )
+    # `take(tree, None)` adds a leading axis to each array.
     noise = take(noise, None) if key is None else draw_noise(key, policy.spec, 1)
     network_memory, actions = policy.decide(memory.network, take(timestep, None), noise)
     space = policy.spec.actions
-    remembered = choice.bounded(actions[0], getattr(space, "widest", space))  # As in training.
-    return choice.bounded(actions[0], space), PolicyMemory(
-        network_memory, remembered, jnp.array(False)
-    )
+    # In training, the previous action that a policy sees is clipped to the widest bounds only.
+    previous_action = choice.bounded(actions[0], getattr(space, "widest", space))
+    next_memory = PolicyMemory(network_memory, previous_action, jnp.array(False))
+    return choice.bounded(actions[0], space), next_memory
+
+
+def _as_array(mask: ArrayLike | None) -> Array | None:
+    return None if mask is None else jnp.asarray(mask)
 
 
 def _check_shapes(spec: EnvSpec, observation: Observation, legal: ArrayLike | None) -> None:
     expected = jax.tree.map(lambda layout: (spec.agents, *layout.shape), spec.observation)
-    found = jax.tree.map(jnp.shape, observation)
-    if found != expected:
-        raise InputError(f"observation: expected shape {expected}, agents first, not {found}.")
-    mask = (spec.agents, *spec.actions.shape, getattr(spec.actions, "choices", 0))
-    if legal is not None and jnp.asarray(legal).shape != mask:
-        raise InputError(f"legal: expected shape {mask}, not {jnp.asarray(legal).shape}.")
+    actual = jax.tree.map(jnp.shape, observation)
+    if actual != expected:
+        raise InputError(f"observation: expected shape {expected}, agents first, not {actual}.")
+    mask_shape = (spec.agents, *spec.actions.shape, getattr(spec.actions, "choices", 0))
+    if legal is not None and jnp.asarray(legal).shape != mask_shape:
+        raise InputError(f"legal: expected shape {mask_shape}, not {jnp.asarray(legal).shape}.")

@@ -1,4 +1,4 @@
-"""Policies that learn nothing: the baselines and opponents that a score is read against."""
+"""Policies that do not learn, for use as baselines and opponents."""
 
 import inspect
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from covey.policies.policy import AbstractPolicy, Action, Noise
 
 
 class _Fixed(AbstractPolicy):
-    """It has no memory, and plays the same however greedy an evaluation is."""
+    """A policy with no memory, which plays the same whether or not an evaluation is greedy."""
 
     spec: EnvSpec = eqx.field(static=True)
     stochastic: ClassVar[bool] = True  # type: ignore[misc]
@@ -40,8 +40,11 @@ class _Fixed(AbstractPolicy):
 
 
 class RandomPolicy(_Fixed):
-    """Any legal action, with equal chances. If `idle`, or with no noise, it takes the first, or the
-    middle of a range: in most tasks, that is to do nothing."""
+    """Takes a legal action uniformly at random.
+
+    If `idle` is set, or there is no noise, it takes the first legal action or the middle of a
+    continuous range. In most tasks, that action does nothing.
+    """
 
     idle: bool = eqx.field(static=True, default=False)
 
@@ -57,37 +60,49 @@ class RandomPolicy(_Fixed):
 def or_random(
     at_random: ArrayLike, action: Action, spec: EnvSpec, timestep: TimeStep, noise: Noise
 ) -> Action:
-    """Random play is a flag in a policy's own program, so that it costs no compiling."""
-    random = RandomPolicy(spec).decide(None, timestep, noise)[1]
-    return jnp.where(at_random, random.astype(action.dtype), action)
+    """Return a random action if `at_random` is set, and otherwise `action`.
+
+    With this flag, the random baseline reuses a policy's program and needs no compiling.
+    """
+    _, random_action = RandomPolicy(spec).decide(None, timestep, noise)
+    return jnp.where(at_random, random_action.astype(action.dtype), action)
 
 
 class ScriptedPolicy(_Fixed):
-    """The user's `function(observation, legal, noise)`, which gives one agent's action.
+    """Plays the user's `function(observation, legal, noise)`, which returns one agent's action.
 
-    One that JAX can trace is compiled. Any other is called from the program, with NumPy's arrays.
+    The function is compiled if JAX can trace it. Otherwise the program calls back to it, with
+    NumPy arrays.
     """
 
     function: Callable[..., Any] = eqx.field(static=True)
 
     def decide(self, carry: None, timestep: TimeStep, noise: Noise | None) -> tuple[None, Action]:
-        like = timestep.previous_action
-        noise = jnp.full(like.shape, 0.5) if noise is None else noise
-        seen, moving = (timestep.observation, timestep.legal, noise), timestep.deciding()
+        shape = timestep.previous_action.shape
+        dtype = timestep.previous_action.dtype
+        if noise is None:
+            noise = jnp.full(shape, 0.5)
+        inputs = (timestep.observation, timestep.legal, noise)
+        deciding = timestep.deciding()
         try:
-            action = jax.vmap(jax.vmap(self._traced))(*seen)
-        except (TypeError, jax.errors.JAXIndexError):  # Tracers refuse Python's ways with these.
-            shape = jax.ShapeDtypeStruct(like.shape, like.dtype)
-            call = self._on_host
-            action = jax.pure_callback(call, shape, seen, moving, vmap_method="sequential")
-        forced = RandomPolicy(self.spec).decide(None, timestep, None)[1]
-        moving = moving.reshape(moving.shape + (1,) * (like.ndim - 2))
-        return None, jnp.where(moving, jnp.asarray(action, like.dtype).reshape(like.shape), forced)
+            action = jax.vmap(jax.vmap(self._call_traced))(*inputs)
+        except (TypeError, jax.errors.JAXIndexError):  # The function needs concrete values.
+            result = jax.ShapeDtypeStruct(shape, dtype)
+            action = jax.pure_callback(
+                self._call_on_host, result, inputs, deciding, vmap_method="sequential"
+            )
+        action = jnp.asarray(action, dtype).reshape(shape)
 
-    def _traced(self, *seen: Any) -> Any:
-        """What does not come from its arguments may be a draw of NumPy's, which would be fixed."""
-        if not isinstance(action := self.function(*seen), jax.core.Tracer):
-            raise TypeError("It is a constant.")
+        # An agent that is dead, or waiting for its turn, takes the default action.
+        _, default_action = RandomPolicy(self.spec).decide(None, timestep, None)
+        deciding = deciding.reshape(deciding.shape + (1,) * (len(shape) - 2))
+        return None, jnp.where(deciding, action, default_action)
+
+    def _call_traced(self, observation: Any, legal: Any, noise: Noise) -> Any:
+        action = self.function(observation, legal, noise)
+        if not isinstance(action, jax.core.Tracer):
+            # It may have come from NumPy's generator, and compiling would freeze that one draw.
+            raise TypeError("The action does not depend on the function's arguments.")
         if action.shape != self.spec.actions.shape:
             raise InputError(
                 f"{self.function.__name__} gives an action of shape {action.shape}, "
@@ -95,21 +110,21 @@ class ScriptedPolicy(_Fixed):
             )
         return action
 
-    def _on_host(self, seen: Any, moving: Any) -> np.ndarray:
-        seen, moving = jax.tree.map(np.asarray, (seen, moving))
-        actions = np.zeros(seen[2].shape, self.spec.actions.dtype)
-        for place in zip(*np.nonzero(moving), strict=True):
-            actions[place] = self.function(*(own := take(seen, place)))
-            if (
-                own[1] is not None
-                and not np.take_along_axis(own[1], actions[(*place, ..., None)], -1).all()
-            ):
-                raise InputError(f"{self.function.__name__} chose the illegal {actions[place]}.")
+    def _call_on_host(self, inputs: Any, deciding: Any) -> np.ndarray:
+        inputs, deciding = jax.tree.map(np.asarray, (inputs, deciding))
+        _, _, all_noise = inputs
+        actions = np.zeros(all_noise.shape, self.spec.actions.dtype)
+        for env, agent in zip(*np.nonzero(deciding), strict=True):
+            observation, legal, noise = take(inputs, (env, agent))
+            actions[env, agent] = self.function(observation, legal, noise)
+            action = actions[env, agent]
+            if legal is not None and not np.take_along_axis(legal, action[..., None], -1).all():
+                raise InputError(f"{self.function.__name__} chose the illegal {action}.")
         return actions
 
 
 def fixed_policy(player: str, spec: EnvSpec, setting: str) -> AbstractPolicy:
-    """`player` is random, or py:MODULE:FUNCTION."""
+    """Return the policy of "random" or of py:MODULE:FUNCTION. Errors name the `setting`."""
     if player == "random":
         return RandomPolicy(spec)
     function = load_factory(player, setting)

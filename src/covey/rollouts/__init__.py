@@ -1,1 +1,1 @@
-"""Playing an environment: rollouts to learn from, and whole episodes to score or film."""
+"""Playing an environment: rollouts to learn from, and whole episodes to score or render."""

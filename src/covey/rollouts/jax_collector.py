@@ -1,11 +1,32 @@
-"""Playing JAX environments. Batching and auto-reset are written here, once."""
+"""Playing JAX environments in parallel: rollouts for training, and whole episodes for scoring.
 
+**When an episode ends.** A rollout has a fixed number of steps, so episodes end inside it.
+`Task.step` (envs/task.py) never resets. It returns an `Outcome`, which tells the two ends apart:
+
+- `terminated`: the game itself is over, so no more reward can follow.
+- `truncated`: a time limit cut the episode short, although the game could have gone on.
+
+In both cases `outcome.successor` holds the true final observation. The collector records that
+outcome unchanged, and only then resets the environment (auto-reset). So, if step t ends an episode:
+
+    rollout.outcome.successor[t]   is the last observation of the old episode;
+    rollout.timestep[t + 1]        is the first observation of the new one, with `first` set.
+
+At every other step the two are equal. Networks clear their hidden state where `first` is set.
+
+Learners take the next state's value from `successor`, never from `timestep[t + 1]`. With it,
+`lambda_returns` (maths/returns.py) bootstraps at a truncation, where the target is r + γ V(final
+observation). At a termination the target is r alone.
+"""
+
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from covey.core.rollout import Rollout, TimeStep
 from covey.devices.compiling import OFTEN
@@ -19,20 +40,33 @@ from covey.maths.loops import recording_scan
 from covey.maths.target import on_cpu
 from covey.policies.policy import AbstractPolicy, Noise, draw_noise
 from covey.policies.scripted import or_random
-from covey.rollouts.episodes import EpisodeAccumulator, measures
+from covey.rollouts.episodes import (
+    FIRST_AGENT_REWARD,
+    LENGTH,
+    TEAM_REWARD,
+    EpisodeAccumulator,
+    step_totals,
+)
 from covey.rollouts.keys import EpisodeKey, ints
 from covey.rollouts.protocol import Act, Collector, EpisodeStats, OnFrame
 
 Position = tuple[TaskState, TimeStep]
+"""Where the parallel environments stand: their states, and what their agents observe there."""
 
 
-class Envs(NamedTuple):
-    """The copies of an environment, each with a spare start for its next episode.
+class ParallelEnvs(NamedTuple):
+    """The state of the parallel environments, each with a spare start for its next episode.
 
-    Resetting all copies on every step, to use a few, can cost more than stepping. So spares are
-    made for all copies together, and only when one needs a spare that it has already used. An
-    episode's start depends on nothing but its copy's key and its number, so none of this changes
-    which episodes are played.
+    Resetting every environment at every step, to use only a few of the results, can cost more than
+    stepping. So spares are made for all environments together, and only when an episode ends in an
+    environment that has used its spare. An episode's start depends only on its environment's key
+    and its number, so this does not change which episodes are played.
+
+    Attributes:
+        now: The position in the current episode.
+        spare: The first position of the next episode, unless `spare_used` is set.
+        episode: The number of the current episode.
+        keys: The raw data of each environment's key for resets.
     """
 
     now: Position
@@ -42,155 +76,253 @@ class Envs(NamedTuple):
     keys: UInt32[Array, "env key"]
 
 
-class JaxCollector(Collector):
-    def __init__(self, task: Task) -> None:
-        self.task, self.programs = task, []
+AutoReset = Callable[[ParallelEnvs, Bool[Array, " env"]], ParallelEnvs]
+"""A function that begins a new episode in each environment whose episode has ended."""
 
-    def init(self, key: PRNGKeyArray, envs: int) -> Envs:
-        keys, episode = jax.random.key_data(jax.random.split(key, envs)), jnp.zeros(envs, int)
-        now = self._reset(keys, episode, None)
-        return Envs(now, now, jnp.ones(envs, bool), episode, keys)
+
+class JaxCollector(Collector):
+    """Plays an environment that is written in JAX, inside the compiled program."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.programs = []
+
+    def init(self, key: PRNGKeyArray, envs: int) -> ParallelEnvs:
+        keys = jax.random.key_data(jax.random.split(key, envs))
+        episode = jnp.zeros(envs, int)
+        start = self._reset(keys, episode, None)
+        return ParallelEnvs(
+            now=start, spare=start, spare_used=jnp.ones(envs, bool), episode=episode, keys=keys
+        )
 
     def collect(
-        self, envs: Envs, act: Act, carry: Any, key: PRNGKeyArray, steps: int, seats: Seats | None
-    ) -> tuple[Envs, Rollout]:
-        """`seats` gives each copy's per-seat settings, for episodes yet to take a step."""
+        self,
+        envs: ParallelEnvs,
+        act: Act,
+        carry: Any,
+        key: PRNGKeyArray,
+        steps: int,
+        seats: Seats | None,
+    ) -> tuple[ParallelEnvs, Rollout]:
+        """Take `steps` steps in every environment, and return the environments and the rollout."""
         if seats:
-            now = select(envs.now[1].first, self._reset(envs.keys, envs.episode, seats), envs.now)
-            envs = envs._replace(now=now, spare_used=jnp.ones_like(envs.spare_used))
-        shape, (noise_key, env_key) = (steps, len(envs.episode)), jax.random.split(key)
-        draws = draw_noise(noise_key, self.task.spec, *shape), jax.random.split(env_key, shape)
-        restart: Callable[..., Envs] = self._restart
-        if not on_cpu():  # The spares go unused, and so fall behind.
-            envs = envs._replace(spare_used=jnp.ones_like(envs.spare_used))
-            restart = self._restarts_ahead(envs, steps, seats)
+            envs = self._apply_seat_settings(envs, seats)
 
-        def play(
-            now: tuple[Envs, Any], draw: tuple[Noise, Array]
-        ) -> tuple[tuple[Envs, Any], tuple]:
-            (envs, carry), (noise, keys) = now, draw
+        # All the randomness of the rollout is drawn before the loop.
+        num_envs = len(envs.episode)
+        noise_key, env_key = jax.random.split(key)
+        action_noise = draw_noise(noise_key, self.task.spec, steps, num_envs)
+        step_keys = jax.random.split(env_key, (steps, num_envs))
+
+        auto_reset: AutoReset
+        if on_cpu():
+            auto_reset = partial(self._reset_from_spares, seats=seats)
+        else:  # The spares are not used here, so they become out of date.
+            envs = envs._replace(spare_used=jnp.ones_like(envs.spare_used))
+            auto_reset = self._precompute_resets(envs, steps, seats)
+
+        def step(loop_state: tuple[ParallelEnvs, Any], randomness: tuple[Noise, Array]) -> tuple:
+            envs, carry = loop_state
+            noise, keys = randomness
             state, timestep = envs.now
             next_carry, action, extras = act(carry, timestep, noise)
             state, outcome = jax.vmap(self.task.step)(keys, state, action)
-            envs = restart(envs._replace(now=(state, outcome.successor)), outcome.ended, seats)
+            envs = envs._replace(now=(state, outcome.successor))
+            # This replaces `envs.now`. The true final observation stays in `outcome.successor`.
+            envs = auto_reset(envs, outcome.ended)
             return (envs, next_carry), (action, extras, outcome)
 
-        (envs, carry), seen, followed = recording_scan(
-            play, (envs, carry), draws, lambda now: (now[0].now[1], now[1])
+        def agents_inputs(loop_state: tuple[ParallelEnvs, Any]) -> tuple[TimeStep, Any]:
+            envs, carry = loop_state
+            _, timestep = envs.now
+            return timestep, carry
+
+        # This is `jax.lax.scan`, but it also records `agents_inputs` before each step.
+        (envs, last_carry), (timesteps, carries), (actions, extras, outcomes) = recording_scan(
+            step, (envs, carry), (action_noise, step_keys), agents_inputs
         )
-        return envs, Rollout._make((*seen, *followed, carry))
-
-    def _restarts_ahead(self, envs: Envs, steps: int, seats: Seats | None) -> Callable[..., Envs]:
-        """A `_restart` with no branch: all starts that `steps` steps could need are made now."""
-        numbers = envs.episode + jnp.arange(1, steps + 1)[:, None]
-        starts = jax.vmap(lambda episode: self._reset(envs.keys, episode, seats))(numbers)
-
-        def restart(later: Envs, ended: Bool[Array, " env"], _: Any) -> Envs:
-            start = take(starts, (later.episode - envs.episode, jnp.arange(len(ended))))
-            return later._replace(
-                now=select(ended, start, later.now), episode=later.episode + ended
-            )
-
-        return restart
-
-    def _restart(self, envs: Envs, ended: Bool[Array, " env"], seats: Seats | None) -> Envs:
-        spare, used = if_any(
-            ended & envs.spare_used,
-            lambda: (self._reset(envs.keys, envs.episode + 1, seats), jnp.zeros_like(ended)),
-            (envs.spare, envs.spare_used),
-        )
-        now = select(ended, spare, envs.now)
-        return Envs(now, spare, used | ended, envs.episode + ended, envs.keys)
+        return envs, Rollout(timesteps, carries, actions, extras, outcomes, last_carry)
 
     def _reset(self, keys: Array, episode: Int[Array, " env"], seats: Seats | None) -> Position:
+        """Return the first position of each environment's episode of this number."""
         episode_keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(keys), episode)
         return jax.vmap(self.task.reset)(episode_keys, seats)
 
+    def _reset_from_spares(
+        self, envs: ParallelEnvs, ended: Bool[Array, " env"], seats: Seats | None
+    ) -> ParallelEnvs:
+        """Auto-reset on a CPU: move the environments that have `ended` to their spare starts."""
+
+        def new_spares() -> tuple[Position, Bool[Array, " env"]]:
+            return self._reset(envs.keys, envs.episode + 1, seats), jnp.zeros_like(ended)
+
+        needs_spare = ended & envs.spare_used
+        spare, spare_used = if_any(needs_spare, new_spares, (envs.spare, envs.spare_used))
+        return ParallelEnvs(
+            now=select(ended, spare, envs.now),
+            spare=spare,
+            spare_used=spare_used | ended,
+            episode=envs.episode + ended,
+            keys=envs.keys,
+        )
+
+    def _precompute_resets(
+        self, initial: ParallelEnvs, steps: int, seats: Seats | None
+    ) -> AutoReset:
+        """Return the auto-reset for a GPU, where a branch inside the loop would be slow.
+
+        Every start that the rollout could need, one for each step, is computed beforehand.
+        """
+        numbers = initial.episode + jnp.arange(1, steps + 1)[:, None]
+        starts = jax.vmap(lambda episode: self._reset(initial.keys, episode, seats))(numbers)
+
+        def auto_reset(envs: ParallelEnvs, ended: Bool[Array, " env"]) -> ParallelEnvs:
+            starts_used = envs.episode - initial.episode
+            start = take(starts, (starts_used, jnp.arange(len(ended))))
+            return envs._replace(now=select(ended, start, envs.now), episode=envs.episode + ended)
+
+        return auto_reset
+
+    def _apply_seat_settings(self, envs: ParallelEnvs, seats: Seats) -> ParallelEnvs:
+        """Reset, with new per-seat settings, the episodes that have not yet taken a step."""
+        _, timestep = envs.now
+        now = select(timestep.first, self._reset(envs.keys, envs.episode, seats), envs.now)
+        return envs._replace(now=now, spare_used=jnp.ones_like(envs.spare_used))
+
     def prepare_episodes(
-        self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
+        self,
+        mesh: DeviceMesh,
+        template: AbstractPolicy,
+        count: int,
+        greedy: bool,
+        on_frame: OnFrame | None,
     ) -> None:
-        self._mesh, self._count, self._show, each = mesh, count, show, -(-count // mesh.shards)
-        self._seen: dict[int, tuple] = {}
-        watch = show and (lambda time, *seen: self._seen.update({int(time): take(seen, 0)}))
+        self._mesh = mesh
+        self._episode_count = count
+        self._on_frame = on_frame
+        self._frames: dict[int, tuple] = {}
+        per_shard = math.ceil(count / mesh.shards)
+        on_step = self._keep_frame if on_frame else None
 
-        def play(own: tuple[AbstractPolicy, Array], draw: Int[Array, "3"]) -> dict[str, Array]:
-            policy, (index, shard) = own
-            keys = EpisodeKey(*draw).episode_keys(index, shard * each + jnp.arange(each))
-            how = {"greedy": greedy, "at_random": EpisodeKey(*draw).at_random, "watch": watch}
-            return play_episodes(self.task, policy, *keys, **how)
+        def play(
+            shard_inputs: tuple[AbstractPolicy, Array], key_parts: Int[Array, "3"]
+        ) -> dict[str, Array]:
+            policy, (seed_index, shard) = shard_inputs
+            key = EpisodeKey(*key_parts)
+            numbers = shard * per_shard + jnp.arange(per_shard)
+            reset_keys, step_keys = key.episode_keys(seed_index, numbers)
+            return play_episodes(
+                self.task,
+                policy,
+                reset_keys,
+                step_keys,
+                greedy=greedy,
+                at_random=key.at_random,
+                on_step=on_step,
+            )
 
-        self._play = mesh.program(play, like, ints(0, 0, 0), mesh.places(), runs=OFTEN)
+        self._play = mesh.program(play, template, ints(0, 0, 0), mesh.places(), runs=OFTEN)
         self.programs.append(self._play)
 
     def episodes(
-        self, policy: AbstractPolicy, draw: EpisodeKey, wanted: int | None = None
+        self, policy: AbstractPolicy, key: EpisodeKey, wanted: int | None = None
     ) -> EpisodeStats:
-        stats = self._mesh.fetch(self._play(policy, ints(*draw), self._mesh.places()))
-        if self._show:
-            jax.effects_barrier()
-            for time in sorted(self._seen):
-                state, seen, action, measured = jax.device_get(self._seen.pop(time))
-                self._show(
-                    observations_picture(self.task.spec, seen, action)
-                    if self.task.films_observations
-                    else picture(self.task.env, state.env, action),
-                    measured[1 : 2 + self.task.spec.agents],
-                )
-        wanted = wanted or self._count  # Shards play equally many, which may come to more.
-        return {k: x.reshape(len(x), -1, *x.shape[3:])[:, :wanted] for k, x in stats.items()}
+        by_shard = self._mesh.fetch(self._play(policy, ints(*key), self._mesh.places()))
+        if self._on_frame:
+            self._render_frames(self._on_frame)
+        wanted = wanted or self._episode_count  # Shards play equally many, which may come to more.
+        stats = {}
+        for name, values in by_shard.items():  # Their axes are [seed, shard, episode, ...].
+            stats[name] = values.reshape(len(values), -1, *values.shape[3:])[:, :wanted]
+        return stats
+
+    def _keep_frame(self, time: Int[Array, ""], *frame: Any) -> None:
+        """Keep a step of the first environment. Callbacks may arrive in any order."""
+        self._frames[int(time)] = take(frame, 0)
+
+    def _render_frames(self, on_frame: OnFrame) -> None:
+        jax.effects_barrier()  # This waits for the callbacks.
+        spec = self.task.spec
+        for time in sorted(self._frames):
+            state, observation, action, totals = jax.device_get(self._frames.pop(time))
+            if self.task.films_observations:
+                image = observations_picture(spec, observation, action)
+            else:
+                image = picture(self.task.env, state.env, action)
+            on_frame(image, totals[TEAM_REWARD : FIRST_AGENT_REWARD + spec.agents])
 
 
-class _Play(NamedTuple):
+class _EpisodeLoop(NamedTuple):
+    """The state of the loop in `play_episodes`. `history` holds each step's `step_totals`."""
+
     time: Int[Array, ""]
     state: TaskState
     timestep: TimeStep
     carry: Any
     playing: Bool[Array, " env"]
-    steps: Float[Array, "time env total"]
+    history: Float[Array, "time env total"]
 
 
 def play_episodes(
     task: Task,
     policy: AbstractPolicy,
     reset_keys: PRNGKeyArray,
-    keys: PRNGKeyArray,
+    step_keys: PRNGKeyArray,
     *,
     greedy: bool,
-    at_random: Any = False,
-    watch: Any = None,
+    at_random: ArrayLike = False,
+    on_step: Callable[..., None] | None = None,
 ) -> dict[str, Float[Array, "env ..."]]:
-    """The statistics of one episode for each pair of keys. `watch` is shown every state."""
-    spec, names, count = task.spec, task.metric_names, len(keys)
-    accumulator = EpisodeAccumulator.empty(count, spec.agents, len(names), spec.horizon)
+    """Play one whole episode for each pair of keys, with no auto-reset. Return their statistics.
+
+    Args:
+        at_random: Replace the policy's actions by random ones.
+        on_step: A function to call on the host after the reset and after each step. It takes the
+            time, the state, the observation, the action and the step's `step_totals`.
+    """
+    spec = task.spec
+    num_envs = len(step_keys)
+    accumulator = EpisodeAccumulator.empty(
+        num_envs, spec.agents, len(task.metric_names), spec.horizon
+    )
 
     def keys_at(time: Array) -> PRNGKeyArray:
-        return jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, time)))(keys).T
+        return jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, time)))(step_keys).T
 
-    def step(play: _Play) -> _Play:
-        noise_keys, env_keys = keys_at(play.time + 1)
+    def step(loop: _EpisodeLoop) -> _EpisodeLoop:
+        noise_keys, env_keys = keys_at(loop.time + 1)
         noise = jax.vmap(lambda key: draw_noise(key, spec))(noise_keys)
-        carry, action = policy.perform(play.carry, play.timestep, noise, greedy)
-        action = or_random(at_random, action, spec, play.timestep, noise)
-        state, outcome = jax.vmap(task.step)(env_keys, play.state, action)
-        if watch:
-            seen = state, outcome.successor.observation, action, measures(outcome)
-            jax.debug.callback(watch, play.time + 1, *seen)
-        steps = play.steps.at[play.time].set(jnp.where(play.playing[:, None], measures(outcome), 0))
-        playing = play.playing & ~outcome.ended
-        # A finished copy stands still: an environment need not survive steps past its end.
-        state, timestep = select(playing, (state, outcome.successor), (play.state, play.timestep))
-        return _Play(play.time + 1, state, timestep, carry, playing, steps)
+        carry, action = policy.perform(loop.carry, loop.timestep, noise, greedy)
+        action = or_random(at_random, action, spec, loop.timestep, noise)
+        state, outcome = jax.vmap(task.step)(env_keys, loop.state, action)
+        totals = step_totals(outcome)
+        if on_step:
+            observation = outcome.successor.observation
+            jax.debug.callback(on_step, loop.time + 1, state, observation, action, totals)
+        history = loop.history.at[loop.time].set(jnp.where(loop.playing[:, None], totals, 0))
+        playing = loop.playing & ~outcome.ended
+        # A finished environment keeps its state, since it need not survive steps past its end.
+        state, timestep = select(playing, (state, outcome.successor), (loop.state, loop.timestep))
+        return _EpisodeLoop(loop.time + 1, state, timestep, carry, playing, history)
 
-    seats = policy.reset_options(count, Wrapper(task.env).seats)
+    seats = policy.reset_options(num_envs, Wrapper(task.env).seats)
     state, timestep = jax.vmap(task.reset)(reset_keys, seats)
-    if watch:
-        seen = state, timestep.observation, timestep.previous_action, accumulator.totals
-        jax.debug.callback(watch, 0, *seen)
-    blank = jnp.zeros((spec.horizon, *accumulator.totals.shape))
-    carry = policy.initial_carry(count)
-    begin = _Play(jnp.int32(0), state, timestep, carry, jnp.ones(count, bool), blank)
-    steps = jax.lax.while_loop(lambda play: play.playing.any(), step, begin).steps
+    if on_step:
+        jax.debug.callback(
+            on_step, 0, state, timestep.observation, timestep.previous_action, accumulator.totals
+        )
+    start = _EpisodeLoop(
+        time=jnp.int32(0),
+        state=state,
+        timestep=timestep,
+        carry=policy.initial_carry(num_envs),
+        playing=jnp.ones(num_envs, bool),
+        history=jnp.zeros((spec.horizon, *accumulator.totals.shape)),
+    )
+    history = jax.lax.while_loop(lambda loop: loop.playing.any(), step, start).history
 
-    _, stats = accumulator.add(steps, jnp.zeros(steps.shape[:2], bool), names)
-    last = steps[..., 0].sum(0).astype(int) - 1
-    return take(stats, (last, jnp.arange(count)))
+    # The accumulator gives the statistics so far at every step. Read those of each last step.
+    never_ended = jnp.zeros(history.shape[:2], bool)
+    _, stats = accumulator.add(history, never_ended, task.metric_names)
+    last_step = history[..., LENGTH].sum(0).astype(int) - 1
+    return take(stats, (last_step, jnp.arange(num_envs)))

@@ -1,7 +1,8 @@
-"""Where a run's randomness comes from. A seed's does not depend on how many seeds there are.
+"""Where a run's random keys come from. A seed's keys do not depend on how many seeds there are.
 
-Every key lies at a path under the experiment's `seed`. One that is handed on, to an environment or
-to a learner, has no key derived from it here: its receiver may split it, which gives the same keys.
+Every key is made by folding a path of numbers into the experiment's `seed`: the index of one of the
+run's seeds, then a stream, then any further numbers. Once a key is handed to an environment or a
+learner, no other is derived from it here, since its receiver may split it and get the same keys.
 """
 
 import functools
@@ -11,8 +12,18 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-TRAINING, CHECKING, SCORING, FILMING, MOVING, AT_RANDOM = range(6)
-"""Each seed's separate streams. In the last, random actions replace the policy's."""
+# Each seed has these independent streams of keys.
+TRAINING = 0
+CHECKING = 1
+"""The periodic evaluations, which pick the best policy."""
+SCORING = 2
+"""The final evaluation."""
+RENDERING = 3
+"""The episodes in videos."""
+EPISODE_STEPS = 4
+"""The steps of another stream's episodes. That stream itself gives the keys of their resets."""
+AT_RANDOM = 5
+"""The random baseline, in which random actions replace the policy's."""
 
 
 class EpisodeKey(NamedTuple):
@@ -27,30 +38,31 @@ class EpisodeKey(NamedTuple):
         return self.stream == AT_RANDOM
 
     def key(self, index: Any) -> PRNGKeyArray:
-        """The key of the run's `index`-th seed."""
+        """Return the key of the run's `index`-th seed."""
         return key_at(self.seed, index, self.stream, self.number)
 
     def episode_keys(
         self, index: Any, episodes: Int[Array, " env"]
     ) -> tuple[PRNGKeyArray, PRNGKeyArray]:
-        """For each of a seed's episodes, the key of its reset, and that of all its steps."""
-        each = jax.vmap(jax.random.fold_in, (None, 0))
-        moves = key_at(self.seed, index, MOVING, self.stream, self.number)
-        return each(self.key(index), episodes), each(moves, episodes)
+        """Return two keys for each of a seed's episodes: one for its reset, one for its steps."""
+        fold_in_each = jax.vmap(jax.random.fold_in, in_axes=(None, 0))
+        steps_key = key_at(self.seed, index, EPISODE_STEPS, self.stream, self.number)
+        return fold_in_each(self.key(index), episodes), fold_in_each(steps_key, episodes)
 
-    def env_seeds(self, seeds: int, copies: int) -> Int[np.ndarray, " copy"]:
-        """`copies` seeds for an environment in a worker, for each of the run's seeds in turn."""
-        paths = ((self.seed, index, self.stream, self.number) for index in range(seeds))
-        return np.concatenate(
-            [np.random.SeedSequence(p).generate_state(copies) >> 1 for p in paths]
-        )
+    def env_seeds(self, seeds: int, envs: int) -> Int[np.ndarray, " env"]:
+        """Return integers to seed Python environments with: `envs` for each of the run's seeds."""
+        by_seed = []
+        for index in range(seeds):
+            sequence = np.random.SeedSequence((self.seed, index, self.stream, self.number))
+            by_seed.append(sequence.generate_state(envs) >> 1)  # They must fit a signed integer.
+        return np.concatenate(by_seed)
 
 
 def ints(*values: int) -> Int[np.ndarray, " value"]:
-    """Passed as data, so that one compiled program serves every seed and length of run."""
+    """Pack integers as an array, so that one compiled program serves any values of them."""
     return np.array(values, np.int32)
 
 
 def key_at(root: Int[Array, ""], *path: Any) -> PRNGKeyArray:
-    """The key at `path` under the experiment's `seed`."""
+    """Return the key at `path` under the experiment's seed, `root`."""
     return functools.reduce(jax.random.fold_in, path, jax.random.key(root))

@@ -1,4 +1,4 @@
-"""What plays an environment, whether that is compiled or stepped by worker processes."""
+"""The interface that the collectors for JAX environments and for Python environments share."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -15,50 +15,73 @@ from covey.policies.policy import AbstractPolicy, Action, Noise
 from covey.rollouts.keys import EpisodeKey
 
 Act = Callable[[Any, TimeStep, Noise], tuple[Any, Action, Any]]
+"""A function from a carry, a time step and noise to the next carry, the actions and any extras."""
 Actor = Callable[[Any, Any], tuple[Act, PRNGKeyArray, Any]]
-"""From a shard's state and the run's length: how to act, a rollout's key, and the carry."""
+"""A function from a training state and the run's total rollouts to an `Act`, a key and a carry."""
 OnFrame = Callable[[Any, Float[np.ndarray, " 1+agent"]], None]
-"""Takes a picture of the reset and of each step, with the team's reward for it and each agent's."""
+"""A function that is given each step's picture and rewards: the team's, then each agent's."""
 EpisodeStats = dict[str, Float[np.ndarray, "seed episode ..."]]
+"""Each episode's statistics by name, such as "return" and "episode_length"."""
 
 
 class RolloutPlan(NamedTuple):
-    """`envs` copies for each seed take `steps` steps."""
+    """The size of one seed's rollout: `envs` parallel environments take `steps` steps each."""
 
     envs: int
     steps: int
 
 
 class Collector(Protocol):
-    """A learner never knows which kind fed it. Whatever is `prepare`d joins `programs`."""
+    """Plays a task, for training and for evaluation. A learner never knows which collector fed it.
+
+    A JAX environment is played by `collect`, inside the compiled training step. A Python
+    environment cannot be, so `play_ahead` collects its rollout before that step is called.
+
+    Attributes:
+        programs: The compiled programs that the two `prepare_` methods have made.
+    """
 
     task: Task
     programs: list[Program]
 
     def init(self, key: PRNGKeyArray, envs: int) -> Any:
-        """What a shard's state holds of its copies of the environment."""
+        """Return the initial state of `envs` parallel environments, to keep in a `TrainState`."""
 
     def collect(
         self, envs: Any, act: Act, carry: Any, key: PRNGKeyArray, steps: int, seats: Seats | None
     ) -> tuple[Any, Rollout]:
-        """A shard's next rollout, as a pure function, unless rollouts have to be played ahead."""
+        """Return one shard's environments after `steps` steps, and their rollout. This is pure.
+
+        Args:
+            carry: What `act` takes at the first step, such as the agents' hidden states.
+            seats: Each environment's per-seat settings, for episodes yet to take a step.
+        """
 
     def prepare_ahead(
-        self, mesh: DeviceMesh, actor: Actor, state: Any, plan: RolloutPlan
+        self, mesh: DeviceMesh, actor: Actor, state: Any, size: RolloutPlan
     ) -> Rollout | None:
-        """If rollouts have to be played outside the compiled update: their shapes on the mesh."""
+        """Compile what `play_ahead` needs and return its rollouts' shapes, or None if unused."""
         return None
 
     def play_ahead(self, state: Any, total: int, start: Callable[[], EpisodeKey]) -> Rollout | None:
-        """The next such rollout, of every seed and shard. The first begins new episodes."""
+        """Return the next rollout of every seed and shard, or None if `collect` gives it.
+
+        The first call begins new episodes, seeded by `start()`.
+        """
         return None
 
     def prepare_episodes(
-        self, mesh: DeviceMesh, like: AbstractPolicy, count: int, greedy: bool, show: OnFrame | None
-    ) -> None: ...
+        self,
+        mesh: DeviceMesh,
+        template: AbstractPolicy,
+        count: int,
+        greedy: bool,
+        on_frame: OnFrame | None,
+    ) -> None:
+        """Compile what `episodes` needs to play `count` episodes with policies like `template`."""
 
     def episodes(
-        self, policy: AbstractPolicy, draw: EpisodeKey, wanted: int | None = None
+        self, policy: AbstractPolicy, key: EpisodeKey, wanted: int | None = None
     ) -> EpisodeStats:
         """Play `count` episodes, or the first `wanted`, to their ends, with each seed's policy."""
 

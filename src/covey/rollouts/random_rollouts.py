@@ -1,4 +1,4 @@
-"""Random play that shows every step, for looking an environment over."""
+"""Random play that returns every step, for the checks of an environment."""
 
 import time
 from collections.abc import Generator
@@ -18,16 +18,18 @@ from covey.rollouts.jax_collector import JaxCollector
 from covey.rollouts.python_checks import check_metrics
 
 STEPS = 16
-HOST_COPIES, JAX_COPIES = 4, 32
+"""The steps in one sample of a Python environment. A JAX environment takes four times as many."""
+PYTHON_ENVS = 4
+JAX_ENVS = 32
 SAMPLES_BEFORE_TRAINING = 8
 
 
 class Sample(NamedTuple):
-    """Consecutive steps of several copies, with batch axes [time, env].
+    """Consecutive steps of parallel environments, with batch axes [time, env].
 
     Attributes:
-        seconds: What playing them took.
-        info: The keys seen in a Python environment's `info`.
+        seconds: The time that the steps took.
+        info: The keys timesteps in a Python environment's `info`.
     """
 
     timestep: TimeStep
@@ -51,23 +53,27 @@ def samples(task: Task, *, first_twice: bool = False) -> Generator[Sample, None,
 
     With `first_twice`, play begins again from the same seeds after the first sample.
     """
-    counts = (1, 2**31) if first_twice else (2**31,)
+    sample_counts = (1, 2**31) if first_twice else (2**31,)
     if isinstance(task, PythonTask):
-        return _in_workers(task.without_state(), counts)
-    return _compiled(task, counts)
+        return _in_workers(task.without_state(), sample_counts)
+    return _compiled(task, sample_counts)
 
 
-def _in_workers(task: PythonTask, counts: tuple[int, ...]) -> Generator[Sample, None, None]:
+def _in_workers(task: PythonTask, sample_counts: tuple[int, ...]) -> Generator[Sample, None, None]:
+    """Yield samples of a Python environment, starting over after each of `sample_counts`."""
     spec = task.spec
     choose = jax.jit(lambda legal, noise: uniform_action(spec.actions, legal, noise))
-    with closing(VectorEnv(task, HOST_COPIES)) as envs:
-        for count in counts:
-            now, chance = envs.reset(np.arange(HOST_COPIES)), np.random.default_rng(0)
-            envs.info_keys()
+    with closing(VectorEnv(task, PYTHON_ENVS)) as envs:
+        for count in sample_counts:
+            now = envs.reset(np.arange(PYTHON_ENVS))
+            rng = np.random.default_rng(0)
+            envs.info_keys()  # The worker collects the keys only once it has been asked.
             for _ in range(count):
-                before, after, seconds = [], [], 0.0
+                before = []
+                after = []
+                seconds = 0.0
                 for _ in range(STEPS):
-                    noise = chance.random(now["action"].shape, np.float32)
+                    noise = rng.random(now["action"].shape, np.float32)
                     actions = np.asarray(choose(timestep_of(spec, now).legal, noise))
                     before.append(now)
                     began = time.perf_counter()
@@ -75,11 +81,14 @@ def _in_workers(task: PythonTask, counts: tuple[int, ...]) -> Generator[Sample, 
                     seconds += time.perf_counter() - began
                     after.append(outcome)
                 check_metrics(task, np.stack(after))
-                seen = timestep_of(spec, np.stack(before))
-                yield Sample(seen, outcome_of(task, np.stack(after)), seconds, envs.info_keys())
+                timesteps = timestep_of(spec, np.stack(before))
+                yield Sample(
+                    timesteps, outcome_of(task, np.stack(after)), seconds, envs.info_keys()
+                )
 
 
-def _compiled(task: Task, counts: tuple[int, ...]) -> Generator[Sample, None, None]:
+def _compiled(task: Task, sample_counts: tuple[int, ...]) -> Generator[Sample, None, None]:
+    """Yield samples of a JAX environment, starting over after each of `sample_counts`."""
     collector = JaxCollector(task)
 
     def act(carry: None, timestep: TimeStep, noise: Any) -> tuple:
@@ -89,12 +98,13 @@ def _compiled(task: Task, counts: tuple[int, ...]) -> Generator[Sample, None, No
         envs, rollout = collector.collect(envs, act, None, key, 4 * STEPS, None)
         return envs, rollout.timestep, rollout.outcome
 
-    first = jax.jit(collector.init, static_argnums=1)(jax.random.key(0), JAX_COPIES)
+    first = jax.jit(collector.init, static_argnums=1)(jax.random.key(0), JAX_ENVS)
     compiled = jax.jit(play).lower(first, jax.random.key(0)).compile()
-    for count in counts:
+    for count in sample_counts:
         envs = first
         for number in range(count):
-            key, began = jax.random.key(number), time.perf_counter()
-            envs, *played = jax.block_until_ready(compiled(envs, key))
+            key = jax.random.key(number)
+            began = time.perf_counter()
+            envs, timesteps, outcomes = jax.block_until_ready(compiled(envs, key))
             seconds = time.perf_counter() - began
-            yield Sample(*jax.device_get(played), seconds, set())  # type: ignore[call-arg]
+            yield Sample(jax.device_get(timesteps), jax.device_get(outcomes), seconds, set())

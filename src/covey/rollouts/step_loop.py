@@ -1,4 +1,4 @@
-"""One episode, a step at a time, for whoever chooses the actions outside any program."""
+"""Playing one episode step by step in Python, so that a person can choose the actions."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -17,15 +17,17 @@ from covey.maths.batching import take
 
 
 def episode(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
-    """The outcome of each step, to the episode's end. Nothing here has an env axis."""
-    for outcome in (_hosted if isinstance(task, PythonTask) else _compiled)(task, seed, choose):
+    """Yield the outcome of each step until the episode ends. No array has an environment axis."""
+    play = _python_steps if isinstance(task, PythonTask) else _jax_steps
+    for outcome in play(task, seed, choose):
         yield outcome
         if outcome.ended:
             return
 
 
-def _compiled(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
-    key, step = jax.random.key(seed), jax.jit(partial(Task.step, task))
+def _jax_steps(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
+    key = jax.random.key(seed)
+    step = jax.jit(partial(Task.step, task))
     state, timestep = jax.jit(partial(Task.reset, task))(key)
     for time in count():
         state, outcome = step(jax.random.fold_in(key, time), state, choose(timestep))
@@ -33,7 +35,7 @@ def _compiled(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Itera
         yield outcome
 
 
-def _hosted(task: Any, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
+def _python_steps(task: Any, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
     task = task.without_state()
     with closing(VectorEnv(task, 1)) as envs:
         records = envs.reset(np.array([seed]))

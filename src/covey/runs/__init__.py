@@ -1,1 +1,1 @@
-"""The run folder: its format, its migrations, and reading it."""
+"""Stored runs: the files of a run folder, and loading settings and policies from them."""

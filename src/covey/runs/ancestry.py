@@ -8,11 +8,9 @@ from typing import Literal, NamedTuple
 
 from covey.config.experiment import Experiment
 from covey.core.errors import InputError
-from covey.core.policy_reference import (
-    PolicyReference,
-    stored_policy,
-)
+from covey.core.policy_reference import PolicyReference, stored_policy
 from covey.core.settings import JsonDict
+from covey.multiagent.config import is_population
 from covey.planning.plan import RunPlan
 from covey.runs.folder import RunFolder
 from covey.runs.stored_run import StoredRun
@@ -22,8 +20,9 @@ class Ancestry(NamedTuple):
     """The policies behind one seed of a run, each by its identifier in `Run.policy_ids`.
 
     Attributes:
-        weights: Those whose weights it began with, or holds as a frozen group, however indirectly.
-        partners: Those that it, or any of `weights`, trained with.
+        weights: The policies whose weights the seed began with or holds as a frozen group, and
+            their ancestors in turn.
+        partners: The policies that the seed, or any of `weights`, trained with.
     """
 
     weights: frozenset[str] = frozenset()
@@ -32,11 +31,11 @@ class Ancestry(NamedTuple):
 
 def describe_sources(plan: RunPlan) -> JsonDict:
     """Return what run.json keeps of a new run's sources, whose folders may later move or change."""
-    names = _source_policies(plan)
-    if not names:
+    references = _source_policies(plan)
+    if not references:
         return {}
     return {
-        "fingerprints": {str(name): _fingerprint(name) for name in names},
+        "fingerprints": {str(reference): _fingerprint(reference) for reference in references},
         "ancestry": [
             {"weights": sorted(seed.weights), "partners": sorted(seed.partners)}
             for seed in _inherited(plan.experiment, frozenset())
@@ -49,15 +48,17 @@ def ancestry(run: StoredRun, visited: frozenset[str] = frozenset()) -> list[Ance
 
     A run of format 1 or 2 did not record it. It is then read from the folders that still exist.
     """
-    if recorded := _recorded(run).get("ancestry"):
-        inherited = [Ancestry(frozenset(x["weights"]), frozenset(x["partners"])) for x in recorded]
+    if recorded := _recorded_sources(run).get("ancestry"):
+        inherited = [
+            Ancestry(frozenset(seed["weights"]), frozenset(seed["partners"])) for seed in recorded
+        ]
     else:
         inherited = _inherited(run.experiment, visited | {run.policy_ids[0]})
-    own = run.policy_ids
-    population = frozenset(own if run.experiment.algo.couples_seeds else ())
+    identifiers = run.policy_ids
+    population = frozenset(identifiers if is_population(run.experiment.algo) else ())
     return [
         Ancestry(seed.weights | {identifier}, seed.partners | population)
-        for seed, identifier in zip(inherited, own, strict=True)
+        for seed, identifier in zip(inherited, identifiers, strict=True)
     ]
 
 
@@ -66,10 +67,12 @@ def retrained_sources(run: StoredRun) -> list[str]:
 
     A folder that has gone is not among them: the run has its own copy of what it trained with.
     """
-    changed = {name.run for name in _changed(run, _source_policies(run.plan))}
+    changed = {
+        reference.run for reference in _changed_fingerprints(run, _source_policies(run.plan))
+    }
     for members in run.experiment.algo.sources().values():
         for member in members:
-            source = _open(member.run)
+            source = _open_if_present(member.run)
             if source and member.lineage and member.lineage not in source.policy_ids:
                 changed.add(member.run)
     return sorted(changed)
@@ -77,38 +80,45 @@ def retrained_sources(run: StoredRun) -> list[str]:
 
 def fingerprints(run: StoredRun) -> dict[PolicyReference, str]:
     """Return a hash of each stored policy that the run used, as it was then. Old runs have none."""
-    recorded = _recorded(run).get("fingerprints", {})
-    names = (name for name in _source_policies(run.plan) if str(name) in recorded)
-    return {name: recorded[str(name)] for name in names}
+    recorded = _recorded_sources(run).get("fingerprints", {})
+    references = (
+        reference for reference in _source_policies(run.plan) if str(reference) in recorded
+    )
+    return {reference: recorded[str(reference)] for reference in references}
 
 
 def warn_of_changed_opponents(run: StoredRun) -> None:
-    """A run keeps no copy of `eval.against`, so it meets whatever those folders hold now."""
-    for name in _changed(run, _opponents(run.plan)):
+    """Warn if the policies in `eval.against` have changed. A run keeps no copy of them."""
+    for reference in _changed_fingerprints(run, _opponents(run.plan)):
         warnings.warn(
-            f"The policies in {name.run} changed after {run.path} began, so the scores against "
-            "them cannot be compared with its earlier ones.",
+            f"The policies in {reference.run} changed after {run.path} began, so the scores "
+            "against them cannot be compared with its earlier ones.",
             stacklevel=1,
         )
 
 
 def sources_after_resume(run: StoredRun) -> JsonDict:
-    """Return `describe_sources` for a run that goes on. A changed opponent then has both hashes."""
-    sources = _recorded(run)
-    for name, present in _changed(run, _opponents(run.plan)).items():
-        met = [*sources["fingerprints"][str(name)].split(), present]
-        sources["fingerprints"][str(name)] = " ".join(dict.fromkeys(met))
+    """Return `describe_sources` for a resumed run. A changed opponent then has both hashes."""
+    sources = _recorded_sources(run)
+    for reference, current in _changed_fingerprints(run, _opponents(run.plan)).items():
+        hashes = [*sources["fingerprints"][str(reference)].split(), current]
+        sources["fingerprints"][str(reference)] = " ".join(dict.fromkeys(hashes))
     return sources
 
 
-def _changed(run: StoredRun, names: Iterable[PolicyReference]) -> dict[PolicyReference, str]:
-    """Return the present hash of each of `names` that is no longer what the run used."""
+def _changed_fingerprints(
+    run: StoredRun, references: Iterable[PolicyReference]
+) -> dict[PolicyReference, str]:
+    """Return the current hash of each referenced policy that differs from what the run used."""
     recorded = fingerprints(run)
     changed = {}
-    for name in names:
-        with suppress(InputError):
-            if name in recorded and (present := _fingerprint(name)) != recorded[name]:
-                changed[name] = present
+    for reference in references:
+        if reference not in recorded:
+            continue
+        with suppress(InputError):  # A folder that has gone does not count as changed.
+            current = _fingerprint(reference)
+            if current != recorded[reference]:
+                changed[reference] = current
     return changed
 
 
@@ -119,29 +129,29 @@ def _inherited(experiment: Experiment, visited: frozenset[str]) -> list[Ancestry
         for member in members:
             if member.lineage:
                 partners.add(member.lineage)
-            name = PolicyReference(run=member.run, seed=member.seed)
-            for source in _ancestry_of(name, visited):
+            reference = PolicyReference(run=member.run, seed=member.seed)
+            for source in _ancestry_of(reference, visited):
                 if member.lineage in source.weights:  # The folder still holds that member.
                     partners |= source.weights
 
     seeds = [Ancestry(partners=frozenset(partners))] * experiment.seeds
-    for name in _weight_sources(experiment):
-        if sources := _ancestry_of(name, visited):
+    for reference in _weight_sources(experiment):
+        if sources := _ancestry_of(reference, visited):
             for number, seed in enumerate(seeds):
-                source = sources[number % len(sources)]  # A source's seeds are dealt out in turn.
+                source = sources[number % len(sources)]  # The source's seeds are used in turn.
                 seeds[number] = Ancestry(
                     seed.weights | source.weights, seed.partners | source.partners
                 )
     return seeds
 
 
-def _ancestry_of(name: PolicyReference, visited: frozenset[str]) -> list[Ancestry]:
-    """Return the ancestry of each seed that `name` stands for, or none if its folder has gone."""
-    run = _open(name.run)
+def _ancestry_of(reference: PolicyReference, visited: frozenset[str]) -> list[Ancestry]:
+    """Return the ancestry of each referenced seed, or an empty list if the folder has gone."""
+    run = _open_if_present(reference.run)
     if run is None or run.policy_ids[0] in visited:
         return []
-    each = ancestry(run, visited)
-    return [each[seed] for seed in _seeds(run, name) if seed < len(each)]
+    by_seed = ancestry(run, visited)
+    return [by_seed[seed] for seed in _seeds(run, reference) if seed < len(by_seed)]
 
 
 def _weight_sources(experiment: Experiment) -> Iterator[PolicyReference]:
@@ -149,8 +159,8 @@ def _weight_sources(experiment: Experiment) -> Iterator[PolicyReference]:
         kind: Literal["best", "final"] = "best" if experiment.init_weights == "best" else "final"
         yield PolicyReference(run=experiment.init_from, policy=kind)
     for group in experiment.groups.values():
-        if name := stored_policy(group.play):
-            yield name
+        if reference := stored_policy(group.play):
+            yield reference
 
 
 def training_sources(experiment: Experiment) -> Iterator[PolicyReference]:
@@ -172,28 +182,28 @@ def _source_policies(plan: RunPlan) -> list[PolicyReference]:
     return [*training_sources(plan.experiment), *_opponents(plan)]
 
 
-def _fingerprint(name: PolicyReference) -> str:
-    """Return a hash of the weights that `name` stands for."""
-    run = StoredRun(name.run)
+def _fingerprint(reference: PolicyReference) -> str:
+    """Return a hash of the weights that `reference` stands for."""
+    run = StoredRun(reference.run)
     digest = hashlib.sha256()
-    for seed in _seeds(run, name):
-        arrays = RunFolder(run.path).read_policy(seed, str(name.policy))
+    for seed in _seeds(run, reference):
+        arrays = RunFolder(run.path).read_policy(seed, str(reference.policy))
         for key in sorted(arrays):
             digest.update(arrays[key].tobytes())
     return digest.hexdigest()[:16]
 
 
-def _seeds(run: StoredRun, name: PolicyReference) -> list[int]:
-    if name.seed is not None:
-        return [name.seed]
+def _seeds(run: StoredRun, reference: PolicyReference) -> list[int]:
+    if reference.seed is not None:
+        return [reference.seed]
     return [seed for seed in range(run.experiment.seeds) if seed not in run.failed_seeds]
 
 
-def _recorded(run: StoredRun) -> JsonDict:
+def _recorded_sources(run: StoredRun) -> JsonDict:
     return RunFolder(run.path).read_record().get("sources") or {}
 
 
-def _open(path: str) -> StoredRun | None:
+def _open_if_present(path: str) -> StoredRun | None:
     try:
         return StoredRun(path)
     except InputError:

@@ -26,16 +26,22 @@ from covey.runs.checkpoints import Checkpoints
 from covey.runs.code import SourceFiles
 from covey.runs.migrations import FORMAT, last_log_setting, upgrade_settings
 
-CONFIG, RECORD, BASELINES, LOCK = "config.yaml", "run.json", "baselines.json", ".lock"
-METRICS, TIMES = LOGS = "metrics.jsonl", "times.jsonl"
+CONFIG = "config.yaml"
+RECORD = "run.json"
+BASELINES = "baselines.json"
+LOCK = ".lock"
+METRICS = "metrics.jsonl"
+TIMES = "times.jsonl"
+LOGS = (METRICS, TIMES)
 CODE = "code"
 _RESTORE = "Restore it from a copy"
 
 
 class RunFolder:
-    """Every file but the two logs is replaced atomically, so a kill never leaves half of one.
+    """Reads and writes the files of one run.
 
-    When several processes train one run, only the leader's writes take place.
+    Every file but the two logs is replaced atomically, so a killed process never leaves half of
+    one. When several processes train one run, only the leading process writes.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -43,30 +49,30 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     def check_unused(self) -> None:
-        """Refuse a path that holds anything, except a run that died before it had a config."""
+        """Raise an error unless the path is free, or holds a run that died before config.yaml."""
         with about_file(self.path):
             if not self.path.exists():
                 return
-            names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
+            is_folder = self.path.is_dir()
+            names = {entry.name for entry in self.path.iterdir()} if is_folder else set()
         if CONFIG in names and RECORD in names:
             raise InputError(
                 f"{self.path} already holds a run. Choose another folder with --out, "
                 f"or go on with: covey resume {self.path}"
             )
-        whole = {name for name in names if not name.endswith(PARTIAL)}
-        if names and not (LOCK in names and whole <= {LOCK, RECORD, CODE}):
+        complete = {name for name in names if not name.endswith(PARTIAL)}
+        is_abandoned = LOCK in names and complete <= {LOCK, RECORD, CODE}
+        if not is_folder or (names and not is_abandoned):
             raise InputError(f"{self.path} is not an empty folder. Choose another with --out.")
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the only writer. The system frees the lock when the process ends, however it does."""
+        """Lock the folder against other writers. The lock is freed however the process ends."""
         if not cluster.leads():
             yield
             return
-        lock, new = (
-            filelock.FileLock(self.path / LOCK, blocking=False),
-            not os.path.exists(self.path / LOCK),
-        )
+        lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        lock_is_new = not os.path.exists(self.path / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -79,7 +85,7 @@ class RunFolder:
         try:
             yield
         except Exception:
-            if new and (self.path / CONFIG).exists():  # A failure leaves no trace.
+            if lock_is_new and (self.path / CONFIG).exists():  # A failure adds no file to a run.
                 lock.release()  # Windows cannot delete a file that is open.
                 (self.path / LOCK).unlink(missing_ok=True)
             raise
@@ -87,9 +93,10 @@ class RunFolder:
             lock.release()
 
     def read_record(self) -> JsonDict:
+        """Return the content of run.json, with its spec decoded."""
         with about_file(self.path):
-            found = any((self.path / name).is_file() for name in (RECORD, CONFIG))
-        if not found:
+            is_run = any((self.path / name).is_file() for name in (RECORD, CONFIG))
+        if not is_run:
             inner = next(self.path.glob(f"*/{RECORD}"), None)
             hint = f" Name the runs inside it, such as {inner.parent}." if inner else ""
             raise InputError(f"{self.path} is not a run folder: it has no {RECORD}.{hint}")
@@ -100,19 +107,24 @@ class RunFolder:
                     f"{path}: written in format {record['format']} by a newer covey; this one "
                     f"reads up to format {FORMAT}. Upgrade covey."
                 )
-            return record | {"spec": _decode(record["spec"]), "status": record["status"]}
+            record["spec"] = _decode(record["spec"])
+            if "status" not in record:
+                raise KeyError("status")
+            return record
 
     def write_record(self, record: JsonDict) -> None:
         content = {"format": FORMAT} | record | {"spec": _encode(record["spec"])}
         self._replace(RECORD, (json.dumps(content, indent=2) + "\n").encode())
 
     def read_settings(self, as_format: int = FORMAT) -> JsonDict:
-        """config.yaml, as that format has it. Reading it runs none of the code it names."""
+        """Return config.yaml, upgraded to `as_format`. None of the code that it names is run."""
         record = self.read_record()
         with self._reading(CONFIG) as path:
             tree = read_yaml(path) if path.exists() else {}
-            for name in {"env", "algo", "total_steps", "seeds", "shards", "log"} - tree.keys():
-                raise ValueError(f"it has no `{name}`")
+            for name in ("env", "algo", "total_steps", "seeds", "shards", "log"):
+                if name not in tree:
+                    raise ValueError(f"it has no `{name}`")
+            # A file that was cut short lacks its last setting.
             last = last_log_setting(tree, record)
             if last not in (tree["log"] or {}):
                 raise ValueError(f"it has no `log.{last}`")
@@ -141,23 +153,24 @@ class RunFolder:
             return Baselines(**json.loads(path.read_bytes())) if path.exists() else None
 
     def write_baselines(self, baselines: Baselines) -> None:
-        self._replace(BASELINES, _lines([baselines._asdict()]))
+        self._replace(BASELINES, _json_lines([baselines._asdict()]))
 
     def has_policies(self) -> bool:
         return any(self.path.glob(_policy_name("*", "*")))
 
     def snapshots(self) -> list[int]:
+        """Return the steps at which policies were kept by `log.snapshots`."""
         names = (path.stem for path in self.path.glob(_policy_name(0, "*")))
         return sorted(int(name) for name in names if name.isdigit())
 
     def read_policy(self, seed: int, kind: str) -> Arrays:
-        """`kind` is "final", "best", or a snapshot's step."""
+        """Return a policy's arrays. `kind` is "final", "best", or a snapshot's step."""
         if not self.has_policies():
             raise InputError(
                 f"{self.path} has no policy yet. Train on with: covey resume {self.path}"
             )
-        mend = _RESTORE if kind.isdigit() else f"`covey resume {self.path}` writes it again"
-        with self._reading(_policy_name(seed, kind), mend) as path:
+        fix = _RESTORE if kind.isdigit() else f"`covey resume {self.path}` writes it again"
+        with self._reading(_policy_name(seed, kind), fix) as path:
             return safetensors.numpy.load(path.read_bytes())
 
     def write_policy(self, seed: int, kind: str, arrays: Arrays) -> None:
@@ -165,27 +178,32 @@ class RunFolder:
         self._replace(_policy_name(seed, kind), safetensors.numpy.save(contiguous))
 
     def read_log(self, name: str) -> list[JsonDict]:
-        """A log's lines, but for a last one that is still being written, or never was finished."""
+        """Return a log's lines in order of step. An unfinished last line is left out."""
         with self._reading(name) as path:
             lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-            rows = [_row(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+            rows = [
+                _parse_row(number, line) for number, line in enumerate(lines, 1) if line.strip()
+            ]
             return sorted(rows, key=lambda row: row["step"])
 
     def count_lines(self, steps: int) -> list[int]:
-        """How many each log has up to `steps`."""
+        """Return how many lines each of `LOGS` has up to `steps`."""
         return [sum(row["step"] <= steps for row in self.read_log(name)) for name in LOGS]
 
     def sync_logs(self) -> None:
-        """So that a checkpoint is never ahead of them, even after a loss of power."""
-        for name in LOGS if cluster.leads() else ():
+        """Flush the logs to disk, so that no checkpoint is ahead of them after a power cut."""
+        if not cluster.leads():
+            return
+        for name in LOGS:
             with (self.path / name).open("ab") as file:
                 os.fsync(file.fileno())
 
     def check_logs(self, steps: int, seeds: int, expected: list[Any]) -> None:
-        """Refuse logs with fewer lines up to `steps` than a checkpoint from there `expected`."""
+        """Raise an error if a log has fewer lines up to `steps` than a checkpoint `expected`."""
         counts = self.count_lines(steps)
-        if expected[0] is None:  # Format 1 kept no count, but each log tells of the other.
-            expected = [counts[1] * seeds, counts[0] // seeds]
+        if None in expected:  # The checkpoint has no counts, so check each log by the other.
+            metrics_lines, times_lines = counts
+            expected = [times_lines * seeds, metrics_lines // seeds]
         for name, count, wanted in zip(LOGS, counts, expected, strict=True):
             if count < wanted and not (self.path / name).exists():
                 warnings.warn(
@@ -200,7 +218,7 @@ class RunFolder:
     def append_log(self, name: str, rows: Iterable[JsonDict]) -> None:
         if cluster.leads():
             with (self.path / name).open("ab") as file:
-                file.write(_lines(rows))
+                file.write(_json_lines(rows))
 
     def rewind(self, steps: int) -> None:
         """Forget what happened after `steps`, as it is about to be done again."""
@@ -208,10 +226,13 @@ class RunFolder:
             return
         self.checkpoints.rewind(steps)
         for name in LOGS:
-            self._replace(name, _lines(row for row in self.read_log(name) if row["step"] <= steps))
+            self._replace(
+                name, _json_lines(row for row in self.read_log(name) if row["step"] <= steps)
+            )
 
     @contextmanager
-    def _reading(self, name: str, mend: str = _RESTORE) -> Iterator[Path]:
+    def _reading(self, name: str, fix: str = _RESTORE) -> Iterator[Path]:
+        """Yield a file's path, and turn errors in reading it into a message with this `fix`."""
         try:
             yield self.path / name
         except (InputError, StorageError):
@@ -222,7 +243,7 @@ class RunFolder:
                     raise
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(
-                f"{self.path / name} is missing or damaged ({reason}). {mend}."
+                f"{self.path / name} is missing or damaged ({reason}). {fix}."
             ) from error
 
     def _replace(self, name: str, content: bytes) -> None:
@@ -234,19 +255,20 @@ def _policy_name(seed: int | str, kind: str) -> str:
     return f"policies/seed-{seed}/{kind}.safetensors"
 
 
-def _row(number: int, line: bytes) -> JsonDict:
+def _parse_row(number: int, line: bytes) -> JsonDict:
     with suppress(ValueError, KeyError, TypeError):
-        if (row := json.loads(line))["step"] >= 0:
+        row = json.loads(line)
+        if row["step"] >= 0:
             return row
     raise ValueError(f"line {number} is not a whole record")
 
 
-def _lines(rows: Iterable[JsonDict]) -> bytes:
+def _json_lines(rows: Iterable[JsonDict]) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
 def _encode(value: Any) -> Any:
-    """A spec as JSON. Each record becomes an object whose "@" is the name of its class."""
+    """Convert a spec to JSON. Each dataclass becomes an object whose "@" is its class's name."""
     if dataclasses.is_dataclass(value):
         return {"@": type(value).__name__} | _encode(vars(value))
     if isinstance(value, dict):

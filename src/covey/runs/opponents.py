@@ -14,7 +14,7 @@ from covey.planning.plan import RunPlan
 from covey.policies.policy import AbstractPolicy
 from covey.policies.scripted import fixed_policy
 from covey.runs.folder import RunFolder
-from covey.runs.migrations.format_1 import widen_statistics
+from covey.runs.migrations import upgrade_weights
 from covey.runs.references import PolicyLoader
 from covey.runs.stored_run import StoredRun
 
@@ -60,13 +60,13 @@ def join_stored_partners(
         return None
     learner = build_learner(plan, spec, WHOLE)
     shapes = {"learner": jax.eval_shape(learner.init, jax.random.key(0))}
-    members = widen_statistics(take(stored, (0, 0)), by_name(shapes))  # All seeds have the same.
+    members = upgrade_weights(take(stored, (0, 0)), by_name(shapes))  # All seeds have the same.
     state = with_leaves(shapes, members)["learner"]
     return [learner.with_partners(state, policy) for policy in policies]
 
 
 def _check_opponent(policy: AbstractPolicy, plan: RunPlan) -> None:
-    """Refuse a policy that cannot take the seats which a match-up leaves to it."""
+    """Raise an error if the policy cannot play the seats that a match-up leaves to it."""
     for matchup in plan.matchups:
         for seats in matchup.assignments:
             policy.check_takes(set(range(policy.spec.agents)) - set(seats))
@@ -85,9 +85,11 @@ def _held_out_seeds(run: StoredRun, reference: PolicyReference) -> list[int]:
 
 
 def _is_same_run(run: StoredRun, other: StoredRun) -> bool:
-    """Say whether the two are one folder, or copies of one."""
+    """Return whether the two runs are one folder, or copies of one."""
     if run.policy_ids != other.policy_ids:
         return False
     weights = RunFolder(run.path).read_policy(0, "final")
     other_weights = RunFolder(other.path).read_policy(0, "final")
-    return all(np.array_equal(x, other_weights.get(name, ())) for name, x in weights.items())
+    return all(
+        np.array_equal(array, other_weights.get(name, ())) for name, array in weights.items()
+    )

@@ -1,4 +1,4 @@
-"""A stored run as users get it, which can also be evaluated again."""
+"""`Run`, the public class of a stored run. It adds evaluation to `StoredRun`."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -33,8 +33,8 @@ class Run(StoredRun):
         spec: The environment that it was trained on.
         status: "running" (or killed), "interrupted", "diverged", "failed" or "finished".
         result: If finished, what `covey train --json` printed.
-        failed_seeds: Those that met a NaN, while the others went on. They are in no score.
-        task_id: If its environment was a Python object, a name that tells it from unlike ones.
+        failed_seeds: The seeds that met a NaN while the others went on. They are in no score.
+        task_id: If its environment was a Python object, a name that identifies that object.
         resumed_totals: The `step`, `from` and `to` of each resume that changed `total_steps`.
     """
 
@@ -53,21 +53,23 @@ class Run(StoredRun):
 
         Args:
             overrides: Changes to `env.*`, `eval.*` or `seed`, as `key=value`.
-            episodes: For each seed. By default as many as at the end of training, and the same.
+            episodes: The episodes for each seed. By default, those played at the end of training.
+            best: Score each seed's best policy by `eval.metric`, in place of its last.
             env: An environment to play in, an `env.id`, or changes to the `env` settings.
             against: The opponent, as for `eval.against`: "random", py:MODULE:FUNCTION, or a run.
             trust: Run whatever code an opponent's run names.
         """
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
-        versus = {} if against is None else {"eval.against": [against], "env.sides": True}
-        allowed = ("eval.*", "seed")
+        opponent_settings = (
+            {} if against is None else {"eval.against": [against], "env.sides": True}
+        )
         experiment, task = replay_settings(
-            self, overrides, env, "an evaluation", *allowed, **versus
+            self, overrides, env, "an evaluation", "eval.*", "seed", **opponent_settings
         )
         plan = make_plan(experiment, task)
         experiment = plan.experiment
-        if versus and not plan.opposed:
+        if opponent_settings and not plan.opposed:
             raise InputError(
                 f"--against: the agents of {experiment.env.id} are not opposed. If they are, add "
                 "env.team_reward=opposed. To play with other partners, use covey crossplay."
@@ -96,7 +98,7 @@ class Run(StoredRun):
         return add_group_scores(summarise(stats, self.failed_seeds), plan.groups, plan.matchups)
 
     def _is_training_game(self, experiment: Experiment, spec: EnvSpec) -> bool:
-        """Whether this is the environment that the run trained on, with the same agents."""
+        """Return whether this is the environment that the run trained on, with the same agents."""
         same_agents = (spec.agents, spec.observation) == (self.spec.agents, self.spec.observation)
         return same_agents and experiment.env.id.lower() == self.experiment.env.id.lower()
 
@@ -107,10 +109,18 @@ def load_run(path: str | Path, *, trust: bool = False) -> Run:
 
 
 def replay_settings(
-    run: Run, overrides: Sequence[str], env: EnvArgument, who: str, *allowed: str, **more: Any
+    run: Run,
+    overrides: Sequence[str],
+    env: EnvArgument,
+    purpose: str,
+    *allowed: str,
+    **extra_settings: Any,
 ) -> tuple[Experiment, Task]:
-    """The run's settings with changes to `env.*` and those `allowed`, and their task."""
-    settings, given = split_env(env)
-    experiment = run.runnable(overrides, **settings | more)
-    check_changes(run.experiment, experiment, who, "env.*", *allowed)
-    return experiment, make_task(experiment.env, given)
+    """Return the settings and the task with which to play a stored run again.
+
+    Only `env.*` and the `allowed` settings may change. `purpose` names the use in an error.
+    """
+    settings, env_object = split_env(env)
+    experiment = run.runnable(overrides, **settings | extra_settings)
+    check_changes(run.experiment, experiment, purpose, "env.*", *allowed)
+    return experiment, make_task(experiment.env, env_object)

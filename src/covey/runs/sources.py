@@ -1,4 +1,4 @@
-"""The stored policies that a run trains with: its frozen groups, and its pool's members."""
+"""A run's sources: the stored policies that it trains with, as frozen groups or pool members."""
 
 import math
 import warnings
@@ -8,58 +8,79 @@ from covey.config.experiment import Experiment
 from covey.config.loading import load_experiment
 from covey.core.errors import InputError, blamed_on_setting, suggest
 from covey.core.groups import GroupConfig
-from covey.core.policy_reference import (
-    stored_policy,
-)
+from covey.core.policy_reference import stored_policy
 from covey.core.settings import JsonDict, with_values
 from covey.core.spec import EnvSpec
 from covey.envs.config import OBJECT_ID
 from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySource
+from covey.multiagent.config import pool_of, with_member_network
 from covey.planning.plan import RunPlan
 from covey.planning.task import make_task
 from covey.policies.policy import AbstractPolicy
 from covey.runs.folder import RunFolder
+from covey.runs.migrations import keep_old_behaviour
 from covey.runs.references import PolicyLoader
 from covey.runs.stored_run import StoredRun
 
+SeatSettings = dict[str, tuple[float, ...]]
+"""An environment's per-seat settings, each with a value for every seat. NaN means random."""
+
 
 def resolve_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment:
-    """The experiment with its sources spelled out, so that it can go on without their folders.
+    """Return the experiment with its sources spelled out, so that a resume needs no other folder.
 
-    There is then one source for each seed of each run, with the settings of its seat.
+    A source that names a whole run becomes one source for each of that run's seeds.
     """
     loader = PolicyLoader(trust)
-    experiment = _resolve_frozen_groups(_as_its_weights_mean(experiment), loader)
-    if not (wanted := experiment.algo.sources()):
+    experiment = _resolve_frozen_groups(_match_init_from(experiment), loader)
+    sources_by_setting = experiment.algo.sources()
+    if not sources_by_setting:
         return experiment
     seats = Wrapper(make_task(experiment.env, env).env).seats
     if seats and experiment.env.episodes_per_trial > 1:
         raise InputError("env.episodes_per_trial: partners cannot bring their settings to a trial.")
-    networks, settled = {}, {name: [] for name in wanted}  # type: ignore[var-annotated]
-    for name, source in [(name, x) for name, sources in wanted.items() for x in sources]:
-        with blamed_on_setting(f"algo.{name}"):
-            run = loader.open(source.run)
-            networks[str(run.path)] = run.experiment.algo.network
-            setting = _setting(source, run, experiment, seats)
-            greedy = not run.blank_policy(run.spec).stochastic or source.greedy
-            log = run.metrics() if source.policy == "stages" else []
-            for seed in loader.seeds(source):
-                run.check_seed(seed)
-                known = {"seed": seed, "setting": setting, "greedy": greedy}
-                member = source.model_dump() | known | {"lineage": run.policy_ids[seed]}
-                kinds = _stages(run, log, seed) if source.policy == "stages" else [source.policy]
-                settled[name] += [member | {"policy": kind} for kind in kinds]
-    algo = load_experiment(experiment, algo=settled).algo.settled(networks)
+
+    networks = {}
+    resolved: dict[str, list[JsonDict]] = {name: [] for name in sources_by_setting}
+    for name, sources in sources_by_setting.items():
+        for source in sources:
+            with blamed_on_setting(f"algo.{name}"):
+                run = loader.open(source.run)
+                networks[str(run.path)] = run.experiment.algo.network
+                resolved[name] += _expand_source(source, loader, experiment, seats)
+    algo = with_member_network(load_experiment(experiment, algo=resolved).algo, networks)
     return experiment.model_copy(update={"algo": algo})
 
 
+def _expand_source(
+    source: PolicySource, loader: PolicyLoader, experiment: Experiment, seats: SeatSettings
+) -> list[JsonDict]:
+    """Return the settings of each single policy that a source stands for."""
+    run = loader.open(source.run)
+    setting = _seat_settings(source, run, experiment, seats)
+    greedy = not run.blank_policy(run.spec).stochastic or source.greedy
+    log = run.metrics() if source.policy == "stages" else []
+    members = []
+    for seed in loader.seeds(source):
+        run.check_seed(seed)
+        member = source.model_dump()
+        member.update(seed=seed, setting=setting, greedy=greedy, lineage=run.policy_ids[seed])
+        kinds = _stages(run, log, seed) if source.policy == "stages" else [source.policy]
+        members += [member | {"policy": kind} for kind in kinds]
+    return members
+
+
 def _stages(run: StoredRun, log: list[JsonDict], seed: int) -> list[int | str]:
-    """For fictitious co-play (Strouse et al. 2021): a seed's first policy, the one whose score is
-    nearest halfway from that to its last, and its last."""
-    kept, metric = RunFolder(run.path).snapshots(), f"eval/{run.plan.objective}"
-    lines = (x for x in log if x["seed"] == seed and x["step"] in kept)
-    scores = {x["step"]: x[metric] for x in lines if x.get(metric) is not None}
+    """Return three stages of a seed's training, for fictitious co-play (Strouse et al. 2021).
+
+    They are its first snapshot, the snapshot whose score is nearest to halfway between the first
+    and the last, and its final policy.
+    """
+    snapshots = RunFolder(run.path).snapshots()
+    metric = f"eval/{run.plan.objective}"
+    rows = [row for row in log if row["seed"] == seed and row["step"] in snapshots]
+    scores = {row["step"]: row[metric] for row in rows if row.get(metric) is not None}
     if len(scores) < 3:
         raise InputError(
             f"stages need three snapshots, and seed {seed} of {run.path} has {len(scores)}. "
@@ -70,29 +91,35 @@ def _stages(run: StoredRun, log: list[JsonDict], seed: int) -> list[int | str]:
     return [first, min(between, key=lambda step: abs(scores[step] - halfway)), "final"]
 
 
-def _as_its_weights_mean(experiment: Experiment) -> Experiment:
-    """A run that starts from another's weights reads and acts as that one did."""
+def _match_init_from(experiment: Experiment) -> Experiment:
+    """Copy from `init_from` the settings that decide how its weights observe and act."""
     if experiment.init_from is None:
         return experiment
     with blamed_on_setting("init_from"):
         source = StoredRun(experiment.init_from).experiment
-    kept: dict[str, Any] = {"algo.network.scale_actions": source.algo.network.scale_actions}
-    if source.env.id == experiment.env.id:
-        kept["env.parts"] = source.env.parts | experiment.env.parts
-        kept["env.sides"] = source.env.sides and experiment.env.sides
-    return with_values(experiment, kept)
+    experiment = keep_old_behaviour(experiment, source)
+    if source.env.id != experiment.env.id:
+        return experiment
+    changes = {
+        "env.parts": source.env.parts | experiment.env.parts,
+        "env.sides": source.env.sides and experiment.env.sides,
+    }
+    return with_values(experiment, changes)
 
 
 def read_sources(
     config: LearnerConfig, spec: EnvSpec, loader: PolicyLoader
 ) -> dict[str, list[AbstractPolicy]]:
-    """The policies of settled sources, to act in this environment."""
+    """Return the policies of resolved sources by setting, built to act in this environment."""
 
     def read(name: str, source: PolicySource) -> AbstractPolicy:
         with blamed_on_setting(f"algo.{name}: {source.name} cannot play"):
             return loader.read(source.with_seed(source.seed or 0), spec)
 
-    return {name: [read(name, x) for x in sources] for name, sources in config.sources().items()}
+    return {
+        name: [read(name, source) for source in sources]
+        for name, sources in config.sources().items()
+    }
 
 
 def read_frozen_groups(
@@ -129,7 +156,7 @@ def _matching_group(source: RunPlan, name: str, group: GroupConfig) -> str:
     """Return the source's group of this name or with these seats, or "" if it has one policy."""
     if not source.is_joint:
         return ""
-    trained = [x for x in source.groups if x in source.learners or x in source.frozen]
+    trained = [other for other in source.groups if other in source.learners | source.frozen]
     if name in trained:
         return name
     for other in trained:
@@ -138,39 +165,51 @@ def _matching_group(source: RunPlan, name: str, group: GroupConfig) -> str:
     raise InputError(f"that run trained no group '{name}', only {', '.join(trained)}.")
 
 
-def _setting(
-    member: PolicySource,
-    run: StoredRun,
-    experiment: Experiment,
-    seats: dict[str, tuple[float, ...]],
+def _seat_settings(
+    member: PolicySource, run: StoredRun, experiment: Experiment, seats: SeatSettings
 ) -> dict[str, float | None]:
-    """What the member was given; and for the rest, what it had when it trained on this task."""
-    for name in member.setting.keys() - seats.keys():
-        raise InputError(
-            f"{experiment.env.id} has no per-seat setting '{name}'. {suggest(name, seats)}"
-        )
-    # Only the environment knows which values it allows.
+    """Return the per-seat settings that a member brings to its seat. None means random.
+
+    Those that the user did not give are the ones that it trained with, if on this environment.
+    """
+    for name in member.setting:
+        if name not in seats:
+            raise InputError(
+                f"{experiment.env.id} has no per-seat setting '{name}'. {suggest(name, seats)}"
+            )
     if member.setting and experiment.env.id != OBJECT_ID:
-        values = {name: "random" if x is None else x for name, x in member.setting.items()}
-        options = experiment.env.options | values
-        make_task(experiment.env.model_copy(update={"options": options}))
-    setting, trained = dict(member.setting), run.experiment
-    if not (missing := seats.keys() - setting.keys()):
-        return setting
+        # Only the environment knows which values it allows, so build it with them.
+        values = {
+            name: "random" if value is None else value for name, value in member.setting.items()
+        }
+        make_task(experiment.env.model_copy(update={"options": experiment.env.options | values}))
+
+    settings = dict(member.setting)
+    missing = seats.keys() - settings.keys()
+    if not missing:
+        return settings
+    trained = run.experiment
     if trained.env.id == OBJECT_ID or trained.env.id.lower() != experiment.env.id.lower():
         warnings.warn(
             f"{run.path} did not train on an environment of the same id, so its seat takes this "
             f"one's {', '.join(sorted(missing))}. To choose, give the member a `setting`.",
             stacklevel=1,
         )
-    else:
-        seat = trained.algo.own_seat
-        for name, by_seat in Wrapper(make_task(run.runnable().env).env).seats.items():
-            own = {None if math.isnan(x) else x for i, x in enumerate(by_seat) if seat in (None, i)}
-            if len(own) > 1 and name not in setting:
-                raise InputError(
-                    f"{run.path} trained with a different {name} in each seat. "
-                    f"Say which it brings, as in {{run: {run.path}, setting: {{{name}: 1}}}}."
-                )
-            setting.setdefault(name, own.pop())
-    return setting
+        return settings
+
+    trained_seat = pool_of(trained.algo).seat  # This is None if the member trained in every seat.
+    for name, by_seat in Wrapper(make_task(run.runnable().env).env).seats.items():
+        if name in settings:
+            continue
+        trained_values = {
+            None if math.isnan(value) else value
+            for seat, value in enumerate(by_seat)
+            if trained_seat in (None, seat)
+        }
+        if len(trained_values) > 1:
+            raise InputError(
+                f"{run.path} trained with a different {name} in each seat. "
+                f"Say which it brings, as in {{run: {run.path}, setting: {{{name}: 1}}}}."
+            )
+        settings[name] = trained_values.pop()
+    return settings

@@ -30,7 +30,7 @@ from covey.policies.policy import AbstractPolicy
 from covey.runs.code import changed_files, references, user_sources
 from covey.runs.folder import CODE, CONFIG, METRICS, TIMES, RunFolder
 from covey.runs.identity import policy_ids
-from covey.runs.migrations.format_1 import widen_statistics
+from covey.runs.migrations import upgrade_weights
 from covey.runs.trust import check_trusted, remember_trusted
 
 
@@ -39,8 +39,9 @@ class StoredRun:
 
     def __init__(self, path: str | PathLike, *, trust: bool = False) -> None:
         self._folder = RunFolder(Path(path))
-        self._trusted = trust or getattr(path, "_trusted", False)
-        record, self._stored = self._folder.read_record(), self._folder.read_settings()
+        self._trusted = trust or getattr(path, "_trusted", False)  # `path` may be an opened run.
+        record = self._folder.read_record()
+        self._settings = self._folder.read_settings()
         self.path: Path = self._folder.path
         self.spec: EnvSpec = record["spec"]
         self.status: str = record["status"]
@@ -50,7 +51,7 @@ class StoredRun:
         self.resumed_totals: list[JsonDict] = record.get("resumed_totals", [])
         self._policy_ids: list[str] = record.get("policy_ids", [])
         with blamed_on_setting(str(self.path / CONFIG)):
-            self.experiment: Experiment = validate(self._stored, vet=self._vet)
+            self.experiment: Experiment = validate(self._settings, vet=self._check_trust)
 
     @cached_property
     def plan(self) -> RunPlan:
@@ -63,35 +64,36 @@ class StoredRun:
         Whatever makes an environment or a learner from a stored run takes its settings from here.
         `experiment` only describes the run.
         """
-        self._vet(self.experiment.algo)
+        self._check_trust(self.experiment.algo)
         experiment = load_experiment(self.experiment, overrides, **settings)
-        if self.plan.opposed and not experiment.groups:  # In another game, it keeps them.
+        if self.plan.opposed and not experiment.groups:  # Changing env.id drops the groups.
             kept = {"groups": self.experiment.groups, "env.team_reward": "opposed"}
             experiment = with_values(experiment, kept)
-        self._vet(list(references(experiment) & references(self.experiment)))
+        self._check_trust(list(references(experiment) & references(self.experiment)))
         self._warn_if_code_changed()
         if experiment.env.id.lower() == self.experiment.env.id.lower():
             return with_values(experiment, {"env": experiment.env.as_trained(self.spec)})
         return experiment
 
-    def _vet(self, settings: Any) -> None:
+    def _check_trust(self, settings: Any) -> None:
+        """Raise an error if the settings name code that the user has not trusted."""
         for reference in sorted(references(settings)):
             if self._trusted:
-                remember_trusted(reference, self._stored)
+                remember_trusted(reference, self._settings)
             else:
-                check_trusted(reference, self._stored, self.path)
+                check_trusted(reference, self._settings, self.path)
 
     def algo(self, group: str = "") -> LearnerConfig:
         """Return the settings of the run's algorithm, or of a group's. No untrusted code is run."""
         if not group:
             return self.experiment.algo
-        own = self.experiment.groups[group].algo
-        name = str(own.get("name", self.experiment.algo.name))
+        group_settings = self.experiment.groups[group].algo
+        name = str(group_settings.get("name", self.experiment.algo.name))
         try:
-            self._vet([self.experiment.algo.name, name])
+            self._check_trust([self.experiment.algo.name, name])
             return group_algorithm(self.experiment, group)
         except Exception:  # The module is untrusted, or importing it failed in any way.
-            settings = overlay(self.experiment.algo.model_dump(), own)
+            settings = overlay(self.experiment.algo.model_dump(), group_settings)
             return UnloadedConfig.model_validate(settings | {"name": name})
 
     @cached_property
@@ -99,12 +101,12 @@ class StoredRun:
         """An identifier for each seed, which stays the same when the run is moved or resumed."""
         if self._policy_ids:
             return self._policy_ids
-        return policy_ids(validate(self._folder.read_settings(as_format=2), vet=self._vet))
+        return policy_ids(validate(self._folder.read_settings(as_format=2), vet=self._check_trust))
 
     def changed_code(self) -> list[str]:
         """Return the user's files that differ from the copies which the run trained with."""
         copies = self._folder.read_code()
-        present = user_sources(self._stored) if copies else {}
+        present = user_sources(self._settings) if copies else {}
         return sorted({name for copy in copies for name in changed_files(copy, present)})
 
     def _warn_if_code_changed(self) -> None:
@@ -125,7 +127,7 @@ class StoredRun:
         return scores_by_seed(self.result["absolute"] if best else self.result)
 
     def live_seeds(self) -> list[int]:
-        """The seeds that have not failed, with a warning of any that have."""
+        """Return the seeds that have not failed, and warn of any that have."""
         if self.failed_seeds:
             warnings.warn(
                 f"{self.path}: seeds {self.failed_seeds} failed, and are left out.", stacklevel=1
@@ -139,8 +141,9 @@ class StoredRun:
         return f"<covey.Run {self.path}: {self.status}>"
 
     def metrics(self, seed: int | None = None) -> list[JsonDict]:
-        """The lines of metrics.jsonl, of one seed or all."""
-        times, rows = self._folder.read_log(TIMES), self._folder.read_log(METRICS)
+        """Return the lines of metrics.jsonl, of one seed or of all."""
+        times = self._folder.read_log(TIMES)
+        rows = self._folder.read_log(METRICS)
         if self.result and len(rows) < len(times) * self.experiment.seeds:
             warnings.warn(
                 f"{self.path / METRICS} is damaged: some lines are missing.", stacklevel=1
@@ -156,15 +159,17 @@ class StoredRun:
         spec: EnvSpec | None = None,
         group: str | None = None,
     ) -> AbstractPolicy:
-        """The latest policy of the `seed`-th seed.
+        """Return the latest policy of the `seed`-th seed.
 
         Args:
-            best: Its best by `eval.metric` instead.
-            step: Its snapshot from that step instead, if the run kept `log.snapshots`.
+            best: Return its best policy by `eval.metric` instead.
+            step: Return its snapshot from that step instead, if the run kept `log.snapshots`.
             spec: The environment to act in, such as one with another team size.
-            group: Only this group's part of it, whose agents are that group's seats.
+            group: Return only this group's policy, whose agents are that group's seats.
         """
-        kind = str(step) if step is not None else "best" if best else "final"
+        kind = "best" if best else "final"
+        if step is not None:
+            kind = str(step)
         if seed in self.failed_seeds:
             warnings.warn(f"Seed {seed} failed. This is its best policy from before.", stacklevel=2)
         if group not in (None, *self.experiment.groups):
@@ -180,22 +185,22 @@ class StoredRun:
             raise InputError(f"seed: this run's seeds are numbered 0 to {last}, not {seed}.")
 
     def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> AbstractPolicy:
-        """A policy on the host. `kind` is "final", "best", or a snapshot's step."""
+        """Return a policy with NumPy arrays. `kind` is "final", "best", or a snapshot's step."""
         if self.plan.is_joint and spec.agents != self.spec.agents:
             raise InputError(f"env: its groups have {self.spec.agents} seats, not {spec.agents}.")
         self.check_seed(seed)
-        if kind.isdigit() and int(kind) not in (kept := self._folder.snapshots()):
-            raise InputError(
-                f"{self.path} has no snapshot from step {kind}. "
-                + (f"It has {kept}." if kept else "Train with log.snapshots=true.")
-            )
+        if kind.isdigit():
+            snapshots = self._folder.snapshots()
+            if int(kind) not in snapshots:
+                hint = f"It has {snapshots}." if snapshots else "Train with log.snapshots=true."
+                raise InputError(f"{self.path} has no snapshot from step {kind}. {hint}")
         stored = self._folder.read_policy(seed, kind)
         check_plays(self.spec, spec, self.experiment.algo.network)
-        like = self.blank_policy(spec)
-        names = {stored_name(name): name for name in by_name(like)}
+        template = self.blank_policy(spec)
+        names = {stored_name(name): name for name in by_name(template)}
         stored = {names.get(name, name): array for name, array in stored.items()}
         try:
-            return fill(like, widen_statistics(stored, by_name(like)))
+            return fill(template, upgrade_weights(stored, by_name(template)))
         except MismatchError as error:
             if spec != self.spec:
                 raise InputError(f"env: the policy does not fit this one: {error}.") from error
@@ -205,30 +210,30 @@ class StoredRun:
             ) from error
 
     def check_algorithms_trusted(self) -> None:
-        """Refuse to go on if building the run's policies would run code that is not trusted."""
-        self._vet([self.experiment.algo, *self.experiment.groups.values()])
+        """Raise an error if building the run's policies would run code that is not trusted."""
+        self._check_trust([self.experiment.algo, *self.experiment.groups.values()])
 
     def blank_policy(self, spec: EnvSpec) -> AbstractPolicy:
-        """Its policy's shapes."""
+        """Return the run's policy for this environment, with shapes in place of its arrays."""
         config = self.experiment.algo
         self.check_algorithms_trusted()
-        if isinstance(config, UnloadedConfig):  # This says what is wrong with it.
+        if isinstance(config, UnloadedConfig):  # Validating it again raises the import's error.
             config = validate({"algo": config.model_dump()}).algo
         if self.plan.is_joint:
             plan = read_plan(self.experiment.model_copy(update={"algo": config}))
             learner = build_learner(plan, spec, WHOLE)
             key = jax.random.key(0)
             return jax.eval_shape(lambda: as_arrays(learner.policy(learner.init(key))))
-        return _blank_policy(find_algorithm(config.name), config, spec)
+        return _policy_shapes(find_algorithm(config.name), config, spec)
 
 
 def stored_name(name: str) -> str:
-    """What a policy's file calls one of its leaves."""
+    """Return the name under which a policy's file stores one of its leaves."""
     return name.removeprefix("network/")
 
 
 @lru_cache(maxsize=1)  # Seeds, and the members of a pool, are read one after another.
-def _blank_policy(
+def _policy_shapes(
     algorithm: type[Algorithm], config: LearnerConfig, spec: EnvSpec
 ) -> AbstractPolicy:
     return jax.eval_shape(lambda: as_arrays(algorithm.make_policy(config, spec, jax.random.key(0))))

@@ -1,4 +1,4 @@
-"""What an algorithm's methods must return. Each breach is an `InputError`, found while tracing."""
+"""Checking what an algorithm's methods return. The checks run during tracing, at no later cost."""
 
 import re
 from typing import Any
@@ -14,33 +14,37 @@ from covey.maths.averages import Mean, Metrics, single
 from covey.maths.batching import as_arrays
 from covey.policies.policy import AbstractPolicy, Action, Noise
 
-_NOT_A_LEARNERS = re.compile("step|seed|seconds|failed|action_frequencies|(train|eval|sign)/.*")
+_RESERVED_METRICS = re.compile("step|seed|seconds|failed|action_frequencies|(train|eval|sign)/.*")
 
 
-def _require(holds: Any, breach: str) -> None:
-    if not holds:
-        raise InputError(f"The algorithm breaks covey's protocol: {breach}")
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise InputError(f"The algorithm breaks covey's protocol: {problem}")
 
 
 def checked_state(learner: Learner, state: Any) -> Any:
+    """Validate the state that a learner's `init` returned, and return it with arrays for leaves."""
     for name, leaf in by_name(state).items():
         _require(
             is_flat(leaf) or eqx.is_array_like(leaf),
             f"its state's {name} is a {type(leaf).__name__}, not an array. Make that a static "
             "field, or use covey.extend.MLP in place of Equinox's.",
         )
-    places = by_name(jax.tree.map(lambda _: 0, state, is_leaf=lambda node: node is None))
+    # A field that is None has no leaves, but `weights` may still name it.
+    leaf_names = by_name(jax.tree.map(lambda _: 0, state, is_leaf=lambda node: node is None))
     for place in learner.weights:
         _require(
-            any(f"{name}/".startswith(f"{place}/") for name in places),
+            any(f"{name}/".startswith(f"{place}/") for name in leaf_names),
             f"`weights` must be a tuple of places in the state, and there is no '{place}'.",
         )
-    policy = learner.policy(state := as_arrays(state))
+    state = as_arrays(state)
+    policy = learner.policy(state)
     _require(isinstance(policy, AbstractPolicy), "`policy` must return a covey.extend.Policy.")
     return state
 
 
 def checked_step(result: Any, noise: Noise) -> tuple[Any, Action, Any]:
+    """Validate and return the result of a learner's `act`."""
     _require(
         isinstance(result, tuple) and len(result) == 3 and jnp.shape(result[1]) == noise.shape,
         f"`act` must return a carry, actions of shape {noise.shape}, and extras or None.",
@@ -49,19 +53,29 @@ def checked_step(result: Any, noise: Noise) -> tuple[Any, Action, Any]:
 
 
 def checked_update(result: Any, before: Any) -> tuple[Any, Metrics]:
+    """Validate and return the result of a learner's `update`, whose state was `before`."""
     _require(
         type(result) is tuple and len(result) == 2 and isinstance(result[1], dict),
         "`update` must return the next state, and a dictionary of metrics.",
     )
     state, metrics = as_arrays(result)
-    old, new = (
-        by_name(jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", s)) for s in (before, state)
-    )
-    for name in old | new:
-        was, now = old.get(name, "absent"), new.get(name, "absent")
+    old_types = _array_types(before)
+    new_types = _array_types(state)
+    for name in old_types | new_types:
+        was = old_types.get(name, "absent")
+        now = new_types.get(name, "absent")
         _require(
             repr(was) == repr(now), f"`update` changes its state's {name} from {was} to {now}."
         )
     for name in metrics:
-        _require(not _NOT_A_LEARNERS.fullmatch(name), f"rename the metric '{name}': it is covey's.")
-    return state, {name: x if isinstance(x, Mean) else single(x) for name, x in metrics.items()}
+        _require(
+            not _RESERVED_METRICS.fullmatch(name), f"rename the metric '{name}': it is covey's."
+        )
+    return state, {
+        name: value if isinstance(value, Mean) else single(value) for name, value in metrics.items()
+    }
+
+
+def _array_types(state: Any) -> dict[str, Any]:
+    """Return the dtype and shape of each array, as text such as "float32[4, 2]"."""
+    return by_name(jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", state))

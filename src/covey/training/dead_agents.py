@@ -12,7 +12,7 @@ from covey.core.rollout import Rollout, TimeStep
 
 
 def dead_are_paid(rollout: Rollout) -> Bool[Array, ""]:
-    """Say whether an agent got a reward for a step that it neither began nor ended alive."""
+    """Return whether an agent got a reward for a step that it neither began nor ended alive."""
     dead = ~rollout.timestep.alive & ~rollout.outcome.successor.alive
     return (dead & (rollout.outcome.reward != 0)).any()
 
@@ -29,10 +29,11 @@ def with_dead_waiting(rollout: Rollout, enabled: Bool[Array, ""]) -> Rollout:
 def _as_waiting(
     timestep: TimeStep, action: Shaped[Array, "time env agent ..."], enabled: Bool[Array, ""]
 ) -> TimeStep:
-    kept = enabled & ~timestep.valued()
+    revived = enabled & ~timestep.valued()
     legal = timestep.legal
     if legal is not None:
-        only = jax.nn.one_hot(action, legal.shape[-1], dtype=bool)
-        legal = jnp.where(jnp.expand_dims(kept, tuple(range(kept.ndim, legal.ndim))), only, legal)
-    waiting = None if timestep.waiting is None else timestep.waiting | kept
-    return timestep._replace(alive=timestep.alive | kept, legal=legal, waiting=waiting)
+        only_taken = jax.nn.one_hot(action, legal.shape[-1], dtype=bool)
+        action_axes = tuple(range(revived.ndim, legal.ndim))
+        legal = jnp.where(jnp.expand_dims(revived, action_axes), only_taken, legal)
+    waiting = None if timestep.waiting is None else timestep.waiting | revived
+    return timestep._replace(alive=timestep.alive | revived, legal=legal, waiting=waiting)

@@ -1,4 +1,4 @@
-"""Why a run is not learning. It is read from the log alone, so a report can say it again later."""
+"""Explaining why a run is not learning, from its log alone, so that a report can repeat it."""
 
 import math
 from collections import defaultdict
@@ -21,15 +21,18 @@ from covey.runs.run import Run
 EARLY = 0.3
 """The share of a run by which a reward should have been seen, and in which entropy should last."""
 COLLAPSED = 0.05
-"""A share of the most entropy that choices can have; or a deviation, of continuous actions."""
+"""A policy has collapsed below this share of the maximum entropy, or this standard deviation."""
 SLACK = 10.0
-"""The size of value that a network may give before it has learned anything."""
+"""The largest value that an untrained network is expected to predict."""
 MOST_LISTED = 5
 """A message gives the scores of at most this many seeds."""
 
 
 class Finding(NamedTuple):
-    """`kind` is values, entropy, reward or score, after any group's name and a slash."""
+    """One problem, with the seeds that show it and the step at which it was first seen.
+
+    `kind` is values, entropy, reward or score. It begins with "GROUP/" if it concerns one group.
+    """
 
     kind: str
     seeds: list[int]
@@ -38,54 +41,60 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         seeds = ", ".join(map(str, self.seeds))
-        return f"Seed{'s' * (len(self.seeds) > 1)} {seeds}, at step {self.step:,}: {self.text}"
+        noun = "Seeds" if len(self.seeds) > 1 else "Seed"
+        return f"{noun} {seeds}, at step {self.step:,}: {self.text}"
 
 
 @dataclass
 class _History:
     """What one seed's log has shown so far."""
 
-    lowest: float = math.inf
-    highest: float = -math.inf
-    shortest: float = math.inf
-    longest: float = -math.inf
-    ahead: bool | None = None  # Of random play, when it was last scored.
+    lowest_reward: float = math.inf
+    highest_reward: float = -math.inf
+    shortest_episode: float = math.inf
+    longest_episode: float = -math.inf
+    beats_random: bool | None = None  # This is from the last line that could tell.
 
     def add(self, row: JsonDict) -> None:
-        self.lowest = min(self.lowest, row["lowest_reward"])
-        self.highest = max(self.highest, row["highest_reward"])
+        self.lowest_reward = min(self.lowest_reward, row["lowest_reward"])
+        self.highest_reward = max(self.highest_reward, row["highest_reward"])
         if length := row.get("train/episode_length"):
-            self.shortest, self.longest = min(self.shortest, length), max(self.longest, length)
+            self.shortest_episode = min(self.shortest_episode, length)
+            self.longest_episode = max(self.longest_episode, length)
 
 
 class Diagnosis:
-    """Each kind of fault is given out once. Seeds that show it later join it in `findings`."""
+    """Reads a log as it grows, and returns each kind of problem once.
+
+    Seeds that show the same problem later are added to its entry in `findings`.
+    """
 
     def __init__(self, plan: RunPlan, spec: EnvSpec, baselines: Baselines | None) -> None:
+        self._plan = plan
         self._experiment = plan.experiment
-        self._objectives = plan.objectives
         self._spec = spec
         self._baselines = baselines
-        self._learners = {f"{group}/" if group else "": x for group, x in plan.learners.items()}
         self._histories: dict[int, _History] = defaultdict(_History)
         self.findings: dict[str, Finding] = {}
 
     def read(self, rows: Iterable[JsonDict]) -> list[Finding]:
-        """What is new in the log's next lines."""
-        sound = (row for row in rows if "lowest_reward" in row)
-        return self._keep(
-            (row["seed"], row["step"], *x) for row in sound for x in self._faults(row)
-        )
+        """Return the new problems that the log's next lines show."""
+        findings = []
+        for row in rows:
+            if "lowest_reward" in row:  # A failed seed's lines have no metrics.
+                for kind, text in self._problems(row):
+                    findings.append(Finding(kind, [row["seed"]], row["step"], text))
+        return self._merge(findings)
 
     def conclude(self, result: JsonDict) -> list[Finding]:
-        """What is new in a finished run's result."""
+        """Return the new problems that a finished run's result shows."""
         baselines = self._baselines
         if not baselines:
             return []
         scores = scores_by_seed(result)
         sign = self._experiment.eval.sign
-        faults = []
-        for side, name in self._objectives.items():
+        findings = []
+        for group, name in self._plan.objectives.items():
             behind = {
                 seed: score
                 for seed, score in enumerate(scores.get(name, ()))
@@ -93,100 +102,138 @@ class Diagnosis:
                 if baselines.beaten(name, score, result["episodes"], sign) is False
             }
             if behind:
-                kind = f"{side}/score".lstrip("/")
-                text = _not_ahead(name, behind, baselines.random[name], sign)
-                faults += [(seed, result["steps"], kind, text) for seed in behind]
-        return self._keep(faults)
+                kind = f"{group}/score" if group else "score"
+                text = _describe_low_scores(name, behind, baselines.random[name], sign)
+                findings.append(Finding(kind, list(behind), result["steps"], text))
+        return self._merge(findings)
 
-    def _keep(self, faults: Iterable[tuple[int, int, str, str]]) -> list[Finding]:
+    def _merge(self, findings: list[Finding]) -> list[Finding]:
+        """Add these to `self.findings`, and return those whose kinds are new."""
         known = len(self.findings)
-        for seed, step, kind, text in faults:
-            seeds = self.findings.setdefault(kind, Finding(kind, [], step, text)).seeds
-            seeds[:] = sorted({*seeds, seed})
+        for finding in findings:
+            first = self.findings.get(finding.kind, finding)
+            seeds = sorted(set(first.seeds + finding.seeds))
+            self.findings[finding.kind] = first._replace(seeds=seeds)
         return list(self.findings.values())[known:]
 
-    def _faults(self, row: JsonDict) -> Iterator[tuple[str, str]]:
-        (history := self._histories[row["seed"]]).add(row)
-        history.ahead = history.ahead if (ahead := self._ahead(row)) is None else ahead
-        early = row["step"] < EARLY * self._experiment.total_steps
-        if not early and (text := self._unrewarded(history)):
+    def _problems(self, row: JsonDict) -> Iterator[tuple[str, str]]:
+        """Yield the kind and the description of each problem in one line of the log."""
+        history = self._histories[row["seed"]]
+        history.add(row)
+        beats_random = self._beats_random(row)
+        if beats_random is not None:
+            history.beats_random = beats_random
+
+        is_early = row["step"] < EARLY * self._experiment.total_steps
+        text = self._constant_reward(history)
+        if text and not is_early:
             yield "reward", text
-        for prefix, algo in self._learners.items():
-            own = _numbers(row, prefix)
-            setting = f"groups.{prefix[:-1]}.algo" if prefix else "algo"
-            if text := self._impossible(own, history, algo, setting):
+        should_explore = is_early and history.beats_random is False
+        for group, algo in self._plan.learners.items():
+            prefix = f"{group}/" if group else ""
+            setting = f"groups.{group}.algo" if group else "algo"
+            metrics = _learner_metrics(row, prefix)
+            text = self._diverging_values(metrics, history, algo, setting)
+            if text:
                 yield f"{prefix}values", text
-            if early and history.ahead is False and (text := self._collapsed(own, algo, setting)):
+            text = self._collapsed_entropy(metrics, algo, setting)
+            if text and should_explore:
                 yield f"{prefix}entropy", text
 
-    def _ahead(self, row: JsonDict) -> bool | None:
-        """Whether a line's score beats random play, if that can be told."""
-        experiment = self._experiment
-        counts = {"eval": experiment.eval.episodes, "train": row.get("train/episodes", 0)}
-        for where, episodes in counts.items() if self._baselines else ():
+    def _beats_random(self, row: JsonDict) -> bool | None:
+        """Return whether any of a line's objectives beats random play, or None if unknown."""
+        if not self._baselines:
+            return None
+        config = self._experiment.eval
+        episode_counts = {"eval": config.episodes, "train": row.get("train/episodes", 0)}
+        for source, episodes in episode_counts.items():
             verdicts = {
-                self._baselines.beaten(name, row[f"{where}/{name}"], episodes, experiment.eval.sign)  # type: ignore[union-attr]
-                for name in self._objectives.values()
-                if f"{where}/{name}" in row
+                self._baselines.beaten(name, row[f"{source}/{name}"], episodes, config.sign)
+                for name in self._plan.objectives.values()
+                if f"{source}/{name}" in row
             }
             if verdicts - {None}:
                 return True in verdicts
         return None
 
-    def _impossible(self, row: JsonDict, seen: _History, algo: LearnerConfig, setting: str) -> str:
-        """Values may overshoot by as much again as the rewards allow."""
-        if (value := row.get("q_mean", row.get("value_mean"))) is None:
-            return ""
-        unit = algo.reward_scale * row["reward_rescale"]
-        steps = 1 / (1 - algo.gamma) if algo.gamma < 1 else self._spec.horizon
-        bonus = abs(row.get("intrinsic_reward", 0)) * self._spec.agents
-        bonus += getattr(algo, "population_entropy", 0) * abs(row.get("population_entropy", 0))
-        bonus += row.get("temperature", 0) * abs(row.get("entropy", 0)) / unit
-        low, high = steps * (min(seen.lowest, 0) - bonus), steps * (max(seen.highest, 0) + bonus)
-        slack = max(high - low, SLACK / unit)
-        if low - slack <= value / unit <= high + slack:
-            return ""
-        mends = [f"{setting}.gamma below 1"] * (algo.gamma == 1) + [f"a lower {setting}.lr"]
-        mends += [f"a longer {setting}.target_period"] * hasattr(algo, "target_period")
+    def _diverging_values(
+        self, metrics: JsonDict, history: _History, algo: LearnerConfig, setting: str
+    ) -> str | None:
+        """Describe a mean value that is far outside the range of possible returns.
+
+        A value may overshoot by the width of that range before it is reported.
+        """
+        scaled_value = metrics.get("q_mean", metrics.get("value_mean"))
+        if scaled_value is None:
+            return None
+        scale = algo.reward_scale * metrics["reward_rescale"]
+        value = scaled_value / scale
+        horizon = 1 / (1 - algo.gamma) if algo.gamma < 1 else self._spec.horizon
+        # Algorithms may add these bonuses to the environment's reward at each step.
+        bonus = abs(metrics.get("intrinsic_reward", 0)) * self._spec.agents
+        bonus += getattr(algo, "population_entropy", 0) * abs(metrics.get("population_entropy", 0))
+        bonus += metrics.get("temperature", 0) * abs(metrics.get("entropy", 0)) / scale
+        low = horizon * (min(history.lowest_reward, 0) - bonus)
+        high = horizon * (max(history.highest_reward, 0) + bonus)
+        slack = max(high - low, SLACK / scale)
+        if low - slack <= value <= high + slack:
+            return None
+
+        fixes = []
+        if algo.gamma == 1:
+            fixes.append(f"{setting}.gamma below 1")
+        fixes.append(f"a lower {setting}.lr")
+        if hasattr(algo, "target_period"):
+            fixes.append(f"a longer {setting}.target_period")
         return (
-            f"the mean value is {plain(value / unit)}, where the rewards allow only {plain(low)} "
-            f"to {plain(high)}, so the values are diverging. Try {', or '.join(mends)}."
+            f"the mean value is {plain(value)}, where the rewards allow only {plain(low)} "
+            f"to {plain(high)}, so the values are diverging. Try {', or '.join(fixes)}."
         )
 
-    def _collapsed(self, row: JsonDict, algo: LearnerConfig, setting: str) -> str:
-        if "entropy" not in row or not hasattr(algo, "entropy_weight"):
-            return ""
+    def _collapsed_entropy(
+        self, metrics: JsonDict, algo: LearnerConfig, setting: str
+    ) -> str | None:
+        """Describe a policy that has become almost deterministic."""
+        if "entropy" not in metrics or not hasattr(algo, "entropy_weight"):
+            return None
         actions = self._spec.actions
-        least = math.prod(actions.shape) * (
-            math.log(COLLAPSED * math.sqrt(2 * math.pi * math.e))
-            if isinstance(actions, Continuous)
-            else COLLAPSED * math.log(actions.choices)
-        )
-        return (row["entropy"] < least) * (
-            f"the policy's entropy has collapsed to {row['entropy']:.2g} before it has clearly "
-            f"beaten random play, so it has stopped exploring. Try a higher "
-            f"{setting}.entropy_weight, or a lower {setting}.lr."
-        )
+        if isinstance(actions, Continuous):  # This is the entropy of a Gaussian.
+            threshold = math.log(COLLAPSED * math.sqrt(2 * math.pi * math.e))
+        else:
+            threshold = COLLAPSED * math.log(actions.choices)
+        if metrics["entropy"] < math.prod(actions.shape) * threshold:
+            return (
+                f"the policy's entropy has collapsed to {metrics['entropy']:.2g} before it has "
+                "clearly beaten random play, so it has stopped exploring. Try a higher "
+                f"{setting}.entropy_weight, or a lower {setting}.lr."
+            )
+        return None
 
-    def _unrewarded(self, seen: _History) -> str:
-        """A reward that is the same at every step still teaches, if episodes may differ."""
-        own, team = sorted((seen.lowest, seen.highest), key=abs)
-        summed = self._spec.team_reward != "shared" and math.isclose(
-            team, own * self._spec.agents, rel_tol=1e-5
+    def _constant_reward(self, history: _History) -> str | None:
+        """Describe a reward that has been the same at every step."""
+        # The extremes cover the team's reward too, which may be the sum of equal agents' rewards.
+        reward, team_reward = sorted((history.lowest_reward, history.highest_reward), key=abs)
+        is_sum = self._spec.team_reward != "shared" and math.isclose(
+            team_reward, reward * self._spec.agents, rel_tol=1e-5
         )
-        if not (own == team or summed) or (own and seen.shortest != seen.longest):
-            return ""
-        explore = [
-            x for x in ("entropy_weight", "epsilon_decay") if hasattr(self._experiment.algo, x)
+        if reward != team_reward and not is_sum:
+            return None
+        if reward != 0 and history.shortest_episode != history.longest_episode:
+            return None  # Returns then differ with the episodes' lengths, as in CartPole.
+        settings = [
+            f"algo.{name}"
+            for name in ("entropy_weight", "epsilon_decay")
+            if hasattr(self._experiment.algo, name)
         ]
+        settings.append("total_steps")
         return (
-            f"no reward but {own:.3g} has been seen, so there is nothing to learn from. "
-            f"Try a higher {' or '.join([*(f'algo.{x}' for x in explore), 'total_steps'])}, a "
-            "start from an easier task with init_from, or a shaped reward from env.wrappers."
+            f"no reward but {reward:.3g} has been seen, so there is nothing to learn from. "
+            f"Try a higher {' or '.join(settings)}, a start from an easier task with init_from, "
+            "or a shaped reward from env.wrappers."
         )
 
 
-def _not_ahead(name: str, scores: dict[int, float], random: float, sign: int) -> str:
+def _describe_low_scores(name: str, scores: dict[int, float], random: float, sign: int) -> str:
     """Describe the seeds whose final `scores` are not clearly better than random play's."""
     close = {seed: score for seed, score in scores.items() if sign * (score - random) > 0}
     behind = {seed: score for seed, score in scores.items() if seed not in close}
@@ -204,14 +251,14 @@ def _not_ahead(name: str, scores: dict[int, float], random: float, sign: int) ->
 
 
 def _listed(scores: dict[int, float]) -> str:
-    each = [f"seed {seed} has {plain(score)}" for seed, score in scores.items()]
-    if len(each) > MOST_LISTED:
-        each[MOST_LISTED:] = [f"and {len(each) - MOST_LISTED} more"]
-    return ", ".join(each)
+    entries = [f"seed {seed} has {plain(score)}" for seed, score in scores.items()]
+    if len(entries) > MOST_LISTED:
+        entries[MOST_LISTED:] = [f"and {len(entries) - MOST_LISTED} more"]
+    return ", ".join(entries)
 
 
 def diagnose(run: Run) -> list[Finding]:
-    """All that a stored run's log and result show. No untrusted code is imported."""
+    """Return every problem that a stored run's log and result show. No untrusted code is run."""
     baselines = RunFolder(run.path).read_baselines()
     diagnosis = Diagnosis(run.plan, run.spec, baselines)
     diagnosis.read(run.metrics())
@@ -220,8 +267,11 @@ def diagnose(run: Run) -> list[Finding]:
     return list(diagnosis.findings.values())
 
 
-def _numbers(row: JsonDict, prefix: str) -> dict[str, float]:
-    """One learner's single numbers. Of its agents' reward scales, the one that allows the most."""
-    own = {name.removeprefix(prefix): x for name, x in row.items() if name.startswith(prefix)}
-    own["reward_rescale"] = float(np.max(own.get("reward_rescale", 1)))
-    return {name: x for name, x in own.items() if isinstance(x, int | float)}
+def _learner_metrics(row: JsonDict, prefix: str) -> dict[str, float]:
+    """Return one learner's scalar metrics from a line of the log, without their prefix."""
+    metrics = {
+        name.removeprefix(prefix): value for name, value in row.items() if name.startswith(prefix)
+    }
+    # Each agent may have a reward scale. The largest allows the widest range of values.
+    metrics["reward_rescale"] = float(np.max(metrics.get("reward_rescale", 1)))
+    return {name: value for name, value in metrics.items() if isinstance(value, int | float)}

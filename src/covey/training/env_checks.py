@@ -14,26 +14,27 @@ from covey.envs.checks.rules import (
 )
 from covey.maths.averages import Metrics
 from covey.rollouts.random_rollouts import SAMPLES_BEFORE_TRAINING, samples
-from covey.training.trainer import EVENTS, Trainer
+from covey.training.trainer import EVENT_PREFIX, Trainer
 
 FEWEST_STEPS = 128
-"""A shorter run says nothing of what never happens."""
+"""A run with fewer steps than this is too short to conclude that an event never happens."""
 
 
 class EnvChecks:
-    """Each fault is reported once. A run of format 2 is never stopped, so that it resumes."""
+    """Runs the checks in `envs/checks/` on a run's rollouts, and reports each problem once."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._experiment = trainer.experiment
         self._trainer = trainer
         self._survey = trainer.survey()
         self._pending = list(ROLLOUT_CHECKS)
-        self._refuses = trainer.experiment.env.format >= 3
+        # A run that was stored before these checks existed only gets warnings, so that it resumes.
+        self._may_refuse = not trainer.experiment.env.uses_format_2_rules
 
     def before_training(self) -> None:
         """Check a new run's environment, by random play if that could lead to a refusal."""
         survey = self._trainer.survey()
-        if self._refuses and needs_random_play(survey):
+        if self._may_refuse and needs_random_play(survey):
             count = jax.jit(survey.count)
             with closing(samples(survey.task)) as stream:
                 for sample in islice(stream, SAMPLES_BEFORE_TRAINING):
@@ -42,22 +43,22 @@ class EnvChecks:
         report(survey, SPEC_CHECKS)
 
     def resumed(self) -> None:
-        """What a trained policy never meets says little about its environment."""
+        """Drop the checks for events that never happen, since a trained policy may avoid them."""
         self._pending = [check for check in self._pending if not check.steps]
 
     def read(self, metrics: Metrics) -> Metrics:
         """Apply the checks that are due, and return the metrics without the counts of events."""
         counts = {
-            name.removeprefix(EVENTS): mean.total.sum()
+            name.removeprefix(EVENT_PREFIX): mean.total.sum()
             for name, mean in metrics.items()
-            if name.startswith(EVENTS)
+            if name.startswith(EVENT_PREFIX)
         }
         self._survey.add(counts, self._experiment.seeds * self._experiment.algo.num_envs)
         steps = self._survey.seen["steps"]
         due = [check for check in self._pending if check.steps < steps]
         later = [check for check in self._pending if check.steps >= steps]
-        self._pending = report(self._survey, due, refuse=self._refuses) + later
-        return {name: mean for name, mean in metrics.items() if not name.startswith(EVENTS)}
+        self._pending = report(self._survey, due, refuse=self._may_refuse) + later
+        return {name: mean for name, mean in metrics.items() if not name.startswith(EVENT_PREFIX)}
 
     def after_training(self) -> None:
         """Apply the checks for which the run was too short."""

@@ -79,8 +79,8 @@ class RunEvaluations:
             return Baselines.of(self._comparable(random), untrained)
         if not budget.for_baselines().any():
             return None
-        first = self._play(state, policy, 1)  # One episode shows how long they are.
-        budget.charge(first)
+        first_episode = self._play(state, policy, 1)  # One episode shows how long they are.
+        budget.charge(first_episode)
         counts = budget.for_baselines()
         if not counts.any():
             return None
@@ -91,14 +91,13 @@ class RunEvaluations:
         exhausted = counts == 0
         if exhausted.any():  # The first episode is all that these seeds can afford.
             for name, values in untrained.items():
-                values[exhausted, :1] = first[name][exhausted]
+                values[exhausted, :1] = first_episode[name][exhausted]
         return Baselines.of(self._comparable(random), untrained)
 
     def periodic(
         self, state: TrainState, policy: AbstractPolicy, steps: int, needed: bool
     ) -> Arrays:
-        """Return each seed's means, on episodes that are always the same, so luck picks no best.
-
+        """Return each seed's mean scores. The episodes are always the same, to be comparable.
         Unless the evaluation is `needed`, a seed whose budget is too small at `steps` skips it.
         Its means are then NaN. If all seeds skip it, there are no means.
         """
@@ -106,10 +105,10 @@ class RunEvaluations:
         if not budget:
             return seed_means(self._play(state, policy, math.inf))
         progress = steps / self._experiment.total_steps
-        unmeasured = (budget.for_check(progress, needed=needed) > 0) & (budget.length == 0)
+        unmeasured = (budget.for_periodic(progress, needed=needed) > 0) & (budget.length == 0)
         if unmeasured.any():  # One episode shows how long they are.
             budget.charge(self._play(state, policy, unmeasured.astype(int)))
-        counts = budget.for_check(progress, needed=needed)
+        counts = budget.for_periodic(progress, needed=needed)
         if not counts.any():
             return {}
         stats = self._play(state, policy, counts)
@@ -120,7 +119,7 @@ class RunEvaluations:
 
     def final(self, state: TrainState, *policies: AbstractPolicy) -> list[EpisodeStats]:
         """Score each of the policies on fresh episodes."""
-        episodes = self._budget.for_score() if self._budget else None
+        episodes = self._budget.for_final() if self._budget else None
         self._monitor.evaluating(final=True)
         return [
             self.evaluator.score(self._players(state, policy), self._experiment.seed, episodes)
@@ -129,7 +128,7 @@ class RunEvaluations:
 
     def _make_budget(self, share: float, record: Mapping[str, Any]) -> EvaluationBudget:
         experiment = self._experiment
-        pooled = experiment.env.format == 2
+        pooled = experiment.env.uses_format_2_rules
         multiple = self.evaluator.episodes_for_all_seats
         if pooled or multiple > experiment.eval.episodes:
             multiple = 1
@@ -146,15 +145,19 @@ class RunEvaluations:
         with_pool = self._with_partners(state.learner, policy) if self._plan.has_pool else None
         return seat_players(self._plan.matchups, policy, self._opponents, with_pool)
 
-    def _play(self, state: TrainState, policy: AbstractPolicy, most: ArrayLike) -> EpisodeStats:
+    def _play(
+        self, state: TrainState, policy: AbstractPolicy, max_episodes: ArrayLike
+    ) -> EpisodeStats:
         self._monitor.evaluating(final=False)
         key = EpisodeKey(self._experiment.seed, CHECKING, 0)
-        return self.evaluator.play(self._players(state, policy), key, most)
+        return self.evaluator.play(self._players(state, policy), key, max_episodes)
 
-    def _play_randomly(self, policy: AbstractPolicy, most: ArrayLike) -> EpisodeStats:
+    def _play_randomly(self, policy: AbstractPolicy, max_episodes: ArrayLike) -> EpisodeStats:
         """Play with random actions in every seat. The policy only selects the compiled program."""
         players = seat_players(self._plan.matchups, policy, self._opponents)
-        return self.evaluator.play(players, EpisodeKey(self._experiment.seed, AT_RANDOM, 0), most)
+        return self.evaluator.play(
+            players, EpisodeKey(self._experiment.seed, AT_RANDOM, 0), max_episodes
+        )
 
     def _comparable(self, random: EpisodeStats) -> EpisodeStats:
         """Keep the scores of random play that the run's own scores can be compared with.

@@ -1,10 +1,8 @@
 """Starting and resuming runs."""
 
-import itertools
 import re
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,24 +48,24 @@ def train(
         out: The run folder, new or empty. By default, a new one under `runs/`.
         env: An environment object to train on (covey's, PettingZoo's or Gymnasium's) or a function
             that makes one; an `env.id`; or changes to the `env` settings.
-        monitor: Is told of progress, and can stop the run.
+        monitor: Callbacks that follow the run's progress, and can stop it.
         trust: Run whatever code is named by the runs that this one takes partners from.
         settings: More changes: `seeds=4, algo={"gamma": 0.9}`.
     """
-    changes, given = split_env(env)
+    changes, env_object = split_env(env)
     experiment = load_experiment(experiment, overrides, **settings | changes)
-    experiment = as_saved(resolve_sources(experiment, given, trust))
+    experiment = as_saved(resolve_sources(experiment, env_object, trust))
     check_installed(experiment)
-    folder = RunFolder(_fresh_name(experiment) if out is None else out)
+    folder = RunFolder(_new_folder_name(experiment) if out is None else out)
     folder.check_unused()
-    loop = Loop(experiment, given, folder, monitor or Monitor())
-    loop.inherit(trust)
+    loop = Loop(experiment, env_object, folder, monitor or Monitor())
+    loop.read_sources(trust)
     loop.prepare()
     with folder.writing(), storing(folder.path):
-        if cluster.leads():
+        if cluster.leads():  # Another process may have taken the folder before the lock was held.
             folder.check_unused()
-        _run(loop, Recorder(loop, given, None))
-    return _finished(folder.path)
+        _run(loop, Recorder(loop, env_object, None))
+    return _open_result(folder.path)
 
 
 def resume(
@@ -80,27 +78,28 @@ def resume(
     trust: bool = False,
     **settings: Any,
 ) -> Run:
-    """Go on from a run's newest checkpoint. Only `total_steps` may be changed.
+    """Continue from a run's newest checkpoint. Only `total_steps` may be changed.
 
     An environment that was passed to `train` as an object must be passed again. With `trust`,
-    whatever code the run names may be run. If it fails or is stopped before it has trained, the
-    run stays as it was.
+    whatever code the run names may be run. If the resume fails or is stopped before it has
+    trained, the run stays as it was.
     """
     run = Run(path, trust=trust)
-    changes, given = split_env(env)
+    changes, env_object = split_env(env)
     experiment = run.runnable(overrides, **settings | changes)
     check_changes(run.experiment, experiment, "a resumed run", "total_steps")
     folder = RunFolder(path)
     with folder.writing(), storing(folder.path):
-        loop = Loop(experiment, given, folder, monitor or Monitor())
+        loop = Loop(experiment, env_object, folder, monitor or Monitor())
         loop.restore(trust)
         warn_of_changed_opponents(run)
         loop.prepare()
-        _run(loop, Recorder(loop, given, run))
-    return _finished(folder.path)
+        _run(loop, Recorder(loop, env_object, run))
+    return _open_result(folder.path)
 
 
-def _finished(path: Path) -> Run:
+def _open_result(path: Path) -> Run:
+    """Open the run that has just been trained. Raise an error if some of its seeds failed."""
     run = Run(path, trust=True)
     if run.result and run.failed_seeds:
         raise SeedsFailedError(
@@ -112,13 +111,15 @@ def _finished(path: Path) -> Run:
 
 
 def _run(loop: Loop, recorder: Recorder) -> None:
-    """Run the loop, and keep run.json true to how it goes."""
+    """Run the loop, and record in run.json how it ended."""
     cluster.check_same(f"{loop.folder.path.absolute()} {loop.rollouts} {loop.experiment}")
     if not loop.has_checkpoint:  # There is nothing to lose.
         recorder.begin()
-    loop.monitor = loggers = Loggers(loop.monitor)
+    loggers = Loggers(loop.monitor)
+    loop.monitor = loggers
     loop.monitor.started(loop.folder.path, loop.experiment, recorder.record)
-    status, result = "failed", None
+    status = "failed"
+    result = None
     try:
         result = loop.run(before_writing=recorder.begin)
         status = "finished" if result else "interrupted"
@@ -130,14 +131,22 @@ def _run(loop: Loop, recorder: Recorder) -> None:
         raise
     finally:
         loggers.close()
-        with suppress(OSError) if status == "failed" else nullcontext():
+        try:
             recorder.end(status, result)
+        except OSError:
+            if status != "failed":  # Otherwise this would hide the error that ended the run.
+                raise
     cluster.meet()
 
 
-def _fresh_name(experiment: Experiment) -> Path:
-    what = re.sub(r"\W+", "-", f"{experiment.algo.name}-{experiment.env.id}")
+def _new_folder_name(experiment: Experiment) -> Path:
+    """Return an unused path under runs/, named after the algorithm, environment and time."""
+    label = re.sub(r"\W+", "-", f"{experiment.algo.name}-{experiment.env.id}")
     now = time.localtime(cluster.clock())
-    stem = f"runs/{what}-{time.strftime('%Y%m%d-%H%M%S', now)}"
-    names = (Path(f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-    return next(name for name in names if not name.exists())
+    stem = f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S', now)}"
+    path = Path(stem)
+    number = 1
+    while path.exists():
+        number += 1
+        path = Path(f"{stem}-{number}")
+    return path

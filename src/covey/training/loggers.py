@@ -25,43 +25,50 @@ class Loggers(MonitorWrapper):
 
     def __init__(self, monitor: Monitor) -> None:
         super().__init__(monitor)
-        self._open: dict[str, TensorBoard | WeightsAndBiases] | None = None
+        self._trackers: dict[str, TensorBoard | WeightsAndBiases] = {}
+        self._has_begun = False
 
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
-        name: str
-        if self._open is None:  # The first call tells where a resumed run goes on from.
-            self._open = {}
-            for name in dict.fromkeys(self.experiment.log.trackers) if cluster.leads() else ():
-                with self._guard(name):
-                    self._open[name] = _TRACKERS[name](self.path / name)
-                    self._open[name].begin(self.experiment, steps)
-        for name, tracker in list(self._open.items()) if rows else ():
-            with self._guard(name):
-                tracker.log(steps, {row["seed"]: _scalars(row) for row in rows})
+        if not self._has_begun:  # The first call tells where a resumed run continues from.
+            self._has_begun = True
+            if cluster.leads():
+                self._begin(steps)
+        if rows:
+            for name, tracker in list(self._trackers.items()):
+                with self._dropping_on_error(name):
+                    tracker.log(steps, {row["seed"]: _scalars(row) for row in rows})
         super().progressed(steps, rows)
 
+    def _begin(self, steps: int) -> None:
+        for name in dict.fromkeys(self.experiment.log.trackers):
+            with self._dropping_on_error(name):
+                self._trackers[name] = _TRACKERS[name](self.path / name)
+                self._trackers[name].begin(self.experiment, steps)
+
     def close(self) -> None:
-        for name, tracker in list((self._open or {}).items()):
-            with self._guard(name):
+        for name, tracker in list(self._trackers.items()):
+            with self._dropping_on_error(name):
                 tracker.close()
 
     @contextmanager
-    def _guard(self, name: str) -> Iterator[None]:
+    def _dropping_on_error(self, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             warnings.warn(f"{name} failed, so the run goes on without it: {error}", stacklevel=1)
-            if self._open and (failed := self._open.pop(name, None)):
+            failed = self._trackers.pop(name, None)
+            if failed:
                 with suppress(Exception):
                     failed.close()
 
 
 class TensorBoard:
-    """A folder of event files for each seed. They are written at once, so a kill loses nothing."""
+    """Writes event files for each seed. Each event is flushed, so a killed run loses none."""
 
     def __init__(self, folder: Path) -> None:
         _import("tensorboard")
-        self._folder, self._name = folder, f"events.out.tfevents.{time.time():.6f}.covey"
+        self._folder = folder
+        self._name = f"events.out.tfevents.{time.time():.6f}.covey"
 
     def begin(self, experiment: Experiment, steps: int) -> None:
         from tensorboardX.proto.event_pb2 import SessionLog
@@ -69,7 +76,8 @@ class TensorBoard:
 
         self._writers: dict[int, Any] = {}
         for seed in range(experiment.seeds):
-            (folder := self._folder / f"seed-{seed}").mkdir(parents=True, exist_ok=True)
+            folder = self._folder / f"seed-{seed}"
+            folder.mkdir(parents=True, exist_ok=True)
             self._writers[seed] = RecordWriter(str(folder.absolute() / self._name))
             self._write(seed, file_version="brain.Event:2")
             # This makes TensorBoard forget the steps that were logged after the checkpoint.
@@ -92,18 +100,23 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    """A W&B run for each seed, in one group. W&B cannot go back, so no step is sent twice."""
+    """Logs each seed as a W&B run, all in one group.
+
+    W&B cannot rewind after a resume. So a file keeps the runs' id and the last step that was sent,
+    and no step is sent twice.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._wandb, self._note = _import("wandb"), folder / "covey.json"
+        self._wandb = _import("wandb")
+        self._state_file = folder / "covey.json"
         self._sent: JsonDict = {"id": secrets.token_hex(6), "step": 0}
         self._runs: list[Any] = []
 
     def begin(self, experiment: Experiment, steps: int) -> None:
-        if self._note.exists():
-            self._sent = json.loads(self._note.read_bytes())
-        self._remember(self._sent["step"])
-        run_folder = self._note.resolve().parents[1]
+        if self._state_file.exists():
+            self._sent = json.loads(self._state_file.read_bytes())
+        self._record_sent(self._sent["step"])
+        run_folder = self._state_file.resolve().parents[1]
         for seed in range(experiment.seeds):
             run = self._wandb.init(
                 project=experiment.log.project,
@@ -122,15 +135,15 @@ class WeightsAndBiases:
         if steps > self._sent["step"]:
             for seed, scalars in seeds.items():
                 self._runs[seed].log(scalars, step=steps, commit=True)
-            self._remember(steps)
+            self._record_sent(steps)
 
     def close(self) -> None:
         for run in self._runs:
             run.finish()
 
-    def _remember(self, step: int) -> None:
+    def _record_sent(self, step: int) -> None:
         self._sent["step"] = step
-        replace_file(self._note, json.dumps(self._sent).encode())
+        replace_file(self._state_file, json.dumps(self._sent).encode())
 
 
 _TRACKERS: dict[str, type[TensorBoard | WeightsAndBiases]] = {
@@ -140,6 +153,7 @@ _TRACKERS: dict[str, type[TensorBoard | WeightsAndBiases]] = {
 
 
 def check_installed(experiment: Experiment) -> None:
+    """Raise an error if the package of a tracker in `log.trackers` is missing."""
     for name in experiment.log.trackers:
         _import(name)
 
@@ -149,7 +163,7 @@ def _import(name: str) -> Any:
 
 
 def _scalars(row: JsonDict) -> JsonDict:
-    """A line of the log as named numbers: a list becomes NAME/0, NAME/1 and so on."""
+    """Flatten a line of the log to named numbers. A list becomes NAME/0, NAME/1 and so on."""
     scalars: JsonDict = {}
     for name, value in row.items():
         if isinstance(value, list):

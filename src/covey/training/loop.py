@@ -1,15 +1,21 @@
-"""The host's side of training: run compiled chunks, and between them log, evaluate and save."""
+"""The training loop, which runs in Python around the compiled training step.
+
+It trains in chunks, each of as many rollouts as take about half a second. Between chunks it
+evaluates, logs and saves when those are due. `Loop._train` is the loop itself.
+
+`launch.py` calls a `Loop`'s methods in this order: `read_sources` for a new run or `restore` for
+a resumed one, then `prepare`, then `run`.
+"""
 
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import closing
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from covey.config.experiment import Experiment
 from covey.core.errors import DivergedError, EnvError, InputError, LearningWarning
@@ -21,6 +27,7 @@ from covey.evaluation.baselines import Baselines
 from covey.evaluation.summary import add_group_scores, summarise
 from covey.maths.arrays import Arrays, with_leaves
 from covey.maths.batching import take
+from covey.multiagent.config import is_population
 from covey.planning.plan import check_objective
 from covey.policies.policy import AbstractPolicy
 from covey.runs.checkpoints import import_writer
@@ -29,20 +36,44 @@ from covey.runs.opponents import load_opponents
 from covey.runs.references import PolicyLoader
 from covey.training import saving, warm_start
 from covey.training.diagnosis import Diagnosis, Finding
+from covey.training.divergence import (
+    SeedMask,
+    diverged_losses,
+    diverged_weights,
+    not_finite,
+    replacement_seeds,
+)
 from covey.training.env_checks import EnvChecks
 from covey.training.evaluations import RunEvaluations
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
-from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed
-from covey.training.saving import Saved
+from covey.training.progress import (
+    BestPolicy,
+    MetricsAccumulator,
+    objective_scores,
+    select_by_seed,
+    skipped_seeds,
+)
+from covey.training.saving import Checkpoint
 from covey.training.trainer import Trainer, TrainState
 
 CHUNK_SECONDS = 0.5
+"""How long a chunk should take. This bounds the delay of progress reports, and of Ctrl-C."""
 CHECKPOINT_SHARE = 0.04
+"""Checkpoints are spaced so that writing them takes at most this share of the time."""
 
 
 class Loop:
-    """One process's work on a run. Making it checks everything that can be checked beforehand."""
+    """One process's work on a run. The constructor validates all that it can before training.
+
+    Attributes:
+        state: The training state of every seed and shard, on the devices.
+        best: Each seed's best policy so far, on the host.
+        metrics: The sums of the metrics since the last line of the log.
+        seconds: The time spent on training, over all resumes.
+        rollouts: The number of rollouts that each seed has collected.
+        failed: The seeds that have met a NaN, and are left out of the results.
+    """
 
     state: TrainState
     best: BestPolicy
@@ -52,7 +83,7 @@ class Loop:
     def __init__(
         self, experiment: Experiment, env: Env | None, folder: RunFolder, monitor: Monitor
     ) -> None:
-        self._began = time.perf_counter()
+        self._created_at = time.perf_counter()
         self.folder = folder
         self.monitor = monitor
         trainer = Trainer(experiment, env)
@@ -62,65 +93,71 @@ class Loop:
         self.plan = self.trainer.plan
         self.experiment = self.plan.experiment
         _check_settings(self.trainer)
-        self._checks = EnvChecks(self.trainer)
+        self._env_checks = EnvChecks(self.trainer)
         self.programs = Programs(self.trainer, self.mesh)
         self.failed = np.zeros(experiment.seeds, bool)
-        self.rollouts, self.total = 0, experiment.total_rollouts
+        self.rollouts = 0
+        self.total_rollouts = experiment.total_rollouts
         self.has_checkpoint = False
-        self._saved: Saved | None = None
+        self._checkpoint: Checkpoint | None = None
         self._baselines: Baselines | None = None
         self._inherited: Arrays = {}
         self._opponents: dict[str, list[AbstractPolicy]] = {}
 
     @property
     def steps(self) -> int:
+        """The number of environment steps that each seed has taken."""
         return self.rollouts * self.experiment.algo.rollout_size
 
     @property
     def failed_seeds(self) -> list[int]:
         return np.flatnonzero(self.failed).tolist()
 
-    def inherit(self, trust: bool) -> None:
-        """Read what a run that has no checkpoint takes from other runs."""
-        self._checks.before_training()
+    def read_sources(self, trust: bool) -> None:
+        """Check the environment, and read the weights and opponents that come from other runs."""
+        self._env_checks.before_training()
         loader = PolicyLoader(trust)
-        self._inherited = warm_start.inherited(self.programs, loader)
+        self._inherited = warm_start.inherited_arrays(self.programs, loader)
         self._opponents = load_opponents(self.plan, self.trainer.task.spec, loader)
 
     def restore(self, trust: bool) -> None:
-        """Have `run` go on from the newest checkpoint. This changes nothing in the folder."""
-        self._saved = saving.load(self.folder, self.programs)
-        self.has_checkpoint = self._saved is not None
-        self.rollouts = int(self._saved.state.rollouts[0, 0]) if self._saved else 0
-        if self._saved is None:
-            self.inherit(trust)
-        else:
-            self._checks.resumed()
-            self.failed, self._baselines = self._saved.failed, self.folder.read_baselines()
-            self._opponents = load_opponents(self.plan, self.trainer.task.spec, PolicyLoader(trust))
-        if self.rollouts > self.total:
+        """Read the newest checkpoint, for `run` to continue from. This writes nothing."""
+        checkpoint = saving.load(self.folder, self.programs)
+        if checkpoint is None:
+            self.read_sources(trust)
+            return
+        self._checkpoint = checkpoint
+        self.has_checkpoint = True
+        self.rollouts = int(checkpoint.state.rollouts[0, 0])
+        self.failed = checkpoint.failed
+        self._env_checks.resumed()
+        self._baselines = self.folder.read_baselines()
+        self._opponents = load_opponents(self.plan, self.trainer.task.spec, PolicyLoader(trust))
+        if self.rollouts > self.total_rollouts:
             raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
 
     def prepare(self) -> None:
         """Trace the evaluators, which may refuse an opponent, and begin to compile everything."""
         self._compiling = [program.compiling for program in self.programs.all]
-        record = self._saved.budget if self._saved else {}
+        budget_record = self._checkpoint.budget if self._checkpoint else {}
         self.evaluations = RunEvaluations(
-            self.programs, self.monitor, self.steps, self._opponents, record
+            self.programs, self.monitor, self.steps, self._opponents, budget_record
         )
         self._compiling += [program.compiling for program in self.evaluations.evaluator.programs]
 
     def run(self, before_writing: Callable[[], None]) -> JsonDict | None:
-        """Train to the end and return the result; or None, if asked to stop before that.
+        """Train to the end and return the result. Return None if the monitor stops the run.
 
-        `before_writing` is called once the run has trained, and before each checkpoint.
+        Args:
+            before_writing: A function to call after each chunk and before each checkpoint. Until
+                its first call, a resumed run's folder is unchanged.
         """
         self._before_writing = before_writing
         self._resumed_at = self.rollouts if self.has_checkpoint else None
         self._start()
         with closing(self.trainer.collector), closing(self.evaluations.evaluator):
             try:
-                return self._finish()
+                return self._train_and_score()
             except EnvError as error:
                 if self._has_changed:
                     self._save()
@@ -132,198 +169,230 @@ class Loop:
         """Whether the state differs from the checkpoint that this process began with, if any."""
         return self.rollouts != self._resumed_at
 
-    def _finish(self) -> JsonDict | None:
-        compile_seconds = time.perf_counter() - self._began
+    def _train_and_score(self) -> JsonDict | None:
+        compile_seconds = time.perf_counter() - self._created_at
         self._evaluate_baselines()
-        if self.best.step.any():  # It may have been scored on other episodes, or by another metric.
-            scores = self.evaluations.periodic(
-                self.state, self._placed_best(), self.steps, needed=True
-            )
-            score = self._objective(scores)
-            self.best = self.best._replace(score=np.nan_to_num(score, nan=-np.inf))
-        if self.rollouts == self.total:
-            self._evaluate()  # The run may have been cut down to where it had stopped.
+        self._start_diagnosis()
+        if self.best.step.any():
+            self._rescore_best()
+        if self.rollouts == self.total_rollouts:
+            self._evaluate()  # A resume may have lowered total_steps to where the run had stopped.
+
         self._train()
         if self._has_changed:
             self._save()
-        if self.rollouts < self.total:
+        if self.rollouts < self.total_rollouts:
             return None
-        self._checks.after_training()
-        policies = self.programs.policy(self.state), self._placed_best()
-        final, best = self.evaluations.final(self.state, *policies)
-        # The arrays are masked where a seed played fewer episodes than another.
-        returns = np.ma.filled(final["return"] + best["return"], 0)
-        spoilt = ~np.isfinite(returns).all(1) & ~self.failed
-        if spoilt.any():
-            self._fail(spoilt, "The return of an evaluation")
-        if spoilt.any() or not self._has_changed:  # A resume writes damaged policies again.
-            self._save()
-        result = self._summarise(final) | {
-            "absolute": self._summarise(best) | {"steps": self.best.latest.tolist()},
-            "steps": self.steps,
-            "compile_seconds": compile_seconds,
-            "steps_per_second": self.steps * self.experiment.seeds / self.seconds,
-        }
+
+        self._env_checks.after_training()
+        result = self._final_scores()
+        result["steps"] = self.steps
+        result["compile_seconds"] = compile_seconds
+        result["steps_per_second"] = self.steps * self.experiment.seeds / self.seconds
         _warn(self.diagnosis.conclude(result))
         return result
 
-    def _evaluate_baselines(self) -> None:
-        """Score the baselines, once in a run's life; and catch up on what its log has shown."""
-        if not (self.rollouts or np.any(self.evaluations.budget_record().get("spent", 0))):
-            self._baselines = self.evaluations.baselines(
-                self.state, self.programs.policy(self.state)
-            )
-            if self._baselines:
-                self.folder.write_baselines(self._baselines)
-        self.diagnosis = Diagnosis(self.plan, self.trainer.task.spec, self._baselines)
-        rows = self.folder.read_log(METRICS) if cluster.leads() else []
-        self.diagnosis.read([row for row in rows if row["step"] <= self.steps])
-
-    def _summarise(self, stats: Arrays) -> JsonDict:
-        summary = summarise(stats, self.failed_seeds)
-        return add_group_scores(summary, self.plan.groups, self.plan.matchups)
-
-    def _start(self) -> None:
-        import_writer()
-        if self._saved is None:
-            self._begin()
-        else:
-            (state, self.best, self.metrics, self.seconds, *_), self._saved = self._saved, None
-            collector, shapes = state.collector, self.programs.shapes
-            state = self.mesh.place(state._replace(collector=None), shapes._replace(collector=None))
-            self.state = state._replace(
-                collector=self.programs.init().collector
-                if collector is None
-                else self.mesh.place(collector, shapes.collector)
-            )
-        if self._inherited:
-            self._save()  # From here on the run needs no other.
-        wait(self._compiling)
-
-    def _begin(self) -> None:
-        self.state = with_leaves(self.programs.init(), self.mesh.place(self._inherited))
-        self.failed = np.zeros_like(self.failed)
-        self.rollouts, self.seconds, self.metrics = 0, 0.0, MetricsAccumulator({})
-        policy = self._on_host(self.programs.policy(self.state))
-        self.best = BestPolicy.unscored(policy, self.plan)
-
     def _train(self) -> None:
-        chunk, clock = 1, time.perf_counter()
-        save_at = clock + self.experiment.log.checkpoint_seconds
+        """Train in chunks until the run ends or the monitor stops it."""
+        log = self.experiment.log
+        chunk_size = 1
+        counted_until = time.perf_counter()
+        save_at = counted_until + log.checkpoint_seconds
         self.monitor.progressed(self.steps, [])
+        # When several processes train one run, they must all take the same decisions.
         (stop,) = cluster.agree(self.monitor.should_stop())
-        while self.rollouts < self.total and not stop:
-            points = (self.experiment.log.points, self.experiment.eval.points)
-            log_at, eval_at = (_next_point(self.rollouts, n, self.total) for n in points)
-            count = min(chunk, log_at - self.rollouts, eval_at - self.rollouts)
+
+        while self.rollouts < self.total_rollouts and not stop:
+            # A chunk ends no later than the next line of the log, or the next evaluation.
+            log_at = _next_point(self.rollouts, log.points, self.total_rollouts)
+            eval_at = _next_point(self.rollouts, self.experiment.eval.points, self.total_rollouts)
+            count = min(chunk_size, log_at - self.rollouts, eval_at - self.rollouts)
 
             began = time.perf_counter()
-            self._advance(count)
+            self._train_chunk(count)
             self._before_writing()
-            pace = count / (time.perf_counter() - began)
-            chunk = max(1, min(int(pace * CHUNK_SECONDS), 2 * chunk, self.programs.longest_chunk))
+            rollouts_per_second = count / (time.perf_counter() - began)
+            ideal_size = int(rollouts_per_second * CHUNK_SECONDS)
+            chunk_size = max(1, min(ideal_size, 2 * chunk_size, self.programs.longest_chunk))
 
             scores = self._evaluate() if self.rollouts == eval_at else {}
             now = time.perf_counter()
-            self.seconds, clock = self.seconds + now - clock, now
+            self.seconds += now - counted_until
+            counted_until = now
             rows = self._log(scores) if self.rollouts in (log_at, eval_at) else []
             self.monitor.progressed(self.steps, rows)
 
-            chunk, due, stop = cluster.agree(chunk, now >= save_at, self.monitor.should_stop())
-            if due and not stop and self.rollouts < self.total:
+            chunk_size, save_is_due, stop = cluster.agree(
+                chunk_size, now >= save_at, self.monitor.should_stop()
+            )
+            if save_is_due and not stop and self.rollouts < self.total_rollouts:
                 self._save()
-                pause = (time.perf_counter() - now) / CHECKPOINT_SHARE
-                save_at = now + max(self.experiment.log.checkpoint_seconds, pause)
+                saving_seconds = time.perf_counter() - now
+                save_at = now + max(log.checkpoint_seconds, saving_seconds / CHECKPOINT_SHARE)
 
-    def _advance(self, count: int) -> None:
-        self.state, metrics = self.programs.train(self.state, count, self.total)
-        metrics = self._checks.read(metrics)
-        self.rollouts += count
+    def _train_chunk(self, rollouts: int) -> None:
+        """Call `Trainer.update` this many times, for every seed."""
+        self.state, metrics = self.programs.train(self.state, rollouts, self.total_rollouts)
+        metrics = self._env_checks.read(metrics)
+        self.rollouts += rollouts
         self.metrics.add(metrics)
-        for name in [
-            x for end in ("loss", "grad_norm") for x in metrics if x.split("/")[-1] == end
-        ]:
-            finite = np.isfinite(metrics[name].total).reshape(len(self.failed), -1).all(1)
-            self._fail(~finite, f"The {name}")
-
-    def _evaluate(self) -> Arrays:
-        placed = self.programs.policy(self.state)
-        scores = self.evaluations.periodic(
-            self.state, placed, self.steps, self.rollouts == self.total
-        )
-        policy = self._on_host(placed)
-        if scores:
-            put_off = np.isnan(scores["episode_length"])  # These seeds' budgets were too small.
-            self._fail(~np.isfinite(scores["return"]) & ~put_off, "The return of an evaluation")
-            score, sides = self._objective(scores), list(self.plan.objectives)
-            self.best = self.best.consider(policy, score, self.steps, self.failed | put_off, sides)
-        if self.experiment.log.snapshots:
-            kept = by_seed(self.failed, self.best.policy, policy)
-            saving.save_policies(self.folder, str(self.steps), kept)
-        return scores
-
-    def _objective(self, scores: Arrays) -> Float[np.ndarray, "seed ..."]:
-        each = [scores[name] for name in self.plan.objectives.values()]
-        return self.experiment.eval.sign * (np.stack(each, 1) if len(each) > 1 else each[0])
-
-    def _placed_best(self) -> AbstractPolicy:
-        return self.mesh.place(take(self.best.policy, np.s_[:, None]))
+        for name, seeds in diverged_losses(metrics):
+            self._drop_seeds(seeds, f"The {name}")
 
     def _log(self, scores: Arrays) -> list[JsonDict]:
-        rows = []
-        for seed, row in enumerate(self.metrics.flush()):
-            if scores and not np.isnan(scores["episode_length"][seed]):
-                row |= {f"eval/{name}": values[seed].tolist() for name, values in scores.items()}
-            rows.append(
-                {"step": self.steps, "seed": seed}
-                | ({"failed": True} if self.failed[seed] else row)
-            )
+        """Write a line of the log for each seed, and return the lines."""
+        rows = self.metrics.flush_rows(self.steps, scores, self.failed)
         self.folder.append_log(METRICS, rows)
         self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.seconds}])
         _warn(self.diagnosis.read(rows))
         return rows
 
+    # Setting up the state.
+
+    def _start(self) -> None:
+        """Put the state on the devices, and wait until the programs have compiled."""
+        import_writer()
+        if self._checkpoint is None:
+            self._initialise()
+        else:
+            self._continue_from(self._checkpoint)
+            self._checkpoint = None  # This frees the host's copy, which may hold a replay buffer.
+        if self._inherited:
+            self._save()  # From here on, the run does not need the folders of its sources.
+        wait(self._compiling)
+
+    def _initialise(self) -> None:
+        self.state = with_leaves(self.programs.init(), self.mesh.place(self._inherited))
+        self.failed = np.zeros_like(self.failed)
+        self.rollouts = 0
+        self.seconds = 0.0
+        self.metrics = MetricsAccumulator({})
+        policy = self._fetch_policy(self.programs.policy(self.state))
+        self.best = BestPolicy.unscored(policy, self.plan)
+
+    def _continue_from(self, checkpoint: Checkpoint) -> None:
+        self.best = checkpoint.best
+        self.metrics = checkpoint.metrics
+        self.seconds = checkpoint.seconds
+        shapes = self.programs.shapes
+        state = self.mesh.place(
+            checkpoint.state._replace(collector=None), shapes._replace(collector=None)
+        )
+        if checkpoint.state.collector is None:
+            collector = self.programs.init().collector
+        else:
+            collector = self.mesh.place(checkpoint.state.collector, shapes.collector)
+        self.state = state._replace(collector=collector)
+
+    def _start_diagnosis(self) -> None:
+        """Show the diagnosis the log so far, so that a resume does not repeat its warnings."""
+        self.diagnosis = Diagnosis(self.plan, self.trainer.task.spec, self._baselines)
+        rows = self.folder.read_log(METRICS) if cluster.leads() else []
+        self.diagnosis.read([row for row in rows if row["step"] <= self.steps])
+
+    # Evaluating.
+
+    def _evaluate_baselines(self) -> None:
+        """Score the random and untrained policies, unless the run did so before a resume."""
+        has_evaluated = np.any(self.evaluations.budget_record().get("spent", 0))
+        if self.rollouts or has_evaluated:
+            return
+        self._baselines = self.evaluations.baselines(self.state, self.programs.policy(self.state))
+        if self._baselines:
+            self.folder.write_baselines(self._baselines)
+
+    def _rescore_best(self) -> None:
+        """Score a restored best policy again, since its episodes or metric may have changed."""
+        policy = self._best_on_devices()
+        scores = self.evaluations.periodic(self.state, policy, self.steps, needed=True)
+        score = objective_scores(scores, self.plan)
+        self.best = self.best._replace(score=np.nan_to_num(score, nan=-np.inf))
+
+    def _evaluate(self) -> Arrays:
+        """Score the current policies, keep any that are the best so far, and return the scores."""
+        on_devices = self.programs.policy(self.state)
+        is_last = self.rollouts == self.total_rollouts
+        scores = self.evaluations.periodic(self.state, on_devices, self.steps, is_last)
+        policy = self._fetch_policy(on_devices)
+        if scores:
+            skipped = skipped_seeds(scores)
+            self._drop_seeds(not_finite(scores["return"]) & ~skipped, "The return of an evaluation")
+            score = objective_scores(scores, self.plan)
+            groups = list(self.plan.objectives)
+            self.best = self.best.consider(policy, score, self.steps, self.failed | skipped, groups)
+        if self.experiment.log.snapshots:
+            snapshot = select_by_seed(self.failed, self.best.policy, policy)
+            saving.save_policies(self.folder, str(self.steps), snapshot)
+        return scores
+
+    def _final_scores(self) -> JsonDict:
+        """Score the last policies. The best policies' scores are added under "absolute"."""
+        final, best = self.evaluations.final(
+            self.state, self.programs.policy(self.state), self._best_on_devices()
+        )
+        # The arrays are masked where a seed played fewer episodes than another.
+        returns = np.ma.filled(final["return"] + best["return"], 0)
+        diverged = not_finite(returns) & ~self.failed
+        self._drop_seeds(diverged, "The return of an evaluation")
+        if diverged.any() or not self._has_changed:  # A resume writes damaged policies again.
+            self._save()
+        absolute = self._summarise(best) | {"steps": self.best.latest.tolist()}
+        return self._summarise(final) | {"absolute": absolute}
+
+    def _summarise(self, stats: Arrays) -> JsonDict:
+        summary = summarise(stats, self.failed_seeds)
+        return add_group_scores(summary, self.plan.groups, self.plan.matchups)
+
+    def _best_on_devices(self) -> AbstractPolicy:
+        with_shard_axis = take(self.best.policy, np.s_[:, None])
+        return self.mesh.place(with_shard_axis)
+
+    # Saving, and going on without the seeds that fail.
+
     def _save(self) -> None:
-        policy = self._on_host(self.programs.policy(self.state))
-        finite = [
-            np.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(policy) if x.size
-        ]
-        self._fail(~np.all(finite, axis=0), "A weight")
+        policy = self._fetch_policy(self.programs.policy(self.state))
+        self._drop_seeds(diverged_weights(policy), "A weight")
         self._before_writing()
         budget = self.evaluations.budget_record()
-        saved = Saved(self.state, self.best, self.metrics, self.seconds, self.failed, budget)
-        saving.save(self.folder, self.steps, saved, policy)
+        checkpoint = Checkpoint(
+            self.state, self.best, self.metrics, self.seconds, self.failed, budget
+        )
+        saving.save(self.folder, self.steps, checkpoint, policy)
 
-    def _fail(self, seeds: Any, what: str) -> None:
-        """Go on without the seeds in this mask. Their places take copies of a sound seed."""
+    def _drop_seeds(self, seeds: SeedMask, quantity: str) -> None:
+        """Go on without the seeds whose `quantity` is not finite. Stop if no others can go on."""
         if not seeds.any():
             return
-        what = f"{what} of seed {np.argmax(seeds & ~self.failed)} became NaN or infinite"
-        if (failed := self.failed | seeds).all() or self.experiment.algo.couples_seeds:
-            self._diverge(what)
-        if (failed != self.failed).any():
-            warnings.warn(f"{what} by step {self.steps}. The other seeds go on.", stacklevel=1)
-        sources = np.where(failed, np.argmin(failed), np.arange(len(failed)))
-        self.failed, self.state = failed, self.programs.with_seeds(self.state, sources)
+        newly_failed = seeds & ~self.failed
+        problem = f"{quantity} of seed {np.argmax(newly_failed)} became NaN or infinite"
+        failed = self.failed | seeds
+        if failed.all() or is_population(self.experiment.algo):
+            self._stop_diverged(problem)
+        if newly_failed.any():
+            warnings.warn(f"{problem} by step {self.steps}. The other seeds go on.", stacklevel=1)
+        self.state = self.programs.with_seeds(self.state, replacement_seeds(failed))
+        self.failed = failed
 
-    def _diverge(self, what: str) -> NoReturn:
+    def _stop_diverged(self, problem: str) -> NoReturn:
         failed_at = self.steps
-        if not self.folder.checkpoints.steps() and self.rollouts:
-            self._begin()
+        if self.rollouts and not self.folder.checkpoints.steps():
+            self._initialise()  # The only good state to leave behind is that of step 0.
             self._save()
         kept = max(self.folder.checkpoints.steps(), default=0)
         raise DivergedError(
-            f"{what} by step {failed_at}, so training stopped. The last good checkpoint, from step "
-            f"{kept}, is kept in {self.folder.path}. Check that rewards and observations are "
+            f"{problem} by step {failed_at}, so training stopped. The last good checkpoint, from "
+            f"step {kept}, is kept in {self.folder.path}. Check that rewards and observations are "
             "finite, or try a new run with a lower algo.lr."
         )
 
-    def _on_host(self, placed: AbstractPolicy) -> AbstractPolicy:
-        """Each seed's policy."""
-        policy = self.mesh.fetch(placed)
-        if not all(
-            np.allclose(x, x[:, :1], 1e-4, 1e-6, equal_nan=True) for x in jax.tree.leaves(policy)
-        ):
+    def _fetch_policy(self, on_devices: AbstractPolicy) -> AbstractPolicy:
+        """Copy each seed's policy to the host. All the shards of a seed should hold the same."""
+        policy = self.mesh.fetch(on_devices)
+        shards_agree = all(
+            np.allclose(leaf, leaf[:, :1], rtol=1e-4, atol=1e-6, equal_nan=True)
+            for leaf in jax.tree.leaves(policy)
+        )
+        if not shards_agree:
             warnings.warn(
                 "The shards of a seed hold different policies, and only the first is saved. "
                 f"{self.experiment.algo.name} should pass what changes them through shards.sum.",
@@ -333,32 +402,35 @@ class Loop:
 
 
 def _warn(findings: list[Finding]) -> None:
-    for finding in findings if cluster.leads() else ():
-        warnings.warn(str(finding), LearningWarning, stacklevel=1)
+    if cluster.leads():
+        for finding in findings:
+            warnings.warn(str(finding), LearningWarning, stacklevel=1)
 
 
 def _next_point(rollouts: int, points: int, total: int) -> int:
-    """The first of `points` evenly spaced rollouts, the last being `total`, after `rollouts`."""
-    return -(-(rollouts * points // total + 1) * total // points)
+    """Return the next point after `rollouts`, of `points` evenly spaced ones up to `total`."""
+    points_passed = rollouts * points // total
+    return ((points_passed + 1) * total + points - 1) // points  # The division rounds up.
 
 
 def _check_settings(trainer: Trainer) -> None:
+    """Raise an error, or warn, if the settings do not suit the environment or the run's length."""
     experiment = trainer.experiment
     check_objective(trainer.plan, trainer.task)
-    work = trainer.learner.workload()
-    if work.whole_episodes and not trainer.task.horizon_known:
+    workload = trainer.learner.workload()
+    if workload.whole_episodes and not trainer.task.horizon_known:
         raise InputError(
             "env.max_steps: a replay of whole episodes must know how long they can be, and this "
             "environment does not say. Set it, or set algo.replay.kind=windows."
         )
-    if experiment.total_rollouts <= work.idle_rollouts:
+    if experiment.total_rollouts <= workload.idle_rollouts:
         warnings.warn(
             "Nothing will be learned: the run ends before its warm-up does, at "
-            f"{(work.idle_rollouts + 1) * experiment.algo.rollout_size} steps. "
+            f"{(workload.idle_rollouts + 1) * experiment.algo.rollout_size} steps. "
             "Raise total_steps, or lower algo.warmup_steps.",
             stacklevel=1,
         )
-    if experiment.total_rollouts * work.updates >= 2**31:
+    if experiment.total_rollouts * workload.updates >= 2**31:
         raise InputError(
             "total_steps: that is over 2³¹ gradient steps. Lower it, or raise algo.num_envs."
         )

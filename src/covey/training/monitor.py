@@ -1,4 +1,4 @@
-"""Watching a run from outside."""
+"""Callbacks that follow a run's progress, and can stop it."""
 
 from pathlib import Path
 
@@ -7,30 +7,31 @@ from covey.core.settings import JsonDict
 
 
 class Monitor:
-    """Watches a run. Override what you need; this one does nothing."""
+    """The callbacks of a run. They do nothing by default, so override those that you need."""
 
     def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
-        """Compiling is about to begin. `record` is what the folder's run.json says."""
+        """Handle the start of the run, before it trains. `record` is the content of run.json."""
 
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
-        """Each seed has taken `steps` steps. `rows` are the new lines of the log, if any."""
+        """Handle progress to `steps` steps for each seed. `rows` are any new lines of the log."""
 
     def evaluating(self, *, final: bool) -> None:
-        """An evaluation is about to begin. The `final` one is the long one that ends the run."""
+        """Handle the start of an evaluation. The `final` one is the long one that ends the run."""
 
     def should_stop(self) -> bool:
-        """Asked between chunks. If true, the run writes a checkpoint and stops."""
+        """Return True to make the run write a checkpoint and stop. It is asked between chunks."""
         return False
 
 
 class MonitorWrapper(Monitor):
-    """Passes everything on to another monitor. Subclasses add to that."""
+    """A monitor that forwards every call to another. Subclasses add behaviour to that."""
 
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
 
     def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
-        self.path, self.experiment = path, experiment
+        self.path = path
+        self.experiment = experiment
         self.monitor.started(path, experiment, record)
 
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:

@@ -1,4 +1,9 @@
-"""The compiled programs that initialise a run, and train it for a while."""
+"""The compiled programs of a run: `Trainer`'s functions, mapped over all seeds and shards.
+
+Each `_shard` method is written for one shard of one seed, and `DeviceMesh.program` maps it over the
+rest. Its first argument is a tuple of the inputs that differ between shards, and its second
+argument is shared by all of them.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -21,7 +26,7 @@ from covey.policies.policy import AbstractPolicy
 from covey.rollouts.keys import TRAINING, EpisodeKey, ints, key_at
 from covey.rollouts.protocol import Act, RolloutPlan
 from covey.training.cache_key import cache_key
-from covey.training.memory_estimate import check_fits, footprint
+from covey.training.memory_estimate import check_fits, estimate_memory
 from covey.training.progress import means_of
 from covey.training.trainer import Trainer, TrainState
 
@@ -30,106 +35,138 @@ LONGEST_CHUNK = 256
 
 
 class Programs:
-    """Traced when made, so that shapes are known and mistakes found before anything compiles."""
+    """The programs that initialise a run, train it for a chunk, and extract its policies.
+
+    They are traced by the constructor, so mistakes are found before anything has compiled.
+
+    Attributes:
+        shapes: The shapes of the training state, which begin with [seed, shard].
+        memory: The estimated bytes of each part of the run.
+        longest_chunk: The most rollouts that one call of `train` may be asked for.
+    """
 
     def __init__(self, trainer: Trainer, mesh: DeviceMesh) -> None:
         if ExecutableCache.folder:
             mesh = replace(mesh, key=cache_key(trainer.experiment, trainer.task))
-        self.trainer, self.mesh, algo = trainer, mesh, trainer.experiment.algo
-        self._seed, self._numbers = np.int32(trainer.experiment.seed), algo.as_data()
-        if trainer.plan.is_joint:  # Each group has numbers of its own.
-            self._numbers = {}
+        self.trainer = trainer
+        self.mesh = mesh
+        algo = trainer.experiment.algo
+        self._seed = np.int32(trainer.experiment.seed)
+        # Settings such as the learning rate are arguments, so that a sweep compiles only once.
+        # A joint run keeps them as constants, because each of its groups has different values.
+        self._traced_settings = {} if trainer.plan.is_joint else algo.as_data()
         self._init = mesh.program(self._init_shard, mesh.places(), self._seed, runs=SELDOM)
         self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
-        self.memory = footprint(trainer, self.shapes, mesh)
+        self.memory = estimate_memory(trainer, self.shapes, mesh)
         check_fits(self.memory, mesh)  # Tracing the rest can take long for a run that is too large.
         self._policy = mesh.program(self._policy_shard, self.shapes.learner, (), runs=SELDOM)
         self.policy_shapes = mesh.placed_shapes(self._policy.out_info)
 
         size = RolloutPlan(algo.num_envs, algo.rollout_steps)
-        ahead = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, size)
-        self.longest_chunk = LONGEST_CHUNK if ahead is None else 1
+        # These shapes are None unless rollouts are collected outside the program, in workers.
+        rollout_shapes = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, size)
+        self.longest_chunk = LONGEST_CHUNK if rollout_shapes is None else 1
         # On a GPU, each pass of a loop of unknown length waits for the host.
-        self._loops = ahead is None and on_cpu()
+        self._loops_on_device = rollout_shapes is None and on_cpu()
         try:
-            self._trace_chunk(ahead)
+            self._trace_chunk(rollout_shapes)
         except (TypeError, ValueError) as error:
-            if not (self._numbers and _needs_plain_numbers(error)):
+            if not (self._traced_settings and _needs_plain_numbers(error)):
                 raise
-            self._numbers = {}
-            self._trace_chunk(ahead)
+            # The user's algorithm branches on a setting, so the settings must be constants.
+            self._traced_settings = {}
+            self._trace_chunk(rollout_shapes)
         self.all = [self.chunk, self._init, self._policy, *trainer.collector.programs]
 
     def init(self) -> TrainState:
         return self._init(self.mesh.places(), self._seed)
 
     def train(self, state: TrainState, rollouts: int, total: int) -> tuple[TrainState, Metrics]:
-        """Run `rollouts` rollouts of `total`, using `state` up. Metrics are [seed, rollout]."""
+        """Train for `rollouts` of the run's `total` rollouts. The old `state` becomes invalid.
 
-        def start() -> EpisodeKey:
+        The metrics that are returned have the leading axes [seed, rollout].
+        """
+
+        def first_episodes() -> EpisodeKey:
             return EpisodeKey(self._seed, TRAINING, self.mesh.fetch(state.rollouts).item(0))
 
-        ahead = self.trainer.collector.play_ahead(state, total, start)
-        plan, parts = (ints(rollouts, total), self._numbers), []
-        for _ in range(1 if self._loops else rollouts):  # The calls queue up, with no wait.
-            state, metrics = self.chunk(state, plan, ahead)
-            parts.append(metrics.vector)
-        rows = np.concatenate(self.mesh.fetch(parts), 2)[:, :, :rollouts].sum(1, dtype=np.float64)
-        return state, means_of(Flat(rows, metrics.shapes).parts())
+        rollout = self.trainer.collector.play_ahead(state, total, first_episodes)
+        shared = (ints(rollouts, total), self._traced_settings)
+        calls = 1 if self._loops_on_device else rollouts
+        tables = []
+        for _ in range(calls):  # JAX queues the calls, so Python does not wait between them.
+            state, metrics = self.chunk(state, shared, rollout)
+            tables.append(metrics.vector)
+        by_shard = np.concatenate(self.mesh.fetch(tables), axis=2)  # [seed, shard, rollout, column]
+        by_seed = by_shard[:, :, :rollouts].sum(axis=1, dtype=np.float64)
+        return state, means_of(Flat(by_seed, metrics.shapes).parts())
 
     def policy(self, state: TrainState) -> AbstractPolicy:
-        """Of every seed and shard."""
+        """Return the policy of every seed and shard, on the devices."""
         return self._policy(state.learner, ())
 
     def with_seeds(self, state: TrainState, seeds: Int[np.ndarray, " seed"]) -> TrainState:
-        """The state with each seed's part taken from that of `seeds[seed]`, using it up."""
+        """Return a state in which seed n is a copy of `seeds[n]`. The old one becomes invalid."""
         gather = jax.jit(take, donate_argnums=0, out_shardings=self.mesh.sharding)
         return gather(state, seeds[self.mesh.sources])
 
-    def _trace_chunk(self, ahead: Rollout | None) -> None:
-        arguments = self.shapes, (ints(0, 0), self._numbers), ahead
-        self.chunk = self.mesh.program(self._train_shard, *arguments, runs=OFTEN, donate=True)
+    def _trace_chunk(self, rollout_shapes: Rollout | None) -> None:
+        shared = (ints(0, 0), self._traced_settings)
+        self.chunk = self.mesh.program(
+            self._train_shard, self.shapes, shared, rollout_shapes, runs=OFTEN, donate=True
+        )
 
     def _actor(self, state: TrainState, total: Array) -> tuple[Act, PRNGKeyArray, Any]:
-        return *self.trainer.actor(state, total), state.collector.carry
+        act, key = self.trainer.actor(state, total)
+        return act, key, state.collector.carry
 
-    def _init_shard(self, own: tuple[Int[Array, "2"]], seed: Int[Array, ""]) -> TrainState:
-        ((index, shard),) = own
-        return self.trainer.fresh_state(key_at(seed, index, TRAINING), shard)
+    def _init_shard(self, inputs: tuple[Int[Array, "2"]], seed: Int[Array, ""]) -> TrainState:
+        ((seed_index, shard),) = inputs
+        return self.trainer.fresh_state(key_at(seed, seed_index, TRAINING), shard)
 
-    def _policy_shard(self, own: tuple[Any], _: tuple[()]) -> AbstractPolicy:
-        return self.trainer.learner.policy(*own)
+    def _policy_shard(self, inputs: tuple[Any], _: tuple[()]) -> AbstractPolicy:
+        (learner_state,) = inputs
+        return self.trainer.learner.policy(learner_state)
 
     def _train_shard(
-        self, own: tuple[TrainState, Rollout | None], plan: tuple[Int[Array, "2"], dict[str, Array]]
+        self,
+        inputs: tuple[TrainState, Rollout | None],
+        shared: tuple[Int[Array, "2"], dict[str, Array]],
     ) -> tuple[TrainState, Flat]:
-        """Each rollout's metrics are one row, so that they cost one write and one transfer."""
-        (state, ahead), ((count, total), numbers) = own, plan
-        trainer = self.trainer.with_numbers(numbers)
-        if not self._loops:
-            state, means = (
-                trainer.update(state, total)
-                if ahead is None
-                else trainer.learn(state, ahead, total)
-            )
-            return state, Flat.of(ravel_pytree(means)[0][None], means)
-        update = jax.jit(trainer.update)  # Traced once for both uses.
-        means = jax.eval_shape(update, state, total)[1]
-        columns = sum(leaf.size for leaf in jax.tree.leaves(means))
+        """Train for one chunk, and return the state and a table of metrics.
+
+        Each rollout's metrics are packed into one row, so they cost one write and one transfer.
+        """
+        state, rollout = inputs
+        (count, total), settings = shared
+        trainer = self.trainer.with_numbers(settings)
+        if not self._loops_on_device:
+            if rollout is None:
+                state, metrics = trainer.update(state, total)
+            else:
+                state, metrics = trainer.learn(state, rollout, total)
+            row, _ = ravel_pytree(metrics)
+            return state, Flat.of(row[None], metrics)
+
+        update = jax.jit(trainer.update)  # With jit, the two uses below share one trace.
+        _, metric_shapes = jax.eval_shape(update, state, total)
+        columns = sum(leaf.size for leaf in jax.tree.leaves(metric_shapes))
 
         def step(index: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-            state, means = update(carry[0], total)
-            return state, carry[1].at[index].set(ravel_pytree(means)[0])
+            state, table = carry
+            state, metrics = update(state, total)
+            row, _ = ravel_pytree(metrics)
+            return state, table.at[index].set(row)
 
-        blank = jnp.zeros((LONGEST_CHUNK, columns))
-        state, rows = jax.lax.fori_loop(0, count, step, (state, blank))
-        return state, Flat.of(rows, means)
+        empty_table = jnp.zeros((LONGEST_CHUNK, columns))
+        state, table = jax.lax.fori_loop(0, count, step, (state, empty_table))
+        return state, Flat.of(table, metric_shapes)
 
 
 def _needs_plain_numbers(error: Exception) -> bool:
-    """Say whether code failed because it was given a tracer where it needs a Python number.
+    """Return whether code failed because it was given a tracer where it needs a Python number.
 
-    JAX has errors of its own for `if`, `float` and NumPy. A static argument, a hash or a format
+    JAX has errors of its inputs for `if`, `float` and NumPy. A static argument, a hash or a format
     gives a plain TypeError or ValueError, which names the tracer.
     """
     return isinstance(error, jax.errors.JAXTypeError) or "Tracer" in str(error)

@@ -1,6 +1,5 @@
-"""What the host keeps between chunks: metrics not yet logged, and each seed's best policy."""
+"""What the loop keeps between chunks: the metrics not yet logged, and each seed's best policy."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from covey.core.settings import JsonDict
+from covey.maths.arrays import Arrays
 from covey.maths.averages import Mean, Metrics
 from covey.maths.batching import Tree, take
 from covey.planning.plan import RunPlan
@@ -18,42 +18,90 @@ from covey.policies.policy import AbstractPolicy
 
 
 def means_of(arrays: Mapping[str, Any], prefix: str = "") -> Metrics:
-    """The means whose parts are among `arrays`, as PREFIX NAME/total and PREFIX NAME/weight."""
-    totals = filter(None, (re.fullmatch(f"({prefix}(.+))/total", name) for name in arrays))
-    return {m[2]: Mean(arrays[m[0]], arrays[f"{m[1]}/weight"]) for m in totals}
+    """Rebuild the means that are stored in `arrays` as PREFIX + NAME/total and NAME/weight."""
+    means = {}
+    for key, total in arrays.items():
+        if key.startswith(prefix) and key.endswith("/total"):
+            name = key.removeprefix(prefix).removesuffix("/total")
+            means[name] = Mean(total, arrays[f"{prefix}{name}/weight"])
+    return means
 
 
 @dataclass
 class MetricsAccumulator:
-    """Sums with a leading seed axis."""
+    """The sums of each seed's training metrics since the last line of the log."""
 
     sums: Metrics
 
     def add(self, metrics: Metrics) -> None:
-        """Add rollouts one by one, so that the sums do not depend on where chunks were cut."""
+        """Add a chunk's metrics, whose axes begin with [seed, rollout]."""
+        for name, chunk in metrics.items():
+            so_far = self.sums.get(name)
+            if so_far is None:
+                so_far = Mean(*jax.tree.map(lambda x: np.zeros_like(x[:, 0]), chunk))
+            total = _add_in_order(so_far.total, chunk.total)
+            weight = _add_in_order(so_far.weight, chunk.weight)
+            self.sums[name] = Mean(total, weight)
 
-        def add_in_order(sums: Any, rollouts: Any) -> Any:
-            return np.concatenate([sums[:, None], rollouts], axis=1).cumsum(1)[:, -1]
+    def flush_rows(
+        self, step: int, scores: Arrays, failed: Bool[np.ndarray, " seed"]
+    ) -> list[JsonDict]:
+        """Return each seed's line of the log, with any evaluation `scores`, and reset the sums."""
+        rows = []
+        for seed, has_failed in enumerate(failed):
+            row: JsonDict = {"step": step, "seed": seed}
+            if has_failed:
+                row["failed"] = True
+            else:
+                row |= self._means(seed)
+                if scores and not skipped_seeds(scores)[seed]:
+                    row |= {f"eval/{name}": means[seed].tolist() for name, means in scores.items()}
+            rows.append(row)
+        self.sums = {}
+        return rows
 
-        for name, new in metrics.items():
-            old = self.sums.get(name) or [np.zeros_like(part[:, 0]) for part in new]
-            self.sums[name] = Mean(*map(add_in_order, old, new))
+    def _means(self, seed: int) -> JsonDict:
+        """Return one seed's means. A metric with no samples is left out."""
+        means = {}
+        for name, mean in sorted(self.sums.items()):
+            if mean.weight[seed].any():
+                means[name] = _json_value(take(mean, seed))
+        means["train/episodes"] = int(self.sums["train/return"].weight[seed])
+        return means
 
-    def flush(self) -> list[JsonDict]:
-        """Each seed's means since the last flush. A metric with no samples is left out."""
-        sums, self.sums = sorted(self.sums.items()), {}
-        episodes = dict(sums)["train/return"].weight
-        return [
-            {name: _divide(take(m, seed)) for name, m in sums if m.weight[seed].any()}
-            | {"train/episodes": int(count)}
-            for seed, count in enumerate(episodes)
-        ]
+
+def _add_in_order(so_far: Any, by_rollout: Any) -> Any:
+    """Add rollouts one by one, so that rounding does not depend on where chunks were cut."""
+    return np.concatenate([so_far[:, None], by_rollout], axis=1).cumsum(1)[:, -1]
+
+
+def _json_value(mean: Mean) -> Any:
+    """Return a mean as a number or a list, with None wherever it has no samples."""
+    has_samples = mean.weight > 0
+    value = mean.total / np.where(has_samples, mean.weight, 1)
+    return np.where(has_samples, value, np.array(None)).tolist()
+
+
+def skipped_seeds(scores: Arrays) -> Bool[np.ndarray, " seed"]:
+    """Return which seeds skipped an evaluation, because their budgets were too small."""
+    return np.isnan(scores["episode_length"])
+
+
+def objective_scores(scores: Arrays, plan: RunPlan) -> Float[np.ndarray, "seed ..."]:
+    """Return the scores that pick the best policy, negated if less is better.
+
+    They have a second axis if each learning group has an objective of its own.
+    """
+    objectives = [scores[name] for name in plan.objectives.values()]
+    score = np.stack(objectives, axis=1) if len(objectives) > 1 else objectives[0]
+    return plan.experiment.eval.sign * score
 
 
 class BestPolicy(NamedTuple):
-    """Each seed's, with its score and the step that it is from: 0 before any evaluation.
+    """Each seed's best policy so far, with its score and its step (0 before any evaluation).
 
-    Where several sides learn, each has its own score and step, and its own part of the policy.
+    If several groups learn against each other, each group's part of the policy is chosen
+    separately. `score` and `step` then have the axes [seed, group].
     """
 
     policy: Any
@@ -62,13 +110,13 @@ class BestPolicy(NamedTuple):
 
     @staticmethod
     def unscored(policy: AbstractPolicy, plan: RunPlan) -> "BestPolicy":
-        sides = len(plan.objectives)
-        shape = (plan.experiment.seeds, sides) if sides > 1 else plan.experiment.seeds
+        groups = len(plan.objectives)
+        shape = (plan.experiment.seeds, groups) if groups > 1 else plan.experiment.seeds
         return BestPolicy(policy, np.full(shape, -np.inf), np.zeros(shape, np.int64))
 
     @property
     def latest(self) -> Int[np.ndarray, " seed"]:
-        """The step of its newest part."""
+        """The step of each seed's best policy, or of the newest of its parts."""
         return self.step.reshape(len(self.step), -1).max(1)
 
     def consider(
@@ -76,30 +124,26 @@ class BestPolicy(NamedTuple):
         policy: Any,
         score: Float[np.ndarray, "seed ..."],
         step: int,
-        failed: np.ndarray,
-        sides: Sequence[str],
+        excluded: Bool[np.ndarray, " seed"],
+        groups: Sequence[str],
     ) -> "BestPolicy":
-        """Take `policy` where it has matched or beaten the best so far."""
+        """Return the best policies after an evaluation. Seeds that are `excluded` keep theirs."""
         score = np.nan_to_num(score, nan=-np.inf)
-        better = (score >= self.score).T & ~failed
         if score.ndim == 1:
-            policy = by_seed(better, policy, self.policy)
+            improved = (score >= self.score) & ~excluded
+            policy = select_by_seed(improved, policy, self.policy)
         else:
-            parts = {
-                side: by_seed(own, policy.parts[side], self.policy.parts[side])
-                for side, own in zip(sides, better, strict=True)
-            }
-            policy = eqx.tree_at(lambda joint: joint.parts, policy, policy.parts | parts)
-        taken = (np.where(better.T, *pair) for pair in ((score, self.score), (step, self.step)))
-        return BestPolicy(policy, *taken)
+            improved = (score >= self.score) & ~excluded[:, None]
+            parts = dict(policy.parts)
+            for group, seeds in zip(groups, improved.T, strict=True):
+                parts[group] = select_by_seed(seeds, parts[group], self.policy.parts[group])
+            policy = eqx.tree_at(lambda joint: joint.parts, policy, parts)
+        best_score = np.where(improved, score, self.score)
+        best_step = np.where(improved, step, self.step)
+        return BestPolicy(policy, best_score, best_step)
 
 
-def by_seed(mask: Bool[np.ndarray, " seed"], chosen: Tree, other: Tree) -> Tree:
-    """`select`, on the host."""
+def select_by_seed(mask: Bool[np.ndarray, " seed"], chosen: Tree, other: Tree) -> Tree:
+    """Return `chosen` for the seeds in `mask`, and `other` for the rest, as NumPy arrays."""
+    # Transposing puts the seed axis last, where the mask broadcasts.
     return jax.tree.map(lambda a, b: np.where(mask, a.T, b.T).T, chosen, other)
-
-
-def _divide(mean: Mean) -> Any:
-    """For the log, where a mean of nothing is null."""
-    total, weight = mean
-    return np.where(weight > 0, total / np.where(weight > 0, weight, 1), np.array(None)).tolist()

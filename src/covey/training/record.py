@@ -1,4 +1,4 @@
-"""What a run says of itself in run.json, config.yaml and its copy of the user's code."""
+"""Writing a run's description: run.json, config.yaml and the copy of the user's code."""
 
 import itertools
 import platform
@@ -23,15 +23,20 @@ _SUITES = ("gymnax", "jaxmarl", "jumanji", "pgx", "xminigrid")
 
 
 class Recorder:
-    """Writes nothing until `begin` is called, so a resume that fails early changes nothing.
+    """Keeps a run's description up to date.
+
+    It writes nothing until `begin` is called, so a resume that fails early changes nothing.
+
+    Args:
+        env: The environment, if it was passed as an object.
+        earlier: The stored run, if it is being resumed.
 
     Attributes:
-        record: The content of run.json while the run trains.
+        record: The content of run.json while the run has_trained.
         begun: Whether the folder has been changed.
     """
 
     def __init__(self, loop: Loop, env: Any, earlier: Run | None) -> None:
-        """`env` is an environment that was passed as an object. `earlier` is the run to resume."""
         self._loop = loop
         self._earlier = earlier
         self._first_step = loop.steps
@@ -52,8 +57,8 @@ class Recorder:
             if cluster.leads():
                 remember_trained(folder.read_settings())
         else:  # run.json must never claim a newer format than config.yaml has.
-            trains = self._loop.steps > self._first_step
-            if self._first_step == 0 or (trains and self._earlier.changed_code()):
+            has_trained = self._loop.steps > self._first_step
+            if self._first_step == 0 or (has_trained and self._earlier.changed_code()):
                 folder.write_code(self._first_step, sources_in_use(experiment))
             folder.write_experiment(experiment)
             folder.write_record(self.record)
@@ -69,8 +74,9 @@ class Recorder:
 
 
 def _describe(loop: Loop) -> JsonDict:
-    work = loop.trainer.learner.workload()
-    rollout = loop.experiment.algo.rollout_size
+    """Return the entries of run.json that describe this process: versions, devices and sizes."""
+    workload = loop.trainer.learner.workload()
+    rollout_size = loop.experiment.algo.rollout_size
     members = itertools.chain(*loop.experiment.algo.sources().values())
     used = [name for name in (*_PACKAGES, *_SUITES) if name in sys.modules]
     installed = {name: _version(name) for name in (*used, *loop.trainer.task.packages)}
@@ -81,8 +87,8 @@ def _describe(loop: Loop) -> JsonDict:
         "devices": [device.device_kind for device in loop.mesh.grid.devices.flat],
         "kernels": kernels.implementation(),
         "memory_bytes": sum(loop.programs.memory.values()),
-        "steps_per_update": rollout / work.updates,
-        "uses_per_step": work.updates * work.batch_steps / rollout,
+        "steps_per_update": rollout_size / workload.updates,
+        "uses_per_step": workload.updates * workload.batch_steps / rollout_size,
         "pool": [{"name": member.name, "lineage": member.lineage} for member in members],
         "failed_seeds": loop.failed_seeds,
         "reading": describe_task(loop.trainer.task),
@@ -91,7 +97,7 @@ def _describe(loop: Loop) -> JsonDict:
 
 
 def _version(package: str) -> str | None:
-    """A package that is only on the import path, as a fork may be, has no version."""
+    """Return a package's version, or None if it is only on the import path, as a fork may be."""
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -99,7 +105,7 @@ def _version(package: str) -> str | None:
 
 
 def _history(loop: Loop, env: Any, earlier: Run | None) -> JsonDict:
-    """Return the facts that are fixed when a run starts, and the totals that it has had since."""
+    """Return the entries of run.json that are fixed when a run starts, or that resumes add to."""
     experiment = loop.experiment
     if earlier is None:
         return {
@@ -124,6 +130,6 @@ def _resumed_totals(loop: Loop, earlier: Run) -> list[JsonDict]:
     while totals and totals[-1]["step"] >= loop.steps:  # No checkpoint was kept after that change.
         before = totals.pop()["from"]
     trained_with = loop.experiment.model_copy(update={"total_steps": before})
-    if loop.steps and trained_with.total_rollouts != loop.total:
+    if loop.steps and trained_with.total_rollouts != loop.total_rollouts:
         totals.append({"step": loop.steps, "from": before, "to": loop.experiment.total_steps})
     return totals

@@ -1,4 +1,4 @@
-"""Between a run in progress and its folder: what is saved, and how it is read back."""
+"""Writing a run in progress to its folder as named arrays, and reading it back."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -16,12 +16,15 @@ from covey.runs.folder import LOGS, RunFolder
 from covey.runs.migrations import FORMAT, upgrade_checkpoint
 from covey.runs.stored_run import stored_name
 from covey.training.programs import Programs
-from covey.training.progress import BestPolicy, MetricsAccumulator, by_seed, means_of
+from covey.training.progress import BestPolicy, MetricsAccumulator, means_of, select_by_seed
 from covey.training.trainer import TrainState
 
+_BUDGET_PREFIX = "judge/"
+"""The start of the names under which a checkpoint stores the evaluation budget."""
 
-class Saved(NamedTuple):
-    """A checkpoint. The state's `collector` is None if it has to begin afresh."""
+
+class Checkpoint(NamedTuple):
+    """All that a run needs to resume. The state's `collector` is None if episodes must restart."""
 
     state: TrainState
     best: BestPolicy
@@ -31,50 +34,57 @@ class Saved(NamedTuple):
     budget: dict[str, Any]
 
 
-def save(folder: RunFolder, steps: int, saved: Saved, policy: AbstractPolicy) -> None:
-    """Write the policies and then the checkpoint, so that they are never behind it."""
-    state, best, metrics, seconds, failed, budget = saved
-    save_policies(folder, "final", by_seed(failed, best.policy, policy))
-    save_policies(folder, "best", by_seed(failed | (best.latest > 0), best.policy, policy))
+def save(folder: RunFolder, steps: int, checkpoint: Checkpoint, policy: AbstractPolicy) -> None:
+    """Write the policies and then the checkpoint, so that the policies are never the older."""
+    best = checkpoint.best
+    failed = checkpoint.failed
+    # A failed seed leaves its best policy. Before any evaluation, the latest policy is the best.
+    save_policies(folder, "final", select_by_seed(failed, best.policy, policy))
+    save_policies(folder, "best", select_by_seed(failed | (best.latest > 0), best.policy, policy))
     folder.sync_logs()
-    arrays = {"format": np.array(FORMAT), "seconds": np.array(seconds), "failed": failed}
-    arrays |= {
-        f"lines/{name}": np.array(n)
-        for name, n in zip(LOGS, folder.count_lines(steps), strict=True)
-    }
-    arrays |= {f"judge/{name}": np.array(x, np.float64) for name, x in budget.items()}
-    arrays |= by_name({"best": best, "metrics": metrics.sums}) | by_name(without_keys(state))
-    for name in [name for name, leaf in arrays.items() if is_flat(leaf)]:
+
+    arrays = {"format": np.array(FORMAT), "seconds": np.array(checkpoint.seconds), "failed": failed}
+    for log, lines in zip(LOGS, folder.count_lines(steps), strict=True):
+        arrays[f"lines/{log}"] = np.array(lines)
+    for name, values in checkpoint.budget.items():
+        arrays[_BUDGET_PREFIX + name] = np.array(values, np.float64)
+    arrays |= by_name({"best": best, "metrics": checkpoint.metrics.sums})
+    arrays |= by_name(without_keys(checkpoint.state))
+    # Arrays that training packs into one vector are stored separately, under their names.
+    packed_names = [name for name, leaf in arrays.items() if is_flat(leaf)]
+    for name in packed_names:
         parts = jax.tree.map(cluster.to_host, arrays.pop(name)).parts()
         arrays |= {f"{name}/{part}": array for part, array in parts.items()}
     folder.checkpoints.save(steps, arrays)
 
 
 def save_policies(folder: RunFolder, kind: str, policy: AbstractPolicy) -> None:
+    """Write a file for each seed. `kind` is "final", "best", or a snapshot's step."""
     arrays = by_name(policy)
-    for seed, parts in enumerate(zip(*arrays.values(), strict=True)):
-        folder.write_policy(seed, kind, dict(zip(map(stored_name, arrays), parts, strict=True)))
+    names = [stored_name(name) for name in arrays]
+    for seed, weights in enumerate(zip(*arrays.values(), strict=True)):
+        folder.write_policy(seed, kind, dict(zip(names, weights, strict=True)))
 
 
-def load(folder: RunFolder, programs: Programs) -> Saved | None:
-    """The newest checkpoint, checked against the programs; None if the run died before one."""
-    if (arrays := folder.checkpoints.load_newest()) is None:
+def load(folder: RunFolder, programs: Programs) -> Checkpoint | None:
+    """Return the newest checkpoint, checked against the programs, or None if there is none."""
+    stored = folder.checkpoints.load_newest()
+    if stored is None:
         _check_nothing_to_lose(folder)
         folder.check_logs(0, 0, [0, 0])
         return None
     mesh = programs.mesh
-    # The state was saved with any spare seeds that the devices of the time needed.
-    arrays = {name: x[: mesh.seeds] if x.ndim else x for name, x in arrays.items()}
-    like, policy = mesh.host_shapes((programs.shapes, programs.policy_shapes))
-    best = BestPolicy.unscored(jax.eval_shape(one_shard, policy), programs.trainer.plan)
+    # The seed axis may have been padded to fill the devices that the run was then using.
+    arrays = {name: array[: mesh.seeds] if array.ndim else array for name, array in stored.items()}
+    state_shapes, policy_shapes = mesh.host_shapes((programs.shapes, programs.policy_shapes))
+    best = BestPolicy.unscored(jax.eval_shape(one_shard, policy_shapes), programs.trainer.plan)
+    required_fields = set(TrainState._fields) - {"collector"}
     try:
-        arrays = upgrade_checkpoint(arrays, by_name({"best": best}) | by_name(like))
-        own = {
-            k: x
-            for k, x in arrays.items()
-            if k.split("/")[0] in ("learner", "key", "rollouts", "pays_dead")
+        arrays = upgrade_checkpoint(arrays, by_name({"best": best}) | by_name(state_shapes))
+        required = {
+            name: array for name, array in arrays.items() if name.split("/")[0] in required_fields
         }
-        state = fill(like._replace(collector=None), own)
+        state = fill(state_shapes._replace(collector=None), required)
         best = fill(best, arrays, "best/")
     except (MismatchError, KeyError) as error:
         raise InputError(
@@ -82,7 +92,7 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
             "Undo any edit to that file, the environment or the algorithm."
         ) from error
     try:
-        state = state._replace(collector=fill(like.collector, arrays, "collector/"))
+        state = state._replace(collector=fill(state_shapes.collector, arrays, "collector/"))
     except MismatchError as error:
         warnings.warn(
             f"The environments' saved state no longer fits ({error}). Their episodes begin "
@@ -91,12 +101,26 @@ def load(folder: RunFolder, programs: Programs) -> Saved | None:
         )
     steps = state.rollouts.item(0) * programs.trainer.experiment.algo.rollout_size
     folder.check_logs(steps, mesh.seeds, [arrays.get(f"lines/{name}") for name in LOGS])
-    metrics, failed = means_of(arrays, "metrics/"), arrays.get("failed", np.zeros(mesh.seeds, bool))
-    budget = {k.removeprefix("judge/"): x for k, x in arrays.items() if k.startswith("judge/")}
-    return Saved(state, best, MetricsAccumulator(metrics), float(arrays["seconds"]), failed, budget)
+    budget = {
+        name.removeprefix(_BUDGET_PREFIX): array
+        for name, array in arrays.items()
+        if name.startswith(_BUDGET_PREFIX)
+    }
+    return Checkpoint(
+        state=state,
+        best=best,
+        metrics=MetricsAccumulator(means_of(arrays, "metrics/")),
+        seconds=float(arrays["seconds"]),
+        failed=arrays.get("failed", np.zeros(mesh.seeds, bool)),
+        budget=budget,
+    )
 
 
 def _check_nothing_to_lose(folder: RunFolder) -> None:
+    """Raise an error if a run with no checkpoint has policies that a new start would overwrite.
+
+    A run that died while it wrote its first checkpoint may start again.
+    """
     died = folder.read_record()["status"] in ("running", "failed")
     if folder.has_policies() and not (died and folder.checkpoints.path.exists()):
         raise InputError(

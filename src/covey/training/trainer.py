@@ -1,4 +1,12 @@
-"""Training as pure functions of one pytree: collect a rollout, learn from it, keep count."""
+"""One training step, as a pure function: collect a rollout, learn from it, and measure it.
+
+`Trainer.update` is that step. It has two collaborators. The collector plays the environment
+(`rollouts/jax_collector.py`), and the learner is the algorithm (`algorithms/`), which chooses the
+actions and updates the weights. All that changes from step to step is in one `TrainState`.
+
+The code here is written for one shard of one seed. `programs.py` maps it over all seeds and
+shards and compiles it, and `loop.py` calls the compiled program until the run ends.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -24,17 +32,23 @@ from covey.planning.plan import make_plan
 from covey.planning.task import for_algorithms, make_task
 from covey.policies.policy import AbstractPolicy, Action, Noise
 from covey.rollouts.collectors import make_collector
-from covey.rollouts.episodes import EpisodeAccumulator, group_returns, measures
+from covey.rollouts.episodes import EpisodeAccumulator, group_returns, step_totals
 from covey.rollouts.protocol import Act
 from covey.training.contracts import checked_state, checked_step, checked_update
 from covey.training.dead_agents import dead_are_paid, with_dead_waiting
 
-EVENTS = "sign/"
+EVENT_PREFIX = "sign/"
 """The metrics with this prefix count events for the environment checks, and are not logged."""
 
 
 class CollectorState(NamedTuple):
-    """The episodes under way. It can be thrown away and begun afresh with no loss of learning."""
+    """The episodes under way. They can be discarded and restarted with no loss of learning.
+
+    Attributes:
+        envs: The state of the parallel environments, or None if they run in worker processes.
+        carry: What the learner's `act` carries from step to step, such as hidden states.
+        episodes: The running totals of each episode, for the log.
+    """
 
     envs: Any
     carry: Any
@@ -42,10 +56,14 @@ class CollectorState(NamedTuple):
 
 
 class TrainState(NamedTuple):
-    """All that one shard of one seed needs to go on.
+    """Everything that one shard of one seed needs to continue training.
 
     Attributes:
-        pays_dead: Whether a dead agent has yet been paid a reward of its own, if that matters.
+        learner: The algorithm's state: its weights, its optimiser's state and any replay buffer.
+        key: The raw data of the random key for the next step.
+        rollouts: The number of rollouts so far, which is also the number of calls to `update`.
+        pays_dead: Whether the environment has yet rewarded a dead agent (see `dead_agents.py`).
+            It is None if agents learn from the team's reward.
     """
 
     learner: Any
@@ -58,9 +76,10 @@ class TrainState(NamedTuple):
 class Trainer:
     """The pure `init` and `update` of an experiment, to compile or transform in your own loop.
 
-    trainer = covey.Trainer(covey.load_experiment("vdn/spread"))
-    state = trainer.init(jax.random.key(0))
-    state, metrics = jax.jit(trainer.update)(state)
+    Example:
+        trainer = covey.Trainer(covey.load_experiment("vdn/spread"))
+        state = trainer.init(jax.random.key(0))
+        state, metrics = jax.jit(trainer.update)(state)
     """
 
     def __init__(
@@ -79,7 +98,7 @@ class Trainer:
         return self.plan.experiment
 
     def init(self, key: PRNGKeyArray, shard: ArrayLike = 0) -> TrainState:
-        """A new state. The shards of a seed share `key`, and so their weights."""
+        """Return the state before training. The shards of a seed share `key`, and so weights."""
         if self.experiment.init_from or self.experiment.algo.sources() or self.plan.frozen:
             raise InputError(
                 "init_from, algo.pool and frozen groups need covey.train, which reads their runs."
@@ -87,73 +106,97 @@ class Trainer:
         return self.fresh_state(key, shard)
 
     def fresh_state(self, key: PRNGKeyArray, shard: ArrayLike) -> TrainState:
-        """`init`, without the weights that come from other runs."""
+        """Return a randomly initialised state, with none of the weights from other runs."""
         learner_key, shared_key = jax.random.split(key)
-        env_key, own_key = jax.random.split(jax.random.fold_in(shared_key, shard))
-        learner = checked_state(self.learner, self.learner.init(learner_key))
-        spec, count = self.task.spec, self.experiment.algo.num_envs // self.shards.count
-        collector = CollectorState(
-            self.collector.init(env_key, count),
-            as_arrays(self.learner.initial_carry(learner, count)),
-            EpisodeAccumulator.empty(count, spec.agents, len(self.task.metric_names), spec.horizon),
+        env_key, shard_key = jax.random.split(jax.random.fold_in(shared_key, shard))
+        learner_state = checked_state(self.learner, self.learner.init(learner_key))
+
+        spec = self.task.spec
+        num_envs = self.experiment.algo.num_envs // self.shards.count
+        num_metrics = len(self.task.metric_names)
+        collector_state = CollectorState(
+            envs=self.collector.init(env_key, num_envs),
+            carry=as_arrays(self.learner.initial_carry(learner_state, num_envs)),
+            episodes=EpisodeAccumulator.empty(num_envs, spec.agents, num_metrics, spec.horizon),
         )
-        pays_dead = jnp.array(False) if self._learns_own_rewards() else None
-        return TrainState(learner, collector, jax.random.key_data(own_key), jnp.int32(0), pays_dead)
+        return TrainState(
+            learner=learner_state,
+            collector=collector_state,
+            key=jax.random.key_data(shard_key),
+            rollouts=jnp.int32(0),
+            pays_dead=jnp.array(False) if self._tracks_rewards_of_the_dead() else None,
+        )
 
     def update(
         self, state: TrainState, total: ArrayLike | None = None
     ) -> tuple[TrainState, Metrics]:
-        """One rollout and the learning that follows it, and metrics for the log.
+        """Collect one rollout and learn from it. Return the next state, and metrics for the log.
 
-        Schedules end after `total` rollouts; by default, at the experiment's `total_steps`.
         A metric's `value` is NaN if it had no samples, as when no episode ended.
+
+        Args:
+            total: The number of rollouts over which schedules, such as the learning rate's, run.
+                By default they end at the experiment's `total_steps`.
         """
-        total = self.experiment.total_rollouts if total is None else total
-        envs = state.collector.envs
-        carry = state.collector.carry
-        steps = self.experiment.algo.rollout_steps
-        act, key = self.actor(state, total)
-        seats = self.learner.reset_options(state.learner, Wrapper(self.task.env).seats)
-        envs, rollout = self.collector.collect(envs, act, carry, key, steps, seats)
+        if total is None:
+            total = self.experiment.total_rollouts
+        act, collect_key = self.actor(state, total)
+        # A learner with a pool of partners chooses each partner's environment settings.
+        seat_settings = self.learner.reset_options(state.learner, Wrapper(self.task.env).seats)
+        envs, rollout = self.collector.collect(
+            state.collector.envs,
+            act,
+            state.collector.carry,
+            collect_key,
+            self.experiment.algo.rollout_steps,
+            seat_settings,
+        )
         state = state._replace(collector=state.collector._replace(envs=envs))
         return self.learn(state, rollout, total)
 
     def actor(self, state: TrainState, total: ArrayLike) -> tuple[Act, PRNGKeyArray]:
-        """How to act during the next rollout, and the key for all that is random in it."""
+        """Return the function that chooses actions in the next rollout, and the rollout's key."""
         clock = Clock(state.rollouts, jnp.asarray(total))
-        _, collect_key, _ = jax.random.split(jax.random.wrap_key_data(state.key), 3)
+        _, collect_key, _ = _split_key(state)
 
         def act(carry: Any, timestep: TimeStep, noise: Noise) -> tuple[Any, Action, Any]:
-            return checked_step(
-                self.learner.act(state.learner, carry, timestep, noise, clock), noise
-            )
+            result = self.learner.act(state.learner, carry, timestep, noise, clock)
+            return checked_step(result, noise)
 
         return act, collect_key
 
     def learn(
         self, state: TrainState, rollout: Rollout, total: ArrayLike
     ) -> tuple[TrainState, Metrics]:
-        """The rest of `update`, once its rollout has been collected."""
+        """Update the learner from a rollout. This is the second half of `update`.
+
+        It is called directly for a Python environment, whose rollouts are collected outside JAX.
+        """
         clock = Clock(state.rollouts, jnp.asarray(total))
-        envs, _, episodes = state.collector
+        next_key, _, learn_key = _split_key(state)
+
         pays_dead = state.pays_dead
-        key, _, learn_key = jax.random.split(jax.random.wrap_key_data(state.key), 3)
-        shown = rollout
+        training_rollout = rollout
         if pays_dead is not None:
             pays_dead |= dead_are_paid(rollout)
-            shown = with_dead_waiting(rollout, pays_dead)
-        result = self.learner.update(state.learner, shown, learn_key, clock)
-        learner, learned = checked_update(result, state.learner)
-        episodes, played = self._describe(episodes, rollout)
+            training_rollout = with_dead_waiting(rollout, pays_dead)
 
-        collector = CollectorState(envs, rollout.last_carry, episodes)
-        state = TrainState(
-            learner, collector, jax.random.key_data(key), state.rollouts + 1, pays_dead
+        result = self.learner.update(state.learner, training_rollout, learn_key, clock)
+        learner_state, learner_metrics = checked_update(result, state.learner)
+        episodes, rollout_metrics = self._measure(state.collector.episodes, rollout)
+
+        next_state = TrainState(
+            learner=learner_state,
+            collector=CollectorState(state.collector.envs, rollout.last_carry, episodes),
+            key=jax.random.key_data(next_key),
+            rollouts=state.rollouts + 1,
+            pays_dead=pays_dead,
         )
-        return state, {name: LoggedMean(*mean) for name, mean in (learned | played).items()}
+        metrics = learner_metrics | rollout_metrics
+        return next_state, {name: LoggedMean(*mean) for name, mean in metrics.items()}
 
     def survey(self) -> Survey:
-        """Return an empty survey of the environment, as this experiment reads it."""
+        """Return an empty tally of the events that the environment checks look for."""
         return Survey(self.task, self.experiment.env, self.experiment.groups)
 
     def with_shards(self, shards: Shards) -> "Trainer":
@@ -165,40 +208,57 @@ class Trainer:
         return other
 
     def with_numbers(self, numbers: Mapping[str, ArrayLike]) -> "Trainer":
-        """A trainer with other values, which may be traced, for settings of `algo.as_data()`."""
+        """Return a trainer with other values for the settings in `algo.as_data()`.
+
+        The values may be traced, so that one compiled program serves any learning rate.
+        """
         if not numbers:
             return self
-        other, algo = copy.copy(self), self.experiment.algo.model_copy(update=numbers)
+        algo = self.experiment.algo.model_copy(update=numbers)
+        other = copy.copy(self)
         other.learner = make_learner(algo, self.task.spec, self.shards)
         return other
 
     def policy(self, state: TrainState) -> AbstractPolicy:
         return self.learner.policy(state.learner)
 
-    def _learns_own_rewards(self) -> bool:
-        """Format 2 always took a dead agent's value for 0, and its runs go on doing so."""
-        rule = self.task.spec.team_reward
-        if self.experiment.env.format < 3 or rule == "shared":
+    def _tracks_rewards_of_the_dead(self) -> bool:
+        """Return whether agents learn from individual rewards, which may go on after death."""
+        if self.experiment.env.uses_format_2_rules:  # They always value a dead agent at 0.
+            return False
+        team_reward = self.task.spec.team_reward
+        if team_reward == "shared":
             return False
         is_one_team = not self.plan.is_joint and find_algorithm(self.experiment.algo.name).team
-        return not (is_one_team and rule)
+        return not (is_one_team and team_reward)
 
-    def _describe(
+    def _measure(
         self, episodes: EpisodeAccumulator, rollout: Rollout
     ) -> tuple[EpisodeAccumulator, Metrics]:
-        """Metrics of the episodes that ended, of the rewards, and of living agents' actions."""
-        ended, actions = rollout.outcome.ended, self.task.spec.actions
+        """Add a rollout to the episodes' totals, and return those with the rollout's metrics."""
+        outcome = rollout.outcome
         # A resume may abandon the episodes under way, whose totals must not run on into new ones.
         totals = jnp.where(rollout.timestep.first[0, :, None], 0, episodes.totals)
-        episodes, stats = episodes._replace(totals=totals).add(
-            measures(rollout.outcome), ended, self.task.metric_names
-        )
+        episodes = episodes._replace(totals=totals)
+        ended = outcome.ended
+        episodes, stats = episodes.add(step_totals(outcome), ended, self.task.metric_names)
         stats |= group_returns(self.experiment.groups, stats["agent_returns"])
         metrics = {f"train/{name}": masked_mean(value, ended) for name, value in stats.items()}
-        paid = jnp.concatenate([rollout.outcome.team_reward[..., None], rollout.outcome.reward], -1)
-        metrics |= {"lowest_reward": single(paid.min()), "highest_reward": single(paid.max())}
-        if not isinstance(actions, Continuous):
-            taken = jax.nn.one_hot(rollout.action, actions.choices)
+
+        rewards = jnp.concatenate([outcome.team_reward[..., None], outcome.reward], -1)
+        metrics["lowest_reward"] = single(rewards.min())
+        metrics["highest_reward"] = single(rewards.max())
+
+        action_space = self.task.spec.actions
+        if not isinstance(action_space, Continuous):
+            taken = jax.nn.one_hot(rollout.action, action_space.choices)
             metrics["action_frequencies"] = masked_mean(taken, rollout.timestep.alive)
-        counts = self.survey().count(rollout.timestep, rollout.outcome)
-        return episodes, metrics | {EVENTS + name: single(n) for name, n in counts.items()}
+
+        for name, count in self.survey().count(rollout.timestep, outcome).items():
+            metrics[EVENT_PREFIX + name] = single(count)
+        return episodes, metrics
+
+
+def _split_key(state: TrainState) -> PRNGKeyArray:
+    """Return three keys: the next state's, one for collecting, and one for learning."""
+    return jax.random.split(jax.random.wrap_key_data(state.key), 3)

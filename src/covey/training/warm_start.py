@@ -1,4 +1,4 @@
-"""What a new run takes from earlier ones: its first weights, and its sources' policies."""
+"""What a new run takes from earlier runs: initial weights, frozen groups and a pool's members."""
 
 import jax
 import numpy as np
@@ -8,95 +8,130 @@ from covey.learning.config import LearnerConfig
 from covey.maths.arrays import Arrays, MismatchError, by_name, fill
 from covey.maths.batching import take
 from covey.runs.folder import RunFolder
-from covey.runs.migrations.format_1 import widen_statistics
+from covey.runs.migrations import upgrade_weights
 from covey.runs.references import PolicyLoader
 from covey.runs.sources import read_frozen_groups, read_sources
 from covey.runs.stored_run import StoredRun, stored_name
 from covey.training.programs import Programs
+from covey.training.trainer import Trainer
 
 
-def inherited(programs: Programs, loader: PolicyLoader) -> Arrays:
-    """Arrays [seed, 1, ...] that replace those of the same names in a new state."""
-    trainer, experiment = programs.trainer, programs.trainer.experiment
-    sources = read_sources(experiment.algo, trainer.task.spec, loader)
-    arrays: Arrays = {}
-    for place, part in trainer.learner.inherit(sources).items() if sources else ():
-        given = by_name({f"learner/{place}": part})
-        try:
-            _check_fit(programs, (f"learner/{place}/",), given)
-        except MismatchError as error:
-            raise InputError(
-                f"algo.{next(iter(sources))}: those policies do not fit: {error}."
-            ) from error
-        arrays |= {k: np.broadcast_to(x, (experiment.seeds, 1, *x.shape)) for k, x in given.items()}
-    for name, policies in read_frozen_groups(trainer.plan, trainer.task.spec, loader).items():
+def inherited_arrays(programs: Programs, loader: PolicyLoader) -> Arrays:
+    """Return the arrays [seed, 1, ...] that replace those of the same names in a new state."""
+    trainer = programs.trainer
+    arrays = _source_arrays(programs, loader)
+    for group, policies in read_frozen_groups(trainer.plan, trainer.task.spec, loader).items():
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *policies)
-        arrays |= by_name({f"learner/{name}": stacked})
-    if experiment.init_from is not None:
+        arrays |= by_name({f"learner/{group}": stacked})
+    if trainer.experiment.init_from is not None:
         with blamed_on_setting("init_from"):
-            arrays |= _weights(programs, StoredRun(experiment.init_from))
+            arrays |= _initial_weights(programs, StoredRun(trainer.experiment.init_from))
     return arrays
 
 
-def _check_fit(programs: Programs, prefixes: tuple[str, ...], given: Arrays) -> None:
-    """`given` must be all of one shard's arrays under `prefixes`."""
-    like = {
-        name: jax.ShapeDtypeStruct(x.shape[2:], x.dtype)
-        for name, x in by_name(programs.shapes).items()
+def _source_arrays(programs: Programs, loader: PolicyLoader) -> Arrays:
+    """Return the policies that the algorithm's settings name, such as a pool's, for every seed."""
+    trainer = programs.trainer
+    sources = read_sources(trainer.experiment.algo, trainer.task.spec, loader)
+    if not sources:
+        return {}
+    arrays: Arrays = {}
+    for path, part in trainer.learner.inherit(sources).items():
+        weights = by_name({f"learner/{path}": part})
+        try:
+            _check_fit(programs, (f"learner/{path}/",), weights)
+        except MismatchError as error:
+            setting = next(iter(sources))
+            raise InputError(f"algo.{setting}: those policies do not fit: {error}.") from error
+        for name, array in weights.items():
+            arrays[name] = np.broadcast_to(array, (trainer.experiment.seeds, 1, *array.shape))
+    return arrays
+
+
+def _check_fit(programs: Programs, prefixes: tuple[str, ...], arrays: Arrays) -> None:
+    """Raise `MismatchError` unless these are exactly one shard's arrays under `prefixes`."""
+    shapes = {
+        name: jax.ShapeDtypeStruct(leaf.shape[2:], leaf.dtype)
+        for name, leaf in by_name(programs.shapes).items()
         if f"{name}/".startswith(prefixes)
     }
-    fill(like, given)
+    fill(shapes, arrays)
 
 
-def _weights(programs: Programs, source: StoredRun) -> Arrays:
-    """The source's seeds are dealt out to the new run's in turn."""
-    experiment, learner = programs.trainer.experiment, programs.trainer.learner
-    if not learner.weights:
+def _initial_weights(programs: Programs, source: StoredRun) -> Arrays:
+    """Return the weights for `init_from`. The new run's seeds take the source's seeds in turn."""
+    trainer = programs.trainer
+    experiment = trainer.experiment
+    if not trainer.learner.weights:
         raise InputError(f"{experiment.algo.name} must say where its `weights` are.")
     live = source.live_seeds()
     seeds = [live[seed % len(live)] for seed in range(experiment.seeds)]
-    folder, everything = RunFolder(source.path), experiment.init_weights == "all"
-    plan = programs.trainer.plan
-    # These are the places of each learner's policy: in a policy's file, and in the state.
-    places = {}
-    for group in plan.learners:
-        in_file = f"parts/{group}/" if group else ""
-        in_state = f"{group}/" if group else ""
-        places[in_file] = f"learner/{next(x for x in learner.weights if x.startswith(in_state))}/"
-    prefixes = tuple((f"learner/{x}/" for x in learner.weights) if everything else places.values())
-    if everything:
-        if (stored := folder.checkpoints.load_newest(tuple(x[:-1] for x in prefixes))) is None:
-            raise InputError(
-                f"{source.path} has no checkpoint. For its policy, set init_weights=final."
-            )
-        given = {
-            name: x[seeds, :1] for name, x in stored.items() if f"{name}/".startswith(prefixes)
-        }
+
+    advice = "Match its algo.network and environment"
+    if experiment.init_weights == "all":
+        prefixes = tuple(f"learner/{path}/" for path in trainer.learner.weights)
+        weights = _from_checkpoint(source, seeds, prefixes)
+        advice += ", or take only the agents' weights with init_weights=final"
     else:
-        policies = [folder.read_policy(seed, experiment.init_weights) for seed in seeds]
-        given = {
-            place + stored_name(name[len(stored) :]): np.stack([x[name][None] for x in policies])
-            for stored, place in places.items()
-            for name in policies[0]
-            if name.startswith(stored)
-        }
-    given = widen_statistics(given, by_name(programs.shapes))
+        locations = _policy_locations(trainer)
+        prefixes = tuple(locations.values())
+        weights = _from_policy_files(source, seeds, experiment.init_weights, locations)
+
+    weights = upgrade_weights(weights, by_name(programs.shapes))
     try:
-        _check_fit(programs, prefixes, take(given, (0, 0)))
+        _check_fit(programs, prefixes, take(weights, (0, 0)))
     except MismatchError as error:
         raise InputError(
-            f"the weights of {source.path} do not fit this run: {error}. Match its "
-            "algo.network and environment"
-            + (", or take only the agents' weights with init_weights=final." if everything else ".")
+            f"the weights of {source.path} do not fit this run: {error}. {advice}."
         ) from error
-    for group, algo in plan.learners.items():
-        _check_same_arithmetic(source, source.algo(group), algo)
-    return given
+    for group, algo in trainer.plan.learners.items():
+        _check_same_meaning(source, source.algo(group), algo)
+    return weights
 
 
-def _check_same_arithmetic(source: StoredRun, trained: LearnerConfig, algo: LearnerConfig) -> None:
+def _policy_locations(trainer: Trainer) -> dict[str, str]:
+    """Map the prefix of each learner's weights in a policy file to their prefix in the state."""
+    locations = {}
+    for group in trainer.plan.learners:
+        in_file = f"parts/{group}/" if group else ""
+        in_state = f"{group}/" if group else ""
+        # The first of a learner's `weights` are those of its policy.
+        path = next(path for path in trainer.learner.weights if path.startswith(in_state))
+        locations[in_file] = f"learner/{path}/"
+    return locations
+
+
+def _from_checkpoint(source: StoredRun, seeds: list[int], prefixes: tuple[str, ...]) -> Arrays:
+    paths = tuple(prefix.removesuffix("/") for prefix in prefixes)
+    stored = RunFolder(source.path).checkpoints.load_newest(paths)
+    if stored is None:
+        raise InputError(
+            f"{source.path} has no checkpoint. For its policy, set init_weights=final."
+        )
+    return {
+        name: array[seeds, :1] for name, array in stored.items() if f"{name}/".startswith(prefixes)
+    }
+
+
+def _from_policy_files(
+    source: StoredRun, seeds: list[int], kind: str, locations: dict[str, str]
+) -> Arrays:
+    folder = RunFolder(source.path)
+    policies = [folder.read_policy(seed, kind) for seed in seeds]
+    weights = {}
+    for in_file, in_state in locations.items():
+        for name in policies[0]:
+            if name.startswith(in_file):
+                stacked = np.stack([policy[name][None] for policy in policies])
+                weights[in_state + stored_name(name.removeprefix(in_file))] = stacked
+    return weights
+
+
+def _check_same_meaning(source: StoredRun, trained: LearnerConfig, algo: LearnerConfig) -> None:
+    """Raise an error if a setting would make weights of the same shapes compute something else."""
     for name, old in trained.meaning().items():
-        if old != (new := algo.meaning().get(name, old)):
+        new = algo.meaning().get(name, old)
+        if new != old:
             raise InputError(
                 f"the weights of {source.path} were trained with algo.{name}={old}, not {new}. "
                 "Match it."
