@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import TINY, finish, launch, wait_until
+from gymnasium.envs.toy_text import FrozenLakeEnv
+from gymnasium.wrappers import TimeLimit
 from paths import SUPPORT
 from pretend_training import OLD_QUEUES, OLD_SETTINGS, Pretender
 from stopping import StopAt
@@ -250,6 +253,21 @@ def test_another_environment_object_is_refused(played):
     with pytest.raises(InputError, match=r"^env: .*trial-0 began with"):
         sweep("algo.gamma=.5,.6", env=lever.make(noise=2))
     assert len(sweep("algo.gamma=.5,.6", env=lever.make(noise=1))["trials"]) == 2
+
+
+def test_a_gymnasium_object_is_compared_by_more_than_its_class(played):
+    def sweep_lake(**options):
+        env = TimeLimit(FrozenLakeEnv(**options), max_episode_steps=100)
+        return sweep("algo.gamma=.5,.6", trials=1, env=env)
+
+    first = sweep_lake()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "env: this object")
+        assert sweep_lake() == first
+    with pytest.raises(InputError, match=r"^env: .*trial-0 began with observation"):
+        sweep_lake(map_name="8x8")
+    with pytest.warns(UserWarning, match="this object holds other values"):
+        assert sweep_lake(is_slippery=False) == first
 
 
 def test_a_sweep_of_format_2_goes_on_as_it_began(played):

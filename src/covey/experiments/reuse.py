@@ -1,5 +1,6 @@
 """Whether a stored run is the run that a study or a sweep requests, so that it can be reused."""
 
+import warnings
 from typing import Any
 
 from covey.config.experiment import Experiment
@@ -70,7 +71,7 @@ class SettingsComparer:
         differing = _differences(run.experiment, requested)
         if differing:
             differing = _differences(run.experiment, self._resolve(requested, run))
-        return differing
+        return differing or self._compare_similar_object(run)
 
     def _resolve(self, requested: Experiment, run: Run) -> Experiment:
         """Return the settings as training would store them."""
@@ -109,6 +110,28 @@ class SettingsComparer:
         stored_class, _, _ = run.task_id.rpartition("-")
         requested_class, _, _ = self._task_id.rpartition("-")
         return stored_class != requested_class
+
+    def _compare_similar_object(self, run: Run) -> Differences:
+        """Compare an environment object that has the class of the run's, but another hash.
+
+        Another spec proves that it is another task. With the same spec, a changed parameter cannot
+        be told from a changed state, so the user is warned.
+        """
+        if run.task_id is None or self._task_id in (None, run.task_id):
+            return {}
+        spec = self._task(run.experiment.env).spec
+        for name in ("agents", "observation", "actions", "horizon"):
+            old = getattr(run.spec, name)
+            new = getattr(spec, name)
+            if old != new:
+                return {"env": (f"{name} {old}", f"{name} {new}")}
+        warnings.warn(
+            f"env: this object holds other values than the one that {run.path.parent} began with. "
+            "That is harmless if only its state differs, as after a reset. If it is another task, "
+            "choose another folder with --out, since the earlier scores are reused.",
+            stacklevel=1,
+        )
+        return {}
 
 
 def _differences(stored: Experiment, requested: Experiment) -> Differences:
