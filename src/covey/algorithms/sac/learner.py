@@ -75,8 +75,8 @@ class ISAC(Algorithm):
             raise InputError(f"algo.name: {config.name} cannot play a turn-based game. Use ppo.")
         if not spec.actions.bounded:
             raise InputError(
-                f"algo.name: {config.name} squashes its actions into their range, but these "
-                "actions are unbounded. Give them bounds, with a wrapper if need be, or use ppo."
+                f"algo.name: {config.name} squashes its actions into their range, but these have "
+                "none. Give them bounds, with a wrapper if need be, or use ppo."
             )
         self.action_middle, self.action_half_width = spec.actions.scale
         # `idle_rollouts` counts the warm-up rollouts, which come before the first gradient step.
