@@ -119,6 +119,7 @@ def test_the_reference_has_every_command_setting_and_public_name(monkeypatch):
     for algo in ("qplex", "mappo", "sable", "masac"):
         names = {name for name, _ in dotted(load_experiment(algo))}
         assert all(f"| `{name}` |" in settings for name in names - STORED_RUNS_ONLY)
+    assert not any(f"| `{name}` |" in settings for name in STORED_RUNS_ONLY)
 
 
 def test_the_settings_file():
