@@ -1,4 +1,4 @@
-"""A sparse reward, for own_loss.py: random play opens the lock about once in 200,000 episodes."""
+"""A sparse-reward task for own_loss.py. Random play opens the lock once in 200,000 episodes."""
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +8,14 @@ from covey import Discrete, EnvSpec, Step, Vector
 
 
 class Lock:
-    """A right key leads one place on, and a wrong one back to the start. The last place pays 1."""
+    """The right key moves the agent one position on, and the wrong key back to the start.
+
+    Reaching the last position pays 1. The state is the position.
+    """
 
     def __init__(self, length=20):
-        self.length, self.code = length, jnp.array(np.random.RandomState(0).randint(2, size=length))
+        self.length = length
+        self.code = jnp.array(np.random.RandomState(0).randint(2, size=length))
         self.spec = EnvSpec(
             agents=1,
             observation=Vector(length + 1),
@@ -21,15 +25,16 @@ class Lock:
         )
 
     def reset(self, key):
-        return jnp.int32(0), self.show(0)
+        position = jnp.int32(0)
+        return position, Step(self.observe(position))
 
-    def step(self, key, place, actions):
-        place = jnp.where(actions[0] == self.code[place], place + 1, 0)
-        opened = place == self.length
-        return place, self.show(place)._replace(reward=opened, terminated=opened)
+    def step(self, key, position, actions):
+        position = jnp.where(actions[0] == self.code[position], position + 1, 0)
+        opened = position == self.length
+        return position, Step(self.observe(position), reward=opened, terminated=opened)
 
-    def show(self, place):
-        return Step(jax.nn.one_hot(place, self.length + 1)[None])
+    def observe(self, position):
+        return jax.nn.one_hot(position, self.length + 1)[None]  # The first axis is the agent's.
 
 
 make = Lock

@@ -1,9 +1,10 @@
 """A whole algorithm in one file: recurrent A2C (Mnih et al. 2016), for one agent or several.
 
 cd examples && covey train py:own_algorithm:algorithm env.id=py:own_environment:make total_steps=2e5
-python own_algorithm.py    # tries it on tiny tasks whose answers are known
+python own_algorithm.py    # checks it on tiny tasks whose answers are known
 
-Arrays are [time, env, agent, ...]. The code is for one shard of one seed: covey adds the rest.
+Arrays have the axes [time, env, agent, ...]. The code is written for one seed on one device (one
+shard), and covey runs it for all of them.
 """
 
 from typing import Any, NamedTuple
@@ -15,16 +16,16 @@ from covey import extend
 
 
 class Config(extend.LearnerConfig):
-    """These settings lie under `algo.`, beside those that every algorithm has."""
+    """Users write these settings under `algo.`, beside those that every algorithm has."""
 
     gae_lambda: extend.Fraction = 0.95
-    """λ of the advantage estimate."""
+    """The λ of generalised advantage estimation (GAE)."""
     value_weight: extend.NonNegative = 0.5
     """The weight of the value loss."""
     entropy_weight: extend.NonNegative = 0.01
     """The weight of the entropy bonus."""
 
-    # Other defaults for inherited settings.
+    # These lines change the defaults of inherited settings.
     lr: extend.Positive = 3e-3
     rollout_steps: extend.Count = 16
     max_grad_norm: extend.Positive = 0.5
@@ -32,7 +33,7 @@ class Config(extend.LearnerConfig):
 
 
 class State(NamedTuple):
-    """All that changes. covey saves it under these names, so a resumed run is the same run."""
+    """Everything that changes in training. covey saves all of it, so a resume is exact."""
 
     network: extend.Network
     returns: extend.RunningNormaliser  # The value head predicts standardised returns.
@@ -40,11 +41,11 @@ class State(NamedTuple):
 
 
 class A2C(extend.Algorithm):
-    """One gradient step on each rollout. Each agent learns from its own reward."""
+    """A2C takes one gradient step on each rollout. Each agent learns from its own reward."""
 
     Config = Config
     actions = (covey.Discrete, covey.MultiDiscrete, covey.Continuous)
-    weights = ("network", "returns")  # What init_from copies, beginning with the policy's.
+    weights = ("network", "returns")  # init_from copies these. The policy's network is first.
 
     def init(self, key):
         heads = extend.policy_heads(self.spec) | extend.VALUE_HEAD
@@ -52,7 +53,7 @@ class A2C(extend.Algorithm):
         return State(network, extend.RunningNormaliser.identity(), self.optimiser.init(network))
 
     def policy(self, state):
-        """What is evaluated and saved. As `act` is not overridden, it also collects."""
+        """Return the policy to evaluate and save. By default it also collects the rollouts."""
         return extend.Policy(state.network, stochastic=True)
 
     def update(self, state, rollout, key, clock):
@@ -64,21 +65,24 @@ class A2C(extend.Algorithm):
             state.optimiser,
             extend.learning_rate(self.config, clock.rollouts, clock.total),
         )
-        # Only now may the input statistics change: learning had to see what acting saw.
+        # The observation statistics change last, so that learning saw the inputs that acting saw.
         network = network.observe(rollout.timestep, self.shards)
         return State(network, returns, optimiser), metrics
 
     def replay(self, network, rollout):
-        """Every step's outputs again, from the memory that the rollout began with."""
-        return network(extend.take(rollout.carry, 0), rollout.timestep)[1]
+        """Run the network over the rollout, from the memory that the rollout began with."""
+        initial_memory = extend.take(rollout.carry, 0)
+        _, outputs = network(initial_memory, rollout.timestep)
+        return outputs
 
     def estimate(self, state, rollout):
-        """Each step's λ-return and advantage.
+        """Return each step's λ-return and advantage.
 
         A termination stops the bootstrap. A truncation bootstraps from the episode's true last
         observation, which `successor_values` values with the memory as it was before the reset.
         """
-        config, outcome = self.config, rollout.outcome
+        config = self.config
+        outcome = rollout.outcome
         value = self.replay(state.network, rollout)["value"]
         next_value = extend.successor_values(state.network, rollout, value)
         target = extend.agent_returns(
@@ -95,25 +99,28 @@ class A2C(extend.Algorithm):
         return target, target - state.returns.restore(value)
 
     def loss(self, network, rollout, target, advantage):
-        """The mean to minimise, and means for the log.
+        """Return the mean to minimise, and the means to log.
 
         An agent that is dead, or waiting with one legal action, has no part in the policy's loss.
         """
-        config, seen = self.config, rollout.timestep
-        outputs, deciding = self.replay(network, rollout), seen.deciding()
-        log_probability, entropy = extend.assess(outputs, seen, rollout.action)
+        config = self.config
+        timestep = rollout.timestep
+        deciding = timestep.deciding()
+        outputs = self.replay(network, rollout)
+        log_probability, entropy = extend.assess(outputs, timestep, rollout.action)
         advantage = extend.losses.standardise(advantage, deciding, self.shards)
         policy_loss = -advantage * log_probability
         value_loss = 0.5 * jnp.square(outputs["value"] - target)
 
+        # The two means count different agents, and `shards.add` allows for that.
         loss = self.shards.add(
             extend.masked_mean(policy_loss - config.entropy_weight * entropy, deciding),
-            extend.masked_mean(config.value_weight * value_loss, seen.alive),
+            extend.masked_mean(config.value_weight * value_loss, timestep.alive),
         )
         return loss, {
             "loss": loss,
             "policy_loss": extend.masked_mean(policy_loss, deciding),
-            "value_loss": extend.masked_mean(value_loss, seen.alive),
+            "value_loss": extend.masked_mean(value_loss, timestep.alive),
             "entropy": extend.masked_mean(entropy, deciding),
         }
 

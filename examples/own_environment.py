@@ -12,18 +12,19 @@ from covey import Discrete, EnvSpec, Step, Vector, check_env
 
 
 class State(NamedTuple):
-    hints: jax.Array  # One of `doors` for each agent.
+    hints: jax.Array  # The door that each agent must open.
     time: jax.Array
 
 
 class Doors:
-    """Each agent is shown a door, once. After `delay` steps, both must open their own.
+    """Each agent is shown a door once. After `delay` steps, each must open that door.
 
     The team earns 1 if both are right. With two doors and no memory, the best score is 0.25.
     """
 
     def __init__(self, doors, delay):
-        self.doors, self.delay = doors, delay
+        self.doors = doors
+        self.delay = delay
         self.spec = EnvSpec(
             agents=2,
             observation=Vector(doors + 1),  # The hint, then a signal that it is time to choose.
@@ -55,4 +56,4 @@ def make(doors=2, delay=3):  # The arguments are the names allowed under env.opt
 
 if __name__ == "__main__":
     check_env(make())
-    print("The environment keeps the protocol.")
+    print("The environment follows covey's protocol.")

@@ -10,31 +10,35 @@ from covey import extend
 
 
 class CuriousPPO(extend.PPO):
-    """A predictor learns to copy a fixed random network. Where it still errs, a state is new."""
+    """A predictor learns to copy a fixed random network. A large error marks a novel state."""
 
     class Config(extend.PPO.Config):
         curiosity: extend.NonNegative = 0.1
-        """The bonus for a state as surprising as the rollout's most surprising one."""
+        """The bonus for the most surprising state of each rollout. Others get a share of it."""
         predictor_width: extend.Count = 64
         """The width of the predictor, and of the network that it copies."""
 
     def aux_weights(self, key):
-        """The predictor, which is trained."""
+        """Return the predictor, which the optimiser trains."""
         size = self.features(extend.blank_timestep(self.spec)).shape[-1]
         return extend.MLP(size, [self.config.predictor_width], key, outputs=32)
 
     def aux_state(self, key):
-        """The random network, which is only kept."""
+        """Return the random network, which is stored but never trained."""
         return self.aux_weights(key)
 
     def features(self, timestep):
+        """Return each agent's observation as one vector of floats."""
         parts = jax.tree.map(extend.as_numbers, self.spec.observation, timestep.observation)
         flat = [part.reshape(*timestep.alive.shape, -1) for part in jax.tree.leaves(parts)]
         return jnp.concatenate(flat, axis=-1)
 
     def surprise(self, state, timestep):
-        seen = self.features(timestep)
-        return ((state.model.aux(seen) - state.aux(seen)) ** 2).mean(-1)
+        """Return the predictor's squared error for each agent's observation."""
+        features = self.features(timestep)
+        prediction = state.model.aux(features)
+        target = state.aux(features)
+        return ((prediction - target) ** 2).mean(-1)
 
     def intrinsic_reward(self, state, rollout):
         surprise = self.surprise(state, rollout.outcome.successor)

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 
 
 def encoder(layout, key):
-    """For algo.network.encoder: one part of one agent's observation -> a vector."""
+    """Return an algo.network.encoder, which maps a part of one agent's observation to a vector."""
     return eqx.nn.MLP(layout.size, 32, width_size=32, depth=1, key=key)
 
 
 class Elman(eqx.Module):
+    """The simplest recurrent cell. Its output is its hidden state."""
+
     linear: eqx.nn.Linear
 
     def initial(self):
@@ -25,11 +27,13 @@ class Elman(eqx.Module):
 
 
 def memory(inputs, width, key):
-    """For algo.network.memory: (state, inputs) -> (state, an output of size `width`)."""
+    """Return an algo.network.memory, which maps (state, inputs) to (state, `width` outputs)."""
     return Elman(eqx.nn.Linear(width + inputs, width, key=key))
 
 
 class WeightedSum(eqx.Module):
+    """A sum of the utilities, with positive weights that depend on the global state."""
+
     weights: eqx.nn.Linear
 
     def __call__(self, utilities, state):
@@ -37,5 +41,5 @@ class WeightedSum(eqx.Module):
 
 
 def mixer(utilities, state_size, key):
-    """For algo.mixer.factory: (the agents' utilities, the global state) -> the team's value."""
+    """Return an algo.mixer.factory, which maps (utilities, global state) to the team's value."""
     return WeightedSum(eqx.nn.Linear(state_size, utilities, key=key))

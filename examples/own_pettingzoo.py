@@ -13,42 +13,50 @@ from pettingzoo import ParallelEnv
 class Meeting(ParallelEnv):
     """Two agents walk along a corridor. The place to meet is shown on the first step only.
 
-    On the last step, each earns ½ if it stands there.
+    On the last step, each agent earns ½ if it stands at that place.
     """
 
     metadata: ClassVar = {"name": "meeting_v0", "render_modes": ["rgb_array"]}
     possible_agents: ClassVar = ["ada", "bob"]
 
     def __init__(self, cells=5, render_mode=None):
-        self.cells, self.render_mode = cells, render_mode
-        self.seeing = spaces.Dict(
+        self.cells = cells
+        self.render_mode = render_mode
+        self._observation_space = spaces.Dict(
             place=spaces.Discrete(cells),
             hint=spaces.Discrete(cells + 1),
             action_mask=spaces.MultiBinary(3),
         )
-        self.doing = spaces.Discrete(3, start=-1)  # Left, stay, right.
+        self._action_space = spaces.Discrete(3, start=-1)  # The moves are left, stay and right.
 
     def observation_space(self, agent):
-        return self.seeing
+        return self._observation_space
 
     def action_space(self, agent):
-        return self.doing
+        return self._action_space
 
     def reset(self, seed=None, options=None):
         self.goal, *places = np.random.default_rng(seed).integers(self.cells, size=3)
-        self.agents, self.time = list(self.possible_agents), 0
+        self.agents = list(self.possible_agents)
+        self.time = 0
         self.places = dict(zip(self.agents, places, strict=True))
         return self.observe(hint=self.goal), {agent: {} for agent in self.agents}
 
     def step(self, actions):
         self.places = {agent: self.places[agent] + actions[agent] for agent in self.agents}
         self.time += 1
-        over, acted = self.time == self.cells, self.agents
-        rewards = {agent: 0.5 * (over and self.places[agent] == self.goal) for agent in acted}
-        terminations, truncations = dict.fromkeys(acted, over), dict.fromkeys(acted, False)
-        self.agents = [] if over else acted
-        infos = {agent: {} for agent in acted}
-        return self.observe(hint=self.cells), rewards, terminations, truncations, infos
+        over = self.time == self.cells
+        rewards = {
+            agent: 0.5 if over and place == self.goal else 0.0
+            for agent, place in self.places.items()
+        }
+        terminations = dict.fromkeys(self.agents, over)
+        truncations = dict.fromkeys(self.agents, False)
+        infos = {agent: {} for agent in self.agents}
+        if over:
+            self.agents = []
+        no_hint = self.cells
+        return self.observe(no_hint), rewards, terminations, truncations, infos
 
     def observe(self, hint):
         return {

@@ -229,6 +229,6 @@ def test_a_team_mixer_refuses_opposed_rewards(preset):
         trainer_for(preset, toys.Ticker(agents=2, team_reward=None))
 
 
-def test_continuous_actions_are_refused_with_the_mend():
+def test_continuous_actions_are_refused_with_the_fix():
     with pytest.raises(InputError, match=r"takes Discrete.*are Continuous.*ppo"):
         trainer_for("iql", toys.Match(kind="continuous"))

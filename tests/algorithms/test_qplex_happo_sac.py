@@ -1,4 +1,4 @@
-"""QPLEX, HAPPO and soft actor-critic, on tasks with exact answers; and all six in every feature."""
+"""QPLEX, HAPPO and soft actor-critic, on tasks with exact answers. Some tests add MAT and Sable."""
 
 import itertools
 from pathlib import Path
@@ -63,7 +63,7 @@ def test_qplex_fits_payoffs_that_no_monotonic_mixer_can(preset):
 
 
 @pytest.mark.parametrize(("preset", "earned"), [("happo", 2), slow("mappo", -1)])
-def test_in_one_update_agents_that_take_turns_do_not_both_swerve(preset, earned):
+def test_in_one_update_agents_that_learn_in_turn_do_not_both_swerve(preset, earned):
     """Against 0.7 on action 0, action 1 is best; against action 1, action 0 is."""
     game = table_game([[0, 2], [2, -1]])
     settings = {"num_envs": 2048, "rollout_steps": 1, "minibatches": 1, "epochs": 60, "lr": 0.2}

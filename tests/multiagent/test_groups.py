@@ -21,7 +21,7 @@ from covey.core.groups import GroupConfig
 from covey.core.rollout import Outcome, Rollout, blank_timestep
 from covey.maths.arrays import by_name
 from covey.maths.batching import take
-from covey.multiagent.groups import _part
+from covey.multiagent.groups import group_rollout
 from covey.planning.groups import group_algorithm
 from covey.planning.plan import read_plan
 from covey.policies.joint import JointPolicy
@@ -39,7 +39,7 @@ QMIX = ["name=qmix", "network.memory=none", "warmup_steps=128", "lr=0.01", "repl
 HUNTERS = [f"groups.hunter.algo.{setting}" for setting in QMIX]
 
 
-def settled(*overrides):
+def resolved(*overrides):
     return covey.Trainer(small("ppo", *CHASE, *overrides)).experiment
 
 
@@ -94,20 +94,20 @@ def test_each_side_keeps_its_own_best():
 
 
 def test_the_user_can_overrule_the_sides():
-    groups = settled("groups.HUNTER_1.play=Random").groups
+    groups = resolved("groups.HUNTER_1.play=Random").groups
     seats = {name: (group.seats, group.play) for name, group in groups.items()}
     assert seats == {
         "hunter": ((0,), "learn"),
         "prey": ((1,), "learn"),
         "HUNTER_1": ((2,), "random"),
     }
-    (group,) = settled("groups.all.seats=[0,prey_0,2]").groups.values()
+    (group,) = resolved("groups.all.seats=[0,prey_0,2]").groups.values()
     assert group.assignments == ((0,), (1,), (2,))
-    assert not settled("env.sides=false").groups
+    assert not resolved("env.sides=false").groups
 
 
 def test_a_group_keeps_the_runs_settings_unless_it_has_another_kind_of_algorithm():
-    experiment = settled("groups.hunter.algo.name=mappo", "groups.prey.algo.name=iql")
+    experiment = resolved("groups.hunter.algo.name=mappo", "groups.prey.algo.name=iql")
     hunter, prey = (group_algorithm(experiment, name) for name in ("hunter", "prey"))
     assert (hunter.lr, prey.lr, prey.num_envs) == (0.01, 1e-3, 16)
 
@@ -219,7 +219,7 @@ def test_a_league_snapshots_the_learner_and_learns_from_its_own_seat_alone():
 
 
 @slow
-def test_self_play_is_judged_over_both_seats_by_a_fixed_opponent(tmp_path):
+def test_self_play_is_scored_over_both_seats_by_a_fixed_opponent(tmp_path):
     settings = ["env.id=py:competitive_games:Roshambo", "total_steps=1024", "eval.greedy=true"]
     run = covey.train(
         small("ppo", *settings, "eval.against=py:competitive_games:rock"), out=tmp_path / "run"
@@ -244,11 +244,11 @@ def test_self_play_explores_more_unless_told_how_much(settings, weight):
         covey.load_experiment(covey.load_experiment("ppo"), ["env.id=kuhn", *settings.split()]),
     ):
         assert covey.Trainer(as_saved(experiment)).experiment.algo.entropy_weight == weight
-    assert settled().algo.entropy_weight == 0.01
+    assert resolved().algo.entropy_weight == 0.01
 
 
 def test_a_runs_groups_do_not_follow_its_settings_into_another_game():
-    assert not read_plan(covey.load_experiment(settled(), ["env.id=lever"])).opposed
+    assert not read_plan(covey.load_experiment(resolved(), ["env.id=lever"])).opposed
 
 
 def test_a_group_is_paid_through_a_living_seat_and_outlives_itself_in_a_team():
@@ -257,9 +257,9 @@ def test_a_group_is_paid_through_a_living_seat_and_outlives_itself_in_a_team():
     paid = take((np.float32([0, 0, 5]), np.float32(5), np.False_, np.False_), steps)
     own = {"it": None}
     rollout = Rollout(now, own, now.previous_action, own, Outcome(now, *paid, {}), own)
-    hunters = _part(rollout, "it", GroupConfig(seats=(0, 2), team_reward="shared"), spec)
+    hunters = group_rollout(rollout, "it", GroupConfig(seats=(0, 2), team_reward="shared"), spec)
     assert hunters.outcome.team_reward.item() == 5
-    gone = _part(rollout, "it", GroupConfig(seats=(0, 1)), replace(spec, team_reward="shared"))
+    gone = group_rollout(rollout, "it", GroupConfig(seats=(0, 1)), replace(spec, team_reward="shared"))
     assert gone.outcome.successor.alive.all()
     assert gone.outcome.reward.ravel().tolist() == [5, 5]
 

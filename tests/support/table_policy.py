@@ -1,4 +1,4 @@
-"""A policy whose outputs are set by hand."""
+"""An environment with a per-seat setting, for the tests of pools."""
 
 import jax
 import jax.numpy as jnp

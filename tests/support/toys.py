@@ -206,7 +206,7 @@ LINEAR = {"memory": "none", "layers": [], "standardise": False, "agent_id": Fals
 
 
 def with_head(network, name, weight, bias=0.0):
-    """The network with the last layer of one head set by hand."""
+    """Return the network with the last layer of one head set by hand."""
     layer = network.body.heads[name].layers[-1]
     new = jnp.full_like(layer.weight, jnp.array(weight)), jnp.full_like(layer.bias, jnp.array(bias))
     where = lambda n: (n.body.heads[name].layers[-1].weight, n.body.heads[name].layers[-1].bias)  # noqa: E731
@@ -222,7 +222,7 @@ def start(trainer, seed=0):
 
 
 def roll(trainer, state, steps=None):
-    """The next rollout, collected as training would, and the state moved on past it."""
+    """Collect the next rollout as training would. Return it, and the state that follows it."""
 
     def run(state):
         def act(*now):
@@ -238,12 +238,12 @@ def roll(trainer, state, steps=None):
 
 
 def quickly(function, *arguments):
-    """Compiling a function whole is quicker than compiling its operations one by one."""
+    """Compile and call a function, which is quicker than running its operations one by one."""
     return jax.jit(function)(*arguments)
 
 
 def slow(*values):
-    """A case of a parametrised test that only `make test-slow` runs."""
+    """Mark a case of a parametrised test as one that only `make test-slow` runs."""
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
@@ -286,7 +286,7 @@ class Matrix:
 
 
 def updated(trainer, state, count):
-    """The state after `count` rollouts, and the last one's metrics."""
+    """Return the state after `count` rollouts, and the metrics of the last rollout."""
     state, metrics = quickly(
         lambda state: jax.lax.scan(lambda s, _: trainer.update(s), state, length=count), state
     )

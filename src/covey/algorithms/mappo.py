@@ -1,4 +1,7 @@
-"""MAPPO (Yu et al. 2022): PPO with a critic of the global state, and the team's reward."""
+"""MAPPO (Yu et al. 2022): PPO with the team's reward, and a critic of the global state.
+
+Everything else, including the loss, is in ppo/learner.py.
+"""
 
 from dataclasses import replace
 
@@ -16,22 +19,36 @@ from covey.policies.policy import policy_heads
 
 
 class MAPPO(PPO):
+    """Multi-agent PPO. The centralised critic is used only in training."""
+
     team = True
 
     @classmethod
     def heads(cls, config: PPOConfig, spec: EnvSpec) -> dict[str, Head]:
-        return policy_heads(spec)
+        return policy_heads(spec)  # The critic gives the value, so the actor has no value head.
 
     def make_critic(self, key: PRNGKeyArray) -> Network | EncodingCritic:
-        """It is like the actor; but with no entities to read, a GRU replaces a transformer."""
-        network, state = self.config.network, self.spec.state
-        parts = jax.tree.leaves(self.spec.observation)
-        pictures = any(isinstance(part, Grid | Image) for part in parts)
-        encodes = self.config.encode_state and network.encoder != "flat"
-        if pictures and encodes and state is None and not network.reads_entities:
+        """Return a network with the actor's settings, whose observation is the global state.
+
+        If the environment has no global state, all the agents' observations take its place.
+        """
+        network = self.config.network
+        state = self.spec.state
+        if self._critic_encodes_images():
             return EncodingCritic(network, self.spec, key)
         if not (network.reads_entities and isinstance(state, Entities)):
+            # The state is read as one vector. A transformer needs entities, so a GRU replaces it.
             memory = "gru" if network.reads_entities else network.memory
             network = network.model_copy(update={"encoder": "flat", "memory": memory})
             state = Vector(blank_timestep(self.spec).global_state().size)
         return Network(network, replace(self.spec, observation=state), VALUE_HEAD, key)
+
+    def _critic_encodes_images(self) -> bool:
+        """Return whether the critic reads observations that the actor passes to an encoder."""
+        network = self.config.network
+        if self.spec.state is not None or not self.config.encode_state:
+            return False
+        if network.encoder == "flat" or network.reads_entities:
+            return False
+        parts = jax.tree.leaves(self.spec.observation)
+        return any(isinstance(part, Grid | Image) for part in parts)

@@ -1,4 +1,7 @@
-"""Tiny tasks whose best play is known, for a discount of ½. Each isolates one ability."""
+"""Probe environments: tiny tasks whose best policy is known, each of which tests one ability.
+
+The rewards assume a discount of ½.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,111 +16,159 @@ from covey.core.step import Step
 from covey.envs.wrappers import View
 from covey.maths.batching import as_arrays, take
 
-GAMMA, STAGES = 0.5, 4
+GAMMA = 0.5
+MAX_STAGES = 4
+NO_MOVE = -1
 
 
 class Stage(NamedTuple):
-    """One step of a probe, with two moves. Which action is which move is drawn for each episode.
+    """One step of a probe, at which each agent makes move 0 or move 1.
+
+    Which action makes which move is drawn for each agent and episode, and the observation shows it.
+    So a policy that ignores its observation cannot pass.
 
     Attributes:
-        rewards: What each move pays its mover; and `gifts`, what it pays the other agent.
-        ends: Whether each move terminates the episode. Either way the next stage is seen.
-        best: The right move; and `barred`, an illegal one. −1 if there is none.
-        cut: The chance that the episode is truncated after this step.
-        blind: The observation does not show which action is which move.
+        rewards: What each move pays the agent that makes it.
+        gifts: What each move pays the other agent.
+        terminates: Whether each move ends the episode. The next stage is observed in either case.
+        best: The right move, or `NO_MOVE` if both are right.
+        illegal: The move that the action mask forbids, or `NO_MOVE`.
+        truncation_probability: The probability that a time limit ends the episode after this step.
+        blind: Whether the observation hides which action makes which move.
     """
 
     rewards: Any = (0.0, 0.0)
     gifts: Any = (0.0, 0.0)
-    ends: Any = (True, True)
-    best: Any = -1
-    barred: Any = -1
-    cut: Any = 0.0
+    terminates: Any = (True, True)
+    best: Any = NO_MOVE
+    illegal: Any = NO_MOVE
+    truncation_probability: Any = 0.0
     blind: Any = False
 
 
-_GOES_ON, _FIRST_GOES_ON = (False, False), (False, True)
+class ProbeTask(NamedTuple):
+    """A probe's stages, and the advice to print for an algorithm that fails it."""
+
+    stages: list[Stage]
+    advice: str
+    agents: int = 1
+
+
+_NEITHER = (False, False)
+_ONLY_MOVE_1 = (False, True)
+
 PROBES = {
-    "value": (
-        "It should wait a step for 4, not end the episode for 1.2. Do values reach earlier steps, "
-        "and stop at a termination?",
-        [Stage((0, 1.2), ends=_FIRST_GOES_ON, best=0), Stage((4, 4))],
+    "value": ProbeTask(
+        [Stage((0, 1.2), terminates=_ONLY_MOVE_1, best=0), Stage((4, 4))],
+        "The agent should wait a step for 4, not end the episode for 1.2. Do values reach earlier "
+        "steps, and stop at a termination?",
     ),
-    "discount": (
-        "It should take 1 now, not 1.3 a step later. Is algo.gamma applied?",
-        [Stage((0, 1), ends=_FIRST_GOES_ON, best=1), Stage((1.3, 1.3))],
+    "discount": ProbeTask(
+        [Stage((0, 1), terminates=_ONLY_MOVE_1, best=1), Stage((1.3, 1.3))],
+        "The agent should take 1 at once, not 1.3 a step later. Is algo.gamma applied?",
     ),
-    "time_limit": (
-        "It should wait a step for 3.2, not take 1, though a time limit mostly comes first. Does a "
-        "truncation bootstrap from outcome.successor?",
-        [Stage((0, 1), ends=_FIRST_GOES_ON, best=0, cut=0.8), Stage((3.2, 3.2))],
+    "time_limit": ProbeTask(
+        [
+            Stage((0, 1), terminates=_ONLY_MOVE_1, best=0, truncation_probability=0.8),
+            Stage((3.2, 3.2)),
+        ],
+        "The agent should wait a step for 3.2, not take 1, though a time limit usually comes "
+        "first. Does a truncation bootstrap from outcome.successor?",
     ),
-    "memory": (
-        "It should act on a cue from two steps before. Does learning replay from rollout.carry?",
-        [Stage(ends=_GOES_ON), Stage(ends=_GOES_ON, blind=True), Stage((1, 0), best=0, blind=True)],
+    "memory": ProbeTask(
+        [
+            Stage(terminates=_NEITHER),
+            Stage(terminates=_NEITHER, blind=True),
+            Stage((1, 0), best=0, blind=True),
+        ],
+        "The agent should act on a cue from two steps before. Does learning replay the memory "
+        "from rollout.carry?",
     ),
-    "masks": (
-        "It should never take an illegal action, in training either. Is timestep.legal obeyed?",
-        [Stage((0, 5), ends=_GOES_ON, best=0, barred=1), Stage((1, 0), best=0)],
+    "masks": ProbeTask(
+        [Stage((0, 5), terminates=_NEITHER, best=0, illegal=1), Stage((1, 0), best=0)],
+        "The agent should never take an illegal action, even in training. Is timestep.legal "
+        "obeyed?",
     ),
-    "credit": (
+    "credit": ProbeTask(
+        [Stage((1, 0), gifts=(1, 0), best=0)],
         "Each of two agents should find its own part in a reward that both get. Does each learn "
         "from its own observation and action?",
-        [Stage((1, 0), gifts=(1, 0), best=0)],
+        agents=2,
     ),
-    "team": (
-        "Each of two agents should give the other 2, not take ½. Is outcome.team_reward learned?",
+    "team": ProbeTask(
         [Stage((0, 0.5), gifts=(2, 0), best=0)],
+        "Each of two agents should give the other 2, not take ½. Is outcome.team_reward learned?",
+        agents=2,
     ),
-    "continuous": (
-        "It should choose the sign of its action by what it sees.",
+    "continuous": ProbeTask(
         [Stage((1, 0), best=0)],
+        "The agent should choose the sign of its action by what it observes.",
     ),
 }
 
 
-def table(stages: list[Stage]) -> Stage:
-    """The stages as arrays of one shape, so that one compiled program serves many probes."""
-    padded = [*stages, *[Stage()] * (STAGES - len(stages))]
-    return Stage(*(np.array(field, np.float32) for field in zip(*padded, strict=True)))
+def stack_stages(stages: list[Stage]) -> Stage:
+    """Pad and stack the stages into arrays, so that one compiled program serves many probes."""
+    padded = stages + [Stage()] * (MAX_STAGES - len(stages))
+    columns = zip(*padded, strict=True)
+    return Stage(*(np.array(column, np.float32) for column in columns))
+
+
+class ProbeState(NamedTuple):
+    """The index of the stage, and 1 for each agent whose action 0 makes move 1."""
+
+    time: Int[Array, ""]
+    swapped: Int[Array, " agent"]
 
 
 class Probe:
-    """The environment of a `table`. Its metrics count wrong moves and illegal ones."""
+    """The environment that plays stacked stages. Its metrics count wrong and illegal moves.
+
+    A continuous action counts as action 1 if it is positive, and otherwise as action 0.
+    """
 
     def __init__(self, stages: Stage, agents: int, continuous: bool) -> None:
-        self.stages, actions = as_arrays(stages), Continuous(1) if continuous else Discrete(2)
-        sizes: Any = {"observation": Vector(2 * STAGES), "horizon": STAGES}
-        self.spec = EnvSpec(agents=agents, actions=actions, team_reward="sum", **sizes)
-
-    def entity_view(self) -> View:
-        spec = replace(self.spec, observation=Entities(1, 2 * STAGES))
-        return View(
-            self,
-            spec,
-            lambda step, _: step._replace(observation=take(step.observation, np.s_[:, None])),
+        self.stages = as_arrays(stages)
+        self.spec = EnvSpec(
+            agents=agents,
+            observation=Vector(2 * MAX_STAGES),
+            actions=Continuous(1) if continuous else Discrete(2),
+            horizon=MAX_STAGES,
+            team_reward="sum",
         )
 
-    def reset(self, key: PRNGKeyArray) -> tuple[Any, Step]:
-        return self._show(jnp.int32(0), jax.random.randint(key, (self.spec.agents,), 0, 2))
+    def entity_view(self) -> View:
+        """Show the observation as a single entity, for transformers."""
 
-    def step(self, key: PRNGKeyArray, state: Any, actions: Array) -> tuple[Any, Step]:
-        (time, swapped), stage = state, take(self.stages, state[0])
-        move = (actions.reshape(-1) > 0) ^ swapped
-        state, step = self._show(time + 1, swapped)
-        return state, step._replace(
-            reward=stage.rewards[move] + stage.gifts[move[::-1]],
-            terminated=stage.ends[move[0]] > 0,
-            truncated=jax.random.uniform(key) < stage.cut,
+        def as_entity(step: Step, state: ProbeState) -> Step:
+            return step._replace(observation=take(step.observation, np.s_[:, None]))
+
+        return View(self, replace(self.spec, observation=Entities(1, 2 * MAX_STAGES)), as_entity)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[ProbeState, Step]:
+        state = ProbeState(jnp.int32(0), jax.random.randint(key, (self.spec.agents,), 0, 2))
+        return state, self._observe(state)
+
+    def step(self, key: PRNGKeyArray, state: ProbeState, actions: Array) -> tuple[ProbeState, Step]:
+        stage = take(self.stages, state.time)
+        move = (actions.reshape(-1) > 0) ^ state.swapped
+        other_agents_move = move[::-1]
+        state = state._replace(time=state.time + 1)
+        return state, self._observe(state)._replace(
+            reward=stage.rewards[move] + stage.gifts[other_agents_move],
+            terminated=stage.terminates[move[0]] > 0,
+            truncated=jax.random.uniform(key) < stage.truncation_probability,
             metrics={
                 "wrong": (move == 1 - stage.best).any(),
-                "illegal": (move == stage.barred).any(),
+                "illegal": (move == stage.illegal).any(),
             },
         )
 
-    def _show(self, time: Array, swapped: Int[Array, " agent"]) -> tuple[Any, Step]:
-        stage = take(self.stages, time)
-        seen = jax.nn.one_hot(2 * time + swapped * (stage.blind == 0), 2 * STAGES)
-        legal = jnp.arange(2) ^ swapped[:, None] != stage.barred
-        discrete = isinstance(self.spec.actions, Discrete)
-        return (time, swapped), Step(seen, legal=legal if discrete else None)
+    def _observe(self, state: ProbeState) -> Step:
+        stage = take(self.stages, state.time)
+        cue = jnp.where(stage.blind > 0, 0, state.swapped)
+        observation = jax.nn.one_hot(2 * state.time + cue, 2 * MAX_STAGES)
+        if isinstance(self.spec.actions, Continuous):
+            return Step(observation)
+        move_of_action = jnp.arange(2) ^ state.swapped[:, None]
+        return Step(observation, legal=move_of_action != stage.illegal)

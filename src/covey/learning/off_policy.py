@@ -1,6 +1,6 @@
-"""What learners with a replay share.
+"""Helpers for algorithms that learn from a replay buffer, such as Q-learning and SAC.
 
-Their configs have `replay`, `batch_size`, `updates` and `warmup_steps`, as Q-learning's does.
+They take any config that has the settings `replay`, `batch_size`, `updates` and `warmup_steps`.
 """
 
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from covey.core.spec import EnvSpec
 from covey.learning.base import Workload
@@ -18,21 +18,27 @@ from covey.maths.batching import Tree, if_any, total
 
 
 def replay_for(config: Any, spec: EnvSpec) -> tuple[Any, int]:
-    """The replay, and the number of rollouts at the start that are too early to learn from it."""
-    replay, steps_needed = make_replay(
+    """Return the replay buffer, and the number of warm-up rollouts that no learning follows."""
+    replay, steps_per_env = make_replay(
         config.replay,
         num_envs=config.num_envs,
         rollout_steps=config.rollout_steps,
         horizon=spec.horizon,
         observation=spec.observation,
     )
-    steps_needed = max(steps_needed * config.num_envs, config.warmup_steps, 1)
-    return replay, (steps_needed - 1) // config.rollout_size
+    steps_before_learning = max(steps_per_env * config.num_envs, config.warmup_steps, 1)
+    return replay, (steps_before_learning - 1) // config.rollout_size
 
 
 def replay_workload(config: Any, replay: Any, idle_rollouts: int) -> Workload:
-    steps, whole = config.batch_size * (replay.rows - 1), config.replay.kind == "episodes"
-    return Workload(config.updates, steps, "Lower algo.batch_size", idle_rollouts, whole)
+    """Return the `Workload` of an algorithm, given the two results of `replay_for`."""
+    return Workload(
+        updates=config.updates,
+        batch_steps=config.batch_size * (replay.rows - 1),
+        setting="Lower algo.batch_size",
+        idle_rollouts=idle_rollouts,
+        whole_episodes=config.replay.kind == "episodes",
+    )
 
 
 def steps_if(
@@ -42,12 +48,21 @@ def steps_if(
     key: PRNGKeyArray,
     count: int,
 ) -> tuple[Tree, Metrics]:
-    """`count` times `step(state, key, index)` with their metrics; or none, with empty metrics."""
+    """If `ready`, call `step(state, key, index)` `count` times, and add up its metrics.
 
-    @jax.jit  # Traced once, though it is needed both for the metrics' shapes and for the branch.
+    Otherwise return the state unchanged, with metrics that have no samples.
+    """
+
+    def scan_step(state: Tree, inputs: tuple[PRNGKeyArray, Int[Array, ""]]) -> tuple[Tree, Metrics]:
+        step_key, index = inputs
+        return step(state, step_key, index)
+
+    @jax.jit  # This is used twice below, and `jit` lets it be traced only once.
     def learn() -> tuple[Tree, Metrics]:
-        draws = jax.random.split(key, count), jnp.arange(count)
-        later, metrics = jax.lax.scan(lambda now, draw: step(now, *draw), state, draws)
-        return later, total(metrics)
+        inputs = (jax.random.split(key, count), jnp.arange(count))
+        new_state, metrics = jax.lax.scan(scan_step, state, inputs)
+        return new_state, total(metrics)
 
-    return if_any(ready, learn, (state, jax.tree.map(jnp.zeros_like, jax.eval_shape(learn)[1])))
+    _, metric_shapes = jax.eval_shape(learn)
+    no_metrics = jax.tree.map(jnp.zeros_like, metric_shapes)
+    return if_any(ready, learn, (state, no_metrics))

@@ -1,4 +1,4 @@
-"""The optimiser, with global-norm clipping, and the schedules of its learning rate."""
+"""The optimiser, with gradient clipping, and the schedules of its learning rate."""
 
 import inspect
 from collections.abc import Callable
@@ -22,10 +22,20 @@ from covey.maths.batching import Tree
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 
+BETA_1 = 0.9
+BETA_2 = 0.999
+DEFAULT_WEIGHT_DECAY = 0.01
+
+FlatGradient = Float[Array, " size"]
+
 
 def learning_rate(config: OptimiserConfig, step: ArrayLike, total: ArrayLike) -> Float[Array, ""]:
-    """The rate for gradient step `step`, counting from 0, of `total`. Past the end it stays."""
-    step, total = jnp.float32(step), jnp.maximum(jnp.float32(total), 1)
+    """Return the learning rate of gradient step `step`, counted from 0, in a run of `total` steps.
+
+    After `total` steps, the rate stays at its final value.
+    """
+    step = jnp.float32(step)
+    total = jnp.maximum(jnp.float32(total), 1)
     progress = jnp.minimum(step / total, 1)
     final = 0.0 if config.lr_final is None else config.lr_final
     match config.lr_schedule:
@@ -34,21 +44,26 @@ def learning_rate(config: OptimiserConfig, step: ArrayLike, total: ArrayLike) ->
         case "linear":
             return config.lr + (final - config.lr) * progress
         case "exponential":
-            return config.lr * (0.01 if config.lr_final is None else final / config.lr) ** progress
+            final_ratio = 0.01 if config.lr_final is None else final / config.lr
+            return config.lr * final_ratio**progress
         case "cosine":
-            rising = config.lr_warmup * total
-            fallen = jnp.clip((step - rising) / jnp.maximum(total - rising, 1), 0, 1)
-            rate = final + (config.lr - final) * 0.5 * (1 + jnp.cos(jnp.pi * fallen))
-            return rate * jnp.minimum((step + 1) / jnp.maximum(rising, 1), 1)
+            warmup_steps = config.lr_warmup * total
+            decay = jnp.clip((step - warmup_steps) / jnp.maximum(total - warmup_steps, 1), 0, 1)
+            rate = final + (config.lr - final) * 0.5 * (1 + jnp.cos(jnp.pi * decay))
+            return rate * jnp.minimum((step + 1) / jnp.maximum(warmup_steps, 1), 1)
 
 
 @dataclass(frozen=True)
 class Optimiser:
-    """Gradient steps on any tree of weights, alike in every shard. Input statistics never move.
+    """Takes gradient steps on any pytree of weights. All the shards of a seed take the same step.
 
-    Adam works on one flat vector, which leaves little to compile. A factory's transformation gets
-    a dictionary of the weights by name, and so can treat layers differently. With `agents_apart`,
-    agents that have weights of their own have their gradients clipped one by one.
+    The built-in optimisers work on the weights as one flat vector, which is quick to compile. An
+    Optax optimiser from a factory gets a dictionary of the weights by name, so that it can treat
+    layers differently. Running statistics among the weights are never changed.
+
+    Attributes:
+        agents_apart: Whether agents that do not share weights have their gradients clipped
+            separately.
     """
 
     config: OptimiserConfig
@@ -56,9 +71,11 @@ class Optimiser:
     agents_apart: bool = True
 
     def init(self, weights: Tree) -> optax.OptState:
-        if self.config.optimiser.startswith("py:"):
-            return self._from_factory(self.config.lr).init(_trained(weights))
-        return optax.scale_by_adam().init(Flat.of(ravel_pytree(weights)[0], weights))
+        """Return the optimiser's first state for these weights."""
+        if self.config.uses_optimiser_factory:
+            return self._from_factory(self.config.lr).init(_trainable(weights))
+        flat_weights, _ = ravel_pytree(weights)
+        return optax.scale_by_adam().init(Flat.of(flat_weights, weights))
 
     def minimise(
         self,
@@ -67,103 +84,144 @@ class Optimiser:
         state: optax.OptState,
         rate: Float[Array, ""],
     ) -> tuple[Tree, optax.OptState, Metrics]:
-        """One step down the mean of `loss(weights)` over all shards' samples, with its metrics."""
+        """Take one gradient step on the mean of `loss(weights)` over all the shards' samples.
 
-        def total(weights: Tree) -> tuple[Array, tuple[Array, Metrics]]:
+        Return the new weights, the new state, and the loss's metrics together with "grad_norm" and
+        "learning_rate".
+        """
+
+        def loss_sum(weights: Tree) -> tuple[Array, tuple[Array, Metrics]]:
             match loss(weights):
-                case Mean() as mean, dict() as metrics if not jnp.ndim(mean.total):
+                case Mean() as mean, dict() as metrics if jnp.ndim(mean.total) == 0:
                     return mean.total, (mean.weight, metrics)
             raise InputError("minimise: the loss must give one masked_mean, and a dict of metrics.")
 
-        gradients, (samples, metrics) = jax.grad(total, has_aux=True)(weights)
-        gradient, samples = self.shards.sum((ravel_pytree(gradients)[0], samples))
-        gradient /= jnp.maximum(samples, 1)
+        # The shards add up their gradients and their counts before dividing.
+        gradient_tree, (num_samples, metrics) = jax.grad(loss_sum, has_aux=True)(weights)
+        gradient, _ = ravel_pytree(gradient_tree)
+        gradient, num_samples = self.shards.sum((gradient, num_samples))
+        gradient /= jnp.maximum(num_samples, 1)
+
         norm = jnp.sqrt(gradient @ gradient)
-        if self.agents_apart and any(map(_unshared, jax.tree.leaves(weights, _unshared))):
-            apart = _clip_each_agent(ravel_pytree(weights)[1](gradient), self.config.max_grad_norm)
-            gradient = ravel_pytree(apart)[0]
+        if self.agents_apart and _has_unshared_network(weights):
+            gradient = _clip_each_agent(gradient, weights, self.config.max_grad_norm)
         else:
             gradient *= jnp.minimum(1, self.config.max_grad_norm / norm)
-        moved, state = self._descend(weights, state, gradient, rate)
+
+        if self.config.uses_optimiser_factory:
+            updated, state = self._optax_step(weights, state, gradient, rate)
+        else:
+            updated, state = self._adam_step(weights, state, gradient, rate)
         metrics = metrics | {"grad_norm": single(norm), "learning_rate": single(rate)}
-        return with_leaves(weights, moved), state, metrics
+        return with_leaves(weights, updated), state, metrics
 
-    def _descend(
-        self, weights: Any, state: optax.OptState, gradient: Float[Array, " size"], rate: Array
-    ) -> tuple[Any, optax.OptState]:
-        config, (flat, unravel) = self.config, ravel_pytree(weights)
-        if config.optimiser.startswith("py:"):
-            old, slopes = _trained(weights), _trained(unravel(gradient))
-            try:
-                updates, state = self._from_factory(rate).update(slopes, state, old)
-            except TypeError as error:  # As from a line search, which wants the loss function.
-                raise InputError(
-                    f"algo.optimiser: {config.optimiser} cannot step: {error}"
-                ) from error
-            return optax.apply_updates(old, updates), state
-        direction, state = self._adam(gradient, state)
-        if config.optimiser == "adamw":  # Loshchilov and Hutter (2019).
-            flat *= 1 - rate * (0.01 if config.weight_decay is None else config.weight_decay)
-        return _trained(unravel(flat - rate * direction)), state
+    def _adam_step(
+        self, weights: Any, state: Any, gradient: FlatGradient, rate: Array
+    ) -> tuple[dict[str, Array], optax.OptState]:
+        """Take a step of Adam (Kingma and Ba 2015), RAdam or AdamW (Loshchilov and Hutter 2019).
 
-    def _adam(
-        self, gradient: Float[Array, " size"], state: Any
-    ) -> tuple[Float[Array, " size"], optax.OptState]:
-        """The direction of Adam (Kingma and Ba 2015), or of RAdam (Liu et al. 2020)."""
+        Return the trainable weights by name, and the new state.
+        """
+        config = self.config
+        flat_weights, unravel = ravel_pytree(weights)
         count = optax.safe_increment(state.count)
-        first, second = 1 - 0.9**count, 1 - 0.999**count
-        factors = jnp.array([1 / first, 1 / second, self.config.adam_eps])
-        if self.config.optimiser == "radam":  # Plain momentum, until the variance can be trusted.
-            most = 2 / (1 - 0.999) - 1
-            length = most - 2 * count * 0.999**count / second
-            trust = jnp.sqrt(
-                (length - 4) * (length - 2) * most / ((most - 4) * (most - 2) * length)
-            )
-            factors = jnp.where(
-                length >= 5, factors * jnp.array([trust, 1, 1]), jnp.array([1 / first, 0, 1])
-            )
-        direction, *moments = kernels.adam(gradient, state.mu.vector, state.nu.vector, factors)
-        return direction, optax.ScaleByAdamState(
-            count, *(Flat(x, state.mu.shapes) for x in moments)
+        direction, mu, nu = kernels.adam(
+            gradient, state.mu.vector, state.nu.vector, self._adam_factors(count)
         )
+        if config.optimiser == "adamw":
+            decay = DEFAULT_WEIGHT_DECAY if config.weight_decay is None else config.weight_decay
+            flat_weights *= 1 - rate * decay
+        shapes = state.mu.shapes
+        state = optax.ScaleByAdamState(count, Flat(mu, shapes), Flat(nu, shapes))
+        return _trainable(unravel(flat_weights - rate * direction)), state
+
+    def _adam_factors(self, count: ArrayLike) -> Float[Array, " 3"]:
+        """Return a, b and ε of the direction a μ / (√(b ν) + ε), for Adam's moments μ and ν."""
+        mu_correction = 1 - BETA_1**count
+        nu_correction = 1 - BETA_2**count
+        adam = jnp.array([1 / mu_correction, 1 / nu_correction, self.config.adam_eps])
+        if self.config.optimiser != "radam":
+            return adam
+        # RAdam (Liu et al. 2020) uses plain momentum until ν averages over enough steps, ρ.
+        rho_max = 2 / (1 - BETA_2) - 1
+        rho = rho_max - 2 * count * BETA_2**count / nu_correction
+        rectifier = jnp.sqrt(
+            (rho - 4) * (rho - 2) * rho_max / ((rho_max - 4) * (rho_max - 2) * rho)
+        )
+        rectified = adam * jnp.array([rectifier, 1, 1])
+        momentum = jnp.array([1 / mu_correction, 0, 1])
+        return jnp.where(rho >= 5, rectified, momentum)
+
+    def _optax_step(
+        self, weights: Any, state: optax.OptState, gradient: FlatGradient, rate: Array
+    ) -> tuple[Any, optax.OptState]:
+        """Take a step of a factory's optimiser. Return the trainable weights and the new state."""
+        _, unravel = ravel_pytree(weights)
+        parameters = _trainable(weights)
+        gradients = _trainable(unravel(gradient))
+        try:
+            updates, state = self._from_factory(rate).update(gradients, state, parameters)
+        except TypeError as error:  # A line search raises this, because it needs the loss function.
+            raise InputError(
+                f"algo.optimiser: {self.config.optimiser} cannot step: {error}"
+            ) from error
+        return optax.apply_updates(parameters, updates), state
 
     def _from_factory(self, rate: ArrayLike) -> optax.GradientTransformation:
+        """Call the factory that `algo.optimiser` names, with this learning rate."""
         config = self.config
-        factory, given = load_factory(config.optimiser, "algo.optimiser"), {"learning_rate": rate}
-        given |= {} if config.weight_decay is None else {"weight_decay": config.weight_decay}
-        for name in given.keys() - inspect.signature(factory).parameters.keys():
-            raise InputError(f"algo.optimiser: {config.optimiser} must take an argument `{name}`.")
-        for name in given.keys() & config.optimiser_options.keys():
-            raise InputError(f"algo.optimiser_options.{name}: use algo.lr and algo.weight_decay.")
-        made = call_with_options(
-            factory, config.optimiser_options | given, "algo.optimiser_options"
-        )
-        if not isinstance(made, optax.GradientTransformation):
+        factory = load_factory(config.optimiser, "algo.optimiser")
+        arguments = {"learning_rate": rate}
+        if config.weight_decay is not None:
+            arguments["weight_decay"] = config.weight_decay
+        for name in arguments:
+            if name not in inspect.signature(factory).parameters:
+                raise InputError(
+                    f"algo.optimiser: {config.optimiser} must take an argument `{name}`."
+                )
+            if name in config.optimiser_options:
+                raise InputError(
+                    f"algo.optimiser_options.{name}: covey passes this argument itself, so use "
+                    "algo.lr and algo.weight_decay."
+                )
+        options = config.optimiser_options | arguments
+        optimiser = call_with_options(factory, options, "algo.optimiser_options")
+        if not isinstance(optimiser, optax.GradientTransformation):
             raise InputError(f"algo.optimiser: {config.optimiser} must return an Optax optimiser.")
-        return made
+        return optimiser
 
 
-def _unshared(node: Any) -> bool:
+def _is_unshared_network(node: Any) -> bool:
     return isinstance(node, Network) and not node.config.shared
 
 
-def _clip_each_agent(gradient: Tree, limit: float) -> Tree:
-    """The weights that are no one agent's count as one more."""
-    own, common = eqx.partition(gradient, _unshared, is_leaf=_unshared)
+def _has_unshared_network(weights: Any) -> bool:
+    nodes = jax.tree.leaves(weights, is_leaf=_is_unshared_network)
+    return any(_is_unshared_network(node) for node in nodes)
+
+
+def _clip_each_agent(gradient: FlatGradient, weights: Any, max_norm: float) -> FlatGradient:
+    """Clip each agent's gradient separately. Any common weights are clipped as one more group."""
 
     def clip(tree: Any) -> Any:
-        scale = jnp.minimum(1, limit / optax.tree.norm(tree))
+        scale = jnp.minimum(1, max_norm / optax.tree.norm(tree))
         return jax.tree.map(lambda x: x * scale, tree)
 
-    return eqx.combine(jax.vmap(clip)(own), clip(common), is_leaf=_unshared)
+    _, unravel = ravel_pytree(weights)
+    by_agent, common = eqx.partition(
+        unravel(gradient), _is_unshared_network, is_leaf=_is_unshared_network
+    )
+    clipped = eqx.combine(jax.vmap(clip)(by_agent), clip(common), is_leaf=_is_unshared_network)
+    flat_clipped, _ = ravel_pytree(clipped)
+    return flat_clipped
 
 
-def _trained(weights: Any) -> dict[str, Array]:
-    """The weights by name, without the statistics that live among them."""
+def _trainable(weights: Any) -> dict[str, Array]:
+    """Return the weights by name, without the running statistics that are stored among them."""
 
-    def statistics(node: Any) -> bool:
+    def is_statistics(node: Any) -> bool:
         return isinstance(node, RunningNormaliser)
 
     return by_name(
-        jax.tree.map(lambda x: None if statistics(x) else x, weights, is_leaf=statistics)
+        jax.tree.map(lambda x: None if is_statistics(x) else x, weights, is_leaf=is_statistics)
     )

@@ -6,17 +6,19 @@ from covey.core.settings import Count, CountOrZero, Settings, Word, unless
 
 
 class ReplayConfig(Settings):
+    """The settings under `algo.replay.`."""
+
     kind: Annotated[Literal["windows", "episodes", "none"], Word] = "windows"
-    """windows of steps from a stored memory, whole episodes, or none: only the last rollout."""
+    """What is replayed: windows of steps, whole episodes, or none (only the last rollout)."""
     capacity: Count = 100_000
-    """Steps kept, for each seed. A truncated episode takes one more than its length."""
+    """The number of steps that each seed stores. A truncated episode takes one extra step."""
     window: Count = 20
-    """Windows: the steps that are learned from."""
+    """The number of steps in each window that are learned from."""
     burn_in: CountOrZero = 0
-    """Windows: earlier steps that are replayed first, only to refresh the stored memory."""
+    """The number of steps before each window that are replayed only to refresh the memory."""
     stride: Count = 4
-    """Windows: the steps, at most `window`, between the places where they can start."""
+    """The number of steps between the possible starts of windows. At most `window` is used."""
 
     def idle(self) -> dict[str, str]:
-        idle = unless(self.kind == "windows", "algo.replay.kind=windows", "window burn_in stride")
-        return idle | unless(self.kind != "none", "a replay", "capacity")
+        unused = unless(self.kind == "windows", "algo.replay.kind=windows", "window burn_in stride")
+        return unused | unless(self.kind != "none", "a replay buffer", "capacity")

@@ -1,9 +1,10 @@
-"""Groups that act in one rollout, and then each learn from their own seats' part of it."""
+"""Groups of seats that act in one rollout, and then learn separately from their parts of it."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+from jaxtyping import PRNGKeyArray
 
 from covey.core.groups import GroupConfig, Groups
 from covey.core.rollout import Rollout, TimeStep, of_seats
@@ -14,54 +15,75 @@ from covey.maths.choice import pick
 from covey.policies.joint import JointPolicy, group_roles, join_groups, joint_action
 from covey.policies.policy import AbstractPolicy, Action, Noise
 
+ByGroup = dict[str, Any]
+
 
 class Frozen(Learner):
-    """A group that does not learn. Its state is its policy."""
+    """The learner of a group that does not learn. Its state is its policy."""
 
-    def __init__(self, make: Callable[[Any], AbstractPolicy]) -> None:
-        self._make = make
+    def __init__(self, make_policy: Callable[[PRNGKeyArray], AbstractPolicy]) -> None:
+        self._make_policy = make_policy
 
-    def init(self, key: Any) -> AbstractPolicy:
-        return self._make(key)
+    def init(self, key: PRNGKeyArray) -> AbstractPolicy:
+        return self._make_policy(key)
 
     def policy(self, state: AbstractPolicy) -> AbstractPolicy:
         return state
 
-    def update(self, state: Any, *_: Any) -> tuple[Any, Metrics]:  # type: ignore[override]
+    def update(
+        self, state: AbstractPolicy, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[AbstractPolicy, Metrics]:
         return state, {}
 
     def workload(self) -> Workload:
-        return Workload(0, 0)
+        return Workload(updates=0, batch_steps=0)
 
 
 class GroupLearner(Learner):
-    """Its state, carry and extras are those of its `learners`, by name. So are its metrics."""
+    """One learner for each group, which the training loop sees as a single learner.
+
+    Its state, carry and extras are dictionaries by group. Its metrics are named GROUP/METRIC.
+    """
 
     def __init__(self, learners: Mapping[str, Learner], groups: Groups, spec: EnvSpec) -> None:
-        self.learners, self.groups, self.spec = learners, groups, spec
-        self.weights = tuple(f"{name}/{x}" for name, own in learners.items() for x in own.weights)
+        self.learners = learners
+        self.groups = groups
+        self.spec = spec
+        self.weights = tuple(
+            f"{name}/{path}" for name, learner in learners.items() for path in learner.weights
+        )
 
-    def init(self, key: Any) -> dict[str, Any]:
-        return {name: own.init(key) for name, own, key in self._each(key)}
+    def init(self, key: PRNGKeyArray) -> ByGroup:
+        keys = self._split_key(key)
+        return {name: self.learners[name].init(keys[name]) for name in keys}
 
-    def policy(self, state: Any) -> JointPolicy:
-        parts = {name: own.policy(state[name]) for name, own in self.learners.items()}
-        return join_groups(parts, self.groups, self.spec)
+    def policy(self, state: ByGroup) -> JointPolicy:
+        policies = {name: learner.policy(state[name]) for name, learner in self.learners.items()}
+        return join_groups(policies, self.groups, self.spec)
 
-    def initial_carry(self, state: Any, envs: int) -> dict[str, Any]:
-        return {name: own.initial_carry(state[name], envs) for name, own in self.learners.items()}
+    def initial_carry(self, state: ByGroup, envs: int) -> ByGroup:
+        return {
+            name: learner.initial_carry(state[name], envs)
+            for name, learner in self.learners.items()
+        }
 
-    def buffer(self, state: Any) -> Any:
-        return [own.buffer(state[name]) for name, own in self.learners.items()]
+    def buffer(self, state: ByGroup) -> Any:
+        return [learner.buffer(state[name]) for name, learner in self.learners.items()]
 
     def workload(self) -> Workload:
-        works = [own.workload() for own in self.learners.values()]
-        updates, steps, _, idle, whole = map(max, zip(*works, strict=True))
-        return Workload(updates, steps, "Use smaller batches in groups.NAME.algo", idle, whole)
+        """Return the largest of each of the groups' figures."""
+        workloads = [learner.workload() for learner in self.learners.values()]
+        return Workload(
+            updates=max(workload.updates for workload in workloads),
+            batch_steps=max(workload.batch_steps for workload in workloads),
+            setting="Use smaller batches in groups.NAME.algo",
+            idle_rollouts=max(workload.idle_rollouts for workload in workloads),
+            whole_episodes=any(workload.whole_episodes for workload in workloads),
+        )
 
     def act(
-        self, state: Any, carry: Any, timestep: TimeStep, noise: Noise, clock: Clock
-    ) -> tuple[Any, Action, Any]:
+        self, state: ByGroup, carry: ByGroup, timestep: TimeStep, noise: Noise, clock: Clock
+    ) -> tuple[ByGroup, Action, ByGroup]:
         roles = group_roles(self.groups, self.spec)
         next_carry = {}
         actions = {}
@@ -74,35 +96,61 @@ class GroupLearner(Learner):
             )
         return next_carry, joint_action(roles, actions), extras
 
-    def update(self, state: Any, rollout: Rollout, key: Any, clock: Clock) -> tuple[Any, Metrics]:
-        later: dict[str, Any] = {}
-        metrics: Metrics = {}
-        for name, own, own_key in self._each(key):
-            part = _part(rollout, name, self.groups[name], self.spec)
-            later[name], learned = own.update(state[name], part, own_key, clock)
-            metrics |= {f"{name}/{metric}": mean for metric, mean in learned.items()}
-        return later, metrics
+    def update(
+        self, state: ByGroup, rollout: Rollout, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[ByGroup, Metrics]:
+        next_state = {}
+        metrics = {}
+        for name, group_key in self._split_key(key).items():
+            part = group_rollout(rollout, name, self.groups[name], self.spec)
+            learner = self.learners[name]
+            next_state[name], group_metrics = learner.update(state[name], part, group_key, clock)
+            metrics |= {f"{name}/{metric}": mean for metric, mean in group_metrics.items()}
+        return next_state, metrics
 
-    def _each(self, key: Any) -> list[tuple[str, Learner, Any]]:
+    def _split_key(self, key: PRNGKeyArray) -> dict[str, PRNGKeyArray]:
+        """Return a key for each group. The order in which groups are listed makes no difference."""
         keys = jax.random.split(key, len(self.learners))
-        return [(*pair, key) for pair, key in zip(sorted(self.learners.items()), keys, strict=True)]
+        return dict(zip(sorted(self.learners), keys, strict=True))
 
 
-def _part(rollout: Rollout, name: str, group: GroupConfig, whole: EnvSpec) -> Rollout:
-    """A group that has no rule of its own is part of one team, and keeps that team's reward.
+def group_rollout(rollout: Rollout, name: str, group: GroupConfig, spec: EnvSpec) -> Rollout:
+    """Return one group's seats of a rollout, with the group's team reward.
 
-    The others may still earn that when all of it are out. So it then counts as alive, and learns
-    the value that it would otherwise take from a living teammate.
+    `spec` is that of the whole environment.
     """
-    seats, outcome, rule = group.places, rollout.outcome, group.team_reward
-    now, later = rollout.timestep.of_seats(seats), outcome.successor.of_seats(seats)
-    reward, action = of_seats((rollout.own_rewards(whole), rollout.action), seats, 2)
-    team = pick(reward, now.alive.argmax(-1)) if rule == "shared" else reward.sum(-1)
-    if rule == "declared":
-        team = outcome.team_reward
-        now, later = (
-            x._replace(alive=x.alive | ~x.valued().any(-1, keepdims=True)) for x in (now, later)
-        )
-    outcome = outcome._replace(successor=later, reward=reward, team_reward=team)
-    carry, extras, last = rollout.carry[name], rollout.extras[name], rollout.last_carry[name]
-    return Rollout(now, carry, action, extras, outcome, last)
+    seats = group.places
+    outcome = rollout.outcome
+    timestep = rollout.timestep.of_seats(seats)
+    successor = outcome.successor.of_seats(seats)
+    reward = of_seats(rollout.own_rewards(spec), seats, 2)
+
+    if group.team_reward == "declared":
+        # The group is part of the environment's one team, and learns from that team's reward.
+        team_reward = outcome.team_reward
+        timestep = _alive_if_all_dead(timestep)
+        successor = _alive_if_all_dead(successor)
+    elif group.team_reward == "shared":
+        first_living = timestep.alive.argmax(-1)
+        team_reward = pick(reward, first_living)
+    else:
+        team_reward = reward.sum(-1)
+
+    return Rollout(
+        timestep=timestep,
+        carry=rollout.carry[name],
+        action=of_seats(rollout.action, seats, 2),
+        extras=rollout.extras[name],
+        outcome=outcome._replace(successor=successor, reward=reward, team_reward=team_reward),
+        last_carry=rollout.last_carry[name],
+    )
+
+
+def _alive_if_all_dead(timestep: TimeStep) -> TimeStep:
+    """Count a group as alive where all its agents are dead.
+
+    Other groups may still earn the team's reward. With no living teammate in the group to
+    bootstrap from, the group must learn that value itself.
+    """
+    all_dead = ~timestep.valued().any(-1, keepdims=True)
+    return timestep._replace(alive=timestep.alive | all_dead)
