@@ -259,7 +259,9 @@ def test_a_group_is_paid_through_a_living_seat_and_outlives_itself_in_a_team():
     rollout = Rollout(now, own, now.previous_action, own, Outcome(now, *paid, {}), own)
     hunters = group_rollout(rollout, "it", GroupConfig(seats=(0, 2), team_reward="shared"), spec)
     assert hunters.outcome.team_reward.item() == 5
-    gone = group_rollout(rollout, "it", GroupConfig(seats=(0, 1)), replace(spec, team_reward="shared"))
+    gone = group_rollout(
+        rollout, "it", GroupConfig(seats=(0, 1)), replace(spec, team_reward="shared")
+    )
     assert gone.outcome.successor.alive.all()
     assert gone.outcome.reward.ravel().tolist() == [5, 5]
 

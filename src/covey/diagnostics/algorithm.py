@@ -101,8 +101,8 @@ def _train_and_score(
         trainer.init(train_key),
         length=experiment.total_rollouts,
     )
-    env_keys, action_keys = jax.random.split(play_key, (2, EPISODES))
-    results = play_episodes(trainer.task, trainer.policy(state), env_keys, action_keys, greedy=True)
+    reset_keys, play_keys = jax.random.split(play_key, (2, EPISODES))
+    results = play_episodes(trainer.task, trainer.policy(state), reset_keys, play_keys, greedy=True)
     moved_illegally = metrics["train/illegal/mean"].total.any()
     return jnp.where(moved_illegally, 0, (results["wrong/mean"] == 0).mean())
 

@@ -94,10 +94,10 @@ class Learner(Protocol):
         carry, action = self.policy(state).decide(carry, timestep.for_acting(), noise)
         return carry, action, None
 
-    def reset_options(self, state: Any, own: Mapping[str, tuple[float, ...]]) -> Seats | None:
+    def reset_options(self, state: Any, defaults: Mapping[str, tuple[float, ...]]) -> Seats | None:
         """Return each environment's per-seat settings for its next episodes.
 
-        `own` has the environment's default settings. Returning None keeps them.
+        `defaults` has the environment's settings by seat. Returning None keeps them.
         """
         return None
 

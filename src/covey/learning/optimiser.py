@@ -22,6 +22,7 @@ from covey.maths.batching import Tree
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 
+# These are the decay rates of the two moments, as `kernels.adam` has them.
 BETA_1 = 0.9
 BETA_2 = 0.999
 DEFAULT_WEIGHT_DECAY = 0.01

@@ -167,13 +167,15 @@ class PartnerPool(Learner):
 
     # 2. Act.
 
-    def reset_options(self, state: WrappedState, own: Mapping[str, tuple[float, ...]]) -> Seats:
-        """Give the partner's seats its settings, and the learner's seat the defaults in `own`."""
+    def reset_options(
+        self, state: WrappedState, defaults: Mapping[str, tuple[float, ...]]
+    ) -> Seats:
+        """Give the partner's seats its settings, and the learner's seat the `defaults`."""
         pairing = self._per_env(state.pool.drawn)
-        partner_settings = seat_settings(self.config, own, pairing.partner)
+        partner_settings = seat_settings(self.config, defaults, pairing.partner)
         is_learner = self._seat_mask(pairing.seat)
         return {
-            name: jnp.where(is_learner, np.array(own[name], np.float32), values)
+            name: jnp.where(is_learner, np.array(defaults[name], np.float32), values)
             for name, values in partner_settings.items()
         }
 

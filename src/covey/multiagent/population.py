@@ -71,9 +71,9 @@ class Population(Learner):
         return self.learner.act(state.inner, carry, timestep, noise, clock)
 
     def reset_options(
-        self, state: WrappedState, own: Mapping[str, tuple[float, ...]]
+        self, state: WrappedState, defaults: Mapping[str, tuple[float, ...]]
     ) -> Seats | None:
-        return self.learner.reset_options(state.inner, own)
+        return self.learner.reset_options(state.inner, defaults)
 
     def with_partners(self, state: WrappedState, policy: AbstractPolicy) -> AbstractPolicy:
         return self.learner.with_partners(state.inner, policy)
