@@ -70,10 +70,6 @@ class UnloadedConfig(LearnerConfig):
 
     model_config = ConfigDict(extra="allow")
 
-    @property
-    def has_partners(self) -> bool:
-        return bool(self.sources())
-
     def sources(self) -> dict[str, tuple[PolicySource, ...]]:
         """Return the members of the run's pool, which are the only sources that can be known."""
         members = pool_of(self).members

@@ -151,25 +151,3 @@ class LearnerConfig(OptimiserConfig):
             for name, value in dotted(self)
             if isinstance(value, tuple) and value and isinstance(value[0], PolicySource)
         }
-
-    @property
-    def own_seat(self) -> int | None:
-        return None
-
-    @property
-    def has_partners(self) -> bool:
-        return False
-
-    @property
-    def has_league(self) -> bool:
-        return False
-
-    @property
-    def couples_seeds(self) -> bool:
-        return False
-
-    def check_seeds(self, seeds: int) -> None:
-        pass
-
-    def settled(self, networks: Any) -> Self:
-        return self

@@ -113,21 +113,6 @@ class WithPool(LearnerConfig):
             return super().divisible
         return super().divisible | {"algo.pool.blocks": self.pool.blocks}
 
-    @property
-    def own_seat(self) -> int | None:
-        return self.pool.seat
-
-    @property
-    def has_partners(self) -> bool:
-        return bool(self.pool.members)
-
-    @property
-    def has_league(self) -> bool:
-        return self.pool.league
-
-    def settled(self, networks: Mapping[str, NetworkConfig]) -> Self:
-        return with_member_network(self, networks)  # type: ignore[return-value]
-
 
 class WithPopulation(LearnerConfig):
     """A base that adds `algo.population_entropy`, for PPO and its subclasses."""
@@ -149,13 +134,6 @@ class WithPopulation(LearnerConfig):
         if not self.population_entropy:  # With 0 there is no population, so the program differs.
             del numbers["population_entropy"]
         return numbers
-
-    @property
-    def couples_seeds(self) -> bool:
-        return is_population(self)
-
-    def check_seeds(self, seeds: int) -> None:
-        check_population_size(self, seeds)
 
 
 def pool_of(config: LearnerConfig) -> PoolConfig:
