@@ -218,6 +218,12 @@ def test_a_users_make_learner_ends_up_with_exactly_one_pool(algorithm):
     assert leaf_names(algorithm, pool=pool) == leaf_names("ppo", pool=pool)
 
 
+def test_the_memory_estimate_sees_the_replay_buffer_inside_a_pool():
+    learner = toys.trainer_for("iql", Table(), pool={"members": [""]}, network=SMALL).learner
+    state = jax.eval_shape(learner.init, KEY)
+    assert learner.buffer(state) is state.replay
+
+
 def test_a_mixer_refuses_a_pool():
     with pytest.raises(InputError, match=r"algo.pool: .* vdn has no team. Use iql"):
         leaf_names("vdn", pool={"members": [""]})

@@ -155,6 +155,9 @@ class PartnerPool(Learner):
     def workload(self) -> Workload:
         return self.learner.workload()
 
+    def buffer(self, state: WrappedState) -> Any:
+        return self.learner.buffer(state.inner)
+
     def with_partners(self, state: WrappedState, policy: AbstractPolicy) -> AbstractPolicy:
         """Return a policy for evaluation, in which `policy` plays each partner in each seat."""
         members = state.pool.members
