@@ -136,7 +136,7 @@ class Optimiser:
         state = optax.ScaleByAdamState(count, Flat(mu, shapes), Flat(nu, shapes))
         return _trainable(unravel(flat_weights - rate * direction)), state
 
-    def _adam_factors(self, count: ArrayLike) -> Float[Array, " 3"]:
+    def _adam_factors(self, count: Any) -> Float[Array, " 3"]:
         """Return a, b and ε of the direction a μ / (√(b ν) + ε), for Adam's moments μ and ν."""
         mu_correction = 1 - BETA_1**count
         nu_correction = 1 - BETA_2**count

@@ -100,7 +100,7 @@ class GroupLearner(Learner):
         self, state: ByGroup, rollout: Rollout, key: PRNGKeyArray, clock: Clock
     ) -> tuple[ByGroup, Metrics]:
         next_state = {}
-        metrics = {}
+        metrics: Metrics = {}
         for name, group_key in self._split_key(key).items():
             part = group_rollout(rollout, name, self.groups[name], self.spec)
             learner = self.learners[name]

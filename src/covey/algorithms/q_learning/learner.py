@@ -494,8 +494,9 @@ def q_targets(
     successor = take(batch.rows.timestep, slice(1, None))
     next_selector = take(q_selector, slice(1, None))
     next_target = take(q_target, slice(1, None))
-    assert successor.legal is not None
-    next_utilities = _flatten_agents(best_value(next_selector.q, next_target.q, successor.legal))
+    next_legal = successor.legal
+    assert next_legal is not None
+    next_utilities = _flatten_agents(best_value(next_selector.q, next_target.q, next_legal))
     # The trace stops wherever the next row has no target.
     truncated = ~jnp.roll(batch.learnable(), -1, axis=0)
 
@@ -520,7 +521,7 @@ def q_targets(
 
     # An agent that has just been truncated, while the others play on, still adds its utility.
     next_timestep = successor._replace(alive=successor.valued())
-    next_action = choice.greedy(next_selector.q, successor.legal)
+    next_action = choice.greedy(next_selector.q, next_legal)
     next_value = target.mix(
         next_utilities, next_timestep, next_target.mixing, (next_target.q, next_action)
     )
