@@ -24,8 +24,8 @@ from processes import HERE, ratio, table
 from turns import race
 
 import covey
-from covey.devices.compiling import OFTEN, known
-from covey.maths.target import compiling_for
+from covey.devices.compiling import OFTEN, supported_options
+from covey.maths.platform import compiling_for
 
 WORKS = ["qmix-spread", "ippo-spread", "transfqmix-spread"]
 SMALL_Q = {"warmup_steps": 0, "batch_size": 8, "replay": {"capacity": 2000}, "adam_eps": 1e-4}
@@ -45,7 +45,7 @@ SIZES = {
 
 def trained(trainer: covey.Trainer, device: jax.Device, forms: str) -> list[np.ndarray]:
     """The losses of a few rollouts, and how far they moved each array of weights."""
-    options = known(OFTEN) if device.platform == "cpu" else {}
+    options = supported_options(OFTEN) if device.platform == "cpu" else {}
     with jax.default_device(device), compiling_for(forms), jax.default_matmul_precision("highest"):
         update, policy = jax.jit(trainer.update, compiler_options=options), jax.jit(trainer.policy)
         state = jax.jit(trainer.fresh_state)(jax.random.key(0), 0)

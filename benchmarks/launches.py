@@ -23,7 +23,7 @@ from jax.experimental.topologies import get_topology_desc
 
 import covey
 from covey.devices.mesh import SPREAD, DeviceMesh
-from covey.maths.target import compiling_for
+from covey.maths.platform import compiling_for
 from covey.training.programs import Programs
 
 LIMITS = {"qmix-spread": 900, "ippo-spread": 13_000, "transfqmix-spread": 4_000}

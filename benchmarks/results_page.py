@@ -6,8 +6,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from covey.analysis.crossplay.teams import scores as crossplay_scores
-from covey.analysis.statistics import reach
+from covey.analysis.crossplay.teams import scores_with_intervals as crossplay_scores
+from covey.analysis.statistics import margin_of_error
 from covey.config.results import read_results
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +27,7 @@ def number(value: float, like: float | None = None) -> str:
 def estimate(values: Any) -> str:
     """The mean over seeds, and half the width of its 95% interval."""
     mean = np.mean(values)
-    return f"{number(mean)} ± {number(reach(values), mean)}"
+    return f"{number(mean)} ± {number(margin_of_error(values), mean)}"
 
 
 def duration(seconds: float) -> str:

@@ -39,16 +39,18 @@ class Meeting(ParallelEnv):
         self.goal, *places = np.random.default_rng(seed).integers(self.cells, size=3)
         self.agents = list(self.possible_agents)
         self.time = 0
-        self.places = dict(zip(self.agents, places, strict=True))
+        self.seat_indices = dict(zip(self.agents, places, strict=True))
         return self.observe(hint=self.goal), {agent: {} for agent in self.agents}
 
     def step(self, actions):
-        self.places = {agent: self.places[agent] + actions[agent] for agent in self.agents}
+        self.seat_indices = {
+            agent: self.seat_indices[agent] + actions[agent] for agent in self.agents
+        }
         self.time += 1
         over = self.time == self.cells
         rewards = {
             agent: 0.5 if over and place == self.goal else 0.0
-            for agent, place in self.places.items()
+            for agent, place in self.seat_indices.items()
         }
         terminations = dict.fromkeys(self.agents, over)
         truncations = dict.fromkeys(self.agents, False)
@@ -65,13 +67,13 @@ class Meeting(ParallelEnv):
                 "hint": hint,
                 "action_mask": np.int8([place > 0, True, place < self.cells - 1]),
             }
-            for agent, place in self.places.items()
+            for agent, place in self.seat_indices.items()
         }
 
     def render(self):
         picture = np.full((2, self.cells, 3), 255, np.uint8)
         picture[:, self.goal] = (190, 230, 190)
-        picture[[0, 1], list(self.places.values())] = (40, 90, 200)
+        picture[[0, 1], list(self.seat_indices.values())] = (40, 90, 200)
         return picture
 
 

@@ -38,7 +38,7 @@ from covey.core.settings import (
     Settings,
     StoredRunOnly,
     Word,
-    unless,
+    unused_unless,
 )
 from covey.core.spec import (
     Continuous,
@@ -63,7 +63,7 @@ from covey.learning.replay import Batch, ReplayRow, make_replay
 from covey.learning.replay_config import ReplayConfig
 from covey.maths import choice
 from covey.maths.averages import (
-    WHOLE,
+    UNSHARDED,
     Mean,
     Metrics,
     Shards,
@@ -73,8 +73,8 @@ from covey.maths.averages import (
     single,
 )
 from covey.maths.batching import if_any, select, take, total
-from covey.maths.returns import agent_returns, best_value, lambda_returns, per_move
-from covey.maths.target import on_cpu
+from covey.maths.platform import on_cpu
+from covey.maths.returns import agent_returns, best_value, lambda_returns, turn_based_rates
 from covey.multiagent.config import PoolConfig, WithPool, WithPopulation
 from covey.multiagent.pool import PartnerPool
 from covey.networks.config import MixerConfig, NetworkConfig, TransformerConfig
@@ -114,9 +114,9 @@ __all__ = [
     "MLP",
     "PPO",
     "QMIX",
+    "UNSHARDED",
     "VALUE_HEAD",
     "VDN",
-    "WHOLE",
     "AbstractPolicy",
     "Action",
     "ActionMixer",
@@ -218,7 +218,6 @@ __all__ = [
     "masked_mean",
     "moments",
     "on_cpu",
-    "per_move",
     "policy_heads",
     "policy_terms",
     "ppo_loss",
@@ -231,5 +230,6 @@ __all__ = [
     "successor_values",
     "take",
     "total",
-    "unless",
+    "turn_based_rates",
+    "unused_unless",
 ]

@@ -14,7 +14,7 @@ import covey
 from covey import InputError
 from covey.algorithms.ppo.learner import ppo_loss
 from covey.learning.base import Clock
-from covey.maths.averages import WHOLE
+from covey.maths.averages import UNSHARDED
 from covey.maths.batching import take
 from covey.policies.policy import assess
 
@@ -150,7 +150,7 @@ def test_the_mask_holds_in_sampling_and_in_the_loss():
 def loss_of(state, rollout):
     def total(model, samples):
         outputs = model(take(rollout.carry, 0), samples.timestep)[1]
-        mean, metrics = ppo_loss(outputs, samples, WHOLE, **WEIGHTS)
+        mean, metrics = ppo_loss(outputs, samples, UNSHARDED, **WEIGHTS)
         return mean.total, metrics
 
     loss = partial(jax.grad(total, has_aux=True), state.learner.model)
@@ -198,7 +198,7 @@ def test_standardised_values_give_advantages_in_the_rewards_own_units():
     settings = {"num_envs": 1, "minibatches": 1, "gamma": 0, "network": toys.LINEAR}
     trainer = trainer_for("ppo", toys.Ticker(reward=30.0), **settings)
     state = valuing(start(trainer), 0, 2)
-    known = state.learner.value_scaler.observe(jnp.array([5.0, 15]), jnp.ones(2, bool), WHOLE)
+    known = state.learner.value_scaler.observe(jnp.array([5.0, 15]), jnp.ones(2, bool), UNSHARDED)
     state = state._replace(learner=state.learner._replace(value_scaler=known))
     samples, *_ = estimated(trainer, state, 2)
     close(samples.advantage, 30 - (10 + 2 * 5))

@@ -10,7 +10,7 @@ import toys
 from toys import close, quickly, roll, same, start, trainer_for, with_head
 
 from covey import InputError, Step
-from covey.algorithms.q_learning.learner import q_loss, q_targets, read
+from covey.algorithms.q_learning.learner import q_loss, q_targets, unroll
 from covey.learning.base import Clock
 from covey.maths.batching import take
 
@@ -37,7 +37,7 @@ def scoring(model, weight, bias=0.0):
 
 def one_step_targets(model, batch, gamma):
     def targets(model, batch):
-        q = read(model, batch, 0)
+        q = unroll(model, batch, 0)
         return q_targets(model, q, q, batch, gamma=gamma, lam=0)
 
     return quickly(targets, model, batch)
@@ -74,7 +74,7 @@ def test_qmix_bootstraps_from_the_true_last_state():
 def test_memory_resets_on_time_and_takes_one_more_step_at_a_truncation(kind):
     state, batch = replayed(ticking("vdn", kind, toys.COUNTING))
     model = scoring(state.online, 1)
-    close(read(model, batch, 0).q[:6, ..., 0], [1, 2, 3, 4, 1, 2])
+    close(unroll(model, batch, 0).q[:6, ..., 0], [1, 2, 3, 4, 1, 2])
     close(batch.learnable()[:5], [1, 1, 1, 0, 1])
     close(one_step_targets(model, batch, gamma=1)[jnp.array([0, 1, 2, 4])], [3, 4, 5, 3])
 
@@ -95,7 +95,7 @@ def test_a_window_replays_from_the_memory_before_its_first_step(burn_in):
     state, batch = replayed(trainer, count=40)
     seen = batch.rows.timestep.observation[burn_in:]
     assert (seen[0] == 2).any()
-    close(read(scoring(state.online, 1), batch, burn_in).q[..., 0], seen.squeeze() + 1)
+    close(unroll(scoring(state.online, 1), batch, burn_in).q[..., 0], seen.squeeze() + 1)
 
 
 def test_no_gradient_flows_through_the_burn_in():
@@ -103,7 +103,7 @@ def test_no_gradient_flows_through_the_burn_in():
 
     def reach(batch, burn_in):
         return quickly(
-            jax.grad(lambda model: read(model, batch, burn_in).q[-1].sum()), state.online
+            jax.grad(lambda model: unroll(model, batch, burn_in).q[-1].sum()), state.online
         )
 
     warmed, _ = state.online.agents(batch.memory, take(batch.rows.timestep, slice(2)))
@@ -184,7 +184,7 @@ def test_changing_one_episode_changes_no_others_value(shared):
 
     @jax.jit
     def mixed(batch):
-        q = read(state.online, batch, 0).q
+        q = unroll(state.online, batch, 0).q
         return state.online.mix(q[..., 0], batch.rows.timestep)
 
     timestep = batch.rows.timestep

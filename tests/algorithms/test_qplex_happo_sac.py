@@ -104,7 +104,7 @@ def test_only_a_critic_of_both_actions_fits_their_product(preset, error, slope):
     network = {"layers": [32, 32], "shared": False}
     trainer = trainer_for(preset, game, warmup_steps=20_000, updates=1000, network=network)
     learner = trainer.learner
-    state, _ = updated(trainer, start(trainer), learner.idle_rollouts + 1)
+    state, _ = updated(trainer, start(trainer), learner.warmup_rollouts + 1)
 
     def measure(state):
         batch = learner.replay.sample(state.replay, jax.random.key(0), 4096, 0)

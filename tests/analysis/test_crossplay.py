@@ -18,12 +18,12 @@ import covey
 from covey import extend
 from covey.analysis.crossplay.crossplay import crossplay
 from covey.analysis.crossplay.summary import describe_crossplay
-from covey.analysis.crossplay.teams import scores
+from covey.analysis.crossplay.teams import scores_with_intervals
 from covey.analysis.crossplay.tournament import standings
 from covey.cli import app, process
 from covey.config.registry import make_learner
 from covey.maths.arrays import by_name
-from covey.maths.averages import WHOLE
+from covey.maths.averages import UNSHARDED
 from covey.planning.plan import read_plan
 from covey.planning.task import make_task
 from covey.rollouts.jax_collector import JaxCollector
@@ -48,7 +48,7 @@ PLAIN = ("env.options.metrics=main", "algo.network.layers=[]", "algo.network.mem
 def zero_weights(algo, settings):
     experiment = covey.load_experiment(algo, (*LEVER, *PLAIN, *settings))
     spec = make_task(experiment.env).spec
-    learner = make_learner(experiment.algo, spec, WHOLE)
+    learner = make_learner(experiment.algo, spec, UNSHARDED)
     like = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.key(0))).network)
     return experiment, spec, {name: np.zeros(x.shape, x.dtype) for name, x in by_name(like).items()}
 
@@ -165,16 +165,16 @@ def test_the_best_policies_can_play(monkeypatch):
 
 
 def test_intervals_are_over_policies():
-    result = scores(np.array([[9.0, 1, 2], [3, 6, 4], [6, 8, 3]]))
+    result = scores_with_intervals(np.array([[9.0, 1, 2], [3, 6, 4], [6, 8, 3]]))
     assert [result[name] for name in ("self_play", "cross_play", "gap")] == [6, 4, 2]
     assert_allclose(
         result["self_play_interval"], stats.t.interval(0.95, 2, 6, stats.sem([9, 6, 3]))
     )
     # Without each policy in turn, cross-play is 6, 4 and 2: a jackknife variance of 16 / 3.
     assert_allclose(result["cross_play_interval"], stats.t.interval(0.95, 2, 4, (16 / 3) ** 0.5))
-    assert scores(np.eye(2))["cross_play_interval"] is None
+    assert scores_with_intervals(np.eye(2))["cross_play_interval"] is None
 
-    held_out = scores(np.array([[0.0, 2], [4, 4], [6, 8]]), held_out=True)
+    held_out = scores_with_intervals(np.array([[0.0, 2], [4, 4], [6, 8]]), held_out=True)
     assert held_out["self_play"] is None and held_out["gap"] is None
     assert_allclose(held_out["cross_play_interval"], stats.t.interval(0.95, 2, 4, 3**0.5))
 
@@ -256,7 +256,7 @@ def test_a_copy_of_a_run_adds_nothing_to_its_score_or_its_certainty(monkeypatch)
     shutil.copytree("a", "copy")
     for runs in (["a", "a"], ["a", "copy"]):
         result = crossplay(runs)
-        for name, value in scores(base).items():
+        for name, value in scores_with_intervals(base).items():
             assert result[name] == pytest.approx(value)
 
 

@@ -16,9 +16,9 @@ import covey
 from covey import InputError
 from covey.analysis import statistics, tables
 from covey.analysis.chart import draw
-from covey.analysis.comparison import compare
 from covey.analysis.plot import align, smoothed
-from covey.cli.results import _named
+from covey.analysis.seeds import seeds_by_task
+from covey.cli.results import split_run_name
 from covey.core.outputs import encode
 
 
@@ -42,7 +42,7 @@ def test_runs_sort_into_tasks_and_methods():
         scored("f", "qmix seed=2", [1], status="diverged"),
         ("mine", scored("g", "ppo env.id=smax:3m", [1])),
     ]
-    assert sizes(compare(runs)) == {
+    assert sizes(seeds_by_task(runs)) == {
         "spread": {"qmix": 3, "vdn lr=0.1": 1, "vdn lr=0.2": 1, "qmix (diverged)": 1},
         "spread agents=4": {"qmix": 1},
         "smax:3m": {"mine": 1},
@@ -52,26 +52,26 @@ def test_runs_sort_into_tasks_and_methods():
 def test_an_entity_view_or_a_pool_belongs_to_the_method_and_long_labels_are_cut():
     pools = [f"ppo algo.pool.members=[{'x' * 60}{i}]" for i in range(2)]
     settings = ["qmix", "transfqmix env.host.workers=3", *pools]
-    (methods,) = compare(scored(str(i), one, [1]) for i, one in enumerate(settings)).values()
+    (methods,) = seeds_by_task(scored(str(i), one, [1]) for i, one in enumerate(settings)).values()
     assert len(methods) == 4 and max(map(len, methods)) == 56
 
 
 def test_seeds_that_repeat_count_once():
     with pytest.warns(UserWarning, match="b repeats seeds of a"):
-        tasks = compare([scored("a", "qmix", [1, 2]), scored("b", "qmix", [1, 2, 3])])
+        tasks = seeds_by_task([scored("a", "qmix", [1, 2]), scored("b", "qmix", [1, 2, 3])])
     assert tables.final_scores(tasks["spread"]["qmix"], "eval/return").tolist() == [1, 2, 3]
 
 
 def test_one_name_for_runs_that_differ_brings_a_warning():
     runs = [("A", scored("a", "qmix", [1])), ("A", scored("b", "qmix algo.lr=.5", [2]))]
     with pytest.warns(UserWarning, match=r"A combines a and b, which differ in algo\.lr\."):
-        assert len(compare(runs)["spread"]["A"]) == 2
+        assert len(seeds_by_task(runs)["spread"]["A"]) == 2
 
 
 def test_methods_can_be_named_by_a_dictionary_and_with_numbers():
     runs = {0.5: scored("a", "qmix", [1]), "B": scored("b", "vdn", [2])}
-    assert list(compare(runs)["spread"]) == ["0.5", "B"]
-    assert list(compare([(None, "a"), (None, "b")])["spread"]) == ["qmix", "vdn"]
+    assert list(seeds_by_task(runs)["spread"]) == ["0.5", "B"]
+    assert list(seeds_by_task([(None, "a"), (None, "b")])["spread"]) == ["qmix", "vdn"]
 
 
 def test_a_run_without_the_figure_gets_a_warning_and_no_empty_panel():
@@ -88,7 +88,7 @@ def test_greek_letters_in_a_name_become_latex_commands():
 
 def test_curves_against_time_are_interpolated_where_all_runs_overlap():
     runs = [scored("a", "qmix", [4]), scored("b", "qmix seed=1", [8], pace=2)]
-    points, values = align(compare(runs)["spread"]["qmix"], "eval/return", "seconds")
+    points, values = align(seeds_by_task(runs)["spread"]["qmix"], "eval/return", "seconds")
     assert points.tolist() == [2, 3] and values.tolist() == [[2, 0], [4, 2]]
 
 
@@ -140,7 +140,7 @@ def test_a_metric_is_scored_by_the_long_evaluation_where_the_run_kept_it():
     record = json.loads(path.read_text())
     record["result"]["metrics_by_seed"] = {"win_rate": [0.5, 0.7]}
     path.write_text(json.dumps(record))
-    seeds = compare(["a", scored("b", "qmix seed=1", [30])])["spread"]["qmix"]
+    seeds = seeds_by_task(["a", scored("b", "qmix seed=1", [30])])["spread"]["qmix"]
     assert tables.final_scores(seeds, "eval/win_rate").tolist() == [0.5, 0.7, 0.3]
 
 
@@ -209,8 +209,8 @@ def test_a_folder_of_runs_is_searched_to_any_depth_and_a_link_is_followed_once()
     scored("elsewhere", "ppo", [4])
     Path("runs/link").symlink_to("../elsewhere")
     Path("runs/deep/loop").symlink_to("..")
-    assert sizes(compare("runs")) == {"spread": {"qmix": 1, "vdn": 1, "ppo": 1}}
-    assert list(compare({"Ours": "runs/deep/er"})["spread"]) == ["Ours"]
+    assert sizes(seeds_by_task("runs")) == {"spread": {"qmix": 1, "vdn": 1, "ppo": 1}}
+    assert list(seeds_by_task({"Ours": "runs/deep/er"})["spread"]) == ["Ours"]
 
 
 def test_curves_begin_at_the_untrained_policy_and_show_random_play():
@@ -255,7 +255,7 @@ def test_a_report_of_many_methods_compares_each_with_the_best_and_names_faults()
 
 def test_a_folder_with_an_equals_sign_is_not_split():
     Path("lr=1").mkdir()
-    assert _named("lr=1") == ("", "lr=1") and _named("a=2=lr=1") == ("a=2", "lr=1")
+    assert split_run_name("lr=1") == ("", "lr=1") and split_run_name("a=2=lr=1") == ("a=2", "lr=1")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from covey.analysis import statistics
-from covey.core.digits import plain, plus_minus
+from covey.core.digits import format_number, format_plus_minus
 
 STUDIES = 1000
 LEAST = 0.93
@@ -22,7 +22,7 @@ def coverage(estimates, truth):
 
 def test_the_interval_of_a_mean_is_students():
     assert statistics.mean(*arrays([0, 1, 2])) == pytest.approx((1, -1.4841, 3.4841), abs=1e-4)
-    assert statistics.reach([0, 1, 2]) == pytest.approx(4.30265 / 3**0.5, abs=1e-4)
+    assert statistics.margin_of_error([0, 1, 2]) == pytest.approx(4.30265 / 3**0.5, abs=1e-4)
     assert statistics.mean(*arrays([7])) == (7, None, None)
     assert statistics.mean(*arrays([0, 0], [1, 1])) == (0.5, 0.5, 0.5)
 
@@ -104,8 +104,13 @@ def test_the_interval_of_a_probability_of_improvement_covers(seeds, mix):
     ],
 )
 def test_a_figure_has_the_digits_that_its_interval_allows(value, margin, text):
-    assert plus_minus(value, margin) == text
+    assert format_plus_minus(value, margin) == text
 
 
 def test_a_plain_number_has_no_exponent():
-    assert [plain(x) for x in (0, 100, 2.5e-5, -79.4449)] == ["0", "100", "0.000025", "-79.44"]
+    assert [format_number(x) for x in (0, 100, 2.5e-5, -79.4449)] == [
+        "0",
+        "100",
+        "0.000025",
+        "-79.44",
+    ]

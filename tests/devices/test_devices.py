@@ -13,7 +13,7 @@ from covey.learning.config import OptimiserConfig
 from covey.learning.optimiser import Optimiser
 from covey.maths.averages import Mean
 from covey.maths.batching import take
-from covey.rollouts.keys import SCORING, EpisodeKey
+from covey.rollouts.keys import FINAL_EVALUATION, EpisodeKey
 from covey.training.programs import Programs
 
 
@@ -146,7 +146,7 @@ def test_training_never_copies_the_replay(monkeypatch, agents, seeds, shards, de
 def test_a_plain_number_in_a_result_gets_the_axes_of_seeds_and_shards(seeds):
     mesh = DeviceMesh(seeds, 1)
     assert (
-        mesh.fetch(mesh.jit(lambda sharded, _: 0.5)(mesh.places(), ())).tolist() == [[0.5]] * seeds
+        mesh.fetch(mesh.jit(lambda sharded, _: 0.5)(mesh.indices(), ())).tolist() == [[0.5]] * seeds
     )
 
 
@@ -155,4 +155,6 @@ def test_a_collector_gives_as_many_episodes_as_were_prepared_whatever_the_shards
     trainer = covey.Trainer(experiment, toys.Ticker())
     policy = mesh.stack([trainer.policy(trainer.init(jax.random.key(0)))])
     trainer.collector.prepare_episodes(mesh, policy, 3, True, None)
-    assert trainer.collector.episodes(policy, EpisodeKey(0, SCORING, 0))["return"].shape == (1, 3)
+    assert trainer.collector.episodes(policy, EpisodeKey(0, FINAL_EVALUATION, 0))[
+        "return"
+    ].shape == (1, 3)

@@ -74,8 +74,8 @@ def test_a_containers_or_a_jobs_limits_are_honoured(cgroups, limits, monkeypatch
     for name, content in (limits | {"cgroups": cgroups}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content + "\n")
-    monkeypatch.setattr(system, "GROUPS", Path())
-    monkeypatch.setattr(system, "OWN_GROUPS", Path("cgroups"))
+    monkeypatch.setattr(system, "CGROUP_ROOT", Path())
+    monkeypatch.setattr(system, "PROCESS_CGROUPS", Path("cgroups"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     assert (system.memory_bytes(), system.cores()) == (5000, 1)
 

@@ -211,3 +211,10 @@ def test_a_pool_is_the_objective_even_if_the_algorithm_cannot_be_imported():
     edit("run/config.yaml", "name: ppo", "name: py:__main__:Theirs")
     (row,) = table("run")
     assert (row["metric"], float(row["mean"]), row["with"]) == ("pool/return", 5, "other")
+
+
+def test_wrappers_do_not_hide_what_tells_two_environments_apart():
+    gymnasium = pytest.importorskip("gymnasium")
+    lakes = [gymnasium.make("FrozenLake-v1", is_slippery=x) for x in (True, False, True)]
+    slippery, firm, slippery_again = map(task_id, lakes)
+    assert slippery == slippery_again != firm

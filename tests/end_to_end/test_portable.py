@@ -150,9 +150,9 @@ class Fault:
     def __reduce__(self):
         return globals()[sys.argv[1]], ()
 
-workers = Workers(1, "Copy")
+workers = Workers(1, "Environment")
 recipe = cloudpickle.dumps(Fault())
-workers.ask("describe", numpy.arange(1), [recipe], None, patience=float(sys.argv[2]))
+workers.ask("describe", numpy.arange(1), [recipe], None, timeout=float(sys.argv[2]))
 """
 
 
@@ -190,12 +190,12 @@ def test_a_stuck_worker_and_its_simulator_end_when_the_parent_is_killed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("fault", "patience", "word"), [("stuck", "10", "hung"), ("crash", "600", "died")]
+    ("fault", "timeout", "word"), [("stuck", "10", "hung"), ("crash", "600", "died")]
 )
-def test_a_hang_or_a_crash_is_reported_with_its_place(fault, patience, word):
-    report = start(WORKER, fault, patience).communicate(timeout=240)[1].decode()
+def test_a_hang_or_a_crash_is_reported_with_its_place(fault, timeout, word):
+    report = start(WORKER, fault, timeout).communicate(timeout=240)[1].decode()
     message = report.partition("EnvError: ")[2]
-    assert message.startswith(f"Copy 0 of the environment {word}")
+    assert message.startswith(f"Environment 0 {word}")
     assert f"in {fault}" in message
     assert not os.listdir("temporary")
 

@@ -22,7 +22,7 @@ from covey.extend import (
     blank_timestep,
     take,
 )
-from covey.maths.averages import WHOLE
+from covey.maths.averages import UNSHARDED
 
 KEY = jax.random.key(0)
 PLAIN = {"num_envs": 1, "minibatches": 1, "standardise_values": False, "network": toys.LINEAR}
@@ -263,7 +263,7 @@ def test_a_feature_that_never_varied_stays_near_0_when_it_moves_a_little(samples
         np.float32(np.hstack([np.tile(constants, (samples, 1)), varied])),
         RunningNormaliser.identity(6),
     )
-    observe = jax.jit(lambda scaler, x: scaler.observe(x, jnp.ones(samples, bool), WHOLE))
+    observe = jax.jit(lambda scaler, x: scaler.observe(x, jnp.ones(samples, bool), UNSHARDED))
     scaler = observe(observe(observe(scaler, seen), seen), seen)
     close(scaler(seen[0] + 1e-3)[:5], 1e-3, 2e-4)
     close(scaler(seen[1])[5], 1, 0.1)

@@ -20,7 +20,7 @@ from covey.envs.python.protocol import DEFAULT_OPTIONS
 from covey.evaluation.exploitability import GameTree
 from covey.maths.batching import take
 from covey.maths.returns import agent_returns
-from covey.multiagent.league import league_chances, place_for
+from covey.multiagent.league import league_probabilities, reservoir_slot
 from covey.networks.config import NetworkConfig
 from covey.networks.network import Network
 from covey.planning.task import make_task
@@ -151,7 +151,7 @@ def test_best_responses_to_a_league_converge_and_those_to_the_latest_self_cycle(
     payoff, policies = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]), [0]
 
     def mixture():
-        chances = league_chances(jnp.full(10, -jnp.inf), len(policies), False, latest)
+        chances = league_probabilities(jnp.full(10, -jnp.inf), len(policies), False, latest)
         played = [*np.resize(policies, 10), policies[-1]]
         return np.bincount(played, chances, 3)
 
@@ -164,12 +164,12 @@ def test_best_responses_to_a_league_converge_and_those_to_the_latest_self_cycle(
 
 def test_a_prioritised_league_draws_the_snapshots_that_it_loses_to():
     scores = jnp.array([0.0, 1.0, -jnp.inf, 0.0])
-    np.testing.assert_allclose(league_chances(scores, 3, True, 0.5), [0.4, 0, 0.1, 0, 0.5])
-    np.testing.assert_allclose(league_chances(jnp.ones(3), 2, True, 0), [0.5, 0.5, 0, 0])
+    np.testing.assert_allclose(league_probabilities(scores, 3, True, 0.5), [0.4, 0, 0.1, 0, 0.5])
+    np.testing.assert_allclose(league_probabilities(jnp.ones(3), 2, True, 0), [0.5, 0.5, 0, 0])
 
 
 def test_a_full_league_stays_an_even_sample_of_its_past():
-    places = np.asarray(jax.vmap(lambda number: place_for(number, 50))(jnp.arange(1000)))
+    places = np.asarray(jax.vmap(lambda number: reservoir_slot(number, 50))(jnp.arange(1000)))
     kept = [np.flatnonzero(places == place)[-1] for place in range(50)]
     assert 350 < np.mean(kept) < 650
 

@@ -13,7 +13,7 @@ from python_runs import TINY
 import covey
 from covey.evaluation.budget import EvaluationBudget
 from covey.evaluation.summary import summarise
-from covey.rollouts.keys import CHECKING, SCORING, EpisodeKey
+from covey.rollouts.keys import FINAL_EVALUATION, PERIODIC_EVALUATION, EpisodeKey
 
 
 def played(*lengths):
@@ -79,7 +79,7 @@ def test_a_summary_leaves_out_what_a_seed_did_not_play():
 
 
 def test_no_two_seeds_share_an_episode():
-    for stream in (CHECKING, SCORING):
+    for stream in (PERIODIC_EVALUATION, FINAL_EVALUATION):
         draw = EpisodeKey(0, stream, 0)
         keys = [jax.random.key_data(draw.episode_keys(seed, np.arange(16))[0]) for seed in range(3)]
         assert len(np.unique(np.concatenate(keys), axis=0)) == 48

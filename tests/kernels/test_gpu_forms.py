@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import toys
 from kernel_cases import arguments, assert_close, with_gradients
-from table_policy import Table
+from levels_env import Levels
 from toys import close, slow
 
 import covey
 from covey import kernels
-from covey.devices.compiling import SELDOM, known
+from covey.devices.compiling import SELDOM, supported_options
 from covey.kernels import gpu, reference
 from covey.maths.loops import linear_scan, recording_scan
-from covey.maths.target import compiling_for
+from covey.maths.platform import compiling_for
 
 SMALL = {"layers": [8], "memory_width": 8}
 Q = {"num_envs": 4, "rollout_steps": 5, "batch_size": 4, "warmup_steps": 20, "target_period": 2}
@@ -83,7 +83,10 @@ def trained(trainer, platform):
     with compiling_for(platform):
         state = jax.jit(trainer.fresh_state)(jax.random.key(0), 0)
         # With XLA's own options, its YNN library crashes on the GPU's attention (jaxlib 0.10.2).
-        update, history = jax.jit(trainer.update).lower(state).compile(known(SELDOM)), []
+        update, history = (
+            jax.jit(trainer.update).lower(state).compile(supported_options(SELDOM)),
+            [],
+        )
     for _ in range(5):
         state, metrics = update(state)
         history.append(metrics)
@@ -95,7 +98,7 @@ def trained(trainer, platform):
     [
         ("qmix", toys.Leaver(), Q),
         slow("transfqmix", SPREAD, Q | {"network": TOKENS, "replay": {"kind": "episodes"}}),
-        ("ppo", Table(), PPO | {"pool": POOL, "network": SMALL | {"memory": "lstm"}}),
+        ("ppo", Levels(), PPO | {"pool": POOL, "network": SMALL | {"memory": "lstm"}}),
         slow("mappo", SPREAD, PPO | {"kl_limit": 1e-5}),
         slow("iql", toys.Lottery(), Q | {"network": SMALL | {"memory": "mingru"}}),
         slow("ppo", toys.Match(kind="continuous"), PPO),

@@ -14,7 +14,7 @@ from covey.extend import losses
 from covey.learning.config import OptimiserConfig
 from covey.learning.optimiser import Optimiser, learning_rate
 from covey.maths import choice
-from covey.maths.averages import WHOLE, Mean, masked_mean
+from covey.maths.averages import UNSHARDED, Mean, masked_mean
 from covey.maths.batching import if_any
 from covey.maths.returns import agent_returns, best_value, lambda_returns
 from covey.networks.normaliser import RunningNormaliser
@@ -120,7 +120,7 @@ def test_ppo_terms():
 def test_dead_agents_are_left_out_of_averages():
     values, alive = floats(1, 3, 100), flags(1, 1, 0)
     assert masked_mean(values, alive).value == 2
-    close(losses.standardise(values, alive, WHOLE)[:2], [-1, 1])
+    close(losses.standardise(values, alive, UNSHARDED)[:2], [-1, 1])
 
 
 @given(st.integers(0, 99), st.sampled_from([0, 1e4]))
@@ -130,7 +130,7 @@ def test_running_statistics_equal_those_of_all_the_data(seed, offset):
     counted = random.random((3, 20)) < 0.7
     scaler = RunningNormaliser.identity(2)
     for batch, mask in zip(data, counted, strict=True):
-        scaler = scaler.observe(batch, mask, WHOLE)
+        scaler = scaler.observe(batch, mask, UNSHARDED)
     close(scaler.mean, data[counted].mean(0, dtype=float))
     close(scaler.variance, data[counted].var(0, dtype=float), 2e-3)
 
@@ -151,7 +151,7 @@ def test_the_learning_rate_at_the_first_middle_and_last_update_and_after(setting
 
 
 def test_the_gradient_is_averaged_and_then_clipped_by_its_global_norm():
-    optimiser = Optimiser(OptimiserConfig(max_grad_norm=1), WHOLE)
+    optimiser = Optimiser(OptimiserConfig(max_grad_norm=1), UNSHARDED)
     weights = [floats(0), floats(0)]
 
     def loss(weights):

@@ -12,9 +12,9 @@ from competitive_games import small
 from stopping import StopAt
 
 import covey
-from covey.analysis.comparison import compare
 from covey.analysis.crossplay.summary import describe_crossplay
 from covey.analysis.crossplay.tournament import elo
+from covey.analysis.seeds import seeds_by_task
 from covey.cli.display import describe_score
 from covey.config.loading import as_saved
 from covey.core.groups import GroupConfig
@@ -69,7 +69,7 @@ def test_the_policy_plays_every_seat_and_a_groups_only_its_own(chase):
 
 
 def test_studies_take_each_side_for_a_task(chase):
-    tasks = compare(chase)
+    tasks = seeds_by_task(chase)
     assert list(tasks) == ["py:competitive_games:Chase: hunter", "py:competitive_games:Chase: prey"]
     assert [list(methods) for methods in tasks.values()] == [["qmix"], ["ppo"]]
     seeds = [pool[0] for methods in tasks.values() for pool in methods.values()]

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
+from levels_env import Levels
 from safetensors.numpy import load_file, save_file
-from table_policy import Table
 from toys import close, quickly, same
 
 import covey
@@ -35,11 +35,14 @@ def played():
     members = [{"run": "", "setting": {"level": k + 1}, "greedy": k < 2} for k in range(3)]
     pool = {"members": members, "latest_self": True, "blocks": 4, "beta": 1}
     sizes = {"num_envs": 16, "rollout_steps": 2, "epochs": 1, "minibatches": 1}
-    trainer = toys.trainer_for("ppo", Table(), pool=pool, network=SMALL, lr=1e-9, **sizes)
+    trainer = toys.trainer_for("ppo", Levels(), pool=pool, network=SMALL, lr=1e-9, **sizes)
     learner = trainer.learner
 
     def advance(state, key):
-        seats, (envs, carry, _) = learner.reset_options(state.learner, Table.seats), state.collector
+        seats, (envs, carry, _) = (
+            learner.reset_options(state.learner, Levels.seats),
+            state.collector,
+        )
         act = partial(learner.act, state.learner, clock=CLOCK)
         envs, rollout = trainer.collector.collect(envs, act, carry, key, 2, seats)
         learned, metrics = learner.update(state.learner, rollout, key, CLOCK)
@@ -149,7 +152,7 @@ def test_m1_the_bonus_moves_a_member_away_from_the_others():
         actor = toys.with_head(state.learner.model.actor, "scores", 0, jnp.log(odds))
         model = state.learner.model._replace(actor=actor)
         state = state._replace(learner=state.learner._replace(model=model))
-        state, metrics = trainer.with_numbers({"population_entropy": alpha}).update(state)
+        state, metrics = trainer.with_traced_settings({"population_entropy": alpha}).update(state)
         logits = state.learner.model.actor.body.heads["scores"].layers[-1].bias
         return jax.nn.softmax(logits)[1], metrics
 
@@ -164,7 +167,7 @@ def test_m1_the_bonus_moves_a_member_away_from_the_others():
 
 def leaf_names(algorithm, **algo):
     experiment = covey.load_experiment(algorithm, seeds=2, algo=algo | {"network": SMALL})
-    learner = covey.Trainer(experiment, Table()).learner
+    learner = covey.Trainer(experiment, Levels()).learner
     return set(by_name(jax.eval_shape(learner.init, KEY)))
 
 
@@ -219,7 +222,7 @@ def test_a_users_make_learner_ends_up_with_exactly_one_pool(algorithm):
 
 
 def test_the_memory_estimate_sees_the_replay_buffer_inside_a_pool():
-    learner = toys.trainer_for("iql", Table(), pool={"members": [""]}, network=SMALL).learner
+    learner = toys.trainer_for("iql", Levels(), pool={"members": [""]}, network=SMALL).learner
     state = jax.eval_shape(learner.init, KEY)
     assert learner.buffer(state) is state.replay
 
@@ -232,9 +235,11 @@ def test_a_mixer_refuses_a_pool():
 @pytest.mark.parametrize("weight", [0.0, 0.1])
 def test_the_numbers_of_a_population_and_of_plain_ppo_can_be_traced(weight):
     experiment = covey.load_experiment("ppo", seeds=2, algo={"population_entropy": weight})
-    trainer = covey.Trainer(experiment, Table())
+    trainer = covey.Trainer(experiment, Levels())
     numbers = trainer.experiment.algo.as_data()
-    state = jax.eval_shape(lambda numbers: trainer.with_numbers(numbers).learner.init(KEY), numbers)
+    state = jax.eval_shape(
+        lambda numbers: trainer.with_traced_settings(numbers).learner.init(KEY), numbers
+    )
     assert hasattr(state, "watchers") == (weight > 0)
 
 
@@ -332,7 +337,7 @@ def test_a_q_learners_policy_can_be_a_partner_and_is_best_answered():
 @pytest.mark.slow
 def test_the_program_does_not_grow_with_the_pool():
     def length(size):
-        trainer = toys.trainer_for("ppo", Table(), pool={"members": [""] * size}, network=SMALL)
+        trainer = toys.trainer_for("ppo", Levels(), pool={"members": [""] * size}, network=SMALL)
         state = jax.eval_shape(trainer.fresh_state, KEY, 0)
         return jax.jit(trainer.update).lower(state).as_text().count("\n")
 

@@ -12,12 +12,12 @@ from toys import close, quickly, same, slow, trainer_for
 
 import covey
 from covey import Discrete, Entities, EnvSpec, InputError, Step
-from covey.algorithms.q_learning.learner import q_loss, q_targets, read
+from covey.algorithms.q_learning.learner import q_loss, q_targets, unroll
 from covey.core.rollout import blank_timestep
 from covey.envs.spread import Spread, SpreadState
 from covey.envs.wrappers import View
 from covey.learning.replay import Batch, ReplayRow
-from covey.maths.averages import WHOLE
+from covey.maths.averages import UNSHARDED
 from covey.maths.batching import take
 from covey.networks.config import TransformerConfig
 from covey.networks.transformer import Block, Embedding
@@ -137,10 +137,13 @@ def batch_of(model):
 def test_the_target_mixer_has_seen_the_whole_sequence_and_so_has_a_burn_in(model):
     @jax.jit
     def run(model, batch):
-        reading = read(model, batch, 0)
+        reading = unroll(model, batch, 0)
         targets = q_targets(model, reading, reading, batch, gamma=0.5, lam=0)
         best = model.mix(reading.q.max(-1), batch.rows.timestep, reading.mixing)
-        return (targets, read(model, batch, 2)), (1 + 0.5 * best[1:], take(reading, slice(2, None)))
+        return (targets, unroll(model, batch, 2)), (
+            1 + 0.5 * best[1:],
+            take(reading, slice(2, None)),
+        )
 
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), *run(model, batch_of(model)))
 
@@ -190,7 +193,7 @@ def test_statistics_count_only_the_entities_present():
 
     def run():
         config = TransformerConfig(standardise_embeddings=True)
-        embedding = Embedding(config, 1, 4, KEY, standardise=True).observe(rows, present, WHOLE)
+        embedding = Embedding(config, 1, 4, KEY, standardise=True).observe(rows, present, UNSHARDED)
         return embedding.before, embedding(rows, present)
 
     before, tokens = quickly(run)

@@ -12,7 +12,7 @@ from covey.config.registry import make_learner
 from covey.evaluation.baselines import Baselines
 from covey.evaluation.summary import summarise
 from covey.maths.arrays import by_name
-from covey.maths.averages import WHOLE
+from covey.maths.averages import UNSHARDED
 from covey.planning.task import make_task
 from covey.runs.folder import METRICS, TIMES, RunFolder
 from covey.runs.trust import remember_trained
@@ -82,7 +82,7 @@ def untrained(path, settings):
     small = ["algo.network.layers=[8]", "algo.network.memory_width=8"]
     experiment = covey.load_experiment(preset, [*small, *overrides])
     spec = make_task(experiment.env).spec
-    learner = make_learner(experiment.algo, spec, WHOLE)
+    learner = make_learner(experiment.algo, spec, UNSHARDED)
     shapes = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.key(0))).network)
     rng = np.random.default_rng(0)
     arrays = {

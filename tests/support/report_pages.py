@@ -5,14 +5,14 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from covey.analysis import tables
-from covey.analysis.comparison import read_seeds
 from covey.analysis.metrics import comparisons
-from covey.analysis.plot import curves, drawable
+from covey.analysis.plot import curves_chart, drawable
+from covey.analysis.seeds import read_seeds
 from covey.analysis.table_files import to_latex
 
 
 def chart_of(runs):
-    return curves(drawable(comparisons(read_seeds(runs))))
+    return curves_chart(drawable(comparisons(read_seeds(runs))))
 
 
 def latex_of(runs):

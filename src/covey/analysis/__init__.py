@@ -4,7 +4,7 @@ The modules, in the order in which a report uses them:
 
 - `loading` finds the run folders.
 - `naming` and `provenance` name each run's task and method, by what sets the run apart.
-- `comparison` reads each seed's log, and sorts the seeds by task and method.
+- `seeds` reads each seed's log, and sorts the seeds by task and method.
 - `metrics` chooses the score by which the seeds are compared.
 - `statistics` computes means and intervals, and `tables` makes the final scores into rows.
 - `plot` makes learning curves, which `chart` draws.

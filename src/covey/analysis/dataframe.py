@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from covey.analysis.comparison import SeedLog, compare
 from covey.analysis.loading import Sources
+from covey.analysis.seeds import SeedLog, seeds_by_task
 from covey.runs.run import Run
 
 if TYPE_CHECKING:  # pandas is slow to import.
@@ -26,7 +26,7 @@ def load_metrics(*runs: Sources, trust: bool = False) -> "pandas.DataFrame":
 
     sources = [source for argument in runs for source in _as_list(argument)]
     rows = []
-    for task, methods in compare(sources, trust).items():
+    for task, methods in seeds_by_task(sources, trust).items():
         for method, seeds in methods.items():
             offsets = _seed_offsets(seeds)
             for seed in seeds:

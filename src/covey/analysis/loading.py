@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from covey.analysis.naming import printable
-from covey.core.errors import InputError, about_file
+from covey.core.errors import InputError, reporting_file_errors
 from covey.core.settings import JsonDict
 from covey.runs.folder import CONFIG, RECORD
 from covey.runs.run import Run
@@ -109,7 +109,7 @@ def missing_runs(sources: Sources, opened: Iterable[Run]) -> list[MissingRun]:
 def read_study_file(folder: Path) -> dict[str, JsonDict]:
     """Return a study's listing of each run, by subfolder. Any other folder lists no runs."""
     path = folder / STUDY_FILE
-    with about_file(path):
+    with reporting_file_errors(path):
         if not path.is_file():
             return {}
         content = path.read_bytes()
@@ -148,7 +148,7 @@ def _search_folder(folder: Path, visited: set[Path]) -> list[Path]:
     """
     if (folder / RECORD).is_file():
         return [folder] if (folder / CONFIG).is_file() else []
-    with about_file(folder):
+    with reporting_file_errors(folder):
         children = [path for path in folder.iterdir() if path.is_dir()]
     study_order = {Path(subfolder): i for i, subfolder in enumerate(read_study_file(folder))}
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from covey.analysis.comparison import SeedLog, SeedsByMethod, by_method, learning_groups
 from covey.analysis.naming import SettingsText, distinguish
 from covey.analysis.provenance import source_versions
+from covey.analysis.seeds import SeedLog, SeedsByMethod, by_method, learning_groups
 from covey.core.errors import InputError, suggest
 from covey.core.policy_reference import stored_policy
 from covey.evaluation.config import LESS_IS_BETTER

@@ -9,7 +9,7 @@ from covey.analysis.chart import RANDOM_PLAY_STYLE, Chart, draw
 from covey.analysis.metrics import Comparison
 from covey.analysis.statistics import Estimate
 from covey.analysis.tables import Row, ScoreTable
-from covey.core.digits import plus_minus
+from covey.core.digits import format_plus_minus
 from covey.core.outputs import encode
 
 _CSS_BORDERS = {"-": "solid", "--": "dashed", "-.": "dashed", ":": "dotted"}
@@ -87,7 +87,7 @@ def render_page(**content: Any) -> str:
 
 
 def _with_margin(estimate: Estimate) -> str:
-    return "–" if estimate.value is None else plus_minus(estimate.value, estimate.margin)
+    return "–" if estimate.value is None else format_plus_minus(estimate.value, estimate.margin)
 
 
 def _seed_count(row: Row) -> str:

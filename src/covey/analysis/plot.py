@@ -10,9 +10,9 @@ from jaxtyping import Float
 
 from covey.analysis import statistics
 from covey.analysis.chart import Chart, Line, Subplot, draw
-from covey.analysis.comparison import SeedLog, read_seeds, split_by_status
 from covey.analysis.loading import Sources
 from covey.analysis.metrics import NO_EVALUATION, Comparison, Metric, comparisons, method_names
+from covey.analysis.seeds import SeedLog, read_seeds, split_by_status
 from covey.core.errors import InputError
 from covey.core.outputs import PICTURES, encode, output_path, write
 
@@ -82,7 +82,7 @@ def plot(
     methods = method_names(comparison for compared in by_metric for comparison in compared)
     panels = []
     for number, compared in enumerate(by_metric):
-        for panel in curves(compared, x_axis, int(smooth), methods).panels:
+        for panel in curves_chart(compared, x_axis, int(smooth), methods).panels:
             panels.append(panel._replace(y_label=y_labels[number]) if y_labels else panel)
     if title is not None and len({panel.title for panel in panels}) == 1:
         panels = [panel._replace(title="") for panel in panels]
@@ -108,7 +108,7 @@ def drawable(compared: list[Comparison]) -> list[Comparison]:
     return kept
 
 
-def curves(
+def curves_chart(
     compared: list[Comparison], x_axis: str = "steps", smooth: int = 1, methods: Sequence[str] = ()
 ) -> Chart:
     """Return a chart with a panel for each comparison.

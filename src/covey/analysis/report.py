@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from covey.analysis import statistics
-from covey.analysis.comparison import SeedLog, read_seeds
 from covey.analysis.loading import Sources, missing_runs, named_sources
 from covey.analysis.metrics import Comparison, comparisons, method_names
 from covey.analysis.naming import SettingsText, differing_names
 from covey.analysis.page import Improvement, TaskCurves, draw_task_curves, render_page
-from covey.analysis.plot import X_AXES, curves, drawable
+from covey.analysis.plot import X_AXES, curves_chart, drawable
 from covey.analysis.provenance import earlier_totals
+from covey.analysis.seeds import SeedLog, read_seeds
 from covey.analysis.table_files import to_csv, to_latex, to_marl_eval
 from covey.analysis.tables import ScoreTable, overall_table, score_table, with_missing_runs
 from covey.core.errors import EnvError, InputError, UntrustedError
@@ -213,7 +213,7 @@ def _draw_curves(plotted: list[Comparison], progress: Progress) -> list[TaskCurv
     drawn = []
     for number, comparison in enumerate(plotted, 1):
         progress(f"Drawing task {number} of {len(plotted)}")
-        charts = {x_axis: curves([comparison], x_axis, methods=methods) for x_axis in X_AXES}
+        charts = {x_axis: curves_chart([comparison], x_axis, methods=methods) for x_axis in X_AXES}
         drawn.append(draw_task_curves(comparison, charts))
     return drawn
 

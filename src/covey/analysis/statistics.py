@@ -40,7 +40,7 @@ def mean(*tasks: SeedScores) -> Estimate:
     return Estimate(value, value - margin, value + margin)
 
 
-def reach(scores: SeedScores) -> float:
+def margin_of_error(scores: SeedScores) -> float:
     """Return the margin of error of the mean of two or more seeds, by Student's 95% interval."""
     return mean(np.asarray(scores, float)).margin
 

@@ -6,12 +6,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from covey.analysis.comparison import SeedLog
 from covey.analysis.metrics import Comparison
 from covey.analysis.naming import paper_titles, printable
+from covey.analysis.seeds import SeedLog
 from covey.analysis.statistics import Estimate
 from covey.analysis.tables import ScoreTable
-from covey.core.digits import decimals, fixed
+from covey.core.digits import decimals, format_fixed
 from covey.core.settings import JsonDict
 from covey.runs.run import Run
 
@@ -116,11 +116,11 @@ def _latex_cells(table: ScoreTable) -> dict[str, str]:
         if method not in means:
             cells[method] = _escape_latex(row.missing)
             continue
-        text = fixed(means[method].value, places)
+        text = format_fixed(means[method].value, places)
         if method == best:
             text = rf"\mathbf{{{text}}}"
         if means[method].margin is not None:
-            text += rf" \pm {fixed(means[method].margin, places)}"
+            text += rf" \pm {format_fixed(means[method].margin, places)}"
         lines = [f"${text}$"]
         if row.missing:
             lines.append(f"({_escape_latex(row.missing)})")

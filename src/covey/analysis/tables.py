@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from covey.analysis import statistics
-from covey.analysis.comparison import SeedLog
 from covey.analysis.loading import MissingRun
 from covey.analysis.metrics import Comparison, Metric
 from covey.analysis.provenance import earlier_totals
+from covey.analysis.seeds import SeedLog
 from covey.analysis.statistics import Estimate, SeedScores
 from covey.runs.migrations.experiments import mean_over_seeds
 

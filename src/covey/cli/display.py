@@ -13,9 +13,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from covey.cli.console import console
 from covey.config.experiment import Experiment
-from covey.core.digits import plain, plus_minus
+from covey.core.digits import format_number, format_plus_minus
 from covey.core.settings import JsonDict
-from covey.core.system import shell_word
+from covey.core.system import shell_quote
 from covey.training.monitor import Monitor
 
 # `covey --help` imports this module, so whatever imports JAX or SciPy is imported where it is used.
@@ -108,7 +108,7 @@ class ProgressDisplay(Monitor):
         parts = []
         for name in self._score_names:
             mean = fmean(row[f"eval/{name}"] for row in live)
-            parts.append(f"{name} {plain(mean)}")
+            parts.append(f"{name} {format_number(mean)}")
         if failed:
             parts.append(f"({len(failed)} failed)")
         return "  ".join(parts)
@@ -144,7 +144,7 @@ def _describe_start(path: Path, plan: "RunPlan", record: JsonDict) -> str:
     lines.append(
         f"{len(devices)} × {devices[0]}, {record['kernels']} kernels, "
         f"about {decimal(record['memory_bytes'])} of arrays, "
-        f"one update per {plain(record['steps_per_update'])} steps"
+        f"one update per {format_number(record['steps_per_update'])} steps"
     )
     return "\n".join(lines)
 
@@ -177,7 +177,7 @@ def describe_run(
         f"second in total, after {result['compile_seconds']:.0f} s of compiling"
     )
     lines += [f"{caption}: {picture}" for caption, picture in pictures.items()]
-    folder = shell_word(path)
+    folder = shell_quote(path)
     lines += [
         "",
         "Try next:",
@@ -205,7 +205,7 @@ def describe_score(label: str, summary: JsonDict, objectives: Iterable[str] = ()
     figures = {name: _mean_over_seeds(by_seed[name]) for name in with_intervals}
     for name, value in summary["metrics"].items():
         if "/" not in name or name == "pool/return":
-            figures.setdefault(name, plain(value))
+            figures.setdefault(name, format_number(value))
     if figures:
         label += ": " + ", ".join(f"{name} {figure}" for name, figure in figures.items())
 
@@ -226,7 +226,7 @@ def _mean_over_seeds(scores: list[float | None]) -> str:
     from covey.analysis import statistics
 
     mean = statistics.mean(np.array([score for score in scores if score is not None], float))
-    return plus_minus(mean.value, mean.margin)
+    return format_plus_minus(mean.value, mean.margin)
 
 
 def _group_lines(name: str, group: JsonDict, by_seed: JsonDict) -> Iterator[str]:
@@ -292,13 +292,13 @@ def _describe_environment(env: JsonDict) -> str:
 def _describe_random_play(env: JsonDict) -> str:
     if env["return"] is None:
         return "no episode ended"
-    length = plain(env["episode_length"])
+    length = format_number(env["episode_length"])
     episodes = _count(env["episodes"], "episode")
     if env["team_reward"] is None and env["agents"] > 1:
         return f"{length} steps an episode ({episodes})"
     if env["standard_error"] is not None:
-        episodes += f"; standard error {plain(env['standard_error'])}"
-    return f"return {plain(env['return'])}, in {length} steps ({episodes})"
+        episodes += f"; standard error {format_number(env['standard_error'])}"
+    return f"return {format_number(env['return'])}, in {length} steps ({episodes})"
 
 
 def _describe_sides(env: JsonDict) -> str:

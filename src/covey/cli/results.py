@@ -53,7 +53,7 @@ def plot(
     metrics = [name.strip() for names in metric or [] for name in names.split(",")]
     with process.reporting_errors():
         path = covey.plot(
-            map(_named, runs),
+            map(split_run_name, runs),
             out,
             metric=metrics or None,
             x=x,
@@ -83,7 +83,7 @@ def report(
     process.prepare()
     with process.reporting_errors(), status_line() as progress:
         paths = covey.report(
-            map(_named, runs),
+            map(split_run_name, runs),
             out,
             metric=metric,
             mode=mode,
@@ -192,7 +192,7 @@ def play(
         print(json.dumps(result))
 
 
-def _named(argument: str) -> Any:
+def split_run_name(argument: str) -> Any:
     """Split `NAME=RUN` into a name and a folder.
 
     Either may contain "=", so the first split that gives an existing folder wins.

@@ -15,7 +15,7 @@ from covey.cli.display import ProgressDisplay, describe_run
 from covey.core.errors import InputError, SeedsFailedError
 from covey.core.outputs import encode, write
 from covey.core.settings import JsonDict
-from covey.core.system import in_background, shell_word
+from covey.core.system import in_background, shell_quote
 from covey.training.monitor import Monitor
 
 StartRun = Callable[[Monitor], "covey.Run"]
@@ -66,7 +66,7 @@ def _train_to_the_end(start: StartRun) -> tuple["covey.Run", SeedsFailedError | 
     with process.reporting_errors():
         join_cluster()
         display = _TrainingDisplay(process.catch_interrupts())
-        if not cluster.leads():
+        if not cluster.is_main_process():
             display.silence()
         try:
             with display.bar:
@@ -77,7 +77,7 @@ def _train_to_the_end(start: StartRun) -> tuple["covey.Run", SeedsFailedError | 
 
     # A resume that is stopped while it compiles leaves the stored total_steps unchanged.
     has_begun = run.experiment.total_steps == display.experiment.total_steps
-    if not cluster.leads():
+    if not cluster.is_main_process():
         if not (has_begun and run.result):
             raise typer.Exit(process.INTERRUPTED)
         raise typer.Exit(process.FAILED if failure else 0)
@@ -85,7 +85,7 @@ def _train_to_the_end(start: StartRun) -> tuple["covey.Run", SeedsFailedError | 
         console.print(f"Stopped before training. {run.path} is as it was.")
         raise typer.Exit(process.INTERRUPTED)
     if run.result is None:
-        console.print(f"Stopped and saved. Go on with: covey resume {shell_word(run.path)}")
+        console.print(f"Stopped and saved. Go on with: covey resume {shell_quote(run.path)}")
         raise typer.Exit(process.INTERRUPTED)
     return run, failure
 
@@ -104,12 +104,12 @@ def _save_pictures(run: "covey.Run", record_episode: bool) -> dict[str, Path]:
 
 def _save_curve(run: "covey.Run") -> Path:
     from covey.analysis.chart import draw
-    from covey.analysis.comparison import read_seeds
     from covey.analysis.metrics import comparisons
-    from covey.analysis.plot import curves, drawable
+    from covey.analysis.plot import curves_chart, drawable
+    from covey.analysis.seeds import read_seeds
 
     path = run.path / "curve.png"
-    chart = curves(drawable(comparisons(read_seeds(run))))
+    chart = curves_chart(drawable(comparisons(read_seeds(run))))
     try:
         picture = encode(draw(chart), ".png")
     except Exception as error:  # The run's result must survive any failure of Matplotlib.

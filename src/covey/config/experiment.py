@@ -19,7 +19,7 @@ from covey.core.settings import (
     Settings,
     Word,
     flatten,
-    unless,
+    unused_unless,
 )
 from covey.envs.config import EnvConfig
 from covey.evaluation.config import EvalConfig
@@ -45,7 +45,7 @@ class LogConfig(Settings):
     """The name of the Weights & Biases project."""
 
     def idle(self) -> dict[str, str]:
-        return unless("wandb" in self.trackers, "wandb in log.trackers", "project")
+        return unused_unless("wandb" in self.trackers, "wandb in log.trackers", "project")
 
 
 class Experiment(Settings):

@@ -20,20 +20,20 @@ from covey.config import yaml_text
 from covey.config.experiment import Experiment
 from covey.config.hints import explain_unknown
 from covey.config.registry import ALGORITHMS, dump_config, name_of, suggest_algorithm
-from covey.core.errors import InputError, about_file
+from covey.core.errors import InputError, reporting_file_errors
 from covey.core.settings import (
     JsonDict,
     Settings,
     StoredRunOnly,
     differences,
-    explain,
+    explain_validation_error,
     flatten,
     marked,
     overlay,
     with_values,
 )
 from covey.core.unquoted import read_unquoted
-from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, read_id
+from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, parse_env_id
 from covey.evaluation.config import DEFAULT_SHARE, EvalConfig, lift_share_limit
 from covey.learning.config import LearnerConfig
 
@@ -73,7 +73,7 @@ def load_experiment(
         load_experiment("qmix/spread", ["algo.lr=1e-3"], seeds=4, algo={"gamma": 0.9})
     """
     experiment, chosen = read_experiment(source, overrides, settings)
-    for name, requirement in idle_settings(experiment, chosen).items():
+    for name, requirement in unused_settings(experiment, chosen).items():
         warnings.warn(f"{name} has no effect: it needs {requirement}.", stacklevel=1)
     return experiment
 
@@ -107,18 +107,18 @@ def read_experiment(
     return experiment, chosen
 
 
-def validate(tree: JsonDict, *, vet: Callable[[Any], None] | None = None) -> Experiment:
+def validate(tree: JsonDict, *, check_trust: Callable[[Any], None] | None = None) -> Experiment:
     """Turn a tree of settings into an `Experiment`, or raise an `InputError`.
 
     Args:
-        vet: For a stored run's settings, the trust check. It receives the algorithm's name before
+        check_trust: A stored run's trust check. It receives the algorithm's name before
             any module is imported for that name.
     """
     try:
-        return Experiment.model_validate(tree, context=vet)
+        return Experiment.model_validate(tree, context=check_trust)
     except ValidationError as error:
         unknown = [problem for problem in error.errors() if problem["type"] == "extra_forbidden"]
-        message = explain_unknown(unknown[0], tree) if unknown else explain(error)
+        message = explain_unknown(unknown[0], tree) if unknown else explain_validation_error(error)
         raise InputError(message) from error
     except UnicodeEncodeError as error:  # Pydantic cannot quote such a character in its report.
         raise InputError(f"{error.object!a:.200} holds a character that is not text.") from error
@@ -132,7 +132,7 @@ def check_without_jax(source: str, overrides: Sequence[str]) -> None:
         return
     env_id = validate(tree).env.id
     if env_id != OBJECT_ID:
-        read_id(env_id)
+        parse_env_id(env_id)
 
 
 def check_changes(old: Experiment, new: Experiment, command: str, *allowed: str) -> None:
@@ -142,7 +142,7 @@ def check_changes(old: Experiment, new: Experiment, command: str, *allowed: str)
             raise InputError(f"{name}: {command} can only change {', '.join(allowed)}.")
 
 
-def idle_settings(experiment: Experiment, names: Iterable[str]) -> dict[str, str]:
+def unused_settings(experiment: Experiment, names: Iterable[str]) -> dict[str, str]:
     """Return the settings among `names` that have no effect, each with what it would need."""
     patterns = experiment.idle()
     return {
@@ -238,7 +238,7 @@ def read_yaml(path: Path) -> JsonDict:
 
 def read_tree(path: Path) -> JsonDict:
     """Return a YAML file's dictionary, with its keys as they are written."""
-    with about_file(path), path.open("rb") as file:
+    with reporting_file_errors(path), path.open("rb") as file:
         content = file.read(yaml_text.MAX_BYTES + 1)
     try:
         tree = yaml_text.parse(content)

@@ -17,7 +17,7 @@ from covey.core.unquoted import read_unquoted
 
 _RANGE = re.compile(r"(log:)?\s*([-+]?[\d.][\d.e+-]*?)\s*\.\.\s*([-+]?[\d.][\d.e+-]*)", re.I)
 
-MOST_POINTS = 10_000
+MAX_GRID_POINTS = 10_000
 """The most combinations that a grid may have."""
 _TEXT_SETTINGS = ("init_from", "algo.pool.members", "log.project")
 """The settings whose values stay text, even if they look like numbers."""
@@ -73,7 +73,7 @@ def count_points(space: Space) -> float:
 
 
 def grid_points(
-    axes: Mapping[str, Sequence[Any]], option: str = "--grid", limit: int = MOST_POINTS
+    axes: Mapping[str, Sequence[Any]], option: str = "--grid", limit: int = MAX_GRID_POINTS
 ) -> list[dict[str, Any]]:
     """Return every combination of the settings' choices. `option` is for the error message."""
     for key, values in axes.items():

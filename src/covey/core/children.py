@@ -27,7 +27,7 @@ def python_command(module: str, function: str, *arguments: Any) -> list[str]:
 
 
 @contextmanager
-def warden(pids: list[int], files: list[str]) -> Iterator[None]:
+def watchdog(pids: list[int], files: list[str]) -> Iterator[None]:
     """Kill `pids` and their descendants when the block ends, or when this process is killed.
 
     A separate watchdog process does the killing. So a child that is stuck in native code dies too,
@@ -38,7 +38,7 @@ def warden(pids: list[int], files: list[str]) -> Iterator[None]:
         python_command(__name__, "run_watchdog", pids),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
-        **system.own_process_group(),
+        **system.new_process_group(),
     )
     assert process.stdin
     # The list of files can be too long for a command line on Windows.

@@ -29,7 +29,7 @@ class UntrustedError(InputError):
     """A stored run names code that the user has not trusted."""
 
 
-class UndrawableError(InputError):
+class RenderError(InputError):
     """The environment cannot be rendered."""
 
 
@@ -58,7 +58,7 @@ class StorageError(OSError):
 
 
 @contextmanager
-def storing(folder: Path) -> Iterator[None]:
+def reporting_disk_errors(folder: Path) -> Iterator[None]:
     """Raise a `StorageError` if the disk under a run or a sweep is full or failing."""
     try:
         yield
@@ -72,7 +72,7 @@ def storing(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def about_file(path: Path) -> Iterator[None]:
+def reporting_file_errors(path: Path) -> Iterator[None]:
     """Raise an `InputError` for an unusable path, and a `StorageError` for other file errors."""
     try:
         yield
@@ -95,12 +95,12 @@ def blamed_on_setting(setting: str) -> Iterator[None]:
 
 
 @contextmanager
-def drawing() -> Iterator[None]:
+def reporting_render_errors() -> Iterator[None]:
     """Turn any failure of a renderer into one error, which a report or a run can survive."""
     try:
         yield
     except Exception as error:
-        raise UndrawableError(f"env: this environment cannot be drawn: {error!r}.") from error
+        raise RenderError(f"env: this environment cannot be drawn: {error!r}.") from error
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

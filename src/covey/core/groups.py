@@ -15,7 +15,7 @@ from covey.core.settings import Folder, JsonDict, Listed, Settings, Word
 from covey.core.spec import EnvSpec
 from covey.core.unquoted import read_unquoted
 
-Places = tuple[int, ...]
+Seats = tuple[int, ...]
 
 
 def _lowercase_keyword(text: Any) -> Any:
@@ -40,7 +40,7 @@ class GroupConfig(Settings):
     """
     team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
     """How the agents' rewards form the group's reward. With opposed, each plays for itself."""
-    trained_seats: Places = ()
+    trained_seats: Seats = ()
     """The seats that a frozen policy was trained in, if not all seats. covey fills this in."""
 
     def __hash__(self) -> int:
@@ -51,21 +51,21 @@ class GroupConfig(Settings):
         return self.play == "learn"
 
     @property
-    def places(self) -> Places:
+    def seat_indices(self) -> Seats:
         """The group's seats as indices. The plan must have resolved any names first."""
         return tuple(map(int, self.seats))
 
     @property
-    def assignments(self) -> tuple[Places, ...]:
+    def assignments(self) -> tuple[Seats, ...]:
         """The seat assignments that the group cycles through when it plays an opponent.
 
         A team takes all its seats at once. A group in self-play takes one seat in each episode.
         """
         if self.team_reward == "opposed":
-            return tuple((seat,) for seat in self.places)
-        return (self.places,)
+            return tuple((seat,) for seat in self.seat_indices)
+        return (self.seat_indices,)
 
-    def reads(self, spec: EnvSpec) -> Places:
+    def policy_seats(self, spec: EnvSpec) -> Seats:
         """Return the seats that the group's policy is run for.
 
         A frozen policy is run for all the seats that it was trained in, even if it plays in fewer.
@@ -74,11 +74,11 @@ class GroupConfig(Settings):
             return self.trained_seats
         if stored_policy(self.play) is not None:
             return tuple(range(spec.agents))
-        return self.places
+        return self.seat_indices
 
     def spec(self, game: EnvSpec) -> EnvSpec:
         """Return the spec of the game as the group's policy sees it."""
-        return game.of_seats(self.reads(game), game.rule(self.team_reward))
+        return game.of_seats(self.policy_seats(game), game.resolve_team_reward(self.team_reward))
 
 
 def check_name(name: str) -> None:
@@ -102,7 +102,7 @@ Groups = dict[str, GroupConfig]
 GroupSettings = Annotated[Groups, BeforeValidator(_read_groups)]
 
 
-def groups_by_name(agents: Sequence[Any], kinds: Sequence[Any] = ()) -> dict[str, Places] | None:
+def groups_by_name(agents: Sequence[Any], kinds: Sequence[Any] = ()) -> dict[str, Seats] | None:
     """Group the agents whose names differ only in a final number, such as red_0 and red_1.
 
     If the `kinds` of such agents differ, each agent forms a separate group. Return None if all
@@ -113,7 +113,7 @@ def groups_by_name(agents: Sequence[Any], kinds: Sequence[Any] = ()) -> dict[str
     mixed_stems = {
         stem for stem, kind in zip(stems, kinds, strict=False) if kind != kinds[stems.index(stem)]
     }
-    groups: dict[str, Places] = {}
+    groups: dict[str, Seats] = {}
     for seat, (name, stem) in enumerate(zip(names, stems, strict=True)):
         group = name if stem in mixed_stems else stem
         groups[group] = (*groups.get(group, ()), seat)

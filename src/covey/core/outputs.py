@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from covey.core.errors import InputError, about_file
+from covey.core.errors import InputError, reporting_file_errors
 from covey.core.system import replace_file
 
 PICTURES = (".png", ".pdf", ".svg")
@@ -13,7 +13,7 @@ PICTURES = (".png", ".pdf", ".svg")
 def output_path(out: str | Path, *suffixes: str) -> Path:
     """Check, before any work is done, that `out` names a file with one of these suffixes."""
     path = Path(out).expanduser()
-    with about_file(path):
+    with reporting_file_errors(path):
         is_folder = path.is_dir()
     if is_folder or path.suffix.lower() not in suffixes:
         raise InputError(f"--out: '{out}' should be a file that ends in {' or '.join(suffixes)}.")

@@ -71,7 +71,7 @@ class Settings(BaseModel):
         return unused
 
 
-def unless(condition: Any, requirement: str, names: str) -> dict[str, str]:
+def unused_unless(condition: Any, requirement: str, names: str) -> dict[str, str]:
     """Declare settings to be unused unless `condition` holds. See `Settings.idle`.
 
     Args:
@@ -257,7 +257,7 @@ NonNegative = Annotated[float, Field(ge=0), Number]
 Fraction = Annotated[float, Field(ge=0, le=1), Number]
 
 
-def explain(error: ValidationError, *, prefix: str = "") -> str:
+def explain_validation_error(error: ValidationError, *, prefix: str = "") -> str:
     """Describe pydantic's first complaint in one line that begins with the setting's name."""
     problem = error.errors()[0]
     cause = problem.get("ctx", {}).get("error")

@@ -248,7 +248,7 @@ class EnvSpec:
         """Whether an agent's hidden state stays unchanged while the agent waits for its turn."""
         return self.turns and not self.watches_turns
 
-    def rule(self, setting: str) -> TeamReward | None:
+    def resolve_team_reward(self, setting: str) -> TeamReward | None:
         """Return the `team_reward` that a value of the setting `env.team_reward` asks for."""
         if setting == "declared":
             return self.team_reward

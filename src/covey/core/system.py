@@ -20,8 +20,8 @@ from typing import IO, Any
 WINDOWS = sys.platform == "win32"
 PARTIAL = ".partial"
 """The suffix of a file's or folder's hidden name while covey is writing or deleting it."""
-GROUPS = Path("/sys/fs/cgroup")
-OWN_GROUPS = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+PROCESS_CGROUPS = Path("/proc/self/cgroup")
 """The list of this process's Linux control groups, which set a container's or a job's limits."""
 
 _HAS_PROCESS_GROUPS = hasattr(os, "killpg") and hasattr(signal, "SIGKILL")
@@ -74,12 +74,12 @@ def open_temporary(name: str) -> IO[bytes]:
     return open(os.open(name, flags), "r+b", buffering=0)
 
 
-def shell_word(path: str | Path) -> str:
+def shell_quote(path: str | Path) -> str:
     """Quote a path for a command that the user may paste into their shell."""
     return subprocess.list2cmdline([path]) if WINDOWS else shlex.quote(str(path))
 
 
-def own_process_group() -> dict[str, Any]:
+def new_process_group() -> dict[str, Any]:
     """Return the options of `Popen` that keep the terminal's Ctrl-C from reaching a child."""
     if _HAS_PROCESS_GROUPS:
         return {"process_group": 0}
@@ -87,7 +87,7 @@ def own_process_group() -> dict[str, Any]:
 
 
 def kill_with_descendants(pid: int) -> None:
-    """Kill a process that was started with `own_process_group`, and all that it has started."""
+    """Kill a process that was started with `new_process_group`, and all that it has started."""
     if _HAS_PROCESS_GROUPS:
         with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for zombies.
             os.killpg(pid, signal.SIGKILL)
@@ -178,10 +178,10 @@ def _cgroup_limits(controller: str, *files: str) -> list[list[int]]:
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
     """Yield the folder of this process's control group, and of each group above it."""
-    if not OWN_GROUPS.exists():
+    if not PROCESS_CGROUPS.exists():
         return
-    for line in os.fsdecode(OWN_GROUPS.read_bytes()).splitlines():
+    for line in os.fsdecode(PROCESS_CGROUPS.read_bytes()).splitlines():
         _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
             for path in (Path(group), *Path(group).parents):
-                yield GROUPS / controller / path.relative_to("/")
+                yield CGROUP_ROOT / controller / path.relative_to("/")

@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 from covey.core.errors import InputError, blamed_on_setting
 from covey.envs.python.env import PythonEnv, adapter_options_of
 from covey.envs.python.vector_env import timestep_of
-from covey.networks.network import check_plays
+from covey.networks.network import check_env_compatible
 from covey.planning.task import make_task
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
@@ -78,7 +78,7 @@ class Player:
         self._is_gym = isinstance(self._parallel_env, gym.SingleAgentAdapter)
 
         spec = adapter.describe_spaces(self._parallel_env, options)
-        check_plays(run.spec, spec, run.experiment.algo.network)
+        check_env_compatible(run.spec, spec, run.experiment.algo.network)
         self._adapter = adapter.Adapter(self._parallel_env, spec, options)
         self.reset()
 

@@ -15,7 +15,7 @@ from jaxtyping import Float, UInt8
 from PIL import Image, ImageDraw, ImageOps
 
 from covey.config.loading import EnvArgument
-from covey.core.errors import InputError, UndrawableError
+from covey.core.errors import InputError, RenderError
 from covey.core.outputs import output_path, write
 from covey.core.plugins import import_extra
 from covey.envs.rendering.scenes import SIZE
@@ -87,15 +87,15 @@ def record(
     greedy = experiment.eval.greedy
     play = partial(render_episode, policy=policy, episode=episode, steps=steps, greedy=greedy)
     try:
-        rendered = play(replace(task, films_observations=observations))
-    except UndrawableError as error:
+        rendered = play(replace(task, renders_observations=observations))
+    except RenderError as error:
         suite, _, _ = experiment.env.id.lower().partition(":")
         if suite not in _SUITES_WITHOUT_PICTURES:
             raise InputError(f"{error} --observations shows what its agents see.") from error
         warnings.warn(
             "This environment gives no picture, so its observations are shown.", stacklevel=1
         )
-        rendered = play(replace(task, films_observations=True))
+        rendered = play(replace(task, renders_observations=True))
 
     pictures, rewards = zip(*rendered, strict=True)
     returns_so_far = np.cumsum(rewards, axis=0)

@@ -14,12 +14,12 @@ from jax.experimental import multihost_utils
 from covey.core.errors import InputError
 
 
-def leads() -> bool:
+def is_main_process() -> bool:
     """Return whether this is the main process, which logs and writes all files but checkpoints."""
     return jax.process_index() == 0
 
 
-def agree(*values: int) -> list[int]:
+def max_over_processes(*values: int) -> list[int]:
     """Wait for all the processes, and return the maximum of each value over the processes."""
     if jax.process_count() == 1:
         return list(values)
@@ -30,19 +30,19 @@ def agree(*values: int) -> list[int]:
 def clock() -> int:
     """Return the time in seconds since the epoch. Every process gets the same answer."""
     offset = 2**31  # With this subtracted, the time fits a signed 32-bit integer until 2106.
-    (shifted_time,) = agree(int(time.time()) - offset)
+    (shifted_time,) = max_over_processes(int(time.time()) - offset)
     return shifted_time + offset
 
 
-def meet() -> None:
+def barrier() -> None:
     """Wait until all the processes have reached this point, as at a barrier."""
-    agree(0)
+    max_over_processes(0)
 
 
 def check_same(text: str) -> None:
     """Raise an error unless every process passes the same description of the run."""
     checksum = zlib.crc32(text.encode()) >> 1
-    largest, negated_smallest = agree(checksum, -checksum)
+    largest, negated_smallest = max_over_processes(checksum, -checksum)
     if largest != -negated_smallest:
         raise InputError(
             f"{jax.process_count()} processes have joined to train one run, but their settings, "

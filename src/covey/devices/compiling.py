@@ -10,7 +10,7 @@ from covey.core.system import in_background
 from covey.devices.executables import ExecutableCache
 from covey.devices.fingerprints import signature
 from covey.kernels.random import lower
-from covey.maths.target import XlaOptions, options_for_platform
+from covey.maths.platform import XlaOptions, options_for_platform
 
 # The first option stops XLA from passing reductions to a library whose overhead, at these sizes,
 # exceeds the work. The second selects XLA's older code generator, which at optimisation level 1
@@ -75,13 +75,13 @@ class Program:
         return executable(*arguments)
 
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-        options = known(self._options)
+        options = supported_options(self._options)
         if self._cache is not None:
             return self._cache.compile(self._name, lowered, options)
         return lowered.compile(options)
 
 
-def known(options: XlaOptions) -> dict[str, Any]:
+def supported_options(options: XlaOptions) -> dict[str, Any]:
     """Return the options that the installed XLA supports.
 
     XLA's options come and go between releases. These only affect speed, so any can be dropped.

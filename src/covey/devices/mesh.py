@@ -25,7 +25,7 @@ from covey.devices.compiling import Program
 from covey.devices.executables import ExecutableCache
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, as_arrays, take
-from covey.maths.target import XlaOptions
+from covey.maths.platform import XlaOptions
 
 SPREAD = PartitionSpec("seed_device", "shard_device")
 """The partitioning that splits an array's first two axes, [seed, shard], over the mesh."""
@@ -136,12 +136,12 @@ class DeviceMesh:
         return NamedSharding(self.grid, SPREAD)
 
     @property
-    def sources(self) -> Int[np.ndarray, " seed"]:
+    def seed_indices(self) -> Int[np.ndarray, " seed"]:
         """The index of the real seed at each position of the seed axis. Spares repeat the last."""
         padded_seeds, _ = self.shape
         return np.minimum(np.arange(padded_seeds), self.seeds - 1)
 
-    def places(self) -> Int[Array, "seed shard 2"]:
+    def indices(self) -> Int[Array, "seed shard 2"]:
         """Return an array on the devices that gives each shard its seed index and shard index."""
         indices = np.indices(self.shape, np.int32).transpose(1, 2, 0)
         return cluster.to_devices(indices, self.sharding)
@@ -228,7 +228,7 @@ class DeviceMesh:
         padded_seeds, _ = self.shape
 
         def place_leaf(leaf: np.ndarray, template_leaf: Any) -> jax.Array:
-            padded = leaf if len(leaf) == padded_seeds else leaf[self.sources]
+            padded = leaf if len(leaf) == padded_seeds else leaf[self.seed_indices]
             padded = np.broadcast_to(padded, self.shape + leaf.shape[2:])
             array = cluster.to_devices(padded, self.sharding)
             return jax.random.wrap_key_data(array) if _is_key(template_leaf) else array

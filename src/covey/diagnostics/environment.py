@@ -15,7 +15,7 @@ from covey.core.settings import JsonDict
 from covey.envs.checks.rules import ROLLOUT_CHECKS, SPEC_CHECKS, needs_random_play, report
 from covey.envs.checks.survey import Survey
 from covey.envs.description import describe_task
-from covey.envs.jax_adapter import adapter_in
+from covey.envs.jax_adapter import find_jax_adapter
 from covey.envs.unread_masks import unread_masks
 from covey.planning.task import make_task
 from covey.rollouts.random_rollouts import SAMPLES_BEFORE_TRAINING, Sample, check_compiled, samples
@@ -51,7 +51,7 @@ def check(env: EnvArgument, overrides: Sequence[str] = (), /, *, seconds: float 
     messages = [str(warning.message) for warning in caught if warning.category is UserWarning]
     if not description["masks"]:
         messages += unread_masks(played.info_keys)
-    if adapter := adapter_in(task.env):
+    if adapter := find_jax_adapter(task.env):
         played.info_keys |= set(adapter.info_keys())
     messages += played.warning_messages()
     messages = list(dict.fromkeys(messages))  # This removes repeats.

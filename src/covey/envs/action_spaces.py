@@ -76,7 +76,7 @@ def action_space_of(space: Any) -> ActionSpace:
     )
 
 
-def assemble(space: Any, numbers: Iterator[Any], array_module: Any = np) -> Any:
+def assemble_action(space: Any, numbers: Iterator[Any], array_module: Any = np) -> Any:
     """Build an action of a library's `space`, taking as many of `numbers` as it needs.
 
     Args:
@@ -84,7 +84,9 @@ def assemble(space: Any, numbers: Iterator[Any], array_module: Any = np) -> Any:
     """
     subspaces = _subspaces(space)
     if subspaces is not None:
-        parts = {key: assemble(part, numbers, array_module) for key, part in subspaces.items()}
+        parts = {
+            key: assemble_action(part, numbers, array_module) for key, part in subspaces.items()
+        }
         return parts if isinstance(space.spaces, Mapping) else tuple(parts.values())
     if hasattr(space, "n") and not space.shape:
         return next(numbers) + int(getattr(space, "start", 0))

@@ -17,7 +17,7 @@ from covey.core.settings import (
     Word,
     built_in_or_factory,
     flatten,
-    unless,
+    unused_unless,
 )
 from covey.core.spec import EnvSpec
 
@@ -68,7 +68,7 @@ def _parse_parts(value: Any) -> Any:
     return kinds
 
 
-class HostConfig(Settings):
+class PythonEnvConfig(Settings):
     """The settings that apply only to Python environments: Gymnasium's and PettingZoo's."""
 
     workers: Annotated[
@@ -121,7 +121,7 @@ class EnvConfig(Settings):
     """Use the environment's global state, if it has one. If false, join all the observations."""
     metrics: Annotated[tuple[str, ...], Listed, AfterValidator(_without_repeats)] = ()
     """The keys of the environment's `info` to log as metrics. eval.metric can name one of them."""
-    host: HostConfig = HostConfig()
+    host: PythonEnvConfig = PythonEnvConfig()
     entities: bool = False
     """Observe a table with one row per entity, instead of a vector. A transformer turns this on."""
     format: Annotated[int, Field(ge=2, le=3), StoredRunOnly, IgnoredBy.LABELS] = 3
@@ -135,7 +135,7 @@ class EnvConfig(Settings):
         return self.format < 3
 
     @property
-    def team_reward_settled(self) -> bool:
+    def team_reward_resolved(self) -> bool:
         """True if a setting or a stored run already says whether the agents are opposed.
 
         A run of format 2 always does: if its agents were opponents, its settings say so.
@@ -161,10 +161,12 @@ class EnvConfig(Settings):
         return config
 
     def idle(self) -> dict[str, str]:
-        return unless(self.may_be_python_env, "a PettingZoo or Gymnasium environment", "host.*")
+        return unused_unless(
+            self.may_be_python_env, "a PettingZoo or Gymnasium environment", "host.*"
+        )
 
 
-def read_id(env_id: str) -> tuple[str, str]:
+def parse_env_id(env_id: str) -> tuple[str, str]:
     """Split an `env.id` at its first colon, or raise an error if the part before it is unknown.
 
     The first part is returned in lower case. It is a built-in task, a suite or "py".

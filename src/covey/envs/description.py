@@ -4,8 +4,8 @@ import numpy as np
 
 from covey.core.settings import JsonDict
 from covey.core.spec import Actions, Continuous, Discrete
-from covey.envs.jax_adapter import adapter_in, reset_shapes
-from covey.envs.parts import WHOLE, in_words
+from covey.envs.jax_adapter import find_jax_adapter, reset_shapes
+from covey.envs.parts import WHOLE, describe_layout
 from covey.envs.python.env import PythonTask
 from covey.envs.task import Task
 
@@ -14,14 +14,14 @@ def describe_task(task: Task) -> JsonDict:
     """Return the task's agents, observations, actions, masks, team reward and time limit."""
     spec = task.spec
     layouts = spec.observation if isinstance(spec.observation, dict) else {WHOLE: spec.observation}
-    parts = {name: in_words(layout) for name, layout in layouts.items()}
+    parts = {name: describe_layout(layout) for name, layout in layouts.items()}
     ignored_masks: tuple[str, ...] = ()
     running_normaliser = False
     if isinstance(task, PythonTask):
-        parts = task.env.facts.parts or parts
-        masks = task.env.facts.masks
-        ignored_masks = task.env.facts.ignored_masks
-        running_normaliser = task.env.facts.running_normaliser
+        parts = task.env.inspection.parts or parts
+        masks = task.env.inspection.masks
+        ignored_masks = task.env.inspection.ignored_masks
+        running_normaliser = task.env.inspection.running_normaliser
     else:
         masks = None if reset_shapes(task.env.reset).legal is None else "each step"
     return {
@@ -30,7 +30,7 @@ def describe_task(task: Task) -> JsonDict:
         "groups": spec.groups if spec.opposed else None,
         "turns": spec.turns,
         "observation": parts,
-        "state": None if spec.state is None else in_words(spec.state),
+        "state": None if spec.state is None else describe_layout(spec.state),
         "actions": _describe_actions(spec.actions),
         "masks": masks,
         "ignored_masks": list(ignored_masks),
@@ -44,8 +44,8 @@ def describe_task(task: Task) -> JsonDict:
 def agent_names(task: Task) -> list[str]:
     """Return the agents' names in the order of their seats, or [] if they have no names."""
     if isinstance(task, PythonTask):
-        return [str(name) for name in task.env.facts.names]
-    source = adapter_in(task.env) or task.env
+        return [str(name) for name in task.env.inspection.names]
+    source = find_jax_adapter(task.env) or task.env
     return [str(name) for name in getattr(source, "names", ())]
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from covey.core.plugins import is_installed
-from covey.envs.python.env import is_host
+from covey.envs.python.env import is_python_env
 
 _SCALARS = str | bytes | int | float | complex | None
 _MAX_DEPTH = 12
@@ -30,8 +30,9 @@ def task_id(env: Any) -> str:
         name_source = name_source.func
     if not isinstance(name_source, type | types.FunctionType):
         name_source = type(getattr(name_source, "unwrapped", name_source))
-    contents = [env]
-    if is_host(env):
+    # The innermost environment comes first, so that wrappers do not use up the depth.
+    contents = [getattr(env, "unwrapped", None), env]
+    if is_python_env(env):
         from covey.envs.python.pickling import later_changes  # This needs an optional package.
 
         contents.append(later_changes(env))

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, Shaped
 
 from covey.core.spec import DEFAULT_HORIZON, EnvSpec, Grid, ObservationSpec, TeamReward, Vector
 from covey.core.step import Observation, Step
-from covey.envs.action_spaces import action_space_of, assemble, joint_actions
+from covey.envs.action_spaces import action_space_of, assemble_action, joint_actions
 from covey.envs.config import EnvConfig
 from covey.envs.parts import layout_as, metric_name
 from covey.envs.wrappers import Wrapper
@@ -120,7 +120,7 @@ class JaxAdapter(ABC):
         """Return each agent's action in the form that its action space asks for."""
         rows = actions.astype(self.spec.actions.dtype).reshape(len(actions), -1)
         return [
-            assemble(space, iter(row), jnp)
+            assemble_action(space, iter(row), jnp)
             for space, row in zip(self._library_spaces, rows, strict=True)
         ]
 
@@ -149,7 +149,7 @@ class JaxAdapter(ABC):
         return legal
 
 
-def adapter_in(env: Any) -> JaxAdapter | None:
+def find_jax_adapter(env: Any) -> JaxAdapter | None:
     """Return the `JaxAdapter` that `env` is or wraps, or None if there is none."""
     while isinstance(env, Wrapper):
         env = env.env
@@ -160,7 +160,7 @@ def configure_adapter(env: Any, config: EnvConfig) -> Any:
     """Apply `config` to the `JaxAdapter` in `env`, if there is one, and keep its wrappers."""
     if isinstance(env, JaxAdapter):
         return env.configured(config)
-    if adapter_in(env) is None:
+    if find_jax_adapter(env) is None:
         return env
     return env.rewrap(configure_adapter(env.env, config))
 

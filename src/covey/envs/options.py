@@ -9,19 +9,19 @@ from pydantic import Field, ValidationError
 
 from covey.core.errors import InputError, suggest
 from covey.core.option_types import check_option_types
-from covey.core.settings import Number, Settings, explain, flatten
+from covey.core.settings import Number, Settings, explain_validation_error, flatten
 
 MAX_SIZE = 1000
 """The limit on agents, objects and cells along a side. Arrays often grow with their square."""
-LONGEST = 1_000_000
+MAX_EPISODE_STEPS = 1_000_000
 """The limit on the steps in an episode. An evaluation keeps a row of data for each step."""
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE), Number]
 Radius = Annotated[int, Field(ge=1, le=100), Number]
 """A size with a lower limit than `Size`, because it is multiplied by several other sizes."""
-Steps = Annotated[int, Field(ge=1, le=LONGEST), Number]
+Steps = Annotated[int, Field(ge=1, le=MAX_EPISODE_STEPS), Number]
 
 _LIMIT_BY_NAME_PATTERN = {
-    r"(max|num)_(\w+_)?steps.*|episode_length": LONGEST,
+    r"(max|num)_(\w+_)?steps.*|episode_length": MAX_EPISODE_STEPS,
     r"lidar_num_beams": 10_000,
     r"(num|n)_.*|(.*[_.])?(size|width|height|rows|columns)": MAX_SIZE,
 }
@@ -43,7 +43,7 @@ class Options(Settings):
         try:
             return cls.model_validate(dict(options))
         except ValidationError as error:
-            raise InputError(explain(error, prefix="env.options.")) from error
+            raise InputError(explain_validation_error(error, prefix="env.options.")) from error
 
 
 def match(word: str, known: Collection[str], setting: str) -> str:
@@ -83,7 +83,7 @@ def _upper_limit(name: str) -> int | None:
 
 
 @contextmanager
-def blamed_on(
+def blame_options(
     options: Mapping[str, Any],
     *factories: Callable[..., Any],
     error_types: tuple[type[Exception], ...] = (AssertionError, TypeError, ValueError),

@@ -22,23 +22,25 @@ RESERVED_METRICS = ("return", "episode_length", "episodes")
 """The metrics that covey itself logs. An environment's metrics cannot have these names."""
 
 
-def name_of(path: Sequence[Any]) -> str:
+def part_name(path: Sequence[Any]) -> str:
     """Return the dotted name by which `env.parts` refers to the part at `path`."""
     return ".".join(map(str, path)) or WHOLE
 
 
-def kind_at(path: Sequence[Any], kinds: Mapping[str, str]) -> str | None:
+def part_kind(path: Sequence[Any], kinds: Mapping[str, str]) -> str | None:
     """Return the kind that `env.parts` gives to a part, or else to its nearest enclosing part."""
     for depth in range(len(path), -1, -1):
-        name = name_of(path[:depth])
+        name = part_name(path[:depth])
         if name in kinds:
             return kinds[name]
     return None
 
 
-def check_names(kinds: Mapping[str, str], paths: Iterable[Sequence[Any]]) -> None:
+def check_part_names(kinds: Mapping[str, str], paths: Iterable[Sequence[Any]]) -> None:
     """Raise an error if `env.parts` names a part that the observation does not have."""
-    names = dict.fromkeys(name_of(path[:depth]) for path in paths for depth in range(len(path) + 1))
+    names = dict.fromkeys(
+        part_name(path[:depth]) for path in paths for depth in range(len(path) + 1)
+    )
     for name in kinds:
         if name not in names:
             raise InputError(
@@ -82,7 +84,7 @@ def layout_as(
     return Grid(height, width, channels, "uint8" if max(counts) <= 256 else "int32", symbols)
 
 
-def in_words(layout: ObservationSpec) -> str:
+def describe_layout(layout: ObservationSpec) -> str:
     """Describe a layout in a few words, such as "a 64 × 64 × 3 picture"."""
     size = " × ".join(map(str, layout.shape))
     if isinstance(layout, Grid):

@@ -12,12 +12,12 @@ from covey.core.spec import ObservationSpec, Vector
 from covey.core.step import Step
 from covey.envs.config import EnvConfig
 from covey.envs.jax_adapter import configure_adapter
-from covey.envs.parts import as_picture, check_names, kind_at, layout_as, name_of
+from covey.envs.parts import as_picture, check_part_names, layout_as, part_kind, part_name
 from covey.envs.protocol import Env
 from covey.envs.wrappers import View
 
 
-def in_wrappers(env: Env, config: EnvConfig) -> Env:
+def apply_wrappers(env: Env, config: EnvConfig) -> Env:
     """Configure the environment's adapter, and then wrap it in each of `env.wrappers`."""
     env = configure_adapter(env, config)
     for name in config.wrappers:
@@ -31,14 +31,14 @@ def in_wrappers(env: Env, config: EnvConfig) -> Env:
     return env
 
 
-def reread(env: Env, config: EnvConfig) -> Env:
+def apply_observation_settings(env: Env, config: EnvConfig) -> Env:
     """Return `env` with the observations that `env.parts` and `env.global_state` ask for."""
     if not config.parts and config.global_state:
         return env
     spec = env.spec
     old_layouts = _by_path(spec.observation)
-    check_names(config.parts, old_layouts)
-    kinds = {path: kind_at(path, config.parts) for path in old_layouts}
+    check_part_names(config.parts, old_layouts)
+    kinds = {path: part_kind(path, config.parts) for path in old_layouts}
     new_layouts = {
         path: _new_layout(path, kinds[path], layout)
         for path, layout in old_layouts.items()
@@ -66,7 +66,7 @@ def reread(env: Env, config: EnvConfig) -> Env:
 def _new_layout(
     path: tuple[str, ...], kind: str | None, layout: ObservationSpec
 ) -> ObservationSpec:
-    return layout_as(name_of(path), kind, layout.shape, layout.dtype) if kind else layout
+    return layout_as(part_name(path), kind, layout.shape, layout.dtype) if kind else layout
 
 
 def _by_path(observation: Any) -> dict[tuple[str, ...], Any]:

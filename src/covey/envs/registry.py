@@ -8,17 +8,24 @@ from pydantic import ValidationError
 
 from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, import_extra, load_factory
-from covey.core.settings import explain
+from covey.core.settings import explain_validation_error
 from covey.envs.checks.conformance import check_shapes
-from covey.envs.config import BUILT_IN, PYTHON_SUITES, SUITES, EnvConfig, HostConfig, read_id
+from covey.envs.config import (
+    BUILT_IN,
+    PYTHON_SUITES,
+    SUITES,
+    EnvConfig,
+    PythonEnvConfig,
+    parse_env_id,
+)
 from covey.envs.options import check_exact_types
 from covey.envs.protocol import Env
 from covey.envs.python.env import (
     PythonEnv,
-    is_host,
+    is_python_env,
     named_factory,
-    open_clones,
     open_factory,
+    open_object,
     reopen,
 )
 from covey.envs.suites.interfaces import adapt
@@ -26,10 +33,10 @@ from covey.envs.wrappers import Wrapper
 
 
 def make_env(
-    env_id: str, options: Mapping[str, Any] | None = None, host: HostConfig | None = None
+    env_id: str, options: Mapping[str, Any] | None = None, host: PythonEnvConfig | None = None
 ) -> Env:
     """Build the environment named by a built-in's name, `SUITE:NAME` or `py:MODULE:FACTORY`."""
-    settings = {"id": env_id, "options": dict(options or {}), "host": host or HostConfig()}
+    settings = {"id": env_id, "options": dict(options or {}), "host": host or PythonEnvConfig()}
     return open_env(EnvConfig().model_copy(update=settings))
 
 
@@ -53,8 +60,8 @@ def _from_object(env: Any, config: EnvConfig) -> Env:
         _check_options_agree(config.options, env)
     if isinstance(env, PythonEnv):
         return reopen(env, config)
-    if is_host(env):
-        return open_clones(env, config)
+    if is_python_env(env):
+        return open_object(env, config)
     return adapt(env, config)
 
 
@@ -81,7 +88,7 @@ def _with_format_2_rules(env: Any) -> Env:
 
 
 def _from_id(config: EnvConfig) -> Env:
-    prefix, name = read_id(config.id)
+    prefix, name = parse_env_id(config.id)
     if prefix in PYTHON_SUITES:
         factory, options = named_factory(prefix, name, config.options)
         return open_factory(factory, options, config)
@@ -124,7 +131,7 @@ def _call_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
     try:
         env = call_with_options(factory, config.options, "env.options")
     except ValidationError as error:
-        raise InputError(explain(error, prefix="env.options.")) from error
+        raise InputError(explain_validation_error(error, prefix="env.options.")) from error
     except TypeError as error:  # PettingZoo's factories accept any keyword, and pass it on.
         for name in config.options:
             if f"unexpected keyword argument '{name}'" in str(error):
@@ -132,7 +139,7 @@ def _call_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
         raise
     if isinstance(env, PythonEnv):
         return reopen(env, config)
-    if not is_host(env):
+    if not is_python_env(env):
         return adapt(env, config)
     env.close()  # The worker processes call the factory again to make their environments.
     return open_factory(factory, config.options, config)

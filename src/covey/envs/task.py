@@ -33,9 +33,9 @@ from covey.core.rollout import Outcome, TimeStep, first_timestep
 from covey.core.spec import EnvSpec
 from covey.core.step import Step
 from covey.envs.protocol import Env
-from covey.envs.wrappers import Seats, Wrapper
+from covey.envs.wrappers import SeatSettings, Wrapper
 from covey.maths.batching import as_arrays
-from covey.maths.choice import bounded, pick
+from covey.maths.choice import clip_to_bounds, pick
 
 
 class TaskState(NamedTuple):
@@ -57,9 +57,9 @@ class Task:
     """The environment's spec, after the settings have changed its horizon or its team reward."""
     horizon_known: bool = True
     """False if neither the environment nor the user gave a time limit, so a default is used."""
-    films_observations: bool = False
+    renders_observations: bool = False
     """If true, a video shows the agents' observations instead of a picture of the state."""
-    vetted: bool = False
+    known_good: bool = False
     """True for a built-in task or a JAX suite's task, unless a setting changes how it is read.
 
     Such a task is known to be read correctly, so most checks of the environment are skipped.
@@ -67,25 +67,27 @@ class Task:
     packages: ClassVar[tuple[str, ...]] = ()
     """The packages that the environment needs in other processes. A JAX environment has none."""
 
-    def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[TaskState, TimeStep]:
+    def reset(
+        self, key: PRNGKeyArray, seats: SeatSettings | None = None
+    ) -> tuple[TaskState, TimeStep]:
         """Start an episode. `seats` replaces the environment's per-seat settings during it."""
         env = Wrapper(self.env)  # A plain wrapper supplies the optional methods.
         if seats:
             env_state, step = env.reset_seats(key, seats)
         else:
             env_state, step = env.reset(key)
-        return self._start_episode(env_state, step)
+        return self.start_episode(env_state, step)
 
     def restart(self, key: PRNGKeyArray, state: TaskState) -> tuple[TaskState, TimeStep]:
         """Start the next episode of a meta-RL trial, on the same problem as `state`."""
         env_state, step = Wrapper(self.env).restart(key, state.env)
-        return self._start_episode(env_state, step)
+        return self.start_episode(env_state, step)
 
     def step(
         self, key: PRNGKeyArray, state: TaskState, actions: Shaped[Array, "agent ..."]
     ) -> tuple[TaskState, Outcome]:
         """Take one step and apply the time limit. This does not reset an episode that ends."""
-        actions = bounded(actions, self.spec.actions).astype(self.spec.actions.dtype)
+        actions = clip_to_bounds(actions, self.spec.actions).astype(self.spec.actions.dtype)
         env_state, step = self.env.step(key, state.env, actions)
         reward = jnp.broadcast_to(jnp.asarray(step.reward, jnp.float32), self.spec.agents)
 
@@ -136,7 +138,7 @@ class Task:
 
         return sorted(jax.eval_shape(first_metrics))
 
-    def _start_episode(self, env_state: Any, step: Step) -> tuple[TaskState, TimeStep]:
+    def start_episode(self, env_state: Any, step: Step) -> tuple[TaskState, TimeStep]:
         return TaskState(as_arrays(env_state), steps=jnp.int32(0)), first_timestep(self.spec, step)
 
     def _team_reward(

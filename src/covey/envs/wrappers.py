@@ -14,7 +14,7 @@ from covey.core.spec import EnvSpec
 from covey.core.step import Step
 from covey.envs.protocol import Env
 
-Seats = dict[str, Float[Array, "*env agent"]]
+SeatSettings = dict[str, Float[Array, "*env agent"]]
 """Settings that have a value for each seat (each agent's index), such as a level of noise."""
 
 
@@ -61,7 +61,7 @@ class Wrapper:
         restart = self._optional_method("restart", lambda key, _: self.env.reset(key))
         return self._reset_using(lambda key: restart(key, self.unwrap(state)), key)
 
-    def reset_seats(self, key: PRNGKeyArray, seats: Seats) -> tuple[Any, Step]:
+    def reset_seats(self, key: PRNGKeyArray, seats: SeatSettings) -> tuple[Any, Step]:
         """Start an episode with these per-seat settings. The default passes them to `reset`."""
         reset = self._optional_method("reset_seats", self.env.reset)
         return self._reset_using(lambda key: reset(key, seats), key)

@@ -9,7 +9,7 @@ from covey.core.groups import PlayerName
 from covey.core.settings import Count, IgnoredBy, JsonDict, Listed, Positive, Settings, Word
 
 DEFAULT_SHARE = 0.2
-MOST_EPISODES = 1_000_000
+MAX_EPISODES = 1_000_000
 LESS_IS_BETTER = re.compile(r"exploitability|(.+/)?(loss_rate|opponent_return)")
 
 _AUTO_SETTINGS = ("points", "episodes", "share", "mode")
@@ -49,7 +49,7 @@ class EvalConfig(Settings):
 
     points: Annotated[Count, IgnoredBy.LABELS] = 20
     """The number of evenly spaced evaluations in a run. The last is at its end. auto is 20."""
-    episodes: Annotated[Count, Field(le=MOST_EPISODES), IgnoredBy.LABELS] = 128
+    episodes: Annotated[Count, Field(le=MAX_EPISODES), IgnoredBy.LABELS] = 128
     """The number of episodes in each evaluation.
 
     The final score and the best policy's (absolute) score take ten times as many.

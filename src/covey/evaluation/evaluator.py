@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
 from covey.core.errors import InputError
-from covey.core.groups import Groups, Places
+from covey.core.groups import Groups, Seats
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
-from covey.evaluation.config import MOST_EPISODES, EvalConfig
+from covey.evaluation.config import MAX_EPISODES, EvalConfig
 from covey.evaluation.exploitability import EXPLOITABILITY, GameTree, is_solvable
 from covey.evaluation.matchups import ALL_SEATS, Matchup
 from covey.evaluation.players import Players, check_players
@@ -22,14 +22,14 @@ from covey.policies.joint import JointPolicy, runs_users_code, seat_mask
 from covey.policies.policy import AbstractPolicy, Policy
 from covey.rollouts.collectors import make_collector
 from covey.rollouts.episodes import OUTCOMES, group_returns, outcomes
-from covey.rollouts.keys import RENDERING, SCORING, EpisodeKey
+from covey.rollouts.keys import FINAL_EVALUATION, RENDERING, EpisodeKey
 from covey.rollouts.protocol import EpisodeStats, OnFrame
 from covey.rollouts.python_collector import PythonCollector
 
 FINAL_BATCHES = 10
 """The final score takes this many times `eval.episodes`."""
 
-Counts = Int[np.ndarray, "#seed"]
+EpisodeCounts = Int[np.ndarray, "#seed"]
 """A number of episodes for each seed, or one number for all seeds."""
 
 
@@ -83,7 +83,7 @@ class Evaluator:
 
     def score(self, players: Players, seed: int, episodes: ArrayLike | None = None) -> EpisodeStats:
         """Play the final evaluation, on episodes that had no part in choosing the best policy."""
-        limit = 2 * FINAL_BATCHES * MOST_EPISODES
+        limit = 2 * FINAL_BATCHES * MAX_EPISODES
         if episodes is not None and np.max(episodes) > limit:
             raise InputError(f"episodes: should be at most {limit}, not {np.max(episodes)}.")
         return self._play_all(players, lambda batch, policy: batch.score(policy, seed, episodes))
@@ -129,7 +129,7 @@ class _EpisodeBatch:
         if policy.batch_multiple > 1:
             multiple = policy.batch_multiple * mesh.shards
             self.size = math.ceil(config.episodes / multiple) * multiple
-        self.assignments: tuple[Places, ...] = ()
+        self.assignments: tuple[Seats, ...] = ()
         if by_seat and task.spec.opposed and isinstance(policy, JointPolicy):
             self.assignments = policy.roles[0].assignments
 
@@ -152,11 +152,13 @@ class _EpisodeBatch:
         batches = []
         for number, played in enumerate(range(0, counts.max(), self.size)):
             remaining = np.clip(counts - played, 0, self.size)
-            batches.append(self._play(policy, EpisodeKey(seed, SCORING, number), remaining))
+            batches.append(
+                self._play(policy, EpisodeKey(seed, FINAL_EVALUATION, number), remaining)
+            )
         stats = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *batches)
         return _mask_unplayed(stats, counts)
 
-    def _play(self, policy: AbstractPolicy, key: EpisodeKey, counts: Counts) -> EpisodeStats:
+    def _play(self, policy: AbstractPolicy, key: EpisodeKey, counts: EpisodeCounts) -> EpisodeStats:
         if isinstance(self.collector, PythonCollector):
             stats = self.collector.episodes(policy, key, counts)
         else:  # A compiled batch costs the same, however many of its episodes are wanted.
@@ -168,7 +170,7 @@ class _EpisodeBatch:
         return stats
 
 
-def _mask_unplayed(stats: EpisodeStats, counts: Counts) -> EpisodeStats:
+def _mask_unplayed(stats: EpisodeStats, counts: EpisodeCounts) -> EpisodeStats:
     """If seeds played unequally many episodes, return masked arrays that hold only those."""
     if counts.min() == counts.max():
         return stats

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from covey.core.groups import Places
+from covey.core.groups import Seats
 
 
 class Matchup(NamedTuple):
@@ -19,7 +19,7 @@ class Matchup(NamedTuple):
 
     group: str | None = None
     opponent: str | None = None
-    assignments: tuple[Places, ...] = ()
+    assignments: tuple[Seats, ...] = ()
     with_pool: bool = False
     by_seat: bool = False
 

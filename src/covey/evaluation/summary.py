@@ -75,7 +75,7 @@ def add_group_scores(summary: JsonDict, groups: Groups, matchups: Iterable[Match
     by_group: JsonDict = {}
     for name, group in groups.items():
         by_group[name] = {
-            "seats": list(group.places),
+            "seats": list(group.seat_indices),
             "self_play": group.team_reward == "opposed",
             "return": means.get(f"{name}/return"),
             "returns": summary["metrics_by_seed"].get(f"{name}/return"),

@@ -14,7 +14,13 @@ import jax
 from covey.analysis.loading import STUDY_FILE
 from covey.config.experiment import Experiment
 from covey.config.loading import as_saved
-from covey.core.errors import DivergedError, EnvError, InputError, StorageError, about_file
+from covey.core.errors import (
+    DivergedError,
+    EnvError,
+    InputError,
+    StorageError,
+    reporting_file_errors,
+)
 from covey.core.system import rename
 from covey.envs.protocol import Env
 from covey.experiments.reuse import SettingsComparer, in_format_of, why_outdated
@@ -71,7 +77,7 @@ class RunQueue:
         self._env = env
 
     def open(self) -> None:
-        with about_file(self.folder):
+        with reporting_file_errors(self.folder):
             (self.folder / LOCKS).mkdir(parents=True, exist_ok=True)
         self.lock = filelock.FileLock(self.folder / LOCKS / self._kind)
 
@@ -189,7 +195,7 @@ class RunQueue:
         numbered = (f"{subfolder}-{number}" for number in itertools.count(1))
         candidates = (self.folder / _OUTDATED / name for name in numbered)
         target = next(path for path in candidates if not path.exists())
-        with about_file(run.path):
+        with reporting_file_errors(run.path):
             target.parent.mkdir(parents=True, exist_ok=True)
             rename(run.path, target)
             run.path.mkdir()
@@ -208,7 +214,7 @@ def objective_scores(run: Run) -> dict[str, list[float]]:
 
 def _check_folder(folder: Path, kind: str) -> None:
     """Raise an error if the folder holds something other than a queue of this kind."""
-    with about_file(folder):
+    with reporting_file_errors(folder):
         if not folder.exists():
             return
         if folder.is_dir():

@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 from covey.config.experiment import Experiment
-from covey.config.loading import Recipe, idle_settings, look_up, read_experiment, split_env
+from covey.config.loading import Recipe, look_up, read_experiment, split_env, unused_settings
 from covey.config.space import Range, Space, count_points, grid_points
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict, dotted, overlay
@@ -106,7 +106,7 @@ class Search:
         unused_by_point = []
         for name, values in space.items():
             for value in _ends_or_choices(values):
-                unused_by_point.append(idle_settings(self._with_value(name, value), space))
+                unused_by_point.append(unused_settings(self._with_value(name, value), space))
         for name in space:
             if all(name in unused for unused in unused_by_point):
                 requirement = unused_by_point[0][name]

@@ -9,7 +9,7 @@ from typing import Any
 
 from covey.analysis.loading import STUDY_FILE, read_study_file
 from covey.analysis.report import Progress, report
-from covey.core.errors import InputError, storing
+from covey.core.errors import InputError, reporting_disk_errors
 from covey.core.outputs import write
 from covey.core.settings import JsonDict
 from covey.experiments.queue import Failure, Job, RunQueue, objective_scores
@@ -59,7 +59,7 @@ def study(
     for run in runs:
         check_installed(run.experiment)
     folder = Path(out).expanduser()
-    with storing(folder):
+    with reporting_disk_errors(folder):
         queue = RunQueue(folder, "study")
         runs = assign_subfolders(queue, runs)
         _check_runs(queue, runs)

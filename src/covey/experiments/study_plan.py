@@ -29,7 +29,7 @@ from covey.analysis.naming import (
 from covey.config.experiment import Experiment
 from covey.config.loading import load_experiment, nest, parse_overrides, preset_names, read_tree
 from covey.config.registry import name_of
-from covey.config.space import MOST_POINTS, grid_points, read_choices
+from covey.config.space import MAX_GRID_POINTS, grid_points, read_choices
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import JsonDict, differences, flatten, overlay
 from covey.experiments.queue import Job, RunQueue
@@ -114,10 +114,10 @@ def list_runs(
     all_tasks = [_read_task(name, item) for name, item in _named("tasks", tasks)]
     points = _read_grid(file_grid, grid)
     count = len(all_methods) * len(all_tasks) * len(points)
-    if count > MOST_POINTS:
+    if count > MAX_GRID_POINTS:
         raise InputError(
             f"--grid: with these methods and tasks it makes {count:,} runs, and the limit is "
-            f"{MOST_POINTS:,}. Give fewer values."
+            f"{MAX_GRID_POINTS:,}. Give fewer values."
         )
 
     common = nest(file_settings)

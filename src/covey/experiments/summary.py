@@ -55,8 +55,8 @@ def describe_sweep(result: JsonDict) -> str:
 
 def _mean_with_margin(scores: list[float]) -> str:
     if len(scores) < 2:
-        return digits.plain(scores[0])
-    return digits.plus_minus(fmean(scores), statistics.reach(np.array(scores)))
+        return digits.format_number(scores[0])
+    return digits.format_plus_minus(fmean(scores), statistics.margin_of_error(np.array(scores)))
 
 
 def _align_scores(rows: list[tuple[str, str]]) -> list[str]:

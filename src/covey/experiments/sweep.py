@@ -6,7 +6,7 @@ from typing import Any
 
 from covey.config.loading import Recipe
 from covey.config.space import parse_space
-from covey.core.errors import InputError, storing, suggest
+from covey.core.errors import InputError, reporting_disk_errors, suggest
 from covey.core.plugins import import_extra
 from covey.core.settings import JsonDict
 from covey.envs.protocol import Env
@@ -58,7 +58,7 @@ def sweep(
     monitor = monitor or Monitor()
     folder = Path(out).expanduser()
     fixed, searched = parse_space(overrides, space)
-    with storage_module.reporting_database_errors(), storing(folder):
+    with storage_module.reporting_database_errors(), reporting_disk_errors(folder):
         queue = RunQueue(folder, "sweep", env)
         sweep_search = Search(experiment, fixed, searched, search.lower(), env, queue)
         queue.open()

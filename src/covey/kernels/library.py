@@ -18,7 +18,7 @@ from jaxtyping import Array
 
 from covey.core.errors import InputError
 from covey.core.system import WINDOWS
-from covey.maths.target import on_cpu
+from covey.maths.platform import on_cpu
 
 _FFI_TARGET = "covey_kernel"
 _VECTOR_LANES = {"avx512": 16, "avx2": 8}

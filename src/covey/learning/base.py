@@ -10,10 +10,10 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep, blank_timestep
 from covey.core.spec import Discrete, EnvSpec, MultiDiscrete
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 from covey.learning.config import LearnerConfig
 from covey.learning.optimiser import Optimiser
-from covey.maths.averages import WHOLE, Metrics, Shards
+from covey.maths.averages import UNSHARDED, Metrics, Shards
 from covey.policies.policy import AbstractPolicy, Action, Noise
 
 ABILITIES = ("value", "discount", "time_limit", "memory", "masks", "credit", "resume")
@@ -94,7 +94,9 @@ class Learner(Protocol):
         carry, action = self.policy(state).decide(carry, timestep.for_acting(), noise)
         return carry, action, None
 
-    def reset_options(self, state: Any, defaults: Mapping[str, tuple[float, ...]]) -> Seats | None:
+    def reset_options(
+        self, state: Any, defaults: Mapping[str, tuple[float, ...]]
+    ) -> SeatSettings | None:
         """Return each environment's per-seat settings for its next episodes.
 
         `defaults` has the environment's settings by seat. Returning None keeps them.
@@ -135,7 +137,7 @@ class Algorithm(Learner):
     abilities: ClassVar[Collection[str]] = ABILITIES
     _template_timestep: TimeStep | None = None
 
-    def __init__(self, config: Any, spec: EnvSpec, shards: Shards = WHOLE) -> None:
+    def __init__(self, config: Any, spec: EnvSpec, shards: Shards = UNSHARDED) -> None:
         self.config = config.with_defaults()
         self.spec = spec
         self.shards = shards
@@ -149,7 +151,7 @@ class Algorithm(Learner):
     @classmethod
     def make_policy(cls, config: Any, spec: EnvSpec, key: PRNGKeyArray) -> AbstractPolicy:
         """Return an untrained policy. Loading a saved policy fills in its weights."""
-        learner = cls.make_learner(config, spec, WHOLE)
+        learner = cls.make_learner(config, spec, UNSHARDED)
         return learner.policy(learner.init(key))
 
     def workload(self) -> Workload:

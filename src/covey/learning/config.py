@@ -17,7 +17,7 @@ from covey.core.settings import (
     Word,
     built_in_or_factory,
     dotted,
-    unless,
+    unused_unless,
 )
 from covey.networks.config import NetworkConfig
 
@@ -61,9 +61,11 @@ class OptimiserConfig(Settings):
     def idle(self) -> dict[str, str]:
         return (
             super().idle()
-            | unless(self.lr_schedule == "cosine", "algo.lr_schedule=cosine", "lr_warmup")
-            | unless(self.lr_schedule != "constant", "another algo.lr_schedule", "lr_final")
-            | unless(not self.uses_optimiser_factory, "a built-in algo.optimiser", "adam_eps")
+            | unused_unless(self.lr_schedule == "cosine", "algo.lr_schedule=cosine", "lr_warmup")
+            | unused_unless(self.lr_schedule != "constant", "another algo.lr_schedule", "lr_final")
+            | unused_unless(
+                not self.uses_optimiser_factory, "a built-in algo.optimiser", "adam_eps"
+            )
         )
 
 

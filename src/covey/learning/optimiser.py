@@ -17,7 +17,7 @@ from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, load_factory
 from covey.learning.config import OptimiserConfig
 from covey.maths.arrays import Flat, by_name, with_leaves
-from covey.maths.averages import WHOLE, Mean, Metrics, Shards, single
+from covey.maths.averages import UNSHARDED, Mean, Metrics, Shards, single
 from covey.maths.batching import Tree
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
@@ -68,7 +68,7 @@ class Optimiser:
     """
 
     config: OptimiserConfig
-    shards: Shards = WHOLE
+    shards: Shards = UNSHARDED
     agents_apart: bool = True
 
     def init(self, weights: Tree) -> optax.OptState:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from covey.core.settings import Count, CountOrZero, Settings, Word, unless
+from covey.core.settings import Count, CountOrZero, Settings, Word, unused_unless
 
 
 class ReplayConfig(Settings):
@@ -20,5 +20,7 @@ class ReplayConfig(Settings):
     """The number of steps between the possible starts of windows. At most `window` is used."""
 
     def idle(self) -> dict[str, str]:
-        unused = unless(self.kind == "windows", "algo.replay.kind=windows", "window burn_in stride")
-        return unused | unless(self.kind != "none", "a replay buffer", "capacity")
+        unused = unused_unless(
+            self.kind == "windows", "algo.replay.kind=windows", "window burn_in stride"
+        )
+        return unused | unused_unless(self.kind != "none", "a replay buffer", "capacity")

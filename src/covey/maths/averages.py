@@ -57,7 +57,7 @@ class Shards:
         return take(tree, slice(self.seeds))  # This drops the spare seeds.
 
 
-WHOLE = Shards()
+UNSHARDED = Shards()
 """The `Shards` of a run that has one seed and is not split."""
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from covey.maths.target import on_cpu
+from covey.maths.platform import on_cpu
 
 Tree = TypeVar("Tree")
 

@@ -79,14 +79,14 @@ def gaussian_entropy(log_std: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     return log_std + 0.5 * math.log(2 * math.pi * math.e)
 
 
-def widened(action: Shaped[Array, "*batch"]) -> Shaped[Array, "*batch"]:
+def as_int32_if_discrete(action: Shaped[Array, "*batch"]) -> Shaped[Array, "*batch"]:
     """Cast discrete actions to int32, for code in which a narrow or unsigned type would wrap."""
     if jnp.issubdtype(jnp.result_type(action), jnp.integer):
         return jnp.int32(action)
     return action
 
 
-def bounded(action: Shaped[Array, "*batch"], space: Actions) -> Shaped[Array, "*batch"]:
+def clip_to_bounds(action: Shaped[Array, "*batch"], space: Actions) -> Shaped[Array, "*batch"]:
     """Clip continuous actions to their bounds. Discrete actions are returned unchanged."""
     if isinstance(space, Continuous):
         low, high = space.bounds

@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int32
 
 from covey.maths.batching import as_arrays
-from covey.maths.target import on_cpu
+from covey.maths.platform import on_cpu
 
 MAX_PACKED_SIZE = 2**16
 """The size of the largest array that is packed. A larger write takes longer than its launch."""

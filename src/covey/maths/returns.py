@@ -103,10 +103,10 @@ def agent_returns(
         common: Whether the team shares one reward. If so, a dead agent will earn what the living
             agents will, so it takes their mean value. If not, its value is 0.
         turns: Whether the game is turn-based. If so, γ and λ apply once for each of the agent's
-            moves, and not at every step. See `per_move`.
+            moves, and not at every step. See `turn_based_rates`.
     """
     waiting = successor.waiting if turns else None
-    rates = per_move(waiting, gamma, lam)
+    rates = turn_based_rates(waiting, gamma, lam)
 
     has_value = successor.valued()
     value_when_dead: ArrayLike = 0.0
@@ -125,7 +125,9 @@ def agent_returns(
     )
 
 
-def per_move(waiting: Bool[Array, "time ..."] | None, gamma: float, lam: float) -> dict[str, Any]:
+def turn_based_rates(
+    waiting: Bool[Array, "time ..."] | None, gamma: float, lam: float
+) -> dict[str, Any]:
     """Return the `gamma` and `lam` arguments of `lambda_returns` for a turn-based game.
 
     Both are 1 at the steps after which the agent is `waiting` for its turn. So one transition runs

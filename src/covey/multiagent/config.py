@@ -19,7 +19,7 @@ from covey.core.settings import (
     Settings,
     Word,
     differences,
-    unless,
+    unused_unless,
 )
 from covey.learning.config import LearnerConfig, PolicySources
 from covey.networks.config import NetworkConfig
@@ -73,10 +73,10 @@ class PoolConfig(Settings):
 
     def idle(self) -> dict[str, str]:
         return (
-            unless(self.beta, "algo.pool.beta above 0", "smoothing")
-            | unless(self.members, "algo.pool.members", "beta")
-            | unless(self.stored, "algo.pool.members", "blocks smoothing")
-            | unless(self.league, "algo.pool.snapshots", "every keep latest")
+            unused_unless(self.beta, "algo.pool.beta above 0", "smoothing")
+            | unused_unless(self.members, "algo.pool.members", "beta")
+            | unused_unless(self.stored, "algo.pool.members", "blocks smoothing")
+            | unused_unless(self.league, "algo.pool.snapshots", "every keep latest")
         )
 
 

@@ -119,7 +119,7 @@ def group_rollout(rollout: Rollout, name: str, group: GroupConfig, spec: EnvSpec
 
     `spec` is that of the whole environment.
     """
-    seats = group.places
+    seats = group.seat_indices
     outcome = rollout.outcome
     timestep = rollout.timestep.of_seats(seats)
     successor = outcome.successor.of_seats(seats)

@@ -28,7 +28,7 @@ class League(PartnerPool):
         state, metrics = super().update(state, rollout, key, clock)
         number = self._latest_snapshot(clock.rollouts + 1)
         is_due = number > self._latest_snapshot(clock.rollouts)
-        slot = jnp.arange(self.config.keep) == place_for(number, self.config.keep)
+        slot = jnp.arange(self.config.keep) == reservoir_slot(number, self.config.keep)
         return self._store_snapshot(state, slot & is_due), metrics
 
     def _latest_snapshot(self, rollouts: Array | int) -> Array | int:
@@ -52,7 +52,7 @@ class League(PartnerPool):
     ) -> Float[Array, " partner"]:
         count = self._latest_snapshot(rollouts) + 1
         prioritised = self.config.snapshots == "prioritised"
-        return league_chances(returns[:-1], count, prioritised, self.config.latest)
+        return league_probabilities(returns[:-1], count, prioritised, self.config.latest)
 
     def _scored_rewards(
         self, rollout: Rollout, learner_rollout: Rollout
@@ -64,7 +64,7 @@ class League(PartnerPool):
         return (jnp.sign(returns) + 1) / 2
 
 
-def league_chances(
+def league_probabilities(
     scores: Float[Array, " slot"], count: Array | int, prioritised: bool, latest: float
 ) -> Float[Array, " slot+1"]:
     """Return the probability of drawing each snapshot, and last that of the current policy.
@@ -83,7 +83,7 @@ def league_chances(
     return jnp.append((1 - latest) * weights / weights.sum(), latest)
 
 
-def place_for(number: Array | int, keep: int) -> Int[Array, ""]:
+def reservoir_slot(number: Array | int, keep: int) -> Int[Array, ""]:
     """Return the slot for the snapshot with this number. At `keep` or more, it is discarded.
 
     This is reservoir sampling (Vitter 1985). Fictitious play needs a uniform sample of all past

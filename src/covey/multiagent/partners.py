@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from covey.core.rollout import TimeStep
 from covey.core.spec import EnvSpec
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 from covey.multiagent.config import PoolConfig
 from covey.networks.network import Network
 from covey.policies.policy import AbstractPolicy, Action, Noise, choose
@@ -32,7 +32,7 @@ def priorities(returns: Float[Array, " partner"], beta: float) -> Float[Array, "
 
 def seat_settings(
     config: PoolConfig, defaults: Mapping[str, tuple[float, ...]], partner: Int[Array, " env"]
-) -> Seats:
+) -> SeatSettings:
     """Return the per-seat settings [env, agent] of environments whose partner fills every seat.
 
     A member brings the settings that it lists, and takes the environment's `defaults` for the
@@ -93,7 +93,7 @@ class PoolPartners(AbstractPolicy):
         block_size = envs // self.config.size
         return jax.vmap(lambda member: member.initial_memory(block_size))(self.members)
 
-    def reset_options(self, envs: int, defaults: Mapping[str, tuple[float, ...]]) -> Seats:
+    def reset_options(self, envs: int, defaults: Mapping[str, tuple[float, ...]]) -> SeatSettings:
         partner = jnp.arange(envs) * self.config.size // envs
         return seat_settings(self.config, defaults, partner)
 

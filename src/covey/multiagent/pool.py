@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.rollout import Rollout, TimeStep, blank_timestep
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 from covey.learning.base import Algorithm, Clock, Learner, Workload
 from covey.maths import choice
 from covey.maths.arrays import by_name
@@ -172,7 +172,7 @@ class PartnerPool(Learner):
 
     def reset_options(
         self, state: WrappedState, defaults: Mapping[str, tuple[float, ...]]
-    ) -> Seats:
+    ) -> SeatSettings:
         """Give the partner's seats its settings, and the learner's seat the `defaults`."""
         pairing = self._per_env(state.pool.drawn)
         partner_settings = seat_settings(self.config, defaults, pairing.partner)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey.core.rollout import Rollout, TimeStep
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 from covey.learning.base import Clock, Learner, Workload
 from covey.learning.hooks import BaseLearner
 from covey.maths.averages import Metrics, masked_mean
@@ -72,7 +72,7 @@ class Population(Learner):
 
     def reset_options(
         self, state: WrappedState, defaults: Mapping[str, tuple[float, ...]]
-    ) -> Seats | None:
+    ) -> SeatSettings | None:
         return self.learner.reset_options(state.inner, defaults)
 
     def with_partners(self, state: WrappedState, policy: AbstractPolicy) -> AbstractPolicy:

@@ -246,7 +246,7 @@ def _cast_floats(tree: Tree, dtype: str) -> Tree:
     return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
-def check_plays(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> None:
+def check_env_compatible(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> None:
     """Raise an error if a network that was `trained` in one environment cannot act in another."""
     if config.reads_entities and not _entity_parts(offered):
         raise InputError(

@@ -10,7 +10,7 @@ from covey.config.experiment import Experiment
 from covey.config.loading import validate
 from covey.config.registry import find_config
 from covey.core.errors import InputError, suggest
-from covey.core.groups import GroupConfig, Groups, Places
+from covey.core.groups import GroupConfig, Groups, Seats
 from covey.core.settings import JsonDict, overlay, with_values
 from covey.core.spec import Continuous, EnvSpec
 from covey.envs.description import seats_by_name
@@ -55,7 +55,7 @@ def resolve_groups(experiment: Experiment, task: Task) -> Experiment:
     return with_values(experiment, changes | {"groups": groups})
 
 
-def _team_reward(name: str, group: GroupConfig, seats: Places, spec: EnvSpec) -> str:
+def _team_reward(name: str, group: GroupConfig, seats: Seats, spec: EnvSpec) -> str:
     """Return how a group's agents share rewards: "opposed" if they play against each other."""
     if not spec.opposed:
         return group.team_reward
@@ -101,11 +101,11 @@ def blamed_on_group(name: str) -> Iterator[None]:
         raise InputError(f"groups.{name}.{error}") from error
 
 
-def _assign_seats(requested: Groups, task: Task) -> dict[str, Places]:
+def _assign_seats(requested: Groups, task: Task) -> dict[str, Seats]:
     """Return each group's seats. Seats that the user's groups leave stay in the environment's."""
     declared = task.spec.groups or {PLAYERS: tuple(range(task.spec.agents))}
     seat_numbers = seats_by_name(task)
-    assigned: dict[str, Places] = {}
+    assigned: dict[str, Seats] = {}
     for name, group in requested.items():
         if group.seats:
             assigned[name] = _look_up_seats(name, group.seats, seat_numbers)
@@ -136,7 +136,7 @@ def _assign_seats(requested: Groups, task: Task) -> dict[str, Places]:
 
 def _look_up_seats(
     group: str, agents: Iterable[int | str], seat_numbers: Mapping[str, int]
-) -> Places:
+) -> Seats:
     """Return the sorted seats of agents that are given by name or by number."""
     names = [str(agent).lower() for agent in agents]
     for name in names:

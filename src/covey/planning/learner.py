@@ -25,7 +25,7 @@ def build_learner(plan: RunPlan, spec: EnvSpec, shards: Shards) -> Learner:
 def _group_learner(plan: RunPlan, name: str, whole_spec: EnvSpec, shards: Shards) -> Learner:
     """Return one group's learner. A group that does not learn gets a `Frozen` one."""
     group = plan.groups[name]
-    if not set(group.places) <= set(group.reads(whole_spec)):
+    if not set(group.seat_indices) <= set(group.policy_seats(whole_spec)):
         seats = list(group.trained_seats)
         raise InputError(f"groups.{name}.play: that policy plays seats {seats}.")
     spec = group.spec(whole_spec)

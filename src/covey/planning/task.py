@@ -9,12 +9,12 @@ import jax
 from covey.core.errors import InputError, suggest
 from covey.core.spec import Entities, EnvSpec
 from covey.envs.checks.conformance import check_shapes
-from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, read_id
-from covey.envs.jax_adapter import adapter_in
+from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, parse_env_id
+from covey.envs.jax_adapter import find_jax_adapter
 from covey.envs.parts import metric_name
 from covey.envs.protocol import Env
 from covey.envs.python.env import PythonEnv, PythonTask
-from covey.envs.read_settings import in_wrappers, reread
+from covey.envs.read_settings import apply_observation_settings, apply_wrappers
 from covey.envs.registry import open_env
 from covey.envs.task import Task
 from covey.envs.trials import Trials
@@ -33,20 +33,20 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
     if isinstance(env, PythonEnv):
         return _python_task(config, env)
 
-    env = in_wrappers(env, config)
+    env = apply_wrappers(env, config)
     check_shapes(env)
-    adapter = adapter_in(env)
+    adapter = find_jax_adapter(env)
     horizon_known = adapter is None or bool(adapter.limit)
     if config.entities:
         env = _entity_view(env, config.id)
         check_shapes(env)
-    env = reread(env, config)
+    env = apply_observation_settings(env, config)
     evaluation_env = Wrapper(env).for_evaluation().env
     if evaluation_env is not env:
         check_shapes(evaluation_env)
 
     spec = _apply_settings(config, env.spec, env.spec.horizon)
-    task = Task(env, spec, horizon_known, vetted=known_good)
+    task = Task(env, spec, horizon_known, known_good=known_good)
     for key in config.metrics:
         if metric_name(key) not in task.metric_names:
             available = list(task.metric_names)
@@ -56,7 +56,7 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
     if config.episodes_per_trial == 1:
         return task
     trials = Trials(env, task.spec, config.episodes_per_trial)
-    return Task(trials, trials.spec, horizon_known, vetted=known_good)
+    return Task(trials, trials.spec, horizon_known, known_good=known_good)
 
 
 def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
@@ -66,7 +66,7 @@ def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
 
 def _is_known_good(config: EnvConfig) -> bool:
     """Return whether this is a built-in or JAX suite's task that no setting reinterprets."""
-    if read_id(config.id)[0] in ("py", *PYTHON_SUITES):
+    if parse_env_id(config.id)[0] in ("py", *PYTHON_SUITES):
         return False
     return not (config.wrappers or config.parts or config.team_reward in ("shared", "sum"))
 
@@ -95,7 +95,7 @@ def _apply_settings(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvS
     """Return `spec` with the settings' time limit and team reward. `limit` is the environment's."""
     limits = [steps for steps in (limit, config.max_steps) if steps]
     horizon = min(limits, default=spec.horizon)
-    rule = spec.rule(config.team_reward)
+    rule = spec.resolve_team_reward(config.team_reward)
     if spec.freezes_memory and not config.turns:
         raise InputError("env.turns: this game can only be played in turns. Leave it on.")
     return replace(spec, horizon=horizon, team_reward=rule, turns=spec.turns and config.turns)

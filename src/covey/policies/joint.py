@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from covey.core.errors import blamed_on_setting
-from covey.core.groups import Groups, Places
+from covey.core.groups import Groups, Seats
 from covey.core.rollout import TimeStep, of_seats
 from covey.core.spec import EnvSpec
 from covey.networks.custom import Custom
@@ -35,8 +35,8 @@ class Role(NamedTuple):
     """
 
     name: str
-    observed: Places
-    assignments: tuple[Places, ...]
+    observed: Seats
+    assignments: tuple[Seats, ...]
 
     def inputs(self, timestep: TimeStep, noise: Noise | None) -> tuple[TimeStep, Any]:
         """Return the time step and the noise of the observed seats."""
@@ -134,14 +134,17 @@ def joint_action(roles: Sequence[Role], actions: Mapping[str, Action]) -> Action
 
 
 def seat_mask(
-    assignments: tuple[Places, ...], envs: int, agents: int
+    assignments: tuple[Seats, ...], envs: int, agents: int
 ) -> Bool[np.ndarray, "env agent"]:
     """Return which seats the assignments, taken in turn, give in each parallel environment."""
     return np.resize([np.isin(range(agents), seats) for seats in assignments], (envs, agents))
 
 
 def group_roles(groups: Groups, spec: EnvSpec) -> tuple[Role, ...]:
-    return tuple(Role(name, group.reads(spec), (group.places,)) for name, group in groups.items())
+    return tuple(
+        Role(name, group.policy_seats(spec), (group.seat_indices,))
+        for name, group in groups.items()
+    )
 
 
 def join_groups(parts: dict[str, AbstractPolicy], groups: Groups, spec: EnvSpec) -> JointPolicy:
@@ -152,12 +155,12 @@ def join_groups(parts: dict[str, AbstractPolicy], groups: Groups, spec: EnvSpec)
         if not group.learns:
             source = f"{group.play}, a run of {group.algo.get('name')}"
             with blamed_on_setting(f"groups.{role.name}.play: {source}"):
-                parts[role.name].check_takes(role.indices(group.places))
+                parts[role.name].check_takes(role.indices(group.seat_indices))
     return JointPolicy(parts, roles, spec)
 
 
 def join_pair(
-    scored: AbstractPolicy, other: AbstractPolicy, assignments: tuple[Places, ...]
+    scored: AbstractPolicy, other: AbstractPolicy, assignments: tuple[Seats, ...]
 ) -> JointPolicy:
     """Return the policy in which `scored` plays the assigned seats, and `other` plays the rest.
 

@@ -243,9 +243,9 @@ def _act(
     network_memory, actions = policy.decide(memory.network, take(timestep, None), noise)
     space = policy.spec.actions
     # In training, the previous action that a policy sees is clipped to the widest bounds only.
-    previous_action = choice.bounded(actions[0], getattr(space, "widest", space))
+    previous_action = choice.clip_to_bounds(actions[0], getattr(space, "widest", space))
     next_memory = PolicyMemory(network_memory, previous_action, jnp.array(False))
-    return choice.bounded(actions[0], space), next_memory
+    return choice.clip_to_bounds(actions[0], space), next_memory
 
 
 def _as_array(mask: ArrayLike | None) -> Array | None:

@@ -30,7 +30,7 @@ def describe_for_cache(task: Task) -> str:
     A JAX task is identified by what it computes and not by its name, because a suite may read
     files, environment variables or downloads.
     """
-    declared = f"{task.spec} {task.horizon_known} {task.vetted}"
+    declared = f"{task.spec} {task.horizon_known} {task.known_good}"
     if isinstance(task, PythonTask):  # Its code runs in workers, so programs see only its records.
         return f"{declared} {task.metric_names} {task.record_type}"
     variants = [task]

@@ -113,7 +113,7 @@ def whole_episodes(
 def group_returns(groups: Groups, agent_returns: Float[Any, "*batch agent"]) -> dict[str, Any]:
     """Return the mean over each group's seats, except for a group that plays against itself."""
     return {
-        f"{name}/return": agent_returns[..., np.array(group.places)].mean(-1)
+        f"{name}/return": agent_returns[..., np.array(group.seat_indices)].mean(-1)
         for name, group in groups.items()
         if group.team_reward != "opposed"
     }

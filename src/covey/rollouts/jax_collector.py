@@ -34,10 +34,10 @@ from covey.devices.mesh import DeviceMesh
 from covey.envs.rendering.scenes import picture
 from covey.envs.rendering.views import observations_picture
 from covey.envs.task import Task, TaskState
-from covey.envs.wrappers import Seats, Wrapper
+from covey.envs.wrappers import SeatSettings, Wrapper
 from covey.maths.batching import if_any, select, take
 from covey.maths.loops import recording_scan
-from covey.maths.target import on_cpu
+from covey.maths.platform import on_cpu
 from covey.policies.policy import AbstractPolicy, Noise, draw_noise
 from covey.policies.scripted import or_random
 from covey.rollouts.episodes import (
@@ -102,7 +102,7 @@ class JaxCollector(Collector):
         carry: Any,
         key: PRNGKeyArray,
         steps: int,
-        seats: Seats | None,
+        seats: SeatSettings | None,
     ) -> tuple[ParallelEnvs, Rollout]:
         """Take `steps` steps in every environment, and return the environments and the rollout."""
         if seats:
@@ -143,13 +143,15 @@ class JaxCollector(Collector):
         )
         return envs, Rollout(timesteps, carries, actions, extras, outcomes, last_carry)
 
-    def _reset(self, keys: Array, episode: Int[Array, " env"], seats: Seats | None) -> Position:
+    def _reset(
+        self, keys: Array, episode: Int[Array, " env"], seats: SeatSettings | None
+    ) -> Position:
         """Return the first position of each environment's episode of this number."""
         episode_keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(keys), episode)
         return jax.vmap(self.task.reset)(episode_keys, seats)
 
     def _reset_from_spares(
-        self, envs: ParallelEnvs, ended: Bool[Array, " env"], seats: Seats | None
+        self, envs: ParallelEnvs, ended: Bool[Array, " env"], seats: SeatSettings | None
     ) -> ParallelEnvs:
         """Auto-reset on a CPU: move the environments that have `ended` to their spare starts."""
 
@@ -167,7 +169,7 @@ class JaxCollector(Collector):
         )
 
     def _precompute_resets(
-        self, initial: ParallelEnvs, steps: int, seats: Seats | None
+        self, initial: ParallelEnvs, steps: int, seats: SeatSettings | None
     ) -> AutoReset:
         """Return the auto-reset for a GPU, where a branch inside the loop would be slow.
 
@@ -183,7 +185,7 @@ class JaxCollector(Collector):
 
         return auto_reset
 
-    def _apply_seat_settings(self, envs: ParallelEnvs, seats: Seats) -> ParallelEnvs:
+    def _apply_seat_settings(self, envs: ParallelEnvs, seats: SeatSettings) -> ParallelEnvs:
         """Reset, with new per-seat settings, the episodes that have not yet taken a step."""
         _, timestep = envs.now
         now = select(timestep.first, self._reset(envs.keys, envs.episode, seats), envs.now)
@@ -221,13 +223,13 @@ class JaxCollector(Collector):
                 on_step=on_step,
             )
 
-        self._play = mesh.program(play, template, ints(0, 0, 0), mesh.places(), runs=OFTEN)
+        self._play = mesh.program(play, template, ints(0, 0, 0), mesh.indices(), runs=OFTEN)
         self.programs.append(self._play)
 
     def episodes(
         self, policy: AbstractPolicy, key: EpisodeKey, wanted: int | None = None
     ) -> EpisodeStats:
-        by_shard = self._mesh.fetch(self._play(policy, ints(*key), self._mesh.places()))
+        by_shard = self._mesh.fetch(self._play(policy, ints(*key), self._mesh.indices()))
         if self._on_frame:
             self._render_frames(self._on_frame)
         wanted = wanted or self._episode_count  # Shards play equally many, which may come to more.
@@ -245,7 +247,7 @@ class JaxCollector(Collector):
         spec = self.task.spec
         for time in sorted(self._frames):
             state, observation, action, totals = jax.device_get(self._frames.pop(time))
-            if self.task.films_observations:
+            if self.task.renders_observations:
                 image = observations_picture(spec, observation, action)
             else:
                 image = picture(self.task.env, state.env, action)

@@ -14,9 +14,9 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 # Each seed has these independent streams of keys.
 TRAINING = 0
-CHECKING = 1
+PERIODIC_EVALUATION = 1
 """The periodic evaluations, which pick the best policy."""
-SCORING = 2
+FINAL_EVALUATION = 2
 """The final evaluation."""
 RENDERING = 3
 """The episodes in videos."""

@@ -10,7 +10,7 @@ from covey.core.rollout import Rollout, TimeStep
 from covey.devices.compiling import Program
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 from covey.policies.policy import AbstractPolicy, Action, Noise
 from covey.rollouts.keys import EpisodeKey
 
@@ -24,7 +24,7 @@ EpisodeStats = dict[str, Float[np.ndarray, "seed episode ..."]]
 """Each episode's statistics by name, such as "return" and "episode_length"."""
 
 
-class RolloutPlan(NamedTuple):
+class RolloutSize(NamedTuple):
     """The size of one seed's rollout: `envs` parallel environments take `steps` steps each."""
 
     envs: int
@@ -48,7 +48,13 @@ class Collector(Protocol):
         """Return the initial state of `envs` parallel environments, to keep in a `TrainState`."""
 
     def collect(
-        self, envs: Any, act: Act, carry: Any, key: PRNGKeyArray, steps: int, seats: Seats | None
+        self,
+        envs: Any,
+        act: Act,
+        carry: Any,
+        key: PRNGKeyArray,
+        steps: int,
+        seats: SeatSettings | None,
     ) -> tuple[Any, Rollout]:
         """Return one shard's environments after `steps` steps, and their rollout. This is pure.
 
@@ -58,7 +64,7 @@ class Collector(Protocol):
         """
 
     def prepare_ahead(
-        self, mesh: DeviceMesh, actor: Actor, state: Any, size: RolloutPlan
+        self, mesh: DeviceMesh, actor: Actor, state: Any, size: RolloutSize
     ) -> Rollout | None:
         """Compile what `play_ahead` needs and return its rollouts' shapes, or None if unused."""
         return None

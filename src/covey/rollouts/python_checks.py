@@ -19,7 +19,7 @@ def check_horizon(task: PythonTask, longest_episode: int) -> None:
 
 def check_metrics(task: PythonTask, records: Records) -> None:
     """Warn of each key in `env.metrics` that no info has held, given records [time, env]."""
-    keys = task.env.reading.metrics
+    keys = task.env.adapter_options.metrics
     if not keys:
         return
     # A key may appear only at the end of an episode, so none is missing until an episode has ended.

@@ -33,7 +33,7 @@ from covey.policies.policy import AbstractPolicy, Action, draw_noise
 from covey.policies.scripted import or_random
 from covey.rollouts.episodes import whole_episodes
 from covey.rollouts.keys import EpisodeKey, ints
-from covey.rollouts.protocol import Actor, Collector, EpisodeStats, OnFrame, RolloutPlan
+from covey.rollouts.protocol import Actor, Collector, EpisodeStats, OnFrame, RolloutSize
 from covey.rollouts.python_checks import check_horizon, check_metrics
 
 RecordBytes = UInt8[Array, "env byte"]
@@ -91,7 +91,7 @@ class PythonCollector(Collector):
     # Rollouts for training.
 
     def prepare_ahead(
-        self, mesh: DeviceMesh, actor: Actor, state: Any, plan: RolloutPlan
+        self, mesh: DeviceMesh, actor: Actor, state: Any, plan: RolloutSize
     ) -> Rollout:
         """Set up the programs that act during training, and return the shapes of a rollout."""
         if jax.process_count() > 1:
@@ -188,7 +188,7 @@ class PythonCollector(Collector):
         if records.ndim > 1:
             split = np.moveaxis(split, 0, 2)
         if mesh.shape[0] != mesh.seeds:  # The mesh has spare rows, which repeat the last seed.
-            split = split[mesh.sources]
+            split = split[mesh.seed_indices]
         return split
 
     def _as_bytes(self, records: Records) -> UInt8[np.ndarray, "seed shard env byte"]:
@@ -290,7 +290,7 @@ class PythonCollector(Collector):
         if not self._on_frame:
             return
         spec = self.task.spec
-        if self.task.films_observations:
+        if self.task.renders_observations:
             timestep = take(timestep_of(spec, records), 0)
             picture = observations_picture(spec, timestep.observation, timestep.previous_action)
         else:

@@ -23,7 +23,7 @@ from urllib.parse import quote, unquote
 import jax
 import numpy as np
 
-from covey.core.errors import DISK_FAULTS, InputError, StorageError, about_file
+from covey.core.errors import DISK_FAULTS, InputError, StorageError, reporting_file_errors
 from covey.core.system import PARTIAL, in_background, link, rename
 from covey.devices import cluster
 from covey.maths.arrays import Arrays
@@ -66,12 +66,12 @@ class Checkpoints:
 
     def save(self, steps: int, arrays: dict[str, Any]) -> None:
         """Write a checkpoint. Every process calls this, and writes the parts that it holds."""
-        if cluster.leads():
+        if cluster.is_main_process():
             for folder in self._folders():
                 if _REMAINS.fullmatch(folder.name):
                     shutil.rmtree(folder)
         target = self.path / str(steps)
-        (exists,) = cluster.agree(target.exists())
+        (exists,) = cluster.max_over_processes(target.exists())
         if exists:
             if not self._is_intact(steps):
                 warnings.warn(f"{target} is in the way of a checkpoint. Rename it.", stacklevel=1)
@@ -80,7 +80,7 @@ class Checkpoints:
         stored["steps"] = np.array(steps, np.int64)
         with _writable_path(self.path) as path:
             _write(path / str(steps), stored)
-        if cluster.leads():
+        if cluster.is_main_process():
             self._delete_replaced(steps)
 
     def load_newest(self, prefixes: tuple[str, ...] = ("",)) -> Arrays | None:
@@ -153,7 +153,7 @@ class Checkpoints:
                 except (MemoryError, StorageError):
                     raise
                 except Exception as error:  # Orbax reports damage with many types of exception.
-                    with about_file(folder):
+                    with reporting_file_errors(folder):
                         _raise_os_error(error, folder)
                     continue
                 stored_steps = int(stored.pop("steps", steps))

@@ -16,7 +16,7 @@ import safetensors.numpy
 from covey.config.experiment import Experiment
 from covey.config.loading import read_yaml, to_yaml
 from covey.core import spec as specs
-from covey.core.errors import InputError, StorageError, about_file
+from covey.core.errors import InputError, StorageError, reporting_file_errors
 from covey.core.settings import JsonDict
 from covey.core.system import PARTIAL, replace_file
 from covey.devices import cluster
@@ -50,7 +50,7 @@ class RunFolder:
 
     def check_unused(self) -> None:
         """Raise an error unless the path is free, or holds a run that died before config.yaml."""
-        with about_file(self.path):
+        with reporting_file_errors(self.path):
             if not self.path.exists():
                 return
             is_folder = self.path.is_dir()
@@ -68,7 +68,7 @@ class RunFolder:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Lock the folder against other writers. The lock is freed however the process ends."""
-        if not cluster.leads():
+        if not cluster.is_main_process():
             yield
             return
         lock = filelock.FileLock(self.path / LOCK, blocking=False)
@@ -94,7 +94,7 @@ class RunFolder:
 
     def read_record(self) -> JsonDict:
         """Return the content of run.json, with its spec decoded."""
-        with about_file(self.path):
+        with reporting_file_errors(self.path):
             is_run = any((self.path / name).is_file() for name in (RECORD, CONFIG))
         if not is_run:
             inner = next(self.path.glob(f"*/{RECORD}"), None)
@@ -192,7 +192,7 @@ class RunFolder:
 
     def sync_logs(self) -> None:
         """Flush the logs to disk, so that no checkpoint is ahead of them after a power cut."""
-        if not cluster.leads():
+        if not cluster.is_main_process():
             return
         for name in LOGS:
             with (self.path / name).open("ab") as file:
@@ -216,13 +216,13 @@ class RunFolder:
                 )
 
     def append_log(self, name: str, rows: Iterable[JsonDict]) -> None:
-        if cluster.leads():
+        if cluster.is_main_process():
             with (self.path / name).open("ab") as file:
                 file.write(_json_lines(rows))
 
     def rewind(self, steps: int) -> None:
         """Forget what happened after `steps`, as it is about to be done again."""
-        if not cluster.leads():
+        if not cluster.is_main_process():
             return
         self.checkpoints.rewind(steps)
         for name in LOGS:
@@ -239,7 +239,7 @@ class RunFolder:
             raise
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
-                with about_file(self.path / name):
+                with reporting_file_errors(self.path / name):
                     raise
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(
@@ -247,7 +247,7 @@ class RunFolder:
             ) from error
 
     def _replace(self, name: str, content: bytes) -> None:
-        if cluster.leads():
+        if cluster.is_main_process():
             replace_file(self.path / name, content)
 
 

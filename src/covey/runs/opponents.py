@@ -7,7 +7,7 @@ from covey.core.errors import InputError, blamed_on_setting
 from covey.core.policy_reference import PolicyReference, stored_policy
 from covey.core.spec import EnvSpec
 from covey.maths.arrays import by_name, with_leaves
-from covey.maths.averages import WHOLE
+from covey.maths.averages import UNSHARDED
 from covey.maths.batching import take
 from covey.planning.learner import build_learner
 from covey.planning.plan import RunPlan
@@ -58,7 +58,7 @@ def join_stored_partners(
     stored = folder.checkpoints.load_newest(("learner/pool/members",))
     if stored is None:
         return None
-    learner = build_learner(plan, spec, WHOLE)
+    learner = build_learner(plan, spec, UNSHARDED)
     shapes = {"learner": jax.eval_shape(learner.init, jax.random.key(0))}
     members = upgrade_weights(take(stored, (0, 0)), by_name(shapes))  # All seeds have the same.
     state = with_leaves(shapes, members)["learner"]

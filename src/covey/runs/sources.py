@@ -59,7 +59,7 @@ def _expand_source(
     """Return the settings of each single policy that a source stands for."""
     run = loader.open(source.run)
     setting = _seat_settings(source, run, experiment, seats)
-    greedy = not run.blank_policy(run.spec).stochastic or source.greedy
+    greedy = not run.policy_template(run.spec).stochastic or source.greedy
     log = run.metrics() if source.policy == "stages" else []
     members = []
     for seed in loader.seeds(source):
@@ -147,7 +147,7 @@ def _resolve_frozen_groups(experiment: Experiment, loader: PolicyLoader) -> Expe
             source.check_algorithms_trusted()  # The new run will import the code that they name.
             part = _matching_group(source.plan, name, group)
         algo = source.algo(part).model_dump(mode="json")
-        seats = source.plan.groups[part].reads(source.spec) if part else ()
+        seats = source.plan.groups[part].policy_seats(source.spec) if part else ()
         groups[name] = group.model_copy(update={"algo": algo, "trained_seats": seats})
     return experiment.model_copy(update={"groups": groups})
 

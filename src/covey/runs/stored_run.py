@@ -19,9 +19,9 @@ from covey.evaluation.summary import scores_by_seed
 from covey.learning.base import Algorithm
 from covey.learning.config import LearnerConfig
 from covey.maths.arrays import MismatchError, by_name, fill
-from covey.maths.averages import WHOLE
+from covey.maths.averages import UNSHARDED
 from covey.maths.batching import as_arrays
-from covey.networks.network import check_plays
+from covey.networks.network import check_env_compatible
 from covey.planning.groups import group_algorithm
 from covey.planning.learner import build_learner
 from covey.planning.plan import RunPlan, read_plan
@@ -51,7 +51,7 @@ class StoredRun:
         self.resumed_totals: list[JsonDict] = record.get("resumed_totals", [])
         self._policy_ids: list[str] = record.get("policy_ids", [])
         with blamed_on_setting(str(self.path / CONFIG)):
-            self.experiment: Experiment = validate(self._settings, vet=self._check_trust)
+            self.experiment: Experiment = validate(self._settings, check_trust=self._check_trust)
 
     @cached_property
     def plan(self) -> RunPlan:
@@ -101,7 +101,9 @@ class StoredRun:
         """An identifier for each seed, which stays the same when the run is moved or resumed."""
         if self._policy_ids:
             return self._policy_ids
-        return policy_ids(validate(self._folder.read_settings(as_format=2), vet=self._check_trust))
+        return policy_ids(
+            validate(self._folder.read_settings(as_format=2), check_trust=self._check_trust)
+        )
 
     def changed_code(self) -> list[str]:
         """Return the user's files that differ from the copies which the run trained with."""
@@ -195,8 +197,8 @@ class StoredRun:
                 hint = f"It has {snapshots}." if snapshots else "Train with log.snapshots=true."
                 raise InputError(f"{self.path} has no snapshot from step {kind}. {hint}")
         stored = self._folder.read_policy(seed, kind)
-        check_plays(self.spec, spec, self.experiment.algo.network)
-        template = self.blank_policy(spec)
+        check_env_compatible(self.spec, spec, self.experiment.algo.network)
+        template = self.policy_template(spec)
         names = {stored_name(name): name for name in by_name(template)}
         stored = {names.get(name, name): array for name, array in stored.items()}
         try:
@@ -213,7 +215,7 @@ class StoredRun:
         """Raise an error if building the run's policies would run code that is not trusted."""
         self._check_trust([self.experiment.algo, *self.experiment.groups.values()])
 
-    def blank_policy(self, spec: EnvSpec) -> AbstractPolicy:
+    def policy_template(self, spec: EnvSpec) -> AbstractPolicy:
         """Return the run's policy for this environment, with shapes in place of its arrays."""
         config = self.experiment.algo
         self.check_algorithms_trusted()
@@ -221,7 +223,7 @@ class StoredRun:
             config = validate({"algo": config.model_dump()}).algo
         if self.plan.is_joint:
             plan = read_plan(self.experiment.model_copy(update={"algo": config}))
-            learner = build_learner(plan, spec, WHOLE)
+            learner = build_learner(plan, spec, UNSHARDED)
             key = jax.random.key(0)
             return jax.eval_shape(lambda: as_arrays(learner.policy(learner.init(key))))
         return _policy_shapes(find_algorithm(config.name), config, spec)

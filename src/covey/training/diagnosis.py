@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey.core.digits import plain
+from covey.core.digits import format_number
 from covey.core.settings import JsonDict
 from covey.core.spec import Continuous, EnvSpec
 from covey.evaluation.baselines import Baselines
@@ -186,8 +186,9 @@ class Diagnosis:
         if hasattr(algo, "target_period"):
             fixes.append(f"a longer {setting}.target_period")
         return (
-            f"the mean value is {plain(value)}, where the rewards allow only {plain(low)} "
-            f"to {plain(high)}, so the values are diverging. Try {', or '.join(fixes)}."
+            f"the mean value is {format_number(value)}, where the rewards allow only "
+            f"{format_number(low)} "
+            f"to {format_number(high)}, so the values are diverging. Try {', or '.join(fixes)}."
         )
 
     def _collapsed_entropy(
@@ -239,10 +240,11 @@ def _describe_low_scores(name: str, scores: dict[int, float], random: float, sig
     behind = {seed: score for seed, score in scores.items() if seed not in close}
     verdicts = []
     if behind:
-        verdicts.append(f"no better than random play's {plain(random)} ({_listed(behind)})")
+        verdicts.append(f"no better than random play's {format_number(random)} ({_listed(behind)})")
     if close:
         verdicts.append(
-            f"too close to random play's {plain(random)} to rule out luck ({_listed(close)})"
+            f"too close to random play's {format_number(random)} to rule out luck "
+            f"({_listed(close)})"
         )
     return (
         f"the final {name} is {', or '.join(verdicts)}. Try more total_steps, or another algo.lr; "
@@ -251,7 +253,7 @@ def _describe_low_scores(name: str, scores: dict[int, float], random: float, sig
 
 
 def _listed(scores: dict[int, float]) -> str:
-    entries = [f"seed {seed} has {plain(score)}" for seed, score in scores.items()]
+    entries = [f"seed {seed} has {format_number(score)}" for seed, score in scores.items()]
     if len(entries) > MOST_LISTED:
         entries[MOST_LISTED:] = [f"and {len(entries) - MOST_LISTED} more"]
     return ", ".join(entries)

@@ -8,8 +8,8 @@ import jax
 from covey.envs.checks.rules import (
     ROLLOUT_CHECKS,
     SPEC_CHECKS,
+    check_team_reward,
     needs_random_play,
-    refuse_misread,
     report,
 )
 from covey.maths.averages import Metrics
@@ -39,7 +39,7 @@ class EnvChecks:
             with closing(samples(survey.task)) as stream:
                 for sample in islice(stream, SAMPLES_BEFORE_TRAINING):
                     survey.add(count(sample.timestep, sample.outcome), sample.environments)
-            refuse_misread(survey)
+            check_team_reward(survey)
         report(survey, SPEC_CHECKS)
 
     def resumed(self) -> None:

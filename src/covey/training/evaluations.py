@@ -17,7 +17,7 @@ from covey.evaluation.summary import seed_means
 from covey.maths.arrays import Arrays
 from covey.policies.policy import AbstractPolicy
 from covey.rollouts.collectors import runs_in_workers
-from covey.rollouts.keys import AT_RANDOM, CHECKING, EpisodeKey
+from covey.rollouts.keys import AT_RANDOM, PERIODIC_EVALUATION, EpisodeKey
 from covey.rollouts.protocol import EpisodeStats
 from covey.training.monitor import Monitor
 from covey.training.programs import Programs
@@ -149,7 +149,7 @@ class RunEvaluations:
         self, state: TrainState, policy: AbstractPolicy, max_episodes: ArrayLike
     ) -> EpisodeStats:
         self._monitor.evaluating(final=False)
-        key = EpisodeKey(self._experiment.seed, CHECKING, 0)
+        key = EpisodeKey(self._experiment.seed, PERIODIC_EVALUATION, 0)
         return self.evaluator.play(self._players(state, policy), key, max_episodes)
 
     def _play_randomly(self, policy: AbstractPolicy, max_episodes: ArrayLike) -> EpisodeStats:

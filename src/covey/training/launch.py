@@ -15,7 +15,7 @@ from covey.config.loading import (
     load_experiment,
     split_env,
 )
-from covey.core.errors import DivergedError, SeedsFailedError, storing
+from covey.core.errors import DivergedError, SeedsFailedError, reporting_disk_errors
 from covey.devices import cluster
 from covey.envs.protocol import Env
 from covey.runs.ancestry import warn_of_changed_opponents
@@ -61,8 +61,10 @@ def train(
     loop = Loop(experiment, env_object, folder, monitor or Monitor())
     loop.read_sources(trust)
     loop.prepare()
-    with folder.writing(), storing(folder.path):
-        if cluster.leads():  # Another process may have taken the folder before the lock was held.
+    with folder.writing(), reporting_disk_errors(folder.path):
+        if (
+            cluster.is_main_process()
+        ):  # Another process may have taken the folder before the lock was held.
             folder.check_unused()
         _run(loop, Recorder(loop, env_object, None))
     return _open_result(folder.path)
@@ -89,7 +91,7 @@ def resume(
     experiment = run.runnable(overrides, **settings | changes)
     check_changes(run.experiment, experiment, "a resumed run", "total_steps")
     folder = RunFolder(path)
-    with folder.writing(), storing(folder.path):
+    with folder.writing(), reporting_disk_errors(folder.path):
         loop = Loop(experiment, env_object, folder, monitor or Monitor())
         loop.restore(trust)
         warn_of_changed_opponents(run)
@@ -136,7 +138,7 @@ def _run(loop: Loop, recorder: Recorder) -> None:
         except OSError:
             if status != "failed":  # Otherwise this would hide the error that ended the run.
                 raise
-    cluster.meet()
+    cluster.barrier()
 
 
 def _new_folder_name(experiment: Experiment) -> Path:

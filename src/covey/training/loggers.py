@@ -31,7 +31,7 @@ class Loggers(MonitorWrapper):
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         if not self._has_begun:  # The first call tells where a resumed run continues from.
             self._has_begun = True
-            if cluster.leads():
+            if cluster.is_main_process():
                 self._begin(steps)
         if rows:
             for name, tracker in list(self._trackers.items()):

@@ -200,7 +200,7 @@ class Loop:
         save_at = counted_until + log.checkpoint_seconds
         self.monitor.progressed(self.steps, [])
         # When several processes train one run, they must all take the same decisions.
-        (stop,) = cluster.agree(self.monitor.should_stop())
+        (stop,) = cluster.max_over_processes(self.monitor.should_stop())
 
         while self.rollouts < self.total_rollouts and not stop:
             # A chunk ends no later than the next line of the log, or the next evaluation.
@@ -222,7 +222,7 @@ class Loop:
             rows = self._log(scores) if self.rollouts in (log_at, eval_at) else []
             self.monitor.progressed(self.steps, rows)
 
-            chunk_size, save_is_due, stop = cluster.agree(
+            chunk_size, save_is_due, stop = cluster.max_over_processes(
                 chunk_size, now >= save_at, self.monitor.should_stop()
             )
             if save_is_due and not stop and self.rollouts < self.total_rollouts:
@@ -287,7 +287,7 @@ class Loop:
     def _start_diagnosis(self) -> None:
         """Show the diagnosis the log so far, so that a resume does not repeat its warnings."""
         self.diagnosis = Diagnosis(self.plan, self.trainer.task.spec, self._baselines)
-        rows = self.folder.read_log(METRICS) if cluster.leads() else []
+        rows = self.folder.read_log(METRICS) if cluster.is_main_process() else []
         self.diagnosis.read([row for row in rows if row["step"] <= self.steps])
 
     # Evaluating.
@@ -402,7 +402,7 @@ class Loop:
 
 
 def _warn(findings: list[Finding]) -> None:
-    if cluster.leads():
+    if cluster.is_main_process():
         for finding in findings:
             warnings.warn(str(finding), LearningWarning, stacklevel=1)
 

@@ -19,7 +19,7 @@ from covey.core.system import memory_bytes
 from covey.devices.mesh import DeviceMesh
 from covey.evaluation.config import EvalConfig
 from covey.learning.config import LearnerConfig
-from covey.maths.target import on_cpu
+from covey.maths.platform import on_cpu
 from covey.planning.plan import RunPlan
 from covey.rollouts.collectors import runs_in_workers
 from covey.training.trainer import Trainer, TrainState

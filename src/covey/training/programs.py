@@ -21,10 +21,10 @@ from covey.devices.mesh import DeviceMesh
 from covey.maths.arrays import Flat
 from covey.maths.averages import Metrics
 from covey.maths.batching import take
-from covey.maths.target import on_cpu
+from covey.maths.platform import on_cpu
 from covey.policies.policy import AbstractPolicy
 from covey.rollouts.keys import TRAINING, EpisodeKey, ints, key_at
-from covey.rollouts.protocol import Act, RolloutPlan
+from covey.rollouts.protocol import Act, RolloutSize
 from covey.training.cache_key import cache_key
 from covey.training.memory_estimate import check_fits, estimate_memory
 from covey.training.progress import means_of
@@ -55,14 +55,14 @@ class Programs:
         # Settings such as the learning rate are arguments, so that a sweep compiles only once.
         # A joint run keeps them as constants, because each of its groups has different values.
         self._traced_settings = {} if trainer.plan.is_joint else algo.as_data()
-        self._init = mesh.program(self._init_shard, mesh.places(), self._seed, runs=SELDOM)
+        self._init = mesh.program(self._init_shard, mesh.indices(), self._seed, runs=SELDOM)
         self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
         self.memory = estimate_memory(trainer, self.shapes, mesh)
         check_fits(self.memory, mesh)  # Tracing the rest can take long for a run that is too large.
         self._policy = mesh.program(self._policy_shard, self.shapes.learner, (), runs=SELDOM)
         self.policy_shapes = mesh.placed_shapes(self._policy.out_info)
 
-        size = RolloutPlan(algo.num_envs, algo.rollout_steps)
+        size = RolloutSize(algo.num_envs, algo.rollout_steps)
         # These shapes are None unless rollouts are collected outside the program, in workers.
         rollout_shapes = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, size)
         self.longest_chunk = LONGEST_CHUNK if rollout_shapes is None else 1
@@ -79,7 +79,7 @@ class Programs:
         self.all = [self.chunk, self._init, self._policy, *trainer.collector.programs]
 
     def init(self) -> TrainState:
-        return self._init(self.mesh.places(), self._seed)
+        return self._init(self.mesh.indices(), self._seed)
 
     def train(self, state: TrainState, rollouts: int, total: int) -> tuple[TrainState, Metrics]:
         """Train for `rollouts` of the run's `total` rollouts. The old `state` becomes invalid.
@@ -108,7 +108,7 @@ class Programs:
     def with_seeds(self, state: TrainState, seeds: Int[np.ndarray, " seed"]) -> TrainState:
         """Return a state in which seed n is a copy of `seeds[n]`. The old one becomes invalid."""
         gather = jax.jit(take, donate_argnums=0, out_shardings=self.mesh.sharding)
-        return gather(state, seeds[self.mesh.sources])
+        return gather(state, seeds[self.mesh.seed_indices])
 
     def _trace_chunk(self, rollout_shapes: Rollout | None) -> None:
         shared = (ints(0, 0), self._traced_settings)
@@ -139,7 +139,7 @@ class Programs:
         """
         state, rollout = inputs
         (count, total), settings = shared
-        trainer = self.trainer.with_numbers(settings)
+        trainer = self.trainer.with_traced_settings(settings)
         if not self._loops_on_device:
             if rollout is None:
                 state, metrics = trainer.update(state, total)

@@ -54,7 +54,7 @@ class Recorder:
             folder.write_code(0, sources_in_use(experiment))
             folder.write_record(self.record)
             folder.write_experiment(experiment)
-            if cluster.leads():
+            if cluster.is_main_process():
                 remember_trained(folder.read_settings())
         else:  # run.json must never claim a newer format than config.yaml has.
             has_trained = self._loop.steps > self._first_step

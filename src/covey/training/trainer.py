@@ -25,7 +25,7 @@ from covey.envs.checks.survey import Survey
 from covey.envs.protocol import Env
 from covey.envs.wrappers import Wrapper
 from covey.learning.base import Clock
-from covey.maths.averages import WHOLE, LoggedMean, Metrics, Shards, masked_mean, single
+from covey.maths.averages import UNSHARDED, LoggedMean, Metrics, Shards, masked_mean, single
 from covey.maths.batching import as_arrays
 from covey.planning.learner import build_learner
 from covey.planning.plan import make_plan
@@ -83,7 +83,7 @@ class Trainer:
     """
 
     def __init__(
-        self, experiment: Experiment, env: Env | None = None, shards: Shards = WHOLE
+        self, experiment: Experiment, env: Env | None = None, shards: Shards = UNSHARDED
     ) -> None:
         task = make_task(experiment.env, env)
         self.plan = make_plan(experiment, task)
@@ -207,7 +207,7 @@ class Trainer:
         other.learner = build_learner(other.plan, self.task.spec, shards)
         return other
 
-    def with_numbers(self, numbers: Mapping[str, ArrayLike]) -> "Trainer":
+    def with_traced_settings(self, numbers: Mapping[str, ArrayLike]) -> "Trainer":
         """Return a trainer with other values for the settings in `algo.as_data()`.
 
         The values may be traced, so that one compiled program serves any learning rate.

@@ -382,8 +382,8 @@ def test_atari_is_scored_beneath_a_wrapper_that_clips_its_rewards():
 
 def test_runs_of_format_2_are_read_as_they_were_trained():
     boxing = partial(make_pettingzoo, "atari/boxing-v2")
-    assert not EnvConfig().team_reward_settled
-    assert EnvConfig(format=2).team_reward_settled
+    assert not EnvConfig().team_reward_resolved
+    assert EnvConfig(format=2).team_reward_resolved
     spec, _ = inspected(boxing, format_2_rules=True, detects_opponents=False)
     assert (spec.team_reward, spec.horizon) == ("sum", 0)
     records = play(opened(lambda: misleading_envs.normalised(Cue()), format_2_rules=True))

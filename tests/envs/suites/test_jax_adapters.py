@@ -20,7 +20,7 @@ from covey.envs.config import EnvConfig
 from covey.envs.suites.jaxmarl_base import jaxmarl
 from covey.maths.batching import take
 from covey.networks.config import NetworkConfig
-from covey.networks.network import Network, check_plays
+from covey.networks.network import Network, check_env_compatible
 from covey.planning.task import make_task
 from covey.policies.policy import policy_heads
 from covey.runs.migrations import upgrade_settings
@@ -204,7 +204,8 @@ def test_wide_bounds_are_learned_and_a_stored_run_acts_as_it_did():
 
     # Format 1 did not scale actions, and had neither of these settings.
     settings = yaml.safe_load((shutil.copytree("new", "old") / Path("config.yaml")).read_bytes())
-    del settings["env"]["parts"], settings["algo"]["network"]["scale_actions"]
+    del settings["env"]["parts"]
+    assert "scale_actions" not in settings["algo"]["network"]
     Path("old/config.yaml").write_text(yaml.safe_dump(settings))
     record = json.loads(Path("old/run.json").read_bytes())
     del record["policy_ids"]
@@ -217,7 +218,7 @@ def test_wide_bounds_are_learned_and_a_stored_run_acts_as_it_did():
     close(new_action, 500 + 500 * old_action, 0.01)
     assert old.policy_ids[0] == run.policy_ids[0]
     finer = replace(old.spec, actions=Continuous(1, (0.0,), (1e3,)))
-    check_plays(old.spec, finer, old.experiment.algo.network)
+    check_env_compatible(old.spec, finer, old.experiment.algo.network)
     assert json.loads(Path("new/run.json").read_bytes())["reading"]["actions"].endswith("0 to 1000")
 
 

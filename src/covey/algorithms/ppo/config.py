@@ -13,7 +13,7 @@ from covey.core.settings import (
     Positive,
     StoredRunOnly,
     Word,
-    unless,
+    unused_unless,
 )
 from covey.learning.config import LearnerConfig
 from covey.multiagent.config import WithPool, WithPopulation
@@ -73,7 +73,7 @@ class PPOConfig(WithPopulation, WithPool, LearnerConfig):
         return self
 
     def idle(self) -> dict[str, str]:
-        return super().idle() | unless(self.name != "ppo", "mappo", "encode_state")
+        return super().idle() | unused_unless(self.name != "ppo", "mappo", "encode_state")
 
     def with_defaults(self, *, self_play: bool = False) -> Self:
         if self.entropy_weight is not None:

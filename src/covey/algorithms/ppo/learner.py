@@ -54,8 +54,8 @@ from covey.maths.averages import (
     single,
 )
 from covey.maths.batching import if_any, select, take, total
+from covey.maths.platform import on_cpu
 from covey.maths.returns import agent_returns
-from covey.maths.target import on_cpu
 from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic
 from covey.networks.network import Network, Outputs
 from covey.networks.normaliser import RunningNormaliser

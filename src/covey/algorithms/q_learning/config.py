@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, CountOrZero, Fraction, Positive, Word, unless
+from covey.core.settings import Count, CountOrZero, Fraction, Positive, Word, unused_unless
 from covey.learning.config import LearnerConfig
 from covey.learning.replay_config import ReplayConfig
 from covey.multiagent.config import WithPool
@@ -67,16 +67,20 @@ class QConfig(WithPool, LearnerConfig):
         return self
 
     def idle(self) -> dict[str, str]:
-        unused = super().idle() | unless(
+        unused = super().idle() | unused_unless(
             self.target_network, "algo.target_network=true", "target_period target_tau double_q"
         )
         # A factory replaces the algorithm's mixer, and reads none of the mixer's settings.
         mixer = self.name if self.mixer.factory is None else "factory"
         if mixer.startswith("py:"):  # A user's algorithm may read any of them.
             return unused
-        unused |= unless(mixer == "qmix", "the mixer of qmix", "mixer.width mixer.hypernet_width")
-        unused |= unless(mixer == "transfqmix", "the mixer of transfqmix", "mixer.through_memory")
-        unused |= unless(
+        unused |= unused_unless(
+            mixer == "qmix", "the mixer of qmix", "mixer.width mixer.hypernet_width"
+        )
+        unused |= unused_unless(
+            mixer == "transfqmix", "the mixer of transfqmix", "mixer.through_memory"
+        )
+        unused |= unused_unless(
             mixer in ("qmix", "transfqmix"),
             "the mixer of qmix or transfqmix",
             "mixer.init_scale mixer.monotonic",

@@ -53,7 +53,7 @@ from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.replay import Batch, ReplayRow
 from covey.maths import choice
 from covey.maths.averages import (
-    WHOLE,
+    UNSHARDED,
     Mean,
     Metrics,
     Shards,
@@ -62,8 +62,8 @@ from covey.maths.averages import (
     single,
 )
 from covey.maths.batching import select, take
-from covey.maths.returns import agent_returns, best_value, lambda_returns, per_move
-from covey.maths.target import on_cpu
+from covey.maths.platform import on_cpu
+from covey.maths.returns import agent_returns, best_value, lambda_returns, turn_based_rates
 from covey.networks.custom import CustomMixer
 from covey.networks.network import Network, Outputs
 from covey.networks.normaliser import RunningNormaliser
@@ -213,7 +213,7 @@ class QLearning(BaseLearner):
     stochastic = False
     mixes_state: ClassVar[bool] = False
 
-    def __init__(self, config: QConfig, spec: EnvSpec, shards: Shards = WHOLE) -> None:
+    def __init__(self, config: QConfig, spec: EnvSpec, shards: Shards = UNSHARDED) -> None:
         super().__init__(config, spec, shards)
         self.optimiser = Optimiser(config, shards, agents_apart=not self.team)
         if self.team:
@@ -222,7 +222,7 @@ class QLearning(BaseLearner):
             raise InputError(
                 f"algo.mixer.factory: {config.name} has no mixer. Start from vdn or qmix."
             )
-        self.replay, self.idle_rollouts = replay_for(config, spec)
+        self.replay, self.warmup_rollouts = replay_for(config, spec)
 
     @property
     def needs_all_seats(self) -> bool:
@@ -296,7 +296,7 @@ class QLearning(BaseLearner):
         return state.replay
 
     def workload(self) -> Workload:
-        return replay_workload(self.config, self.replay, self.idle_rollouts)
+        return replay_workload(self.config, self.replay, self.warmup_rollouts)
 
     # 2. Collect a rollout.
 
@@ -351,7 +351,7 @@ class QLearning(BaseLearner):
 
         # The gradient steps only read the buffer, so it is left out of the state that they carry.
         state = state._replace(online=online, target=target, replay=None)
-        warmed_up = clock.rollouts >= self.idle_rollouts
+        warmed_up = clock.rollouts >= self.warmup_rollouts
         gradient_step = partial(self._gradient_step, replay, clock)
         state, loss_metrics = steps_if(warmed_up, gradient_step, state, key, config.updates)
 
@@ -368,7 +368,7 @@ class QLearning(BaseLearner):
             reward = batch.rows.reward * self._rescale_factor(state.largest_reward)
             batch = batch._replace(rows=batch.rows._replace(reward=reward))
 
-        steps_in_run = (clock.total - self.idle_rollouts) * float(config.updates)
+        steps_in_run = (clock.total - self.warmup_rollouts) * float(config.updates)
         rate = learning_rate(config, state.updates, steps_in_run)
         online, optimiser, metrics = self.optimiser.minimise(
             lambda online: self.loss(state._replace(online=online), batch),
@@ -536,11 +536,11 @@ def q_targets(
         next_value,
         steps.terminated[..., None],
         truncated[..., None],
-        **per_move(team_waits, gamma, lam),
+        **turn_based_rates(team_waits, gamma, lam),
     )
 
 
-def read(model: QModel, batch: Batch, burn_in: int) -> QOutputs:
+def unroll(model: QModel, batch: Batch, burn_in: int) -> QOutputs:
     """Unroll a model over a batch, and return its outputs for the rows after the burn-in.
 
     The burn-in only refreshes the stored memory (Kapturowski et al. 2019), so no gradient flows
@@ -559,13 +559,13 @@ def _unroll_both(
 ) -> tuple[QOutputs, QOutputs]:
     """Return the outputs of the online model and of the target network."""
     if target is None:
-        outputs = read(online, batch, burn_in)
+        outputs = unroll(online, batch, burn_in)
         return outputs, jax.lax.stop_gradient(outputs)
     if on_cpu() or not online.agents.config.reads_entities:
-        return read(online, batch, burn_in), read(target, batch, burn_in)
+        return unroll(online, batch, burn_in), unroll(target, batch, burn_in)
     # On a GPU a transformer's step is many small kernel launches, so the two models share them.
     stacked = jax.tree.map(lambda *pair: jnp.stack(pair), online, target)
-    outputs = jax.vmap(lambda model: read(model, batch, burn_in))(stacked)
+    outputs = jax.vmap(lambda model: unroll(model, batch, burn_in))(stacked)
     return take(outputs, 0), jax.lax.stop_gradient(take(outputs, 1))
 
 

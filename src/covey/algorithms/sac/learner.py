@@ -79,8 +79,7 @@ class ISAC(Algorithm):
                 "none. Give them bounds, with a wrapper if need be, or use ppo."
             )
         self.action_middle, self.action_half_width = spec.actions.scale
-        # `idle_rollouts` counts the warm-up rollouts, which come before the first gradient step.
-        self.replay, self.idle_rollouts = replay_for(config, spec)
+        self.replay, self.warmup_rollouts = replay_for(config, spec)
 
     def init(self, key: PRNGKeyArray) -> SACState:
         config = self.config
@@ -113,7 +112,7 @@ class ISAC(Algorithm):
         return state.replay
 
     def workload(self) -> Workload:
-        return replay_workload(self.config, self.replay, self.idle_rollouts)
+        return replay_workload(self.config, self.replay, self.warmup_rollouts)
 
     def act(
         self, state: Any, memory: Any, timestep: TimeStep, noise: Array, clock: Clock
@@ -121,7 +120,7 @@ class ISAC(Algorithm):
         """Sample from the policy, or uniformly at random during the warm-up."""
         memory, action = self.policy(state).decide(memory, timestep, noise)
         random_action = self.spec.actions.stretch(2 * noise - 1)  # type: ignore[union-attr]
-        is_untrained = clock.rollouts <= self.idle_rollouts
+        is_untrained = clock.rollouts <= self.warmup_rollouts
         return memory, jnp.where(is_untrained, random_action, action), None
 
     def update(
@@ -141,7 +140,7 @@ class ISAC(Algorithm):
         )
 
         gradient_step = partial(self._gradient_step, replay, clock)
-        is_ready = clock.rollouts >= self.idle_rollouts
+        is_ready = clock.rollouts >= self.warmup_rollouts
         state, metrics = steps_if(is_ready, gradient_step, state, key, self.config.updates)
         return state._replace(replay=replay), metrics
 
@@ -153,7 +152,7 @@ class ISAC(Algorithm):
         batch = self.replay.sample(replay, batch_key, config.batch_size // self.shards.count, index)
         noise_shape = (2, *batch.rows.action[1:].shape)
         critic_noise, actor_noise = jax.random.uniform(noise_key, noise_shape)
-        total_updates = (clock.total - self.idle_rollouts) * float(config.updates)
+        total_updates = (clock.total - self.warmup_rollouts) * float(config.updates)
         rate = learning_rate(config, state.updates, total_updates)
         critic_optimiser, actor_optimiser, temperature_optimiser = state.optimisers
 

@@ -20,14 +20,14 @@ from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env
 from covey.config.space import grid_points
 from covey.core.errors import InputError, blamed_on_setting
-from covey.core.groups import Places
+from covey.core.groups import Seats
 from covey.core.policy_reference import PolicyReference
 from covey.core.settings import JsonDict, with_values
 from covey.envs.config import OBJECT_ID
 from covey.envs.registry import open_env
 from covey.envs.task import Task
 from covey.envs.wrappers import Wrapper
-from covey.networks.network import check_plays
+from covey.networks.network import check_env_compatible
 from covey.planning.plan import RunPlan, make_plan, read_plan
 from covey.planning.task import make_task
 from covey.policies.joint import JointPolicy
@@ -191,7 +191,7 @@ def _make_game(
         assignments = list(_TEAM_ASSIGNMENTS)
     for run in runs:
         with blamed_on_setting(str(run.path)):
-            _check_assignments(run.blank_policy(task.spec), assignments)
+            _check_assignments(run.policy_template(task.spec), assignments)
     return _CrossplayGame(plan, task)
 
 
@@ -200,13 +200,13 @@ def _check_runs_fit(runs: list[StoredRun], task: Task, env_id: str) -> None:
         raise InputError(f"env: cross-play needs several seats, but {env_id} has only one agent.")
     for run in runs:
         try:
-            check_plays(run.spec, task.spec, run.experiment.algo.network)
+            check_env_compatible(run.spec, task.spec, run.experiment.algo.network)
         except InputError as error:
             reason = str(error).removeprefix("env: ")
             raise InputError(f"{run.path} cannot play in {env_id}: {reason}") from error
 
 
-def _check_assignments(policy: AbstractPolicy, assignments: list[Places]) -> None:
+def _check_assignments(policy: AbstractPolicy, assignments: list[Seats]) -> None:
     """Raise an error if a seat assignment would split up agents that depend on each other.
 
     Each policy is run for all the seats, and only its assigned seats' actions are used. So an agent

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from covey.config.experiment import Experiment
-from covey.core.groups import Places
+from covey.core.groups import Seats
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
 from covey.evaluation.evaluator import Evaluator
@@ -18,7 +18,7 @@ from covey.evaluation.matchups import Matchup
 from covey.policies.joint import join_pair
 from covey.policies.policy import AbstractPolicy
 from covey.rollouts.episodes import OUTCOMES
-from covey.rollouts.keys import CHECKING, EpisodeKey
+from covey.rollouts.keys import PERIODIC_EVALUATION, EpisodeKey
 
 Matrix = Float[np.ndarray, "row column"]
 _PAIR = Matchup(by_seat=True)
@@ -30,7 +30,7 @@ def payoff_matrix(
     rows: Sequence[AbstractPolicy],
     columns: Sequence[AbstractPolicy],
     episodes: int,
-    assignments: tuple[Places, ...],
+    assignments: tuple[Seats, ...],
 ) -> dict[str, Matrix]:
     """Return each pair's mean return, with the row's policy in the assigned seats.
 
@@ -57,7 +57,7 @@ def payoff_matrix(
             for index in indices:
                 players = {_PAIR: mesh.stack([pairs[index]])}
                 batch_numbers = range(index * batches, (index + 1) * batches)
-                keys = [EpisodeKey(seed, CHECKING, number) for number in batch_numbers]
+                keys = [EpisodeKey(seed, PERIODIC_EVALUATION, number) for number in batch_numbers]
                 stats_by_batch = [evaluator.play(players, key) for key in keys]
                 for name in names:
                     values = np.hstack([stats[name] for stats in stats_by_batch])

@@ -27,13 +27,15 @@ def team_scores(
     for run in dict.fromkeys(reference.run for reference in rows):
         in_run = [reference.run == run for reference in rows]
         cells: Any = in_run if held_out else np.ix_(in_run, in_run)
-        by_run.append({"path": run} | scores(matrix[cells], held_out, related[cells]))
+        by_run.append(
+            {"path": run} | scores_with_intervals(matrix[cells], held_out, related[cells])
+        )
     seeds = [training_seed(reference, loader) for reference in rows]
-    overall = scores(matrix, held_out, related, seeds)
+    overall = scores_with_intervals(matrix, held_out, related, seeds)
     return {"matrix": matrix.tolist(), **overall, "runs": by_run}
 
 
-def scores(
+def scores_with_intervals(
     matrix: Matrix,
     held_out: bool = False,
     related: Related | None = None,

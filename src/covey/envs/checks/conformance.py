@@ -28,7 +28,7 @@ from covey.envs.parts import RESERVED_METRICS
 from covey.envs.protocol import Env
 from covey.envs.task import shared_reward
 from covey.maths.batching import select
-from covey.maths.choice import bounded, uniform_action
+from covey.maths.choice import clip_to_bounds, uniform_action
 
 _ERROR_PREFIX = "The environment breaks covey's protocol:"
 _PARALLEL_ENVS = 7
@@ -113,7 +113,9 @@ def random_actions(
 ) -> Shaped[Array, "agent ..."]:
     """Return one uniformly drawn legal action for each agent."""
     noise = jax.random.uniform(key, (spec.agents, *spec.actions.shape))
-    return bounded(uniform_action(spec.actions, _legal_actions(spec, legal), noise), spec.actions)
+    return clip_to_bounds(
+        uniform_action(spec.actions, _legal_actions(spec, legal), noise), spec.actions
+    )
 
 
 def _legal_actions(spec: EnvSpec, legal: Any) -> Any:

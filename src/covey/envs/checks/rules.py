@@ -15,7 +15,7 @@ from covey.core.errors import InputError
 from covey.core.spec import UNBOUNDED, Continuous, Grid, Image, Vector
 from covey.envs.checks.survey import BRIGHT_PIXEL, Survey
 from covey.envs.description import describe_task
-from covey.envs.jax_adapter import adapter_in
+from covey.envs.jax_adapter import find_jax_adapter
 from covey.envs.python.env import PythonTask
 from covey.envs.unread_masks import unread_masks
 
@@ -56,7 +56,7 @@ def report(survey: Survey, checks: list[Check], *, refuse: bool = True) -> list[
     return [check for check in checks if not problems_by_check[check]]
 
 
-def refuse_misread(survey: Survey) -> None:
+def check_team_reward(survey: Survey) -> None:
     """Raise an error if the team reward is read wrongly. Warnings are left for `report`."""
     for check in (_shared_rewards_differ, _opponents_summed):
         for problem in check(survey):
@@ -75,7 +75,7 @@ def needs_random_play(survey: Survey) -> bool:
 
 
 def _team_reward_is_guess(survey: Survey) -> bool:
-    adapter = adapter_in(survey.task.env)
+    adapter = find_jax_adapter(survey.task.env)
     return (
         adapter is not None and adapter.team_reward_is_guess and not survey.user_chose_team_reward
     )
@@ -133,7 +133,7 @@ def _no_reward(survey: Survey) -> Iterator[EnvProblem]:
 
 
 def _dark_images(survey: Survey) -> Iterator[EnvProblem]:
-    if survey.task.vetted:
+    if survey.task.known_good:
         return
     for index, layout in enumerate(jax.tree.leaves(survey.task.spec.observation)):
         if not isinstance(layout, Image) or survey.seen[f"image {index} bright"]:
@@ -152,7 +152,7 @@ def _dark_images(survey: Survey) -> Iterator[EnvProblem]:
 
 
 def _constant_observation(survey: Survey) -> Iterator[EnvProblem]:
-    if survey.task.vetted:
+    if survey.task.known_good:
         return
     if not survey.seen["observation varied"]:
         yield EnvProblem(
@@ -175,18 +175,18 @@ def _no_episode_ends(survey: Survey) -> Iterator[EnvProblem]:
 
 def _unread_masks(survey: Survey) -> Iterator[EnvProblem]:
     task = survey.task
-    if task.vetted or isinstance(task.spec.actions, Continuous):
+    if task.known_good or isinstance(task.spec.actions, Continuous):
         return
     description = describe_task(task)
     if not description["masks"]:
-        adapter = adapter_in(task.env)
+        adapter = find_jax_adapter(task.env)
         info = [] if adapter is None else adapter.info_keys()
         for message in unread_masks([*info, *description["observation"]]):
             yield EnvProblem(message)
 
 
 def _suspicious_layouts(survey: Survey) -> Iterator[EnvProblem]:
-    if survey.task.vetted:
+    if survey.task.known_good:
         return
     spec = survey.task.spec
     for layout in jax.tree.leaves(spec.observation):
@@ -202,7 +202,7 @@ def _suspicious_layouts(survey: Survey) -> Iterator[EnvProblem]:
                 "first, set env.parts.NAME=planes."
             )
     state_is_unused = (
-        isinstance(survey.task, PythonTask) and not survey.task.env.reading.global_state
+        isinstance(survey.task, PythonTask) and not survey.task.env.adapter_options.global_state
     )
     if spec.state is None or state_is_unused:
         return

@@ -47,7 +47,7 @@ class Survey:
     @property
     def team_reward_to_check(self) -> str | None:
         """The task's team reward, or None if it is known to be right or there is one agent."""
-        if self.task.vetted or self.task.spec.agents == 1:
+        if self.task.known_good or self.task.spec.agents == 1:
             return None
         return self.task.spec.team_reward
 
@@ -64,7 +64,7 @@ class Survey:
         return {
             name: group
             for name, group in self.groups.items()
-            if group.team_reward == "shared" and len(group.places) > 1
+            if group.team_reward == "shared" and len(group.seat_indices) > 1
         }
 
     def count(self, timestep: TimeStep, outcome: Outcome) -> dict[str, Float[Array, ""]]:
@@ -72,7 +72,7 @@ class Survey:
         events = self._reward_events(timestep, outcome)
         if not self.task.horizon_known:
             events["episode ended"] = outcome.ended
-        if not self.task.vetted:
+        if not self.task.known_good:
             events |= self._observation_events(timestep)
         counts = {name: event.sum(dtype=jnp.float32) for name, event in events.items()}
         return counts | {"steps": jnp.float32(timestep.first.size)}
@@ -94,7 +94,7 @@ class Survey:
             events["gain and loss"] = gains.any(-1) & losses.any(-1)
             events["all gain or all lose"] = gains.all(-1) | losses.all(-1)
         for name, group in self.sharing_groups.items():
-            group_rewards, alive = of_seats((reward, timestep.alive), group.places, 2)
+            group_rewards, alive = of_seats((reward, timestep.alive), group.seat_indices, 2)
             first_living_reward = pick(group_rewards, alive.argmax(-1))
             unequal = rewards_differ(group_rewards, alive, first_living_reward)
             events[f"unequal rewards in {name}"] = unequal

@@ -16,7 +16,7 @@ from covey.envs.games import game
 from covey.envs.games.board import DOWN, LEFT, RIGHT, STAY, UP, Walk, on_board, same_cell, value_of
 from covey.envs.games.game import Counts, Game, GameMetrics, Real, SeatCounts
 from covey.envs.options import Size, Steps
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 
 TwoIndices = tuple[CountOrZero, CountOrZero]
 
@@ -124,7 +124,7 @@ class Cee(Game):
     def _box_region(self) -> Int[np.ndarray, "2 2"]:
         return _region(self.box_x or (0, self.width - 1), self.box_y or (2, self.height - 1))
 
-    def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[CeeState, Step]:
+    def reset(self, key: PRNGKeyArray, seats: SeatSettings | None = None) -> tuple[CeeState, Step]:
         noise_draw, delay_draw, payoff_draw, box_draw, start_draw = game.draw_uniforms(
             key, (2,), (2,), (3, 3), (3,), (2, 2)
         )

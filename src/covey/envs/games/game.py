@@ -15,7 +15,7 @@ from pydantic import Field, ValidationError, WrapValidator
 
 from covey.core.settings import Count, NonNegative, Number, Word
 from covey.envs.options import Options
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 
 BEST_OF_THREE = 1.5 / math.sqrt(math.pi)  # This is the mean maximum of three standard normals.
 
@@ -78,7 +78,7 @@ class Game(Options):
         }
 
     def _seat_setting(
-        self, name: str, seats: Seats | None, uniform: Float[Array, " agent"]
+        self, name: str, seats: SeatSettings | None, uniform: Float[Array, " agent"]
     ) -> Float[Array, " agent"]:
         """Return a setting for one episode, from `seats` or else the options. NaNs are drawn."""
         settings = self.seats | dict(seats or {})

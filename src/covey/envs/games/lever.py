@@ -13,7 +13,7 @@ from covey.core.step import Step
 from covey.envs.games import game
 from covey.envs.games.game import Game, GameMetrics, Real, SeatLevels
 from covey.envs.options import Steps
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 from covey.maths.choice import pick
 
 
@@ -68,7 +68,9 @@ class Lever(Game):
             team_reward="shared",
         )
 
-    def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[LeverState, Step]:
+    def reset(
+        self, key: PRNGKeyArray, seats: SeatSettings | None = None
+    ) -> tuple[LeverState, Step]:
         count = len(self.means)
         noise_draw, error_draw, payoff_draw, order_draw = game.draw_uniforms(
             key, (2,), (2,), (3, count), (2, count)

@@ -16,7 +16,7 @@ from covey.envs.games import game
 from covey.envs.games.board import STAY, Walk, on_board, same_cell, value_of
 from covey.envs.games.game import Counts, Game, GameMetrics, SeatCounts
 from covey.envs.options import Size, Steps
-from covey.envs.wrappers import Seats
+from covey.envs.wrappers import SeatSettings
 
 ACTIONS = 13  # There are four moves and nine codes. The first code is also "stay".
 COLUMN_STEP = 4.0  # Column x's box is worth this times x + 1, on average.
@@ -84,7 +84,9 @@ class SyncSight(Game):
             team_reward="shared",
         )
 
-    def reset(self, key: PRNGKeyArray, seats: Seats | None = None) -> tuple[SyncSightState, Step]:
+    def reset(
+        self, key: PRNGKeyArray, seats: SeatSettings | None = None
+    ) -> tuple[SyncSightState, Step]:
         seat_draws, payoff_draw, row_draw, start_draw = game.draw_uniforms(
             key, (4, 2), (3, self.width), (self.width,), (2, 2)
         )

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Bool, Shaped
 
-from covey.envs.action_spaces import action_space_of, assemble
+from covey.envs.action_spaces import action_space_of, assemble_action
 from covey.envs.python.spaces import checked_array
 from covey.envs.python.wrappers import layer_with_attribute
 
@@ -45,7 +45,7 @@ class ActionCodec:
         """Return `action` as an element of the agent's action space."""
         if self._discrete_start is not None:  # This is a quick path for a `Discrete` space.
             return action.item(0) + self._discrete_start
-        return assemble(self.space, iter(action.ravel().tolist()))
+        return assemble_action(self.space, iter(action.ravel().tolist()))
 
     def fits(self, mask: Any) -> bool:
         """Return whether `mask` holds a 0 or a 1 for each choice.

@@ -15,7 +15,7 @@ from jaxtyping import Float, Shaped
 from covey.core.errors import InputError
 from covey.core.spec import DEFAULT_HORIZON, Continuous, Entities, EnvSpec, Vector
 from covey.envs.action_spaces import joint_actions
-from covey.envs.options import LONGEST
+from covey.envs.options import MAX_EPISODE_STEPS
 from covey.envs.parts import info_value
 from covey.envs.python.actions import ActionCodec, MaskFinder
 from covey.envs.python.gym import SingleAgentAdapter
@@ -342,7 +342,7 @@ def _long_time_limit(env: Any, agents: int) -> int:
     limits = [
         int(value)
         for value in candidates
-        if isinstance(value, int | float | np.integer) and value <= LONGEST
+        if isinstance(value, int | float | np.integer) and value <= MAX_EPISODE_STEPS
     ]
     steps = max(limits, default=0)
     if isinstance(env, TurnBasedAdapter):  # The limit may count rounds, and a step is one move.

@@ -14,7 +14,7 @@ import numpy as np
 from covey.core.errors import InputError
 from covey.core.plugins import missing_extra
 from covey.core.spec import DEFAULT_HORIZON, EnvSpec
-from covey.envs.config import PYTHON_SUITES, EnvConfig, HostConfig
+from covey.envs.config import PYTHON_SUITES, EnvConfig, PythonEnvConfig
 from covey.envs.parts import metric_name
 from covey.envs.python.processes import Workers
 from covey.envs.python.protocol import (
@@ -50,11 +50,11 @@ class PythonEnv:
     """
 
     recipe: bytes
-    config: HostConfig
+    config: PythonEnvConfig
     spec: EnvSpec
     limit: int | None
-    reading: AdapterOptions
-    facts: InspectionReport
+    adapter_options: AdapterOptions
+    inspection: InspectionReport
 
     def refuse_to_compile(self, *arguments: Any) -> NoReturn:
         raise InputError(
@@ -79,7 +79,7 @@ class PythonTask(Task):
     packages = ("pettingzoo", "gymnasium")
 
     def __post_init__(self) -> None:
-        if self.rule == "declared" and not self.env.facts.team_reward_known:
+        if self.rule == "declared" and not self.env.inspection.team_reward_known:
             raise InputError(
                 "env.team_reward: the environment does not say whether its agents are a team, and "
                 "random play did not show it. Set env.team_reward=opposed if they compete (with "
@@ -92,7 +92,7 @@ class PythonTask(Task):
 
         Raise an error if one of them needs something that the environment cannot give.
         """
-        report = self.env.facts
+        report = self.env.inspection
         sees_rewards = any(algo.network.previous_reward for algo in algos)
         if report.stateful_reward_wrapper and sees_rewards:
             raise InputError(
@@ -113,19 +113,19 @@ class PythonTask(Task):
 
     def without_state(self) -> "PythonTask":
         """Return a task with the same spec that leaves the global state at zero, to save time."""
-        options = self.env.reading._replace(global_state=False)
-        return replace(self, env=replace(self.env, reading=options))
+        options = self.env.adapter_options._replace(global_state=False)
+        return replace(self, env=replace(self.env, adapter_options=options))
 
     @property
     def metric_names(self) -> list[str]:
-        return sorted(map(metric_name, self.env.reading.metrics))
+        return sorted(map(metric_name, self.env.adapter_options.metrics))
 
     @property
     def record_type(self) -> np.dtype:
-        return record_type(self.spec, self.env.reading)
+        return record_type(self.spec, self.env.adapter_options)
 
 
-def is_host(env: Any) -> bool:
+def is_python_env(env: Any) -> bool:
     """Return whether `env` is a Gymnasium or PettingZoo environment, without importing either."""
     libraries = {base.__module__.partition(".")[0] for base in type(env).__mro__}
     return bool(libraries & {"gym", "gymnasium", "pettingzoo"})
@@ -140,7 +140,7 @@ def adapter_options_of(config: EnvConfig, agents: int | None = None) -> AdapterO
         global_state=config.global_state,
         masks=config.host.masks,
         agents=agents or config.host.agents,
-        detects_opponents=config.sides and not config.team_reward_settled,
+        detects_opponents=config.sides and not config.team_reward_resolved,
         format_2_rules=config.format < 3,
     )
 
@@ -160,7 +160,7 @@ def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Ca
     return partial(make, name), options
 
 
-def open_clones(env: Any, config: EnvConfig) -> PythonEnv:
+def open_object(env: Any, config: EnvConfig) -> PythonEnv:
     """Open an environment object that the user has already made. The workers will clone it."""
     with _pickling() as pickling:
         factory = pickling.cloner(env)
@@ -171,7 +171,7 @@ def reopen(env: PythonEnv, config: EnvConfig) -> PythonEnv:
     """Open `env` again if `config` has settings that change how it is adapted."""
     if adapter_options_of(config) == DEFAULT_OPTIONS:
         return env
-    if config.host == HostConfig():
+    if config.host == PythonEnvConfig():
         config = config.model_copy(update={"host": env.config})
     factory, arguments = pickle.loads(env.recipe)
     return open_factory(factory, arguments, config)
@@ -193,7 +193,7 @@ def open_factory(
     )
 
     workers = Workers(1, "Inspected environment")
-    spec, report = workers.ask("describe", np.arange(1), [recipe], options, patience=timeout)
+    spec, report = workers.ask("describe", np.arange(1), [recipe], options, timeout=timeout)
     workers.stop()
     for message in report.warnings:
         warnings.warn(message, stacklevel=1)

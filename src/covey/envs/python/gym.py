@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from covey.core.errors import InputError
-from covey.envs.parts import name_of
+from covey.envs.parts import part_name
 from covey.envs.python.actions import ActionCodec
 from covey.envs.python.known_games import LBF, RWARE, is_from, ran_out_of_time, step_limit
 from covey.envs.python.spaces import InterfaceError, leaf_spaces
@@ -297,7 +297,7 @@ def _minigrid_boards(env: Any) -> dict[str, str]:
         return space.high.item(0) == 255 and (is_whole_grid or is_agent_view)
 
     return {
-        name_of(path): _MINIGRID_KIND
+        part_name(path): _MINIGRID_KIND
         for path, space in leaf_spaces(env.observation_space)
         if is_board(space)
     }

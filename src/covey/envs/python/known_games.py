@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from covey.core.groups import Places
+from covey.core.groups import Seats
 from covey.envs.python.wrappers import innermost
 
 
@@ -20,7 +20,7 @@ class KnownGame(NamedTuple):
     opposed: bool
     team_patterns: Mapping[str, str] = {}
 
-    def groups(self, agents: Sequence[Any]) -> dict[str, Places] | None:
+    def groups(self, agents: Sequence[Any]) -> dict[str, Seats] | None:
         """Return each team's seats, or None if the patterns do not cover these agents."""
         groups = {
             team: tuple(seat for seat, agent in enumerate(agents) if re.match(pattern, str(agent)))

@@ -17,7 +17,7 @@ from pettingzoo.env_registry.exceptions import FailedToImport
 
 from covey.core.errors import InputError, suggest
 from covey.core.plugins import load_factory
-from covey.envs.options import blamed_on
+from covey.envs.options import blame_options
 from covey.envs.python.gym import adapt_gym
 from covey.envs.python.pickling import make_with_registrations
 from covey.envs.python.protocol import DEFAULT_OPTIONS, AdapterOptions
@@ -51,7 +51,7 @@ def make_wrapped(
     """Return `factory(**arguments)` inside its `env.wrappers`, with its library's interface."""
 
     def make() -> Any:
-        with blamed_on(arguments, factory):
+        with blame_options(arguments, factory):
             env = factory(**arguments)
         if options.format_2_rules and hasattr(type(env), "use_format_2_rules"):
             env.use_format_2_rules()

@@ -19,7 +19,14 @@ from jaxtyping import Float
 
 from covey.core.errors import InputError
 from covey.core.spec import Entities, Grid, Image, ObservationSpec, Vector
-from covey.envs.parts import as_picture, check_names, in_words, kind_at, layout_as, name_of
+from covey.envs.parts import (
+    as_picture,
+    check_part_names,
+    describe_layout,
+    layout_as,
+    part_kind,
+    part_name,
+)
 from covey.envs.python.spaces import InterfaceError, SpacePath, checked_array, leaf_spaces, shrink
 
 VECTOR = "vector"
@@ -56,13 +63,13 @@ class ObservationCodec:
             if path == ("action_mask",):
                 continue
             self.paths.append(path)
-            kind = kind_at(path, chosen_kinds) or kind_at(path, known_kinds)
+            kind = part_kind(path, chosen_kinds) or part_kind(path, known_kinds)
             if kind == "drop":
-                self.descriptions[name_of(path)] = "dropped"
+                self.descriptions[part_name(path)] = "dropped"
                 continue
             array = ArrayCodec(path, leaf_space, kind, image_size)
             self._arrays.append(array)
-            self.descriptions[name_of(path)] = array.description
+            self.descriptions[part_name(path)] = array.description
 
         self.parts = {array.part: array.layout for array in self._arrays}
         vectors = [array.layout for array in self._arrays if array.part == VECTOR]
@@ -149,7 +156,7 @@ class ArrayCodec:
             raise InterfaceError(
                 f"{where} holds codes from {board.min()} to {board.max()}, and is read as "
                 f"{list(symbols)} symbols. Say what it is, as in "
-                f"env.parts.{name_of(self.path)}=symbols:{int(board.max()) + 1}, or =image."
+                f"env.parts.{part_name(self.path)}=symbols:{int(board.max()) + 1}, or =image."
             )
         return board
 
@@ -170,11 +177,11 @@ class ArrayCodec:
             high = space.nvec + space.start - 1
         else:
             high = getattr(space, "high", None)
-        layout = layout_as(name_of(self.path), self.kind, space.shape, space.dtype, high)
+        layout = layout_as(part_name(self.path), self.kind, space.shape, space.dtype, high)
         if self._white_level:
             shape = self._shrink(np.zeros(space.shape, "uint8")).shape
             layout = Image(*shape) if self.kind == "image" else Vector(math.prod(shape), "uint8")
-        return layout, in_words(layout)
+        return layout, describe_layout(layout)
 
     @functools.cached_property
     def _one_hot_sizes(self) -> np.ndarray:
@@ -213,7 +220,7 @@ def joint_observation(
 
     A single part needs no name. If every array is dropped, the observation is one zero.
     """
-    check_names(chosen_kinds, [path for codec in codecs for path in codec.paths])
+    check_part_names(chosen_kinds, [path for codec in codecs for path in codec.paths])
     names = sorted({name for codec in codecs for name in codec.parts})
     joint = {
         name: _joint_layout(name, [codec.parts[name] for codec in codecs if name in codec.parts])
@@ -280,7 +287,8 @@ def _unsupported_space(path: SpacePath, space: Any) -> InputError:
     return InputError(
         f"env: the observation space {space!r:.200} is not supported, as it has no fixed shape. "
         "Observations may be Box (images too), Discrete, MultiDiscrete, MultiBinary, OneOf or "
-        f"Text, or a Tuple or Dict of those. Leave it out with env.parts.{name_of(path)}=drop, or "
+        f"Text, or a Tuple or Dict of those. Leave it out with "
+        f"env.parts.{part_name(path)}=drop, or "
         "pad it to a Box with a wrapper in env.wrappers."
     )
 

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Int
 
 from covey.core import system
-from covey.core.children import python_command, warden
+from covey.core.children import python_command, watchdog
 from covey.core.errors import EnvError
 from covey.envs.python.protocol import READY
 
@@ -44,10 +44,10 @@ class Workers:
         for process in self._processes:
             cleanup.callback(process.close)
 
-        # The warden kills the workers and deletes their files, even if this process is killed.
+        # The watchdog kills the workers and deletes their files, even if this process is killed.
         pids = [process.popen.pid for process in self._processes]
         file_names = {name for process in self._processes for name in process.file_names}
-        cleanup.enter_context(warden(pids, sorted(file_names)))
+        cleanup.enter_context(watchdog(pids, sorted(file_names)))
 
         self._watchdog = _Watchdog()
         self._watchdog.start()
@@ -59,13 +59,13 @@ class Workers:
         indices: Int[np.ndarray, " index"],
         per_env: Sequence | np.ndarray | None,
         *common: Any,
-        patience: float,
+        timeout: float,
     ) -> Any:
         """Call a method of `Worker` for each environment in `indices`, and return the last result.
 
         The call for environment i is `command(i, per_env[i], *common)`, or `command(i, *common)` if
         `per_env` is None. The processes work at the same time. Any failure stops all of them, and
-        so does a call that takes longer than `patience` seconds.
+        so does a call that takes longer than `timeout` seconds.
         """
         try:
             busy = []
@@ -76,9 +76,9 @@ class Workers:
                     continue
                 busy.append(process)
                 process.current_env[0] = assigned[0]
-                self._watchdog.awaited = (process, patience)
-                process.send((command, assigned, _items_at(per_env, assigned), common, patience))
-            results = [self._await_result(process, patience) for process in busy]
+                self._watchdog.awaited = (process, timeout)
+                process.send((command, assigned, _items_at(per_env, assigned), common, timeout))
+            results = [self._await_result(process, timeout) for process in busy]
             return results[-1]
         except BaseException:
             self.stop()
@@ -133,7 +133,7 @@ class _Process:
             env=os.environ | {"JAX_PLATFORMS": "cpu"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            **system.own_process_group(),
+            **system.new_process_group(),
         )
 
     def send(self, message: tuple) -> None:

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from covey.core.groups import Places, groups_by_name
+from covey.core.groups import Seats, groups_by_name
 from covey.core.spec import EnvSpec
 from covey.envs.python.adapter import Adapter
 from covey.envs.python.known_games import known_game
@@ -59,7 +59,7 @@ def with_teams(spec: EnvSpec, adapter: Adapter) -> tuple[EnvSpec, bool]:
     return spec, verdict is not None
 
 
-def _verdict_of_random_play(adapter: Adapter, groups: dict[str, Places] | None) -> Verdict | None:
+def _verdict_of_random_play(adapter: Adapter, groups: dict[str, Seats] | None) -> Verdict | None:
     """Play at random until the rewards are conclusive. Return None if they never are."""
     episodes: EpisodeRewards = []
     steps = 0
@@ -81,7 +81,7 @@ def _verdict_of_random_play(adapter: Adapter, groups: dict[str, Places] | None) 
 
 
 def _verdict_of_rewards(
-    episodes: EpisodeRewards, groups: dict[str, Places] | None
+    episodes: EpisodeRewards, groups: dict[str, Seats] | None
 ) -> Verdict | None:
     """Return what these episodes' rewards show, or None if they are not conclusive."""
     rewards = np.concatenate(episodes)

@@ -69,7 +69,7 @@ class VectorEnv:
         unbuilt = indices[~self._built[indices]]
         if unbuilt.size:
             self._build(unbuilt)
-        self._workers.ask("reset", indices, seeds.tolist(), patience=self._timeout)
+        self._workers.ask("reset", indices, seeds.tolist(), timeout=self._timeout)
         return self._read(EPISODE_START)
 
     def step(self, actions: Shaped[np.ndarray, "env agent ..."]) -> tuple[Records, Records]:
@@ -79,7 +79,7 @@ class VectorEnv:
             The results of the step, and the records to act on next. The two differ only where an
             episode has ended: the first has its last observation, and the second the new start.
         """
-        self._workers.ask("step_and_reset", self._indices, actions, patience=self._timeout)
+        self._workers.ask("step_and_reset", self._indices, actions, timeout=self._timeout)
         results = self._read(LAST_STEP)
         ended = results["terminated"] | results["truncated"]
         return results, self._read(np.where(ended, EPISODE_START, LAST_STEP))
@@ -88,23 +88,23 @@ class VectorEnv:
         self, actions: Shaped[np.ndarray, "env agent ..."], playing: Bool[np.ndarray, " env"]
     ) -> Records:
         """Step only the environments that are `playing`, and begin no new episodes."""
-        self._workers.ask("step", self._indices[playing], actions, patience=self._timeout)
+        self._workers.ask("step", self._indices[playing], actions, timeout=self._timeout)
         return self._read(LAST_STEP)
 
     def render(self) -> np.ndarray:
         """Return a picture of the first environment."""
-        return self._workers.ask("render", self._indices[:1], None, patience=self._timeout)
+        return self._workers.ask("render", self._indices[:1], None, timeout=self._timeout)
 
     def info_keys(self) -> set[str]:
         """Return the keys of `info` that the first worker has seen since this was first called."""
-        return self._workers.ask("info_keys", self._indices[:1], None, patience=self._timeout)
+        return self._workers.ask("info_keys", self._indices[:1], None, timeout=self._timeout)
 
     def close(self) -> None:
         """Give the environments a moment to close, and then end their processes."""
         built = self._indices[self._built]
         if self._workers.stop.alive and built.size:
             with suppress(EnvError):
-                self._workers.ask("close", built, None, patience=min(self._timeout, CLOSE_TIMEOUT))
+                self._workers.ask("close", built, None, timeout=min(self._timeout, CLOSE_TIMEOUT))
         self._workers.stop()
 
     def _build(self, indices: Int[np.ndarray, " index"]) -> None:
@@ -114,12 +114,12 @@ class VectorEnv:
             indices,
             None,
             self._task.env.recipe,
-            self._task.env.reading,
+            self._task.env.adapter_options,
             self._task.spec,
             len(self._indices),
             self._rendered,
             self._allows_nan_rewards,
-            patience=BUILD_TIMEOUT_FACTOR * self._timeout,
+            timeout=BUILD_TIMEOUT_FACTOR * self._timeout,
         )
 
     def _read(self, which: int | Int[np.ndarray, " env"]) -> Records:
@@ -152,13 +152,13 @@ def outcome_of(task: PythonTask, records: Records) -> Outcome:
         terminated=records["terminated"].copy(),
         truncated=records["truncated"].copy(),
         metrics=metrics_of(task, records),
-        scores=records["scores"].copy() if task.env.reading.reads_raw_rewards else None,
+        scores=records["scores"].copy() if task.env.adapter_options.reads_raw_rewards else None,
     )
 
 
 def scores_of(task: PythonTask, records: Records) -> Float[np.ndarray, "env score"]:
     """Return the team's reward and then each agent's, as they were before any wrapper."""
-    if task.env.reading.reads_raw_rewards:
+    if task.env.adapter_options.reads_raw_rewards:
         return records["scores"]
     return np.column_stack([records["team_reward"], records["reward"]])
 
@@ -167,5 +167,5 @@ def metrics_of(task: PythonTask, records: Records) -> dict[str, Any]:
     """Return the values of `env.metrics` by name. A key that no info has held counts as 0."""
     return {
         metric_name(key): np.nan_to_num(records["metrics"][..., column])
-        for column, key in enumerate(task.env.reading.metrics)
+        for column, key in enumerate(task.env.adapter_options.metrics)
     }

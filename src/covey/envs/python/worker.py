@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Shaped
 
 from covey.core import system
-from covey.core.errors import InputError, UndrawableError, drawing
+from covey.core.errors import InputError, RenderError, reporting_render_errors
 from covey.core.spec import EnvSpec
 from covey.envs.python.adapter import Adapter
 from covey.envs.python.inspection import info_keys, inspect_env
@@ -104,10 +104,10 @@ class Worker:
         return self._info_keys
 
     def render(self, index: int) -> np.ndarray:
-        with drawing():
+        with reporting_render_errors():
             picture = self._adapters[index].env.render()
         if np.ndim(picture) != 3:
-            raise UndrawableError(
+            raise RenderError(
                 "env: this environment cannot be drawn. Its factory should take render_mode, and "
                 "with 'rgb_array' its render() should return an RGB array."
             )
@@ -163,7 +163,9 @@ def serve(records_path: str, progress_path: str, traceback_path: str) -> None:
             answers.flush()
             answer = _run_command(worker, progress, *pickle.load(commands))
             answers.write(pickle.dumps(answer))
-    time.sleep(10)  # The warden needs this process alive to find the processes that it has started.
+    time.sleep(
+        10
+    )  # The watchdog needs this process alive to find the processes that it has started.
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
-from covey.core.errors import UndrawableError, drawing
+from covey.core.errors import RenderError, reporting_render_errors
 from covey.envs.spread import TOUCHING
 from covey.envs.wrappers import Wrapper
 
@@ -76,12 +76,12 @@ def picture(env: Any, state: Any, actions: Any) -> Any:
         state = env.unwrap(state)
         env = env.env
     if hasattr(env, "render"):
-        with drawing():
+        with reporting_render_errors():
             return env.render(state)
     # A name forwarded by `__getattr__` does not count, as the outer state may have another form.
     scene_name = inspect.getattr_static(env, "scene_name", None)
     if scene_name not in _SCENES:
-        raise UndrawableError(
+        raise RenderError(
             f"{type(env).__name__} cannot be drawn. To draw your own environment, give it a "
             "method render(state) that returns an RGB array."
         )

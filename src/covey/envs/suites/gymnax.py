@@ -8,7 +8,7 @@ import gymnax
 
 from covey.core.errors import InputError, suggest
 from covey.envs.checks.conformance import check_shapes
-from covey.envs.options import blamed_on, check_arguments, match
+from covey.envs.options import blame_options, check_arguments, match
 from covey.envs.suites.gymnax_any import GymnaxAdapter
 
 
@@ -34,7 +34,7 @@ def make(name: str, options: dict[str, Any]) -> GymnaxAdapter:
     class_arguments = {key: value for key, value in options.items() if key not in fields}
     check_arguments(type(parameters), parameter_changes)
     check_arguments(type(env), class_arguments)
-    with blamed_on(options, type(parameters), type(env), error_types=(Exception,)):
+    with blame_options(options, type(parameters), type(env), error_types=(Exception,)):
         if class_arguments:
             env, parameters = gymnax.make(name, **class_arguments)
         adapted = GymnaxAdapter(env, parameters.replace(**parameter_changes))

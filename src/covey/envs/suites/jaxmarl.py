@@ -7,7 +7,7 @@ from typing import Any
 from covey.core.errors import InputError
 from covey.core.spec import TeamReward
 from covey.envs.checks.conformance import check_shapes
-from covey.envs.options import LONGEST, blamed_on, check_arguments, match
+from covey.envs.options import MAX_EPISODE_STEPS, blame_options, check_arguments, match
 from covey.envs.protocol import Env
 from covey.envs.suites import mpe, overcooked
 from covey.envs.suites.hanabi import Hanabi, HanabiOptions
@@ -49,7 +49,7 @@ def make(name: str, options: dict[str, Any]) -> Env:
         name = match(name, jaxmarl.registered_envs, "env.id")
     if name not in names():
         return _make_other(name, options)
-    with blamed_on(options):
+    with blame_options(options):
         if name.startswith("overcooked"):
             return overcooked.make(name, options)
         if name == "hanabi":
@@ -108,7 +108,7 @@ def _make_other(name: str, options: dict[str, Any]) -> Env:
     """Make a task that has no dedicated adapter, and pass the options on to JaxMARL."""
     factory = getattr(jaxmarl.environments, _CLASSES[name]) if name in _CLASSES else jaxmarl.make
     check_arguments(factory, options)
-    with blamed_on(options, factory, error_types=(Exception,)):
+    with blame_options(options, factory, error_types=(Exception,)):
         try:
             env = adapt(jaxmarl.make(name, **options))
         except (ImportError, ValueError) as error:
@@ -116,7 +116,7 @@ def _make_other(name: str, options: dict[str, Any]) -> Env:
                 raise
             raise InputError(f"env.id: {error}") from error
         if options:
-            if env.spec.horizon > LONGEST + 1:
-                raise ValueError(f"An episode may have at most {LONGEST:,} steps.")
+            if env.spec.horizon > MAX_EPISODE_STEPS + 1:
+                raise ValueError(f"An episode may have at most {MAX_EPISODE_STEPS:,} steps.")
             check_shapes(env)  # Many arguments are first used in a step.
     return env

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from covey.envs.suites.jaxmarl_import import import_jaxmarl
-from covey.maths.choice import widened
+from covey.maths.choice import as_int32_if_discrete
 
 jaxmarl = import_jaxmarl()
 
@@ -19,7 +19,7 @@ def step_without_reset(
 
     This calls `step_env`, because JaxMARL's `step` auto-resets and so loses the final observation.
     """
-    actions_by_agent = dict(zip(env.agents, map(widened, actions), strict=True))
+    actions_by_agent = dict(zip(env.agents, map(as_int32_if_discrete, actions), strict=True))
     observations, state, rewards, done, info = env.step_env(key, state, actions_by_agent)
     return observations, state, stack_agents(rewards, env.agents), done["__all__"], info
 

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from covey.core.settings import Count, NonNegative
 from covey.core.step import Step
-from covey.envs.options import MAX_SIZE, Options, Radius, Size, Steps, blamed_on, match_task
+from covey.envs.options import MAX_SIZE, Options, Radius, Size, Steps, blame_options, match_task
 from covey.envs.protocol import Env
 from covey.envs.suites.jumanji_any import Jumanji, observe_vectors
 
@@ -25,7 +25,7 @@ def names() -> list[str]:
 
 def make(name: str, options: dict[str, Any]) -> Env:
     name = match_task(name, names(), jumanji.registered_environments())
-    with blamed_on(options):
+    with blame_options(options):
         return _TASKS[name](options)
 
 

@@ -13,7 +13,7 @@ from covey.core.errors import InputError
 from covey.core.spec import DEFAULT_HORIZON, Discrete, EnvSpec, Grid, TeamReward, Vector
 from covey.core.step import Step
 from covey.envs.jax_adapter import reset_shapes
-from covey.maths.choice import widened
+from covey.maths.choice import as_int32_if_discrete
 
 _SUPPORTED_CLASSES = {"LevelBasedForaging", "RobotWarehouse", "Connector"}
 
@@ -78,7 +78,7 @@ class Jumanji:
     def step(
         self, key: PRNGKeyArray, state: Any, actions: Int[Array, " agent"]
     ) -> tuple[Any, Step]:
-        state, timestep = self.env.step(state, widened(actions))
+        state, timestep = self.env.step(state, as_int32_if_discrete(actions))
         # Jumanji marks a termination with a discount of 0. Any other last step is a truncation.
         terminated = timestep.last() & jnp.all(timestep.discount == 0)
         out_of_time = getattr(state, "step_count", 0) >= self.spec.horizon

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, Shaped
 
-from covey.core.groups import Places, groups_by_name
+from covey.core.groups import Seats, groups_by_name
 from covey.core.settings import Fraction, Word
 from covey.core.spec import Continuous, Discrete, EnvSpec, TeamReward, Vector
 from covey.core.step import Step
@@ -74,7 +74,7 @@ def team_reward(env: Any) -> TeamReward | None:
     return TASK_OF_CLASS[library_class(env)].team_reward
 
 
-def _groups(env: Any) -> dict[str, Places] | None:
+def _groups(env: Any) -> dict[str, Seats] | None:
     """Return the seats of each side: the good agents, such as Alice and Bob, and all the rest."""
     if not hasattr(env, "good_agents"):
         return groups_by_name(env.agents)

@@ -18,7 +18,7 @@ from covey.core.settings import CountOrZero, Word
 from covey.core.spec import Discrete, EnvSpec, Grid, Image, Vector
 from covey.core.step import Step
 from covey.envs.jax_adapter import reset_shapes
-from covey.envs.options import MAX_SIZE, Options, Size, Steps, blamed_on, match
+from covey.envs.options import MAX_SIZE, Options, Size, Steps, blame_options, match
 from covey.envs.protocol import Env
 from covey.envs.suites import rulesets
 from covey.envs.suites.rulesets import Rulesets
@@ -48,7 +48,7 @@ def make(name: str, options: dict[str, Any]) -> Env:
             from xminigrid.experimental.img_obs import RGBImgObservationWrapper
         env = RGBImgObservationWrapper(env)
     training, held_out = _choose_rulesets(parsed) if has_rulesets else (None, None)
-    with blamed_on(changes):
+    with blame_options(changes):
         return XLand(env, params, training, held_out, rgb=parsed.view == "rgb")
 
 

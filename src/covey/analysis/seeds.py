@@ -131,7 +131,7 @@ def read_seeds(sources: Sources, trust: bool = False) -> list[SeedLog]:
     return all_seeds
 
 
-def compare(sources: Sources, trust: bool = False) -> dict[str, SeedsByMethod]:
+def seeds_by_task(sources: Sources, trust: bool = False) -> dict[str, SeedsByMethod]:
     """Open the runs, and return their seeds by task and then by method."""
     by_task: dict[str, list[SeedLog]] = {}
     for seed in read_seeds(sources, trust):

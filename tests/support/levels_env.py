@@ -7,7 +7,7 @@ import toys
 from covey import Step
 
 
-class Table:
+class Levels:
     """Each agent sees its own `level` and a random number. Episodes last 3 to 7 steps.
 
     Each step pays the sum of the levels: so the return tells who the partner was.
