@@ -29,7 +29,7 @@ from covey.rollouts.python_collector import PythonCollector
 FINAL_BATCHES = 10
 """The final score takes this many times `eval.episodes`."""
 
-EpisodeCounts = Int[np.ndarray, "#seed"]
+WantedEpisodes = Int[np.ndarray, "#seed"]
 """A number of episodes for each seed, or one number for all seeds."""
 
 
@@ -158,7 +158,9 @@ class _EpisodeBatch:
         stats = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *batches)
         return _mask_unplayed(stats, counts)
 
-    def _play(self, policy: AbstractPolicy, key: EpisodeKey, counts: EpisodeCounts) -> EpisodeStats:
+    def _play(
+        self, policy: AbstractPolicy, key: EpisodeKey, counts: WantedEpisodes
+    ) -> EpisodeStats:
         if isinstance(self.collector, PythonCollector):
             stats = self.collector.episodes(policy, key, counts)
         else:  # A compiled batch costs the same, however many of its episodes are wanted.
@@ -170,7 +172,7 @@ class _EpisodeBatch:
         return stats
 
 
-def _mask_unplayed(stats: EpisodeStats, counts: EpisodeCounts) -> EpisodeStats:
+def _mask_unplayed(stats: EpisodeStats, counts: WantedEpisodes) -> EpisodeStats:
     """If seeds played unequally many episodes, return masked arrays that hold only those."""
     if counts.min() == counts.max():
         return stats

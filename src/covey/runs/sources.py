@@ -23,7 +23,7 @@ from covey.runs.migrations import keep_old_behaviour
 from covey.runs.references import PolicyLoader
 from covey.runs.stored_run import StoredRun
 
-SeatSettings = dict[str, tuple[float, ...]]
+SeatDefaults = dict[str, tuple[float, ...]]
 """An environment's per-seat settings, each with a value for every seat. NaN means random."""
 
 
@@ -54,7 +54,7 @@ def resolve_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment
 
 
 def _expand_source(
-    source: PolicySource, loader: PolicyLoader, experiment: Experiment, seats: SeatSettings
+    source: PolicySource, loader: PolicyLoader, experiment: Experiment, seats: SeatDefaults
 ) -> list[JsonDict]:
     """Return the settings of each single policy that a source stands for."""
     run = loader.open(source.run)
@@ -166,7 +166,7 @@ def _matching_group(source: RunPlan, name: str, group: GroupConfig) -> str:
 
 
 def _seat_settings(
-    member: PolicySource, run: StoredRun, experiment: Experiment, seats: SeatSettings
+    member: PolicySource, run: StoredRun, experiment: Experiment, seats: SeatDefaults
 ) -> dict[str, float | None]:
     """Return the per-seat settings that a member brings to its seat. None means random.
 
