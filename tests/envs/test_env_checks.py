@@ -108,7 +108,7 @@ def test_training_warns_of_just_what_the_check_does():
     trained = sorted(str(x.message) for x in caught if x.category is UserWarning)
     assert trained == sorted(covey.check(Coded(), seconds=0)["warnings"])
     assert "counts it 2 times" in trained[0] and "env.parts.NAME=symbols" in trained[1]
-    assert not any("sign" in name for name in run.metrics()[0])
+    assert not any("env.check" in name for name in run.metrics()[0])
 
 
 def test_random_play_delays_only_the_runs_that_it_could_refuse():

@@ -32,7 +32,7 @@ def plan_for(settings):
 )
 def test_a_plan_says_what_learns_and_how_it_is_scored(settings, learners, prefixes, objectives):
     plan = plan_for(settings)
-    assert {group: algo.name for group, algo in plan.learners.items()} == learners
+    assert {group: algo.name for group, algo in plan.algorithms.items()} == learners
     assert [matchup.prefix for matchup in plan.matchups] == prefixes
     assert plan.objectives == objectives
     assert read_plan(plan.experiment) == plan

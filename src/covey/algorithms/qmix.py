@@ -33,7 +33,7 @@ class Mixing(NamedTuple):
     w2: Float[Array, "time env width"]
     b2: Float[Array, "time env 1"]
 
-    def monotonic(self) -> "Mixing":
+    def with_abs_weights(self) -> "Mixing":
         """Make the weights non-negative, so that Q_tot never falls when a utility rises."""
         return self._replace(w1=jnp.abs(self.w1), w2=jnp.abs(self.w2))
 
@@ -75,7 +75,7 @@ class HyperMixer(Mixer):
             b2=self.b2(state),
         )
         if self.monotonic:
-            mixing = mixing.monotonic()
+            mixing = mixing.with_abs_weights()
         return mixing(utilities)
 
 

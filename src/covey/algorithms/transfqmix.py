@@ -93,7 +93,7 @@ class TransformerMixer(Mixer):
             b2=self.b2(outputs[:, :, 2]),
         )
         if self.config.monotonic:
-            mixing = mixing.monotonic()
+            mixing = mixing.with_abs_weights()
         return recurrent, mixing
 
     def unroll(self, memory: Any, outputs: Outputs, timestep: TimeStep) -> tuple[Any, Mixing]:

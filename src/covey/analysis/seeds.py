@@ -221,9 +221,9 @@ def _scores_of_group(scores: JsonDict, group: str) -> JsonDict:
 
 def _method_of_group(plan: RunPlan, group: str, method: str) -> str:
     """Return the method's label with the group's algorithm in place of the run's algorithm."""
-    if not plan.is_joint:
+    if not plan.has_several_groups:
         return method
-    return method.replace(plan.experiment.algo.name, printable(plan.learners[group].name), 1)
+    return method.replace(plan.experiment.algo.name, printable(plan.algorithms[group].name), 1)
 
 
 def _task_labels(opened_runs: list[OpenedRun], descriptions: list[SettingsText]) -> list[str]:

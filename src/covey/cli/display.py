@@ -123,7 +123,7 @@ def _scores_to_show(plan: "RunPlan") -> list[str]:
     teams = [name for name, group in plan.groups.items() if group.team_reward != "opposed"]
     if not plan.opposed:
         headline = ["return"]
-    elif teams or plan.is_joint:  # The sum of opponents' returns means nothing.
+    elif teams or plan.has_several_groups:  # The sum of opponents' returns means nothing.
         headline = [f"{name}/return" for name in teams]
     else:  # In self-play, only the games against a fixed opponent show progress.
         matchup = next(matchup for matchup in plan.matchups if matchup.group)
@@ -153,7 +153,7 @@ def _describe_group(plan: "RunPlan", name: str) -> str:
     group = plan.groups[name]
     player = group.play
     if group.learns:
-        player = plan.learners[name if plan.is_joint else ""].name
+        player = plan.algorithms[name if plan.has_several_groups else ""].name
         if group.team_reward == "opposed":
             player += " in self-play"
     return f"{name} in seats {list(group.seats)}, {player}"

@@ -83,7 +83,7 @@ class GroupConfig(Settings):
 
 def check_name(name: str) -> None:
     """Raise an error unless a group's name can be part of the names of metrics and weights."""
-    if not re.fullmatch(r"[\w-]+", name) or name in ("train", "eval", "sign", "pool"):
+    if not re.fullmatch(r"[\w-]+", name) or name in ("train", "eval", "pool"):
         raise InputError(f"groups: '{name}' cannot name a group. Use another word, with no spaces.")
 
 

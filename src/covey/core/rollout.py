@@ -2,7 +2,8 @@
 
 One transition is a `TimeStep` (what the agents saw), their actions, and an `Outcome` (the rewards
 and the next `TimeStep`). A `Rollout` stacks transitions. The batch axes are [time, env] in a
-rollout, and [env] while acting.
+rollout, and [env] while acting. `item` stands for any axes of one agent's action: none for a
+single choice, and one for a multi-discrete or continuous action.
 
 When an episode ends, its environment is reset at once. `outcome.successor[t]` is then the last
 observation of the old episode, and `timestep[t + 1]` is the first observation of the new episode.
@@ -59,7 +60,7 @@ class TimeStep(NamedTuple):
         parts = [part.reshape(*self.first.shape, -1) for part in jax.tree.leaves(source)]
         return jnp.concatenate(parts, axis=-1, dtype=jnp.float32)
 
-    def valued(self) -> Bool[Array, "*batch agent"]:
+    def has_value(self) -> Bool[Array, "*batch agent"]:
         """Return which agents have a value at this step: the living, and those just truncated."""
         return self.alive if self.cut is None else self.alive | self.cut
 

@@ -8,17 +8,19 @@ An episode can end in two ways, and learning must tell them apart.
   would have followed, so the return *bootstraps*: it adds the discounted value of the final
   observation. Treating this as a termination would teach the agent that those states are worthless.
 
-Three files handle the end of an episode, in this order:
+This is what happens at a time limit, in order:
 
 1. `Task.step`, in this file, counts the steps. It sets `truncated` when the count reaches
    `spec.horizon`, or when the environment reports a truncation. If the same step also terminates
    the episode, termination wins. A task never resets itself, so `Outcome.successor` always holds
    the true next observation, which at the end of an episode is the final observation.
-2. `rollouts/jax_collector.py` does the auto-reset. It stores the outcome in the rollout, and
-   gives the policy the first time step of a new episode, whose `first` flag clears the memory.
-   The stored successor is not overwritten by that reset.
-3. `maths/returns.py` computes the returns. It bootstraps from the value of the successor after a
-   truncation, uses 0 after a termination, and never lets a return run on into the next episode.
+2. The collector (`rollouts/jax_collector.py`) stores that outcome in the rollout, and only then
+   resets the environment. The new episode's `first` flag clears the agents' memory.
+3. The learner values the final observation as it would any next observation, with the memory as it
+   was before the reset. PPO uses its critic. Q-learning keeps that observation in its replay
+   buffer, as a row with no action, and uses its target network.
+4. `lambda_returns` (`maths/returns.py`) takes that value as `next_value`. The target is
+   r + γ V(final observation) after a truncation, and r after a termination.
 """
 
 from dataclasses import dataclass, replace

@@ -78,7 +78,8 @@ class EvalConfig(Settings):
     ] = ("random",)
     """The opponents to evaluate against. Each is random, py:MODULE:FUNCTION or a run folder.
 
-    The score against the first opponent picks the best policy.
+    In self-play, and when several groups learn, the return against the first opponent picks the
+    best policy.
     """
 
     @model_validator(mode="before")

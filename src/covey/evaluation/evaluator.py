@@ -83,6 +83,7 @@ class Evaluator:
 
     def score(self, players: Players, seed: int, episodes: ArrayLike | None = None) -> EpisodeStats:
         """Play the final evaluation, on episodes that had no part in choosing the best policy."""
+        # A run's own count must pass, and rounding a batch up to whole pools can double it.
         limit = 2 * FINAL_BATCHES * MAX_EPISODES
         if episodes is not None and np.max(episodes) > limit:
             raise InputError(f"episodes: should be at most {limit}, not {np.max(episodes)}.")
@@ -104,6 +105,7 @@ class Evaluator:
             if matchup.opponent is not None:
                 played = {name: played[name] for name in OUTCOMES}
             stats |= {matchup.prefix + name: values for name, values in played.items()}
+        # `group_returns` leaves out a group in self-play, which takes its first opponent's score.
         for matchup in players:
             if matchup.opponent is not None:
                 stats.setdefault(f"{matchup.group}/return", stats[f"{matchup.prefix}return"])

@@ -221,7 +221,7 @@ class SweepTrials:
             self._study.set_user_attr(_DEFINITION_KEY, definition)
             return
 
-        if self._search.plan.has_pool and sweep_ignored_partners(stored):
+        if self._search.plan.scored_with_partners and sweep_ignored_partners(stored):
             warnings.warn(f"The earlier trials in {folder} were scored by self-play.", stacklevel=1)
         names = stored.keys() & definition.keys()
         if self._search.oldest_trial:

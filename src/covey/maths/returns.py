@@ -108,7 +108,7 @@ def agent_returns(
     waiting = successor.waiting if turns else None
     rates = turn_based_rates(waiting, gamma, lam)
 
-    has_value = successor.valued()
+    has_value = successor.has_value()
     value_when_dead: ArrayLike = 0.0
     if common:
         living_total = jnp.where(has_value, next_value, 0).sum(-1, keepdims=True)

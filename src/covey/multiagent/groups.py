@@ -152,5 +152,5 @@ def _alive_if_all_dead(timestep: TimeStep) -> TimeStep:
     Other groups may still earn the team's reward. With no living teammate in the group to
     bootstrap from, the group must learn that value itself.
     """
-    all_dead = ~timestep.valued().any(-1, keepdims=True)
+    all_dead = ~timestep.has_value().any(-1, keepdims=True)
     return timestep._replace(alive=timestep.alive | all_dead)

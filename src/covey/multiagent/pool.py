@@ -208,13 +208,13 @@ class PartnerPool(Learner):
         latest_step = self._play_partners(
             state, pool.drawn.partner, memory.partner, timestep, noise
         )
-        has_earlier = pairing.partner != drawn.partner
+        uses_old_partner = pairing.partner != drawn.partner
 
         def play_both() -> tuple[Any, Action]:
             earlier_step = self._play_partners(state, pool.earlier, memory.partner, timestep, noise)
-            return select(has_earlier, earlier_step, latest_step)
+            return select(uses_old_partner, earlier_step, latest_step)
 
-        partner_memory, partner_action = if_any(has_earlier, play_both, latest_step)
+        partner_memory, partner_action = if_any(uses_old_partner, play_both, latest_step)
         action = select(self._seat_mask(pairing.seat), learner_action, partner_action)
         return PoolCarry(learner_memory, partner_memory, pairing), action, (extras, pairing)
 
@@ -297,15 +297,15 @@ class PartnerPool(Learner):
         """Return the learner's seat of a time step.
 
         A dead agent that shares the team's reward usually bootstraps from its living teammates'
-        values, but the partners have none. So a dead learner counts as alive and waiting, and its
-        value is learned.
+        values, but frozen partners have no value head. So a dead learner counts as alive and
+        waiting, and its value is learned.
         """
         timestep = _timestep_of_seat(timestep, seat)
         team_reward = self.spec.team_reward
         shares_reward = team_reward == "shared" or (self.learner.team and team_reward is not None)
         if not shares_reward:
             return timestep
-        dead = ~timestep.valued()
+        dead = ~timestep.has_value()
         waiting = dead if timestep.waiting is None else dead | timestep.waiting
         return timestep._replace(alive=timestep.alive | dead, waiting=waiting)
 

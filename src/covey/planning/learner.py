@@ -16,7 +16,7 @@ from covey.policies.scripted import fixed_policy
 
 def build_learner(plan: RunPlan, spec: EnvSpec, shards: Shards) -> Learner:
     """Return the one learner that the training loop sees. It may hold a learner for each group."""
-    if not plan.is_joint:
+    if not plan.has_several_groups:
         return make_learner(plan.experiment.algo, spec, shards)
     learners = {name: _group_learner(plan, name, spec, shards) for name in plan.groups}
     return GroupLearner(learners, plan.groups, spec)
@@ -32,10 +32,10 @@ def _group_learner(plan: RunPlan, name: str, whole_spec: EnvSpec, shards: Shards
     if name in plan.frozen:
         algo = group_algorithm(plan.experiment, name)
         return Frozen(partial(find_algorithm(algo.name).make_policy, algo, spec))
-    if name not in plan.learners:
+    if name not in plan.algorithms:
         return Frozen(lambda _: fixed_policy(group.play, spec, f"groups.{name}.play"))
 
-    algo = plan.learners[name]
+    algo = plan.algorithms[name]
     if algo.sources() or pool_of(algo).league:
         raise InputError(
             "algo.pool: a pool needs one learner that can take any seat. With several groups, "

@@ -27,9 +27,9 @@ class RunPlan:
 
     Attributes:
         experiment: The settings, with every seat in a group and every default filled in.
-        is_joint: The run has several groups, each with a policy of its own. Its state, its
-            weights and its learners' metrics are then named by group.
-        learners: The algorithm of each group that learns. If the run is not joint, its one
+        has_several_groups: Each of several groups has a policy of its own. The run's state,
+            weights and learners' metrics are then named by group.
+        algorithms: The algorithm of each group that learns. Without several groups, the run's one
             algorithm is under "".
         frozen: The stored policy of each group that plays one.
         opposed: The agents play against each other, so the run is scored group by group.
@@ -40,8 +40,8 @@ class RunPlan:
     """
 
     experiment: Experiment
-    is_joint: bool
-    learners: dict[str, LearnerConfig]
+    has_several_groups: bool
+    algorithms: dict[str, LearnerConfig]
     frozen: dict[str, PolicyReference]
     opposed: bool
     opponents: dict[str, str]
@@ -53,7 +53,7 @@ class RunPlan:
         return self.experiment.groups
 
     @property
-    def has_pool(self) -> bool:
+    def scored_with_partners(self) -> bool:
         """Whether the run is also scored with the frozen partners that it trains with."""
         return any(matchup.with_pool for matchup in self.matchups)
 
@@ -70,8 +70,8 @@ class RunPlan:
     def sharded_sizes(self) -> dict[str, int]:
         """The sizes that the number of shards must divide, by the settings that fix them."""
         sizes = dict(self.experiment.algo.divisible)
-        if self.is_joint:
-            for group, algo in self.learners.items():
+        if self.has_several_groups:
+            for group, algo in self.algorithms.items():
                 sizes |= {f"{name} in {group}": size for name, size in algo.divisible.items()}
         return sizes
 
@@ -96,10 +96,10 @@ def read_plan(
     algorithm_of = algorithm_of or partial(group_algorithm, experiment)
     groups = experiment.groups
     learning = [name for name, group in groups.items() if group.learns]
-    is_joint = len(groups) > 1
-    learners = {"": experiment.algo}
-    if is_joint:
-        learners = {name: algorithm_of(name) for name in learning}
+    has_several_groups = len(groups) > 1
+    algorithms = {"": experiment.algo}
+    if has_several_groups:
+        algorithms = {name: algorithm_of(name) for name in learning}
 
     frozen = {}
     for name, group in groups.items():
@@ -114,6 +114,7 @@ def read_plan(
         for label in opponents:
             matchups.append(Matchup(name, label, groups[name].assignments, by_seat=True))
     if has_partners:
+        # With `env.sides=false`, opposed agents are scored by their sum, and no wins are counted.
         matchups.append(Matchup(with_pool=True, by_seat=experiment.env.sides))
 
     metric = experiment.eval.metric
@@ -128,7 +129,14 @@ def read_plan(
         objectives = {name: f"{name}/{first_opponent}/return" for name in learning}
 
     return RunPlan(
-        experiment, is_joint, learners, frozen, opposed, opponents, tuple(matchups), objectives
+        experiment,
+        has_several_groups,
+        algorithms,
+        frozen,
+        opposed,
+        opponents,
+        tuple(matchups),
+        objectives,
     )
 
 

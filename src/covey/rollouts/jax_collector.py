@@ -14,9 +14,7 @@ outcome unchanged, and only then resets the environment (auto-reset). So, if ste
 
 At every other step the two are equal. Networks clear their hidden state where `first` is set.
 
-Learners take the next state's value from `successor`, never from `timestep[t + 1]`. With it,
-`lambda_returns` (maths/returns.py) bootstraps at a truncation, where the target is r + γ V(final
-observation). At a termination the target is r alone.
+After a truncation, a learner must therefore take the next state's value from `successor`.
 """
 
 import math

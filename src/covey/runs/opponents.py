@@ -41,7 +41,7 @@ def load_opponents(
                 policies = [loader.read(reference.with_seed(seed), spec) for seed in held_out]
             else:
                 policies = loader.read_in_turn(reference, spec, seeds, first=1)
-        algorithms = " and ".join(sorted({algo.name for algo in run.plan.learners.values()}))
+        algorithms = " and ".join(sorted({algo.name for algo in run.plan.algorithms.values()}))
         with blamed_on_setting(f"eval.against: {player}, a run of {algorithms}"):
             _check_opponent(policies[0], plan)
         opponents[label] = policies

@@ -83,7 +83,7 @@ class Run(StoredRun):
         if experiment.eval.against == self.experiment.eval.against:
             warn_of_changed_opponents(self)
         with_pool = None
-        if plan.has_pool and self._is_training_game(experiment, task.spec):
+        if plan.scored_with_partners and self._is_training_game(experiment, task.spec):
             with_pool = join_stored_partners(self._folder, plan, task.spec, policies)
 
         mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)

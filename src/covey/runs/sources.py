@@ -154,9 +154,9 @@ def _resolve_frozen_groups(experiment: Experiment, loader: PolicyLoader) -> Expe
 
 def _matching_group(source: RunPlan, name: str, group: GroupConfig) -> str:
     """Return the source's group of this name or with these seats, or "" if it has one policy."""
-    if not source.is_joint:
+    if not source.has_several_groups:
         return ""
-    trained = [other for other in source.groups if other in source.learners | source.frozen]
+    trained = [other for other in source.groups if other in source.algorithms | source.frozen]
     if name in trained:
         return name
     for other in trained:

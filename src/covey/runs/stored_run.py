@@ -188,7 +188,7 @@ class StoredRun:
 
     def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> AbstractPolicy:
         """Return a policy with NumPy arrays. `kind` is "final", "best", or a snapshot's step."""
-        if self.plan.is_joint and spec.agents != self.spec.agents:
+        if self.plan.has_several_groups and spec.agents != self.spec.agents:
             raise InputError(f"env: its groups have {self.spec.agents} seats, not {spec.agents}.")
         self.check_seed(seed)
         if kind.isdigit():
@@ -221,7 +221,7 @@ class StoredRun:
         self.check_algorithms_trusted()
         if isinstance(config, UnloadedConfig):  # Validating it again raises the import's error.
             config = validate({"algo": config.model_dump()}).algo
-        if self.plan.is_joint:
+        if self.plan.has_several_groups:
             plan = read_plan(self.experiment.model_copy(update={"algo": config}))
             learner = build_learner(plan, spec, UNSHARDED)
             key = jax.random.key(0)

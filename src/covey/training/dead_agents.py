@@ -29,7 +29,7 @@ def with_dead_waiting(rollout: Rollout, enabled: Bool[Array, ""]) -> Rollout:
 def _as_waiting(
     timestep: TimeStep, action: Shaped[Array, "time env agent ..."], enabled: Bool[Array, ""]
 ) -> TimeStep:
-    revived = enabled & ~timestep.valued()
+    revived = enabled & ~timestep.has_value()
     legal = timestep.legal
     if legal is not None:
         only_taken = jax.nn.one_hot(action, legal.shape[-1], dtype=bool)

@@ -129,7 +129,7 @@ class Diagnosis:
         if text and not is_early:
             yield "reward", text
         should_explore = is_early and history.beats_random is False
-        for group, algo in self._plan.learners.items():
+        for group, algo in self._plan.algorithms.items():
             prefix = f"{group}/" if group else ""
             setting = f"groups.{group}.algo" if group else "algo"
             metrics = _learner_metrics(row, prefix)

@@ -54,7 +54,7 @@ class RunEvaluations:
 
         policy = programs.policy_shapes
         with_pool = None
-        if self._plan.has_pool:
+        if self._plan.scored_with_partners:
             shapes = jax.eval_shape(self._with_partners, programs.shapes.learner, policy)
             with_pool = mesh.placed_shapes(shapes)
         players = seat_players(self._plan.matchups, policy, self._opponents, with_pool)
@@ -63,7 +63,7 @@ class RunEvaluations:
 
         self._budget = None
         # A pool has no budget, because every partner needs its episodes.
-        if config.share and runs_in_workers(trainer.task) and not self._plan.has_pool:
+        if config.share and runs_in_workers(trainer.task) and not self._plan.scored_with_partners:
             self._budget = self._make_budget(config.share, budget_record)
 
     def budget_record(self) -> dict[str, np.ndarray]:
@@ -142,7 +142,9 @@ class RunEvaluations:
         )
 
     def _players(self, state: TrainState, policy: AbstractPolicy) -> Players:
-        with_pool = self._with_partners(state.learner, policy) if self._plan.has_pool else None
+        with_pool = (
+            self._with_partners(state.learner, policy) if self._plan.scored_with_partners else None
+        )
         return seat_players(self._plan.matchups, policy, self._opponents, with_pool)
 
     def _play(

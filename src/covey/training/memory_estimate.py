@@ -75,7 +75,7 @@ def _parts(trainer: Trainer, shapes: TrainState, seeds: int) -> list[_Part]:
     replay = _bytes(trainer.learner.buffer(shapes.learner))
     weights = 2 * (_bytes(shapes.learner) - replay)
     activations = seeds * max(
-        _activation_bytes(spec, config) for config in trainer.plan.learners.values()
+        _activation_bytes(spec, config) for config in trainer.plan.algorithms.values()
     )
     per_env = _bytes(collector) // algo.num_envs
     timestep = seeds * _bytes(jax.eval_shape(lambda: blank_timestep(spec)))
@@ -157,7 +157,7 @@ def _most_enlarged(plan: RunPlan, patterns: Sequence[str]) -> str | None:
     """Return the matching setting that is furthest above its default, if any is notably so."""
     experiment = plan.experiment
     ratios = {}  # A key holds the name that patterns match, and the name that the user types.
-    for group, algo in plan.learners.items():
+    for group, algo in plan.algorithms.items():
         for name, size, default in _sizes(algo):
             is_built_in = name.partition(".")[0] in _BUILT_IN_SETTINGS
             matched_as = f"algo.{name}" if is_built_in else _CUSTOM

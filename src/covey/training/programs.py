@@ -54,7 +54,7 @@ class Programs:
         self._seed = np.int32(trainer.experiment.seed)
         # Settings such as the learning rate are arguments, so that a sweep compiles only once.
         # A joint run keeps them as constants, because each of its groups has different values.
-        self._traced_settings = {} if trainer.plan.is_joint else algo.as_data()
+        self._traced_settings = {} if trainer.plan.has_several_groups else algo.as_data()
         self._init = mesh.program(self._init_shard, mesh.indices(), self._seed, runs=SELDOM)
         self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
         self.memory = estimate_memory(trainer, self.shapes, mesh)

@@ -1,8 +1,8 @@
-"""One training step, as a pure function: collect a rollout, learn from it, and measure it.
+"""One iteration of training, as a pure function: collect a rollout, learn from it, and measure it.
 
-`Trainer.update` is that step. It has two collaborators. The collector plays the environment
+`Trainer.update` is that iteration. It has two collaborators. The collector plays the environment
 (`rollouts/jax_collector.py`), and the learner is the algorithm (`algorithms/`), which chooses the
-actions and updates the weights. All that changes from step to step is in one `TrainState`.
+actions and updates the weights. All that changes between iterations is in one `TrainState`.
 
 The code here is written for one shard of one seed. `programs.py` maps it over all seeds and
 shards and compiles it, and `loop.py` calls the compiled program until the run ends.
@@ -37,7 +37,7 @@ from covey.rollouts.protocol import Act
 from covey.training.contracts import checked_state, checked_step, checked_update
 from covey.training.dead_agents import dead_are_paid, with_dead_waiting
 
-EVENT_PREFIX = "sign/"
+EVENT_PREFIX = "env.check/"
 """The metrics with this prefix count events for the environment checks, and are not logged."""
 
 
@@ -87,7 +87,7 @@ class Trainer:
     ) -> None:
         task = make_task(experiment.env, env)
         self.plan = make_plan(experiment, task)
-        self.task = for_algorithms(task, list(self.plan.learners.values()))
+        self.task = for_algorithms(task, list(self.plan.algorithms.values()))
         self.collector = make_collector(self.task)
         self.shards = shards
         self.learner = build_learner(self.plan, self.task.spec, shards)
@@ -224,12 +224,15 @@ class Trainer:
 
     def _tracks_rewards_of_the_dead(self) -> bool:
         """Return whether agents learn from individual rewards, which may go on after death."""
-        if self.experiment.env.uses_format_2_rules:  # They always value a dead agent at 0.
+        if self.experiment.env.uses_format_2_rules:
+            # Runs stored in formats 1 and 2 always value a dead agent at 0.
             return False
         team_reward = self.task.spec.team_reward
         if team_reward == "shared":
             return False
-        is_one_team = not self.plan.is_joint and find_algorithm(self.experiment.algo.name).team
+        is_one_team = (
+            not self.plan.has_several_groups and find_algorithm(self.experiment.algo.name).team
+        )
         return not (is_one_team and team_reward)
 
     def _measure(

@@ -84,7 +84,7 @@ def _initial_weights(programs: Programs, source: StoredRun) -> Arrays:
         raise InputError(
             f"the weights of {source.path} do not fit this run: {error}. {advice}."
         ) from error
-    for group, algo in trainer.plan.learners.items():
+    for group, algo in trainer.plan.algorithms.items():
         _check_same_meaning(source, source.algo(group), algo)
     return weights
 
@@ -92,7 +92,7 @@ def _initial_weights(programs: Programs, source: StoredRun) -> Arrays:
 def _policy_locations(trainer: Trainer) -> dict[str, str]:
     """Map the prefix of each learner's weights in a policy file to their prefix in the state."""
     locations = {}
-    for group in trainer.plan.learners:
+    for group in trainer.plan.algorithms:
         in_file = f"parts/{group}/" if group else ""
         in_state = f"{group}/" if group else ""
         # The first of a learner's `weights` are those of its policy.

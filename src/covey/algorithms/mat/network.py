@@ -182,7 +182,7 @@ class TeamNetwork(eqx.Module):
         times = jnp.arange(len(timestep.first))[:, None]
         episode_start = jax.lax.cummax(jnp.where(timestep.first, times, -memory.age))
         position = EpisodePosition(timestep.first, age=times - episode_start)
-        present = timestep.valued()
+        present = timestep.has_value()
 
         def mix_present(mixer: Any, state: Any, tokens: Tokens, source: Tokens) -> tuple:
             return mixer(state, tokens, source, position, present)

@@ -21,8 +21,10 @@ CleanRL's `ppo_atari_lstm.py` has these names for the same things:
     num_steps, update_epochs                 rollout_steps, epochs
     num_minibatches                          minibatches
     learning_rate, anneal_lr                 lr, lr_schedule
-    clip_coef, clip_vloss                    clip, value_clip
-    vf_coef, ent_coef, target_kl             value_weight, entropy_weight, kl_limit
+    clip_coef                                clip
+    clip_vloss                               value_clip, which is a range and not a flag
+    vf_coef, ent_coef                        value_weight, entropy_weight
+    target_kl                                kl_limit, which skips a minibatch and not the rest
 
 Unlike CleanRL, covey bootstraps at a time limit, from the episode's true last observation.
 """
@@ -97,9 +99,10 @@ class PPOSamples(NamedTuple):
         timestep: What the agents saw.
         action: What the agents did.
         log_probability: The action's log-probability under the policy that collected it.
-        value: The critic's prediction at collection time, in the critic's units.
-        target: The λ-return that the critic learns, in the critic's units. These are standardised
-            if `standardise_values` is set.
+        value: The critic's output at collection time. With `standardise_values`, it is in the
+            standard units of the returns before this rollout.
+        target: The λ-return that the critic learns. With `standardise_values`, it is standardised
+            by statistics that include this rollout.
         advantage: The GAE advantage, in the units of the reward.
         successor: The true next time step, also where the episode ended.
         aux: Anything that a subclass's `estimate` adds.
@@ -279,15 +282,15 @@ class PPO(BaseLearner):
         config = self.config
         start, samples = data
         num_envs = jax.tree.leaves(samples)[0].shape[1]
-        num_steps = config.epochs * config.minibatches
+        gradient_steps = config.epochs * config.minibatches
 
         # Each epoch shuffles the environments, and splits them into minibatches.
         shuffled_envs = jnp.argsort(jax.random.bits(key, (config.epochs, num_envs)))
-        minibatch_envs = shuffled_envs.reshape(num_steps, -1)
+        minibatch_envs = shuffled_envs.reshape(gradient_steps, -1)
 
         # The learning rate follows its schedule over all the gradient steps of the run.
-        step_numbers = clock.rollouts * float(num_steps) + jnp.arange(num_steps)
-        steps_in_run = clock.total * float(num_steps)
+        step_numbers = clock.rollouts * float(gradient_steps) + jnp.arange(gradient_steps)
+        steps_in_run = clock.total * float(gradient_steps)
         rates = jax.vmap(lambda step: learning_rate(config, step, steps_in_run))(step_numbers)
 
         def gradient_step(
@@ -353,8 +356,8 @@ def ppo_loss(
         loss = policy_loss − entropy_weight × entropy + value_weight × value_loss
 
     The policy loss and the entropy are means over the agents that have a decision to make. The
-    value loss is a mean over all living agents, because an agent's last move bootstraps from the
-    value of the wait that follows it. A `Mean` is a sum (`total`) and a count (`weight`).
+    value loss is a mean over all living agents. An agent with no choice still needs a value,
+    because its earlier steps bootstrap from it. A `Mean` is a sum (`total`) and a count (`weight`).
 
     Args:
         outputs: The current model's outputs for `samples.timestep`.
@@ -376,7 +379,8 @@ def ppo_loss(
     metrics |= head_entropy(outputs, samples.timestep)
     metrics["value_loss"] = masked_mean(value_loss, alive)
 
-    # This shard's sums are divided by the counts of all shards, so the shards' losses add up.
+    # With one shard, this is just the formula above. With several, each divides its sums by the
+    # counts of all shards, so that the shards' losses add up to the loss of the whole minibatch.
     counts = (metrics["entropy"].weight, metrics["value_loss"].weight)
     num_deciding, num_alive = shards.sum(counts)
     policy_sum = metrics["policy_loss"].total - entropy_weight * metrics["entropy"].total

@@ -24,7 +24,8 @@ PyMARL's `q_learner.py` has these names for the same things:
     mask                                     batch.learnable()
     buffer_size                              replay.capacity, which counts steps
     target_update_interval                   target_period, which counts gradient steps
-    epsilon_finish, epsilon_anneal_time      epsilon_end, epsilon_decay
+    epsilon_finish                           epsilon_end
+    epsilon_anneal_time                      epsilon_decay, which is a fraction of the run
     grad_norm_clip                           max_grad_norm
 
 Unlike PyMARL, covey's default target is TD(λ). `td_lambda=0` gives PyMARL's one-step target.
@@ -497,8 +498,10 @@ def q_targets(
     next_legal = successor.legal
     assert next_legal is not None
     next_utilities = _flatten_agents(best_value(next_selector.q, next_target.q, next_legal))
-    # The trace stops wherever the next row has no target.
-    truncated = ~jnp.roll(batch.learnable(), -1, axis=0)
+    # A step bootstraps fully wherever the next row has no target. That is so at a time limit, whose
+    # next row holds only the final observation. The entry that `roll` wraps round does not matter,
+    # because the last step of a sequence always bootstraps fully.
+    trace_stops = ~jnp.roll(batch.learnable(), -1, axis=0)
 
     if target.independent:
         spec = target.agents.spec
@@ -512,7 +515,7 @@ def q_targets(
             next_utilities,
             successor,
             steps.terminated,
-            truncated,
+            trace_stops,
             gamma=gamma,
             lam=lam,
             common=spec.team_reward == "shared",
@@ -520,13 +523,13 @@ def q_targets(
         )
 
     # An agent that has just been truncated, while the others play on, still adds its utility.
-    next_timestep = successor._replace(alive=successor.valued())
+    next_timestep = successor._replace(alive=successor.has_value())
     next_action = choice.greedy(next_selector.q, next_legal)
     next_value = target.mix(
         next_utilities, next_timestep, next_target.mixing, (next_target.q, next_action)
     )
     if successor.cut is not None:
-        truncated |= successor.cut.any(-1)
+        trace_stops |= successor.cut.any(-1)
     # In a turn-based game, nothing is discounted while the whole team waits.
     team_waits = None
     if successor.waiting is not None:
@@ -535,7 +538,7 @@ def q_targets(
         steps.reward,
         next_value,
         steps.terminated[..., None],
-        truncated[..., None],
+        trace_stops[..., None],
         **turn_based_rates(team_waits, gamma, lam),
     )
 

@@ -261,7 +261,7 @@ class ISAC(Algorithm):
         """Sample a from the actor's `outputs`. Return min Q(s, a) − α ln π(a), and ln π(a)."""
         unit_action, log_density = squash(outputs, noise)
         temperature = jnp.exp(state.log_temperature)
-        entropy_cost = jnp.where(timestep.valued(), temperature * log_density, 0)
+        entropy_cost = jnp.where(timestep.has_value(), temperature * log_density, 0)
         q1, q2 = critics(timestep, unit_action)
         # This avoids `min`, whose gradient compares its inputs with its result. That gradient is
         # NaN if the compiler recomputes the inputs with different rounding.

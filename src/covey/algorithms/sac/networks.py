@@ -97,7 +97,7 @@ class Critics(eqx.Module):
         """Return both twins' Q-values for each agent's action."""
         # A dead agent's action is zeroed. An agent that has just been truncated is valued as if it
         # played on, so its action counts.
-        action = jnp.where(timestep.valued()[..., None], action, 0)
+        action = jnp.where(timestep.has_value()[..., None], action, 0)
         inputs = self._critic_inputs(timestep, action)
         # A `Network` would zero its action input at the first step of an episode.
         inputs = inputs._replace(first=jnp.zeros_like(inputs.first))

@@ -38,7 +38,7 @@ def play_tournament(
         for name, group in plan.groups.items()
     }
     for name, matrices in by_group.items():
-        if plan.is_joint and not matrices["win_rate"].any():
+        if plan.has_several_groups and not matrices["win_rate"].any():
             warnings.warn(
                 f"{name} never out-earns the other groups, so wins and ratings say little. "
                 "Compare the returns instead.",
