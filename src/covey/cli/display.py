@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from covey.planning.plan import RunPlan
 
 _TEAM_REWARDS = {
-    "shared": "one that all share",
+    "shared": "shared by all agents",
     "sum": "the agents' sum",
-    None: "none, as they are opposed",
+    None: "none, as the agents are opposed",
 }
 _LABEL_WIDTH = 14
 
@@ -258,7 +258,9 @@ def describe_check(env: JsonDict) -> str:
         "Global state": env["state"] or "none",
         "Actions": actions,
         "Masks": env["masks"] or "none",
-        "Team reward": _TEAM_REWARDS[env["team_reward"]] if env["agents"] > 1 else "its own",
+        "Team reward": _TEAM_REWARDS[env["team_reward"]]
+        if env["agents"] > 1
+        else "the agent's reward",
     }
     if env["team_reward"] is None:
         rows["Groups"] = _describe_sides(env)

@@ -124,5 +124,5 @@ def _worker_display() -> Iterator[ProgressDisplay]:
     with process.reporting_errors(), display.bar:
         yield display
     if display.should_stop():
-        console.print("Stopped and saved. Give the same command to go on.")
+        console.print("Stopped and saved. Give the same command to continue.")
         raise typer.Exit(process.INTERRUPTED)

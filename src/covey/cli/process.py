@@ -88,7 +88,7 @@ def reporting_errors() -> Iterator[None]:
             raise
         print_error(
             "another process of this run has died or is cut off, so this one stops too. "
-            f"Resume the run to go on. ({str(error).splitlines()[0]:.200})"
+            f"Resume the run to continue. ({str(error).splitlines()[0]:.200})"
         )
         os._exit(FAILED)  # A normal exit would wait for the lost process.
 

@@ -82,10 +82,10 @@ def _train_to_the_end(start: StartRun) -> tuple["covey.Run", SeedsFailedError | 
             raise typer.Exit(process.INTERRUPTED)
         raise typer.Exit(process.FAILED if failure else 0)
     if not has_begun:
-        console.print(f"Stopped before training. {run.path} is as it was.")
+        console.print(f"Stopped before training. {run.path} is unchanged.")
         raise typer.Exit(process.INTERRUPTED)
     if run.result is None:
-        console.print(f"Stopped and saved. Go on with: covey resume {shell_quote(run.path)}")
+        console.print(f"Stopped and saved. Continue with: covey resume {shell_quote(run.path)}")
         raise typer.Exit(process.INTERRUPTED)
     return run, failure
 

@@ -22,9 +22,9 @@ def explain_unknown(problem: Mapping[str, Any], tree: Mapping[str, Any]) -> str:
         hint = suggest(key, PolicySource.model_fields)
         return f"algo.pool.members: a list of folders or of members, which have no '{key}'. {hint}"
     if location[0] == "groups":
-        candidates = (
-            [f"algo.{key}"] if _algorithms_with(f"algo.{key}") else GroupConfig.model_fields
-        )
+        candidates = list(GroupConfig.model_fields)
+        if _algorithms_with(f"algo.{key}"):
+            candidates = [f"algo.{key}"]
         return f"{name}: a group has no such setting. {suggest(key, candidates)}"
 
     # Pydantic stops at the first unknown section, but the user typed the whole dotted name.

@@ -365,7 +365,7 @@ def as_saved(experiment: Experiment) -> Experiment:
         tree = yaml_text.parse(text)
     except ValueError as error:
         raise InputError(
-            "These settings are too many for a config.yaml. Use a smaller pool, or fewer options."
+            "The settings are too large for a config.yaml. Use a smaller pool, or fewer options."
         ) from error
     return validate(tree)
 

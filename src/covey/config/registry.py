@@ -134,11 +134,11 @@ def name_of(algorithm: type[Algorithm]) -> str:
     return name
 
 
-def read_config(settings: Any, check_trusted: Callable[[str], None] | None = None) -> Any:
+def read_config(settings: Any, check_trust: Callable[[str], None] | None = None) -> Any:
     """Validate the settings under `algo` with the `Config` of the algorithm that they name.
 
     Args:
-        check_trusted: For a stored run, a function that raises an error if a name may not be
+        check_trust: For a stored run, a function that raises an error if a name may not be
             imported. If a user's algorithm then cannot be loaded, the result is an
             `UnloadedConfig`, so that the run can still be plotted and reported.
     """
@@ -150,11 +150,11 @@ def read_config(settings: Any, check_trusted: Callable[[str], None] | None = Non
         return settings  # Pydantic reports that this is not a group of settings.
     name = str(settings.get("name", "qmix"))
     try:
-        if check_trusted:
-            check_trusted(name)
+        if check_trust:
+            check_trust(name)
         return find_config(name).model_validate(settings)
     except Exception:  # Importing a user's module can raise anything. Using the run raises again.
-        if not check_trusted or name.lower() in ALGORITHMS:
+        if not check_trust or name.lower() in ALGORITHMS:
             raise
         return UnloadedConfig.model_validate(settings)
 

@@ -103,15 +103,13 @@ def parse_grid(axes: list[str]) -> dict[str, list]:
     grid: dict[str, list] = {}
     for axis in axes:
         name, _, text = axis.partition("=")
-        unreadable = InputError(
-            f"--grid: cannot read '{axis}'. Write as in env.options.delay=1,2,4."
-        )
+        message = f"--grid: cannot read '{axis}'. Write as in env.options.delay=1,2,4."
         if not name or not text:
-            raise unreadable
+            raise InputError(message)
         try:
             grid[name] = grid.get(name, []) + parse_choices(name, text)
         except InputError as error:
-            raise unreadable from error
+            raise InputError(message) from error
     return grid
 
 
@@ -135,7 +133,9 @@ def _read_dimension(key: str, value: Any) -> Range | list[str]:
         )
     floor = 0 if span.log else -math.inf
     if not floor < span.low < span.high < math.inf:
-        raise InputError(f"{key}: a range should rise, and a log range begin above 0: not {value}.")
+        raise InputError(
+            f"{key}: LOW must be below HIGH, and above 0 in a log range, but the range is {value}."
+        )
     return span
 
 

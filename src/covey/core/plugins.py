@@ -38,7 +38,7 @@ def load_factory(reference: str, setting: str) -> Callable[..., Any]:
 
 
 def call_with_options(factory: Callable[..., Any], options: Mapping[str, Any], setting: str) -> Any:
-    """Call `factory(**options)`. Raise an `InputError` for a missing, unknown or mistyped one."""
+    """Call `factory(**options)`. A missing, unknown or mistyped option is an `InputError`."""
     signature = inspect.signature(factory)
     try:
         signature.bind(**options)

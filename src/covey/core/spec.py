@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # Worker processes import this file, and must not import JAX.
     from jaxtyping import Array, Bool, Float
 
 UNBOUNDED = 1e18
-"""A bound beyond this counts as none, since environments often give the largest float for none."""
+"""A bound beyond this counts as infinite, as environments often use the largest float for that."""
 
 DEFAULT_HORIZON = 10_000
 """The time limit of an environment that declares none. It ensures that an evaluation ends."""

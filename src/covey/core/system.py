@@ -57,7 +57,7 @@ def rename(source: Path, target: Path) -> Path:
 
 
 def link(path: Path, target: Path) -> None:
-    """Link `path` to a folder or a file. Windows copies a file, so it must only be read."""
+    """Link `path` to a folder, or to a file that nobody will change, since Windows copies it."""
     if sys.platform != "win32":
         path.symlink_to(target)
     elif target.is_dir():  # Ordinary users of Windows may make junctions, but not symbolic links.

@@ -35,7 +35,7 @@ def clock() -> int:
 
 
 def barrier() -> None:
-    """Wait until all the processes have reached this point, as at a barrier."""
+    """Wait until all the processes have reached this point."""
     max_over_processes(0)
 
 

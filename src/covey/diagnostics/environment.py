@@ -21,7 +21,7 @@ from covey.planning.task import make_task
 from covey.rollouts.random_rollouts import SAMPLES_BEFORE_TRAINING, Sample, check_compiled, samples
 
 EXTRA_TIME_FACTOR = 4
-"""Play may last this many times as long as was asked, for every environment to end an episode."""
+"""Play may last this many times longer while some environment has not finished an episode."""
 SLOW_STEPS_PER_SECOND = 200
 """Below this speed there is a warning, since a million steps would take over an hour."""
 
@@ -102,7 +102,9 @@ class RandomPlay:
         rate = self.steps / self.seconds
         if rate < SLOW_STEPS_PER_SECOND:
             hours = 1e6 / rate / 3600
-            messages.append(f"At {rate:.0f} steps a second, a million take {hours:.1f} hours.")
+            messages.append(
+                f"At {rate:.0f} steps a second, a million steps would take {hours:.1f} hours."
+            )
         return messages
 
     @property
@@ -142,10 +144,8 @@ def _play(survey: Survey, seconds: float) -> RandomPlay:
             played.add(sample)
             survey.add(count(sample.timestep, sample.outcome), sample.environments)
             allowed_seconds = seconds if played.episodes_per_env else EXTRA_TIME_FACTOR * seconds
-            if (
-                samples_played >= min_samples
-                and time.perf_counter() - start_time >= allowed_seconds
-            ):
+            elapsed = time.perf_counter() - start_time
+            if samples_played >= min_samples and elapsed >= allowed_seconds:
                 break
             sample = next(stream)
     return played

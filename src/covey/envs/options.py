@@ -17,7 +17,7 @@ MAX_EPISODE_STEPS = 1_000_000
 """The limit on the steps in an episode. An evaluation keeps a row of data for each step."""
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE), Number]
 Radius = Annotated[int, Field(ge=1, le=100), Number]
-"""A size with a lower limit than `Size`, because it is multiplied by several other sizes."""
+"""A size with a smaller maximum than `Size`, because it is multiplied by several other sizes."""
 Steps = Annotated[int, Field(ge=1, le=MAX_EPISODE_STEPS), Number]
 
 _LIMIT_BY_NAME_PATTERN = {

@@ -104,9 +104,7 @@ def _from_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
     """Call `factory` with `env.options`. If it fails, blame any option of an unexpected type."""
     try:
         env = _call_factory(factory, config)
-        if _has_options_of_unexpected_type(factory, config.options) and not isinstance(
-            env, PythonEnv
-        ):
+        if _has_mistyped_option(factory, config.options) and not isinstance(env, PythonEnv):
             check_shapes(env)  # Such an option may first be used in a step.
     except InputError:
         raise
@@ -116,9 +114,7 @@ def _from_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
     return env
 
 
-def _has_options_of_unexpected_type(
-    factory: Callable[..., Any], options: Mapping[str, Any]
-) -> bool:
+def _has_mistyped_option(factory: Callable[..., Any], options: Mapping[str, Any]) -> bool:
     try:
         check_exact_types(factory, options)
     except InputError:

@@ -141,6 +141,7 @@ class Task:
         return sorted(jax.eval_shape(first_metrics))
 
     def start_episode(self, env_state: Any, step: Step) -> tuple[TaskState, TimeStep]:
+        """Turn the result of the environment's reset into the task's state and first time step."""
         return TaskState(as_arrays(env_state), steps=jnp.int32(0)), first_timestep(self.spec, step)
 
     def _team_reward(

@@ -28,7 +28,7 @@ def make(env_id, **options):
     return make_env(env_id, options)
 
 
-def play(env, steps, policy=None, copies=1):
+def play(env, steps, policy=None, num_envs=1):
     """Play from a reset, even past the episode's end. Return steps stacked as [env, time]."""
     policy = policy or (lambda key, legal: random_actions(key, env.spec, legal))
 
@@ -41,7 +41,7 @@ def play(env, steps, policy=None, copies=1):
         state, first = env.reset(key)
         return jax.lax.scan(advance, (state, first.legal), jax.random.split(key, steps))[1]
 
-    return jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(KEY, copies)))
+    return jax.device_get(jax.jit(jax.vmap(episode))(jax.random.split(KEY, num_envs)))
 
 
 def case(env_id, *, slow=True, **options):
@@ -222,7 +222,7 @@ def test_smax_deaths_wins_losses_and_draws():
 
 def test_foraging_terminates_when_all_is_eaten():
     env = make("jumanji:LevelBasedForaging-v0", grid_size=5, food=1, cooperative=False)
-    steps = play(env, 99, copies=16)
+    steps = play(env, 99, num_envs=16)
     eaten = steps.metrics["food_eaten"]
     assert set(eaten.ravel()) == {0, 1}
     np.testing.assert_array_equal(steps.terminated, eaten == 1)
@@ -232,7 +232,7 @@ def test_foraging_terminates_when_all_is_eaten():
 @pytest.mark.slow
 def test_a_warehouse_collision_terminates_even_on_the_last_step():
     env = make("jumanji:RobotWarehouse-v0", agents=16, time_limit=1)
-    steps = play(env, 1, copies=64)
+    steps = play(env, 1, num_envs=64)
     assert steps.terminated.any() and steps.truncated.any()
     np.testing.assert_array_equal(steps.terminated, ~steps.truncated)
 
@@ -240,7 +240,7 @@ def test_a_warehouse_collision_terminates_even_on_the_last_step():
 def test_connector_agents_see_from_their_own_heads_and_leave_when_done():
     env = make("jumanji:Connector-v3", grid_size=5, agents=3)
     assert env.spec.observation == Grid(9, 9, 1, symbols=(8,))
-    steps = play(env, 25, copies=8)
+    steps = play(env, 25, num_envs=8)
     views = steps.observation[..., 0]
     assert (views[..., 4, 4] == Cell.OWN_HEAD).all()
     assert ((views != Cell.OUTSIDE).sum(axis=(-2, -1)) == 25).all()

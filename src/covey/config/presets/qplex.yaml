@@ -1,2 +1,2 @@
-# Its agents change their minds slowly, so their targets must not lag as well.
+# QPLEX's greedy actions change slowly, so its target network must not lag as well.
 algo: {name: qplex, target_period: 20}

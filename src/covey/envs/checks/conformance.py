@@ -113,9 +113,8 @@ def random_actions(
 ) -> Shaped[Array, "agent ..."]:
     """Return one uniformly drawn legal action for each agent."""
     noise = jax.random.uniform(key, (spec.agents, *spec.actions.shape))
-    return clip_to_bounds(
-        uniform_action(spec.actions, _legal_actions(spec, legal), noise), spec.actions
-    )
+    actions = uniform_action(spec.actions, _legal_actions(spec, legal), noise)
+    return clip_to_bounds(actions, spec.actions)
 
 
 def _legal_actions(spec: EnvSpec, legal: Any) -> Any:

@@ -76,9 +76,9 @@ def needs_random_play(survey: Survey) -> bool:
 
 def _team_reward_is_guess(survey: Survey) -> bool:
     adapter = find_jax_adapter(survey.task.env)
-    return (
-        adapter is not None and adapter.team_reward_is_guess and not survey.user_chose_team_reward
-    )
+    if adapter is None or survey.user_chose_team_reward:
+        return False
+    return adapter.team_reward_is_guess
 
 
 def _shared_rewards_differ(survey: Survey) -> Iterator[EnvProblem]:

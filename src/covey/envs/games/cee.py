@@ -157,9 +157,8 @@ class Cee(Game):
         on_box = same_cell(walk.cells[:, None], state.boxes)
         both_on_box = on_box[0] & on_box[1]
 
-        prize = value_of(both_on_box, state.payoffs) * jnp.where(
-            has_key.all(), self.key_multiplier, 1
-        )
+        payoff = value_of(both_on_box, state.payoffs)
+        prize = payoff * jnp.where(has_key.all(), self.key_multiplier, 1)
         cost = self.step_reward * jnp.where(is_last_step, self.last_step_factor, 1)
         solo_rewards = jnp.where(same_cell(walk.cells, self.safe), self.safe_reward, cost)
         reward = jnp.where(both_on_box.any(), prize, solo_rewards[0] + solo_rewards[1])
@@ -207,7 +206,7 @@ class Cee(Game):
         return state.walk.legal(self.width, self.height, 5) & allowed_by_delay
 
     def _place_boxes(self, uniform: Float[Array, " box"]) -> Int[Array, "box 2"]:
-        """Draw three different cells. Each index counts the free cells, so skips those taken."""
+        """Draw three different cells. Each draw is among the free cells, and skips taken ones."""
         if self.fixed_boxes:
             return jnp.array([(self.width - 1, y) for y in (1, 2, 3)])
         corner, size = self._box_region

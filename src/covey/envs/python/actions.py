@@ -60,7 +60,8 @@ class ActionCodec:
     def write_legal(self, mask: Any, out: Bool[np.ndarray, "head choice"], agent: Any) -> None:
         """Write into `out` which choices are legal. A `mask` of None allows all of them.
 
-        As in Gymnasium, a mask that allows nothing means the first choice, which `out` has set.
+        As in Gymnasium, a mask that allows nothing means the first choice. The caller has already
+        marked that choice as legal in `out`.
         """
         sizes = self.layout.sizes
         if mask is None:

@@ -141,7 +141,7 @@ def adapter_options_of(config: EnvConfig, agents: int | None = None) -> AdapterO
         masks=config.host.masks,
         agents=agents or config.host.agents,
         detects_opponents=config.sides and not config.team_reward_resolved,
-        format_2_rules=config.format < 3,
+        format_2_rules=config.uses_format_2_rules,
     )
 
 

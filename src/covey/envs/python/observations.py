@@ -169,7 +169,7 @@ class ArrayCodec:
             codes = f"one of {sizes[0]}" if len(sizes) == 1 else f"{len(sizes)} codes"
             return Vector(int(sizes.sum())), f"{codes}, one-hot"
         if isinstance(space, spaces.OneOf) and space.is_np_flattenable:
-            return Vector(spaces.flatdim(space)), "which of OneOf, and its value"
+            return Vector(spaces.flatdim(space)), "the index of the OneOf space, and its value"
         if space.shape is None:
             raise _unsupported_space(self.path, space)
 
@@ -287,9 +287,8 @@ def _unsupported_space(path: SpacePath, space: Any) -> InputError:
     return InputError(
         f"env: the observation space {space!r:.200} is not supported, as it has no fixed shape. "
         "Observations may be Box (images too), Discrete, MultiDiscrete, MultiBinary, OneOf or "
-        f"Text, or a Tuple or Dict of those. Leave it out with "
-        f"env.parts.{part_name(path)}=drop, or "
-        "pad it to a Box with a wrapper in env.wrappers."
+        f"Text, or a Tuple or Dict of those. Leave it out with env.parts.{part_name(path)}=drop, "
+        "or pad it to a Box with a wrapper in env.wrappers."
     )
 
 

@@ -188,11 +188,10 @@ def pickled_registrations(wrappers: Iterable[str]) -> dict[RegistryKey, bytes]:
     entries = {}
     for module, attribute in _REGISTRIES:
         for env_id, entry in getattr(sys.modules.get(module), attribute, {}).items():
-            # An entry that cannot be pickled matters only if it is asked for, and is then unknown.
+            key = RegistryKey(module, attribute, env_id)
+            # An entry that cannot be pickled is left out. A worker that needs it reports its id.
             with suppress(pickle.PicklingError, TypeError, AttributeError):
-                entries[RegistryKey(module, attribute, env_id)] = dumps(
-                    _resolve_script_class(entry)
-                )
+                entries[key] = dumps(_resolve_script_class(entry))
     for reference in wrappers:
         if reference.startswith("py:__main__:"):
             key = RegistryKey("__main__", "__dict__", reference.rpartition(":")[2])

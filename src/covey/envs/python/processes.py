@@ -49,9 +49,9 @@ class Workers:
         file_names = {name for process in self._processes for name in process.file_names}
         cleanup.enter_context(watchdog(pids, sorted(file_names)))
 
-        self._watchdog = _Watchdog()
-        self._watchdog.start()
-        cleanup.callback(self._watchdog.finished.set)
+        self._hang_detector = _HangDetector()
+        self._hang_detector.start()
+        cleanup.callback(self._hang_detector.finished.set)
 
     def ask(
         self,
@@ -76,7 +76,7 @@ class Workers:
                     continue
                 busy.append(process)
                 process.current_env[0] = assigned[0]
-                self._watchdog.awaited = (process, timeout)
+                self._hang_detector.awaited = (process, timeout)
                 process.send((command, assigned, _items_at(per_env, assigned), common, timeout))
             results = [self._await_result(process, timeout) for process in busy]
             return results[-1]
@@ -84,10 +84,10 @@ class Workers:
             self.stop()
             raise
         finally:
-            self._watchdog.awaited = None
+            self._hang_detector.awaited = None
 
     def _await_result(self, process: "_Process", timeout: float) -> Any:
-        self._watchdog.awaited = (process, timeout)
+        self._hang_detector.awaited = (process, timeout)
         status, result = process.receive()
         if process.hung:
             self._fail(
@@ -117,7 +117,7 @@ class _Process:
 
     Attributes:
         current_env: One shared integer, which is the index of the environment being worked on.
-        hung: Whether the watchdog has killed the process for taking too long.
+        hung: Whether `_HangDetector` has killed the process for taking too long.
     """
 
     def __init__(self, records: IO[bytes], cleanup: ExitStack) -> None:
@@ -180,7 +180,7 @@ class _Process:
         self.popen.wait()
 
 
-class _Watchdog(threading.Thread):
+class _HangDetector(threading.Thread):
     """A thread that kills a worker that will never answer, which ends the wait for the answer.
 
     A timeout on the pipe would be simpler, but pipes on Windows have none.
@@ -190,7 +190,7 @@ class _Watchdog(threading.Thread):
     """
 
     def __init__(self) -> None:
-        super().__init__(name="covey-watchdog", daemon=True)
+        super().__init__(name="covey-hang-detector", daemon=True)
         self.awaited: tuple[_Process, float] | None = None
         self.finished = threading.Event()
 

@@ -147,8 +147,8 @@ def shared_records(file: IO[bytes], dtype: np.dtype, num_envs: int) -> np.ndarra
     """Map `file` into memory, as the bytes of two records for each environment.
 
     The record at `LAST_STEP` is the result of the environment's latest step. The record at
-    `EPISODE_START` is the result of its latest reset, which so never overwrites the true last
-    observation of an episode.
+    `EPISODE_START` is the result of its latest reset. A reset therefore never overwrites the true
+    last observation of an episode.
     """
     shape = (2, num_envs, dtype.itemsize)
     return np.asarray(np.memmap(file, np.uint8, "r+", shape=shape))

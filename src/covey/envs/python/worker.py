@@ -152,7 +152,7 @@ class WorkerProgress:
 def serve(records_path: str, progress_path: str, traceback_path: str) -> None:
     """Run the commands that arrive on standard input, until it closes. This is a worker's main."""
     system.ignore_requests_to_stop()
-    # Otherwise a worker that wakes up displaces the training process before that wakes the rest.
+    # Otherwise a woken worker could preempt the training process before it has woken the others.
     system.schedule_as_batch()
     commands, answers = _take_standard_streams()
     worker = Worker(system.open_temporary(records_path))
@@ -163,9 +163,8 @@ def serve(records_path: str, progress_path: str, traceback_path: str) -> None:
             answers.flush()
             answer = _run_command(worker, progress, *pickle.load(commands))
             answers.write(pickle.dumps(answer))
-    time.sleep(
-        10
-    )  # The watchdog needs this process alive to find the processes that it has started.
+    # The watchdog needs this process alive to find the processes that it has started.
+    time.sleep(10)
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:

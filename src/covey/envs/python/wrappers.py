@@ -98,9 +98,8 @@ def switch_off_normalisers(env: Any, *, frozen_too: bool = False) -> None:
     """
     outer_layers: list[Any] = []
     for layer in layers(env):
-        is_normaliser = (
-            getattr(type(layer), "observation", None) is NormalizeObservation.observation
-        )
+        method = getattr(type(layer), "observation", None)
+        is_normaliser = method is NormalizeObservation.observation
         if is_normaliser and (frozen_too or layer.update_running_mean):
             clipping_layers = [outer for outer in outer_layers if _only_clips(outer)]
             for wrapper in [layer, *clipping_layers]:

@@ -51,9 +51,8 @@ class Canvas:
         self.text(centre, label, radius, "white")
 
     def line(self, start: Any, end: Any, colour: Any) -> None:
-        self._draw.line(
-            [*self._to_pixels(start), *self._to_pixels(end)], colour, 3 * _SUPERSAMPLING
-        )
+        points = [*self._to_pixels(start), *self._to_pixels(end)]
+        self._draw.line(points, colour, 3 * _SUPERSAMPLING)
 
     def text(self, centre: Any, text: Any, height: float, colour: Any = _DARK) -> None:
         size = max(1.0, 1.2 * height * abs(self._scale[0]))

@@ -1,4 +1,4 @@
-"""`jaxmarl:NAME`, and objects of JaxMARL's classes. A task is read in the same way as either."""
+"""`jaxmarl:NAME`, and objects of JaxMARL's classes. Both ways give the same adapter."""
 
 import inspect
 from collections.abc import Sequence

@@ -55,10 +55,9 @@ class JaxMarlAdapter(JaxAdapter):
         self._auto_resets = not hasattr(env, "step_env") or _is_unimplemented(env.step_env)
         self._step = env.step if self._auto_resets else env.step_env
         self._has_masks = self._provides_masks()
-        self._declared_limit = getattr(env, "max_steps", None) or getattr(
-            env, "episode_length", None
-        )
-        # Some compare their counter with the limit before they count the step, so run one more.
+        max_steps = getattr(env, "max_steps", None)
+        self._declared_limit = max_steps or getattr(env, "episode_length", None)
+        # Some environments check the limit before they count the step, so they run one step more.
         limit = int(self._declared_limit) + 1 if self._declared_limit else None
         if hasattr(env, "num_outer_steps"):  # These games reset themselves even in `step_env`.
             limit = env.num_inner_steps * env.num_outer_steps

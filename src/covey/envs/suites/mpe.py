@@ -102,12 +102,11 @@ class Mpe:
         ]
         agents, size = reset_shapes(self.reset).observation.shape
         action_size = max(self._action_sizes)
+        actions = Continuous(action_size, 0.0, 1.0) if self._continuous else Discrete(action_size)
         self.spec = EnvSpec(
             agents=agents,
             observation=Vector(size),
-            actions=Continuous(action_size, 0.0, 1.0)
-            if self._continuous
-            else Discrete(action_size),
+            actions=actions,
             # JaxMARL compares its counter with the limit before it counts the step.
             horizon=env.max_steps + 1,
             team_reward=team_reward(env),

@@ -93,9 +93,8 @@ class Overcooked:
 
     def reset(self, key: PRNGKeyArray) -> tuple[OvercookedState, Step]:
         observations, kitchen = self.env.reset(key)
-        return OvercookedState(kitchen, jnp.zeros(())), Step(
-            stack_agents(observations, self.env.agents)
-        )
+        state = OvercookedState(kitchen, deliveries=jnp.zeros(()))
+        return state, Step(stack_agents(observations, self.env.agents))
 
     def step(
         self, key: PRNGKeyArray, state: OvercookedState, actions: Int[Array, " agent"]

@@ -1,4 +1,5 @@
-# The full game, with a network and a run sized for a CPU. With more entropy, the pair stays safe.
+# The full game, with a network and a run sized for a CPU. With more entropy, the pair
+# stays on the safe cell.
 preset: ppo/cee-small
 env: {options: {width: 8, height: 8, view: 1}}
 total_steps: 6e6

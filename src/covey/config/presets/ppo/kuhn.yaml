@@ -1,4 +1,4 @@
-# Self-play circles the equilibrium. Entropy draws it in, if the steps are small.
+# Self-play cycles around the equilibrium. Entropy makes it converge, if the updates are small.
 env: {id: kuhn}
 total_steps: 1.5e7
 eval: {metric: exploitability, mode: min, points: 10, episodes: 64}

@@ -1,5 +1,5 @@
 # Twenty pistons, each from its own picture. The return is each piston's.
-# agent_id is off, as pistons that know their places can score blind, with a timed wave.
+# agent_id is off, as pistons that know their index can score with a timed wave, without looking.
 env:
   id: "pettingzoo:butterfly/pistonball-v6"
   team_reward: shared

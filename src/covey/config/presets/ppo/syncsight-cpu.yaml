@@ -1,6 +1,6 @@
 # The full board, with a network and a run sized for a CPU. With less sight than this, a new pair
-# settles blind on the last column and never learns the codes. So train first with width=1, and
-# start from that with init_from.
+# stays on the last column, out of sight, and never learns the codes. So train with width=1, and
+# then start from that run with init_from.
 # standardise is off, as statistics from one board or sight do not suit another.
 env: {id: syncsight, options: {sight: 12, metrics: main}}
 total_steps: 3e6

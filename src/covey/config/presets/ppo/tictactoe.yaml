@@ -1,4 +1,4 @@
-# Much entropy keeps every opening in play. The likeliest move is then a sound one.
+# A large entropy bonus keeps every opening in play, so that the greedy move is a sound one.
 env: {id: "pettingzoo:classic/tictactoe-v3", max_steps: 9}
 total_steps: 3e5
 eval: {greedy: true, points: 10, episodes: 64}

@@ -1,3 +1,3 @@
-# The same, where each agent sees two cells each way.
+# As qmix/lbf-10x10, but each agent sees only two cells in each direction.
 preset: qmix/lbf-10x10
 env: {options: {fov: 2}}

@@ -1,6 +1,6 @@
 # The original Level-Based Foraging, which has no masks. Needs: pip install lbforaging
-# Food is so seldom found by chance that it takes one-step targets, which exploring does not dilute.
-# With less exploring or a smaller replay, the pair learns to eat one food and never the second.
+# Food is seldom found by chance, so the targets are one-step, which exploration does not dilute.
+# With less exploration or a smaller replay buffer, the pair learns to eat only the first food.
 env: {id: "gym:lbforaging:Foraging-8x8-2p-2f-coop-v3", max_steps: 50}
 total_steps: 2e6
 eval: {points: 10, episodes: 64}

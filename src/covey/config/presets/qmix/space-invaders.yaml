@@ -4,7 +4,7 @@ env:
   id: "atari:space_invaders_v2"
   options: {sticky: 0.25, hit_bonus: false}
   team_reward: sum
-  parts: {observation: vector} # So that it is standardised.
+  parts: {observation: vector} # A vector is standardised, and raw bytes are not.
 total_steps: 5e5
 algo:
   gamma: 0.98
