@@ -63,7 +63,7 @@ class OnH100(DeviceMesh):
         card = get_topology_desc(platform="cuda", target_config=description, topology="1x1x1")
         return jax.sharding.Mesh(np.reshape(card.devices, (1, 1)), tuple(SPREAD))
 
-    def places(self) -> jax.ShapeDtypeStruct:
+    def indices(self) -> jax.ShapeDtypeStruct:
         return self.placed_shapes(np.zeros((*self.shape, 2), np.int32))
 
 
