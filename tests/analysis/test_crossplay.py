@@ -227,6 +227,12 @@ def derived(path, levers, *settings, **how):
     folder.write_record(folder.read_record() | {"sources": describe_sources(read_plan(experiment))})
 
 
+def test_a_run_that_is_its_own_partner_gets_a_warning(played):
+    write_run("alone", [0])
+    with pytest.warns(UserWarning, match="alone:0 and alone:0 share a seed"):
+        assert crossplay("alone", partners="alone")["cross_play"] is None
+
+
 def test_related_policies_are_left_out(cli, played):
     write_run("teacher", [0, 1], seed=1)
     write_run("twin", [0], "env.options.noise=1", seed=1)

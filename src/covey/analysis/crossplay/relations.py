@@ -36,7 +36,7 @@ def find_related(
             column_ancestry = ancestries[column.run][column.seed or 0]
             if reason := _why_related(row, column, row_ancestry, column_ancestry, loader):
                 related[i, j] = True
-                if row != column:
+                if row is not column:  # A policy that is named twice gets a warning too.
                     reasons.setdefault(frozenset((row.run, column.run)), reason)
     for reason in reasons.values():
         warnings.warn(f"Related pairs are left out of the scores: {reason}.", stacklevel=3)
