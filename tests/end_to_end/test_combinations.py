@@ -179,6 +179,7 @@ def test_an_evaluation_and_a_resume_say_that_the_opponent_has_changed():
     settings = covey.load_run("other").runnable()
     run = covey.train(settings, seed=1, eval={"against": "other"}, out="run")
     (first,) = fingerprints(run).values()
+    assert describe_sources(run.plan)["fingerprints"] == {"other@final": first}
     retrain("other")
     with pytest.warns(match="policies in other changed after run began"):
         run.evaluate()

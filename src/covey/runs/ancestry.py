@@ -35,7 +35,7 @@ def describe_sources(plan: RunPlan) -> JsonDict:
     if not references:
         return {}
     return {
-        "fingerprints": {str(reference): _fingerprint(reference) for reference in references},
+        "fingerprints": {_key(reference): _fingerprint(reference) for reference in references},
         "ancestry": [
             {"weights": sorted(seed.weights), "partners": sorted(seed.partners)}
             for seed in _inherited(plan.experiment, frozenset())
@@ -81,10 +81,11 @@ def retrained_sources(run: StoredRun) -> list[str]:
 def fingerprints(run: StoredRun) -> dict[PolicyReference, str]:
     """Return a hash of each stored policy that the run used, as it was then. Old runs have none."""
     recorded = _recorded_sources(run).get("fingerprints", {})
-    references = (
-        reference for reference in _source_policies(run.plan) if str(reference) in recorded
-    )
-    return {reference: recorded[str(reference)] for reference in references}
+    return {
+        reference: recorded[_key(reference)]
+        for reference in _source_policies(run.plan)
+        if _key(reference) in recorded
+    }
 
 
 def warn_of_changed_opponents(run: StoredRun) -> None:
@@ -101,8 +102,8 @@ def sources_after_resume(run: StoredRun) -> JsonDict:
     """Return `describe_sources` for a resumed run. A changed opponent then has both hashes."""
     sources = _recorded_sources(run)
     for reference, current in _changed_fingerprints(run, _opponents(run.plan)).items():
-        hashes = [*sources["fingerprints"][str(reference)].split(), current]
-        sources["fingerprints"][str(reference)] = " ".join(dict.fromkeys(hashes))
+        hashes = [*sources["fingerprints"][_key(reference)].split(), current]
+        sources["fingerprints"][_key(reference)] = " ".join(dict.fromkeys(hashes))
     return sources
 
 
@@ -180,6 +181,11 @@ def _opponents(plan: RunPlan) -> list[PolicyReference]:
 
 def _source_policies(plan: RunPlan) -> list[PolicyReference]:
     return [*training_sources(plan.experiment), *_opponents(plan)]
+
+
+def _key(reference: PolicyReference) -> str:
+    """Return the name under which run.json keeps a policy's hash. It always has the @ part."""
+    return f"{reference}@final" if reference.policy == "final" else str(reference)
 
 
 def _fingerprint(reference: PolicyReference) -> str:
