@@ -121,7 +121,7 @@ def test_a_group_keeps_the_runs_settings_unless_it_has_another_kind_of_algorithm
         ("groups.prey.algo.name=qmx", "groups.prey.algo.name: unknown algorithm"),
         ("groups.prey.algo.num_envs=8", "all groups share this"),
         ("groups.a.seats=[0,1] groups.b.seats=1", "seat 1 is in two groups"),
-        ("groups.a.seats=3", "no seat is '3'"),
+        ("groups.a.seats=3", "there is no seat '3'"),
         ("groups.hunter.seats=0", r"seats \[2\] are in no group"),
         ("groups.prey.play=random groups.hunter.play=random", "none of them learns"),
         (
@@ -131,7 +131,7 @@ def test_a_group_keeps_the_runs_settings_unless_it_has_another_kind_of_algorithm
         ("groups.prey.play=nowhere", "groups.prey.play: nowhere is not a run"),
         ("algo.pool.snapshots=uniform", "a pool needs one learner"),
         ("groups.eval.seats=0", "cannot name a group"),
-        ("groups.a.seats=[0,1,2] groups.a.team_reward=sum", "it has all seats"),
+        ("groups.a.seats=[0,1,2] groups.a.team_reward=sum", "this group has all the seats"),
         ("eval.metric=exploitability", "nothing called"),
         ("eval.against=[a/run,b/run]", "cannot tell apart"),
     ],

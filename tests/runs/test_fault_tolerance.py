@@ -238,7 +238,7 @@ def test_logs_that_were_both_cut_are_refused_unless_they_are_moved_away():
         go_on("run")
     for name in ("metrics.jsonl", "times.jsonl"):
         Path("run", name).unlink()
-    with pytest.warns(UserWarning, match="is gone, so it begins at step 64"):
+    with pytest.warns(UserWarning, match="is missing, so a new log begins at step 64"):
         assert [row["step"] for row in go_on("run").metrics()] == [96]
 
 

@@ -343,7 +343,7 @@ def test_a_truncated_index_gives_one_warning_and_no_tracebacks(copy, monkeypatch
     checkpoints = RunFolder(copy).checkpoints
     shutil.copytree(checkpoints.path / "640", checkpoints.path / "656")
     os.truncate(checkpoints.path / "656/manifest.ocdbt", 20)
-    with pytest.warns(UserWarning, match="656 is damaged; going back to 640"):
+    with pytest.warns(UserWarning, match="656 is damaged, so checkpoint 640 is used"):
         assert "key" in checkpoints.load_newest()
     assert not noise
 

@@ -60,7 +60,12 @@ def report(
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         seeds = read_seeds(sources, trust)
         compared = comparisons(seeds, metric, mode)
-        _check_evaluation_metrics(compared)
+        for comparison in compared:
+            key = comparison.metric.key
+            if not key.startswith("eval/"):
+                raise InputError(
+                    f"--metric: a report compares a metric of the evaluations, not '{key}'."
+                )
         plotted = drawable(compared)
         if metric is not None:
             compared = _without_unmeasured(compared)
@@ -102,15 +107,6 @@ def report(
     for name, text in other_files.items():
         paths.append(write(path.with_name(f"{path.stem}-{name}"), text))
     return paths
-
-
-def _check_evaluation_metrics(compared: list[Comparison]) -> None:
-    for comparison in compared:
-        key = comparison.metric.key
-        if not key.startswith("eval/"):
-            raise InputError(
-                f"--metric: a report compares a metric of the evaluations, not '{key}'."
-            )
 
 
 def _without_unmeasured(compared: list[Comparison]) -> list[Comparison]:

@@ -82,7 +82,7 @@ def _agents_can_die(run: Run) -> bool:
     if run.experiment.env.id == OBJECT_ID:  # The object cannot be made again to find out.
         return True
     _, task = replay_settings(run, (), None, "an export")
-    if task.spec.cuts_agents:
+    if task.spec.cuts_agents:  # The spec that a run of format 1 stored does not record this.
         return True
     _, first_step = jax.eval_shape(task.env.reset, jax.random.key(0))
     return first_step.alive is not None

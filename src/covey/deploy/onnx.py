@@ -172,9 +172,9 @@ class Graph:
 
         def read(variable: Any) -> Operand:
             value = variable.val if isinstance(variable, core.Literal) else values[variable]
-            return (
-                value if isinstance(value, GraphValue) else np.asarray(value, variable.aval.dtype)
-            )
+            if isinstance(value, GraphValue):
+                return value
+            return np.asarray(value, variable.aval.dtype)
 
         for equation in jaxpr.eqns:
             arguments = [read(variable) for variable in equation.invars]

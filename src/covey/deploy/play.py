@@ -54,11 +54,11 @@ class HumanPlay:
         spec = task.spec
         if spec.agents < 2 or not isinstance(spec.actions, Discrete):
             raise InputError(
-                "covey play is for games of several agents, each with one choice a move."
+                "covey play is for games of several agents, each with one discrete action a move."
             )
         seats = seats_by_name(task)
         if seat.lower() not in seats:
-            raise InputError(f"--seat: no seat is '{seat}'. {suggest(seat, seats)}")
+            raise InputError(f"--seat: there is no seat '{seat}'. {suggest(seat, seats)}")
 
         self._say = say
         self._ask = ask

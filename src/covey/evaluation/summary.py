@@ -28,8 +28,8 @@ def _episode_counts(values: Float[np.ndarray, "seed episode ..."]) -> Float[np.n
 def summarise(stats: EpisodeStats, failed: Collection[int] = ()) -> JsonDict:
     """Return an evaluation's report. Its standard error is over seeds, never over episodes.
 
-    A seed that `failed` has None for each score, and is in no mean. "episodes" is the fewest that
-    any seed played.
+    A seed that `failed` has None for each score, and no mean counts it. "episodes" is the fewest
+    that any seed played.
     """
     means = seed_means(stats)
     healthy = np.array([seed not in failed for seed in range(len(means["return"]))])

@@ -142,16 +142,16 @@ class RunQueue:
             return
         # The run may come from another machine, but the user has just named this code.
         remember_trained(as_saved(in_format_of(run, job.experiment)).model_dump())
+        fixes = "Give the same settings to go on"
+        if self._kind == "study":
+            fixes += ", move that run away"
         for name, (old, new) in self.comparer.differences(run, job.experiment).items():
-            if name == "total_steps" and old < new:
-                continue
-            fixes = "Give the same settings to go on"
-            if self._kind == "study":
-                fixes += ", move that run away"
-            raise InputError(
-                f"{name}: {run.path} began with {old}, not {new}. "
-                f"{fixes}, or choose another folder with --out."
-            )
+            is_extended = name == "total_steps" and old < new
+            if not is_extended:
+                raise InputError(
+                    f"{name}: {run.path} began with {old}, not {new}. "
+                    f"{fixes}, or choose another folder with --out."
+                )
 
     def ended(self, job: Job) -> Run | None:
         """Return the stored run if it is what the job asks for, and has finished or diverged."""

@@ -260,6 +260,7 @@ class PartnerPool(Learner):
         probabilities = self._probabilities(returns, clock.rollouts)
 
         # A block draws again once all its environments have begun an episode with the last draw.
+        # Comparing partners would not show that, because a draw may repeat the previous partner.
         taken = pool.taken | rollout.timestep.first.any(0)
         redraws = taken.reshape(self.blocks, -1).all(1)
         pool = PoolState(

@@ -42,7 +42,10 @@ def resolve_groups(experiment: Experiment, task: Task) -> Experiment:
         team_reward = _team_reward(name, group, seats, spec)
         groups[name] = group.model_copy(update={"seats": seats, "team_reward": team_reward})
     if not any(group.learns for group in groups.values()):
-        raise InputError("groups: none of them learns. To score a run, use covey eval --against.")
+        raise InputError(
+            "groups: none of them learns, so there is nothing to train. To score a stored run "
+            "against an opponent, use covey eval --against."
+        )
 
     changes: JsonDict = {"env.team_reward": "opposed"} if spec.opposed else {}
     changes["algo"] = experiment.algo.with_defaults()
@@ -64,7 +67,10 @@ def _team_reward(name: str, group: GroupConfig, seats: Seats, spec: EnvSpec) -> 
         is_team = bool(spec.groups or group.seats) or len(seats) == 1
         return "sum" if is_team and not has_all_seats else "opposed"
     if has_all_seats and group.team_reward != "opposed":
-        raise InputError(f"groups.{name}.team_reward: it has all seats. Set env.team_reward.")
+        raise InputError(
+            f"groups.{name}.team_reward: this group has all the seats, so its reward is the "
+            "environment's. Set env.team_reward instead."
+        )
     return group.team_reward
 
 
@@ -76,7 +82,10 @@ def group_algorithm(experiment: Experiment, name: str) -> LearnerConfig:
         return _validated(name, group.algo)
     for key in _SHARED_SETTINGS:
         if key in group.algo and group.algo[key] != getattr(base, key):
-            raise InputError(f"groups.{name}.algo.{key}: all groups share this. Set algo.{key}.")
+            raise InputError(
+                f"groups.{name}.algo.{key}: all groups share this setting, because they learn from "
+                f"one rollout. Set algo.{key} instead."
+            )
     with blamed_on_group(name):
         config_class = find_config(str(group.algo.get("name", base.name)))
     if config_class is type(base):
@@ -102,7 +111,7 @@ def blamed_on_group(name: str) -> Iterator[None]:
 
 
 def _assign_seats(requested: Groups, task: Task) -> dict[str, Seats]:
-    """Return each group's seats. Seats that the user's groups leave stay in the environment's."""
+    """Return each group's seats. A seat in none of the user's groups keeps its declared group."""
     declared = task.spec.groups or {PLAYERS: tuple(range(task.spec.agents))}
     seat_numbers = seats_by_name(task)
     assigned: dict[str, Seats] = {}
@@ -115,22 +124,29 @@ def _assign_seats(requested: Groups, task: Task) -> dict[str, Seats]:
             assigned[name] = (seat_numbers[name.lower()],)
         else:
             raise InputError(
-                f"groups.{name}: the environment has no such side or agent. "
-                f"{suggest(name, declared)} For a group of your own, give groups.{name}.seats."
+                f"groups.{name}: the environment has no group or agent of this name. "
+                f"{suggest(name, declared)} To make a new group, give groups.{name}.seats."
             )
 
     taken = [seat for seats in assigned.values() for seat in seats]
     if len(taken) > len(set(taken)):
-        raise InputError(f"groups: seat {max(taken, key=taken.count)} is in two groups.")
+        raise InputError(
+            f"groups: seat {max(taken, key=taken.count)} is in two groups. Remove it from one."
+        )
 
     for name, seats in declared.items():
         remaining = tuple(seat for seat in seats if seat not in taken)
         if remaining and name in assigned:
-            raise InputError(f"groups.{name}: seats {list(remaining)} are in no group.")
+            raise InputError(
+                f"groups.{name}: seats {list(remaining)} are in no group. Add them to this group, "
+                "or to another."
+            )
         if remaining:
             assigned[name] = remaining
         elif name in requested and name not in assigned:
-            raise InputError(f"groups.{name}: others have all its seats.")
+            raise InputError(
+                f"groups.{name}: other groups have taken all its seats. Remove this group."
+            )
     return {name: assigned[name] for name in sorted(assigned, key=lambda name: assigned[name])}
 
 
@@ -142,6 +158,6 @@ def _look_up_seats(
     for name in names:
         if name not in seat_numbers:
             raise InputError(
-                f"groups.{group}.seats: no seat is '{name}'. {suggest(name, seat_numbers)}"
+                f"groups.{group}.seats: there is no seat '{name}'. {suggest(name, seat_numbers)}"
             )
     return tuple(sorted({seat_numbers[name] for name in names}))

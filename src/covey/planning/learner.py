@@ -27,7 +27,10 @@ def _group_learner(plan: RunPlan, name: str, whole_spec: EnvSpec, shards: Shards
     group = plan.groups[name]
     if not set(group.seat_indices) <= set(group.policy_seats(whole_spec)):
         seats = list(group.trained_seats)
-        raise InputError(f"groups.{name}.play: that policy plays seats {seats}.")
+        raise InputError(
+            f"groups.{name}.play: that policy was trained for seats {seats}, and cannot play any "
+            "others."
+        )
     spec = group.spec(whole_spec)
     if name in plan.frozen:
         algo = group_algorithm(plan.experiment, name)
@@ -39,9 +42,12 @@ def _group_learner(plan: RunPlan, name: str, whole_spec: EnvSpec, shards: Shards
     if algo.sources() or pool_of(algo).league:
         raise InputError(
             "algo.pool: a pool needs one learner that can take any seat. With several groups, "
-            "freeze one with groups.NAME.play=RUN; for self-play, put all seats in one group."
+            "freeze one with groups.NAME.play=RUN. For self-play, put all seats in one group."
         )
     if is_population(algo):
-        raise InputError(f"groups.{name}: one of several groups cannot learn from other seeds.")
+        raise InputError(
+            f"groups.{name}: algo.population_entropy cannot be used in a run with several groups. "
+            "Set it to 0."
+        )
     with blamed_on_group(name):
         return make_learner(algo, spec, shards)

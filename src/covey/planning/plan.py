@@ -63,7 +63,9 @@ class RunPlan:
         names = list(self.objectives.values())
         if len(names) > 1:
             choices = " or ".join(names)
-            raise InputError(f"eval.metric: each side has a score of its own. Choose {choices}.")
+            raise InputError(
+                f"eval.metric: each group has a separate score. Choose one: {choices}."
+            )
         return names[0]
 
     @property
@@ -150,6 +152,7 @@ def _label_opponents(players: tuple[str, ...]) -> dict[str, str]:
     opponents = {player_label(player): player for player in players}
     if len(opponents) < len(players):
         raise InputError(
-            "eval.against: two of these end in one name, which the log cannot tell apart."
+            "eval.against: two opponents' names end in the same word, so the log cannot tell apart "
+            "their scores. Rename one of the folders or functions."
         )
     return opponents

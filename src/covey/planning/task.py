@@ -52,7 +52,9 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
             available = list(task.metric_names)
             if adapter:
                 available += adapter.info_keys()
-            raise InputError(f"env.metrics: it has no '{key}'. {suggest(key, available)}")
+            raise InputError(
+                f"env.metrics: the environment has no '{key}'. {suggest(key, available)}"
+            )
     if config.episodes_per_trial == 1:
         return task
     trials = Trials(env, task.spec, config.episodes_per_trial)
@@ -97,5 +99,5 @@ def _apply_settings(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvS
     horizon = min(limits, default=spec.horizon)
     rule = spec.resolve_team_reward(config.team_reward)
     if spec.freezes_memory and not config.turns:
-        raise InputError("env.turns: this game can only be played in turns. Leave it on.")
+        raise InputError("env.turns: this game can only be played in turns. Set env.turns=true.")
     return replace(spec, horizon=horizon, team_reward=rule, turns=spec.turns and config.turns)

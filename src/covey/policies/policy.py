@@ -183,10 +183,14 @@ class AbstractPolicy(eqx.Module):
             alive: The agents still in the episode. By default all are. MAT and Sable read this.
         """
         if reward is None and self.reads_reward:
-            raise InputError("This policy sees its last reward: pass reward= (0 on a first step).")
+            raise InputError(
+                "This policy observes its last reward, so pass reward=. Use 0 on an episode's "
+                "first step."
+            )
         if waiting is None and self.spec.freezes_memory:
             raise InputError(
-                "This game is played in turns: pass waiting=, for whose move it is not."
+                "This game is played in turns, so pass waiting=, which is true for each agent "
+                "whose turn it is not."
             )
         observation = jax.tree.map(lambda _, x: jnp.asarray(x), self.spec.observation, observation)
         _check_shapes(self.spec, observation, legal)

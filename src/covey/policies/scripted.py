@@ -119,7 +119,7 @@ class ScriptedPolicy(_Fixed):
             actions[env, agent] = self.function(observation, legal, noise)
             action = actions[env, agent]
             if legal is not None and not np.take_along_axis(legal, action[..., None], -1).all():
-                raise InputError(f"{self.function.__name__} chose the illegal {action}.")
+                raise InputError(f"{self.function.__name__} chose the illegal action {action}.")
         return actions
 
 

@@ -17,7 +17,6 @@ TRAINING = 0
 PERIODIC_EVALUATION = 1
 """The periodic evaluations, which pick the best policy."""
 FINAL_EVALUATION = 2
-"""The final evaluation."""
 RENDERING = 3
 """The episodes in videos."""
 EPISODE_STEPS = 4

@@ -91,17 +91,17 @@ class PythonCollector(Collector):
     # Rollouts for training.
 
     def prepare_ahead(
-        self, mesh: DeviceMesh, actor: Actor, state: Any, plan: RolloutSize
+        self, mesh: DeviceMesh, actor: Actor, state: Any, size: RolloutSize
     ) -> Rollout:
         """Set up the programs that act during training, and return the shapes of a rollout."""
         if jax.process_count() > 1:
             raise InputError("env.id: only JAX environments can train across several processes.")
         self._mesh = mesh
         self._actor = actor
-        self._plan = plan
+        self._size = size
         # The state is passed as a flat list, which saves flattening it again at every step.
         leaves, self._state_structure = jax.tree.flatten(state)
-        records = np.zeros((plan.steps, plan.envs * mesh.seeds), self.task.record_type)
+        records = np.zeros((size.steps, size.envs * mesh.seeds), self.task.record_type)
         record_bytes = mesh.placed_shapes(self._as_bytes(records[0]))
 
         self._begin = mesh.program(
@@ -121,14 +121,14 @@ class PythonCollector(Collector):
         if self._envs is None:
             # With several seeds, a NaN reward fails only its own seed, and not the whole run.
             self._envs = VectorEnv(
-                self.task, mesh.seeds * self._plan.envs, allows_nan_rewards=mesh.seeds > 1
+                self.task, mesh.seeds * self._size.envs, allows_nan_rewards=mesh.seeds > 1
             )
-            self._current = self._envs.reset(start().env_seeds(mesh.seeds, self._plan.envs))
+            self._current = self._envs.reset(start().env_seeds(mesh.seeds, self._size.envs))
             self._acting = self._begin(None, np.int32(total), leaves, self._as_bytes(self._current))
 
         observed = []
         results = []
-        for _ in range(self._plan.steps):
+        for _ in range(self._size.steps):
             observed.append(self._current)
             record_bytes = self._as_bytes(self._current)
             self._acting, actions = self._act(self._acting, (), leaves, record_bytes)
@@ -146,7 +146,7 @@ class PythonCollector(Collector):
         _, leaves, record_bytes = inputs
         acting = _ActingState(jnp.int32(0), total_rollouts, carry=None, history=None)
         _, shapes = jax.eval_shape(self._decide, acting, leaves, record_bytes)
-        history = jax.tree.map(lambda x: jnp.zeros((self._plan.steps, *x.shape), x.dtype), shapes)
+        history = jax.tree.map(lambda x: jnp.zeros((self._size.steps, *x.shape), x.dtype), shapes)
         return acting._replace(carry=take(history.carry, 0), history=history)
 
     def _act_shard(self, inputs: tuple, _: tuple[()]) -> tuple[_ActingState, Action]:
@@ -156,7 +156,7 @@ class PythonCollector(Collector):
         history = jax.tree.map(
             lambda past, new: past.at[acting.time].set(new), acting.history, decision
         )
-        time = (acting.time + 1) % self._plan.steps
+        time = (acting.time + 1) % self._size.steps
         return acting._replace(time=time, carry=carry, history=history), decision.action
 
     def _decide(
@@ -267,19 +267,19 @@ class PythonCollector(Collector):
         carry = self._initial_carry(policy)
         records = envs.reset(episode_key.env_seeds(seeds, count), playing)
         self._show_frame(envs, records)
-        measures: list[np.ndarray] = []
+        history: list[np.ndarray] = []
         time = 0
         while playing.any():
             record_bytes = records.reshape(seeds, count, 1).view(np.uint8)
             carry, actions = self._choose(policy, carry, record_bytes, ints(*episode_key, time))
             records = envs.step_some(np.asarray(actions).reshape(-1, *actions.shape[2:]), playing)
-            measures.append(np.where(playing[:, None], _measures(self.task, records), 0))
+            history.append(np.where(playing[:, None], _step_totals(self.task, records), 0))
             playing &= ~(records["terminated"] | records["truncated"])
             time += 1
             self._show_frame(envs, records)
         check_horizon(self.task, time)
 
-        stats = whole_episodes(np.stack(measures), self.task.metric_names)
+        stats = whole_episodes(np.stack(history), self.task.metric_names)
         return {
             name: values.reshape(seeds, count, *values.shape[1:])[:, : wanted_per_seed.max()]
             for name, values in stats.items()
@@ -298,8 +298,8 @@ class PythonCollector(Collector):
         self._on_frame(picture, scores_of(self.task, records)[0])
 
 
-def _measures(task: PythonTask, records: Records) -> Float[np.ndarray, "env total"]:
-    """Return what this step adds to each episode's totals, in the order of `episodes.measures`."""
+def _step_totals(task: PythonTask, records: Records) -> Float[np.ndarray, "env total"]:
+    """Return what this step adds to each episode's totals, as `episodes.step_totals` does."""
     metrics = metrics_of(task, records)
     columns = [np.ones(len(records)), scores_of(task, records)]
     columns += [metrics[name] for name in sorted(metrics)]

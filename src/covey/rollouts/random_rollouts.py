@@ -29,7 +29,7 @@ class Sample(NamedTuple):
 
     Attributes:
         seconds: The time that the steps took.
-        info: The keys timesteps in a Python environment's `info`.
+        info: The keys that appeared in a Python environment's `info`.
     """
 
     timestep: TimeStep
@@ -43,7 +43,7 @@ class Sample(NamedTuple):
 
 
 def check_compiled(task: Task) -> None:
-    """Check that an environment in JAX keeps the protocol. Workers check any other as it plays."""
+    """Check that an environment in JAX keeps the protocol. Workers check a Python environment."""
     if not isinstance(task, PythonTask):
         check_protocol(task.env, steps=STEPS)
 
@@ -65,26 +65,25 @@ def _in_workers(task: PythonTask, sample_counts: tuple[int, ...]) -> Generator[S
     choose = jax.jit(lambda legal, noise: uniform_action(spec.actions, legal, noise))
     with closing(VectorEnv(task, PYTHON_ENVS)) as envs:
         for count in sample_counts:
-            now = envs.reset(np.arange(PYTHON_ENVS))
+            current = envs.reset(np.arange(PYTHON_ENVS))
             rng = np.random.default_rng(0)
             envs.info_keys()  # The worker collects the keys only once it has been asked.
             for _ in range(count):
-                before = []
-                after = []
+                observed = []
+                results = []
                 seconds = 0.0
                 for _ in range(STEPS):
-                    noise = rng.random(now["action"].shape, np.float32)
-                    actions = np.asarray(choose(timestep_of(spec, now).legal, noise))
-                    before.append(now)
+                    noise = rng.random(current["action"].shape, np.float32)
+                    actions = np.asarray(choose(timestep_of(spec, current).legal, noise))
+                    observed.append(current)
                     began = time.perf_counter()
-                    outcome, now = envs.step(actions)
+                    result, current = envs.step(actions)
                     seconds += time.perf_counter() - began
-                    after.append(outcome)
-                check_metrics(task, np.stack(after))
-                timesteps = timestep_of(spec, np.stack(before))
-                yield Sample(
-                    timesteps, outcome_of(task, np.stack(after)), seconds, envs.info_keys()
-                )
+                    results.append(result)
+                check_metrics(task, np.stack(results))
+                timesteps = timestep_of(spec, np.stack(observed))
+                outcomes = outcome_of(task, np.stack(results))
+                yield Sample(timesteps, outcomes, seconds, envs.info_keys())
 
 
 def _compiled(task: Task, sample_counts: tuple[int, ...]) -> Generator[Sample, None, None]:

@@ -74,7 +74,10 @@ class Checkpoints:
         (exists,) = cluster.max_over_processes(target.exists())
         if exists:
             if not self._is_intact(steps):
-                warnings.warn(f"{target} is in the way of a checkpoint. Rename it.", stacklevel=1)
+                warnings.warn(
+                    f"{target} is in the way, so no checkpoint was written. Rename or move it.",
+                    stacklevel=1,
+                )
             return
         stored = {quote(name, safe=""): array for name, array in arrays.items() if array.size}
         stored["steps"] = np.array(steps, np.int64)
@@ -96,7 +99,8 @@ class Checkpoints:
             elif loaded.steps == steps:
                 if damaged:
                     warnings.warn(
-                        f"Checkpoint {damaged[0]} is damaged; going back to {steps}.", stacklevel=1
+                        f"Checkpoint {damaged[0]} is damaged, so checkpoint {steps} is used.",
+                        stacklevel=1,
                     )
                 return loaded.arrays
         if damaged:
@@ -251,8 +255,8 @@ def _temporary_links(targets: list[Path]) -> Iterator[Path]:
 
 def _temporary_folder_error(error: Exception) -> StorageError:
     return StorageError(
-        f"The temporary folder could not be written ({error}). The run's checkpoints are whole: "
-        "make room there, or set TMPDIR, and go on."
+        f"The temporary folder could not be written ({error}). The run's checkpoints are intact, "
+        "so make room in that folder or set TMPDIR, and try again."
     )
 
 

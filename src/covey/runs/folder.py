@@ -41,7 +41,7 @@ class RunFolder:
     """Reads and writes the files of one run.
 
     Every file but the two logs is replaced atomically, so a killed process never leaves half of
-    one. When several processes train one run, only the leading process writes.
+    one. When several processes train one run, only the main process writes.
     """
 
     def __init__(self, path: str | Path) -> None:
@@ -58,7 +58,7 @@ class RunFolder:
         if CONFIG in names and RECORD in names:
             raise InputError(
                 f"{self.path} already holds a run. Choose another folder with --out, "
-                f"or go on with: covey resume {self.path}"
+                f"or continue that run with: covey resume {self.path}"
             )
         complete = {name for name in names if not name.endswith(PARTIAL)}
         is_abandoned = LOCK in names and complete <= {LOCK, RECORD, CODE}
@@ -81,7 +81,9 @@ class RunFolder:
                 f"{self.path} is being written by another process. Let that finish, or stop it."
             ) from None
         except OSError as error:
-            raise InputError(f"{self.path}: cannot write there ({error.strerror}).") from error
+            raise InputError(
+                f"{self.path}: covey cannot write to this folder ({error.strerror})."
+            ) from error
         try:
             yield
         except Exception:
@@ -104,8 +106,8 @@ class RunFolder:
             record = json.loads(path.read_bytes())
             if record["format"] > FORMAT:
                 raise InputError(
-                    f"{path}: written in format {record['format']} by a newer covey; this one "
-                    f"reads up to format {FORMAT}. Upgrade covey."
+                    f"{path} was written by a newer covey, in format {record['format']}. This "
+                    f"version reads formats up to {FORMAT}. Upgrade covey."
                 )
             record["spec"] = _decode(record["spec"])
             if "status" not in record:
@@ -167,7 +169,7 @@ class RunFolder:
         """Return a policy's arrays. `kind` is "final", "best", or a snapshot's step."""
         if not self.has_policies():
             raise InputError(
-                f"{self.path} has no policy yet. Train on with: covey resume {self.path}"
+                f"{self.path} has no policy yet. Train it further with: covey resume {self.path}"
             )
         fix = _RESTORE if kind.isdigit() else f"`covey resume {self.path}` writes it again"
         with self._reading(_policy_name(seed, kind), fix) as path:
@@ -207,12 +209,13 @@ class RunFolder:
         for name, count, wanted in zip(LOGS, counts, expected, strict=True):
             if count < wanted and not (self.path / name).exists():
                 warnings.warn(
-                    f"{self.path / name} is gone, so it begins at step {steps}.", stacklevel=1
+                    f"{self.path / name} is missing, so a new log begins at step {steps}.",
+                    stacklevel=1,
                 )
             elif count < wanted:
                 raise InputError(
                     f"{self.path / name} is damaged: it has {count} of the {wanted} lines "
-                    f"up to step {steps}. {_RESTORE}, or move it away to go on without them."
+                    f"up to step {steps}. {_RESTORE}, or move it away to resume without it."
                 )
 
     def append_log(self, name: str, rows: Iterable[JsonDict]) -> None:
@@ -260,7 +263,7 @@ def _parse_row(number: int, line: bytes) -> JsonDict:
         row = json.loads(line)
         if row["step"] >= 0:
             return row
-    raise ValueError(f"line {number} is not a whole record")
+    raise ValueError(f"line {number} is not a complete record")
 
 
 def _json_lines(rows: Iterable[JsonDict]) -> bytes:

@@ -60,7 +60,7 @@ def join_stored_partners(
         return None
     learner = build_learner(plan, spec, UNSHARDED)
     shapes = {"learner": jax.eval_shape(learner.init, jax.random.key(0))}
-    members = upgrade_weights(take(stored, (0, 0)), by_name(shapes))  # All seeds have the same.
+    members = upgrade_weights(take(stored, (0, 0)), by_name(shapes))  # Seeds share one pool.
     state = with_leaves(shapes, members)["learner"]
     return [learner.with_partners(state, policy) for policy in policies]
 
@@ -77,8 +77,9 @@ def _held_out_seeds(run: StoredRun, reference: PolicyReference) -> list[int]:
     live = run.live_seeds()
     if len(live) < 2 and "policy" not in reference.model_fields_set:
         raise InputError(
-            "it is the run that is being scored, and it has no second seed to hold out. Name "
-            f"another run, train with seeds=2, or write {reference.run}:{live[0]} for self-play."
+            "it is the run that is being scored, and it has no second seed to hold out as the "
+            "opponent. Name another run, train with seeds=2, or write "
+            f"{reference.run}:{live[0]} for self-play."
         )
     seeds = range(run.experiment.seeds)
     return [next((other for other in live if other > seed), live[0]) for seed in seeds]

@@ -33,7 +33,7 @@ class Run(StoredRun):
         spec: The environment that it was trained on.
         status: "running" (or killed), "interrupted", "diverged", "failed" or "finished".
         result: If finished, what `covey train --json` printed.
-        failed_seeds: The seeds that met a NaN while the others went on. They are in no score.
+        failed_seeds: The seeds that became NaN while the others went on. No score counts them.
         task_id: If its environment was a Python object, a name that identifies that object.
         resumed_totals: The `step`, `from` and `to` of each resume that changed `total_steps`.
     """
@@ -61,9 +61,9 @@ class Run(StoredRun):
         """
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
-        opponent_settings = (
-            {} if against is None else {"eval.against": [against], "env.sides": True}
-        )
+        opponent_settings = {}
+        if against is not None:
+            opponent_settings = {"eval.against": [against], "env.sides": True}
         experiment, task = replay_settings(
             self, overrides, env, "an evaluation", "eval.*", "seed", **opponent_settings
         )
@@ -74,7 +74,7 @@ class Run(StoredRun):
                 f"--against: the agents of {experiment.env.id} are not opposed. If they are, add "
                 "env.team_reward=opposed. To play with other partners, use covey crossplay."
             )
-        if experiment.eval.share and self.result:  # Training may have had to make do with fewer.
+        if experiment.eval.share and self.result:  # The budget may have cut the episodes.
             episodes = episodes or self.result.get("episodes_by_seed", self.result["episodes"])
 
         kind = "best" if best else "final"

@@ -39,7 +39,10 @@ def resolve_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment
         return experiment
     seats = Wrapper(make_task(experiment.env, env).env).seats
     if seats and experiment.env.episodes_per_trial > 1:
-        raise InputError("env.episodes_per_trial: partners cannot bring their settings to a trial.")
+        raise InputError(
+            "env.episodes_per_trial: partners cannot bring their settings for a seat to a trial of "
+            "several episodes. Set env.episodes_per_trial=1, or train without a pool."
+        )
 
     networks = {}
     resolved: dict[str, list[JsonDict]] = {name: [] for name in sources_by_setting}
@@ -162,7 +165,9 @@ def _matching_group(source: RunPlan, name: str, group: GroupConfig) -> str:
     for other in trained:
         if group.seats and set(group.seats) <= set(source.groups[other].seats):
             return other
-    raise InputError(f"that run trained no group '{name}', only {', '.join(trained)}.")
+    raise InputError(
+        f"that run trained no group '{name}'. Its trained groups are {', '.join(trained)}."
+    )
 
 
 def _seat_settings(
@@ -170,7 +175,8 @@ def _seat_settings(
 ) -> dict[str, float | None]:
     """Return the per-seat settings that a member brings to its seat. None means random.
 
-    Those that the user did not give are the ones that it trained with, if on this environment.
+    A setting that the user did not give has the value that the member trained with, if the member
+    trained on this environment.
     """
     for name in member.setting:
         if name not in seats:
@@ -192,7 +198,8 @@ def _seat_settings(
     if trained.env.id == OBJECT_ID or trained.env.id.lower() != experiment.env.id.lower():
         warnings.warn(
             f"{run.path} did not train on an environment of the same id, so its seat takes this "
-            f"one's {', '.join(sorted(missing))}. To choose, give the member a `setting`.",
+            f"environment's {', '.join(sorted(missing))}. To choose another value, give the "
+            "member a `setting`.",
             stacklevel=1,
         )
         return settings
@@ -209,7 +216,7 @@ def _seat_settings(
         if len(trained_values) > 1:
             raise InputError(
                 f"{run.path} trained with a different {name} in each seat. "
-                f"Say which it brings, as in {{run: {run.path}, setting: {{{name}: 1}}}}."
+                f"Choose its value, as in {{run: {run.path}, setting: {{{name}: 1}}}}."
             )
         settings[name] = trained_values.pop()
     return settings

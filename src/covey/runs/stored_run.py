@@ -173,7 +173,10 @@ class StoredRun:
         if step is not None:
             kind = str(step)
         if seed in self.failed_seeds:
-            warnings.warn(f"Seed {seed} failed. This is its best policy from before.", stacklevel=2)
+            warnings.warn(
+                f"Seed {seed} failed, so this is its best policy from before it failed.",
+                stacklevel=2,
+            )
         if group not in (None, *self.experiment.groups):
             hint = suggest(group or "", self.experiment.groups) if self.experiment.groups else ""
             raise InputError(f"group: this run has no group '{group}'. {hint}")
@@ -189,7 +192,10 @@ class StoredRun:
     def read_policy(self, seed: int, kind: str, spec: EnvSpec) -> AbstractPolicy:
         """Return a policy with NumPy arrays. `kind` is "final", "best", or a snapshot's step."""
         if self.plan.has_several_groups and spec.agents != self.spec.agents:
-            raise InputError(f"env: its groups have {self.spec.agents} seats, not {spec.agents}.")
+            raise InputError(
+                f"env: the run's groups have {self.spec.agents} seats, but this environment has "
+                f"{spec.agents}."
+            )
         self.check_seed(seed)
         if kind.isdigit():
             snapshots = self._folder.snapshots()
@@ -205,7 +211,9 @@ class StoredRun:
             return fill(template, upgrade_weights(stored, by_name(template)))
         except MismatchError as error:
             if spec != self.spec:
-                raise InputError(f"env: the policy does not fit this one: {error}.") from error
+                raise InputError(
+                    f"env: the policy does not fit this environment: {error}."
+                ) from error
             raise InputError(
                 f"{self.path}: the saved policy does not fit config.yaml ({error}). "
                 "Undo any edit to that file, or to the algorithm's code."

@@ -1,6 +1,6 @@
 """The one place that decides whether the code that a stored run names may be run.
 
-A config.yaml can name any function, so opening a stranger's run could run any code. covey's
+A config.yaml can name any function, so opening someone else's run could run any code. covey's
 algorithms and registered environments are always allowed. So is any code that this user has trained
 with or has trusted once. An empty file in the user's state folder, called a mark, records each.
 """

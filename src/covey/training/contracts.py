@@ -27,15 +27,15 @@ def checked_state(learner: Learner, state: Any) -> Any:
     for name, leaf in by_name(state).items():
         _require(
             is_flat(leaf) or eqx.is_array_like(leaf),
-            f"its state's {name} is a {type(leaf).__name__}, not an array. Make that a static "
-            "field, or use covey.extend.MLP in place of Equinox's.",
+            f"its state's {name} is a {type(leaf).__name__}, not an array. Make it a static "
+            "field, or use covey.extend.MLP in place of Equinox's MLP.",
         )
     # A field that is None has no leaves, but `weights` may still name it.
     leaf_names = by_name(jax.tree.map(lambda _: 0, state, is_leaf=lambda node: node is None))
-    for place in learner.weights:
+    for path in learner.weights:
         _require(
-            any(f"{name}/".startswith(f"{place}/") for name in leaf_names),
-            f"`weights` must be a tuple of places in the state, and there is no '{place}'.",
+            any(f"{name}/".startswith(f"{path}/") for name in leaf_names),
+            f"`weights` must be a tuple of paths in the state, and there is no '{path}'.",
         )
     state = as_arrays(state)
     policy = learner.policy(state)
@@ -62,14 +62,17 @@ def checked_update(result: Any, before: Any) -> tuple[Any, Metrics]:
     old_types = _array_types(before)
     new_types = _array_types(state)
     for name in old_types | new_types:
-        was = old_types.get(name, "absent")
-        now = new_types.get(name, "absent")
+        old = old_types.get(name, "absent")
+        new = new_types.get(name, "absent")
         _require(
-            repr(was) == repr(now), f"`update` changes its state's {name} from {was} to {now}."
+            repr(old) == repr(new),
+            f"`update` changes its state's {name} from {old} to {new}. Every array must keep its "
+            "type and shape.",
         )
     for name in metrics:
         _require(
-            not _RESERVED_METRICS.fullmatch(name), f"rename the metric '{name}': it is covey's."
+            not _RESERVED_METRICS.fullmatch(name),
+            f"rename the metric '{name}', because covey's log uses that name.",
         )
     return state, {
         name: value if isinstance(value, Mean) else single(value) for name, value in metrics.items()

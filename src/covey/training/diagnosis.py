@@ -186,9 +186,9 @@ class Diagnosis:
         if hasattr(algo, "target_period"):
             fixes.append(f"a longer {setting}.target_period")
         return (
-            f"the mean value is {format_number(value)}, where the rewards allow only "
-            f"{format_number(low)} "
-            f"to {format_number(high)}, so the values are diverging. Try {', or '.join(fixes)}."
+            f"the mean value is {format_number(value)}, but the rewards allow only "
+            f"{format_number(low)} to {format_number(high)}, so the values are diverging. "
+            f"Try {', or '.join(fixes)}."
         )
 
     def _collapsed_entropy(
@@ -228,9 +228,9 @@ class Diagnosis:
         ]
         settings.append("total_steps")
         return (
-            f"no reward but {reward:.3g} has been seen, so there is nothing to learn from. "
-            f"Try a higher {' or '.join(settings)}, a start from an easier task with init_from, "
-            "or a shaped reward from env.wrappers."
+            f"no reward other than {reward:.3g} has been seen, so there is nothing to learn from. "
+            f"Try a higher {' or '.join(settings)}, start from an easier task with init_from, "
+            "or shape the reward with env.wrappers."
         )
 
 
@@ -247,8 +247,8 @@ def _describe_low_scores(name: str, scores: dict[int, float], random: float, sig
             f"({_listed(close)})"
         )
     return (
-        f"the final {name} is {', or '.join(verdicts)}. Try more total_steps, or another algo.lr; "
-        "and see that `covey check` reads the environment as you mean it."
+        f"the final {name} is {', or '.join(verdicts)}. Try more total_steps, or another algo.lr. "
+        "Also run `covey check`, to confirm that covey reads the environment as you intend."
     )
 
 

@@ -44,7 +44,7 @@ def train(
     Args:
         experiment: A preset's name, a YAML file, an `Experiment`, or your own algorithm: its
             class, or py:MODULE:NAME.
-        overrides: Changes to it, by position, as on the command line: `["algo.lr=1e-3"]`.
+        overrides: Changes to its settings, as on the command line: `["algo.lr=1e-3"]`.
         out: The run folder, new or empty. By default, a new one under `runs/`.
         env: An environment object to train on (covey's, PettingZoo's or Gymnasium's) or a function
             that makes one; an `env.id`; or changes to the `env` settings.
@@ -62,9 +62,8 @@ def train(
     loop.read_sources(trust)
     loop.prepare()
     with folder.writing(), reporting_disk_errors(folder.path):
-        if (
-            cluster.is_main_process()
-        ):  # Another process may have taken the folder before the lock was held.
+        # Another process may have taken the folder before the lock was held.
+        if cluster.is_main_process():
             folder.check_unused()
         _run(loop, Recorder(loop, env_object, None))
     return _open_result(folder.path)
@@ -105,8 +104,8 @@ def _open_result(path: Path) -> Run:
     run = Run(path, trust=True)
     if run.result and run.failed_seeds:
         raise SeedsFailedError(
-            f"Seeds {run.failed_seeds} of {path} met a NaN, and are left out of its scores. "
-            "The others finished. Check that rewards are finite, or try a lower algo.lr.",
+            f"Seeds {run.failed_seeds} of {path} became NaN or infinite, and are left out of its "
+            "scores. The others finished. Check that rewards are finite, or try a lower algo.lr.",
             path,
         )
     return run

@@ -72,7 +72,7 @@ class Loop:
         metrics: The sums of the metrics since the last line of the log.
         seconds: The time spent on training, over all resumes.
         rollouts: The number of rollouts that each seed has collected.
-        failed: The seeds that have met a NaN, and are left out of the results.
+        failed: The seeds whose numbers became NaN, which are left out of the results.
     """
 
     state: TrainState
@@ -134,7 +134,9 @@ class Loop:
         self._baselines = self.folder.read_baselines()
         self._opponents = load_opponents(self.plan, self.trainer.task.spec, PolicyLoader(trust))
         if self.rollouts > self.total_rollouts:
-            raise InputError(f"total_steps: the run has already taken {self.steps}. Ask for more.")
+            raise InputError(
+                f"total_steps: the run has already taken {self.steps} steps. Give that or more."
+            )
 
     def prepare(self) -> None:
         """Trace the evaluators, which may refuse an opponent, and begin to compile everything."""
@@ -395,7 +397,8 @@ class Loop:
         if not shards_agree:
             warnings.warn(
                 "The shards of a seed hold different policies, and only the first is saved. "
-                f"{self.experiment.algo.name} should pass what changes them through shards.sum.",
+                f"{self.experiment.algo.name} must combine each shard's gradients and statistics "
+                "with shards.sum.",
                 stacklevel=1,
             )
         return one_shard(policy)
@@ -421,16 +424,17 @@ def _check_settings(trainer: Trainer) -> None:
     if workload.whole_episodes and not trainer.task.horizon_known:
         raise InputError(
             "env.max_steps: a replay of whole episodes must know how long they can be, and this "
-            "environment does not say. Set it, or set algo.replay.kind=windows."
+            "environment declares no limit. Set env.max_steps, or algo.replay.kind=windows."
         )
     if experiment.total_rollouts <= workload.idle_rollouts:
         warnings.warn(
-            "Nothing will be learned: the run ends before its warm-up does, at "
+            "Nothing will be learned, because the run ends before its first update, which needs "
             f"{(workload.idle_rollouts + 1) * experiment.algo.rollout_size} steps. "
             "Raise total_steps, or lower algo.warmup_steps.",
             stacklevel=1,
         )
     if experiment.total_rollouts * workload.updates >= 2**31:
         raise InputError(
-            "total_steps: that is over 2³¹ gradient steps. Lower it, or raise algo.num_envs."
+            "total_steps: the run would take over 2³¹ gradient steps, which is more than covey can "
+            "count. Lower total_steps, or raise algo.num_envs."
         )

@@ -116,7 +116,8 @@ def check_fits(parts: dict[str, int], mesh: DeviceMesh) -> None:
         advice += f" for the {mesh.seeds} seeds, or lower seeds"
     raise InputError(
         f"This run needs about {decimal(needed)} of memory, and there are "
-        f"{decimal(int(available))}. {advice}. To overrule this estimate, set COVEY_MEMORY_GB."
+        f"{decimal(int(available))} available. {advice}. To override the amount that is "
+        "available, set COVEY_MEMORY_GB."
     )
 
 

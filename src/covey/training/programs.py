@@ -166,7 +166,7 @@ class Programs:
 def _needs_plain_numbers(error: Exception) -> bool:
     """Return whether code failed because it was given a tracer where it needs a Python number.
 
-    JAX has errors of its inputs for `if`, `float` and NumPy. A static argument, a hash or a format
+    JAX has special errors for `if`, `float` and NumPy. A static argument, a hash or a format
     gives a plain TypeError or ValueError, which names the tracer.
     """
     return isinstance(error, jax.errors.JAXTypeError) or "Tracer" in str(error)

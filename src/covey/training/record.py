@@ -32,7 +32,7 @@ class Recorder:
         earlier: The stored run, if it is being resumed.
 
     Attributes:
-        record: The content of run.json while the run has_trained.
+        record: The content of run.json while the run trains.
         begun: Whether the folder has been changed.
     """
 

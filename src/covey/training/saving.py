@@ -35,7 +35,7 @@ class Checkpoint(NamedTuple):
 
 
 def save(folder: RunFolder, steps: int, checkpoint: Checkpoint, policy: AbstractPolicy) -> None:
-    """Write the policies and then the checkpoint, so that the policies are never the older."""
+    """Write the policies and then the checkpoint, so that the policies are never older than it."""
     best = checkpoint.best
     failed = checkpoint.failed
     # A failed seed leaves its best policy. Before any evaluation, the latest policy is the best.
@@ -95,8 +95,8 @@ def load(folder: RunFolder, programs: Programs) -> Checkpoint | None:
         state = state._replace(collector=fill(state_shapes.collector, arrays, "collector/"))
     except MismatchError as error:
         warnings.warn(
-            f"The environments' saved state no longer fits ({error}). Their episodes begin "
-            "afresh; all else is restored.",
+            f"The environments' saved state no longer fits ({error}), so they begin new "
+            "episodes. Everything else is restored.",
             stacklevel=1,
         )
     steps = state.rollouts.item(0) * programs.trainer.experiment.algo.rollout_size

@@ -101,7 +101,8 @@ class Trainer:
         """Return the state before training. The shards of a seed share `key`, and so weights."""
         if self.experiment.init_from or self.experiment.algo.sources() or self.plan.frozen:
             raise InputError(
-                "init_from, algo.pool and frozen groups need covey.train, which reads their runs."
+                "A Trainer cannot load weights from other runs. Use covey.train for init_from, "
+                "algo.pool.members and frozen groups."
             )
         return self.fresh_state(key, shard)
 

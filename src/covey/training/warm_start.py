@@ -42,7 +42,9 @@ def _source_arrays(programs: Programs, loader: PolicyLoader) -> Arrays:
             _check_fit(programs, (f"learner/{path}/",), weights)
         except MismatchError as error:
             setting = next(iter(sources))
-            raise InputError(f"algo.{setting}: those policies do not fit: {error}.") from error
+            raise InputError(
+                f"algo.{setting}: those policies do not fit this run: {error}."
+            ) from error
         for name, array in weights.items():
             arrays[name] = np.broadcast_to(array, (trainer.experiment.seeds, 1, *array.shape))
     return arrays
@@ -63,11 +65,14 @@ def _initial_weights(programs: Programs, source: StoredRun) -> Arrays:
     trainer = programs.trainer
     experiment = trainer.experiment
     if not trainer.learner.weights:
-        raise InputError(f"{experiment.algo.name} must say where its `weights` are.")
+        raise InputError(
+            f"{experiment.algo.name} must say where its `weights` are, by setting that attribute "
+            "to their paths in its state."
+        )
     live = source.live_seeds()
     seeds = [live[seed % len(live)] for seed in range(experiment.seeds)]
 
-    advice = "Match its algo.network and environment"
+    advice = "Use the same algo.network and environment as that run"
     if experiment.init_weights == "all":
         prefixes = tuple(f"learner/{path}/" for path in trainer.learner.weights)
         weights = _from_checkpoint(source, seeds, prefixes)
@@ -106,7 +111,7 @@ def _from_checkpoint(source: StoredRun, seeds: list[int], prefixes: tuple[str, .
     stored = RunFolder(source.path).checkpoints.load_newest(paths)
     if stored is None:
         raise InputError(
-            f"{source.path} has no checkpoint. For its policy, set init_weights=final."
+            f"{source.path} has no checkpoint. To start from its policy, set init_weights=final."
         )
     return {
         name: array[seeds, :1] for name, array in stored.items() if f"{name}/".startswith(prefixes)
@@ -134,5 +139,5 @@ def _check_same_meaning(source: StoredRun, trained: LearnerConfig, algo: Learner
         if new != old:
             raise InputError(
                 f"the weights of {source.path} were trained with algo.{name}={old}, not {new}. "
-                "Match it."
+                f"Set algo.{name}={old}."
             )

@@ -90,7 +90,7 @@ def elo(points: PointsWon) -> Float[np.ndarray, " player"]:
 
     Each pair that met is given one more draw, so that winning every game has a finite rating.
     """
-    from scipy.optimize import minimize  # SciPy is slow to import.
+    from scipy.optimize import minimize
     from scipy.special import expit
 
     have_met = (points + points.T) > 0
