@@ -72,7 +72,7 @@ def test_one_reward_is_enough_and_a_constant_one_teaches_if_episodes_vary():
     assert not diagnosed("iql", *rows(0, 5, 6)).findings
     assert not diagnosed("iql", {}, *rows(0, 5, 6, 7)).findings
     assert not diagnosed("ppo", *rows(1, 20, 25, 30)).findings
-    assert "but -1 " in str(diagnosed("ppo", *rows(-1, 200, 200, 200)).findings["reward"])
+    assert "other than -1 " in str(diagnosed("ppo", *rows(-1, 200, 200, 200)).findings["reward"])
     assert not diagnosed("ppo", *rows(1, None, None, None)).findings  # None has ended yet.
     costs = [row | {"lowest_reward": -3} for row in rows(-1, 9, 9, 9)]  # The team's is their sum.
     for rule, warned in {"sum": True, "shared": False}.items():
