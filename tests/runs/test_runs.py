@@ -202,7 +202,7 @@ def test_environment_state_that_no_longer_loads_is_begun_afresh(copy):
         return {name.replace("velocity", "speed"): x for name, x in saved.items()} | retired
 
     before = rewrite_checkpoint(copy, rename)
-    with pytest.warns(UserWarning, match="afresh"):
+    with pytest.warns(UserWarning, match="so they begin new episodes"):
         covey.resume(copy, total_steps=656)
     after = RunFolder(copy).checkpoints.load_newest()
     close(after["learner/optimiser/count"], before["learner/optimiser/count"] + 1)
