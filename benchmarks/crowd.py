@@ -8,16 +8,21 @@ import covey
 
 class Crowd:
     def __init__(self, agents: int = 10) -> None:
-        spaces = {"observation": covey.Vector(5), "actions": covey.Discrete(5)}
-        self.spec = covey.EnvSpec(agents=agents, horizon=25, team_reward="sum", **spaces)
+        self.spec = covey.EnvSpec(
+            agents=agents,
+            observation=covey.Vector(5),
+            actions=covey.Discrete(5),
+            horizon=25,
+            team_reward="sum",
+        )
 
     def reset(self, key: Array) -> tuple[Array, covey.Step]:
         seen = jax.random.uniform(key, (self.spec.agents, 5))
         return seen, covey.Step(seen)
 
     def step(self, key: Array, seen: Array, actions: Array) -> tuple[Array, covey.Step]:
-        later, step = self.reset(key)
-        return later, step._replace(reward=actions == seen.argmax(-1))
+        next_seen, step = self.reset(key)
+        return next_seen, step._replace(reward=actions == seen.argmax(-1))
 
 
 make = Crowd

@@ -3,7 +3,7 @@
     python benchmarks/gpu_check.py [--jaxmarl DIR] [--peer-python PYTHON]
 
 It fails if training gives other results than on the CPU, or if a preset does not learn. With no
-GPU, the CPU stands in: it runs the GPU's forms for the first check, and its own for the rest.
+GPU, the CPU stands in: it runs the GPU's code paths in the first check, and the CPU's after it.
 """
 
 import os
@@ -30,9 +30,11 @@ from covey.maths.platform import compiling_for
 WORKS = ["qmix-spread", "ippo-spread", "transfqmix-spread"]
 SMALL_Q = {"warmup_steps": 0, "batch_size": 8, "replay": {"capacity": 2000}, "adam_eps": 1e-4}
 SMALL_PPO = {"rollout_steps": 16, "epochs": 2}
-ROLLOUTS, TOLERANCE, LEARNED = 4, 1e-2, -36
+ROLLOUTS = 4
+TOLERANCE = 1e-2
+LEARNED_RETURN = -36
 LAST_START = 8 * 60
-"""Seconds after which no row is begun, so that all ends within ten minutes."""
+"""No row is begun after this many seconds, so that the check ends within ten minutes."""
 
 GRAPHS = "--xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE"
 SIZES = {
@@ -43,13 +45,19 @@ SIZES = {
 }
 
 
-def trained(trainer: covey.Trainer, device: jax.Device, forms: str) -> list[np.ndarray]:
-    """The losses of a few rollouts, and how far they moved each array of weights."""
+def trained(trainer: covey.Trainer, device: jax.Device, platform: str) -> list[np.ndarray]:
+    """Return the losses of a few rollouts, and how far they moved each array of weights."""
     options = supported_options(OFTEN) if device.platform == "cpu" else {}
-    with jax.default_device(device), compiling_for(forms), jax.default_matmul_precision("highest"):
-        update, policy = jax.jit(trainer.update, compiler_options=options), jax.jit(trainer.policy)
+    with (
+        jax.default_device(device),
+        compiling_for(platform),
+        jax.default_matmul_precision("highest"),
+    ):
+        update = jax.jit(trainer.update, compiler_options=options)
+        policy = jax.jit(trainer.policy)
         state = jax.jit(trainer.fresh_state)(jax.random.key(0), 0)
-        before, losses = jax.device_get(policy(state)), []
+        before = jax.device_get(policy(state))
+        losses = []
         for _ in range(ROLLOUTS):
             state, metrics = update(state)
             losses.append(metrics["loss"].total)
@@ -60,7 +68,7 @@ def trained(trainer: covey.Trainer, device: jax.Device, forms: str) -> list[np.n
 
 
 def disagreement(work: str) -> list[float]:
-    """The distance of each of the GPU's results from the CPU's, as a share of the CPU's size."""
+    """Return the GPU's relative error against the CPU, in the losses and in the worst weights."""
     algo = (SMALL_PPO if "ppo" in work else SMALL_Q) | {"network": {"standardise": False}}
     trainer = covey.Trainer(covey.load_experiment(HERE / f"work/{work}.yaml", algo=algo))
     expected = trained(trainer, jax.devices("cpu")[0], "cpu")
@@ -73,8 +81,9 @@ def disagreement(work: str) -> list[float]:
 
 
 def sizes() -> Iterator[list[str]]:
-    """They compile side by side. One that fails, as on a small card, leaves the others be."""
-    pool, ready = ThreadPoolExecutor(), {}
+    """Yield a row for each size. If one fails, as it may on a small GPU, the others still run."""
+    pool = ThreadPoolExecutor()
+    ready = {}
     starts = [pool.submit(speed.covey_on, work, *more, **env) for work, more, env in SIZES.values()]
     for name, start in zip(SIZES, starts, strict=True):
         if error := start.exception():
@@ -83,12 +92,18 @@ def sizes() -> Iterator[list[str]]:
         else:
             ready[name] = start.result()
     rates = race(list(ready.values()), turns=3)
-    for (name, each), rate in zip(ready.items(), rates, strict=True):
-        yield [name, f"{median(rate):,.0f}", ratio(rate, rates[0]), f"{each.finish() / 1e9:.2f}"]
+    for (name, contestant), rate in zip(ready.items(), rates, strict=True):
+        yield [
+            name,
+            f"{median(rate):,.0f}",
+            ratio(rate, rates[0]),
+            f"{contestant.finish() / 1e9:.2f}",
+        ]
 
 
 def main() -> None:
-    options, began = speed.parser_of_peers(__doc__).parse_args(), time.monotonic()
+    options = speed.parser_of_peers(__doc__).parse_args()
+    began = time.monotonic()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
     device = jax.devices()[0]
@@ -109,8 +124,8 @@ def main() -> None:
     table(
         ["Preset", "Return", "Cold, s", "Warm, s"], [[quick.preset, *map("{:.1f}".format, figures)]]
     )
-    if figures[0] < LEARNED:
-        sys.exit(f"FAILED: the return should be above {LEARNED}.")
+    if figures[0] < LEARNED_RETURN:
+        sys.exit(f"FAILED: the return should be above {LEARNED_RETURN}.")
 
     table(["Size", "Steps/s", "× the first", "Peak GB"], sizes())
     left = list(WORKS)

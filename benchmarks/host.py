@@ -6,8 +6,8 @@ Every side uses two processes, and they take turns so that a drift in the machin
 Collection is acting, stepping and gathering rollouts, without learning. The bare sides play at
 random, with no exchange between processes:
 
-    one copy     the environment that covey's workers hold, once in each process
-    all copies   as many of those as covey steps, one after another
+    single       the environment that covey's workers hold, once in each process
+    all          as many environments as covey steps, one after another
     unwrapped    Atari only: PettingZoo's game without its wrappers, once in each, frames skipped
     pettingzoo   Atari only: the game's own `parallel_env`, once in each, with frames skipped
 """
@@ -36,36 +36,42 @@ PROCESSES = 2
 
 
 def rate(work: Callable[[], int], seconds: float) -> float:
-    """Steps per second, where `work` says how many it took."""
-    steps, began = 0, time.perf_counter()
+    """Return the steps per second. `work` takes some steps, and returns how many."""
+    steps = 0
+    began = time.perf_counter()
     while (taken := time.perf_counter() - began) < seconds:
         steps += work()
     return steps / taken
 
 
 def random_play(envs: list[Any], frames: int = 1) -> Callable[[], int]:
-    env, turns = envs[0], cycle(envs)
+    env = envs[0]
+    turns = cycle(envs)
     plans = cycle([{a: env.action_space(a).sample() for a in env.agents} for _ in range(1009)])
 
     def step() -> int:
-        env, actions = next(turns), next(plans)
+        env = next(turns)
+        actions = next(plans)
         for _ in range(frames):
             _, _, terminated, truncated, _ = env.step(actions)
             if all(terminated[agent] or truncated[agent] for agent in terminated):
-                env.reset_again(1) if hasattr(env, "reset_again") else env.reset(seed=None)
+                if hasattr(env, "reset_again"):
+                    env.reset_again(1)
+                else:
+                    env.reset(seed=None)
                 break
         return 1
 
     return step
 
 
-def serve_bare(recipe: bytes, copies: int, pipe: Connection) -> None:
+def serve_bare(recipe: bytes, num_envs: int, pipe: Connection) -> None:
     """Send the names of the sides, then the rate of each side that is asked for."""
     factory, options = pickle.loads(recipe)
-    envs = [build(factory, options) for _ in range(copies)]
+    envs = [build(factory, options) for _ in range(num_envs)]
     for seed, env in enumerate(envs):
         env.reset(seed=seed)
-    sides = {"one copy": random_play(envs[:1]), "all copies": random_play(envs)}
+    sides = {"single": random_play(envs[:1]), "all": random_play(envs)}
     if options.get("obs_type") == "ram":
         module = importlib.import_module(f"pettingzoo.atari.{factory.args[0]}")
         roms = Path(envs[0].game.rom_path).parent
@@ -97,12 +103,13 @@ def main() -> None:
     shards = choose_shards(experiment.shards, experiment.seeds, experiment.algo.divisible)
     mesh = DeviceMesh(experiment.seeds, shards)
     trainer = covey.Trainer(experiment, shards=mesh.shard_axes())
-    state, start = Programs(trainer, mesh).init(), partial(EpisodeKey, experiment.seed, TRAINING, 0)
+    state = Programs(trainer, mesh).init()
+    start = partial(EpisodeKey, experiment.seed, TRAINING, 0)
     context = multiprocessing.get_context("spawn")
-    pipes, theirs = zip(*(context.Pipe() for _ in range(PROCESSES)), strict=True)
-    copies = experiment.seeds * experiment.algo.num_envs // PROCESSES
-    for pipe in theirs:
-        arguments = (trainer.task.env.recipe, copies, pipe)
+    pipes, child_pipes = zip(*(context.Pipe() for _ in range(PROCESSES)), strict=True)
+    num_envs = experiment.seeds * experiment.algo.num_envs // PROCESSES
+    for pipe in child_pipes:
+        arguments = (trainer.task.env.recipe, num_envs, pipe)
         context.Process(target=serve_bare, args=arguments, daemon=True).start()
 
     def collect() -> int:
@@ -111,7 +118,8 @@ def main() -> None:
 
     with closing(trainer.collector):
         collect()
-        sides, turns = [pipe.recv() for pipe in pipes][-1], []
+        sides = [pipe.recv() for pipe in pipes][-1]
+        turns = []
         for _ in range(args.turns):
             turns.append({side: sum(ask(pipes, (side, args.seconds))) for side in sides})
             turns[-1]["covey"] = rate(collect, args.seconds)

@@ -46,7 +46,9 @@ def train(names: list[str]) -> None:
     import covey
 
     covey.use_all_cores()
-    for name in [name for name in names if not Path(name, "scores.json").exists()]:
+    for name in names:
+        if Path(name, "scores.json").exists():
+            continue
         preset, *overrides = CASES[name].split()
         covey.train(preset, [*BRIEF.split(), *overrides], out=name)
         run = covey.resume(name, total_steps=6144)

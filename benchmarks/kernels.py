@@ -55,7 +55,7 @@ DENSE = [
 def best_seconds(
     functions: Sequence[Callable], args: Sequence[Array], flops: float, rounds: int = 7
 ) -> list[float]:
-    """The least time of one call of each function, taking turns.
+    """Return the least time of one call of each function, taking turns.
 
     Calls repeat inside a compiled loop, as in training, so that dispatch is not counted.
     """
@@ -68,8 +68,8 @@ def best_seconds(
             return tied, function(*tied)
 
         def run(*args: Array) -> Array:
-            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *args))
-            return jax.lax.fori_loop(0, repeats, step, (args, blank))[1]
+            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *args))
+            return jax.lax.fori_loop(0, repeats, step, (args, zeros))[1]
 
         return jax.jit(run).lower(*args).compile()
 
@@ -88,7 +88,7 @@ def normal(*shape: int) -> Array:
 
 
 def peak_gflops() -> float:
-    """The best rate of a cache-resident fused product and a large XLA one, on the default device.
+    """Return the default device's best rate, on a small fused product or a large one of XLA's.
 
     XLA may spread its product over every core the process has: pin it to measure one.
     """
@@ -106,20 +106,24 @@ def peak_gflops() -> float:
 
 
 def cases() -> Iterator[tuple[str, str, dict, list[Array], float, bool]]:
-    """Each case's name, layer, options, arguments, forward FLOPs, and whether it is trained."""
+    """Yield each case's name, layer, options, arguments, forward FLOPs and whether it trains."""
     for cell, steps, rows, size, width in RECURRENT:
         name = f"{cell} {steps}x{rows} {size}->{width}"
-        hidden, first = normal(rows, width), normal(steps, rows) > 0.18
+        hidden = normal(rows, width)
+        first = normal(steps, rows) > 0.18
         if cell == "mingru":
             yield name, cell, {}, [hidden, normal(steps, rows, 2 * width), first], 0, True
             continue
-        state, wide = ([hidden], 3 * width) if cell == "gru" else ([hidden, hidden], 4 * width)
+        state = [hidden] if cell == "gru" else [hidden, hidden]
+        wide = 3 * width if cell == "gru" else 4 * width
         weights = [normal(size, wide), normal(width, wide), normal(4 * width)]
         args = [*state, normal(steps, rows, size), first, *weights]
         yield name, cell, {}, args, 2 * steps * rows * (size + width) * wide, steps > 1
     for rows, size, width, relu in DENSE:
         args = [normal(rows, size), normal(size, width), normal(width)]
-        name = f"dense {rows} {size}->{width}{' relu' * relu}"
+        name = f"dense {rows} {size}->{width}"
+        if relu:
+            name += " relu"
         yield name, "dense", {"relu": relu}, args, 2 * rows * size * width, rows > 100
 
 
@@ -142,8 +146,10 @@ def main(words: Sequence[str]) -> None:
         pair: list[Callable] = [
             functools.partial(getattr(m, layer), **options) for m in (kernels, reference)
         ]
-        passes = [("forward", pair, flops), ("train", list(map(trained, pair)), 3 * flops)]
-        for label, functions, work in passes[: 1 + is_trained]:
+        passes = [("forward", pair, flops)]
+        if is_trained:
+            passes.append(("train", list(map(trained, pair)), 3 * flops))
+        for label, functions, work in passes:
             fused, plain = best_seconds(functions, args, work or 2e7)
             print(
                 f"{name:26}{label:8}{fused * 1e6:11.1f}{work / fused / 1e9:9.1f}"

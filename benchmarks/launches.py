@@ -54,11 +54,11 @@ FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after
 class OnH100(DeviceMesh):
     @cached_property
     def grid(self) -> jax.sharding.Mesh:
-        facts = " ".join(f"{name}: {value}" for name, value in CARD.items())
+        properties = " ".join(f"{name}: {value}" for name, value in CARD.items())
         description = (
             'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '
             "runtime_version { major: 12 minor: 9 } dnn_version_info { major: 9 minor: 7 } "
-            f"gpu_device_info {{ {facts} }}"
+            f"gpu_device_info {{ {properties} }}"
         )
         card = get_topology_desc(platform="cuda", target_config=description, topology="1x1x1")
         return jax.sharding.Mesh(np.reshape(card.devices, (1, 1)), tuple(SPREAD))
@@ -68,24 +68,28 @@ class OnH100(DeviceMesh):
 
 
 def count(program: str) -> Counter:
-    """Launches and waits in compiled HLO. All sides of a branch count, and an open loop once."""
+    """Count the launches and waits in compiled HLO.
+
+    Every side of a branch counts. A loop of unknown length counts once.
+    """
     bodies = dict(re.findall(r"^(?:ENTRY )?%(\S+) .*\{\n((?:  .*\n)+)", program, re.M))
 
     def within(name: str) -> Counter:
-        found = Counter()
+        counts = Counter()
         for line in bodies[name].splitlines():
             kind = re.search(r" = .*? ([a-z][a-z-]*)\(", line)[1]
             if kind not in ("while", "conditional", "call"):
-                found["launches"] += kind not in FREE
+                if kind not in FREE:
+                    counts["launches"] += 1
                 continue
             passes = re.search(r'known_trip_count":\{"n":"(\d+)', line)
-            found["waits"] += kind != "call" and not passes
+            if kind != "call" and not passes:
+                counts["waits"] += 1
+            repeats = int(passes[1]) if passes else 1
             called = re.sub(r"condition=%\S+", "", line) if passes else line
             for inner in bodies.keys() & set(re.findall(r"%([\w.-]+)", called)):
-                found.update(
-                    {k: n * int(passes[1] if passes else 1) for k, n in within(inner).items()}
-                )
-        return found
+                counts.update({key: repeats * number for key, number in within(inner).items()})
+        return counts
 
     return within(re.search(r"^ENTRY %(\S+)", program, re.M)[1])
 
@@ -106,15 +110,18 @@ def use_the_compiler_alone() -> None:
 
 def main() -> None:
     use_the_compiler_alone()
-    overrides, missed = [word for word in sys.argv[1:] if "=" in word], False
+    overrides = [word for word in sys.argv[1:] if "=" in word]
+    missed = False
     print("| Work | Launches | Limit | Waits for the host | Compile, s |\n|---|---|---|---|---|")
     for name in [word for word in sys.argv[1:] if "=" not in word] or LIMITS:
-        work, began = Path(__file__).parent / f"work/{name}.yaml", time.perf_counter()
+        work = Path(__file__).parent / f"work/{name}.yaml"
+        began = time.perf_counter()
         program = compiled(covey.load_experiment(work if work.exists() else name, overrides))
-        seconds, found = time.perf_counter() - began, count(program.as_text())
+        seconds = time.perf_counter() - began
+        counts = count(program.as_text())
         limit = f"{LIMITS[name]:,}" if name in LIMITS else ""
-        print(f"| {name} | {found['launches']:,} | {limit} | {found['waits']} | {seconds:.0f} |")
-        missed |= found["launches"] > LIMITS.get(name, np.inf) or found["waits"] > 0
+        print(f"| {name} | {counts['launches']:,} | {limit} | {counts['waits']} | {seconds:.0f} |")
+        missed |= counts["launches"] > LIMITS.get(name, np.inf) or counts["waits"] > 0
     sys.exit(missed)
 
 

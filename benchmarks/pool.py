@@ -20,7 +20,8 @@ if __name__ == "__main__":
         both = [Contestant([*command, pool, "total_steps=1e9"]) for pool in pools]
         rates = race(both)
         print("| Pool | Steps/s | × time | Compile, s |\n|---|---|---|---|")
-        for size, each, rate in zip(SIZES, both, rates, strict=True):
-            time_taken, seconds = ratio(rates[0], rate), each.compile_seconds
+        for size, contestant, rate in zip(SIZES, both, rates, strict=True):
+            time_taken = ratio(rates[0], rate)
+            seconds = contestant.compile_seconds
             print(f"| {size} | {median(rate):,.0f} | {time_taken} | {seconds:.0f} |")
-            each.finish()
+            contestant.finish()

@@ -58,7 +58,7 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Row:
-    """rows.yaml explains the fields."""
+    """One row of the results page. rows.yaml explains the fields."""
 
     name: str
     train: str = ""
@@ -89,7 +89,7 @@ class Row:
 
     @property
     def fingerprint(self) -> str:
-        """It changes with the row's arguments, its preset and the rows that it trains from."""
+        """A hash of the row's arguments, its preset and the rows that it trains from."""
         preset = covey.load_experiment(self.arguments[0]).model_dump_json(exclude_defaults=True)
         earlier = "".join(read_rows()[name].fingerprint for name in runs_named(self.train))
         return hashlib.sha256(f"{preset} {self.arguments}{earlier}".encode()).hexdigest()[:12]
@@ -102,8 +102,8 @@ class Row:
 
 @cache
 def read_rows() -> dict[str, Row]:
-    given = yaml.safe_load(Path(__file__).with_name("rows.yaml").read_bytes())
-    return {name: Row(name, **fields or {}) for name, fields in given.items()}
+    rows = yaml.safe_load(Path(__file__).with_name("rows.yaml").read_bytes())
+    return {name: Row(name, **fields or {}) for name, fields in rows.items()}
 
 
 def runs_named(command: str) -> list[str]:
@@ -120,17 +120,17 @@ class Bench:
 
     def command(self, *arguments: str) -> Record:
         command = [sys.executable, "-m", "covey", *arguments, "--json"]
-        paths = os.pathsep.join(
-            [*sys.path[:1], os.environ.get("PYTHONPATH", ".")]
-        )  # For opponents.
+        # This folder is on the path because it holds scripted opponents.
+        paths = os.pathsep.join([sys.path[0], os.environ.get("PYTHONPATH", ".")])
         options = {"cwd": self.folder, "env": os.environ | {"PYTHONPATH": paths}}
         return json.loads(subprocess.check_output(command, **options))
 
     def trained(self, row: Row, *changes: str) -> tuple[covey.Run, Record]:
-        """The row's finished run; and its fingerprint, its commit and the CPU seconds it took."""
+        """Return the row's finished run, and a note of its fingerprint, commit and CPU seconds."""
         for name in runs_named(row.train):
             self.trained(self.rows[name])
-        out, note = self.folder / "runs" / row.name, self.folder / "notes" / row.name
+        out = self.folder / "runs" / row.name
+        note = self.folder / "notes" / row.name
         note.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(note.with_suffix(".lock")):
             kept = note.exists() and (out / "config.yaml").exists()
@@ -163,16 +163,17 @@ class Bench:
     def measure(self, row: Row) -> Record:
         run, made = self.trained(row)
         result = run.result
-        baselines = {
-            name: by_seed(unskilled(run.experiment, max(result["episodes"], 64), name == "idle"))
-            for name in ("random", "idle")[: 1 + row.idle]
-        }
+        episodes = max(result["episodes"], 64)
+        baselines = {"random": by_seed(unskilled(run.experiment, episodes, idle=False))}
+        if row.idle:
+            baselines["idle"] = by_seed(unskilled(run.experiment, episodes, idle=True))
         scores = by_seed(result)
-        own, (random,) = np.array(scores[row.metric]), baselines["random"][row.metric]
+        trained = np.array(scores[row.metric])
+        (random,) = baselines["random"][row.metric]
         return {
             "metric": row.metric,
             "scores": scores,
-            "floor": rounded(row.sign * floor(row.sign * own, row.sign * random)),
+            "floor": rounded(row.sign * floor(row.sign * trained, row.sign * random)),
             **baselines,
             "steps": result["steps"],
             "episodes": result["episodes"],
@@ -183,7 +184,7 @@ class Bench:
 
 
 def random_play(task: Task, episodes: int, idle: bool) -> EpisodeStats:
-    """Episodes of random legal actions or, if `idle`, of the first legal action."""
+    """Play episodes of random legal actions or, if `idle`, of the first legal action."""
     mesh = DeviceMesh(1, 1)
     batch = min(episodes, 16 if isinstance(task, PythonTask) else 128)
     players = {ALL_SEATS: mesh.stack([RandomPolicy(task.spec, idle)])}
@@ -192,7 +193,7 @@ def random_play(task: Task, episodes: int, idle: bool) -> EpisodeStats:
 
 
 def unskilled(experiment: covey.Experiment, episodes: int, idle: bool) -> Record:
-    """The scores of random play, which also takes the place of every opponent."""
+    """Return the scores of random play, which also takes the place of every opponent."""
     task = make_task(experiment.env)
     plan = make_plan(with_values(experiment, {"eval.against": ("random",)}), task)
     if not plan.opposed:
@@ -204,10 +205,9 @@ def unskilled(experiment: covey.Experiment, episodes: int, idle: bool) -> Record
     with closing(Evaluator(task, mesh, players, config, plan.groups)) as evaluator:
         stats = evaluator.score(players, 0, episodes)
     if hasattr(task.env, "deals"):
-        legal = (tree := GameTree(task)).seen.legal
-        stats["exploitability"] = np.full(
-            (1, 1), tree.exploitability(legal / legal.sum(-1)[..., None])
-        )
+        tree = GameTree(task)
+        uniform = tree.seen.legal / tree.seen.legal.sum(-1)[..., None]
+        stats["exploitability"] = np.full((1, 1), tree.exploitability(uniform))
     return summarise(stats)
 
 
@@ -234,12 +234,13 @@ def curve(run: covey.Run, metric: str) -> dict[int, list[float]]:
 
 
 def floor(scores: list[float], random: float) -> float:
-    """The mean of as many new seeds should stay above this.
+    """Return a score that the mean of as many new seeds should stay above.
 
     It lies four standard errors of the difference below the mean. A few seeds can agree by chance,
     so it is also a tenth of the way down to random play.
     """
-    mean, error = np.mean(scores), np.std(scores, ddof=1) * np.sqrt(2 / len(scores))
+    mean = np.mean(scores)
+    error = np.std(scores, ddof=1) * np.sqrt(2 / len(scores))
     return mean - 4 * error - abs(mean - random) / 10
 
 
@@ -253,10 +254,11 @@ def store(root: Path, name: str, record: Record) -> None:
 
 
 def to_check(rows: dict[str, Row], results: dict[str, Record]) -> list[Row]:
-    """An hour of presets whose floors tell something: those marked, and then the quickest."""
+    """Return an hour of presets whose floors beat random play: the marked, then the quickest."""
 
     def telling(name: str) -> bool:
-        record, row = results[name], rows[name]
+        record = results[name]
+        row = rows[name]
         above = row.sign * (record["floor"] - record["random"][row.metric][0]) > 0
         return above and not row.train and record["episodes"] >= FEWEST_EPISODES
 
@@ -268,14 +270,16 @@ def to_check(rows: dict[str, Row], results: dict[str, Record]) -> list[Row]:
 
 
 def check(rows: dict[str, Row], chosen: list[Row], results: dict[str, Record]) -> list[str]:
-    """The names of the rows that fall below their floors, or are warned of not learning."""
+    """Return the names of the rows that fall below their floors, or get a learning warning."""
     failed = []
     with tempfile.TemporaryDirectory() as folder:
         for row in chosen:
             run, _ = Bench(rows, Path(folder)).trained(row, f"seed={CHECKING_SEED}")
-            score, least = np.mean(by_seed(run.result)[row.metric]), results[row.name]["floor"]
+            score = np.mean(by_seed(run.result)[row.metric])
+            least = results[row.name]["floor"]
             print(f"{row.name}: {row.metric} {score:.4g}, floor {least:.4g}", flush=True)
-            failed += [row.name] * bool(row.sign * (score - least) < 0 or diagnose(run))
+            if row.sign * (score - least) < 0 or diagnose(run):
+                failed.append(row.name)
     return failed
 
 
@@ -287,7 +291,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/results"))
     parser.add_argument("--root", type=Path, default=results_page.ROOT, help="to write to")
     parser.add_argument("--commit", help="the code's, if it is a copy that git does not know")
-    options, rows = parser.parse_args(), read_rows()
+    options = parser.parse_args()
+    rows = read_rows()
     results = read_results(options.root / results_page.RESULTS)
     if unknown := set(options.rows) - (results if options.check else rows).keys():
         parser.error(f"no such row: {', '.join(sorted(unknown))}")

@@ -15,8 +15,9 @@ COVEY = [sys.executable, "-m", "covey"]
 def timed(
     command: Sequence, folder: str, timeout: float | None = None, code: int = 0, **environment: str
 ) -> tuple[float, str]:
-    """A process's seconds and output, with `folder` as its home and its cache."""
-    began, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": folder} | environment
+    """Return a process's seconds and output. `folder` is its working folder and its cache."""
+    began = time.perf_counter()
+    environment = os.environ | {"XDG_CACHE_HOME": folder} | environment
     done = subprocess.run(
         command, cwd=folder, env=environment, timeout=timeout, capture_output=True, text=True
     )

@@ -12,20 +12,29 @@ from covey.config.results import read_results
 
 ROOT = Path(__file__).parents[1]
 RESULTS = "src/covey/config/results.json"
-PAGE, CURVES = ROOT / "docs/results.md", ROOT / "docs/curves"
+PAGE = ROOT / "docs/results.md"
+CURVES = ROOT / "docs/curves"
 UNMEASURED = "not measured"
-WIDTH, HEIGHT = 110, 36
+WIDTH = 110
+HEIGHT = 36
 
 
-def number(value: float, like: float | None = None) -> str:
-    """To as many places as suit `like`."""
-    size = abs(value if like is None else like)
-    places = 0 if size >= 100 else 1 if size >= 10 else 3 if 0 < size < 0.1 else 2
+def number(value: float, scale: float | None = None) -> str:
+    """Format a number with as many decimal places as suit `scale`, or else the number itself."""
+    size = abs(value if scale is None else scale)
+    if size >= 100:
+        places = 0
+    elif size >= 10:
+        places = 1
+    elif 0 < size < 0.1:
+        places = 3
+    else:
+        places = 2
     return f"{round(value, places) + 0.0:.{places}f}".replace("-", "−")
 
 
 def estimate(values: Any) -> str:
-    """The mean over seeds, and half the width of its 95% interval."""
+    """Format the mean over seeds, and half the width of its 95% interval."""
     mean = np.mean(values)
     return f"{number(mean)} ± {number(margin_of_error(values), mean)}"
 
@@ -35,19 +44,20 @@ def duration(seconds: float) -> str:
 
 
 def curve(record: dict[str, Any]) -> str:
-    """A line for each seed, and a dashed one for random play."""
-    steps, values = np.array([*map(int, record["curve"])]), np.array([*record["curve"].values()])
+    """Return an SVG with a line for each seed, and a dashed one for random play."""
+    steps = np.array(list(map(int, record["curve"])))
+    values = np.array(list(record["curve"].values()))
     (random,) = record["random"][record["metric"]]
-    low, high = min(values.min(), random), max(values.max(), random)
+    low = min(values.min(), random)
+    high = max(values.max(), random)
 
     def line(x: Any, y: Any, style: str) -> str:
-        across, down = (
-            WIDTH * x / record["steps"],
-            (high - y) / (high - low or 1) * (HEIGHT - 4) + 2,
-        )
+        across = WIDTH * x / record["steps"]
+        down = (high - y) / (high - low or 1) * (HEIGHT - 4) + 2
         points = " ".join(f"{a:.0f},{b:.1f}" for a, b in zip(across, down, strict=True))
         if len(x) == 1:  # A line of no length, whose round ends make a dot.
-            points, style = f"{points} {points}", f'stroke-linecap="round" stroke-width="4" {style}'
+            points = f"{points} {points}"
+            style = f'stroke-linecap="round" stroke-width="4" {style}'
         return f'<polyline points="{points}" {style}/>'
 
     ends = np.array([0, record["steps"]])
@@ -62,31 +72,36 @@ def curve_file(name: str) -> str:
 
 
 class Cells:
-    """What the template may ask for."""
+    """The tables and scores that the template can ask for."""
 
     def __init__(self, rows: dict[str, Any], results: dict[str, Any]) -> None:
-        self.rows, self.results = rows, results
+        self.rows = rows
+        self.results = results
 
     def table(self, *names: str) -> str:
         published = any(getattr(self.rows.get(name), "published", "") for name in names)
         head = ["Row", "Score", "Random play", "Steps", "Seeds", "Time", "Curve"]
-        head += ["Published"] * published
+        if published:
+            head.append("Published")
         lines = [head, ["---"] * len(head), *(self._row(name)[: len(head)] for name in names)]
         return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
     def _row(self, name: str) -> list[str]:
-        row, record = self.rows.get(name), self.results.get(name)
+        row = self.rows.get(name)
+        record = self.results.get(name)
         label = f"`{name}`, {row.label}" if row and row.label else f"`{name}`"
         if record is None:
             return [label, UNMEASURED, *[""] * 5, row.published if row else ""]
-        metric, seeds = record["metric"], len(record["scores"]["return"])
+        metric = record["metric"]
+        seeds = len(record["scores"]["return"])
         score = ("" if metric == "return" else f"`{metric}` ") + self.score(name)
         random = number(*record["random"][metric])
         if "idle" in record:
             random += f"; doing nothing, {number(*record['idle'][metric])}"
         steps = record["steps"]
         cost = f"{steps / 1e6:.2g}M" if steps > 99e4 else f"{steps / 1e3:.0f}k"
-        time, picture = duration(record["seconds"] / seeds), f"![](curves/{curve_file(name)})"
+        time = duration(record["seconds"] / seeds)
+        picture = f"![](curves/{curve_file(name)})"
         return [label, score, random, cost, str(seeds), time, picture, row.published]
 
     def score(self, name: str, metric: str = "", test: str = "") -> str:
@@ -100,20 +115,22 @@ class Cells:
         return number(min(record["scores"][record["metric"]])) if record else UNMEASURED
 
     def crossplay(self, name: str, test: str, kind: str = "cross_play", point: int = 0) -> str:
-        """A score of `covey crossplay`, at one point of its grid."""
+        """Format a score of `covey crossplay`, at one point of its grid."""
         if (record := self.results.get(name)) is None:
             return UNMEASURED
         played = record["tests"][test]
-        found = crossplay_scores(
+        scores = crossplay_scores(
             np.array(played["matrices"][point]), "--partners" in played["command"]
         )
-        mean, (_, high) = found[kind], found[f"{kind}_interval"]
+        mean = scores[kind]
+        (_, high) = scores[f"{kind}_interval"]
         return f"{number(mean)} ± {number(high - mean, mean)}"
 
 
 def render(rows: dict[str, Any]) -> dict[Path, str]:
-    """The text of each file."""
-    results, template = read_results(), Path(__file__).with_name("results.md.jinja")
+    """Return the text of each file, by its path."""
+    results = read_results()
+    template = Path(__file__).with_name("results.md.jinja")
     cells = Cells(rows, results)
     asked = {name: getattr(cells, name) for name in ("table", "score", "worst", "crossplay")}
     options = {
@@ -122,7 +139,9 @@ def render(rows: dict[str, Any]) -> dict[Path, str]:
         "undefined": jinja2.StrictUndefined,
     }
     page = jinja2.Template(template.read_text("utf-8"), **options).render(asked)
-    return {PAGE: page} | {CURVES / curve_file(name): curve(x) for name, x in results.items()}
+    return {PAGE: page} | {
+        CURVES / curve_file(name): curve(record) for name, record in results.items()
+    }
 
 
 def write(rows: dict[str, Any]) -> None:

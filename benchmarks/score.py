@@ -79,7 +79,7 @@ RACES = {
 
 
 def run_covey(race: Race, seed: int) -> tuple[float, float, float]:
-    """The final score, and the whole process's seconds with an empty cache and then again."""
+    """Return the final score, and the process's seconds with an empty cache and a warm one."""
     with tempfile.TemporaryDirectory() as folder:
         train = [*COVEY, "train", race.preset, f"seed={seed}", "--out"]
         cold, warm = (timed([*train, out], folder)[0] for out in ("run", "again"))
@@ -89,8 +89,9 @@ def run_covey(race: Race, seed: int) -> tuple[float, float, float]:
 
 
 def run_peer(race: Race, changes: str, ours: float, options: argparse.Namespace) -> str:
-    """Its seconds until it first logs the goal, and how many times covey's that is."""
-    if not (checkout := getattr(options, race.peer)):
+    """Describe the seconds until the peer first logs the goal, and their ratio to covey's."""
+    checkout = getattr(options, race.peer)
+    if not checkout:
         return ""
     script, *settings = f"{race.script} {changes}".split()
     until = [HERE / "score_peer.py", race.logged_as, str(race.goal)]
@@ -110,7 +111,9 @@ def time_to_score(names: list[str], options: argparse.Namespace) -> Iterator[lis
         scores, cold, warm = zip(*(run_covey(race, seed) for seed in range(3)), strict=True)
         yield [
             f"`{race.preset}`, {race.goal}",
-            ", ".join(f"{score:.3g}" + " (missed)" * (score < race.goal) for score in scores),
+            ", ".join(
+                f"{score:.3g} (missed)" if score < race.goal else f"{score:.3g}" for score in scores
+            ),
             spread_of(cold),
             f"{median(warm):.1f}",
             *(run_peer(race, changes, median(cold), options) for changes in ("", race.our_recipe)),

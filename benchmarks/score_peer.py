@@ -39,7 +39,8 @@ def main() -> None:
             os._exit(0)
 
     def start_offline(*_: Any, init: Any = wandb.init, **__: Any) -> Any:
-        run, wandb.log = init(mode="disabled"), log
+        run = init(mode="disabled")
+        wandb.log = log
         return run
 
     wandb.init = start_offline

@@ -34,19 +34,21 @@ def _qmix(state: int, agents: int, width: int, hidden: int) -> int:
 
 
 def _transformer(tokens: int, read: int) -> int:
-    """Two blocks of width 32 and inner width 128. The second computes only the outputs read."""
+    """Count two blocks of widths 32 and 128. The second computes only `read` outputs."""
     return 2 * tokens * 2 * 32 * 32 + (tokens + read) * 2 * 32 * (32 + 128 + tokens)
 
 
 def _team(*, retains: bool) -> int:
-    """One agent's part of MAT or Sable: three mixers, two feedforwards and two heads."""
+    """Count one agent's part of MAT or Sable: three mixers, two feedforwards and two heads."""
     mixer = 64 * 64 * (7 if retains else 4) + 2 * 64 * (24 if retains else 3)
-    return 64 * (21 + 6 + 6) + 3 * mixer + 64 * 64 * (2 * (2 + retains) + 2)
+    feedforward_layers = 3 if retains else 2
+    return 64 * (21 + 6 + 6) + 3 * mixer + 64 * 64 * (2 * feedforward_layers + 2)
 
 
 def _sac(critic_inputs: int) -> int:
     """A step is replayed 32 times. The actor makes four passes, and each twin six."""
-    actor, critic = 128 * (18 + 128 + 10), 128 * (critic_inputs + 128 + 1)
+    actor = 128 * (18 + 128 + 10)
+    critic = 128 * (critic_inputs + 128 + 1)
     return 3 * (actor + 32 * (4 * actor + 12 * critic))
 
 
@@ -87,7 +89,7 @@ def covey_on(work: str, *overrides: str, **environment: str) -> Contestant:
 
 
 def measure_peak() -> float:
-    """GFLOP/s of the machine: of one accelerator, or of one core times the number of cores."""
+    """Return the GFLOP/s of one accelerator, or of one core times the number of cores."""
     script = (
         "import os, jax, kernels\n"
         "cores = getattr(os, 'sched_getaffinity', lambda _: {0})(0)\n"
@@ -98,7 +100,7 @@ def measure_peak() -> float:
 
 
 def peer_of(work: str, options: argparse.Namespace) -> tuple[str, Path | None]:
-    """The script that times it, and its checkout; None if it has no peer, or none was given."""
+    """Return the script that times a work's peer, and the peer's checkout if there is one."""
     algorithm, _, task = work.partition("-")
     if algorithm in ("sable", "masac"):
         return "time_mava.py", options.mava
@@ -134,7 +136,8 @@ def equal_work(works: Iterable[str], options: argparse.Namespace) -> Iterator[li
 
 def scaling() -> Iterator[list[str]]:
     """Each variant takes turns with the plain run. Time is that of one rollout of all seeds."""
-    plain, rows = covey_on("vdn-spread"), []
+    plain = covey_on("vdn-spread")
+    rows = []
     variants = [(name, overrides, {}) for name, overrides in SCALING.items()]
     variants.append(("One device", [], {"JAX_NUM_CPU_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "0"}))
     for name, overrides, environment in variants:
@@ -149,18 +152,18 @@ def scaling() -> Iterator[list[str]]:
 
 
 def team_sizes() -> Iterator[list[str]]:
-    """Sable, in a task whose own cost for each agent does not grow with the team."""
-    given = ["env.id=py:crowd:make", "algo.num_envs=8", "algo.rollout_steps=64"]
+    """Time Sable in a task whose cost for each agent does not grow with the team."""
+    overrides = ["env.id=py:crowd:make", "algo.num_envs=8", "algo.rollout_steps=64"]
     teams = {
-        agents: covey_on("sable-spread", *given, f"env.options.agents={agents}")
+        agents: covey_on("sable-spread", *overrides, f"env.options.agents={agents}")
         for agents in (10, 30, 100)
     }
-    rates = race([*teams.values()], turns=3)
-    for (agents, team), own in zip(teams.items(), rates, strict=True):
+    rates = race(list(teams.values()), turns=3)
+    for (agents, team), team_rates in zip(teams.items(), rates, strict=True):
         yield [
             f"{agents}",
-            f"{median(own):,.0f}",
-            ratio(rates[0], own),
+            f"{median(team_rates):,.0f}",
+            ratio(rates[0], team_rates),
             f"{team.finish() / 1e9:.2f}",
         ]
 
@@ -177,10 +180,8 @@ def parser_of_peers(usage: str) -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    everything, parser = (
-        [*WORK, "score", *score.RACES, "start", "scaling", "team"],
-        parser_of_peers(__doc__),
-    )
+    everything = [*WORK, "score", *score.RACES, "start", "scaling", "team"]
+    parser = parser_of_peers(__doc__)
     parser.add_argument("parts", nargs="*", default=everything)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(everything):

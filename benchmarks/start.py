@@ -21,17 +21,17 @@ def cold_and_warm(preset: str, source: dict[str, str]) -> list[float]:
 
 
 def training(preset: str, sources: list[dict[str, str]]) -> list[list[float]]:
-    """Seconds for a million steps, once started: [turn, checkout]."""
+    """Return the seconds for a million steps, once started, with the axes [turn, checkout]."""
     command = [sys.executable, HERE / "time_covey.py", preset, "total_steps=1e8"]
     both = [Contestant(command, source) for source in sources]
     rates = race(both, turns=7)
-    for each in both:
-        each.finish()
+    for contestant in both:
+        contestant.finish()
     return [[1e6 / rate for rate in turn] for turn in zip(*rates, strict=True)]
 
 
 def row(name: str, repeats: list[list[float]]) -> list[str]:
-    """`repeats` is seconds, [repeat, checkout]."""
+    """Return a row of the table. `repeats` holds seconds, with the axes [repeat, checkout]."""
     sides = list(zip(*repeats, strict=True))
     medians = " / ".join(f"{median(side):.2f}" for side in sides)
     return [name, medians, ratio(*sides) if sides[1:] else ""]

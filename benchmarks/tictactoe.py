@@ -11,7 +11,7 @@ Board = tuple[int, ...]
 
 @cache
 def worth(board: Board, move: int) -> int:
-    """To the mover, with best play from then on."""
+    """Return the value of a move to the mover, with best play from then on."""
     after = tuple(-1 if cell == move else -mark for cell, mark in enumerate(board))
     if any(all(after[cell] == -1 for cell in line) for line in LINES):
         return 1
@@ -19,7 +19,7 @@ def worth(board: Board, move: int) -> int:
 
 
 def perfect(observation: np.ndarray, legal: np.ndarray, noise: float) -> int:
-    """Any of the best moves, with equal chances."""
+    """Return one of the best moves, chosen uniformly at random."""
     board = tuple(int(mine - theirs) for mine, theirs in observation.reshape(9, 2).astype(int))
     values = {move: worth(board, move) for move in np.flatnonzero(legal).tolist()}
     best = [move for move, value in values.items() if value == max(values.values())]

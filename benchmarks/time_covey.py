@@ -12,7 +12,9 @@ import covey
 
 class TakingTurns(covey.Monitor):
     def __init__(self, turns: Turns) -> None:
-        self.turns, self.began, self.going = turns, time.perf_counter(), True
+        self.turns = turns
+        self.began = time.perf_counter()
+        self.going = True
 
     def started(self, path: Path, experiment: covey.Experiment, record: dict) -> None:
         algo = experiment.algo

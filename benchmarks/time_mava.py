@@ -41,12 +41,13 @@ def sable(checkout: Path) -> tuple[Callable, Any, int]:
 
 
 def masac(checkout: Path) -> tuple[Callable, Any, int]:
-    """With no delay, each step of the critics has one of the actor, as in covey."""
+    """Set up MASAC with one update of the actor for each update of the critics, as in covey."""
     script = importlib.import_module("mava.systems.sac.anakin.ff_masac")
     config = configured(
         checkout, "ff_masac", "system.policy_update_delay=1", "+system.scan_steps=4"
     )
-    config.arch.n_devices, script.MavaLogger = 1, MagicMock()
+    config.arch.n_devices = 1
+    script.MavaLogger = MagicMock()
     (env, _), networks, optimisers, replay, state, entropy, *_ = script.init(config)
     explore, update = script.make_update_fns(config, env, networks, optimisers, replay, entropy)
     steps = config.system.scan_steps * config.system.rollout_length * config.arch.num_envs
@@ -54,13 +55,17 @@ def masac(checkout: Path) -> tuple[Callable, Any, int]:
 
 
 if __name__ == "__main__":
-    work, checkout = sys.argv[1], Path(sys.argv[2])
+    work = sys.argv[1]
+    checkout = Path(sys.argv[2])
     sys.path.insert(0, str(checkout))
     sys.modules |= {name: MagicMock() for name in UNUSED.split()}
-    turns, began, done = Turns(), time.perf_counter(), 0
+    turns = Turns()
+    began = time.perf_counter()
+    done = 0
     update, state, steps = (sable if "sable" in work else masac)(checkout)
     state = jax.block_until_ready(update(state))
     turns.compile_seconds = time.perf_counter() - began
     while turns.tick(done):
-        state, done = jax.block_until_ready(update(state)), done + steps
+        state = jax.block_until_ready(update(state))
+        done += steps
     turns.leave()

@@ -76,7 +76,8 @@ def jaxmarl_ippo(checkout: Path) -> None:
 
 def xland_ppo(checkout: Path) -> None:
     """It logs nothing while it trains, so its whole one-rollout run is called again and again."""
-    folder, steps = checkout / "training", 256 * 16
+    folder = checkout / "training"
+    steps = 256 * 16
     sys.path.insert(0, str(folder))
     allow_array_defaults()
     script = runpy.run_path(str(folder / "train_single_task.py"))
@@ -84,9 +85,10 @@ def xland_ppo(checkout: Path) -> None:
     config = script["TrainConfig"](total_timesteps=steps, eval_episodes=2, **sizes)
     key, env, parameters, memory, state = script["make_states"](config)
     count = jax.local_device_count()
-    copies = jax.tree.map(lambda x: jax.numpy.stack([x] * count), (state, memory))
-    arguments = (jax.random.split(key, count), *copies)
-    train, done = compiled(script["make_train"](env, parameters, config), *arguments), 0
+    replicated = jax.tree.map(lambda x: jax.numpy.stack([x] * count), (state, memory))
+    arguments = (jax.random.split(key, count), *replicated)
+    train = compiled(script["make_train"](env, parameters, config), *arguments)
+    done = 0
     while turns.tick(done):
         jax.block_until_ready(train(*arguments))
         done += steps
@@ -94,7 +96,7 @@ def xland_ppo(checkout: Path) -> None:
 
 
 def sb3_ppo(*, wide: bool) -> None:
-    """Its environments are in its own process, which on CartPole is its quicker way."""
+    """Train SB3's PPO with its environments in one process, which is faster on CartPole."""
     import torch
     from sb3_contrib import RecurrentPPO
     from stable_baselines3.common.env_util import make_vec_env
@@ -110,7 +112,8 @@ def sb3_ppo(*, wide: bool) -> None:
 
 
 if __name__ == "__main__":
-    work, checkout = sys.argv[1], Path(sys.argv[2])
+    work = sys.argv[1]
+    checkout = Path(sys.argv[2])
     if "cartpole" in work:
         sb3_ppo(wide=work.endswith("wide"))
     elif work == "ppo-xland":

@@ -27,15 +27,17 @@ class Turns:
         self._turn: tuple[float, int, float] | None = None
 
     def tick(self, steps: int) -> bool:
-        """Note that `steps` steps are done. False once there will be no more turns."""
+        """Note that `steps` steps are done. Return False once there will be no more turns."""
         if self._turn is None:
             report(compile_seconds=self.compile_seconds, on_cpu=jax.default_backend() == "cpu")
         else:
             began, start, length = self._turn
-            if (elapsed := time.perf_counter() - began) < length:
+            elapsed = time.perf_counter() - began
+            if elapsed < length:
                 return True
             report(rate=(steps - start) / elapsed)
-        if not (line := sys.stdin.readline()):
+        line = sys.stdin.readline()
+        if not line:
             return False
         self._turn = time.perf_counter(), steps, float(line)
         return True
@@ -68,15 +70,16 @@ class Contestant:
             env=os.environ | shared | dict(environment),
         )
         first = self._read()
-        self.compile_seconds, self.on_cpu = first["compile_seconds"], first["on_cpu"]
+        self.compile_seconds = first["compile_seconds"]
+        self.on_cpu = first["on_cpu"]
 
     def rate(self, seconds: float) -> float:
-        """Steps a second, over a turn of at least `seconds`."""
+        """Return the steps per second, over a turn of at least `seconds`."""
         print(seconds, file=self._process.stdin, flush=True)
         return self._read()["rate"]
 
     def finish(self) -> float:
-        """End the process, and give its peak memory in bytes."""
+        """End the process, and return its peak memory in bytes."""
         self._process.stdin.close()
         peak = self._read()["peak_bytes"]
         self._process.wait()
@@ -91,6 +94,6 @@ class Contestant:
 
 
 def race(contestants: Sequence[Contestant], turns: int = 5) -> list[list[float]]:
-    """Each one's steps a second in each of its turns."""
-    rounds = [[each.rate(TURN_SECONDS) for each in contestants] for _ in range(turns)]
+    """Return each contestant's steps per second in each of its turns."""
+    rounds = [[contestant.rate(TURN_SECONDS) for contestant in contestants] for _ in range(turns)]
     return [list(rates) for rates in zip(*rounds, strict=True)]
