@@ -18,7 +18,6 @@ from covey.algorithms.ppo.learner import (
     policy_terms,
     ppo_loss,
     standardise,
-    successor_values,
 )
 from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
 from covey.algorithms.q_learning.learner import QLearning, QModel, QSamples, QState, q_loss
@@ -61,6 +60,7 @@ from covey.learning.off_policy import replay_for, replay_workload, steps_if
 from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.replay import Batch, ReplayRow, make_replay
 from covey.learning.replay_config import ReplayConfig
+from covey.learning.time_limits import successor_values, trace_stops
 from covey.maths import choice
 from covey.maths.averages import (
     UNSHARDED,
@@ -230,6 +230,7 @@ __all__ = [
     "successor_values",
     "take",
     "total",
+    "trace_stops",
     "turn_based_rates",
     "unused_unless",
 ]

@@ -10,6 +10,7 @@ w2 makes Q_tot rise with every q. So the team's best joint action is each agent'
 and the agents can act without the mixer or the state.
 
 q_learning/learner.py has the loss, which trains the agents and the mixer together through Q_tot.
+Its `QModel.mix` standardises the state, and sets dead agents' utilities to 0, before it mixes.
 """
 
 from typing import Any, NamedTuple
@@ -28,10 +29,10 @@ from covey.networks.layers import MLP, Dense
 class Mixing(NamedTuple):
     """The mixing network, elu(q · W1 + b1) · w2 + b2, with different weights at each step."""
 
-    w1: Float[Array, "time env utility width"]
-    b1: Float[Array, "time env width"]
-    w2: Float[Array, "time env width"]
-    b2: Float[Array, "time env 1"]
+    w1: Float[Array, "time sequence utility width"]
+    b1: Float[Array, "time sequence width"]
+    w2: Float[Array, "time sequence width"]
+    b2: Float[Array, "time sequence 1"]
 
     def with_abs_weights(self) -> "Mixing":
         """Make the weights non-negative, so that Q_tot never falls when a utility rises."""

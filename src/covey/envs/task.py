@@ -12,31 +12,30 @@ This is what happens at a time limit, in order:
 
 1. `Task.step`, in this file, counts the steps. It sets `truncated` when the count reaches
    `spec.horizon`, or when the environment reports a truncation. If the same step also terminates
-   the episode, termination wins. A task never resets itself, so `Outcome.successor` always holds
+   the episode, termination wins. `step` never resets, so `Outcome.successor` always holds
    the true next observation, which at the end of an episode is the final observation.
-2. The collector (`rollouts/jax_collector.py`) stores that outcome in the rollout, and only then
-   resets the environment. The new episode's `first` flag clears the agents' memory.
-3. The learner values the final observation as it would any next observation, with the memory as it
-   was before the reset. PPO uses its critic. Q-learning keeps that observation in its replay
-   buffer, as a row with no action, and uses its target network.
+2. `Task.step_and_reset`, also in this file, then starts a new episode. It leaves that outcome as
+   it is, and the collector stores it in the rollout.
+3. `learning/time_limits.py` gets the value of the final observation, for PPO and for Q-learning.
 4. `lambda_returns` (`maths/returns.py`) takes that value as `next_value`. The target is
    r + γ V(final observation) after a truncation, and r after a termination.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from covey.core.rollout import Outcome, TimeStep, first_timestep
 from covey.core.spec import EnvSpec
 from covey.core.step import Step
 from covey.envs.protocol import Env
 from covey.envs.wrappers import SeatSettings, Wrapper
-from covey.maths.batching import as_arrays
+from covey.maths.batching import Tree, as_arrays
 from covey.maths.choice import clip_to_bounds, pick
 
 
@@ -51,7 +50,7 @@ class TaskState(NamedTuple):
 class Task:
     """One environment, with a time limit, a team reward and a default for every optional output.
 
-    The methods handle a single environment. The collector batches them with `jax.vmap`.
+    The methods other than `step_and_reset` handle a single environment.
     """
 
     env: Env
@@ -112,6 +111,26 @@ class Task:
             metrics={name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()},
         )
         return TaskState(as_arrays(env_state), steps), outcome
+
+    def step_and_reset(
+        self,
+        keys: PRNGKeyArray,
+        states: TaskState,
+        actions: Shaped[Array, "env agent ..."],
+        reset_ended: Callable[[TaskState, TimeStep, Bool[Array, " env"]], Tree],
+    ) -> tuple[Tree, Outcome]:
+        """Step a batch of environments, and then auto-reset those whose episodes have ended.
+
+        Return where the environments now stand, and the outcome. The reset changes only the first
+        of these, so `outcome.successor` keeps each ended episode's final observation.
+
+        Args:
+            reset_ended: The collector's function that replaces the state and the time step of each
+                ended environment by a new episode's. The `first` flag of that time step clears the
+                agents' memory.
+        """
+        states, outcome = jax.vmap(self.step)(keys, states, actions)
+        return reset_ended(states, outcome.successor, outcome.ended), outcome
 
     def for_evaluation(self) -> "Task":
         """Return the variant that evaluation plays, such as held-out levels, if there is one."""

@@ -1,4 +1,4 @@
-"""The methods that a subclass overrides to add to PPO or to Q-learning. Both have the same."""
+"""The methods that a subclass overrides to add to PPO or to Q-learning."""
 
 import copy
 from abc import abstractmethod

@@ -20,6 +20,7 @@ from covey.core.errors import InputError
 from covey.core.rollout import Rollout, TimeStep, blank_timestep
 from covey.core.spec import EnvSpec, Screen
 from covey.learning.replay_config import ReplayConfig
+from covey.learning.time_limits import insert_final_rows
 from covey.maths.batching import Tree, take
 
 StoredReward = Float[Array, "time env reward"]
@@ -142,7 +143,7 @@ class Windows:
     ) -> tuple[Ring, Any]:
         ring, memories = state
         rows, keep = _to_rows(rollout, reward, rollout.outcome.truncated)
-        # An episode's last time step needs no memory, because the next row resets the memory.
+        # The row of a final observation stores no hidden state, because the next row resets it.
         step_indices = ring.indices(keep)[::2]
         starts_a_window = step_indices % self.stride == 0
         slots = jnp.where(starts_a_window, step_indices // self.stride, self.size)
@@ -392,12 +393,7 @@ def _to_rows(
     outcome = rollout.outcome
     always = jnp.ones_like(needs_successor)
     steps = ReplayRow(rollout.timestep, rollout.action, reward, outcome.terminated, played=always)
-    successors = jax.tree.map(jnp.zeros_like, steps)._replace(timestep=outcome.successor)
-
-    def interleave(even: Array, odd: Array) -> Array:
-        return jax.lax.collapse(jnp.stack([even, odd], axis=1), 0, 2)
-
-    return jax.tree.map(interleave, steps, successors), interleave(always, needs_successor)
+    return insert_final_rows(steps, outcome.successor, needs_successor)
 
 
 def _newest_frame(timestep: TimeStep) -> TimeStep:

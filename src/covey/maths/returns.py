@@ -90,7 +90,8 @@ def agent_returns(
 ) -> Float[Array, "time env agent"]:
     """Return each agent's `lambda_returns`, also if it dies or is truncated before the others.
 
-    A critic is never trained on dead agents, so their entries of `next_value` are replaced.
+    A critic is not trained on agents that are marked as dead, so their entries of `next_value` are
+    replaced. Where a dead agent's own value is needed, the caller marks it as alive.
 
     Args:
         reward: Each agent's reward.

@@ -1,20 +1,7 @@
 """Playing JAX environments in parallel: rollouts for training, and whole episodes for scoring.
 
-**When an episode ends.** A rollout has a fixed number of steps, so episodes end inside it.
-`Task.step` (envs/task.py) never resets. It returns an `Outcome`, which tells the two ends apart:
-
-- `terminated`: the game itself is over, so no more reward can follow.
-- `truncated`: a time limit cut the episode short, although the game could have gone on.
-
-In both cases `outcome.successor` holds the true final observation. The collector records that
-outcome unchanged, and only then resets the environment (auto-reset). So, if step t ends an episode:
-
-    rollout.outcome.successor[t]   is the last observation of the old episode;
-    rollout.timestep[t + 1]        is the first observation of the new one, with `first` set.
-
-At every other step the two are equal. Networks clear their hidden state where `first` is set.
-
-After a truncation, a learner must therefore take the next state's value from `successor`.
+A rollout has a fixed number of steps, so episodes end inside it, and their environments are reset
+at once. `envs/task.py` explains what the rollout then holds.
 """
 
 import math
@@ -124,11 +111,12 @@ class JaxCollector(Collector):
             noise, keys = randomness
             state, timestep = envs.now
             next_carry, action, extras = act(carry, timestep, noise)
-            state, outcome = jax.vmap(self.task.step)(keys, state, action)
-            envs = envs._replace(now=(state, outcome.successor))
-            # This replaces `envs.now`. The true final observation stays in `outcome.successor`.
-            envs = auto_reset(envs, outcome.ended)
-            return (envs, next_carry), (action, extras, outcome)
+
+            def reset_ended(state: TaskState, successor: TimeStep, ended: Array) -> ParallelEnvs:
+                return auto_reset(envs._replace(now=(state, successor)), ended)
+
+            next_envs, outcome = self.task.step_and_reset(keys, state, action, reset_ended)
+            return (next_envs, next_carry), (action, extras, outcome)
 
         def agents_inputs(loop_state: tuple[ParallelEnvs, Any]) -> tuple[TimeStep, Any]:
             envs, carry = loop_state

@@ -1,7 +1,7 @@
 """Learning in environments that go on paying agents after they die.
 
-A dead agent's value is normally taken to be 0, and is never learned. That is wrong if it can still
-be paid, because the rewards after the end of a rollout would not reach its last moves.
+An agent with a reward of its own normally has the value 0 once it is dead. That is wrong if it can
+still be paid, because the rewards after the end of a rollout would not reach its last moves.
 """
 
 import jax
@@ -17,7 +17,7 @@ def dead_are_paid(rollout: Rollout) -> Bool[Array, ""]:
     return (dead & (rollout.outcome.reward != 0)).any()
 
 
-def with_dead_waiting(rollout: Rollout, enabled: Bool[Array, ""]) -> Rollout:
+def treat_dead_as_alive(rollout: Rollout, enabled: Bool[Array, ""]) -> Rollout:
     """If `enabled`, show the dead as alive with one legal action, so their values are learned."""
     timestep = _as_waiting(rollout.timestep, rollout.action, enabled)
     successor = _as_waiting(rollout.outcome.successor, rollout.action, enabled)

@@ -336,7 +336,8 @@ class Loop:
         returns = np.ma.filled(final["return"] + best["return"], 0)
         diverged = not_finite(returns) & ~self.failed
         self._drop_seeds(diverged, "The return of an evaluation")
-        if diverged.any() or not self._has_changed:  # A resume writes damaged policies again.
+        if diverged.any() or not self._has_changed:
+            # After a resume that did not train, saving repairs any damaged policy files.
             self._save()
         absolute = self._summarise(best) | {"steps": self.best.latest.tolist()}
         return self._summarise(final) | {"absolute": absolute}

@@ -53,7 +53,7 @@ class Programs:
         algo = trainer.experiment.algo
         self._seed = np.int32(trainer.experiment.seed)
         # Settings such as the learning rate are arguments, so that a sweep compiles only once.
-        # A joint run keeps them as constants, because each of its groups has different values.
+        # With several groups they are constants, because each group has different values.
         self._traced_settings = {} if trainer.plan.has_several_groups else algo.as_data()
         self._init = mesh.program(self._init_shard, mesh.indices(), self._seed, runs=SELDOM)
         self.shapes: TrainState = mesh.placed_shapes(self._init.out_info)
@@ -117,7 +117,7 @@ class Programs:
         )
 
     def _actor(self, state: TrainState, total: Array) -> tuple[Act, PRNGKeyArray, Any]:
-        act, key = self.trainer.actor(state, total)
+        act, key = self.trainer.make_act(state, total)
         return act, key, state.collector.carry
 
     def _init_shard(self, inputs: tuple[Int[Array, "2"]], seed: Int[Array, ""]) -> TrainState:

@@ -35,7 +35,7 @@ from covey.rollouts.collectors import make_collector
 from covey.rollouts.episodes import EpisodeAccumulator, group_returns, step_totals
 from covey.rollouts.protocol import Act
 from covey.training.contracts import checked_state, checked_step, checked_update
-from covey.training.dead_agents import dead_are_paid, with_dead_waiting
+from covey.training.dead_agents import dead_are_paid, treat_dead_as_alive
 
 EVENT_PREFIX = "env.check/"
 """The metrics with this prefix count events for the environment checks, and are not logged."""
@@ -141,7 +141,7 @@ class Trainer:
         """
         if total is None:
             total = self.experiment.total_rollouts
-        act, collect_key = self.actor(state, total)
+        act, collect_key = self.make_act(state, total)
         # A learner with a pool of partners chooses each partner's environment settings.
         seat_settings = self.learner.reset_options(state.learner, Wrapper(self.task.env).seats)
         envs, rollout = self.collector.collect(
@@ -155,7 +155,7 @@ class Trainer:
         state = state._replace(collector=state.collector._replace(envs=envs))
         return self.learn(state, rollout, total)
 
-    def actor(self, state: TrainState, total: ArrayLike) -> tuple[Act, PRNGKeyArray]:
+    def make_act(self, state: TrainState, total: ArrayLike) -> tuple[Act, PRNGKeyArray]:
         """Return the function that chooses actions in the next rollout, and the rollout's key."""
         clock = Clock(state.rollouts, jnp.asarray(total))
         _, collect_key, _ = _split_key(state)
@@ -180,7 +180,7 @@ class Trainer:
         training_rollout = rollout
         if pays_dead is not None:
             pays_dead |= dead_are_paid(rollout)
-            training_rollout = with_dead_waiting(rollout, pays_dead)
+            training_rollout = treat_dead_as_alive(rollout, pays_dead)
 
         result = self.learner.update(state.learner, training_rollout, learn_key, clock)
         learner_state, learner_metrics = checked_update(result, state.learner)
@@ -226,7 +226,7 @@ class Trainer:
     def _tracks_rewards_of_the_dead(self) -> bool:
         """Return whether agents learn from individual rewards, which may go on after death."""
         if self.experiment.env.uses_format_2_rules:
-            # Runs stored in formats 1 and 2 always value a dead agent at 0.
+            # Runs that earlier releases stored always value a dead agent at 0.
             return False
         team_reward = self.task.spec.team_reward
         if team_reward == "shared":

@@ -46,6 +46,7 @@ from covey.learning.base import Clock, Workload
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import BaseLearner
 from covey.learning.optimiser import learning_rate
+from covey.learning.time_limits import successor_values
 from covey.maths.averages import (
     Mean,
     Metrics,
@@ -55,8 +56,7 @@ from covey.maths.averages import (
     moments,
     single,
 )
-from covey.maths.batching import if_any, select, take, total
-from covey.maths.platform import on_cpu
+from covey.maths.batching import select, take, total
 from covey.maths.returns import agent_returns
 from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic
 from covey.networks.network import Network, Outputs
@@ -388,7 +388,7 @@ def ppo_loss(
     loss = Mean(policy_sum, num_deciding).value + Mean(value_sum, num_alive).value
 
     metrics["loss"] = Mean(loss * shards.count, jnp.float32(1))
-    # The optimiser divides by the sum of the shards' weights, which is 1 here.
+    # The loss is a mean already. These weights add up to 1, so the optimiser's division leaves it.
     return Mean(loss, weight=jnp.float32(1 / shards.count)), metrics
 
 
@@ -437,37 +437,7 @@ def standardise(values: PerSample, mask: Bool[Array, "*batch"], shards: Shards) 
     return (values - mean.value) / (jnp.sqrt(variance.value) + 1e-8)
 
 
-# The bootstrap values for `estimate`, and the value metrics for `update`.
-
-
-def successor_values(model: ActorCritic | Network, rollout: Rollout, values: PerAgent) -> PerAgent:
-    """Return the value of each step's true successor, given the `values` of the steps themselves.
-
-    Usually that is the value of the next step. After a truncation the next step belongs to a new
-    episode, and after the rollout's last step there is none. In those two cases the model is run on
-    `outcome.successor`, with the memory as it was before any reset.
-    """
-    outcome = rollout.outcome
-    num_steps = len(values)
-    last = num_steps - 1
-    needs_model = outcome.truncated.at[-1].set(True)
-
-    def run_model(t: Int[Array, ""]) -> Float[Array, "env agent"]:
-        # The memory after step t is the one that step t + 1 was handed, which is not yet reset.
-        next_carry = take(rollout.carry, jnp.minimum(t + 1, last))
-        memory = jax.tree.map(partial(jnp.where, t == last), rollout.last_carry, next_carry)
-        _, outputs = model.step(memory, take(outcome.successor, t))
-        return outputs["value"]
-
-    def run_model_if_needed(t: Int[Array, ""]) -> Float[Array, "env agent"]:
-        return if_any(needs_model[t], partial(run_model, t), values[0])
-
-    times = jnp.arange(num_steps)
-    if on_cpu():  # A CPU skips the steps that do not need the model.
-        model_values = jax.lax.map(run_model_if_needed, times)
-    else:  # A GPU is faster when it runs all the steps at once.
-        model_values = jax.vmap(run_model_if_needed)(times)
-    return jnp.where(needs_model[..., None], model_values, jnp.roll(values, -1, axis=0))
+# The value metrics for `update`.
 
 
 def _value_metrics(

@@ -1,4 +1,4 @@
-"""Recurrent Q-learning. IQL, VDN, QMIX, TransfQMix and QPLEX differ only in their mixer.
+"""Recurrent Q-learning. IQL, VDN, QMIX, TransfQMix and QPLEX share this learner and its loss.
 
 The file is in the order in which Q-learning runs. The training loop calls `init` once. It then
 calls `act` for each step of a rollout and `update` on the finished rollout, over and over. `update`
@@ -52,6 +52,7 @@ from covey.learning.hooks import BaseLearner
 from covey.learning.off_policy import replay_for, replay_workload, steps_if
 from covey.learning.optimiser import Optimiser, learning_rate
 from covey.learning.replay import Batch, ReplayRow
+from covey.learning.time_limits import trace_stops
 from covey.maths import choice
 from covey.maths.averages import (
     UNSHARDED,
@@ -87,7 +88,7 @@ class QOutputs(NamedTuple):
 
     @property
     def q(self) -> QValues:
-        """Each agent's Q-value of each action."""
+        """Each agent's Q-value of each action. The head "scores" holds logits in PPO."""
         return self.heads["scores"]
 
 
@@ -389,8 +390,9 @@ class QLearning(BaseLearner):
     def _rescale_factor(self, largest: Float[Array, " reward"]) -> Float[Array, " reward"]:
         """Return the factor that brings very small or very large rewards to a learnable size.
 
-        A largest reward under 0.1 is raised to 0.1. One over 100 is lowered to 100² over itself,
-        but not below 1, so the factor never jumps. Agents that share weights share one factor.
+        A largest reward under 0.1 is raised to 0.1. A largest reward r over 100 is lowered to
+        100² / r, but not below 1, so 1,000 becomes 10 and the factor never jumps. Agents that share
+        weights share one factor.
         """
         if self.config.network.shared:
             largest = jnp.full_like(largest, largest.max())
@@ -498,10 +500,7 @@ def q_targets(
     next_legal = successor.legal
     assert next_legal is not None
     next_utilities = _flatten_agents(best_value(next_selector.q, next_target.q, next_legal))
-    # A step bootstraps fully wherever the next row has no target. That is so at a time limit, whose
-    # next row holds only the final observation. The entry that `roll` wraps round does not matter,
-    # because the last step of a sequence always bootstraps fully.
-    trace_stops = ~jnp.roll(batch.learnable(), -1, axis=0)
+    truncated = trace_stops(batch.learnable())
 
     if target.independent:
         spec = target.agents.spec
@@ -515,7 +514,7 @@ def q_targets(
             next_utilities,
             successor,
             steps.terminated,
-            trace_stops,
+            truncated,
             gamma=gamma,
             lam=lam,
             common=spec.team_reward == "shared",
@@ -529,7 +528,7 @@ def q_targets(
         next_utilities, next_timestep, next_target.mixing, (next_target.q, next_action)
     )
     if successor.cut is not None:
-        trace_stops |= successor.cut.any(-1)
+        truncated |= successor.cut.any(-1)
     # In a turn-based game, nothing is discounted while the whole team waits.
     team_waits = None
     if successor.waiting is not None:
@@ -538,7 +537,7 @@ def q_targets(
         steps.reward,
         next_value,
         steps.terminated[..., None],
-        trace_stops[..., None],
+        truncated[..., None],
         **turn_based_rates(team_waits, gamma, lam),
     )
 

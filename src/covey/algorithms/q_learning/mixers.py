@@ -14,9 +14,9 @@ from covey.core.rollout import TimeStep
 from covey.maths.averages import Shards
 from covey.networks.network import Outputs
 
-Utilities = Float[Array, "time env utility"]
-GlobalState = Float[Array, "time env state"]
-TeamValue = Float[Array, "time env 1"]
+Utilities = Float[Array, "time sequence utility"]
+GlobalState = Float[Array, "time sequence state"]
+TeamValue = Float[Array, "time sequence 1"]
 
 
 class Chosen(NamedTuple):
@@ -28,9 +28,9 @@ class Chosen(NamedTuple):
         living: Which utilities belong to living agents.
     """
 
-    actions: Float[Array, "time env utility choice"]
+    actions: Float[Array, "time sequence utility choice"]
     best: Utilities
-    living: Bool[Array, "time env utility"]
+    living: Bool[Array, "time sequence utility"]
 
 
 class MixerInputs(NamedTuple):
@@ -69,7 +69,7 @@ class Mixer(eqx.Module):
         """
         return None, None
 
-    def mix(self, utilities: Utilities, inputs: MixerInputs) -> Float[Array, "time env value"]:
+    def mix(self, utilities: Utilities, inputs: MixerInputs) -> Float[Array, "time sequence value"]:
         """Return the values to learn."""
         return self(utilities, inputs.state)
 
