@@ -10,7 +10,8 @@ w2 makes Q_tot rise with every q. So the team's best joint action is each agent'
 and the agents can act without the mixer or the state.
 
 q_learning/learner.py has the loss, which trains the agents and the mixer together through Q_tot.
-Its `QModel.mix` standardises the state, and sets dead agents' utilities to 0, before it mixes.
+Its `QModel.mix` standardises the state, and sets the utilities of dead agents to 0 while any
+agent lives.
 """
 
 from typing import Any, NamedTuple

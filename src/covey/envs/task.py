@@ -8,7 +8,8 @@ An episode can end in two ways, and learning must tell them apart.
   would have followed, so the return *bootstraps*: it adds the discounted value of the final
   observation. Treating this as a termination would teach the agent that those states are worthless.
 
-This is what happens at a time limit, in order:
+This is what happens at a time limit, in order. For a Gymnasium or PettingZoo environment, the first
+two steps happen alike in its worker (`envs/python/`).
 
 1. `Task.step`, in this file, counts the steps. It sets `truncated` when the count reaches
    `spec.horizon`, or when the environment reports a truncation. If the same step also terminates
@@ -16,9 +17,11 @@ This is what happens at a time limit, in order:
    the true next observation, which at the end of an episode is the final observation.
 2. `Task.step_and_reset`, also in this file, then starts a new episode. It leaves that outcome as
    it is, and the collector stores it in the rollout.
-3. `learning/time_limits.py` gets the value of the final observation, for PPO and for Q-learning.
-4. `lambda_returns` (`maths/returns.py`) takes that value as `next_value`. The target is
-   r + γ V(final observation) after a truncation, and r after a termination.
+3. `learning/time_limits.py` brings the final observation to the learner. PPO's critic values it
+   there. For Q-learning it becomes a row of the replay buffer, which `q_targets` values.
+4. The target is r + γ V(final observation) after a truncation, and r after a termination. See
+   `lambda_returns` (`maths/returns.py`) for PPO, and `q_targets` for Q-learning
+   (`algorithms/q_learning/learner.py`).
 """
 
 from collections.abc import Callable

@@ -1,15 +1,14 @@
 """How learners value the final observation of an episode that a time limit has cut short.
 
 `envs/task.py` sets `outcome.truncated`, and keeps that observation in `outcome.successor`. The next
-step of the rollout belongs to a new episode, so its value is of no use. This file has the two ways
-of getting the right value. Both give `lambda_returns` (`maths/returns.py`) its `next_value` and
-`truncated`, from which it makes the target r + γ V(final observation).
+step of the rollout belongs to a new episode, so its value is of no use. The target must be
+r + γ V(final observation), and `lambda_returns` makes it from a `next_value` and a `truncated`.
 
-- PPO learns from the rollout itself. `successor_values` runs its critic on the final observation.
-  `truncated` is the rollout's own flag.
-- Q-learning learns from a replay buffer, and takes each row's `next_value` from the target
-  network's output for the next row. So `insert_final_rows` stores the final observation as a row
-  of its own, and `trace_stops` finds the truncations again from those rows.
+- PPO learns from the rollout itself, which has `truncated`. `successor_values` gives `next_value`,
+  by running the critic on the final observation.
+- Q-learning learns from a replay buffer, where `q_targets` takes each row's `next_value` from the
+  target network's output for the next row. So `insert_final_rows` stores the final observation as
+  a row of its own, and `trace_stops` gives `truncated` by finding those rows again.
 """
 
 from functools import partial
@@ -78,7 +77,8 @@ def insert_final_rows(
 def trace_stops(has_target: Bool[Array, "time sequence"]) -> Bool[Array, "time sequence"]:
     """Return `truncated` for replayed steps, since a replay buffer stores no such flag.
 
-    A step counts as truncated if the next row has no target, like those of `insert_final_rows`.
+    A row has a target if it is a real step whose successor is stored, or that terminates. A step
+    counts as truncated, which ends its TD(λ) trace, if the next row has none, like a final row.
     `lambda_returns` lets a termination override this. The entry that `roll` wraps round does not
     matter, because the last step of a sequence always bootstraps.
     """

@@ -91,7 +91,8 @@ def agent_returns(
     """Return each agent's `lambda_returns`, also if it dies or is truncated before the others.
 
     A critic is not trained on agents that are marked as dead, so their entries of `next_value` are
-    replaced. Where a dead agent's own value is needed, the caller marks it as alive.
+    replaced. Where a dead agent's own value is needed, it is first marked as alive, as
+    `training/dead_agents.py` does.
 
     Args:
         reward: Each agent's reward.

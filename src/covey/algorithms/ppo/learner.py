@@ -24,7 +24,7 @@ CleanRL's `ppo_atari_lstm.py` has these names for the same things:
     clip_coef                                clip
     clip_vloss                               value_clip, which is a range and not a flag
     vf_coef, ent_coef                        value_weight, entropy_weight
-    target_kl                                kl_limit, which skips a minibatch and not the rest
+    target_kl                                kl_limit, which skips one minibatch and goes on
 
 Unlike CleanRL, covey bootstraps at a time limit, from the episode's true last observation.
 """
@@ -83,7 +83,7 @@ class PPOState(NamedTuple):
         model: The weights that gradients train.
         value_scaler: The running mean and variance of the returns, if `standardise_values` is set.
         optimiser: The optimiser's state, such as Adam's moments.
-        aux: Whatever a subclass's `aux_state` returned.
+        aux: Any extra state that a subclass keeps, from its `aux_state`.
     """
 
     model: ActorCritic
@@ -127,6 +127,7 @@ class PPO(BaseLearner):
     Config: ClassVar[type[LearnerConfig]] = PPOConfig
     config: PPOConfig
     actions = (Discrete, MultiDiscrete, Continuous)
+    # These are the places in the state that `init_from` takes weights from.
     weights: tuple[str, ...] = ("model/actor", "model", "value_scaler", "aux")
     stochastic = True
 

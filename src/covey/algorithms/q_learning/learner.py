@@ -29,6 +29,7 @@ PyMARL's `q_learner.py` has these names for the same things:
     grad_norm_clip                           max_grad_norm
 
 Unlike PyMARL, covey's default target is TD(λ). `td_lambda=0` gives PyMARL's one-step target.
+The default γ is 0.95, and very large or very small rewards are rescaled (`rescale_rewards`).
 """
 
 from collections.abc import Callable
