@@ -290,7 +290,10 @@ def test_a_seed_that_meets_a_nan_is_marked_and_the_others_finish():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_the_other_seeds_learn_what_they_would_have_also_through_a_resume():
+def test_the_other_seeds_learn_what_they_would_have_also_through_a_resume(monkeypatch):
+    # The command must be able to import `Unlucky` from this file.
+    paths = [str(Path(__file__).parent), *commands.PATHS]
+    monkeypatch.setitem(commands.ENVIRONMENT, "PYTHONPATH", os.pathsep.join(paths))
     sound, stopped = unlucky(0.0, "sound"), unlucky(RISK, "run", monitor=StopAt(300))
     (failed,) = stopped.failed_seeds
     out, err = commands.covey("resume", "run", "--json", code=1)
