@@ -1,6 +1,5 @@
 """What `train` and `resume` share: showing a run's progress, and then its result."""
 
-import importlib
 import json
 import warnings
 from collections.abc import Callable
@@ -12,38 +11,23 @@ import covey
 from covey.cli import process
 from covey.cli.console import console
 from covey.cli.display import ProgressDisplay, describe_run
+from covey.cli.plot_process import PlotProcess
 from covey.core.errors import InputError, SeedsFailedError
-from covey.core.outputs import encode, write
-from covey.core.settings import JsonDict
-from covey.core.system import in_background, shell_quote
+from covey.core.system import shell_quote
 from covey.training.monitor import Monitor
 
 StartRun = Callable[[Monitor], "covey.Run"]
-
-
-class _TrainingDisplay(ProgressDisplay):
-    """A progress display that also imports Matplotlib, for the learning curve, during training.
-
-    The import is slow. It begins after the first steps, so that it does not delay start-up.
-    """
-
-    _importing = False
-
-    def progressed(self, steps: int, rows: list[JsonDict]) -> None:
-        super().progressed(steps, rows)
-        if not self._importing:
-            self._importing = True
-            in_background(lambda: importlib.import_module("matplotlib.figure"))
 
 
 def show_run(
     start: StartRun, *, as_json: bool, deterministic: bool, record_episode: bool = False
 ) -> None:
     """Train with a progress display, save the run's pictures, and print its result."""
-    process.prepare(deterministic=deterministic)
-    run, failure = _train_to_the_end(start)
-    with process.reporting_errors():
-        pictures = _save_pictures(run, record_episode)
+    with PlotProcess() as plotter:
+        process.prepare(deterministic=deterministic)
+        run, failure = _train_to_the_end(start)
+        with process.reporting_errors():
+            pictures = _save_pictures(run, plotter, record_episode)
     result = (run.result or {}) | {"path": str(run.path)}
     if as_json:
         print(json.dumps(result))
@@ -65,7 +49,7 @@ def _train_to_the_end(start: StartRun) -> tuple["covey.Run", SeedsFailedError | 
     failure = None
     with process.reporting_errors():
         join_cluster()
-        display = _TrainingDisplay(process.catch_interrupts())
+        display = ProgressDisplay(process.catch_interrupts())
         if not cluster.is_main_process():
             display.silence()
         try:
@@ -90,11 +74,11 @@ def _train_to_the_end(start: StartRun) -> tuple["covey.Run", SeedsFailedError | 
     return run, failure
 
 
-def _save_pictures(run: "covey.Run", record_episode: bool) -> dict[str, Path]:
+def _save_pictures(run: "covey.Run", plotter: PlotProcess, record_episode: bool) -> dict[str, Path]:
     """Return the path of each picture by its caption. A failure only causes a warning."""
     pictures = {}
     try:
-        pictures["Learning curve"] = _save_curve(run)
+        pictures["Learning curve"] = _save_curve(run, plotter)
         if record_episode:
             pictures["An episode"] = covey.video(run)
     except InputError as error:
@@ -102,16 +86,10 @@ def _save_pictures(run: "covey.Run", record_episode: bool) -> dict[str, Path]:
     return pictures
 
 
-def _save_curve(run: "covey.Run") -> Path:
-    from covey.analysis.chart import draw
+def _save_curve(run: "covey.Run", plotter: PlotProcess) -> Path:
     from covey.analysis.metrics import comparisons
     from covey.analysis.plot import curves_chart, drawable
     from covey.analysis.seeds import read_seeds
 
-    path = run.path / "curve.png"
     chart = curves_chart(drawable(comparisons(read_seeds(run))))
-    try:
-        picture = encode(draw(chart), ".png")
-    except Exception as error:  # The run's result must survive any failure of Matplotlib.
-        raise InputError(f"{path} could not be drawn: {error!r}.") from error
-    return write(path, picture)
+    return plotter.save(chart, run.path / "curve.png")
