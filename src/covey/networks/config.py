@@ -2,17 +2,26 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, suggest
 from covey.core.settings import (
     Count,
+    JsonDict,
     Positive,
     Repeats,
     Settings,
     StoredRunOnly,
     Word,
     built_in_or_factory,
+    explain_validation_error,
 )
 
 MAX_LAYERS = 256
@@ -29,6 +38,31 @@ Activation = Literal["relu", "tanh", "gelu"]
 Width = Annotated[Count, Field(le=2**20)]
 Layers = Annotated[tuple[Width, ...], AfterValidator(_check_depth)]
 _MEMORIES = built_in_or_factory("gru", "lstm", "mingru", "transformer", "none")
+
+
+MEMORY_OPTIONS: dict[str, type[Settings]] = {}
+"""The class of `algo.network.memory_options`, for each built-in memory that has options.
+
+A run stores only the options that were set, so a change to a default needs a migration.
+"""
+
+
+def read_memory_options(memory: str, options: JsonDict) -> Settings:
+    """Return a built-in memory's typed options. Raise an error for an unknown or invalid one."""
+    options_class = MEMORY_OPTIONS.get(memory, Settings)
+    known = options_class.model_fields
+    for name in options:
+        if name not in known:
+            hint = suggest(name, known) if known else "It has none, so leave this out."
+            raise InputError(
+                f"algo.network.memory_options.{name}: this is not an option of "
+                f"algo.network.memory={memory}. {hint}"
+            )
+    try:
+        return options_class.model_validate(options)
+    except ValidationError as error:
+        message = explain_validation_error(error, prefix="algo.network.memory_options.")
+        raise InputError(message) from error
 
 
 class TransformerConfig(Settings):
@@ -63,6 +97,8 @@ class NetworkConfig(Settings):
     """The size of the memory's hidden state, or of each token in a transformer."""
     memory_layers: Repeats = 1
     """The number of stacked recurrent layers. The heads read the sum of their outputs."""
+    memory_options: JsonDict = Field(default_factory=dict)
+    """The options of a built-in memory, or the keyword arguments of your memory's factory."""
     head_layers: Layers = ()
     """The widths of the hidden layers in each output head. With none, a head is a linear layer."""
     activation: Annotated[Activation, Word] = "relu"
@@ -88,6 +124,18 @@ class NetworkConfig(Settings):
     """The dtype in which the agents' networks compute: float32 or bfloat16. The weights and the
     losses are always float32."""
     transformer: TransformerConfig = TransformerConfig()
+
+    def __hash__(self) -> int:
+        return hash(self.memory)  # The memory's options are a dictionary, which cannot be hashed.
+
+    @field_validator("memory_options")
+    @classmethod
+    def _check_memory_options(cls, options: JsonDict, info: ValidationInfo) -> JsonDict:
+        """Give a built-in memory's options their types. A factory's are checked at its call."""
+        memory = info.data.get("memory")  # An invalid memory is missing here, and has its error.
+        if memory is None or memory.startswith("py:"):
+            return options
+        return read_memory_options(memory, options).model_dump(exclude_unset=True)
 
     @model_validator(mode="after")
     def _check_transformer(self) -> Self:

@@ -5,6 +5,7 @@ The user writes a module for one sample. A wrapper checks the module, and maps i
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +14,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.errors import InputError
-from covey.core.plugins import load_factory
+from covey.core.plugins import call_with_options, load_factory
+from covey.core.settings import JsonDict
 from covey.core.spec import ObservationSpec
 from covey.maths.batching import select
 
@@ -22,21 +24,33 @@ class Custom(eqx.Module):
     """A user's Equinox module, split so that only its floating-point arrays count as weights.
 
     The constructor calls the factory that `reference` names. It passes `arguments` by position,
-    and uses their names and the name of the `setting` only in error messages.
+    and uses their names and the name of the `setting` only in error messages. It passes `options`,
+    the values of SETTING_options, by keyword. They are None if the part has no such setting.
     """
 
     weights: Any
     rest: Any = eqx.field(static=True)
 
-    def __init__(self, reference: str, setting: str, **arguments: Any) -> None:
+    def __init__(
+        self, reference: str, setting: str, options: JsonDict | None = None, **arguments: Any
+    ) -> None:
         factory = load_factory(reference, setting)
+        signature = inspect.signature(factory)
+        bind = signature.bind if options is None else signature.bind_partial
         try:
-            inspect.signature(factory).bind(*arguments.values())
+            bind(*arguments.values())
         except TypeError as error:
             raise InputError(
                 f"{setting}: {reference} must take ({', '.join(arguments)})."
             ) from error
-        module = factory(*arguments.values())
+        options = options or {}
+        for name in arguments:
+            if name in options:
+                raise InputError(
+                    f"{setting}_options.{name}: covey passes this argument itself. Leave it out."
+                )
+        with_arguments = partial(factory, *arguments.values())
+        module = call_with_options(with_arguments, options, f"{setting}_options")
         self.weights, self.rest = eqx.partition(module, eqx.is_inexact_array)
 
     def check(self, setting: str, contract: str, meets_contract: Callable[[Any], bool]) -> None:
@@ -95,7 +109,9 @@ class CustomMemory(eqx.Module):
 
     custom: Custom
 
-    def __init__(self, reference: str, inputs: int, width: int, key: PRNGKeyArray) -> None:
+    def __init__(
+        self, reference: str, inputs: int, width: int, key: PRNGKeyArray, options: JsonDict
+    ) -> None:
         def meets_contract(module: Any) -> bool:
             initial_state = module.initial()
             next_state, output = module(initial_state, jnp.zeros(inputs))
@@ -107,7 +123,7 @@ class CustomMemory(eqx.Module):
         contract = (
             f"module(module.initial(), inputs) gives a state of the same shape and {width} outputs"
         )
-        self.custom = Custom(reference, setting, inputs=inputs, width=width, key=key)
+        self.custom = Custom(reference, setting, options, inputs=inputs, width=width, key=key)
         self.custom.check(setting, contract, meets_contract)
 
     def initial(self) -> Any:

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey import kernels
+from covey.core.settings import JsonDict
+from covey.networks.config import read_memory_options
 from covey.networks.custom import CustomMemory
 from covey.networks.layers import Dense, orthogonal
 
@@ -116,9 +118,19 @@ class MinGRU(eqx.Module):
         return outputs[-1], outputs
 
 
-def make_memory(kind: str, inputs: int, width: int, key: PRNGKeyArray) -> Memory:
-    """Build a recurrent layer. `kind` is "gru", "lstm", "mingru" or "py:MODULE:FACTORY"."""
+_BUILT_IN: dict[str, Callable[..., Memory]] = {
+    "gru": GRU,
+    "lstm": LSTM,
+    "mingru": MinGRU,
+}
+
+
+def make_memory(
+    kind: str, inputs: int, width: int, key: PRNGKeyArray, options: JsonDict | None = None
+) -> Memory:
+    """Build one recurrent layer, as `algo.network.memory` and `memory_options` describe it."""
+    options = options or {}
     if kind.startswith("py:"):
-        return CustomMemory(kind, inputs, width, key)
-    kinds: dict[str, Callable[..., Memory]] = {"gru": GRU, "lstm": LSTM, "mingru": MinGRU}
-    return kinds[kind](inputs, width, key)
+        return CustomMemory(kind, inputs, width, key, options)
+    typed_options = read_memory_options(kind, options)
+    return _BUILT_IN[kind](inputs, width, key, **typed_options.model_dump())

@@ -87,7 +87,9 @@ class Torso(eqx.Module):
         self.memories = []
         if config.memory != "none":
             for _ in range(config.memory_layers):
-                memory = make_memory(config.memory, width, config.memory_width, next(keys))
+                memory = make_memory(
+                    config.memory, width, config.memory_width, next(keys), config.memory_options
+                )
                 self.memories.append(memory)
                 width = config.memory_width
         self.heads = {name: _make_head(config, width, heads[name], keys) for name in sorted(heads)}
