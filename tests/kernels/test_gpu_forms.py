@@ -29,7 +29,16 @@ SPREAD = {"id": "spread", "options": {"horizon": 3}}
 
 
 @pytest.mark.parametrize(
-    ("name", "time"), [("gru", 1), ("gru", 3), ("lstm", 3), ("attention", 3), ("add_norm", 3)]
+    ("name", "time"),
+    [
+        ("gru", 1),
+        ("gru", 3),
+        ("lstm", 3),
+        ("lru", 1),
+        ("lru", 7),
+        ("attention", 3),
+        ("add_norm", 3),
+    ],
 )
 def test_values_and_gradients_match_the_reference(name, time):
     args = arguments(name, time)
@@ -101,6 +110,7 @@ def trained(trainer, platform):
         ("ppo", Levels(), PPO | {"pool": POOL, "network": SMALL | {"memory": "lstm"}}),
         slow("mappo", SPREAD, PPO | {"kl_limit": 1e-5}),
         slow("iql", toys.Lottery(), Q | {"network": SMALL | {"memory": "mingru"}}),
+        slow("ppo", SPREAD, PPO | {"network": SMALL | {"memory": "lru"}}),
         slow("ppo", toys.Match(kind="continuous"), PPO),
         slow("ppo", {"id": "smax:3m"}, PPO),
         slow("vdn", {"id": "spread", "episodes_per_trial": 2}, Q),

@@ -22,7 +22,7 @@ from covey import kernels
 from covey.kernels import library, reference
 from covey.kernels.random import lower
 
-LAYERS = ["dense", "dense_relu", "gru", "lstm", "mingru", "attention", "add_norm"]
+LAYERS = ["dense", "dense_relu", "gru", "lstm", "mingru", "lru", "attention", "add_norm"]
 
 
 @pytest.fixture

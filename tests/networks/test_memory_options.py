@@ -13,6 +13,7 @@ from toys import close
 import covey
 from covey.config.loading import as_saved
 from covey.core.errors import UntrustedError
+from covey.networks.config import MEMORY_OPTIONS
 from covey.networks.memories import make_memory
 
 STEPPER = "py:test_memory_options:stepper"
@@ -68,11 +69,26 @@ def test_a_factorys_wrong_option_is_refused_before_anything_is_written(options, 
     [
         ("gru", "heads=2", "heads: this is not an option of algo.network.memory=gru. It has none"),
         ("none", "heads=2", "heads: this is not an option of algo.network.memory=none"),
+        ("lru", "state=2", "state: this is not an option of algo.network.memory=lru. Did you mean"),
+        ("lru", "states=many", "states: should be a valid integer"),
+        ("lru", "max_radius=1", "max_radius: should be less than"),
+        ("lru", "max_radius=0.5", "min_radius: 0.9 is above max_radius (0.5)"),
     ],
 )
 def test_a_built_in_memorys_wrong_option_is_refused_with_the_settings(memory, option, message):
     with pytest.raises(covey.InputError, match=re.escape(f"algo.network.memory_options.{message}")):
         covey.load_experiment("ppo", settings(memory, option))
+
+
+def test_only_the_options_that_were_set_are_stored_and_they_have_their_types():
+    experiment = as_saved(covey.load_experiment("ppo", settings("lru", "states=1e1")))
+    assert repr(experiment.algo.network.memory_options) == "{'states': 10}"
+
+
+def test_the_defaults_that_stored_runs_rely_on_are_unchanged():
+    assert {name: options().model_dump() for name, options in MEMORY_OPTIONS.items()} == {
+        "lru": {"states": None, "min_radius": 0.9, "max_radius": 0.999, "max_phase": 2 * jnp.pi},
+    }
 
 
 def test_a_stored_run_needs_trust_again_once_its_options_are_changed():

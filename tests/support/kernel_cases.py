@@ -27,6 +27,9 @@ def arguments(name, time=3, rows=5, size=7, width=11, seed=0):
         return [normal(time, 4, depth, width), normal(time, rows, 2, depth, width), present]
     if name == "mingru":
         return [hidden, normal(time, rows, 2 * width), first]
+    if name == "lru":
+        decay = np.tanh(normal(2 * width)) * np.float32(0.7)  # The size of each factor is below 1.
+        return [normal(rows, 2 * width), normal(time, rows, 2 * width), first, decay]
     wide = (3 if name == "gru" else 4) * width
     state = [hidden] if name == "gru" else [hidden, normal(rows, width)]
     return [*state, inputs, first, weight(size, wide), weight(width, wide), normal(4 * width)]

@@ -5,7 +5,17 @@ serve speed. `fused.py` sends each call to a C++ kernel on a CPU, to `gpu.py` on
 the reference. A "fused" kernel does the work of several JAX operations in one pass over memory.
 """
 
-from covey.kernels.fused import adam, add_norm, attention, dense, gru, lstm, mingru
+from covey.kernels.fused import adam, add_norm, attention, dense, gru, lru, lstm, mingru
 from covey.kernels.library import implementation
 
-__all__ = ["adam", "add_norm", "attention", "dense", "gru", "implementation", "lstm", "mingru"]
+__all__ = [
+    "adam",
+    "add_norm",
+    "attention",
+    "dense",
+    "gru",
+    "implementation",
+    "lru",
+    "lstm",
+    "mingru",
+]

@@ -104,6 +104,21 @@ def mingru(
     return reference.mingru(hidden, gates, first)
 
 
+def lru(
+    hidden: Float[Array, "row 2*state"],
+    inputs: Float[Array, "time row 2*state"],
+    first: Bool[Array, "time row"],
+    decay: Float[Array, " 2*state"],
+) -> Float[Array, "time row 2*state"]:
+    """Return the hidden state after each step of a linear recurrent unit. See `reference.lru`."""
+    if first.ndim == 2 and first.dtype == bool and decay.size % 2 == 0:
+        time, rows = first.shape
+        size = decay.size
+        if _kernel_accepts((inputs, (time, rows, size)), (hidden, (rows, size)), (decay, (size,))):
+            return _lru(inputs, first, hidden, decay)
+    return _plain_jax().lru(hidden, inputs, first, decay)
+
+
 def attention(
     queries: Float[Array, "row query depth head"],
     keys_values: Float[Array, "row token 2 depth head"],
@@ -313,6 +328,18 @@ def _mingru_backward(residuals: tuple, d_outputs: Array) -> tuple:
     return d_gates, None, d_hidden
 
 
+def _lru_forward(inputs: Array, first: Array, hidden: Array, decay: Array) -> tuple[Array, tuple]:
+    (outputs,) = library.call("lru_forward", [inputs, first, hidden, decay], [inputs.shape])
+    return outputs, (first, hidden, decay, outputs)
+
+
+def _lru_backward(residuals: tuple, d_outputs: Array) -> tuple:
+    _, hidden, decay, outputs = residuals
+    shapes = [outputs.shape, hidden.shape, decay.shape]
+    d_inputs, d_hidden, d_decay = library.call("lru_backward", [*residuals, d_outputs], shapes)
+    return d_inputs, None, d_hidden, d_decay
+
+
 def _attention_forward(queries: Array, keys_values: Array, present: Array) -> tuple[Array, tuple]:
     heads = queries.shape[-1]
     arrays = [queries, keys_values, present]
@@ -363,5 +390,6 @@ def _with_custom_gradient(
 
 
 _mingru = _with_custom_gradient(_mingru_forward, _mingru_backward)
+_lru = _with_custom_gradient(_lru_forward, _lru_backward)
 _attention = _with_custom_gradient(_attention_forward, _attention_backward)
 _add_norm = _with_custom_gradient(_add_norm_forward, _add_norm_backward)

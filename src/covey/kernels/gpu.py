@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from covey.kernels import reference
-from covey.maths.loops import Recurrence, recurrent_scan
+from covey.maths.loops import Recurrence, linear_scan, recurrent_scan
 
 MAX_UNROLLED_STEPS = 32
 """The length of the longest sequence that is unrolled completely.
@@ -81,6 +81,18 @@ def _lstm_step(
     from_hidden = jnp.where(is_first, 0, from_hidden)
     hidden, cell = reference.lstm_gates(cell, projected + from_hidden)
     return (hidden, cell), hidden
+
+
+def lru(hidden: Array, inputs: Array, first: Array, decay: Array) -> Array:
+    """Compute all the steps with a parallel scan. A gain of zero resets the hidden state."""
+    gain = jnp.where(first[..., None], 0, _as_complex(decay))
+    outputs = linear_scan(gain, _as_complex(inputs), _as_complex(hidden))
+    return jnp.concatenate([outputs.real, outputs.imag], axis=-1)
+
+
+def _as_complex(parts: Array) -> Array:
+    real, imag = jnp.split(parts, 2, axis=-1)
+    return jax.lax.complex(real, imag)
 
 
 @jax.custom_vjp

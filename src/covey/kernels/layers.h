@@ -254,6 +254,61 @@ inline void mingru_backward(const Array* in, const Array* out) {
   }
 }
 
+// In the LRU's arrays, a complex vector is w real parts followed by w imaginary parts.
+// Inputs: inputs, first, hidden, decay. Output: each step's hidden state.
+inline void lru_forward(const Array* in, const Array* out) {
+  const Index time = in[0].shape[0], rows = in[0].shape[1], w = in[0].shape[2] / 2;
+  const float* decay = in[3];
+  for (Index i = 0; i < time * rows; ++i) {
+    const float* input = in[0] + 2 * i * w;
+    const float* previous = i < rows ? in[2] + 2 * i * w : out[0] + 2 * (i - rows) * w;
+    float* h = out[0] + 2 * i * w;
+    if (in[1].flags()[i]) {
+      std::copy_n(input, 2 * w, h);
+      continue;
+    }
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      Vector a_real = load(decay + j, n), a_imag = load(decay + w + j, n);
+      Vector old_real = load(previous + j, n), old_imag = load(previous + w + j, n);
+      store(h + j, load(input + j, n) + a_real * old_real - a_imag * old_imag, n);
+      store(h + w + j, load(input + w + j, n) + a_real * old_imag + a_imag * old_real, n);
+    });
+  }
+}
+
+// Inputs: first, hidden, decay, outputs, d_outputs. Outputs: d_inputs, d_hidden, d_decay.
+inline void lru_backward(const Array* in, const Array* out) {
+  const Index time = in[3].shape[0], rows = in[3].shape[1], w = in[3].shape[2] / 2;
+  const float* decay = in[2];
+  float* d_decay = out[2];
+  std::fill_n(&out[1][0], 2 * rows * w, 0.f);
+  std::fill_n(d_decay, 2 * w, 0.f);
+  for (Index i = time * rows - 1; i >= 0; --i) {
+    const float* d_output = in[4] + 2 * i * w;
+    const float* previous = i < rows ? in[1] + 2 * i * w : in[3] + 2 * (i - rows) * w;
+    const bool first = in[0].flags()[i];
+    float *d_input = out[0] + 2 * i * w, *d_h = out[1] + 2 * (i % rows) * w;
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      Vector d_real = load(d_h + j, n) + load(d_output + j, n);
+      Vector d_imag = load(d_h + w + j, n) + load(d_output + w + j, n);
+      store(d_input + j, d_real, n);
+      store(d_input + w + j, d_imag, n);
+      if (first) {
+        store(d_h + j, Vector{}, n);
+        store(d_h + w + j, Vector{}, n);
+        return;
+      }
+      // The gradient of one factor of a product is d times the other factor's conjugate.
+      Vector a_real = load(decay + j, n), a_imag = load(decay + w + j, n);
+      Vector old_real = load(previous + j, n), old_imag = load(previous + w + j, n);
+      store(d_h + j, d_real * a_real + d_imag * a_imag, n);
+      store(d_h + w + j, d_imag * a_real - d_real * a_imag, n);
+      store(d_decay + j, load(d_decay + j, n) + d_real * old_real + d_imag * old_imag, n);
+      store(d_decay + w + j, load(d_decay + w + j, n) + d_imag * old_real - d_real * old_imag, n);
+    });
+  }
+}
+
 inline Kernel find_kernel(std::string_view name) {
   if (name == "dense_forward") return dense_forward<false>;
   if (name == "dense_backward") return dense_backward<false>;
@@ -265,6 +320,8 @@ inline Kernel find_kernel(std::string_view name) {
   if (name == "lstm_backward") return recurrent_backward<Lstm>;
   if (name == "mingru_forward") return mingru_forward;
   if (name == "mingru_backward") return mingru_backward;
+  if (name == "lru_forward") return lru_forward;
+  if (name == "lru_backward") return lru_backward;
   if (name == "attention_forward") return attention_forward;
   if (name == "attention_backward") return attention_backward;
   if (name == "add_norm_forward") return add_norm_forward;

@@ -128,6 +128,33 @@ def mingru(
     return kept * hidden + written
 
 
+def lru(
+    hidden: Float[Array, "row 2*state"],
+    inputs: Float[Array, "time row 2*state"],
+    first: Bool[Array, "time row"],
+    decay: Float[Array, " 2*state"],
+) -> Float[Array, "time row 2*state"]:
+    """Return the hidden state after each step of a linear recurrent unit (Orvieto et al. 2023).
+
+        h_t = decay × h_{t−1} + inputs_t
+
+    The numbers are complex, and are multiplied element by element. Each array holds the real parts
+    and then the imaginary parts.
+    """
+    decay_real, decay_imag = jnp.split(decay, 2)
+
+    def step(hidden: Array, step_inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        added, is_first = step_inputs
+        real, imag = jnp.split(jnp.where(is_first[:, None], 0, hidden), 2, axis=-1)
+        kept_real = decay_real * real - decay_imag * imag
+        kept_imag = decay_real * imag + decay_imag * real
+        hidden = jnp.concatenate([kept_real, kept_imag], axis=-1) + added
+        return hidden, hidden
+
+    _, outputs = jax.lax.scan(step, hidden, (inputs, first))
+    return outputs
+
+
 def attention(
     queries: Float[Array, "row query depth head"],
     keys_values: Float[Array, "row token 2 depth head"],

@@ -1,7 +1,7 @@
 """The optimiser, with gradient clipping, and the schedules of its learning rate."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from covey.learning.config import OptimiserConfig
 from covey.maths.arrays import Flat, by_name, with_leaves
 from covey.maths.averages import UNSHARDED, Mean, Metrics, Shards, single
 from covey.maths.batching import Tree
+from covey.networks.lru import Decay
 from covey.networks.network import Network
 from covey.networks.normaliser import RunningNormaliser
 
@@ -74,7 +75,7 @@ class Optimiser:
     def init(self, weights: Tree) -> optax.OptState:
         """Return the optimiser's first state for these weights."""
         if self.config.uses_optimiser_factory:
-            return self._from_factory(self.config.lr).init(_trainable(weights))
+            return self._from_factory(self.config.lr, weights).init(_trainable(weights))
         flat_weights, _ = ravel_pytree(weights)
         return optax.scale_by_adam().init(Flat.of(flat_weights, weights))
 
@@ -131,7 +132,8 @@ class Optimiser:
         )
         if config.optimiser == "adamw":
             decay = DEFAULT_WEIGHT_DECAY if config.weight_decay is None else config.weight_decay
-            flat_weights *= 1 - rate * decay
+            decayed, _ = ravel_pytree(jax.tree.map(jnp.full_like, weights, _decay_mask(weights)))
+            flat_weights *= 1 - rate * decay * decayed
         shapes = state.mu.shapes
         state = optax.ScaleByAdamState(count, Flat(mu, shapes), Flat(nu, shapes))
         return _trainable(unravel(flat_weights - rate * direction)), state
@@ -161,22 +163,24 @@ class Optimiser:
         parameters = _trainable(weights)
         gradients = _trainable(unravel(gradient))
         try:
-            updates, state = self._from_factory(rate).update(gradients, state, parameters)
+            optimiser = self._from_factory(rate, weights)
+            updates, state = optimiser.update(gradients, state, parameters)
         except TypeError as error:  # A line search raises this, because it needs the loss function.
             raise InputError(
                 f"algo.optimiser: {self.config.optimiser} cannot step: {error}"
             ) from error
         return optax.apply_updates(parameters, updates), state
 
-    def _from_factory(self, rate: ArrayLike) -> optax.GradientTransformation:
-        """Call the factory that `algo.optimiser` names, with this learning rate."""
+    def _from_factory(self, rate: ArrayLike, weights: Any) -> optax.GradientTransformation:
+        """Call the factory that `algo.optimiser` names, for these weights and learning rate."""
         config = self.config
         factory = load_factory(config.optimiser, "algo.optimiser")
         arguments = {"learning_rate": rate}
         if config.weight_decay is not None:
             arguments["weight_decay"] = config.weight_decay
+        parameters = inspect.signature(factory).parameters
         for name in arguments:
-            if name not in inspect.signature(factory).parameters:
+            if name not in parameters:
                 raise InputError(
                     f"algo.optimiser: {config.optimiser} must take an argument `{name}`."
                 )
@@ -185,11 +189,36 @@ class Optimiser:
                     f"algo.optimiser_options.{name}: covey passes this argument itself, so use "
                     "algo.lr and algo.weight_decay."
                 )
-        options = config.optimiser_options | arguments
+        options = _mask_option(parameters, weights) | config.optimiser_options | arguments
         optimiser = call_with_options(factory, options, "algo.optimiser_options")
         if not isinstance(optimiser, optax.GradientTransformation):
             raise InputError(f"algo.optimiser: {config.optimiser} must return an Optax optimiser.")
         return optimiser
+
+
+def _decay_mask(weights: Tree) -> Tree:
+    """Return whether weight decay applies to each leaf.
+
+    An LRU's ν and θ are exempt. They are logarithms, and at 0 its memory would last a single step.
+    """
+
+    def is_exempt(node: Any) -> bool:
+        return isinstance(node, Decay)
+
+    def mask(node: Any) -> Any:
+        return jax.tree.map(lambda _: not is_exempt(node), node)
+
+    return jax.tree.map(mask, weights, is_leaf=is_exempt)
+
+
+def _mask_option(parameters: Container[str], weights: Any) -> dict[str, Any]:
+    """Return the argument that exempts weights from an Optax factory's decay, if one is needed."""
+    mask = _trainable(_decay_mask(weights))
+    if "weight_decay" in parameters and not all(mask.values()):
+        for name in ("weight_decay_mask", "mask"):  # Optax uses both of these names.
+            if name in parameters:
+                return {name: mask}
+    return {}
 
 
 def _is_unshared_network(node: Any) -> bool:

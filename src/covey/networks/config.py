@@ -1,5 +1,6 @@
 """The settings of the networks."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -37,10 +38,32 @@ def _check_depth(widths: tuple[int, ...]) -> tuple[int, ...]:
 Activation = Literal["relu", "tanh", "gelu"]
 Width = Annotated[Count, Field(le=2**20)]
 Layers = Annotated[tuple[Width, ...], AfterValidator(_check_depth)]
-_MEMORIES = built_in_or_factory("gru", "lstm", "mingru", "transformer", "none")
+_MEMORIES = built_in_or_factory("lru", "gru", "lstm", "mingru", "transformer", "none")
 
 
-MEMORY_OPTIONS: dict[str, type[Settings]] = {}
+class LRUOptions(Settings):
+    """The options of `algo.network.memory=lru`."""
+
+    states: Width | None = None
+    """The number of complex numbers in the hidden state. If null, it is memory_width."""
+    min_radius: Annotated[Positive, Field(lt=1)] = 0.9
+    """The smallest initial |a|. A state remembers for about 1 / (1 − |a|) steps."""
+    max_radius: Annotated[Positive, Field(le=0.999999)] = 0.999
+    """The largest initial |a|."""
+    max_phase: Positive = 2 * math.pi
+    """The largest initial angle, in radians, by which a state turns at each step."""
+
+    @model_validator(mode="after")
+    def _check_radii(self) -> Self:
+        if self.min_radius > self.max_radius:
+            raise InputError(
+                f"algo.network.memory_options.min_radius: {self.min_radius} is above max_radius "
+                f"({self.max_radius}). Change one of the two."
+            )
+        return self
+
+
+MEMORY_OPTIONS: dict[str, type[Settings]] = {"lru": LRUOptions}
 """The class of `algo.network.memory_options`, for each built-in memory that has options.
 
 A run stores only the options that were set, so a change to a default needs a migration.
@@ -91,12 +114,13 @@ class NetworkConfig(Settings):
     layers: Layers = (64,)
     """The widths of the dense layers before the memory. A transformer has no such layers."""
     memory: Annotated[str, Word, _MEMORIES] = "gru"
-    """The recurrent layer: gru, lstm, mingru, transformer (over entities), none for a feedforward
-    network, or your layer as py:MODULE:FACTORY."""
+    """The recurrent layer: gru, lstm, mingru, lru, transformer (over entities), none for a
+    feedforward network, or your layer as py:MODULE:FACTORY."""
     memory_width: Width = 64
     """The size of the memory's hidden state, or of each token in a transformer."""
     memory_layers: Repeats = 1
-    """The number of stacked recurrent layers. The heads read the sum of their outputs."""
+    """The number of stacked recurrent layers. The heads read the sum of their outputs, or with
+    lru the last layer's output."""
     memory_options: JsonDict = Field(default_factory=dict)
     """The options of a built-in memory, or the keyword arguments of your memory's factory."""
     head_layers: Layers = ()
@@ -170,6 +194,11 @@ class NetworkConfig(Settings):
         if not has_dense_layers and not self.head_layers:
             needs |= dict.fromkeys(["activation", "layer_norm"], "a hidden dense layer")
         return needs
+
+    @property
+    def sums_memory_layers(self) -> bool:
+        """Whether the layers' outputs are added up. Some memories pass their inputs on already."""
+        return self.memory not in ("lru",)
 
     @property
     def reads_entities(self) -> bool:

@@ -120,6 +120,11 @@ class MLP(eqx.Module):
         return x
 
 
+def projection(inputs: int, width: int, key: PRNGKeyArray) -> MLP:
+    """Return a linear layer from `inputs` to `width`, or the identity if the two are equal."""
+    return MLP(inputs, (), key, outputs=None if inputs == width else width)
+
+
 class Constant(eqx.Module):
     """A learned vector that ignores its input, such as a Gaussian policy's `log_std`."""
 

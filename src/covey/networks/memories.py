@@ -1,7 +1,8 @@
-"""The recurrent layers, which the settings call "memories": GRU, LSTM and minGRU.
+"""The recurrent layers, which the settings call "memories".
 
 Each layer runs over a whole sequence, and acting is a sequence of one step. A "row" is one agent in
-one parallel environment. The cells' equations are in `covey.kernels.reference`.
+one parallel environment. The cells' equations are in `covey.kernels.reference`. The larger memories
+have files of their own.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from covey.core.settings import JsonDict
 from covey.networks.config import read_memory_options
 from covey.networks.custom import CustomMemory
 from covey.networks.layers import Dense, orthogonal
+from covey.networks.lru import LRU
 
 Features = Float[Array, "time row input"]
 First = Bool[Array, "time row"]
@@ -122,6 +124,7 @@ _BUILT_IN: dict[str, Callable[..., Memory]] = {
     "gru": GRU,
     "lstm": LSTM,
     "mingru": MinGRU,
+    "lru": LRU,
 }
 
 

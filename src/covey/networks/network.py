@@ -21,6 +21,7 @@ from covey.maths.averages import Shards
 from covey.maths.batching import Tree, one_step, select, take
 from covey.networks.config import NetworkConfig
 from covey.networks.encoders import as_numbers
+from covey.networks.lru import ComplexState, Decay
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.torsos import ActionHead, EntityTorso, Head, Inputs, Torso
 
@@ -243,7 +244,15 @@ def _agents_as_rows(tree: Tree, env_axis: int) -> Tree:
 
 
 def _cast_floats(tree: Tree, dtype: str) -> Tree:
-    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+    """Cast the floating-point arrays, apart from those of an LRU that must stay in float32."""
+
+    def stays_float32(node: Any) -> bool:
+        return isinstance(node, Decay | ComplexState)
+
+    def cast(node: Any) -> Any:
+        return node.astype(dtype) if eqx.is_inexact_array(node) else node
+
+    return jax.tree.map(cast, tree, is_leaf=stays_float32)
 
 
 def check_env_compatible(trained: EnvSpec, offered: EnvSpec, config: NetworkConfig) -> None:

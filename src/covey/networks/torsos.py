@@ -62,6 +62,7 @@ class Torso(eqx.Module):
     dense: MLP
     memories: list[Memory]
     heads: dict[str, Callable[[Array], Array]]
+    sums_memory_layers: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -84,6 +85,7 @@ class Torso(eqx.Module):
         )
         if config.layers:
             width = config.layers[-1]
+        self.sums_memory_layers = config.sums_memory_layers
         self.memories = []
         if config.memory != "none":
             for _ in range(config.memory_layers):
@@ -109,9 +111,10 @@ class Torso(eqx.Module):
             state, features = memory(state, features, inputs.first)
             next_states.append(state)
             layer_outputs.append(features)
-        # Skip connections add the outputs of the earlier recurrent layers to the last one's.
-        for earlier_output in layer_outputs[:-1]:
-            features = features + earlier_output
+        if self.sums_memory_layers:
+            # Skip connections add the outputs of the earlier recurrent layers to the last one's.
+            for earlier_output in layer_outputs[:-1]:
+                features = features + earlier_output
         return next_states, {name: head(features) for name, head in self.heads.items()}
 
 
