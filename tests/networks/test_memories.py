@@ -18,7 +18,7 @@ from covey.maths.batching import take
 from covey.networks.config import NetworkConfig
 from covey.networks.memories import make_memory
 from covey.networks.network import Network
-from covey.networks.torsos import Head
+from covey.networks.torsos import Head, Inputs
 
 KEY = jax.random.key(0)
 STEPS = 6
@@ -66,6 +66,16 @@ def starting_at(*starts, steps):
     return np.isin(np.arange(steps), starts)[:, None]
 
 
+def states_and_outputs(memory, state, inputs, first):
+    """Run a memory step by step. Return the state after each step, and each output."""
+
+    def step(state, now):
+        state, outputs = memory(state, *take(now, jnp.newaxis))
+        return state, (state, outputs[0])
+
+    return jax.lax.scan(step, state, (inputs, first))[1]
+
+
 def in_pieces(memory, inputs, first, length):
     """Run a memory over consecutive pieces of a sequence. Return every step's output."""
     pieces = jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]), (inputs, first))
@@ -74,7 +84,7 @@ def in_pieces(memory, inputs, first, length):
     return jax.lax.collapse(outputs, 0, 2)
 
 
-@pytest.mark.parametrize("kind", [slow("gru"), slow("lstm"), slow("mingru"), "lru"])
+@pytest.mark.parametrize("kind", [slow("gru"), slow("lstm"), slow("mingru"), "lru", "highway"])
 def test_cutting_a_sequence_changes_nothing_and_no_gradient_crosses_a_reset(kind):
     rng = np.random.default_rng(1)
     inputs = rng.standard_normal((STEPS, ROWS, INPUTS), np.float32)
@@ -98,19 +108,42 @@ def test_cutting_a_sequence_changes_nothing_and_no_gradient_crosses_a_reset(kind
     assert not d_inputs[:4, 1].any()
 
 
+def test_the_highway_mingru_matches_worked_values():
+    # The layer has no bias, so a second input of 1 supplies p = ln 3.
+    weight = np.zeros((2, 6))
+    weight[0, 0] = 1
+    weight[1, 4] = np.log(3)
+    highway = with_values(memory_of("highway", 2, 2), {"weight": weight})
+    x = np.concatenate([one_row(1, -np.log(3), 2), one_row(1, 1, 1)], axis=-1)
+    h, y = states_and_outputs(highway, initial_state(highway, 1), x, starting_at(0, 2, steps=3))
+    close(h[..., 0], [0.75, 0.5, 1.25])
+    close(y[..., 0], [0.8125, 0.100347, 1.4375])
+
+
+@pytest.mark.parametrize("kind", ["highway", slow("lru")])
+def test_the_heads_read_only_the_last_layer_of_a_stack_that_passes_its_inputs_on(kind):
+    torso = network_of(kind, memory_width=WIDTH, memory_layers=2).body
+    x = one_row(1, 2, 3)
+    first = starting_at(0, steps=3)
+
+    def both_ways():
+        _, outputs = torso(initial_state(torso, 1), Inputs([x], x[..., :0], first))
+        features = x
+        for memory in torso.memories:
+            _, features = memory(initial_state(memory, 1), features, first)
+        return outputs["scores"], torso.heads["scores"](features)
+
+    assert_close(*quickly(both_ways))
+
+
 def test_the_lru_matches_worked_values():
     values = {"decay/nu": np.log(-np.log(0.6)), "decay/theta": np.log(np.pi / 2)}
     values |= {"log_gain": np.log(0.8), "input_weight": [[1, 0]], "output_weight": [[1], [0]]}
     lru = with_values(memory_of("lru", 1, 1, states=1), values)
     x = one_row(1, 2, 0, 1)
     first = starting_at(0, 3, steps=4)
-
-    def step(state, now):
-        state, y = lru.recurrence(state, *take(now, jnp.newaxis))
-        return state, (state.parts, y)
-
-    _, (h, y) = jax.lax.scan(step, initial_state(lru, 1), (x, first))
-    close(h, [[0.8, 0], [1.6, 0.48], [-0.288, 0.96], [0.8, 0]])
+    h, y = states_and_outputs(lru.recurrence, initial_state(lru, 1), x, first)
+    close(h.parts, [[0.8, 0], [1.6, 0.48], [-0.288, 0.96], [0.8, 0]])
     close(y, [0.8, 1.6, -0.288, 0.8])
 
 

@@ -11,7 +11,7 @@ from covey.extend import check_algorithm
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::covey.LearningWarning")]
 
-MEMORIES = ["lru"]
+MEMORIES = ["lru", "highway"]
 SMALL = {
     "ppo": {"num_envs": 4, "rollout_steps": 4, "epochs": 1, "minibatches": 1},
     "iql": {"num_envs": 4, "batch_size": 4, "warmup_steps": 0, "replay": {"window": 3}},

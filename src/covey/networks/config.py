@@ -38,7 +38,7 @@ def _check_depth(widths: tuple[int, ...]) -> tuple[int, ...]:
 Activation = Literal["relu", "tanh", "gelu"]
 Width = Annotated[Count, Field(le=2**20)]
 Layers = Annotated[tuple[Width, ...], AfterValidator(_check_depth)]
-_MEMORIES = built_in_or_factory("lru", "gru", "lstm", "mingru", "transformer", "none")
+_MEMORIES = built_in_or_factory("highway", "lru", "gru", "lstm", "mingru", "transformer", "none")
 
 
 class LRUOptions(Settings):
@@ -114,13 +114,13 @@ class NetworkConfig(Settings):
     layers: Layers = (64,)
     """The widths of the dense layers before the memory. A transformer has no such layers."""
     memory: Annotated[str, Word, _MEMORIES] = "gru"
-    """The recurrent layer: gru, lstm, mingru, lru, transformer (over entities), none for a
-    feedforward network, or your layer as py:MODULE:FACTORY."""
+    """The recurrent layer: gru, lstm, mingru, highway, lru, transformer (over entities), none
+    for a feedforward network, or your layer as py:MODULE:FACTORY."""
     memory_width: Width = 64
     """The size of the memory's hidden state, or of each token in a transformer."""
     memory_layers: Repeats = 1
     """The number of stacked recurrent layers. The heads read the sum of their outputs, or with
-    lru the last layer's output."""
+    highway or lru the last layer's output."""
     memory_options: JsonDict = Field(default_factory=dict)
     """The options of a built-in memory, or the keyword arguments of your memory's factory."""
     head_layers: Layers = ()
@@ -198,7 +198,7 @@ class NetworkConfig(Settings):
     @property
     def sums_memory_layers(self) -> bool:
         """Whether the layers' outputs are added up. Some memories pass their inputs on already."""
-        return self.memory not in ("lru",)
+        return self.memory not in ("highway", "lru")
 
     @property
     def reads_entities(self) -> bool:

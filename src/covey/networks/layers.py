@@ -120,6 +120,13 @@ class MLP(eqx.Module):
         return x
 
 
+def product(
+    x: Float[Array, "*batch input"], weight: Float[Array, "input output"]
+) -> Float[Array, "*batch output"]:
+    """Return `x @ weight`, by way of the dense layer's kernel."""
+    return kernels.dense(x, weight, jnp.zeros_like(weight[0]))
+
+
 def projection(inputs: int, width: int, key: PRNGKeyArray) -> MLP:
     """Return a linear layer from `inputs` to `width`, or the identity if the two are equal."""
     return MLP(inputs, (), key, outputs=None if inputs == width else width)

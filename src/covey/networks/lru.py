@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey import kernels
-from covey.networks.layers import MLP, Dense, projection
+from covey.networks.layers import MLP, Dense, product, projection
 
 
 class Decay(eqx.Module):
@@ -113,14 +113,7 @@ class LRU(eqx.Module):
     ) -> tuple[ComplexState, Float[Array, "time row width"]]:
         """Return the last h and every y, by the equations at the top of this file."""
         gain = jnp.tile(jnp.exp(self.log_gain), 2)
-        added = _product(x, self.input_weight * gain)
+        added = product(x, self.input_weight * gain)
         hidden = kernels.lru(state.parts, added.astype(jnp.float32), first, self.decay())
-        y = _product(hidden.astype(x.dtype), self.output_weight) + self.skip * x
+        y = product(hidden.astype(x.dtype), self.output_weight) + self.skip * x
         return ComplexState(hidden[-1]), y
-
-
-def _product(
-    x: Float[Array, "*batch input"], weight: Float[Array, "input output"]
-) -> Float[Array, "*batch output"]:
-    """Return `x @ weight`, by way of the dense layer's kernel."""
-    return kernels.dense(x, weight, jnp.zeros_like(weight[0]))

@@ -5,6 +5,7 @@ one parallel environment. The cells' equations are in `covey.kernels.reference`.
 have files of their own.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -17,7 +18,7 @@ from covey import kernels
 from covey.core.settings import JsonDict
 from covey.networks.config import read_memory_options
 from covey.networks.custom import CustomMemory
-from covey.networks.layers import Dense, orthogonal
+from covey.networks.layers import MLP, Dense, orthogonal, product, projection
 from covey.networks.lru import LRU
 
 Features = Float[Array, "time row input"]
@@ -120,10 +121,46 @@ class MinGRU(eqx.Module):
         return outputs[-1], outputs
 
 
+class HighwayMinGRU(eqx.Module):
+    """One layer of PufferLib's stacked minGRU. A product of the input x gives u, f and p.
+
+        c = u + 0.5 if u ≥ 0, else σ(u)
+        h_t = (1 − σ(f)) h_{t−1} + σ(f) c
+        y = σ(p) h_t + (1 − σ(p)) x
+
+    The state is h and the output is y. The last line is a highway connection, which lets a deep
+    stack learn with no norms.
+    """
+
+    project: MLP
+    weight: Float[Array, "width 3*width"]
+
+    def __init__(self, inputs: int, width: int, key: PRNGKeyArray) -> None:
+        project_key, weight_key = jax.random.split(key)
+        self.project = projection(inputs, width, project_key)
+        limit = 1 / math.sqrt(width)
+        self.weight = jax.random.uniform(
+            weight_key, (width, 3 * width), minval=-limit, maxval=limit
+        )
+
+    def initial(self) -> Float[Array, " width"]:
+        return jnp.zeros(len(self.weight))
+
+    def __call__(
+        self, state: Hidden, inputs: Features, first: First
+    ) -> tuple[Hidden, HiddenSequence]:
+        x = self.project(inputs)
+        u, f, p = jnp.split(product(x, self.weight), 3, axis=-1)
+        candidate = jnp.where(u >= 0, u + 0.5, jax.nn.sigmoid(u))
+        hidden = kernels.mingru(state, jnp.concatenate([f, candidate], axis=-1), first)
+        return hidden[-1], x + jax.nn.sigmoid(p) * (hidden - x)
+
+
 _BUILT_IN: dict[str, Callable[..., Memory]] = {
     "gru": GRU,
     "lstm": LSTM,
     "mingru": MinGRU,
+    "highway": HighwayMinGRU,
     "lru": LRU,
 }
 
