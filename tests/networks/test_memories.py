@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 import toys
 from kernel_cases import assert_close
 from toys import close, quickly, slow
@@ -15,7 +16,8 @@ from covey.learning.optimiser import Optimiser
 from covey.maths.arrays import by_name, with_leaves
 from covey.maths.averages import single
 from covey.maths.batching import take
-from covey.networks.config import NetworkConfig
+from covey.networks.config import GTrXLOptions, NetworkConfig
+from covey.networks.gtrxl import ResidualGate
 from covey.networks.memories import make_memory
 from covey.networks.network import Network
 from covey.networks.torsos import Head, Inputs
@@ -25,7 +27,7 @@ STEPS = 6
 ROWS = 2
 INPUTS = 3
 WIDTH = 4
-OPTIONS = {"lru": {"states": 5}}
+OPTIONS = {"lru": {"states": 5}, "gtrxl": {"context": 2, "heads": 2}}
 
 
 def memory_of(kind, inputs=INPUTS, width=WIDTH, **options):
@@ -66,6 +68,11 @@ def starting_at(*starts, steps):
     return np.isin(np.arange(steps), starts)[:, None]
 
 
+@jax.jit
+def run_whole(memory, inputs, first):
+    return memory(initial_state(memory, first.shape[1]), inputs, first)[1]
+
+
 def states_and_outputs(memory, state, inputs, first):
     """Run a memory step by step. Return the state after each step, and each output."""
 
@@ -84,7 +91,9 @@ def in_pieces(memory, inputs, first, length):
     return jax.lax.collapse(outputs, 0, 2)
 
 
-@pytest.mark.parametrize("kind", [slow("gru"), slow("lstm"), slow("mingru"), "lru", "highway"])
+@pytest.mark.parametrize(
+    "kind", [slow("gru"), slow("lstm"), slow("mingru"), "lru", "highway", "gtrxl"]
+)
 def test_cutting_a_sequence_changes_nothing_and_no_gradient_crosses_a_reset(kind):
     rng = np.random.default_rng(1)
     inputs = rng.standard_normal((STEPS, ROWS, INPUTS), np.float32)
@@ -120,7 +129,7 @@ def test_the_highway_mingru_matches_worked_values():
     close(y[..., 0], [0.8125, 0.100347, 1.4375])
 
 
-@pytest.mark.parametrize("kind", ["highway", slow("lru")])
+@pytest.mark.parametrize("kind", ["highway", slow("lru"), slow("gtrxl")])
 def test_the_heads_read_only_the_last_layer_of_a_stack_that_passes_its_inputs_on(kind):
     torso = network_of(kind, memory_width=WIDTH, memory_layers=2).body
     x = one_row(1, 2, 3)
@@ -134,6 +143,44 @@ def test_the_heads_read_only_the_last_layer_of_a_stack_that_passes_its_inputs_on
         return outputs["scores"], torso.heads["scores"](features)
 
     assert_close(*quickly(both_ways))
+
+
+def test_a_gate_with_zero_matrices_passes_most_of_its_input_on():
+    def gated():
+        gate = ResidualGate(1, GTrXLOptions().gate_bias, KEY)
+        gate = jax.tree.map(lambda leaf: leaf if leaf.ndim == 1 else 0 * leaf, gate)
+        return gate(one_row(1, -2), one_row(5, 7))
+
+    close(quickly(gated), [0.880797, -2 * 0.880797])
+
+
+@pytest.mark.parametrize(
+    ("starts", "expected"), [([0], [1, 1.5, 3, 6]), ([0, 2], [1, 1.5, 6, 8])], ids=["one", "two"]
+)
+def test_attention_with_zero_scores_averages_the_episodes_last_steps(starts, expected):
+    attention = memory_of("gtrxl", 1, 1, heads=1).attention
+    attention = with_values(attention, {"value_weight": 1, "output/weight": 1})
+    x = one_row(1, 2, 6, 10)
+    close(run_whole(attention, x, starting_at(*starts, steps=4)), expected)
+
+
+def test_attention_in_pieces_matches_a_loop_over_steps_and_heads(monkeypatch):
+    monkeypatch.setattr(GTrXLOptions, "PIECE_STEPS", 4)
+    attention = memory_of("gtrxl", context=3).attention
+    x = np.random.default_rng(1).standard_normal((STEPS, WIDTH), np.float32)
+    attended = np.zeros((STEPS, 2, 2))
+    for t, head in np.ndindex(STEPS, 2):
+        distances = np.arange(min(t, 3) + 1)
+        angles = distances[:, None] * [1, 0.01]
+        positions = np.hstack([np.sin(angles), np.cos(angles)]) @ attention.position_weight[:, head]
+        query = (x[t] @ attention.query.weight + attention.query.bias).reshape(2, 2)[head]
+        keys = x[t - distances] @ attention.key_weight[:, head]
+        scores = keys @ (query + attention.content_bias[head])
+        scores += positions @ (query + attention.position_bias[head])
+        values = x[t - distances] @ attention.value_weight[:, head]
+        attended[t, head] = scipy.special.softmax(scores / np.sqrt(2)) @ values
+    expected = attended.reshape(STEPS, WIDTH) @ attention.output.weight + attention.output.bias
+    close(run_whole(attention, x[:, None], starting_at(0, steps=STEPS)), expected.clip(0))
 
 
 def test_the_lru_matches_worked_values():

@@ -1,5 +1,7 @@
 """The larger memories work with the rest of covey: learners, games, shards, resumes and exports."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -8,10 +10,11 @@ from made_runs import untrained
 
 import covey
 from covey.extend import check_algorithm
+from covey.training.memory_estimate import estimate_memory
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::covey.LearningWarning")]
 
-MEMORIES = ["lru", "highway"]
+MEMORIES = ["lru", "highway", "gtrxl"]
 SMALL = {
     "ppo": {"num_envs": 4, "rollout_steps": 4, "epochs": 1, "minibatches": 1},
     "iql": {"num_envs": 4, "batch_size": 4, "warmup_steps": 0, "replay": {"window": 3}},
@@ -54,3 +57,18 @@ def test_a_policy_exports_in_both_formats(memory, settings):
     run = untrained("run", f"{settings} algo.network.memory={memory}")
     for name in ("policy.jax", "policy.onnx"):
         assert covey.export(run, name).exists()
+
+
+@pytest.mark.parametrize(("algorithm", "stored"), [("ppo", 32 * 32), ("iql", 100_000 // 4)])
+def test_the_memory_estimate_counts_every_cache_that_a_rollout_or_a_replay_stores(
+    algorithm, stored
+):
+    def estimate(context):
+        network = {"memory": "gtrxl", "memory_options": {"context": context}}
+        sizes = {"num_envs": 32, "rollout_steps": 32, "network": network}
+        trainer = toys.trainer_for(algorithm, toys.Recall(), **sizes)
+        shapes = jax.eval_shape(trainer.fresh_state, jax.random.key(0), 0)
+        return max(estimate_memory(trainer, shapes, SimpleNamespace(shape=(1, 1))).values())
+
+    added_bytes = stored * 1000 * 64 * 4
+    assert 0.99 * added_bytes < estimate(1016) - estimate(16) < 1.3 * added_bytes

@@ -73,6 +73,8 @@ def test_a_factorys_wrong_option_is_refused_before_anything_is_written(options, 
         ("lru", "states=many", "states: should be a valid integer"),
         ("lru", "max_radius=1", "max_radius: should be less than"),
         ("lru", "max_radius=0.5", "min_radius: 0.9 is above max_radius (0.5)"),
+        ("gtrxl", "heads=5", "heads: 5 does not divide algo.network.memory_width (64)"),
+        ("gtrxl", "context=0", "context: should be greater than or equal to 1"),
     ],
 )
 def test_a_built_in_memorys_wrong_option_is_refused_with_the_settings(memory, option, message):
@@ -88,6 +90,7 @@ def test_only_the_options_that_were_set_are_stored_and_they_have_their_types():
 def test_the_defaults_that_stored_runs_rely_on_are_unchanged():
     assert {name: options().model_dump() for name, options in MEMORY_OPTIONS.items()} == {
         "lru": {"states": None, "min_radius": 0.9, "max_radius": 0.999, "max_phase": 2 * jnp.pi},
+        "gtrxl": {"context": 16, "heads": 4, "inner_width": None, "gate_bias": 2},
     }
 
 

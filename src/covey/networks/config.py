@@ -1,7 +1,7 @@
 """The settings of the networks."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from covey.core.errors import InputError, suggest
 from covey.core.settings import (
     Count,
     JsonDict,
+    NonNegative,
     Positive,
     Repeats,
     Settings,
@@ -38,7 +39,9 @@ def _check_depth(widths: tuple[int, ...]) -> tuple[int, ...]:
 Activation = Literal["relu", "tanh", "gelu"]
 Width = Annotated[Count, Field(le=2**20)]
 Layers = Annotated[tuple[Width, ...], AfterValidator(_check_depth)]
-_MEMORIES = built_in_or_factory("highway", "lru", "gru", "lstm", "mingru", "transformer", "none")
+_MEMORIES = built_in_or_factory(
+    "gtrxl", "highway", "lru", "gru", "lstm", "mingru", "transformer", "none"
+)
 
 
 class LRUOptions(Settings):
@@ -63,7 +66,23 @@ class LRUOptions(Settings):
         return self
 
 
-MEMORY_OPTIONS: dict[str, type[Settings]] = {"lru": LRUOptions}
+class GTrXLOptions(Settings):
+    """The options of `algo.network.memory=gtrxl`."""
+
+    PIECE_STEPS: ClassVar[int] = 128
+    """The largest number of steps whose attention is computed at once."""
+
+    context: Width = 16
+    """The number of earlier steps that a step attends to. The hidden state holds all of them."""
+    heads: Count = 4
+    """The number of attention heads. It must divide algo.network.memory_width."""
+    inner_width: Width | None = None
+    """The width of the hidden layer in the feedforward network. If null, it is memory_width."""
+    gate_bias: NonNegative = 2.0
+    """The initial bias of the gates towards passing their inputs on unchanged."""
+
+
+MEMORY_OPTIONS: dict[str, type[Settings]] = {"lru": LRUOptions, "gtrxl": GTrXLOptions}
 """The class of `algo.network.memory_options`, for each built-in memory that has options.
 
 A run stores only the options that were set, so a change to a default needs a migration.
@@ -114,15 +133,16 @@ class NetworkConfig(Settings):
     layers: Layers = (64,)
     """The widths of the dense layers before the memory. A transformer has no such layers."""
     memory: Annotated[str, Word, _MEMORIES] = "gru"
-    """The recurrent layer: gru, lstm, mingru, highway, lru, transformer (over entities), none
-    for a feedforward network, or your layer as py:MODULE:FACTORY."""
+    """The recurrent layer: gru, lstm, mingru, highway, lru, gtrxl, transformer (over entities),
+    none for a feedforward network, or your layer as py:MODULE:FACTORY."""
     memory_width: Width = 64
     """The size of the memory's hidden state, or of each token in a transformer."""
     memory_layers: Repeats = 1
     """The number of stacked recurrent layers. The heads read the sum of their outputs, or with
-    highway or lru the last layer's output."""
+    highway, lru or gtrxl the last layer's output."""
     memory_options: JsonDict = Field(default_factory=dict)
-    """The options of a built-in memory, or the keyword arguments of your memory's factory."""
+    """The options of lru (states, min_radius, max_radius, max_phase) or of gtrxl (context, heads,
+    inner_width, gate_bias), or the keyword arguments of your memory's factory."""
     head_layers: Layers = ()
     """The widths of the hidden layers in each output head. With none, a head is a linear layer."""
     activation: Annotated[Activation, Word] = "relu"
@@ -162,6 +182,18 @@ class NetworkConfig(Settings):
         return read_memory_options(memory, options).model_dump(exclude_unset=True)
 
     @model_validator(mode="after")
+    def _check_gtrxl_heads(self) -> Self:
+        if self.memory != "gtrxl":
+            return self
+        heads = GTrXLOptions(**self.memory_options).heads
+        if self.memory_width % heads != 0:
+            raise InputError(
+                f"algo.network.memory_options.heads: {heads} does not divide "
+                f"algo.network.memory_width ({self.memory_width}). Change one of the two."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_transformer(self) -> Self:
         if not self.reads_entities:
             if self.transformer != TransformerConfig():
@@ -198,7 +230,7 @@ class NetworkConfig(Settings):
     @property
     def sums_memory_layers(self) -> bool:
         """Whether the layers' outputs are added up. Some memories pass their inputs on already."""
-        return self.memory not in ("highway", "lru")
+        return self.memory not in ("highway", "lru", "gtrxl")
 
     @property
     def reads_entities(self) -> bool:

@@ -18,6 +18,7 @@ from covey import kernels
 from covey.core.settings import JsonDict
 from covey.networks.config import read_memory_options
 from covey.networks.custom import CustomMemory
+from covey.networks.gtrxl import GTrXL
 from covey.networks.layers import MLP, Dense, orthogonal, product, projection
 from covey.networks.lru import LRU
 
@@ -162,6 +163,7 @@ _BUILT_IN: dict[str, Callable[..., Memory]] = {
     "mingru": MinGRU,
     "highway": HighwayMinGRU,
     "lru": LRU,
+    "gtrxl": GTrXL,
 }
 
 
