@@ -180,9 +180,9 @@ class GTrXL(eqx.Module):
         return self.attention.initial()
 
     def __call__(
-        self, cache: InputCache, inputs: Float[Array, "time row input"], first: First
+        self, state: InputCache, inputs: Float[Array, "time row input"], first: First
     ) -> tuple[InputCache, Features]:
         x = self.project(inputs)
-        cache, attended = self.attention(cache, layer_norm(x), first)
+        state, attended = self.attention(state, layer_norm(x), first)
         e = self.attention_gate(x, attended)
-        return cache, self.mlp_gate(e, self.mlp(layer_norm(e)))
+        return state, self.mlp_gate(e, self.mlp(layer_norm(e)))

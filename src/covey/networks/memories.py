@@ -1,8 +1,8 @@
 """The recurrent layers, which the settings call "memories".
 
 Each layer runs over a whole sequence, and acting is a sequence of one step. A "row" is one agent in
-one parallel environment. The cells' equations are in `covey.kernels.reference`. The larger memories
-have files of their own.
+one parallel environment. The cells' equations are in `covey.kernels.reference`. The LRU and the
+GTrXL are in `lru.py` and `gtrxl.py`.
 """
 
 import math
