@@ -224,6 +224,17 @@ mappo-continuous:
   label: MAPPO at equal steps
 isac/pendulum:
 
+pqn-cartpole:
+  train: pqn env.id=gymnax:CartPole-v1 total_steps=3e5
+  label: on general defaults
+pqn-vdn-spread-defaults:
+  train: pqn-vdn env.id=spread total_steps=5e5
+  label: on general defaults
+pqn/minatar-breakout:
+pqn-vdn/spread:
+pqn-vdn/overcooked:
+pqn-vdn/smax-3m:
+
 # Fictitious co-play. No two runs share a seed.
 cooks:
   seeds: 8

@@ -19,9 +19,19 @@ from covey.algorithms.ppo.learner import (
     ppo_loss,
     standardise,
 )
+from covey.algorithms.pqn.config import PQNConfig, PQNVDNConfig
+from covey.algorithms.pqn.learner import PQN, PQNVDN, PQNSamples, PQNState
 from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
-from covey.algorithms.q_learning.learner import QLearning, QModel, QSamples, QState, q_loss
-from covey.algorithms.q_learning.mixers import ActionMixer, Chosen, Mixer, MixerInputs
+from covey.algorithms.q_learning.learner import (
+    QLearning,
+    QModel,
+    QOutputs,
+    QSamples,
+    QState,
+    q_loss,
+    q_targets,
+)
+from covey.algorithms.q_learning.mixers import ActionMixer, Chosen, Independent, Mixer, MixerInputs
 from covey.algorithms.qmix import QMIX, HyperMixer, Mixing
 from covey.algorithms.transfqmix import TransformerMixer, TransfQMix
 from covey.algorithms.vdn import VDN, SumMixer
@@ -113,6 +123,8 @@ __all__ = [
     "MAPPO",
     "MLP",
     "PPO",
+    "PQN",
+    "PQNVDN",
     "QMIX",
     "UNSHARDED",
     "VALUE_HEAD",
@@ -143,6 +155,7 @@ __all__ = [
     "HyperMixer",
     "IgnoredBy",
     "Image",
+    "Independent",
     "InputError",
     "Learner",
     "LearnerConfig",
@@ -164,6 +177,10 @@ __all__ = [
     "PPOConfig",
     "PPOSamples",
     "PPOState",
+    "PQNConfig",
+    "PQNSamples",
+    "PQNState",
+    "PQNVDNConfig",
     "PartnerPool",
     "PerAgent",
     "Policy",
@@ -173,6 +190,7 @@ __all__ = [
     "QConfig",
     "QLearning",
     "QModel",
+    "QOutputs",
     "QSamples",
     "QState",
     "ReplayConfig",
@@ -222,6 +240,7 @@ __all__ = [
     "policy_terms",
     "ppo_loss",
     "q_loss",
+    "q_targets",
     "replay_for",
     "replay_workload",
     "select",

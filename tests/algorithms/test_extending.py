@@ -299,6 +299,8 @@ def test_check_algorithm_finds_each_kind_of_mistake(mistaken, ability):
         ("vdn", ["team"]),
         ("qmix", ["team"]),
         ("transfqmix", ["team"]),
+        ("pqn", []),
+        ("pqn-vdn", ["team"]),
         ("ppo", ["continuous"]),
         ("mappo", ["team", "continuous"]),
         ("py:own_algorithm:algorithm", ["continuous"]),

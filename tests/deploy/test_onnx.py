@@ -45,6 +45,7 @@ OTHERS = [
     ("ppo env.id=xland:MiniGrid-Empty-6x6 env.options.view=rgb env.options.view_size=3", None),
     (f"mappo {MIXED}=multi {PAST}", False),
     ("qplex", None),
+    ("pqn-vdn algo.duelling=true", None),
     (f"ppo {HALF} algo.network.memory=lstm algo.network.shared=false", True),
     (f"ppo {HALF} algo.network.memory=none algo.network.layer_norm=true", False),
     ("ppo algo.network.activation=gelu", True),

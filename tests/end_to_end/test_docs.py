@@ -99,7 +99,7 @@ def test_commands_have_real_flags_presets_and_settings(page):
 def test_every_setting_that_is_named_exists():
     settings = {
         name
-        for algo in ("qplex", "ppo", "sable", "isac")
+        for algo in ("qplex", "pqn", "ppo", "sable", "isac")
         for name, _ in dotted(load_experiment(algo))
     }
     groups = {name.rsplit(".", depth)[0] for name in settings for depth in (1, 2)}
@@ -116,7 +116,7 @@ def test_the_reference_has_every_command_setting_and_public_name(monkeypatch):
     assert "--no-episodes" in listed and "::: covey.load_metrics" in api
     assert re.search(r"::: covey.Run\n.*inherited_members: true, members: .*policy", api)
     assert "read_policy" not in api
-    for algo in ("qplex", "mappo", "sable", "masac"):
+    for algo in ("qplex", "pqn", "mappo", "sable", "masac"):
         names = {name for name, _ in dotted(load_experiment(algo))}
         assert all(f"| `{name}` |" in settings for name in names - STORED_RUNS_ONLY)
     assert not any(f"| `{name}` |" in settings for name in STORED_RUNS_ONLY)

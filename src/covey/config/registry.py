@@ -19,6 +19,7 @@ from pydantic import ConfigDict
 from covey.algorithms.happo.config import HAPPOConfig
 from covey.algorithms.mat.config import MATConfig, SableConfig
 from covey.algorithms.ppo.config import PPOConfig
+from covey.algorithms.pqn.config import PQNConfig, PQNVDNConfig
 from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
 from covey.algorithms.qplex.config import QPLEXConfig
 from covey.algorithms.sac.config import SACConfig
@@ -39,6 +40,8 @@ ALGORITHMS: dict[str, tuple[str, type[LearnerConfig]]] = {
     "qmix": ("covey.algorithms.qmix:QMIX", QConfig),
     "transfqmix": ("covey.algorithms.transfqmix:TransfQMix", TransfQMixConfig),
     "qplex": ("covey.algorithms.qplex.learner:QPLEX", QPLEXConfig),
+    "pqn": ("covey.algorithms.pqn.learner:PQN", PQNConfig),
+    "pqn-vdn": ("covey.algorithms.pqn.learner:PQNVDN", PQNVDNConfig),
     "ppo": ("covey.algorithms.ppo.learner:PPO", PPOConfig),
     "mappo": ("covey.algorithms.mappo:MAPPO", PPOConfig),
     "happo": ("covey.algorithms.happo.learner:HAPPO", HAPPOConfig),
@@ -54,7 +57,6 @@ _OTHER_NAMES = {
     "drqn": "iql",
     "idqn": "iql",
     "r2d2": "iql",
-    "pqn": "iql",
     "ippo": "ppo",
     "sac": "isac",
     "maddpg": "masac",
@@ -173,6 +175,7 @@ def dump_config(config: LearnerConfig) -> JsonDict:
 def _load_users_algorithm(name: str) -> type[Algorithm]:
     """Import py:MODULE:NAME, and check that it is a complete algorithm."""
     from covey.algorithms.ppo.learner import PPO
+    from covey.algorithms.pqn.learner import PQN
     from covey.algorithms.q_learning.learner import QLearning
     from covey.learning.base import Algorithm
 
@@ -189,7 +192,7 @@ def _load_users_algorithm(name: str) -> type[Algorithm]:
     if algorithm.__abstractmethods__:
         missing = ", ".join(sorted(algorithm.__abstractmethods__))
         raise InputError(f"algo.name: {name} must define {missing}.")
-    base = next(base for base in (PPO, QLearning, Algorithm) if issubclass(algorithm, base))
+    base = next(base for base in (PPO, PQN, QLearning, Algorithm) if issubclass(algorithm, base))
     if not (inspect.isclass(algorithm.Config) and issubclass(algorithm.Config, base.Config)):
         raise InputError(
             f"algo.name: {name}'s Config should subclass extend.{base.Config.__name__}."
