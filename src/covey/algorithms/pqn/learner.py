@@ -40,7 +40,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.algorithms.pqn.config import PQNConfig, PQNVDNConfig
 from covey.algorithms.q_learning.learner import QModel, QOutputs, q_targets
@@ -229,7 +229,7 @@ class PQN(BaseLearner):
             state = state._replace(window=_last_steps(rollout, reward, config.window_steps))
 
         # The window keeps its rewards unscaled, so the whole sequence gets the current scale.
-        scale: ArrayLike = config.reward_scale
+        scale = jnp.asarray(config.reward_scale)
         if state.reward_statistics is not None:
             every_reward = jnp.ones(reward.shape, bool)
             statistics = state.reward_statistics.observe(reward, every_reward, self.shards)
@@ -256,6 +256,7 @@ class PQN(BaseLearner):
         The replay buffer of the kind "none" lays out these rows, and nothing is kept in it.
         """
         config = self.config
+        layout: Any
         layout, _ = make_replay(
             ReplayConfig(kind="none"),
             num_envs=config.num_envs,
