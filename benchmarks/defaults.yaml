@@ -1,0 +1,23 @@
+# The tasks on which benchmarks/defaults.py scores the default settings. Every third is held out:
+# it is not used to choose a default, and is only run when the choice has been made.
+- {name: cartpole, env: "gymnax:CartPole-v1", steps: 200000, algorithms: [ppo, dqn]}
+- {name: acrobot, env: "gymnax:Acrobot-v1", steps: 100000, algorithms: [ppo, dqn]}
+- {name: four-rooms, env: "gymnax:FourRooms-misc", steps: 200000, algorithms: [ppo, dqn], held_out: true}
+- {name: pendulum, env: "gymnax:Pendulum-v1", steps: 200000, algorithms: [ppo]}
+- {name: breakout, env: "gymnax:Breakout-MinAtar", steps: 200000, algorithms: [ppo, dqn]}
+- {name: space-invaders, env: "gymnax:SpaceInvaders-MinAtar", steps: 200000, algorithms: [ppo, dqn], held_out: true}
+- {name: repeat-previous, env: "gym:popgym:popgym-RepeatPreviousEasy-v0", steps: 100000, algorithms: [ppo]}
+- {name: catch, env: "gymnax:Catch-bsuite", steps: 50000, algorithms: [ppo, dqn]}
+- {name: memory-chain, env: "gymnax:MemoryChain-bsuite", steps: 50000, algorithms: [ppo], held_out: true}
+- {name: door-key, env: "xland:MiniGrid-DoorKey-5x5", steps: 100000, algorithms: [ppo, dqn]}
+- {name: mountain-car, env: "gymnax:MountainCar-v0", steps: 200000, algorithms: [ppo, dqn]}
+- {name: reacher, env: "gymnax:Reacher-misc", steps: 200000, algorithms: [ppo], held_out: true}
+- {name: spread-3, env: spread, steps: 300000, algorithms: [ppo, mappo, vdn, qmix]}
+- {name: spread-6, env: spread, options: {agents: 6}, steps: 500000, algorithms: [ppo, mappo, vdn, qmix]}
+- {name: spread-10, env: spread, options: {agents: 10}, steps: 200000, algorithms: [ppo, mappo, vdn, qmix], held_out: true}
+- {name: smax-3m, env: "smax:3m", steps: 200000, algorithms: [ppo, mappo, vdn, qmix]}
+- {name: foraging, env: "jumanji:LevelBasedForaging-v0", steps: 300000, algorithms: [ppo, mappo, vdn, qmix]}
+- {name: smax-2s3z, env: "smax:2s3z", steps: 200000, algorithms: [ppo, mappo, vdn, qmix], held_out: true}
+- {name: overcooked, env: "jaxmarl:overcooked", options: {shaping: 1}, steps: 150000, algorithms: [ppo, vdn]}
+- {name: spread-continuous, env: spread-continuous, steps: 300000, algorithms: [ppo, mappo]}
+- {name: speaker-listener, env: "jaxmarl:MPE_simple_speaker_listener_v4", steps: 300000, algorithms: [ppo, mappo, vdn, qmix], held_out: true}
