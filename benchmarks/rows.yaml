@@ -157,6 +157,7 @@ qmix/lbforaging:
   published: 0.96 (EPyMARL's QMIX at 2M steps, its best evaluation, on `-v1`)
 ppo/minigrid-doorkey:
 ppo/popgym-repeat:
+ppo/popgym-repeat-medium:
 popgym-none: {train: ppo/popgym-repeat algo.network.memory=none, label: the same with no memory}
 ppo/overcooked-v2:
 mappo/rware-tiny-2ag:

@@ -141,7 +141,7 @@ class LearnerConfig(OptimiserConfig):
 
         `init_from` refuses weights that were trained with other values of these.
         """
-        names = ["activation", "layer_norm"]
+        names = ["activation", "layer_norm", "memory_options"]
         if self.network.reads_entities:
             names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
         return {f"network.{name}": value for name, value in dotted(self.network) if name in names}

@@ -20,8 +20,8 @@ from covey.kernels.reference import layer_norm
 from covey.networks.config import GTrXLOptions
 from covey.networks.layers import MLP, Dense, orthogonal, projection
 
-Features = Float[Array, "time row width"]
-First = Bool[Array, "time row"]
+Stream = Float[Array, "time row width"]
+"""What passes from one sublayer to the next."""
 
 
 class InputCache(NamedTuple):
@@ -72,7 +72,9 @@ class RelativeAttention(eqx.Module):
     def initial(self) -> InputCache:
         return InputCache(jnp.zeros((self.context, len(self.key_weight))), jnp.int32(0))
 
-    def __call__(self, cache: InputCache, x: Features, first: First) -> tuple[InputCache, Features]:
+    def __call__(
+        self, cache: InputCache, x: Stream, first: Bool[Array, "time row"]
+    ) -> tuple[InputCache, Stream]:
         # The scores grow with the square of the length, so a long sequence is taken in pieces.
         outputs = []
         for start in range(0, len(x), GTrXLOptions.PIECE_STEPS):
@@ -81,7 +83,9 @@ class RelativeAttention(eqx.Module):
             outputs.append(attended)
         return cache, self.output(jnp.concatenate(outputs))
 
-    def _attend(self, cache: InputCache, x: Features, first: First) -> tuple[InputCache, Features]:
+    def _attend(
+        self, cache: InputCache, x: Stream, first: Bool[Array, "time row"]
+    ) -> tuple[InputCache, Stream]:
         """Attend from each step to the "sources": the cached inputs, and then the new ones.
 
         The subscripts are t for time, s for source, r for row, w for width, h for head and d for
@@ -142,7 +146,7 @@ class ResidualGate(eqx.Module):
         self.gates = eqx.tree_at(lambda dense: dense.bias, gates, bias)
         self.candidate = Dense(2 * width, width, candidate_key)
 
-    def __call__(self, x: Features, w: Features) -> Features:
+    def __call__(self, x: Stream, w: Stream) -> Stream:
         gates = jax.nn.sigmoid(self.gates(jnp.concatenate([w, x], axis=-1)))
         r, z = jnp.split(gates, 2, axis=-1)
         candidate = jnp.tanh(self.candidate(jnp.concatenate([w, r * x], axis=-1)))
@@ -180,8 +184,11 @@ class GTrXL(eqx.Module):
         return self.attention.initial()
 
     def __call__(
-        self, state: InputCache, inputs: Float[Array, "time row input"], first: First
-    ) -> tuple[InputCache, Features]:
+        self,
+        state: InputCache,
+        inputs: Float[Array, "time row input"],
+        first: Bool[Array, "time row"],
+    ) -> tuple[InputCache, Stream]:
         x = self.project(inputs)
         state, attended = self.attention(state, layer_norm(x), first)
         e = self.attention_gate(x, attended)

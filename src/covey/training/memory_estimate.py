@@ -20,6 +20,7 @@ from covey.devices.mesh import DeviceMesh
 from covey.evaluation.config import EvalConfig
 from covey.learning.config import LearnerConfig
 from covey.maths.platform import on_cpu
+from covey.networks.config import MEMORY_OPTIONS, GTrXLOptions, LRUOptions, NetworkConfig
 from covey.planning.plan import RunPlan
 from covey.rollouts.collectors import runs_in_workers
 from covey.training.trainer import Trainer, TrainState
@@ -149,9 +150,25 @@ def _activation_bytes(spec: EnvSpec, algo: LearnerConfig) -> int:
         rows = sum(part.rows for part in parts if isinstance(part, Entities))
         units += rows * network.transformer.blocks * network.transformer.inner_width // 2
     units += sum(size for name, size, _ in _sizes(algo) if name.startswith(("mixer.", "blocks.")))
-    memory_units = network.memory_layers * network.memory_width
-    floats_per_agent = inputs + 2 * units + 8 * memory_units
+    memory = network.memory_layers * _memory_activations(spec, network)
+    floats_per_agent = inputs + 2 * units + memory
     return 4 * spec.agents * floats_per_agent
+
+
+def _memory_activations(spec: EnvSpec, network: NetworkConfig) -> int:
+    """Estimate the floats that one recurrent layer needs for one agent's step and its gradient."""
+    width = network.memory_width
+    if network.memory == "lru":
+        states = LRUOptions(**network.memory_options).states or width
+        return 4 * width + 6 * states
+    if network.memory != "gtrxl":
+        return 8 * width
+    options = GTrXLOptions(**network.memory_options)
+    scores = options.heads * (options.context + options.PIECE_STEPS)
+    floats = 32 * width + 2 * (options.inner_width or width) + 4 * scores
+    if spec.freezes_memory:  # Turns are run step by step, and every step's cache is kept.
+        floats += options.context * width
+    return floats
 
 
 def _most_enlarged(plan: RunPlan, patterns: Sequence[str]) -> str | None:
@@ -184,6 +201,10 @@ def _sizes(settings: Settings, defaults: Any = None) -> Iterator[tuple[str, int,
         if isinstance(value, Settings):
             for inner, size, usual in _sizes(value, default):
                 yield f"{name}.{inner}", size, usual
+        elif name == "memory_options" and isinstance(settings, NetworkConfig):
+            if options := MEMORY_OPTIONS.get(settings.memory):
+                for inner, size, usual in _sizes(options(**value)):
+                    yield f"{name}.{inner}", size, usual
         elif type(value) is int:
             yield name, value, max(default, 1) if type(default) is int else 1
         elif isinstance(value, tuple) and value and all(type(item) is int for item in value):

@@ -43,7 +43,13 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from covey.algorithms.pqn.config import PQNConfig, PQNVDNConfig
-from covey.algorithms.q_learning.learner import QModel, QOutputs, q_targets
+from covey.algorithms.q_learning.learner import (
+    QModel,
+    QOutputs,
+    decayed_epsilon,
+    q_samples,
+    q_targets,
+)
 from covey.algorithms.q_learning.mixers import Independent
 from covey.algorithms.vdn import SumMixer
 from covey.core.rollout import Rollout, TimeStep
@@ -194,10 +200,7 @@ class PQN(BaseLearner):
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         """Return the exploration rate, which decays linearly and then stays at `epsilon_end`."""
-        config = self.config
-        decay_rollouts = jnp.maximum(config.epsilon_decay * clock.total, 1)
-        progress = jnp.minimum(clock.rollouts / decay_rollouts, 1)
-        return config.epsilon_start + (config.epsilon_end - config.epsilon_start) * progress
+        return decayed_epsilon(self.config, clock)
 
     def act(
         self, state: PQNState, memory: Any, timestep: TimeStep, noise: Noise, clock: Clock
@@ -310,18 +313,7 @@ class PQN(BaseLearner):
         outputs = jax.lax.stop_gradient(outputs)
         # The same Q-values pick the next action and value it, so there is no double Q-learning.
         target = q_targets(model, outputs, outputs, batch, gamma=config.gamma, lam=config.td_lambda)
-
-        steps = take(batch.rows, slice(-1))
-        successor = take(batch.rows.timestep, slice(1, None))
-        learnable = batch.learnable()
-        has_successor = learnable & ~steps.terminated
-        return PQNSamples(
-            timestep=steps.timestep._replace(alive=steps.timestep.alive & learnable[..., None]),
-            action=steps.action,
-            successor=successor._replace(alive=successor.alive & has_successor[..., None]),
-            target=target,
-            learnable=learnable,
-        )
+        return PQNSamples(*q_samples(batch, target), learnable=batch.learnable())
 
     def descend(
         self,

@@ -305,10 +305,7 @@ class QLearning(BaseLearner):
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         """Return the exploration rate, which decays linearly and then stays at `epsilon_end`."""
-        config = self.config
-        decay_rollouts = jnp.maximum(config.epsilon_decay * clock.total, 1)
-        progress = jnp.minimum(clock.rollouts / decay_rollouts, 1)
-        return config.epsilon_start + (config.epsilon_end - config.epsilon_start) * progress
+        return decayed_epsilon(self.config, clock)
 
     def act(
         self, state: QState, memory: Any, timestep: TimeStep, noise: Noise, clock: Clock
@@ -417,6 +414,13 @@ class QLearning(BaseLearner):
         return self.with_aux(metrics["loss"], metrics, state, samples, outputs)
 
 
+def decayed_epsilon(config: Any, clock: Clock) -> Float[Array, ""]:
+    """Return ε, from a config's `epsilon_start`, `epsilon_end` and `epsilon_decay`."""
+    decay_rollouts = jnp.maximum(config.epsilon_decay * clock.total, 1)
+    progress = jnp.minimum(clock.rollouts / decay_rollouts, 1)
+    return config.epsilon_start + (config.epsilon_end - config.epsilon_start) * progress
+
+
 # 4. The loss.
 
 
@@ -474,7 +478,7 @@ def q_loss(
     }
     if not online.independent:
         metrics["credit"] = masked_mean(_credit(mix_derivative, steps.timestep), learnable)
-    return metrics, _samples(batch, targets), outputs.heads
+    return metrics, q_samples(batch, targets), outputs.heads
 
 
 def q_targets(
@@ -580,7 +584,7 @@ def _credit(mix_derivative: Callable, timestep: TimeStep) -> Float[Array, "time 
     return by_agent / jnp.maximum(by_agent.sum(-1, keepdims=True), 1e-30)
 
 
-def _samples(batch: Batch, targets: Float[Array, "time sequence value"]) -> QSamples:
+def q_samples(batch: Batch, targets: Float[Array, "time sequence value"]) -> QSamples:
     """Return the batch's steps, with no agent alive where the buffer holds no real data."""
     steps = take(batch.rows, slice(-1))
     successor = take(batch.rows.timestep, slice(1, None))

@@ -28,7 +28,7 @@ from covey.envs.task import Task
 BUILD_TIMEOUT_FACTOR = 10
 """Making an environment may take this many times `env.host.timeout`."""
 
-_ALGORITHMS_WITHOUT_STATE = ("ppo", "iql", "vdn", "isac")
+_ALGORITHMS_WITHOUT_STATE = ("ppo", "iql", "vdn", "isac", "pqn", "pqn-vdn")
 """The algorithms that never read the global state."""
 
 _PACKAGES_OF_EXTRA = {
