@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from made_runs import untrained
+from paths import FIXTURES
 from toys import close
 
 import covey
@@ -15,6 +16,7 @@ from covey.config.loading import as_saved
 from covey.core.errors import UntrustedError
 from covey.networks.config import MEMORY_OPTIONS
 from covey.networks.memories import make_memory
+from covey.training.warm_start import inherited_arrays
 
 STEPPER = "py:test_memory_options:stepper"
 
@@ -101,3 +103,43 @@ def test_a_stored_run_needs_trust_again_once_its_options_are_changed():
     config.write_text(config.read_text().replace("step: 0.125", "step: 0.375"))
     with pytest.raises(UntrustedError):
         covey.load_run("run").policy()
+
+
+class WeightsAcceptedError(Exception):
+    """Ends a run once `init_from` has been read, which saves compiling the run."""
+
+
+def start_from(run, changes, monkeypatch, weights="final"):
+    """Return normally if a run with these changes to its settings accepts the weights of `run`."""
+
+    def inherit_and_stop(*arguments):
+        assert inherited_arrays(*arguments)
+        raise WeightsAcceptedError
+
+    monkeypatch.setattr("covey.training.warm_start.inherited_arrays", inherit_and_stop)
+    with pytest.raises(WeightsAcceptedError):
+        covey.train(run.experiment, changes, init_from=run.path, init_weights=weights, out="tuned")
+
+
+@pytest.mark.parametrize(
+    ("memory", "stored", "changed", "advice"),
+    [
+        ("gtrxl", [], "context=4", "memory_options.context=16."),
+        (STEPPER, ["step=1"], "step=2", "memory_options={'step': 1}."),
+    ],
+)
+def test_init_from_refuses_other_options(memory, stored, changed, advice, monkeypatch):
+    run = untrained("run", " ".join(["ppo", *settings(memory, *stored)]))
+    with pytest.raises(covey.InputError, match=re.escape(f"Set algo.network.{advice}")):
+        start_from(run, settings(memory, changed), monkeypatch)
+
+
+def test_init_from_accepts_an_option_that_is_set_to_its_default(monkeypatch):
+    run = untrained("run", "ppo algo.network.memory=gtrxl")
+    start_from(run, settings("gtrxl", "context=16"), monkeypatch)
+
+
+@pytest.mark.parametrize("name", ["format-1/mappo", "format-2/team"])
+def test_init_from_accepts_a_run_that_was_stored_without_options(name, monkeypatch):
+    assert "memory_options" not in (FIXTURES / name / "config.yaml").read_text()
+    start_from(covey.load_run(FIXTURES / name), [], monkeypatch, weights="all")

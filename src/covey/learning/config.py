@@ -19,7 +19,7 @@ from covey.core.settings import (
     dotted,
     unused_unless,
 )
-from covey.networks.config import NetworkConfig
+from covey.networks.config import NetworkConfig, read_memory_options
 
 
 class OptimiserConfig(Settings):
@@ -141,10 +141,15 @@ class LearnerConfig(OptimiserConfig):
 
         `init_from` refuses weights that were trained with other values of these.
         """
-        names = ["activation", "layer_norm", "memory_options"]
-        if self.network.reads_entities:
+        network = self.network
+        names = ["activation", "layer_norm"]
+        if network.reads_entities:
             names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
-        return {f"network.{name}": value for name, value in dotted(self.network) if name in names}
+        values = {f"network.{name}": value for name, value in dotted(network) if name in names}
+        if network.memory.startswith("py:"):  # Only the factory knows its options' defaults.
+            return values | {"network.memory_options": network.memory_options}
+        options = read_memory_options(network.memory, network.memory_options)
+        return values | dict(dotted(options, "network.memory_options."))
 
     def sources(self) -> dict[str, tuple[PolicySource, ...]]:
         """Return the policies that are needed from other runs, by their settings' dotted names."""
