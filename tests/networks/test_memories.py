@@ -219,9 +219,16 @@ def test_the_lru_decays_in_float32_when_the_network_computes_in_bfloat16():
     close(state.parts, [1.001 * 0.999**100] * 2)
 
 
-@pytest.mark.parametrize("name", ["adamw", slow("py:optax:adamw")])
-def test_weight_decay_spares_only_the_lrus_decay(name):
-    optimiser = Optimiser(OptimiserConfig(optimiser=name, weight_decay=0.5))
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("adamw", {"weight_decay": 0.5}),
+        slow("py:optax:adamw", {"weight_decay": 0.5}),
+        ("py:optax:adafactor", {"optimiser_options": {"weight_decay_rate": 0.5}}),
+    ],
+)
+def test_weight_decay_spares_only_the_lrus_decay(name, settings):
+    optimiser = Optimiser(OptimiserConfig(optimiser=name, **settings))
     lru = memory_of("lru")
 
     def step(lru):

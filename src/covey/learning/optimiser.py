@@ -214,10 +214,12 @@ def _decay_mask(weights: Tree) -> Tree:
 def _mask_option(parameters: Container[str], weights: Any) -> dict[str, Any]:
     """Return the argument that exempts weights from an Optax factory's decay, if one is needed."""
     mask = _trainable(_decay_mask(weights))
-    if "weight_decay" in parameters and not all(mask.values()):
-        for name in ("weight_decay_mask", "mask"):  # Optax uses both of these names.
-            if name in parameters:
-                return {name: mask}
+    if all(mask.values()):
+        return {}
+    if "weight_decay_mask" in parameters:
+        return {"weight_decay_mask": mask}
+    if "weight_decay" in parameters and "mask" in parameters:  # This is its name in `adamw`.
+        return {"mask": mask}
     return {}
 
 
