@@ -69,6 +69,14 @@ def test_a_huge_size_is_refused_by_name(arguments, size, monkeypatch, tmp_path):
             "ppo groups.a.seats=[0] groups.a.algo.network.memory_width=1e5",
             "Lower groups.a.algo.network.memory_width,",
         ),
+        (
+            "ppo algo.network.memory=gtrxl algo.network.memory_options.context=2e4",
+            "Lower algo.network.memory_options.context,",
+        ),
+        (
+            "pqn algo.network.memory=lru algo.network.memory_options.states=1e6",
+            "Lower algo.network.memory_options.states,",
+        ),
         pytest.param(f"ppo algo.network.layers=[{'8,' * 300}]", "layers: .* 256 layers", id="deep"),
     ],
 )
