@@ -67,7 +67,7 @@ from covey.learning.base import ABILITIES, Algorithm, Clock, Learner, Workload
 from covey.learning.config import LearnerConfig, OptimiserConfig, PolicySources
 from covey.learning.hooks import BaseLearner
 from covey.learning.off_policy import replay_for, replay_workload, steps_if
-from covey.learning.optimiser import Optimiser, learning_rate
+from covey.learning.optimiser import Optimiser, learning_rate, rollout_learning_rates
 from covey.learning.replay import Batch, ReplayRow, make_replay
 from covey.learning.replay_config import ReplayConfig
 from covey.learning.time_limits import successor_values, trace_stops
@@ -243,6 +243,7 @@ __all__ = [
     "q_targets",
     "replay_for",
     "replay_workload",
+    "rollout_learning_rates",
     "select",
     "single",
     "steps_if",

@@ -7,12 +7,14 @@ import json
 import math
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean
 
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 from pydantic_core import to_jsonable_python
 
+from covey.config.experiment import Experiment
 from covey.config.loading import to_yaml
 from covey.config.space import Range
 from covey.core.errors import InputError
@@ -262,10 +264,13 @@ class _PruningMonitor(MonitorWrapper):
         self.trial = trial
         self.pruned = False
 
+    def started(self, path: Path, experiment: Experiment, record: JsonDict) -> None:
+        super().started(path, experiment, record)
+        self._score_key = f"eval/{read_plan(experiment).objective}"
+
     def progressed(self, steps: int, rows: list[JsonDict]) -> None:
         experiment = self.experiment
-        key = f"eval/{read_plan(experiment).objective}"
-        if scores := [row[key] for row in rows if key in row]:
+        if scores := [row[self._score_key] for row in rows if self._score_key in row]:
             # Trials may differ in length, so they are compared by the number of the evaluation.
             rollouts = steps // experiment.algo.rollout_size
             evaluation = rollouts * experiment.eval.points // experiment.total_rollouts

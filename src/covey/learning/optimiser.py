@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from covey import kernels
 from covey.core.errors import InputError
@@ -53,6 +53,18 @@ def learning_rate(config: OptimiserConfig, step: ArrayLike, total: ArrayLike) ->
             decay = jnp.clip((step - warmup_steps) / jnp.maximum(total - warmup_steps, 1), 0, 1)
             rate = final + (config.lr - final) * 0.5 * (1 + jnp.cos(jnp.pi * decay))
             return rate * jnp.minimum((step + 1) / jnp.maximum(warmup_steps, 1), 1)
+
+
+def rollout_learning_rates(
+    config: OptimiserConfig, count: int, rollouts: Int[Array, ""], total_rollouts: Int[Array, ""]
+) -> Float[Array, " step"]:
+    """Return the rates of a rollout's `count` gradient steps, after `rollouts` earlier rollouts.
+
+    The schedule runs over all the gradient steps of the run.
+    """
+    step_numbers = rollouts * float(count) + jnp.arange(count)
+    steps_in_run = total_rollouts * float(count)
+    return jax.vmap(lambda step: learning_rate(config, step, steps_in_run))(step_numbers)
 
 
 @dataclass(frozen=True)

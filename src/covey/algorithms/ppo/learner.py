@@ -45,7 +45,7 @@ from covey.core.spec import Continuous, Discrete, EnvSpec, MultiDiscrete
 from covey.learning.base import Clock, Workload
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import BaseLearner
-from covey.learning.optimiser import learning_rate
+from covey.learning.optimiser import rollout_learning_rates
 from covey.learning.time_limits import successor_values
 from covey.maths.averages import (
     Mean,
@@ -289,10 +289,7 @@ class PPO(BaseLearner):
         shuffled_envs = jnp.argsort(jax.random.bits(key, (config.epochs, num_envs)))
         minibatch_envs = shuffled_envs.reshape(gradient_steps, -1)
 
-        # The learning rate follows its schedule over all the gradient steps of the run.
-        step_numbers = clock.rollouts * float(gradient_steps) + jnp.arange(gradient_steps)
-        steps_in_run = clock.total * float(gradient_steps)
-        rates = jax.vmap(lambda step: learning_rate(config, step, steps_in_run))(step_numbers)
+        rates = rollout_learning_rates(config, gradient_steps, clock.rollouts, clock.total)
 
         def gradient_step(
             before: tuple[Any, optax.OptState], inputs: tuple[Int[Array, " env"], Float[Array, ""]]

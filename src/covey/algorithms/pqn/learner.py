@@ -47,6 +47,7 @@ from covey.algorithms.q_learning.learner import (
     QModel,
     QOutputs,
     decayed_epsilon,
+    q_rewards,
     q_samples,
     q_targets,
 )
@@ -57,7 +58,7 @@ from covey.core.spec import EnvSpec
 from covey.learning.base import Clock, Workload
 from covey.learning.config import LearnerConfig
 from covey.learning.hooks import BaseLearner
-from covey.learning.optimiser import Optimiser, learning_rate
+from covey.learning.optimiser import Optimiser, rollout_learning_rates
 from covey.learning.replay import Batch, ReplayRow, make_replay
 from covey.learning.replay_config import ReplayConfig
 from covey.maths import choice
@@ -221,10 +222,7 @@ class PQN(BaseLearner):
         """Run the epochs on the rollout, and then update the running statistics."""
         config = self.config
         bonus, metrics = self.reward_bonus(state, rollout)
-        if self.team:
-            reward = (rollout.outcome.team_reward + bonus.sum(-1))[..., None]
-        else:
-            reward = rollout.own_rewards(self.spec) + bonus
+        reward = q_rewards(rollout, bonus, self.spec, team=self.team)
 
         batch = self.as_batch(rollout, reward)
         if state.window is not None:
@@ -333,10 +331,7 @@ class PQN(BaseLearner):
         remainder = count % config.minibatches
         minibatch_indices = shuffled[:, remainder:].reshape(num_steps, -1)
 
-        # The learning rate follows its schedule over all the gradient steps of the run.
-        step_numbers = clock.rollouts * float(num_steps) + jnp.arange(num_steps)
-        steps_in_run = clock.total * float(num_steps)
-        rates = jax.vmap(lambda step: learning_rate(config, step, steps_in_run))(step_numbers)
+        rates = rollout_learning_rates(config, num_steps, clock.rollouts, clock.total)
 
         def gradient_step(
             state: PQNState, inputs: tuple[Int[Array, " index"], Float[Array, ""]]

@@ -330,10 +330,7 @@ class QLearning(BaseLearner):
         """Store the rollout and, once the warm-up is over, take `updates` gradient steps."""
         config = self.config
         bonus, metrics = self.reward_bonus(state, rollout)
-        if self.team:
-            reward = (rollout.outcome.team_reward + bonus.sum(-1))[..., None]
-        else:
-            reward = rollout.own_rewards(self.spec) + bonus
+        reward = q_rewards(rollout, bonus, self.spec, team=self.team)
         reward = config.reward_scale * reward
         replay = self.replay.add(state.replay, rollout, reward)
 
@@ -412,6 +409,15 @@ class QLearning(BaseLearner):
             burn_in=config.replay.burn_in if config.replay.kind == "windows" else 0,
         )
         return self.with_aux(metrics["loss"], metrics, state, samples, outputs)
+
+
+def q_rewards(
+    rollout: Rollout, bonus: Float[Array, "time env agent"], spec: EnvSpec, *, team: bool
+) -> Float[Array, "time env reward"]:
+    """Return the rewards to learn from, with the bonus: the team's alone, or each agent's."""
+    if team:
+        return (rollout.outcome.team_reward + bonus.sum(-1))[..., None]
+    return rollout.own_rewards(spec) + bonus
 
 
 def decayed_epsilon(config: Any, clock: Clock) -> Float[Array, ""]:
