@@ -47,6 +47,7 @@ nav:
       - migrating.md
   - Explanation:
       - algorithms.md
+      - defaults.md
       - memories.md
       - architecture.md
   - Reference:

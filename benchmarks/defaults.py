@@ -9,10 +9,12 @@ again. Without TASK, it takes all the tasks that are not held out.
 
 A score is scaled from random play, at 0, to the best mean of any label and algorithm on that task,
 at 1. So scaled scores fall when a better setting is found. Seconds are CPU time, with compiling.
+The results page shows the label "defaults", beside "f0af94f" and the labels of defaults_peer.py.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -24,6 +26,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import yaml
 from filelock import FileLock
 
@@ -95,13 +98,30 @@ def pairs_of(names: list[str]) -> list[str]:
     return pairs
 
 
-def scaled_score(record: Record, results: list[Record]) -> float | None:
-    """Return the scaled mean, or None if nothing has yet beaten random play on the task."""
-    task = record["pair"].partition("/")[0]
-    best = max(fmean(x["returns"]) for x in results if x["pair"].startswith(f"{task}/"))
-    if best <= record["random"]:
+def random_play(pair: str, results: list[Record]) -> float:
+    return next(x["random"] for x in on_task(pair, results) if "random" in x)
+
+
+def on_task(pair: str, results: list[Record]) -> list[Record]:
+    task = pair.partition("/")[0]
+    return [record for record in results if record["pair"].startswith(f"{task}/")]
+
+
+def scaled_score(record: Record, results: list[Record], seconds: float = math.inf) -> float | None:
+    """Return the scaled mean, or None if nothing has yet beaten random play on the task.
+
+    If the record took more than `seconds`, its score is read from its curve, at that share of it.
+    """
+    random = random_play(record["pair"], results)
+    best = max(fmean(x["returns"]) for x in on_task(record["pair"], results))
+    if best <= random:
         return None
-    return (fmean(record["returns"]) - record["random"]) / (best - record["random"])
+    score = fmean(record["returns"])
+    if record["seconds"] > seconds:
+        steps = [0, *map(int, record["curve"])]
+        means = [random, *map(fmean, record["curve"].values())]
+        score = np.interp(steps[-1] * seconds / record["seconds"], steps, means)
+    return (score - random) / (best - random)
 
 
 def print_table(pairs: list[str]) -> None:
@@ -118,7 +138,7 @@ def print_table(pairs: list[str]) -> None:
                 pair,
                 record["label"],
                 ", ".join(f"{score:.4g}" for score in record["returns"]),
-                f"{record['random']:.4g}",
+                f"{random_play(pair, results):.4g}",
                 "" if scaled is None else f"{scaled:.2f}",
                 f"{record['seconds']:.0f}",
             ]

@@ -47,6 +47,7 @@ from covey.planning.plan import make_plan
 from covey.planning.task import make_task
 from covey.policies.scripted import RandomPolicy
 from covey.rollouts.protocol import EpisodeStats
+from covey.runs.identity import policy_ids
 from covey.training.diagnosis import diagnose
 
 HOUR = 3600
@@ -90,7 +91,9 @@ class Row:
     @property
     def fingerprint(self) -> str:
         """A hash of the row's arguments, its preset and the rows that it trains from."""
-        preset = covey.load_experiment(self.arguments[0]).model_dump_json(exclude_defaults=True)
+        experiment = covey.load_experiment(self.arguments[0])
+        # A policy id also changes when one of the algorithm's defaults does.
+        preset = policy_ids(experiment)[0] + experiment.model_dump_json(exclude_defaults=True)
         earlier = "".join(read_rows()[name].fingerprint for name in runs_named(self.train))
         return hashlib.sha256(f"{preset} {self.arguments}{earlier}".encode()).hexdigest()[:12]
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import defaults
 import jinja2
 import numpy as np
 
@@ -127,12 +128,65 @@ class Cells:
         return f"{number(mean)} ± {number(high - mean, mean)}"
 
 
+def defaults_table() -> str:
+    """Return the scores of defaults.json, with a row for each pair of task and algorithm."""
+    results = defaults.read_results()
+
+    def scaled(record: dict[str, Any] | None) -> str:
+        if record is None:
+            return UNMEASURED
+        score = defaults.scaled_score(record, results)
+        return "none learns" if score is None else number(score, 1)
+
+    lines = [
+        ["Task", "Algorithm", "Each seed's return", "Random play", "Scaled", "f0af94f", "Peers"],
+        ["---"] * 7,
+    ]
+    for pair in defaults.pairs_of(list(defaults.TASKS)):
+        task, algorithm = pair.split("/")
+        records = {record["label"]: record for record in results if record["pair"] == pair}
+        ours = records.pop("defaults")
+        earlier = records.pop("f0af94f", None)
+        lines.append(
+            [
+                f"{task} †" if defaults.TASKS[task].get("held_out") else task,
+                f"`{algorithm}`",
+                ", ".join(map(number, ours["returns"])),
+                number(ours["random"]),
+                scaled(ours),
+                scaled(earlier),
+                "; ".join(f"{label} {scaled(record)}" for label, record in records.items()),
+            ]
+        )
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def mean_scaled(label: str, *, held_out: bool, equal_time: bool = False) -> str:
+    """Format the mean scaled score, over the pairs that both "defaults" and "f0af94f" have.
+
+    With `equal_time`, each pair is scored at the CPU time that the quicker of the two took.
+    """
+    results = defaults.read_results()
+    records = {(record["label"], record["pair"]): record for record in results}
+    tasks = [name for name, x in defaults.TASKS.items() if x.get("held_out", False) == held_out]
+    scores = []
+    for pair in defaults.pairs_of(tasks):
+        if ("f0af94f", pair) not in records:
+            continue
+        seconds = np.inf
+        if equal_time:
+            seconds = min(records[each, pair]["seconds"] for each in ("defaults", "f0af94f"))
+        scores.append(defaults.scaled_score(records[label, pair], results, seconds))
+    return number(np.mean([score for score in scores if score is not None]), 1)
+
+
 def render(rows: dict[str, Any]) -> dict[Path, str]:
     """Return the text of each file, by its path."""
     results = read_results()
     template = Path(__file__).with_name("results.md.jinja")
     cells = Cells(rows, results)
     asked = {name: getattr(cells, name) for name in ("table", "score", "worst", "crossplay")}
+    asked |= {"defaults_table": defaults_table, "mean_scaled": mean_scaled}
     options = {
         "trim_blocks": True,
         "keep_trailing_newline": True,

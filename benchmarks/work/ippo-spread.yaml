@@ -4,6 +4,7 @@ total_steps: 1e8
 eval: {points: 1}
 algo:
   name: ppo
+  gamma: 0.99
   num_envs: 16
   rollout_steps: 128
   epochs: 4
@@ -13,4 +14,11 @@ algo:
   value_clip: 0.3
   value_weight: 1
   standardise_values: false
-  network: {layers: [128], memory_width: 128, head_layers: [128], agent_id: false, standardise: false}
+  gae_lambda: 0.95
+  network:
+    layers: [128]
+    memory_width: 128
+    head_layers: [128]
+    agent_id: false
+    standardise: false
+    layer_norm: false

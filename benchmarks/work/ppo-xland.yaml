@@ -5,11 +5,15 @@ total_steps: 1e7
 eval: {points: 1e6, episodes: 2}
 algo:
   name: ppo
+  gamma: 0.99
   num_envs: 256
   rollout_steps: 16
   epochs: 1
   minibatches: 4
   standardise_values: false
+  lr: 1e-3
+  gae_lambda: 0.95
+  value_clip: 0.2
   network:
     layers: []
     memory_width: 128
@@ -18,3 +22,5 @@ algo:
     previous_action: true
     previous_reward: true
     standardise: false
+    grid_channels: [16, 32, 64]
+    layer_norm: false

@@ -17,6 +17,7 @@ algo:
   optimiser: radam
   lr: 5e-5
   lr_schedule: constant
+  standardise_values: false
   replay: {window: 127, stride: 128, capacity: 640000}
-  network: {layers: [512], memory_width: 512, standardise: false}
-  mixer: {width: 64, hypernet_width: 256, init_scale: 0.001}
+  network: {layers: [512], memory_width: 512, standardise: false, layer_norm: false}
+  mixer: {width: 64, hypernet_width: 256, init_scale: 0.001, softmax_weights: false}

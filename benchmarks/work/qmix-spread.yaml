@@ -15,6 +15,8 @@ algo:
   optimiser: radam
   lr: 5e-3
   max_grad_norm: 25
+  standardise_values: false
+  updates: 1
   replay: {kind: episodes, capacity: 135000}
-  network: {standardise: false}
-  mixer: {hypernet_width: 128, init_scale: 0.001}
+  network: {standardise: false, layer_norm: false}
+  mixer: {hypernet_width: 128, init_scale: 0.001, softmax_weights: false}

@@ -13,8 +13,11 @@ algo:
   target_period: 200
   lr: 1e-3
   adam_eps: 1e-6
+  standardise_values: false
+  updates: 1
+  epsilon_decay: 0.2
   replay: {kind: episodes, capacity: 130000}
   network:
     memory_width: 32
     transformer: {blocks: 2, heads: 8, inner_width: 128, standardise_embeddings: true}
-  mixer: {init_scale: 0.01}
+  mixer: {init_scale: 0.01, softmax_weights: false}

@@ -19,7 +19,7 @@ from covey.algorithms.ppo.learner import (
     ppo_loss,
     standardise,
 )
-from covey.algorithms.pqn.config import PQNConfig, PQNVDNConfig
+from covey.algorithms.pqn.config import PQNConfig
 from covey.algorithms.pqn.learner import PQN, PQNVDN, PQNSamples, PQNState
 from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
 from covey.algorithms.q_learning.learner import (
@@ -180,7 +180,6 @@ __all__ = [
     "PQNConfig",
     "PQNSamples",
     "PQNState",
-    "PQNVDNConfig",
     "PartnerPool",
     "PerAgent",
     "Policy",

@@ -122,6 +122,7 @@ def test_the_hooks_change_what_is_learned_and_no_return(algorithm, target):
     else:
         settings |= {
             "rescale_rewards": False,
+            "updates": 1,
             "warmup_steps": 0,
             "replay": {"window": 2},
             "max_grad_norm": 1e6,

@@ -76,15 +76,20 @@ def test_an_agent_with_fewer_actions_never_takes_the_others(preset):
     close(run.result["return"], 4 * (2 + 4), 0.02)
 
 
-def test_a_value_of_ten_is_learned_through_time_limits_and_reward_scaling():
+@pytest.mark.parametrize("standardise", [True, slow(False)])
+def test_a_value_of_ten_is_learned_through_time_limits_and_reward_scaling(standardise):
     class Blind(toys.Ticker):
         def step(self, key, time, actions):
             time, step = super().step(key, time, actions)
             return time, step._replace(observation=0 * step.observation)
 
     settings = {"gamma": 0.8, "reward_scale": 2, "lr": 0.1, "target_period": 5, "epsilon_end": 1}
-    run = learn("iql", Blind(3), 6e4, network=toys.LINEAR, **settings)
-    close(run.policy().network.body.heads["scores"].layers[0].bias, [10, 10], 0.01)
+    run = learn(
+        "iql", Blind(3), 6e4, network=toys.LINEAR, standardise_values=standardise, **settings
+    )
+    close(run.metrics()[-1]["q_mean"], 10, 0.01)
+    if not standardise:
+        close(run.policy().network.body.heads["scores"].layers[0].bias, [10, 10], 0.01)
     assert run.result["return"] == 3
 
 

@@ -12,7 +12,9 @@ from toys import close, quickly, roll, same, start, trainer_for, with_head
 from covey import InputError, Step
 from covey.algorithms.q_learning.learner import q_loss, q_targets, unroll
 from covey.learning.base import Clock
+from covey.maths.averages import UNSHARDED
 from covey.maths.batching import take
+from covey.networks.normaliser import RunningNormaliser
 
 KEY = jax.random.key(0)
 KINDS = ["windows", "episodes", "none"]
@@ -204,7 +206,7 @@ def states_of(trainer, rollouts):
 @pytest.mark.parametrize("tau", [1.0, 0.25])
 def test_the_target_follows_every_period_with_statistics_of_its_own(tau):
     settings = {"target_period": 3, "target_tau": tau, "warmup_steps": 0, "replay": {"window": 2}}
-    states, _ = states_of(trainer_for("qmix", toys.Unequal(), **settings), 4)
+    states, _ = states_of(trainer_for("qmix", toys.Unequal(), updates=1, **settings), 4)
     close(states.updates, [1, 2, 3, 4])
     online, target = ([take(models, i) for i in range(4)] for models in states[:2])
     same(target[0], target[1])
@@ -232,3 +234,34 @@ def test_a_team_mixer_refuses_opposed_rewards(preset):
 def test_continuous_actions_are_refused_with_the_fix():
     with pytest.raises(InputError, match=r"takes Discrete.*are Continuous.*ppo"):
         trainer_for("iql", toys.Match(kind="continuous"))
+
+
+def with_value_statistics(model, mean, std):
+    scaler = RunningNormaliser(jnp.float32(mean), jnp.float32(std**2), jnp.float32(1))
+    return model._replace(value_scaler=scaler)
+
+
+@pytest.mark.parametrize("preset", ["iql", "vdn"])
+def test_each_model_reads_its_values_by_its_own_statistics(preset):
+    state, batch = replayed(ticking(preset, "episodes", toys.LINEAR, "terminated"))
+    model = scoring(state.online, 0, 1)  # Every output is 1.
+    target = with_value_statistics(model, mean=6, std=2)  # Its values are 8.
+    online = with_value_statistics(model, mean=-1, std=4)  # Its values are 3.
+    close(one_step_targets(target, batch, gamma=0.5)[:3], [5, 5, 1])
+    metrics = metrics_of(online, target, batch, gamma=0.5, lam=0, double=True)
+    close(metrics["q_mean"].value, 3)
+    close(metrics["target_mean"].value, 11 / 3)
+    close(metrics["loss"].value, (2 / 4) ** 2)
+
+
+def test_the_statistics_follow_the_recent_real_targets_and_never_magnify_noise():
+    state, _ = replayed(ticking("vdn", "episodes", toys.LINEAR))
+    mask = jnp.array([True, True, False]).reshape(3, 1, 1)
+
+    def observe(model, *targets):
+        return model.observe_targets(jnp.array(targets).reshape(3, 1, 1), mask, UNSHARDED)
+
+    model = observe(state.online, -7.0, -7.0, 100.0)
+    close(model.restore(jnp.array([0.0, 1.0])), [-7, -6.99])
+    model = observe(model, 1.0, 1.0, 100.0)
+    close(model.value_scaler.mean, (0.99 * -7 + 1) / 1.99)

@@ -219,7 +219,7 @@ def test_trainings_last_lines_begin_with_the_runs_objective():
 
 
 def test_seeds_that_are_evaluated_at_different_steps_all_count(report):
-    path = measured("a", "ppo", {"return": [2, 4]}, first={"return": [1, None]})
+    path = measured("a", "ppo algo.gamma=.9", {"return": [2, 4]}, first={"return": [1, None]})
     report(path)
     runs = json.loads(Path("report-marl-eval.json").read_text("utf-8"))["covey"]["spread"]["ppo"]
     assert [run["step_1"]["step_count"] for run in runs.values()] == [200, 200]

@@ -97,7 +97,7 @@ def test_options_are_kept_for_the_same_environment_only_and_stay_text():
         ("qmix/spread algo.name=ppo", "a setting of iql, vdn, qmix, .* only"),
         ("qmix algo.network.width=5", "Did you mean 'algo.network.memory_width'"),
         ("qmix algo.lr_schedule=exponential algo.lr_final=0", "algo.lr_final"),
-        ("vdn algo.replay.kind=none algo.num_envs=128", "algo.updates.*Raise it to 4"),
+        ("vdn algo.replay.kind=none algo.num_envs=128", "algo.updates.*Raise it to 8"),
         ("vdn algo.network.memory=py:toys:Ticker", "algo.network.memory.*module.initial"),
         ("vdn algo.network.encoder=py:toys:counter", r"must take \(layout, key\)"),
         ("vdn algo.mixer.factory=py:toys:counter", "algo.mixer.factory.*one number"),

@@ -349,7 +349,7 @@ def traced_with(use):
 def test_an_algorithm_that_needs_plain_numbers_gets_them(use):
     given = []
     traced_with(lambda gamma: (use(gamma), given.append(gamma)))
-    assert given == [0.99]
+    assert given == [0.9]
 
 
 @pytest.mark.parametrize("kind", [TypeError, ValueError])

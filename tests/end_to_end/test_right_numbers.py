@@ -77,7 +77,7 @@ class Martyr:
     ("preset", "steps"), [("ppo", 2), slow("ppo", 1), slow("ppo", 4), slow("mappo", 2)]
 )
 def test_a_dead_agents_credit_is_the_same_wherever_the_rollout_ends(preset, steps):
-    trainer = trainer_for(preset, Martyr(), **PLAIN)
+    trainer = trainer_for(preset, Martyr(), gamma=0.99, **PLAIN)
     state = start(trainer)
     model = state.learner.model
     if preset == "ppo":

@@ -282,7 +282,7 @@ def test_other_settings_are_refused_by_the_runs_own_config(pretender, first, sec
 
 def test_a_setting_that_changes_while_a_task_is_added_is_refused(pretender):
     study("env.options.noise=1")
-    with pytest.raises(InputError, match=r"algo\.lr: out.lever.ppo began with 0\.001, not 0\.5"):
+    with pytest.raises(InputError, match=r"algo\.lr: out.lever.ppo began with 0\.003, not 0\.5"):
         study("algo.lr=0.5", grid={"env.options.noise": [1, 2]})
 
 
@@ -379,6 +379,8 @@ def test_a_study_of_format_2_goes_on(pretender):
     grid = {"algo.entropy_weight": [0.01, 0.1, 0.5]}
     with pytest.raises(InputError, match=r"algo\.lr: .* began with 0\.001, not 0\.5"):
         study(*settings, "algo.lr=0.5", grid=grid)
+    with pytest.raises(InputError, match=r"algo\.lr: .* began with 0\.001, not 0\.003"):
+        study(*settings, "algo.lr=3e-3", grid=grid)  # This is today's default, but it was typed.
     result, begun = study(*settings, grid=grid)
     assert begun == ["ppo-entropy_weight=0.5"]
     assert [run["score"] for run in result["runs"]] == pytest.approx([0.0875, 0.0875, 100])

@@ -278,7 +278,12 @@ def test_a_sweep_of_format_2_goes_on_as_it_began(played):
     old, new = covey.sweep("ppo", settings, out="sweep", trials=2)["trials"]
     assert old["score"] == pytest.approx(0.163769) == np.mean(old["scores"])
     assert {name for name, _ in played} == {"trial-1"} and new["settings"] == {"algo.lr": 0.002}
-    assert covey.load_run(new["path"]).experiment.env.format == 2
+    experiment = covey.load_run(new["path"]).experiment
+    assert experiment.env.format == 2
+    assert experiment.algo.gae_lambda == 0.95 and not experiment.algo.network.layer_norm
+    trials = covey.sweep("ppo", settings, out="sweep")["trials"]
+    rates = {covey.load_run(trial["path"]).experiment.algo.lr for trial in trials}
+    assert rates == {1e-3, 2e-3, 3e-3}  # The last is today's default, and stays as it was typed.
 
 
 @pytest.mark.slow

@@ -71,7 +71,7 @@ def test_a_step_moves_the_weights_as_worked_by_hand_and_never_the_statistics(set
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("algo.optimiser=sgd", "adam, radam, adamw or py:MODULE:FACTORY"),
+        ("algo.optimiser=sgd", "adam, radam, adamw, muon or py:MODULE:FACTORY"),
         ("algo.weight_decay=0.1", "algo.weight_decay: this needs algo.optimiser=adamw"),
         ("algo.optimiser_options.b1=0.5", "algo.optimiser_options: these need"),
         (
@@ -101,6 +101,8 @@ def test_what_would_be_ignored_or_misread_is_refused(overrides, message):
         ("ppo", "py:optax:lion"),
         ("vdn", "py:optax:lamb"),
         ("vdn", "py:optax.contrib:muon"),
+        ("ppo", "muon"),
+        ("qmix", "muon"),
     ],
 )
 def test_a_run_learns_with_it_and_resumes_exactly(preset, optimiser):

@@ -109,7 +109,7 @@ def test_the_user_can_overrule_the_sides():
 def test_a_group_keeps_the_runs_settings_unless_it_has_another_kind_of_algorithm():
     experiment = resolved("groups.hunter.algo.name=mappo", "groups.prey.algo.name=iql")
     hunter, prey = (group_algorithm(experiment, name) for name in ("hunter", "prey"))
-    assert (hunter.lr, prey.lr, prey.num_envs) == (0.01, 1e-3, 16)
+    assert (hunter.lr, prey.lr, prey.num_envs) == (0.01, 3e-3, 16)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from toys import close, quickly
 
 from covey import Grid, Image, InputError, Policy, Vector
-from covey.algorithms.qmix import HyperMixer
+from covey.algorithms.qmix import HyperMixer, Mixing
 from covey.core.rollout import blank_timestep
 from covey.maths.batching import take
 from covey.networks.config import MixerConfig, NetworkConfig
@@ -133,8 +133,18 @@ def _slopes(seed, monotonic):
     return jax.grad(lambda u: mixer(u, state).sum())(utilities)
 
 
-def test_qmix_matches_a_worked_value():
-    mixer = jax.tree.map(jnp.zeros_like, HyperMixer(MixerConfig(width=2), 2, 1, KEY))
+def test_softmax_mixing_weights_match_a_worked_value():
+    three_to_one = jnp.log(jnp.array([3.0, 1.0]))
+    w1 = jnp.stack([three_to_one, three_to_one[::-1]]).reshape(1, 1, 2, 2)
+    mixing = Mixing(w1, jnp.array([0.0, -8]), three_to_one, jnp.array([5.0]))
+    # The hidden units are 3/4 × 4 + 1/4 × 8 = 5 and 7 − 8 = −1, and their weights are 3/4 and 1/4.
+    value = mixing.constrained(MixerConfig())(jnp.array([[[4.0, 8]]]))
+    close(value, 0.75 * 5 + 0.25 * np.expm1(-1) + 5)
+
+
+def test_the_papers_qmix_matches_a_worked_value():
+    config = MixerConfig(width=2, softmax_weights=False)
+    mixer = jax.tree.map(jnp.zeros_like, HyperMixer(config, 2, 1, KEY))
     mixer = eqx.tree_at(
         lambda m: (m.w1.layers[-1].bias, m.b1.bias, m.w2.layers[-1].bias, m.b2.layers[-1].bias),
         mixer,

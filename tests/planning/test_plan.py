@@ -57,3 +57,33 @@ def test_opponents_and_pool_members_are_spelled_alike(text, fields):
     assert str(stored_policy(text)) == text
     (member,) = covey.load_experiment("ppo", algo={"pool": {"members": [text]}}).algo.pool.members
     assert str(member) == text
+
+
+@pytest.mark.parametrize(
+    ("settings", "gamma"),
+    [
+        ("env.options.horizon=10", 0.9),
+        ("env.options.horizon=25", 0.9),
+        ("env.options.horizon=100", 0.975),
+        ("env.options.horizon=100 env.max_steps=50", 0.95),
+        ("env.options.horizon=1000", 0.99),
+        ("env.options.horizon=1000 algo.name=qmix", 0.97),
+        ("env.options.horizon=1000 algo.name=pqn", 0.99),
+        ("env.options.horizon=25 algo.gamma=0.999", 0.999),
+        ("env.options.horizon=25 algo.gamma=0", 0),
+        ("env.id=kuhn", 0.99),
+    ],
+)
+def test_the_default_discount_follows_the_horizon(settings, gamma):
+    assert plan_for(settings).experiment.algo.gamma == gamma
+
+
+def test_a_group_of_another_family_stores_its_own_default_discount():
+    plan = plan_for(f"{TWO_GROUPS} groups.b.algo.name=iql")
+    assert plan.groups["b"].algo == {"name": "iql", "gamma": 0.97}
+    assert [algo.gamma for algo in plan.algorithms.values()] == [0.99, 0.97]
+
+
+@pytest.mark.parametrize("name", ["isac", "happo", "mat", "transfqmix"])
+def test_an_algorithm_does_not_take_the_network_of_the_default_algorithm(name):
+    assert not covey.load_experiment(name).algo.network.layer_norm

@@ -131,7 +131,7 @@ SMALL = {
     "total_steps": 96,
     "shards": 1,
     "algo": {"num_envs": 2, "batch_size": 2, "warmup_steps": 0, "network": toys.LINEAR}
-    | {"replay": {"window": 2, "capacity": 100}},
+    | {"updates": 1, "replay": {"window": 2, "capacity": 100}},
     "eval": {"points": 3, "episodes": 2},
     "log": {"points": 3, "checkpoint_seconds": 1e9},
 }

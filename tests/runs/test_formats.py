@@ -23,9 +23,10 @@ from paths import FIXTURES
 from toys import close, same, slow
 
 import covey
-from covey.config.loading import commented_yaml, read_yaml, to_yaml, validate
+from covey.config.loading import commented_yaml, nest, read_yaml, to_yaml, validate
+from covey.config.old_defaults import ADDED_TO_Q_LEARNING, old_defaults
 from covey.config.registry import ALGORITHMS, find_algorithm
-from covey.core.settings import dotted, flatten
+from covey.core.settings import default_of, dotted, flatten
 from covey.envs.spread import Spread
 from covey.maths.arrays import Flat, by_name, fill
 from covey.runs.identity import policy_ids
@@ -105,7 +106,8 @@ def test_a_format_2_run_scores_acts_and_takes_its_next_step_as_it_did(name):
 def test_a_format_2_run_opens_with_its_identity_and_no_setting_that_it_never_had(name):
     run = covey.load_run(FORMAT_2 / name, trust=name.startswith("own"))
     stored = read_yaml(run.path / "config.yaml")
-    assert run.runnable().algo.model_dump().keys() == stored["algo"].keys()
+    added = ADDED_TO_Q_LEARNING if "mixer" in stored["algo"] else {}
+    assert run.runnable().algo.model_dump().keys() == stored["algo"].keys() | nest(added).keys()
     assert run.policy_ids[0] == PINNED_2[name]["policy_id"]
 
 
@@ -120,7 +122,20 @@ def as_stored(experiment):
 
 def load(kind):
     preset, *overrides = kind.split()
-    return covey.load_experiment(preset, overrides)
+    return with_old_defaults(covey.load_experiment(preset, overrides))
+
+
+def with_old_defaults(experiment):
+    """Return the settings as format 2 read them, where they are at a default that has changed."""
+    config_class = type(experiment.algo)
+    values = dict(dotted(experiment.algo))
+    old = {
+        name: value
+        for name, value in old_defaults(config_class).items()
+        if values[name] == default_of(config_class, name)
+        and name not in experiment.algo.model_fields_set
+    }
+    return covey.load_experiment(experiment, algo=nest(old))
 
 
 @pytest.mark.parametrize("kind", [slow(x) if "/" in x or ":MPE" in x else x for x in LEAVES])
@@ -179,7 +194,10 @@ def test_moments_follow_their_weights_when_fields_change_places():
 
 def test_policies_keep_the_identities_that_pools_have_stored():
     pinned = json.loads((PINNED / "policy-ids.json").read_bytes())
-    assert {kind: policy_ids(load(kind + " seeds=2"))[1] for kind in pinned} == pinned
+    settings = json.loads((PINNED / "format-2/settings-of-policy-ids.json").read_bytes())
+    for kind, policy_id in pinned.items():
+        experiment = validate(upgrade_settings(settings[kind], {"format": 2}, to=2))
+        assert policy_ids(experiment)[1] == policy_id, kind
 
 
 MOVED = {
@@ -199,7 +217,7 @@ def test_an_algorithm_named_by_its_old_module_is_found_and_keeps_its_policy_id(a
     experiment = validate(upgrade_settings(stored, {"format": 2}, to=2))
     assert find_algorithm(experiment.algo.name) is find_algorithm(algorithm)
     pinned = json.loads((PINNED / "format-2/moved-policy-ids.json").read_bytes())
-    assert policy_ids(experiment) == [pinned[old_name]]
+    assert policy_ids(with_old_defaults(experiment)) == [pinned[old_name]]
 
 
 def test_a_run_that_names_an_old_module_opens_without_trust():
@@ -252,6 +270,36 @@ def test_a_run_that_starts_from_old_weights_keeps_their_behaviour():
     other_env = keep_old_behaviour(covey.load_experiment("mappo", ["env.id=lever"]), old)
     assert other_env.env.turns and other_env.env.format == 3
     assert not other_env.algo.encode_state and not other_env.algo.network.scale_actions
+
+
+def test_only_old_weights_override_the_new_defaults_that_would_not_fit_them():
+    old = covey.load_run(STORED / "qmix").experiment
+    algo = keep_old_behaviour(covey.load_experiment("qmix"), old).algo
+    assert (algo.network.layer_norm, algo.network.grid_channels) == (False, (16, 32, 64))
+    assert (algo.standardise_values, algo.mixer.softmax_weights) == (False, False)
+    assert (algo.lr, algo.gamma) == (3e-3, None)
+    recent = covey.load_experiment("qmix", ["algo.network.layer_norm=false"])
+    assert keep_old_behaviour(covey.load_experiment("qmix"), recent).algo.network.layer_norm
+
+
+def test_a_group_of_another_family_keeps_the_defaults_that_it_never_stored():
+    config = Path(shutil.copytree(FORMAT_2 / "groups", "run"), "config.yaml")
+    config.write_text(config.read_text().replace("      name: mappo", "      name: iql"))
+    algo = covey.load_run("run").algo("agent")
+    assert (algo.name, algo.gamma, algo.lr, algo.batch_size) == ("iql", 0.95, 1e-3, 32)
+    assert not algo.network.layer_norm and not algo.standardise_values
+
+
+def test_a_subclass_keeps_the_defaults_that_are_its_own():
+    class Mine(covey.extend.PPOConfig):
+        lr: float = 3e-3
+
+    assert "lr" not in old_defaults(Mine) and old_defaults(Mine)["gae_lambda"] == 0.95
+
+
+def test_a_new_default_gives_a_new_policy_id():
+    experiment = covey.load_experiment("ppo")
+    assert policy_ids(experiment) != policy_ids(with_old_defaults(experiment))
 
 
 def test_a_resumed_run_can_go_back_to_its_checkpoint_of_format_1():

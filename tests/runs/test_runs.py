@@ -24,6 +24,7 @@ from covey.runs.folder import RunFolder
 
 TINY = {"num_envs": 4, "rollout_steps": 4, "network": {"layers": [8], "memory_width": 8}}
 Q = TINY | {"batch_size": 4, "warmup_steps": 0, "replay": {"window": 3, "capacity": 200}}
+Q |= {"updates": 1, "lr": 1e-3, "epsilon_decay": 0.2}
 SETTINGS = {
     "total_steps": 640,
     "seeds": 2,

@@ -23,7 +23,9 @@ def diagnosed(settings, *rows, baselines=RANDOM, spec=None):
     """Each row is a tenth of the run, with rewards from −4 to −1 unless it says otherwise."""
     preset, *overrides = settings.split()
     experiment = covey.load_experiment(preset, overrides, total_steps=1000)
-    diagnosis = Diagnosis(read_plan(experiment), spec or toys.spec(), baselines)
+    spec = spec or toys.spec()
+    experiment = experiment.model_copy(update={"algo": experiment.algo.with_defaults(spec)})
+    diagnosis = Diagnosis(read_plan(experiment), spec, baselines)
     usual = {"seed": 0, "lowest_reward": -4, "highest_reward": -1, "train/episodes": 100}
     for number, row in enumerate(rows, 1):
         diagnosis.read([usual | {"step": 100 * number} | row])

@@ -5,9 +5,13 @@ the utilities into the team's value:
 
     Q_tot = elu(q · W1 + b1) · w2 + b2
 
-Hypernetworks compute W1, b1, w2 and b2 from the global state. Taking the absolute values of W1 and
-w2 makes Q_tot rise with every q. So the team's best joint action is each agent's own best action,
-and the agents can act without the mixer or the state.
+Hypernetworks compute W1, b1, w2 and b2 from the global state. W1 and w2 are made non-negative, so
+that Q_tot rises with every q. So the team's best joint action is each agent's own best action, and
+the agents can act without the mixer or the state.
+
+The paper takes absolute values, which leaves the slope of Q_tot unbounded. The slope magnifies the
+errors of every agent's maximum, and with six agents the values can diverge. So by default the
+weights come from a softmax, as in REFIL (Iqbal et al. 2021).
 
 q_learning/learner.py has the loss, which trains the agents and the mixer together through Q_tot.
 Its `QModel.mix` standardises the state, and sets the utilities of dead agents to 0 while any
@@ -35,8 +39,12 @@ class Mixing(NamedTuple):
     w2: Float[Array, "time sequence width"]
     b2: Float[Array, "time sequence 1"]
 
-    def with_abs_weights(self) -> "Mixing":
+    def constrained(self, config: MixerConfig) -> "Mixing":
         """Make the weights non-negative, so that Q_tot never falls when a utility rises."""
+        if not config.monotonic:
+            return self
+        if config.softmax_weights:  # The slopes of Q_tot then add up to at most 1.
+            return self._replace(w1=jax.nn.softmax(self.w1, axis=-2), w2=jax.nn.softmax(self.w2))
         return self._replace(w1=jnp.abs(self.w1), w2=jnp.abs(self.w2))
 
     def __call__(self, utilities: Utilities) -> TeamValue:
@@ -55,7 +63,7 @@ class HyperMixer(Mixer):
     b1: Dense
     w2: MLP
     b2: MLP
-    monotonic: bool = eqx.field(static=True)
+    config: MixerConfig = eqx.field(static=True)
 
     def __init__(self, config: MixerConfig, utilities: int, state: int, key: PRNGKeyArray) -> None:
         """Build the hypernetworks for this number of `utilities` and a `state` of this size."""
@@ -67,7 +75,7 @@ class HyperMixer(Mixer):
         self.b1 = Dense(state, width, b1_key, gain=gain)
         self.w2 = MLP(state, hidden, w2_key, outputs=width, output_gain=gain)
         self.b2 = MLP(state, [width], b2_key, outputs=1, output_gain=gain)
-        self.monotonic = config.monotonic
+        self.config = config
 
     def __call__(self, utilities: Utilities, state: GlobalState) -> TeamValue:
         mixing = Mixing(
@@ -76,9 +84,7 @@ class HyperMixer(Mixer):
             w2=self.w2(state),
             b2=self.b2(state),
         )
-        if self.monotonic:
-            mixing = mixing.with_abs_weights()
-        return mixing(utilities)
+        return mixing.constrained(self.config)(utilities)
 
 
 class QMIX(VDN):

@@ -86,15 +86,16 @@ class TransformerMixer(Mixer):
 
         # An agent that makes several choices at once has a utility for each, and they share W1.
         utilities_per_agent = math.prod(timestep.previous_action.shape[3:])
+        w1 = outputs[:, :, RECURRENT_TOKENS:]
+        if self.config.monotonic and self.config.softmax_weights:  # A dead agent takes no share.
+            w1 = jnp.where(timestep.alive[..., None], w1, -1e9)
         mixing = Mixing(
-            w1=jnp.repeat(outputs[:, :, RECURRENT_TOKENS:], utilities_per_agent, axis=2),
+            w1=jnp.repeat(w1, utilities_per_agent, axis=2),
             b1=outputs[:, :, 0],
             w2=outputs[:, :, 1],
             b2=self.b2(outputs[:, :, 2]),
         )
-        if self.config.monotonic:
-            mixing = mixing.with_abs_weights()
-        return recurrent, mixing
+        return recurrent, mixing.constrained(self.config)
 
     def unroll(self, memory: Any, outputs: Outputs, timestep: TimeStep) -> tuple[Any, Mixing]:
         return self(memory, outputs["token"], timestep)

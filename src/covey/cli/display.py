@@ -139,6 +139,7 @@ def _describe_start(path: Path, plan: "RunPlan", record: JsonDict) -> str:
         f"{_count(experiment.seeds, 'seed')}, in {path}",
         _describe_environment(record["reading"]),
     ]
+    lines.append(_describe_discounts(plan))
     if plan.groups:
         lines.append("Groups: " + "; ".join(_describe_group(plan, name) for name in plan.groups))
     lines.append(
@@ -147,6 +148,15 @@ def _describe_start(path: Path, plan: "RunPlan", record: JsonDict) -> str:
         f"one update per {format_number(record['steps_per_update'])} steps"
     )
     return "\n".join(lines)
+
+
+def _describe_discounts(plan: "RunPlan") -> str:
+    """State the discount, whose default depends on the environment's horizon."""
+    discounts = [
+        f"{algo.gamma:g} in {group}" if group else f"{algo.gamma:g}"
+        for group, algo in plan.algorithms.items()
+    ]
+    return f"Discount (algo.gamma): {', '.join(discounts)}"
 
 
 def _describe_group(plan: "RunPlan", name: str) -> str:

@@ -52,7 +52,8 @@ class Experiment(Settings):
     """Every setting of a run. `covey config PRESET` lists the settings with their meanings."""
 
     env: EnvConfig = EnvConfig()
-    algo: SerializeAsAny[LearnerConfig] = QConfig()
+    # Validating this default would mark its network as set, and so pass that to every algorithm.
+    algo: SerializeAsAny[LearnerConfig] = QConfig.model_construct()
     groups: GroupSettings = Field(default_factory=dict)
     """Groups of agents with separate policies, as in groups.NAME.algo.name=qmix.
 

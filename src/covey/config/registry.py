@@ -19,7 +19,7 @@ from pydantic import ConfigDict
 from covey.algorithms.happo.config import HAPPOConfig
 from covey.algorithms.mat.config import MATConfig, SableConfig
 from covey.algorithms.ppo.config import PPOConfig
-from covey.algorithms.pqn.config import PQNConfig, PQNVDNConfig
+from covey.algorithms.pqn.config import PQNConfig
 from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
 from covey.algorithms.qplex.config import QPLEXConfig
 from covey.algorithms.sac.config import SACConfig
@@ -41,7 +41,7 @@ ALGORITHMS: dict[str, tuple[str, type[LearnerConfig]]] = {
     "transfqmix": ("covey.algorithms.transfqmix:TransfQMix", TransfQMixConfig),
     "qplex": ("covey.algorithms.qplex.learner:QPLEX", QPLEXConfig),
     "pqn": ("covey.algorithms.pqn.learner:PQN", PQNConfig),
-    "pqn-vdn": ("covey.algorithms.pqn.learner:PQNVDN", PQNVDNConfig),
+    "pqn-vdn": ("covey.algorithms.pqn.learner:PQNVDN", PQNConfig),
     "ppo": ("covey.algorithms.ppo.learner:PPO", PPOConfig),
     "mappo": ("covey.algorithms.mappo:MAPPO", PPOConfig),
     "happo": ("covey.algorithms.happo.learner:HAPPO", HAPPOConfig),

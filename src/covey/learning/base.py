@@ -138,7 +138,7 @@ class Algorithm(Learner):
     _template_timestep: TimeStep | None = None
 
     def __init__(self, config: Any, spec: EnvSpec, shards: Shards = UNSHARDED) -> None:
-        self.config = config.with_defaults()
+        self.config = config.with_defaults(spec)
         self.spec = spec
         self.shards = shards
         self.optimiser = Optimiser(config, shards)

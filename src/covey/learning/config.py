@@ -1,6 +1,6 @@
 """The settings that every algorithm has. They can be read without importing JAX."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -21,12 +21,15 @@ from covey.core.settings import (
 )
 from covey.networks.config import NetworkConfig, read_memory_options
 
+if TYPE_CHECKING:
+    from covey.core.spec import EnvSpec
+
 
 class OptimiserConfig(Settings):
     """The settings of an optimiser and of its learning-rate schedule."""
 
-    optimiser: Annotated[str, Word, built_in_or_factory("adam", "radam", "adamw")] = "adam"
-    """The optimiser: adam, radam, adamw, or an Optax one as py:MODULE:FACTORY (py:optax:lion)."""
+    optimiser: Annotated[str, Word, built_in_or_factory("adam", "radam", "adamw", "muon")] = "adam"
+    """The optimiser: adam, radam, adamw, muon, or one of Optax's as in py:optax:lion."""
     optimiser_options: JsonDict = Field(default_factory=dict)
     """The keyword arguments of an optimiser's factory, besides learning_rate."""
     weight_decay: NonNegative | None = None
@@ -45,6 +48,10 @@ class OptimiserConfig(Settings):
     """A gradient with a larger global norm is scaled down to this norm."""
 
     @property
+    def uses_adam(self) -> bool:
+        return self.optimiser in ("adam", "radam", "adamw")
+
+    @property
     def uses_optimiser_factory(self) -> bool:
         return self.optimiser.startswith("py:")
 
@@ -52,7 +59,7 @@ class OptimiserConfig(Settings):
     def _check_optimiser_settings(self) -> Self:
         if self.lr_schedule == "exponential" and self.lr_final == 0:
             raise InputError("algo.lr_final: an exponential schedule never reaches 0. Raise it.")
-        if self.weight_decay and self.optimiser in ("adam", "radam"):
+        if self.weight_decay and self.optimiser in ("adam", "radam", "muon"):
             raise InputError("algo.weight_decay: this needs algo.optimiser=adamw.")
         if self.optimiser_options and not self.uses_optimiser_factory:
             raise InputError("algo.optimiser_options: these need algo.optimiser=py:MODULE:FACTORY.")
@@ -103,10 +110,13 @@ PolicySources = Annotated[tuple[PolicySource, ...], Listed]
 class LearnerConfig(OptimiserConfig):
     """The base of an algorithm's settings, which users write under `algo.`."""
 
+    HIGHEST_DEFAULT_GAMMA: ClassVar[float] = 0.99
+
     name: Annotated[str, Word] = ""
     """The algorithm: one that `covey list` shows, or your own as py:MODULE:NAME."""
-    gamma: Fraction = 0.99
-    """The discount."""
+    gamma: Fraction | None = None
+    """The discount. If null, it is 1 − 2.5 / horizon, but at least 0.9 and at most 0.99 (0.98 in
+    SAC, and 0.97 in Q-learning with replay). A turn-based game gets the most."""
     num_envs: Count = 16
     """The number of parallel environments for each seed."""
     rollout_steps: Count = 8
@@ -132,9 +142,23 @@ class LearnerConfig(OptimiserConfig):
         """Return the settings to compile as arguments, so that one program serves any values."""
         return {name: value for name, value in self if isinstance(value, float)}
 
-    def with_defaults(self, *, self_play: bool = False) -> Self:
-        """Fill in the settings whose defaults depend on whether the learner plays itself."""
-        return self
+    def with_defaults(self, spec: "EnvSpec", *, self_play: bool = False) -> Self:
+        """Fill in the defaults that depend on the task, or on whether the learner plays itself."""
+        if self.gamma is not None:
+            return self
+        return self.model_copy(update={"gamma": self.default_gamma(spec)})
+
+    def default_gamma(self, spec: "EnvSpec") -> float:
+        """Return a discount that suits the task's horizon.
+
+        At a time limit, a value bootstraps from a state that is never played, so nothing corrects
+        it. With 1 − 2.5 / horizon, under a tenth of an episode's first value comes from that state.
+        A turn-based game ends by its rules, so it needs no such care.
+        """
+        if spec.turns:
+            return self.HIGHEST_DEFAULT_GAMMA
+        gamma = round(1 - 2.5 / int(spec.horizon), 3)
+        return min(max(gamma, 0.9), self.HIGHEST_DEFAULT_GAMMA)
 
     def meaning(self) -> JsonDict:
         """Return the settings that change what weights compute, but not their shapes.

@@ -16,6 +16,7 @@ from covey import kernels
 from covey.core.errors import InputError
 from covey.core.plugins import call_with_options, load_factory
 from covey.learning.config import OptimiserConfig
+from covey.learning.muon import scale_by_muon
 from covey.maths.arrays import Flat, by_name, with_leaves
 from covey.maths.averages import UNSHARDED, Mean, Metrics, Shards, single
 from covey.maths.batching import Tree
@@ -71,9 +72,9 @@ def rollout_learning_rates(
 class Optimiser:
     """Takes gradient steps on any pytree of weights. All the shards of a seed take the same step.
 
-    The built-in optimisers work on the weights as one flat vector, which is quick to compile. An
-    Optax optimiser from a factory gets a dictionary of the weights by name, so that it can treat
-    layers differently. Running statistics among the weights are never changed.
+    Adam and its variants work on the weights as one flat vector, which is quick to compile. Muon
+    and an Optax optimiser from a factory get a dictionary of the weights by name, so that they can
+    treat layers differently. Running statistics among the weights are never changed.
 
     Attributes:
         agents_apart: Whether agents that do not share weights have their gradients clipped
@@ -86,8 +87,8 @@ class Optimiser:
 
     def init(self, weights: Tree) -> optax.OptState:
         """Return the optimiser's first state for these weights."""
-        if self.config.uses_optimiser_factory:
-            return self._from_factory(self.config.lr, weights).init(_trainable(weights))
+        if not self.config.uses_adam:
+            return self._optax_optimiser(self.config.lr, weights).init(_trainable(weights))
         flat_weights, _ = ravel_pytree(weights)
         return optax.scale_by_adam().init(Flat.of(flat_weights, weights))
 
@@ -122,10 +123,10 @@ class Optimiser:
         else:
             gradient *= jnp.minimum(1, self.config.max_grad_norm / norm)
 
-        if self.config.uses_optimiser_factory:
-            updated, state = self._optax_step(weights, state, gradient, rate)
-        else:
+        if self.config.uses_adam:
             updated, state = self._adam_step(weights, state, gradient, rate)
+        else:
+            updated, state = self._optax_step(weights, state, gradient, rate)
         metrics = metrics | {"grad_norm": single(norm), "learning_rate": single(rate)}
         return with_leaves(weights, updated), state, metrics
 
@@ -170,18 +171,24 @@ class Optimiser:
     def _optax_step(
         self, weights: Any, state: optax.OptState, gradient: FlatGradient, rate: Array
     ) -> tuple[Any, optax.OptState]:
-        """Take a step of a factory's optimiser. Return the trainable weights and the new state."""
+        """Take a step of Muon or of a factory. Return the trainable weights and the new state."""
         _, unravel = ravel_pytree(weights)
         parameters = _trainable(weights)
         gradients = _trainable(unravel(gradient))
         try:
-            optimiser = self._from_factory(rate, weights)
+            optimiser = self._optax_optimiser(rate, weights)
             updates, state = optimiser.update(gradients, state, parameters)
         except TypeError as error:  # A line search raises this, because it needs the loss function.
             raise InputError(
                 f"algo.optimiser: {self.config.optimiser} cannot step: {error}"
             ) from error
         return optax.apply_updates(parameters, updates), state
+
+    def _optax_optimiser(self, rate: ArrayLike, weights: Any) -> optax.GradientTransformation:
+        if self.config.uses_optimiser_factory:
+            return self._from_factory(rate, weights)
+        muon = scale_by_muon(_trainable(_matrix_mask(weights)), self.config.adam_eps)
+        return optax.chain(muon, optax.scale_by_learning_rate(rate))
 
     def _from_factory(self, rate: ArrayLike, weights: Any) -> optax.GradientTransformation:
         """Call the factory that `algo.optimiser` names, for these weights and learning rate."""
@@ -221,6 +228,16 @@ def _decay_mask(weights: Tree) -> Tree:
         return jax.tree.map(lambda _: not is_exempt(node), node)
 
     return jax.tree.map(mask, weights, is_leaf=is_exempt)
+
+
+def _matrix_mask(weights: Tree) -> Tree:
+    """Return whether each leaf is a matrix, not counting the agent axis of unshared weights."""
+
+    def mask(node: Any) -> Any:
+        axes = 3 if _is_unshared_network(node) else 2
+        return jax.tree.map(lambda leaf: leaf.ndim == axes and leaf.size > 0, node)
+
+    return jax.tree.map(mask, weights, is_leaf=_is_unshared_network)
 
 
 def _mask_option(parameters: Container[str], weights: Any) -> dict[str, Any]:

@@ -130,6 +130,8 @@ class NetworkConfig(Settings):
     encoder: Annotated[str, Word, built_in_or_factory("auto", "flat")] = "auto"
     """How each part of the observation becomes a vector. auto uses convolutions for grids and
     images, and flattens other parts; flat flattens every part; py:MODULE:FACTORY is yours."""
+    grid_channels: Layers = (16,)
+    """The number of channels of each 2 × 2 convolution that encoder=auto applies to a grid."""
     layers: Layers = (64,)
     """The widths of the dense layers before the memory. A transformer has no such layers."""
     memory: Annotated[str, Word, _MEMORIES] = "gru"
@@ -251,6 +253,9 @@ class MixerConfig(Settings):
     monotonic: bool = True
     """Whether the mixing weights are kept non-negative, so that the agents' greedy actions maximise
     the team's Q-value. Turn this off only for ablations."""
+    softmax_weights: bool = True
+    """Whether monotonic mixing weights come from a softmax, and so add up to 1. Otherwise they are
+    absolute values, as in the paper. Those can grow until a large team's value diverges."""
     through_memory: bool = False
     """Whether the gradient of TransfQMix's mixer flows into the agents' hidden states."""
     factory: str | None = None

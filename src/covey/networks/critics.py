@@ -84,7 +84,8 @@ class EncodingCritic(eqx.Module):
         self.encoders = []
         for layout, encoder_key in zip(layouts, encoder_keys, strict=True):
             if isinstance(layout, Grid | Image):
-                self.encoders.append(make_encoder(config.encoder, layout, encoder_key))
+                encoder = make_encoder(config.encoder, layout, encoder_key, config.grid_channels)
+                self.encoders.append(encoder)
             else:
                 self.encoders.append(None)
 

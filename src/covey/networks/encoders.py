@@ -13,7 +13,6 @@ from covey.networks.layers import HIDDEN_GAIN, Dense
 
 Encoder = Callable[[Float[Array, "row ..."]], Float[Array, "row feature"]]
 
-GRID_CHANNELS = (16, 32, 64)
 IMAGE_CHANNELS = (16, 32, 32, 32)
 SYMBOL_WIDTH = 16
 """The size of the embedding of each symbol in a grid's cell."""
@@ -111,10 +110,16 @@ class ConvolutionStack(eqx.Module):
         return x.reshape(len(x), -1)
 
 
-def make_encoder(kind: str, layout: ObservationSpec, key: PRNGKeyArray) -> Encoder:
+def make_encoder(
+    kind: str,
+    layout: ObservationSpec,
+    key: PRNGKeyArray,
+    grid_channels: Sequence[int] = (16, 32, 64),
+) -> Encoder:
     """Build the encoder for one part of an observation. It takes the output of `as_numbers`.
 
     `kind` is the setting `algo.network.encoder`: "auto", "flat" or "py:MODULE:FACTORY".
+    `grid_channels` is the setting `algo.network.grid_channels`.
     """
     if kind.startswith("py:"):
         example = as_numbers(layout, jnp.zeros(layout.shape, int))
@@ -122,5 +127,5 @@ def make_encoder(kind: str, layout: ObservationSpec, key: PRNGKeyArray) -> Encod
     if kind == "flat" or isinstance(layout, Vector | Entities):
         return Flatten()
     if isinstance(layout, Grid):
-        return ConvolutionStack(layout, key, channels=GRID_CHANNELS, window=2, stride=1)
+        return ConvolutionStack(layout, key, channels=grid_channels, window=2, stride=1)
     return ConvolutionStack(layout, key, channels=IMAGE_CHANNELS, window=3, stride=2)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.errors import InputError
-from covey.core.spec import Entities, EnvSpec
+from covey.core.spec import Entities, EnvSpec, ObservationSpec
 from covey.maths.averages import Shards
 from covey.networks.config import NetworkConfig
 from covey.networks.encoders import Encoder, make_encoder
@@ -74,7 +74,7 @@ class Torso(eqx.Module):
     ) -> None:
         layouts = jax.tree.leaves(spec.observation)
         keys = iter(jax.random.split(key, len(layouts) + config.memory_layers + len(heads) + 1))
-        self.encoders = [make_encoder(config.encoder, layout, next(keys)) for layout in layouts]
+        self.encoders = _make_encoders(config, layouts, keys)
         width = jax.eval_shape(_encode, self.encoders, example).shape[-1]
         self.dense = MLP(
             width,
@@ -116,6 +116,14 @@ class Torso(eqx.Module):
             for earlier_output in layer_outputs[:-1]:
                 features = features + earlier_output
         return next_states, {name: head(features) for name, head in self.heads.items()}
+
+
+def _make_encoders(
+    config: NetworkConfig, layouts: list[ObservationSpec], keys: Iterator[PRNGKeyArray]
+) -> list[Encoder]:
+    return [
+        make_encoder(config.encoder, layout, next(keys), config.grid_channels) for layout in layouts
+    ]
 
 
 def _encode(encoders: list[Encoder], inputs: Inputs) -> Float[Array, "time row feature"]:
@@ -171,7 +179,7 @@ class EntityTorso(eqx.Module):
         keys = iter(jax.random.split(key, len(layouts) + len(heads) + 2))
         self.part = entity_parts[0]
         self.layout = layouts.pop(self.part)
-        self.encoders = [make_encoder(config.encoder, layout, next(keys)) for layout in layouts]
+        self.encoders = _make_encoders(config, layouts, keys)
 
         width = config.memory_width
         entities, _ = jax.eval_shape(lambda: self._entities(example))

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from covey.config.experiment import Experiment
-from covey.config.loading import validate
+from covey.config.loading import nest, validate
+from covey.config.old_defaults import MARK, old_defaults
 from covey.config.registry import find_config
 from covey.core.errors import InputError, suggest
 from covey.core.groups import GroupConfig, Groups, Seats
@@ -31,7 +32,7 @@ def resolve_groups(experiment: Experiment, task: Task) -> Experiment:
     spec = task.spec
     requested = experiment.groups
     if not requested and not (spec.opposed and experiment.env.sides):
-        return with_values(experiment, {"algo": experiment.algo.with_defaults()})
+        return with_values(experiment, {"algo": experiment.algo.with_defaults(spec)})
     has_sources = bool(experiment.algo.sources())
     if has_sources and not requested:  # With a pool, one network takes any seat.
         requested = {PLAYERS: GroupConfig(seats=tuple(range(spec.agents)))}
@@ -48,14 +49,27 @@ def resolve_groups(experiment: Experiment, task: Task) -> Experiment:
         )
 
     changes: JsonDict = {"env.team_reward": "opposed"} if spec.opposed else {}
-    changes["algo"] = experiment.algo.with_defaults()
+    changes["algo"] = experiment.algo.with_defaults(spec)
     if len(groups) == 1:  # The only group's settings become the run's.
         ((name, group),) = groups.items()
         algo = group_algorithm(experiment, name) if group.algo else experiment.algo
         self_play = spec.opposed and not has_sources and not isinstance(spec.actions, Continuous)
-        changes["algo"] = algo.with_defaults(self_play=self_play)
+        changes["algo"] = algo.with_defaults(spec, self_play=self_play)
         groups[name] = group.model_copy(update={"algo": {}})
-    return with_values(experiment, changes | {"groups": groups})
+    resolved = with_values(experiment, changes | {"groups": groups})
+    groups = {name: _with_gamma(resolved, name, spec) for name in groups}
+    return with_values(resolved, {"groups": groups})
+
+
+def _with_gamma(experiment: Experiment, name: str, spec: EnvSpec) -> GroupConfig:
+    """Return a group with its discount filled in, if it does not inherit one from `algo`."""
+    group = experiment.groups[name]
+    if not group.learns:
+        return group
+    algo = group_algorithm(experiment, name)
+    if algo.gamma is not None:
+        return group
+    return group.model_copy(update={"algo": group.algo | {"gamma": algo.default_gamma(spec)}})
 
 
 def _team_reward(name: str, group: GroupConfig, seats: Seats, spec: EnvSpec) -> str:
@@ -92,7 +106,10 @@ def group_algorithm(experiment: Experiment, name: str) -> LearnerConfig:
         inherited = base.model_dump()
     else:  # Another algorithm starts from its own defaults.
         inherited = base.model_dump(include=set(_SHARED_SETTINGS))
-    return _validated(name, overlay(inherited, group.algo))
+        if MARK in group.algo:
+            inherited |= nest(old_defaults(config_class))
+    changes = {key: value for key, value in group.algo.items() if key != MARK}
+    return _validated(name, overlay(inherited, changes))
 
 
 def _validated(name: str, algo: dict) -> LearnerConfig:

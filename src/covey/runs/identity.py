@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+from functools import reduce
 
+from covey.algorithms.q_learning.config import QConfig
 from covey.config.experiment import Experiment
-from covey.core.settings import IgnoredBy, JsonDict, Settings, marked
+from covey.config.old_defaults import ADDED_TO_POOL, old_defaults
+from covey.core.settings import IgnoredBy, JsonDict, Settings, dotted, marked
 from covey.runs.migrations.format_2 import as_identified, with_old_modules
 
 
@@ -23,18 +26,29 @@ def policy_ids(experiment: Experiment) -> list[str]:
 
 
 def _hashed_settings(experiment: Experiment) -> JsonDict:
-    """Leave out the settings at their defaults, so that adding a setting to covey changes no id."""
+    """Leave out the settings at their defaults, so that adding a setting to covey changes no id.
+
+    Where a default has changed, the old one is left out, so that no id changes then either.
+    """
     ignored = marked(experiment, IgnoredBy.POLICY_ID)
     settings = experiment.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
-    if "algo" not in settings:
-        return settings
+    algo = settings.pop("algo", {})
     # A section such as `algo.network` is compared with the defaults of the section's class, and
     # not with any other defaults that the algorithm gives it.
-    for name, section in experiment.algo:
-        if not isinstance(section, Settings):
-            continue
-        if section == type(section).model_construct():
-            settings["algo"].pop(name, None)
-        else:
-            settings["algo"][name] = section.model_dump(mode="json", exclude_defaults=True)
+    sections = {name: value for name, value in experiment.algo if isinstance(value, Settings)}
+    for name, section in sections.items():
+        algo[name] = section.model_dump(mode="json", exclude_defaults=True)
+
+    values = dict(dotted(experiment.algo))
+    defaults = old_defaults(type(experiment.algo)) | ADDED_TO_POOL
+    for name in defaults.keys() & values.keys():
+        *outer_names, key = name.split(".")
+        parent = reduce(lambda tree, outer: tree.setdefault(outer, {}), outer_names, algo)
+        parent[key] = values[name]
+        if values[name] == defaults[name]:
+            del parent[key]
+
+    algo = {name: value for name, value in algo.items() if value or name not in sections}
+    if algo or type(experiment.algo) is not QConfig:  # QConfig is the default of `algo` itself.
+        settings["algo"] = algo
     return settings

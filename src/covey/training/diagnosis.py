@@ -168,6 +168,7 @@ class Diagnosis:
             return None
         scale = algo.reward_scale * metrics["reward_rescale"]
         value = scaled_value / scale
+        assert algo.gamma is not None  # A plan has its defaults filled in.
         horizon = 1 / (1 - algo.gamma) if algo.gamma < 1 else self._spec.horizon
         # Algorithms may add these bonuses to the environment's reward at each step.
         bonus = abs(metrics.get("intrinsic_reward", 0)) * self._spec.agents

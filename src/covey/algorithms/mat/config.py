@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from covey.algorithms.ppo.config import PPOConfig
 from covey.core.errors import InputError
-from covey.core.settings import Count, Fraction, Settings
+from covey.core.settings import Count, Fraction, Positive, Settings
 from covey.networks.config import NetworkConfig
 
 
@@ -36,6 +36,7 @@ class RetentionConfig(BlockConfig):
 
 
 class MATConfig(PPOConfig):
+    lr: Positive = 1e-3
     network: NetworkConfig = NetworkConfig(layers=(), memory="none")
     blocks: BlockConfig = BlockConfig()
 

@@ -1,6 +1,6 @@
 """The settings of PPO and MAPPO."""
 
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,10 @@ from covey.core.settings import (
 )
 from covey.learning.config import LearnerConfig
 from covey.multiagent.config import WithPool, WithPopulation
+from covey.networks.config import NetworkConfig
+
+if TYPE_CHECKING:
+    from covey.core.spec import EnvSpec
 
 DEFAULT_ENTROPY_WEIGHT = 0.01
 
@@ -31,22 +35,22 @@ class PPOConfig(WithPopulation, WithPool, LearnerConfig):
     name: Annotated[str, Word] = "ppo"
 
     # These are PPO's defaults for the main settings of LearnerConfig.
-    lr: Positive = 1e-3
-    gamma: Fraction = 0.99
+    lr: Positive = 3e-3
     num_envs: Count = 32
     rollout_steps: Count = 32
     adam_eps: Positive = 1e-5
     max_grad_norm: Positive = 0.5
+    network: NetworkConfig = NetworkConfig(layer_norm=True)
 
     epochs: Annotated[Count, Field(le=10_000)] = 4
     """The number of passes over each rollout."""
     minibatches: Count = 4
     """The number of gradient steps in each epoch. A minibatch holds whole sequences."""
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.9
     """The λ of generalised advantage estimation (GAE)."""
     clip: Positive = 0.2
     """The probability ratio is clipped to between 1 − clip and 1 + clip."""
-    value_clip: Positive | None = 0.2
+    value_clip: Positive | None = None
     """The clip range of the value loss, in the critic's units. Null turns the clipping off."""
     value_weight: NonNegative = 0.5
     """The weight of the value loss."""
@@ -75,11 +79,12 @@ class PPOConfig(WithPopulation, WithPool, LearnerConfig):
     def idle(self) -> dict[str, str]:
         return super().idle() | unused_unless(self.name != "ppo", "mappo", "encode_state")
 
-    def with_defaults(self, *, self_play: bool = False) -> Self:
-        if self.entropy_weight is not None:
-            return self
+    def with_defaults(self, spec: "EnvSpec", *, self_play: bool = False) -> Self:
+        config = super().with_defaults(spec)
+        if config.entropy_weight is not None:
+            return config
         weight = self.self_play_entropy if self_play else DEFAULT_ENTROPY_WEIGHT
-        return self.model_copy(update={"entropy_weight": weight})
+        return config.model_copy(update={"entropy_weight": weight})
 
     @property
     def divisible(self) -> dict[str, int]:

@@ -210,6 +210,7 @@ class PPO(BaseLearner):
         value of the episode's true last observation. `bonus` is added to the rewards.
         """
         config = self.config
+        assert config.gamma is not None  # A learner's config has its defaults filled in.
         outcome = rollout.outcome
         scaler = state.value_scaler
         log_probability, predicted_value = rollout.extras

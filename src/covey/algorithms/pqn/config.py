@@ -26,7 +26,6 @@ class PQNConfig(WithPool, LearnerConfig):
     # These are PQN's defaults for the main settings of LearnerConfig.
     optimiser: Annotated[str, *_OPTIMISER_CHECKS] = "radam"
     lr: Positive = 1e-3
-    gamma: Fraction = 0.99
     num_envs: Count = 32
     rollout_steps: Count = 32
     # The layer norm is what keeps the values stable without a target network.
@@ -87,11 +86,3 @@ class PQNConfig(WithPool, LearnerConfig):
         if self.recurrent:
             return "algo.num_envs", self.num_envs
         return "algo.num_envs × algo.rollout_steps", self.rollout_size
-
-
-class PQNVDNConfig(PQNConfig):
-    """PQN's settings, with the discount of the other Q-learning algorithms for teams."""
-
-    name: Annotated[str, Word] = "pqn-vdn"
-    # With a discount nearer 1, a team's value can diverge in a task that ends by its time limit.
-    gamma: Fraction = 0.95

@@ -42,7 +42,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from covey.algorithms.pqn.config import PQNConfig, PQNVDNConfig
+from covey.algorithms.pqn.config import PQNConfig
 from covey.algorithms.q_learning.learner import (
     QModel,
     QOutputs,
@@ -308,6 +308,7 @@ class PQN(BaseLearner):
     def estimate(self, model: QModel, batch: Batch, outputs: QOutputs) -> PQNSamples:
         """Return each row with its Q(λ) target, except for the last row, which only bootstraps."""
         config = self.config
+        assert config.gamma is not None  # A learner's config has its defaults filled in.
         outputs = jax.lax.stop_gradient(outputs)
         # The same Q-values pick the next action and value it, so there is no double Q-learning.
         target = q_targets(model, outputs, outputs, batch, gamma=config.gamma, lam=config.td_lambda)
@@ -357,7 +358,6 @@ class PQN(BaseLearner):
 class PQNVDN(PQN):
     """PQN from the team's reward, in which the team's value is the sum of the agents' values."""
 
-    Config = PQNVDNConfig
     team = True
 
 

@@ -1,12 +1,19 @@
 """The settings of Q-learning: IQL, VDN, QMIX and TransfQMix."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
-from covey.core.settings import Count, CountOrZero, Fraction, Positive, Word, unused_unless
+from covey.core.settings import (
+    Count,
+    CountOrZero,
+    Fraction,
+    Positive,
+    Word,
+    unused_unless,
+)
 from covey.learning.config import LearnerConfig
 from covey.learning.replay_config import ReplayConfig
 from covey.multiagent.config import WithPool
@@ -20,16 +27,18 @@ class QConfig(WithPool, LearnerConfig):
     them. The other base class only adds settings for a wrapper in multiagent/.
     """
 
+    # Nearer 1, the actions' values differ by less than their errors, and sparse rewards are lost.
+    HIGHEST_DEFAULT_GAMMA: ClassVar[float] = 0.97
+
     name: Annotated[str, Word] = "qmix"
 
     # These are Q-learning's defaults for the main settings of LearnerConfig.
-    lr: Positive = 1e-3
-    # With a discount nearer 1, values can diverge in a task that only ends by its time limit.
-    gamma: Fraction = 0.95
+    lr: Positive = 3e-3
+    network: NetworkConfig = NetworkConfig(layer_norm=True)
 
-    batch_size: Count = 32
+    batch_size: Count = 16
     """The number of replayed sequences in each gradient step."""
-    updates: Annotated[Count, Field(le=100_000)] = 1
+    updates: Annotated[Count, Field(le=100_000)] = 2
     """The number of gradient steps after each rollout."""
     warmup_steps: CountOrZero = 2000
     """The number of environment steps that are taken before learning starts."""
@@ -39,7 +48,7 @@ class QConfig(WithPool, LearnerConfig):
     """If true, the online network picks the next action and the target network values it."""
     target_network: bool = True
     """If false, the online network supplies its own targets, as in PQN."""
-    target_period: Count = 100
+    target_period: Count = 25
     """The number of gradient steps between updates of the target network."""
     target_tau: Annotated[Fraction, Field(gt=0)] = 1.0
     """How far each update moves the target network: 1 is a hard copy, less is Polyak averaging."""
@@ -49,10 +58,12 @@ class QConfig(WithPool, LearnerConfig):
     """The exploration rate ε at the start of the run."""
     epsilon_end: Fraction = 0.05
     """The exploration rate ε after it has decayed."""
-    epsilon_decay: Fraction = 0.2
+    epsilon_decay: Fraction = 0.5
     """The fraction of the run's steps over which ε decays linearly."""
     rescale_rewards: bool = True
     """If true and reward_scale is 1, rewards are rescaled when the largest is outside 0.1..100."""
+    standardise_values: bool = True
+    """If true, the model predicts values that are standardised by statistics of recent targets."""
     replay: ReplayConfig = ReplayConfig()
     mixer: MixerConfig = MixerConfig()
 
@@ -83,9 +94,18 @@ class QConfig(WithPool, LearnerConfig):
         unused |= unused_unless(
             mixer in ("qmix", "transfqmix"),
             "the mixer of qmix or transfqmix",
-            "mixer.init_scale mixer.monotonic",
+            "mixer.init_scale mixer.monotonic mixer.softmax_weights",
+        )
+        unused |= unused_unless(
+            self.mixer.monotonic, "algo.mixer.monotonic=true", "mixer.softmax_weights"
         )
         return unused
+
+    def meaning(self) -> dict[str, Any]:
+        meaning = super().meaning()
+        if self.name in ("qmix", "transfqmix"):
+            meaning["mixer.softmax_weights"] = self.mixer.softmax_weights
+        return meaning
 
     def as_data(self) -> dict[str, float | int]:
         return super().as_data() | {"target_period": self.target_period}
@@ -98,6 +118,7 @@ class QConfig(WithPool, LearnerConfig):
 class TransfQMixConfig(QConfig):
     """Q-learning's settings, with transformer agents by default."""
 
+    lr: Positive = 1e-3
     network: NetworkConfig = NetworkConfig(memory="transformer", memory_width=32)
     # The replay buffer does not store the mixer's recurrent tokens, so a burn-in rebuilds them.
     replay: ReplayConfig = ReplayConfig(burn_in=4)

@@ -29,7 +29,8 @@ PyMARL's `q_learner.py` has these names for the same things:
     grad_norm_clip                           max_grad_norm
 
 Unlike PyMARL, covey's default target is TD(λ). `td_lambda=0` gives PyMARL's one-step target.
-The default γ is 0.95, and very large or very small rewards are rescaled (`rescale_rewards`).
+The model predicts standardised values (`standardise_values`), and very large or very small rewards
+are rescaled (`rescale_rewards`).
 """
 
 from collections.abc import Callable
@@ -74,6 +75,12 @@ from covey.networks.torsos import Head
 from covey.policies.policy import Action, Noise, Policy, policy_heads
 
 QValues = Float[Array, "time sequence agent ... choice"]
+Values = Float[Array, "time sequence value"]
+
+VALUE_STATISTICS_DECAY = 0.99
+"""The targets' statistics forget at this rate, so they follow about the last 100 batches."""
+MIN_VALUE_VARIANCE = 1e-4
+"""Until a sparse reward is found the targets hardly vary, and their noise must not be magnified."""
 
 
 class QOutputs(NamedTuple):
@@ -99,12 +106,14 @@ class QModel(NamedTuple):
     Attributes:
         state_scaler: The running statistics of the global state, if the mixer reads that state.
         aux: Whatever a subclass's `aux_weights` returned.
+        value_scaler: The running statistics of the targets, if the model's values are standardised.
     """
 
     agents: Network
     mixer: Any
     state_scaler: RunningNormaliser | None
     aux: Any = None
+    value_scaler: RunningNormaliser | None = None
 
     @property
     def independent(self) -> bool:
@@ -124,7 +133,7 @@ class QModel(NamedTuple):
         timestep: TimeStep,
         mixing: Any = None,
         among: tuple[QValues, Action] | None = None,
-    ) -> Float[Array, "time sequence value"]:
+    ) -> Values:
         """Return the values to learn. For most mixers, that is `mixer(utilities, state)`.
 
         A dead agent's utility counts as 0, unless all the agents are dead.
@@ -159,7 +168,23 @@ class QModel(NamedTuple):
         if state_scaler is not None:
             every_step = jnp.ones_like(timestep.first)
             state_scaler = state_scaler.observe(timestep.global_state(), every_step, shards)
-        return QModel(agents, mixer, state_scaler, self.aux)
+        return self._replace(agents=agents, mixer=mixer, state_scaler=state_scaler)
+
+    def observe_targets(self, targets: Values, mask: Array, shards: Shards) -> "QModel":
+        """Return the model with its statistics of the targets updated."""
+        assert self.value_scaler is not None
+        mask = jnp.broadcast_to(mask, targets.shape)
+        seen = self.value_scaler.observe(targets, mask, shards, keep=VALUE_STATISTICS_DECAY)
+        variance = jnp.maximum(seen.variance, MIN_VALUE_VARIANCE)
+        return self._replace(value_scaler=RunningNormaliser(seen.mean, variance, seen.count))
+
+    def standardise(self, values: Values) -> Values:
+        """Convert values from the units of the reward to the units of the model's outputs."""
+        return values if self.value_scaler is None else self.value_scaler.standardise(values)
+
+    def restore(self, values: Values) -> Values:
+        """Undo `standardise`."""
+        return values if self.value_scaler is None else self.value_scaler.restore(values)
 
 
 class QState(NamedTuple):
@@ -193,12 +218,13 @@ class QSamples(NamedTuple):
 
     Take every mean over the agents that are `alive`. No agent is alive in a step that is only
     padding, nor in the `successor` of a termination, which the replay buffer does not keep.
+    `target` is in the units of the model's outputs, so `standardise_values` applies to it.
     """
 
     timestep: TimeStep
     action: Action
     successor: TimeStep
-    target: Float[Array, "time sequence value"]
+    target: Values
 
 
 class QLearning(BaseLearner):
@@ -285,7 +311,13 @@ class QLearning(BaseLearner):
         if config.network.standardise and (self.mixes_state or factory is not None):
             state_scaler = RunningNormaliser.identity(state_size)
 
-        model = QModel(agents, mixer, state_scaler, self.aux_weights(aux_key))
+        value_scaler = None
+        if config.standardise_values:
+            # Independent agents that do not share weights do not share statistics either.
+            is_common = self.team or config.network.shared
+            value_scaler = RunningNormaliser.identity(agents=None if is_common else num_utilities)
+
+        model = QModel(agents, mixer, state_scaler, self.aux_weights(aux_key), value_scaler)
         if model.independent == self.team:
             raise InputError(
                 f"{config.name}: give it both a team's mixer and team = True, or neither."
@@ -374,6 +406,9 @@ class QLearning(BaseLearner):
             rate,
         )
 
+        if "targets" in metrics:
+            online = online.observe_targets(*metrics.pop("targets"), self.shards)
+
         updates = state.updates + 1
         target = state.target
         if target is not None:
@@ -399,6 +434,7 @@ class QLearning(BaseLearner):
     def loss(self, state: QState, batch: Batch) -> tuple[Mean, Metrics]:
         """Return the loss of `state.online` on a batch, with any auxiliary losses added."""
         config = self.config
+        assert config.gamma is not None  # A learner's config has its defaults filled in.
         metrics, samples, outputs = q_loss(
             state.online,
             state.target,
@@ -450,7 +486,8 @@ def q_loss(
 
     Returns:
         The metrics, of which "loss" is the one to minimise; and the steps and the agents' outputs,
-        for `aux_losses`.
+        for `aux_losses`. If values are standardised, the error is in standard units, and the entry
+        "targets" holds the targets and their mask, for `observe_targets`.
     """
     online_outputs, target_outputs = _unroll_both(online, target, batch, burn_in)
     batch = Batch(take(batch.rows, slice(burn_in, None)), memory=None)
@@ -476,15 +513,18 @@ def q_loss(
     mask = learnable[..., None]
     if online.independent:
         mask &= _per_utility(steps.timestep.alive, utilities)
-    metrics = {
-        "loss": masked_mean((values - targets) ** 2, mask),
-        "q_mean": masked_mean(values, mask),
+    standard_targets = online.standardise(targets)
+    metrics: dict[str, Any] = {
+        "loss": masked_mean((values - standard_targets) ** 2, mask),
+        "q_mean": masked_mean(online.restore(values), mask),
         "target_mean": masked_mean(targets, mask),
-        "explained_variance": explained_variance(values, targets, mask),
+        "explained_variance": explained_variance(values, standard_targets, mask),
     }
+    if online.value_scaler is not None:
+        metrics["targets"] = (targets, mask)
     if not online.independent:
         metrics["credit"] = masked_mean(_credit(mix_derivative, steps.timestep), learnable)
-    return metrics, q_samples(batch, targets), outputs.heads
+    return metrics, q_samples(batch, standard_targets), outputs.heads
 
 
 def q_targets(
@@ -496,7 +536,7 @@ def q_targets(
     gamma: float,
     lam: float,
 ) -> Float[Array, "time-1 sequence value"]:
-    """Return the TD(λ) target of every row but the last.
+    """Return the TD(λ) target of every row but the last, in the units of the reward.
 
         G_t = r_t + γ (1 − terminated_t) [(1 − λ) V'_t + λ G_{t+1}]
 
@@ -522,7 +562,7 @@ def q_targets(
         )
         return agent_returns(
             _per_utility(steps.reward, next_utilities),
-            next_utilities,
+            target.restore(next_utilities),
             successor,
             steps.terminated,
             truncated,
@@ -546,7 +586,7 @@ def q_targets(
         team_waits = successor.waiting.all(-1, keepdims=True)
     return lambda_returns(
         steps.reward,
-        next_value,
+        target.restore(next_value),
         steps.terminated[..., None],
         truncated[..., None],
         **turn_based_rates(team_waits, gamma, lam),
@@ -590,7 +630,7 @@ def _credit(mix_derivative: Callable, timestep: TimeStep) -> Float[Array, "time 
     return by_agent / jnp.maximum(by_agent.sum(-1, keepdims=True), 1e-30)
 
 
-def q_samples(batch: Batch, targets: Float[Array, "time sequence value"]) -> QSamples:
+def q_samples(batch: Batch, targets: Values) -> QSamples:
     """Return the batch's steps, with no agent alive where the buffer holds no real data."""
     steps = take(batch.rows, slice(-1))
     successor = take(batch.rows.timestep, slice(1, None))

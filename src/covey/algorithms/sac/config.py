@@ -1,6 +1,6 @@
 """The settings of soft actor-critic."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,8 @@ from covey.networks.config import NetworkConfig
 
 
 class SACConfig(LearnerConfig):
+    HIGHEST_DEFAULT_GAMMA: ClassVar[float] = 0.98
+
     network: NetworkConfig = NetworkConfig(layers=(64, 64), memory="none")
     replay: ReplayConfig = ReplayConfig(capacity=200_000, window=1)
     batch_size: Count = 128
@@ -30,8 +32,6 @@ class SACConfig(LearnerConfig):
     automatically, with the learning rate lr."""
     target_entropy: float = -1.0
     """The entropy that the tuning of α aims for, per dimension of an action scaled to [−1, 1]."""
-
-    gamma: Fraction = 0.98
 
     @model_validator(mode="after")
     def _check_network_and_replay(self) -> Self:

@@ -209,6 +209,7 @@ class ISAC(Algorithm):
         next_value, _ = self._soft_value(state, state.targets, successor, next_outputs, noise)
         # Marking every step as truncated gives one-step targets, even for an agent that dies.
         truncated = jnp.ones_like(steps.terminated)
+        assert self.config.gamma is not None  # A learner's config has its defaults filled in.
         target = agent_returns(
             steps.reward,
             next_value,

@@ -1,3 +1,3 @@
-# With one agent, no memory and one-step targets, IQL is double DQN.
+# With one agent and no memory, IQL is double DQN. Its targets look up to 8 steps ahead.
 preset: iql
-algo: {td_lambda: 0, batch_size: 128, updates: 4, replay: {window: 4}, network: {memory: none, layers: [64, 64]}}
+algo: {td_lambda: 0.8, batch_size: 32, updates: 4, replay: {window: 8}, network: {memory: none, layers: [64, 64]}}

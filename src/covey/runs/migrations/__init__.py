@@ -10,17 +10,28 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.experiment import Experiment
-from covey.core.settings import JsonDict, StoredRunOnly, dotted, marked, with_values
+from covey.config.old_defaults import old_defaults
+from covey.core.settings import JsonDict, StoredRunOnly, default_of, dotted, marked, with_values
 from covey.maths.arrays import Arrays
 from covey.runs.migrations import format_1, format_2
 
 FORMAT = 3
+
+_SHAPE_WEIGHTS = {
+    "network.grid_channels",
+    "network.layer_norm",
+    "standardise_values",
+    "mixer.softmax_weights",
+}
+"""The settings under `algo` that have new defaults, and that decide what weights mean."""
 
 
 def upgrade_settings(tree: JsonDict, record: JsonDict, to: int = FORMAT) -> JsonDict:
     """Return a run's config.yaml as format `to` has it. `record` is the run's run.json."""
     if record["format"] < 2 <= to:
         tree = format_1.upgrade_settings(tree, record)
+    if record["format"] < 3:  # Without this, a missing setting would take today's default.
+        tree = format_2.upgrade_algorithms(tree)
     if record["format"] < 3 <= to:
         tree = format_2.upgrade_settings(tree, record)
     return format_2.with_present_modules(tree)  # Settings of any format must be importable.
@@ -50,9 +61,16 @@ def keep_old_behaviour(experiment: Experiment, source: Experiment) -> Experiment
     """Give a run that starts from `source`'s weights the `StoredRunOnly` settings of `source`.
 
     The weights then mean what they meant in training. The settings under `env` are kept only for
-    the same environment.
+    the same environment. A source of an earlier format also overrides new defaults that would not
+    fit its weights.
     """
     names = marked(experiment, StoredRunOnly)
+    if source.env.format < 3:
+        config_class = type(experiment.algo)
+        values = dict(dotted(experiment.algo))
+        for name in _SHAPE_WEIGHTS & old_defaults(config_class).keys():
+            if values[name] == default_of(config_class, name):
+                names.add(f"algo.{name}")
     if source.env.id != experiment.env.id:
         names = {name for name in names if not name.startswith("env.")}
     elif source.env.format < 3 and experiment.env.team_reward == "declared":

@@ -7,8 +7,10 @@ compare old runs with new ones.
 from collections.abc import Collection
 
 from covey.config.experiment import Experiment
-from covey.config.loading import validate
-from covey.core.settings import JsonDict, flatten, overlay, with_values
+from covey.config.loading import nest, validate
+from covey.config.old_defaults import old_defaults
+from covey.core.settings import JsonDict, default_of, dotted, flatten, overlay, with_values
+from covey.learning.config import LearnerConfig
 from covey.planning.plan import RunPlan
 from covey.runs.migrations import upgrade_settings
 
@@ -19,7 +21,7 @@ def with_old_defaults(
     """Return what the requested settings meant when a run of an earlier format began.
 
     The request gets the same migrations as the run. They fill in only the settings that the request
-    leaves at their defaults.
+    leaves at their defaults. A default that has changed is restored, unless the request names it.
 
     Args:
         stored: The plan of the old run.
@@ -38,7 +40,24 @@ def with_old_defaults(
     chosen = flatten(requested.model_dump(exclude_defaults=True))
     left_at_default = set(differing) - chosen.keys()
     migrated = upgrade_settings(_without(settings, left_at_default), record | {"format": version})
-    return validate(overlay(settings, migrated))
+    restored = _restored_defaults(requested.algo, stored.experiment.algo, differing)
+    return validate(overlay(overlay(settings, migrated), {"algo": nest(restored)}))
+
+
+def _restored_defaults(
+    requested: LearnerConfig, stored: LearnerConfig, differing: Collection[str]
+) -> JsonDict:
+    """Return the old defaults that the stored run has, where the request has only the new ones."""
+    requested_values = dict(dotted(requested))
+    stored_values = dict(dotted(stored))
+    restored = {}
+    for name, old in old_defaults(type(requested)).items():
+        if f"algo.{name}" not in differing or name in requested.model_fields_set:
+            continue
+        is_default = requested_values[name] == default_of(type(requested), name)
+        if is_default and stored_values.get(name) == old:
+            restored[name] = old
+    return restored
 
 
 def _without(tree: JsonDict, dotted_names: set[str], prefix: str = "") -> JsonDict:

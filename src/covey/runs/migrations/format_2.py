@@ -1,9 +1,14 @@
 """The migration from format 2 to format 3."""
 
+import copy
+from functools import reduce
 from typing import Any
 
 from covey.config.experiment import Experiment
+from covey.config.loading import nest
+from covey.config.old_defaults import ADDED, ADDED_TO_POOL, ADDED_TO_Q_LEARNING, MARK
 from covey.config.registry import ALGORITHMS
+from covey.core.policy_reference import stored_policy
 from covey.core.settings import JsonDict, overlay, with_values
 
 _OLD_REFERENCES = {
@@ -46,6 +51,30 @@ def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
     return tree
 
 
+def upgrade_algorithms(tree: JsonDict) -> JsonDict:
+    """Keep the run's algorithm, and each group's, from taking the defaults of format 3."""
+    groups = {}
+    for name, group in (tree.get("groups") or {}).items():
+        algo = group.get("algo") or {}
+        if stored_policy(group.get("play", "learn")):  # A frozen group stores all its settings.
+            groups[name] = {"algo": _with_added_settings(algo)}
+        elif "name" in algo:
+            groups[name] = {"algo": {MARK: True}}
+    return overlay(tree, {"algo": _with_added_settings(tree["algo"]), "groups": groups})
+
+
+def _with_added_settings(algo: JsonDict) -> JsonDict:
+    """Add the settings that format 2 lacked to a complete list of an algorithm's settings."""
+    added = dict(ADDED)
+    # A user's algorithm may not be trusted, so only its settings can show what it is built on.
+    if algo.keys() >= {"double_q", "mixer"}:
+        added |= ADDED_TO_Q_LEARNING
+    pool = algo.get("pool")
+    if isinstance(pool, dict) and pool.get("network"):
+        added |= ADDED_TO_POOL
+    return overlay(nest(added), algo)
+
+
 def with_present_modules(tree: Any) -> Any:
     """Rename each reference to one of covey's algorithms whose class has moved."""
     return _replace_text(tree, _MOVED)
@@ -65,7 +94,23 @@ def as_identified(experiment: Experiment) -> Experiment:
     field = type(experiment.algo).model_fields.get("entropy_weight")
     if field and field.default is None and dict(experiment.algo)["entropy_weight"] == 0.01:
         values["algo.entropy_weight"] = None  # The default was 0.01 in format 2.
+    values["groups"] = {
+        name: group.model_copy(update={"algo": _without_added_settings(group.algo)})
+        for name, group in experiment.groups.items()
+    }
     return with_values(experiment, values)
+
+
+def _without_added_settings(algo: JsonDict) -> JsonDict:
+    """Undo what `upgrade_algorithms` adds to a group's algorithm."""
+    added = ADDED | ADDED_TO_Q_LEARNING | ADDED_TO_POOL | {MARK: True}
+    algo = copy.deepcopy(algo)
+    for name, value in added.items():
+        *sections, key = name.split(".")
+        parent = reduce(lambda tree, section: tree.get(section) or {}, sections, algo)
+        if parent.get(key) == value:
+            del parent[key]
+    return algo
 
 
 def _replace_text(tree: Any, replacements: dict[str, str]) -> Any:

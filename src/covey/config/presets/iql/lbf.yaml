@@ -3,6 +3,7 @@ total_steps: 2e6
 eval: {metric: food_eaten}
 algo:
   name: iql
+  gamma: 0.95
   num_envs: 64
   rollout_steps: 8
   batch_size: 64
@@ -10,6 +11,5 @@ algo:
   reward_scale: 10
   lr: 1e-3
   epsilon_decay: 0.3
-  target_period: 25
+  standardise_values: false
   replay: {window: 12, capacity: 200000}
-  network: {layer_norm: true}

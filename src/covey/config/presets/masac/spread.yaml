@@ -1,4 +1,4 @@
 env: {id: spread-continuous}
 total_steps: 3e5
 eval: {points: 10, greedy: true}
-algo: {name: masac, gamma: 0.9, updates: 8}
+algo: {name: masac, updates: 8}

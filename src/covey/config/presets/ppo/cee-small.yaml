@@ -4,12 +4,11 @@ total_steps: 2e6
 eval: {points: 10}
 algo:
   name: ppo
+  gamma: 0.98
   num_envs: 64
   rollout_steps: 32
   epochs: 1
   minibatches: 2
-  lr: 3e-3
-  gamma: 0.98
-  gae_lambda: 0.9
   entropy_weight: 0.1
-  network: {memory_width: 32, agent_id: false}
+  value_clip: 0.2
+  network: {memory_width: 32, agent_id: false, layer_norm: false}

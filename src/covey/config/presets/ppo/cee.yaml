@@ -4,6 +4,7 @@ total_steps: 1e8
 seeds: 8
 algo:
   name: ppo
+  gamma: 0.99
   num_envs: 2048
   rollout_steps: 64
   epochs: 16
@@ -13,6 +14,7 @@ algo:
   value_clip: 0.1
   entropy_weight: 0.06
   kl_limit: 0.01
+  gae_lambda: 0.95
   network:
     layers: [128]
     memory: lstm
@@ -20,3 +22,4 @@ algo:
     head_layers: [128]
     activation: gelu
     agent_id: false
+    layer_norm: false

@@ -10,8 +10,8 @@ algo:
   epochs: 1
   minibatches: 4
   lr: 1e-2
-  gamma: 0.9
   gae_lambda: 0.8
+  value_clip: 0.2
   network:
     layers: [16]
     memory: none
@@ -19,3 +19,4 @@ algo:
     agent_id: false
     previous_action: true
     standardise: false
+    layer_norm: false

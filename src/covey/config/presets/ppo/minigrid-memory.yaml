@@ -10,6 +10,6 @@ algo:
   minibatches: 16
   lr: 2.5e-3
   lr_final: 1.4e-3
-  gae_lambda: 0.9
   entropy_weight: 0.03
-  network: {encoder: flat, layers: [128], head_layers: [64]}
+  value_clip: 0.2
+  network: {encoder: flat, layers: [128], head_layers: [64], layer_norm: false}

@@ -4,11 +4,11 @@ total_steps: 1e6
 eval: {points: 10, episodes: 16}
 algo:
   name: ppo
+  gamma: 0.98
   num_envs: 64
   rollout_steps: 32
   epochs: 2
   minibatches: 4
   lr: 2e-3
-  gamma: 0.98
-  gae_lambda: 0.9
-  network: {encoder: flat, head_layers: [64]}
+  value_clip: 0.2
+  network: {encoder: flat, head_layers: [64], layer_norm: false}

@@ -11,10 +11,12 @@ total_steps: 15e3
 eval: {points: 5, episodes: 8}
 algo:
   name: ppo
+  gamma: 0.95
   num_envs: 8
   rollout_steps: 16
   epochs: 3
-  gamma: 0.95
   gae_lambda: 0.8
   entropy_weight: 0.005
-  network: {memory: none, activation: tanh, agent_id: false}
+  lr: 1e-3
+  value_clip: 0.2
+  network: {memory: none, activation: tanh, agent_id: false, layer_norm: false}

@@ -8,5 +8,4 @@ algo:
   gamma: 0.5
   num_envs: 8
   rollout_steps: 128
-  lr: 3e-3
   network: {memory: lru}

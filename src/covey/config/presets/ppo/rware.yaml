@@ -11,4 +11,6 @@ algo:
   epochs: 2
   minibatches: 4
   lr: 2e-3
-  network: {memory: mingru, head_layers: [64]}
+  gae_lambda: 0.95
+  value_clip: 0.2
+  network: {memory: mingru, head_layers: [64], layer_norm: false}

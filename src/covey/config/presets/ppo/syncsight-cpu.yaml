@@ -11,14 +11,12 @@ algo:
   rollout_steps: 16
   epochs: 1
   minibatches: 4
-  lr: 3e-3
-  gamma: 0.9
   gae_lambda: 0.6
   entropy_weight: 0.05
+  value_clip: 0.2
   network:
     layers: [128]
     memory_width: 32
     head_layers: [64]
-    layer_norm: true
     agent_id: false
     standardise: false

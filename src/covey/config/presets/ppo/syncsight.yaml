@@ -4,6 +4,7 @@ total_steps: 4e7
 seeds: 8
 algo:
   name: ppo
+  gamma: 0.99
   num_envs: 2048
   rollout_steps: 128
   epochs: 8
@@ -13,9 +14,11 @@ algo:
   value_clip: 0.1
   entropy_weight: 0.03
   kl_limit: 0.02
+  gae_lambda: 0.95
   network:
     layers: [768]
     memory: lstm
     memory_width: 768
     head_layers: [768]
     agent_id: false
+    layer_norm: false

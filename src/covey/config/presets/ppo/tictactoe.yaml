@@ -4,6 +4,7 @@ total_steps: 3e5
 eval: {greedy: true, points: 10, episodes: 64}
 algo:
   name: ppo
-  lr: 3e-3
   entropy_weight: 0.3
-  network: {encoder: flat, layers: [128, 128], memory: none}
+  gae_lambda: 0.95
+  value_clip: 0.2
+  network: {encoder: flat, layers: [128, 128], memory: none, layer_norm: false}

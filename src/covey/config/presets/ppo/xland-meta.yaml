@@ -6,12 +6,17 @@ env:
 total_steps: 4e6
 algo:
   name: ppo
+  gamma: 0.95
   num_envs: 128
   rollout_steps: 64
   epochs: 2
   minibatches: 8
-  lr: 3e-3
-  gamma: 0.95
   gae_lambda: 0.85
   entropy_weight: 0.03
-  network: {encoder: flat, head_layers: [64], previous_action: true, previous_reward: true}
+  value_clip: 0.2
+  network:
+    encoder: flat
+    head_layers: [64]
+    previous_action: true
+    previous_reward: true
+    layer_norm: false

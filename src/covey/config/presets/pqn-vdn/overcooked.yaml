@@ -5,7 +5,6 @@ total_steps: 5e5
 eval: {points: 10, episodes: 16}
 algo:
   name: pqn-vdn
-  gamma: 0.99
   td_lambda: 0.5
   num_envs: 64
   rollout_steps: 16

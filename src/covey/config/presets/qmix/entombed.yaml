@@ -8,13 +8,13 @@ algo:
   gamma: 0.99
   num_envs: 32
   rollout_steps: 8
-  batch_size: 16
   updates: 4
   warmup_steps: 10000
   td_lambda: 0.8
   target_period: 100
   epsilon_decay: 0.1
   lr: 5e-4
+  standardise_values: false
   replay: {capacity: 200000, window: 32, burn_in: 8}
-  network: {layers: [128, 128], memory_width: 64, previous_action: true, layer_norm: true, standardise: false}
-  mixer: {width: 64, hypernet_width: 128}
+  network: {layers: [128, 128], memory_width: 64, previous_action: true, standardise: false}
+  mixer: {width: 64, hypernet_width: 128, softmax_weights: false}

@@ -12,4 +12,4 @@ algo:
   epsilon_decay: 0.15
   replay: {capacity: 100000}
   network: {layers: [128, 128], memory: mingru}
-  mixer: {width: 16, hypernet_width: 32}
+  mixer: {width: 16, hypernet_width: 32, softmax_weights: false}

@@ -18,6 +18,7 @@ algo:
   epsilon_start: 0.8
   epsilon_end: 0.08
   epsilon_decay: 1
-  target_period: 25
+  standardise_values: false
   replay: {window: 4, capacity: 1e6}
-  network: {layers: [128, 128], memory: none, layer_norm: true}
+  network: {layers: [128, 128], memory: none}
+  mixer: {softmax_weights: false}

@@ -14,13 +14,13 @@ algo:
   num_envs: 8
   rollout_steps: 2
   batch_size: 8
-  updates: 2
   warmup_steps: 1000
   td_lambda: 0.6
   target_period: 50
   epsilon_decay: 0.6
   reward_scale: 0.1
   lr: 1e-3
+  standardise_values: false
   replay: {capacity: 20000, window: 8}
-  network: {memory: none, agent_id: false, layer_norm: true}
-  mixer: {width: 16, hypernet_width: 32}
+  network: {memory: none, agent_id: false}
+  mixer: {width: 16, hypernet_width: 32, softmax_weights: false}

@@ -3,17 +3,13 @@ env: {id: spread}
 total_steps: 2e6
 algo:
   name: qmix
-  gamma: 0.9
   num_envs: 8
   rollout_steps: 25
-  batch_size: 16
-  updates: 2
   warmup_steps: 10000
   td_lambda: 0.3
   target_period: 200
   epsilon_decay: 0.1
   optimiser: radam
-  lr: 3e-3
   max_grad_norm: 25
   replay: {kind: episodes, capacity: 50000}
   network: {layers: [128, 128], memory_width: 32}

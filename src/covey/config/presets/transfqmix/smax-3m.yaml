@@ -10,6 +10,8 @@ algo:
   reward_scale: 10
   lr: 1e-3
   epsilon_decay: 0.1
-  target_period: 25
+  standardise_values: false
+  updates: 1
   replay: {window: 16, burn_in: 2, capacity: 50000}
   network: {transformer: {inner_width: 64, embedding_relu: true}}
+  mixer: {softmax_weights: false}

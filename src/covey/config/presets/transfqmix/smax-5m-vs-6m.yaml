@@ -17,5 +17,7 @@ algo:
   max_grad_norm: 1
   epsilon_decay: 0.16
   target_period: 40
+  standardise_values: false
   replay: {window: 120, burn_in: 8, capacity: 384000}
   network: {transformer: {embedding_relu: true, standardise_embeddings: true}}
+  mixer: {softmax_weights: false}

@@ -2,7 +2,6 @@ env: {id: spread}
 total_steps: 8e5
 algo:
   name: transfqmix
-  gamma: 0.9
   num_envs: 16
   rollout_steps: 25
   batch_size: 8
@@ -12,5 +11,7 @@ algo:
   target_period: 100
   epsilon_decay: 0.1
   lr: 1e-3
+  standardise_values: false
   replay: {kind: episodes, capacity: 50000}
   network: {transformer: {inner_width: 64}}
+  mixer: {softmax_weights: false}

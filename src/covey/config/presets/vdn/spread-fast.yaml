@@ -16,5 +16,6 @@ algo:
   epsilon_end: 0.3
   epsilon_decay: 0.4
   lr: 2e-3
+  standardise_values: false
   replay: {kind: none}
-  network: {layers: [128, 128], memory: mingru, memory_width: 32}
+  network: {layers: [128, 128], memory: mingru, memory_width: 32, layer_norm: false}
