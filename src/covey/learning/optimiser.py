@@ -277,7 +277,7 @@ def _clip_each_agent(gradient: FlatGradient, weights: Any, max_norm: float) -> F
     return flat_clipped
 
 
-def _trainable(weights: Any) -> dict[str, Array]:
+def _trainable(weights: Any) -> dict[str, Any]:
     """Return the weights by name, without the running statistics that are stored among them."""
 
     def is_statistics(node: Any) -> bool:

@@ -4,10 +4,9 @@ import hashlib
 import json
 from functools import reduce
 
-from covey.algorithms.q_learning.config import QConfig
 from covey.config.experiment import Experiment
 from covey.config.old_defaults import ADDED_TO_POOL, old_defaults
-from covey.core.settings import IgnoredBy, JsonDict, Settings, dotted, marked
+from covey.core.settings import IgnoredBy, JsonDict, Settings, default_of, dotted, marked
 from covey.runs.migrations.format_2 import as_identified, with_old_modules
 
 
@@ -49,6 +48,6 @@ def _hashed_settings(experiment: Experiment) -> JsonDict:
             del parent[key]
 
     algo = {name: value for name, value in algo.items() if value or name not in sections}
-    if algo or type(experiment.algo) is not QConfig:  # QConfig is the default of `algo` itself.
+    if algo or type(experiment.algo) is not type(default_of(Experiment, "algo")):
         settings["algo"] = algo
     return settings
