@@ -12,7 +12,7 @@ from toys import close, quickly, roll, same, start, trainer_for, with_head
 from covey import InputError, Step
 from covey.algorithms.q_learning.learner import q_loss, q_targets, unroll
 from covey.learning.base import Clock
-from covey.maths.averages import UNSHARDED
+from covey.maths.averages import Mean
 from covey.maths.batching import take
 from covey.networks.normaliser import RunningNormaliser
 
@@ -255,13 +255,22 @@ def test_each_model_reads_its_values_by_its_own_statistics(preset):
 
 
 def test_the_statistics_follow_the_recent_real_targets_and_never_magnify_noise():
-    state, _ = replayed(ticking("vdn", "episodes", toys.LINEAR))
-    mask = jnp.array([True, True, False]).reshape(3, 1, 1)
+    state, batch = replayed(ticking("vdn", "episodes", toys.LINEAR))
 
-    def observe(model, *targets):
-        return model.observe_targets(jnp.array(targets).reshape(3, 1, 1), mask, UNSHARDED)
+    def observe(model, reward):
+        paid = batch._replace(rows=batch.rows._replace(reward=reward + 0 * batch.rows.reward))
+        metrics = metrics_of(model, model, paid, gamma=0, lam=0, double=True)
+        return model.observe_targets(metrics["target_moments"])
 
-    model = observe(state.online, -7.0, -7.0, 100.0)
+    model = observe(state.online, -7)
     close(model.restore(jnp.array([0.0, 1.0])), [-7, -6.99])
-    model = observe(model, 1.0, 1.0, 100.0)
-    close(model.value_scaler.mean, (0.99 * -7 + 1) / 1.99)
+    scaler = observe(model, -6).value_scaler
+    share = 1 / 1.99
+    close([scaler.mean, scaler.variance], [share - 7, share * (1 - share)], 1e-3)
+
+
+def test_independent_agents_that_share_no_weights_share_no_statistics():
+    state, _ = replayed(trainer_for("iql", toys.Unequal(), network={"shared": False}))
+    moments = Mean(jnp.array([[4.0, 200], [10, 20200]]), jnp.array([2.0, 2]))  # 1, 3 and 90, 110.
+    scaler = state.online.observe_targets(moments).value_scaler
+    close([scaler.mean, scaler.variance], [[2, 100], [1, 100]])

@@ -379,10 +379,14 @@ def test_a_study_of_format_2_goes_on(pretender):
     grid = {"algo.entropy_weight": [0.01, 0.1, 0.5]}
     with pytest.raises(InputError, match=r"algo\.lr: .* began with 0\.001, not 0\.5"):
         study(*settings, "algo.lr=0.5", grid=grid)
-    with pytest.raises(InputError, match=r"algo\.lr: .* began with 0\.001, not 0\.003"):
-        study(*settings, "algo.lr=3e-3", grid=grid)  # This is today's default, but it was typed.
+    for todays_default in ("lr=3e-3", "network.layer_norm=true", "network.grid_channels=[16]"):
+        with pytest.raises(InputError, match=todays_default.partition("=")[0] + ": .* began with"):
+            study(*settings, f"algo.{todays_default}", grid=grid)
     result, begun = study(*settings, grid=grid)
     assert begun == ["ppo-entropy_weight=0.5"]
+    added = covey.load_run("out/kuhn/ppo-entropy_weight=0.5").experiment.algo
+    assert (added.lr, added.value_clip, added.network.layer_norm) == (1e-3, 0.2, False)
+    assert study(*settings, grid=grid)[1] == []
     assert [run["score"] for run in result["runs"]] == pytest.approx([0.0875, 0.0875, 100])
 
 

@@ -21,8 +21,10 @@ from covey.learning.base import Clock
 from covey.maths.arrays import by_name
 from covey.maths.averages import Shards
 from covey.maths.batching import take
+from covey.multiagent.config import with_member_network
 from covey.multiagent.partners import priorities
 from covey.multiagent.population import surprise
+from covey.networks.config import NetworkConfig
 from covey.policies.policy import choose
 
 KEY, CLOCK = jax.random.key(0), Clock(0, 100)
@@ -385,3 +387,13 @@ def test_fictitious_co_play_does_not_come_to_rely_on_help(stage, with_idler):
     with pytest.raises(InputError, match="stages need three snapshots"):
         algo["pool"]["members"] = [{"run": run.path, "policy": "stages"}]
         covey.train("ppo", **settings)
+
+
+@pytest.mark.parametrize(("has_grid", "encoder"), [(False, "auto"), (True, "flat")])
+def test_partners_need_the_same_convolutions_only_if_they_use_them(has_grid, encoder):
+    config = covey.load_experiment("ppo", ["algo.pool.members=[a,b]"]).algo
+    networks = {"a": NetworkConfig(grid_channels=(16, 32, 64)), "b": NetworkConfig()}
+    with pytest.raises(covey.InputError, match="grid_channels"):
+        with_member_network(config, networks, has_grid=True)
+    networks = {name: x.model_copy(update={"encoder": encoder}) for name, x in networks.items()}
+    assert with_member_network(config, networks, has_grid).pool.network == networks["a"]

@@ -110,6 +110,13 @@ def test_absent_rows_and_dead_agents_change_nothing_and_present_ones_do(model):
     assert (evaluate(model, timestep)[0][:, :, 0, 0] != q[:, :, 0, 0]).all()
 
 
+def test_an_agent_that_has_just_been_truncated_keeps_its_share_of_the_mix(model):
+    timestep = timesteps(model.agents.spec)
+    timestep = timestep._replace(cut=~timestep.alive)
+    _, outputs = jax.jit(lambda model: model((None, None), timestep))(model)
+    assert (outputs.mixing.w1[:, :, -1] > 0).all()
+
+
 def test_the_mix_is_monotonic(model):
     for seed in range(5):
         slopes = evaluate(model, timesteps(model.agents.spec, seed))[2]

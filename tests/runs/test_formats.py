@@ -29,7 +29,9 @@ from covey.config.registry import ALGORITHMS, find_algorithm
 from covey.core.settings import default_of, dotted, flatten
 from covey.envs.spread import Spread
 from covey.maths.arrays import Flat, by_name, fill
+from covey.planning.groups import group_algorithm
 from covey.runs.identity import policy_ids
+from covey.runs.migrations.experiments import for_old_study
 from covey.runs.migrations import keep_old_behaviour, upgrade_checkpoint, upgrade_settings
 
 PINNED = FIXTURES / "pinned"
@@ -122,20 +124,7 @@ def as_stored(experiment):
 
 def load(kind):
     preset, *overrides = kind.split()
-    return with_old_defaults(covey.load_experiment(preset, overrides))
-
-
-def with_old_defaults(experiment):
-    """Return the settings as format 2 read them, where they are at a default that has changed."""
-    config_class = type(experiment.algo)
-    values = dict(dotted(experiment.algo))
-    old = {
-        name: value
-        for name, value in old_defaults(config_class).items()
-        if values[name] == default_of(config_class, name)
-        and name not in experiment.algo.model_fields_set
-    }
-    return covey.load_experiment(experiment, algo=nest(old))
+    return for_old_study(covey.load_experiment(preset, overrides))
 
 
 @pytest.mark.parametrize("kind", [slow(x) if "/" in x or ":MPE" in x else x for x in LEAVES])
@@ -217,7 +206,7 @@ def test_an_algorithm_named_by_its_old_module_is_found_and_keeps_its_policy_id(a
     experiment = validate(upgrade_settings(stored, {"format": 2}, to=2))
     assert find_algorithm(experiment.algo.name) is find_algorithm(algorithm)
     pinned = json.loads((PINNED / "format-2/moved-policy-ids.json").read_bytes())
-    assert policy_ids(with_old_defaults(experiment)) == [pinned[old_name]]
+    assert policy_ids(for_old_study(experiment)) == [pinned[old_name]]
 
 
 def test_a_run_that_names_an_old_module_opens_without_trust():
@@ -278,6 +267,10 @@ def test_only_old_weights_override_the_new_defaults_that_would_not_fit_them():
     assert (algo.network.layer_norm, algo.network.grid_channels) == (False, (16, 32, 64))
     assert (algo.standardise_values, algo.mixer.softmax_weights) == (False, False)
     assert (algo.lr, algo.gamma) == (3e-3, None)
+    typed = covey.load_experiment("qmix", ["algo.network.layer_norm=true"], init_from="old", init_weights="final")
+    algo = keep_old_behaviour(covey.load_experiment(typed), old).algo
+    assert algo.network.layer_norm and algo.standardise_values and algo.mixer.softmax_weights
+    assert algo.network.grid_channels == (16, 32, 64)
     recent = covey.load_experiment("qmix", ["algo.network.layer_norm=false"])
     assert keep_old_behaviour(covey.load_experiment("qmix"), recent).algo.network.layer_norm
 
@@ -289,6 +282,10 @@ def test_a_group_of_another_family_keeps_the_defaults_that_it_never_stored():
     assert (algo.name, algo.gamma, algo.lr, algo.batch_size) == ("iql", 0.95, 1e-3, 32)
     assert not algo.network.layer_norm and not algo.standardise_values
 
+    new = covey.load_experiment("ppo", ["groups.agent.algo.name=iql"])
+    tuned = keep_old_behaviour(new, covey.load_run("run").experiment)
+    assert not group_algorithm(tuned, "agent").standardise_values
+
 
 def test_a_subclass_keeps_the_defaults_that_are_its_own():
     class Mine(covey.extend.PPOConfig):
@@ -299,7 +296,7 @@ def test_a_subclass_keeps_the_defaults_that_are_its_own():
 
 def test_a_new_default_gives_a_new_policy_id():
     experiment = covey.load_experiment("ppo")
-    assert policy_ids(experiment) != policy_ids(with_old_defaults(experiment))
+    assert policy_ids(experiment) != policy_ids(for_old_study(experiment))
 
 
 def test_a_resumed_run_can_go_back_to_its_checkpoint_of_format_1():

@@ -88,7 +88,7 @@ class TransformerMixer(Mixer):
         utilities_per_agent = math.prod(timestep.previous_action.shape[3:])
         w1 = outputs[:, :, RECURRENT_TOKENS:]
         if self.config.monotonic and self.config.softmax_weights:  # A dead agent takes no share.
-            w1 = jnp.where(timestep.alive[..., None], w1, -1e9)
+            w1 = jnp.where(timestep.has_value()[..., None], w1, -1e9)
         mixing = Mixing(
             w1=jnp.repeat(w1, utilities_per_agent, axis=2),
             b1=outputs[:, :, 0],

@@ -52,8 +52,7 @@ class Experiment(Settings):
     """Every setting of a run. `covey config PRESET` lists the settings with their meanings."""
 
     env: EnvConfig = EnvConfig()
-    # Validating this default would mark its network as set, and so pass that to every algorithm.
-    algo: SerializeAsAny[LearnerConfig] = QConfig.model_construct()
+    algo: SerializeAsAny[LearnerConfig] = QConfig()
     groups: GroupSettings = Field(default_factory=dict)
     """Groups of agents with separate policies, as in groups.NAME.algo.name=qmix.
 

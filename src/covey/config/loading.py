@@ -19,6 +19,7 @@ from pydantic import ValidationError
 from covey.config import yaml_text
 from covey.config.experiment import Experiment
 from covey.config.hints import explain_unknown
+from covey.config.old_defaults import left_out
 from covey.config.registry import ALGORITHMS, dump_config, name_of, suggest_algorithm
 from covey.core.errors import InputError, reporting_file_errors
 from covey.core.settings import (
@@ -184,7 +185,8 @@ def preset_names() -> list[str]:
 
 def _read_recipe(source: Recipe) -> _Source:
     if isinstance(source, Experiment):
-        tree = source.model_dump()
+        # What was left out stays left out, so that an old run can still supply its own default.
+        tree = source.model_dump(exclude={"algo": nest(dict.fromkeys(left_out(source.algo), True))})
         return _Source(tree, inherited=tree)
     if isinstance(source, type):
         return _read_source(name_of(source))

@@ -10,7 +10,7 @@ import inspect
 from covey.algorithms.ppo.config import PPOConfig
 from covey.algorithms.q_learning.config import QConfig
 from covey.algorithms.sac.config import SACConfig
-from covey.core.settings import JsonDict
+from covey.core.settings import JsonDict, flatten
 from covey.learning.config import LearnerConfig
 
 MARK = "has_old_defaults"
@@ -59,3 +59,9 @@ def old_defaults(config_class: type[LearnerConfig]) -> JsonDict:
         if name.partition(".")[0] not in redefined:
             defaults[name] = value
     return defaults
+
+
+def left_out(config: LearnerConfig) -> JsonDict:
+    """Return the old defaults of the settings that neither the user nor a preset has given."""
+    given = flatten(config.model_dump(exclude_unset=True))
+    return {name: old for name, old in old_defaults(type(config)).items() if name not in given}

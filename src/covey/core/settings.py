@@ -8,7 +8,7 @@ import enum
 import os
 from collections.abc import Iterable, Iterator
 from functools import reduce
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Self, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     ValidationError,
     model_validator,
 )
@@ -37,9 +38,9 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _prepare_values(cls, values: Any) -> Any:
+    def _prepare_values(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         """Fill in the defaults of this class's sections, and read the unquoted values.
 
         A class may give a section other defaults than the section's class has. Changing one
@@ -50,13 +51,23 @@ class Settings(BaseModel):
             for name, field in cls.model_fields.items()
             if isinstance(field.default, Settings) and field.default.model_fields_set
         }
-        values = overlay(section_defaults, values)
+        given = values
+        values = overlay(section_defaults, given)
         if not isinstance(values, dict):
-            return values
+            return validate(values)
         text = {name for name, field in cls.model_fields.items() if _takes_text(field.annotation)}
-        return {
-            name: value if name in text else read_unquoted(value) for name, value in values.items()
-        }
+        read = {name: x if name in text else read_unquoted(x) for name, x in values.items()}
+        settings = validate(read)
+
+        # Pydantic takes those defaults for settings that were given, so its record is corrected.
+        for name, defaults in section_defaults.items():
+            section = (given or {}).get(name) or {}
+            if isinstance(section, dict):
+                filled_in = defaults.keys() - section.keys()
+                getattr(settings, name).model_fields_set.difference_update(filled_in)
+            if not section:
+                settings.model_fields_set.discard(name)
+        return settings
 
     def idle(self) -> dict[str, str]:
         """Return the settings that the other settings leave unused, each with what it would need.

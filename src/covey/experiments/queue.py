@@ -24,7 +24,8 @@ from covey.core.errors import (
 from covey.core.system import rename
 from covey.envs.protocol import Env
 from covey.experiments.reuse import SettingsComparer, in_format_of, why_outdated
-from covey.runs.folder import CONFIG
+from covey.runs.folder import CONFIG, RunFolder
+from covey.runs.migrations.experiments import had_old_defaults
 from covey.runs.run import Run
 from covey.runs.trust import remember_trained
 from covey.training.launch import resume, train
@@ -127,6 +128,14 @@ class RunQueue:
 
     def has_begun(self, subfolder: str) -> bool:
         return (self.folder / subfolder / CONFIG).exists()
+
+    def began_with_old_defaults(self) -> bool:
+        """Return whether a study's folder holds a run from before the defaults changed."""
+        for config in self.folder.glob(f"[!.]*/*/{CONFIG}"):
+            run = self.stored(str(config.parent.relative_to(self.folder)))
+            if run and had_old_defaults(run.experiment, RunFolder(run.path).read_record()):
+                return True
+        return False
 
     def stored(self, subfolder: str) -> Run | None:
         """Return the stored run, or None if it is absent or damaged. Resuming reports damage."""

@@ -1,7 +1,6 @@
 """Whether a stored run is the run that a study or a sweep requests, so that it can be reused."""
 
 import warnings
-from collections.abc import Collection
 from typing import Any
 
 from covey.config.experiment import Experiment
@@ -39,16 +38,12 @@ def why_outdated(run: Run) -> str | None:
     return None
 
 
-def in_format_of(run: Run, requested: Experiment, chosen: Collection[str] = ()) -> Experiment:
-    """Return the requested settings as they would have been read when the run began.
-
-    The settings named in `chosen` keep their values, even if those are today's defaults.
-    """
+def in_format_of(run: Run, requested: Experiment) -> Experiment:
+    """Return the requested settings as they would have been read when the run began."""
     if run.experiment.env.format == FORMAT:
         return requested
     record = RunFolder(run.path).read_record()
-    differing = _differences(run.experiment, requested).keys() - set(chosen)
-    return with_old_defaults(requested, run.plan, record, differing)
+    return with_old_defaults(requested, run.plan, record, _differences(run.experiment, requested))
 
 
 class SettingsComparer:

@@ -75,10 +75,8 @@ class Search:
         """Return the experiment at a point of the space. An old sweep keeps its old defaults."""
         overrides = self._fixed + [f"{name}={value}" for name, value in point.items()]
         env_settings, _ = split_env(self._env)
-        experiment, chosen = read_experiment(self._recipe, overrides, env_settings)
-        if self.oldest_trial is None:
-            return experiment
-        return in_format_of(self.oldest_trial, experiment, chosen)
+        experiment, _ = read_experiment(self._recipe, overrides, env_settings)
+        return in_format_of(self.oldest_trial, experiment) if self.oldest_trial else experiment
 
     def budget(self, trials: int | None) -> float:
         """Return how many trials the sweep has, if the user asks for `trials`."""

@@ -16,6 +16,7 @@ from covey.experiments.queue import Failure, Job, RunQueue, objective_scores
 from covey.experiments.reuse import why_outdated
 from covey.experiments.study_plan import StudyRun, assign_subfolders, list_runs, stored_subfolders
 from covey.planning.task import make_task
+from covey.runs.migrations.experiments import for_old_study
 from covey.runs.run import Run
 from covey.training.loggers import check_installed
 from covey.training.monitor import Monitor
@@ -61,6 +62,8 @@ def study(
     folder = Path(out).expanduser()
     with reporting_disk_errors(folder):
         queue = RunQueue(folder, "study")
+        if queue.began_with_old_defaults():
+            runs = [run._replace(experiment=for_old_study(run.experiment)) for run in runs]
         runs = assign_subfolders(queue, runs)
         _check_runs(queue, runs)
         queue.open()

@@ -1,7 +1,7 @@
 """Muon (Jordan et al. 2024), which moves each matrix along its orthogonalised momentum.
 
 The coefficients of the orthogonalisation and the scale of a step are those of PufferLib 5. Weights
-that are not matrices, such as biases and an LRU's ν and θ, are left to Adam.
+that do not have two axes, such as biases and an LRU's ν and θ, are left to Adam.
 """
 
 import math

@@ -149,11 +149,12 @@ def pool_of(config: LearnerConfig) -> PoolConfig:
 
 
 def with_member_network(
-    config: LearnerConfig, networks: Mapping[str, NetworkConfig]
+    config: LearnerConfig, networks: Mapping[str, NetworkConfig], has_grid: bool
 ) -> LearnerConfig:
     """Record the members' architecture in `pool.network`, so that a resume needs no other run.
 
-    `networks` has each member's architecture, by its run folder. They must all be the same.
+    `networks` has each member's architecture, by its run folder. They must all be the same,
+    except in the convolutions for a grid if there are none.
     """
     pool = pool_of(config)
     if not pool.members:
@@ -162,6 +163,8 @@ def with_member_network(
     if pool.latest_self:
         others.append(("this run's latest self", config.network))
     for name, network in others:
+        if not has_grid or network.encoder != "auto":
+            network = network.model_copy(update={"grid_channels": first_network.grid_channels})
         difference = next(differences(first_network, network), None)
         if difference is not None:
             setting, first_value, value = difference
@@ -169,7 +172,9 @@ def with_member_network(
                 "algo.pool.members: partners must share one architecture, but algo.network."
                 f"{setting} is {first_value} in {first_name} and {value} in {name}."
             )
-    pool = pool.model_copy(update={"network": first_network})
+    pool = pool.model_copy(
+        update={"network": config.network if pool.latest_self else first_network}
+    )
     return config.model_copy(update={"pool": pool})
 
 

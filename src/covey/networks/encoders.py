@@ -119,7 +119,8 @@ def make_encoder(
     """Build the encoder for one part of an observation. It takes the output of `as_numbers`.
 
     `kind` is the setting `algo.network.encoder`: "auto", "flat" or "py:MODULE:FACTORY".
-    `grid_channels` is the setting `algo.network.grid_channels`.
+    `grid_channels` is the setting `algo.network.grid_channels`. Its default here is what the stored
+    runs of users' algorithms were built with.
     """
     if kind.startswith("py:"):
         example = as_numbers(layout, jnp.zeros(layout.shape, int))

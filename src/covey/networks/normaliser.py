@@ -71,12 +71,22 @@ class RunningNormaliser(eqx.Module):
             agent_axis = mask.ndim - 1
             return jax.vmap(observe, in_axes=(0, agent_axis, agent_axis))(self, x, mask)
 
-        batch_mean, batch_variance = moments(x.astype(jnp.float32), mask, shards)
-        count = keep * self.count + batch_mean.weight
-        batch_share = batch_mean.weight / jnp.maximum(count, 1)
-        delta = batch_mean.value - self.mean
+        mean, variance = moments(x.astype(jnp.float32), mask, shards)
+        return self.merge(mean.value, variance.value, mean.weight, keep)
+
+    def merge(
+        self,
+        batch_mean: Float[Array, "*item"],
+        batch_variance: Float[Array, "*item"],
+        batch_count: Float[Array, "*#item"],
+        keep: float = 1.0,
+    ) -> "RunningNormaliser":
+        """Return the statistics updated as by `observe`, given those of a batch of samples."""
+        count = keep * self.count + batch_count
+        batch_share = batch_count / jnp.maximum(count, 1)
+        delta = batch_mean - self.mean
         old_variance = jnp.maximum(self.variance, 0)  # This reads CONSTANT_FEATURE as 0.
-        variance_within = (1 - batch_share) * old_variance + batch_share * batch_variance.value
+        variance_within = (1 - batch_share) * old_variance + batch_share * batch_variance
         mean = self.mean + batch_share * delta
         variance_between = batch_share * (1 - batch_share) * delta**2
         variance = variance_within + variance_between

@@ -4,13 +4,15 @@ import math
 import warnings
 from typing import Any
 
+import jax
+
 from covey.config.experiment import Experiment
 from covey.config.loading import load_experiment
 from covey.core.errors import InputError, blamed_on_setting, suggest
 from covey.core.groups import GroupConfig
 from covey.core.policy_reference import stored_policy
 from covey.core.settings import JsonDict, with_values
-from covey.core.spec import EnvSpec
+from covey.core.spec import EnvSpec, Grid
 from covey.envs.config import OBJECT_ID
 from covey.envs.wrappers import Wrapper
 from covey.learning.config import LearnerConfig, PolicySource
@@ -37,7 +39,8 @@ def resolve_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment
     sources_by_setting = experiment.algo.sources()
     if not sources_by_setting:
         return experiment
-    seats = Wrapper(make_task(experiment.env, env).env).seats
+    task = make_task(experiment.env, env)
+    seats = Wrapper(task.env).seats
     if seats and experiment.env.episodes_per_trial > 1:
         raise InputError(
             "env.episodes_per_trial: partners cannot bring their settings for a seat to a trial of "
@@ -52,7 +55,8 @@ def resolve_sources(experiment: Experiment, env: Any, trust: bool) -> Experiment
                 run = loader.open(source.run)
                 networks[str(run.path)] = run.experiment.algo.network
                 resolved[name] += _expand_source(source, loader, experiment, seats)
-    algo = with_member_network(load_experiment(experiment, algo=resolved).algo, networks)
+    has_grid = any(isinstance(part, Grid) for part in jax.tree.leaves(task.spec.observation))
+    algo = with_member_network(load_experiment(experiment, algo=resolved).algo, networks, has_grid)
     return experiment.model_copy(update={"algo": algo})
 
 

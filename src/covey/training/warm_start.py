@@ -90,7 +90,7 @@ def _initial_weights(programs: Programs, source: StoredRun) -> Arrays:
             f"the weights of {source.path} do not fit this run: {error}. {advice}."
         ) from error
     for group, algo in trainer.plan.algorithms.items():
-        _check_same_meaning(source, source.algo(group), algo)
+        _check_same_meaning(source, source.algo(group), algo, experiment.init_weights == "all")
     return weights
 
 
@@ -132,9 +132,13 @@ def _from_policy_files(
     return weights
 
 
-def _check_same_meaning(source: StoredRun, trained: LearnerConfig, algo: LearnerConfig) -> None:
+def _check_same_meaning(
+    source: StoredRun, trained: LearnerConfig, algo: LearnerConfig, with_mixer: bool
+) -> None:
     """Raise an error if a setting would make weights of the same shapes compute something else."""
     for name, old in trained.meaning().items():
+        if name.startswith("mixer.") and not with_mixer:
+            continue
         new = algo.meaning().get(name, old)
         if new != old:
             raise InputError(

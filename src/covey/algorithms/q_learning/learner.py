@@ -170,11 +170,17 @@ class QModel(NamedTuple):
             state_scaler = state_scaler.observe(timestep.global_state(), every_step, shards)
         return self._replace(agents=agents, mixer=mixer, state_scaler=state_scaler)
 
-    def observe_targets(self, targets: Values, mask: Array, shards: Shards) -> "QModel":
-        """Return the model with its statistics of the targets updated."""
-        assert self.value_scaler is not None
-        mask = jnp.broadcast_to(mask, targets.shape)
-        seen = self.value_scaler.observe(targets, mask, shards, keep=VALUE_STATISTICS_DECAY)
+    def observe_targets(self, target_moments: Mean) -> "QModel":
+        """Return the model with its statistics updated by the result of `_target_moments`."""
+        scaler = self.value_scaler
+        assert scaler is not None
+        if scaler.count.ndim == 0:  # All the values share one set of statistics.
+            target_moments = Mean(target_moments.total.sum(-1), target_moments.weight.sum())
+        mean, mean_square = target_moments.value
+        variance = scaler.variance * jnp.maximum(mean_square - mean**2, 0)
+        seen = scaler.merge(
+            scaler.restore(mean), variance, target_moments.weight, keep=VALUE_STATISTICS_DECAY
+        )
         variance = jnp.maximum(seen.variance, MIN_VALUE_VARIANCE)
         return self._replace(value_scaler=RunningNormaliser(seen.mean, variance, seen.count))
 
@@ -406,8 +412,8 @@ class QLearning(BaseLearner):
             rate,
         )
 
-        if "targets" in metrics:
-            online = online.observe_targets(*metrics.pop("targets"), self.shards)
+        if "target_moments" in metrics:
+            online = online.observe_targets(self.shards.sum(metrics.pop("target_moments")))
 
         updates = state.updates + 1
         target = state.target
@@ -486,8 +492,8 @@ def q_loss(
 
     Returns:
         The metrics, of which "loss" is the one to minimise; and the steps and the agents' outputs,
-        for `aux_losses`. If values are standardised, the error is in standard units, and the entry
-        "targets" holds the targets and their mask, for `observe_targets`.
+        for `aux_losses`. If values are standardised, the error is in standard units, and the metric
+        "target_moments" is what updates the statistics. Without it, they stay at 0 and 1.
     """
     online_outputs, target_outputs = _unroll_both(online, target, batch, burn_in)
     batch = Batch(take(batch.rows, slice(burn_in, None)), memory=None)
@@ -514,14 +520,14 @@ def q_loss(
     if online.independent:
         mask &= _per_utility(steps.timestep.alive, utilities)
     standard_targets = online.standardise(targets)
-    metrics: dict[str, Any] = {
+    metrics = {
         "loss": masked_mean((values - standard_targets) ** 2, mask),
         "q_mean": masked_mean(online.restore(values), mask),
         "target_mean": masked_mean(targets, mask),
         "explained_variance": explained_variance(values, standard_targets, mask),
     }
     if online.value_scaler is not None:
-        metrics["targets"] = (targets, mask)
+        metrics["target_moments"] = _target_moments(standard_targets, mask)
     if not online.independent:
         metrics["credit"] = masked_mean(_credit(mix_derivative, steps.timestep), learnable)
     return metrics, q_samples(batch, standard_targets), outputs.heads
@@ -620,6 +626,13 @@ def _unroll_both(
     stacked = jax.tree.map(lambda *pair: jnp.stack(pair), online, target)
     outputs = jax.vmap(lambda model: unroll(model, batch, burn_in))(stacked)
     return take(outputs, 0), jax.lax.stop_gradient(take(outputs, 1))
+
+
+def _target_moments(standard_targets: Values, mask: Array) -> Mean:
+    """Return the mean and the mean square of each value's targets, with the shape [2, value]."""
+    mask = jnp.broadcast_to(mask, standard_targets.shape)
+    powers = jnp.stack([standard_targets, standard_targets**2])
+    return Mean(jnp.where(mask, powers, 0).sum((1, 2)), mask.sum((0, 1), dtype=jnp.float32))
 
 
 def _credit(mix_derivative: Callable, timestep: TimeStep) -> Float[Array, "time sequence agent"]:

@@ -10,20 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.experiment import Experiment
-from covey.config.old_defaults import old_defaults
-from covey.core.settings import JsonDict, StoredRunOnly, default_of, dotted, marked, with_values
+from covey.config.old_defaults import MARK, left_out
+from covey.core.settings import JsonDict, StoredRunOnly, dotted, marked, with_values
 from covey.maths.arrays import Arrays
 from covey.runs.migrations import format_1, format_2
 
 FORMAT = 3
 
-_SHAPE_WEIGHTS = {
-    "network.grid_channels",
-    "network.layer_norm",
-    "standardise_values",
-    "mixer.softmax_weights",
-}
-"""The settings under `algo` that have new defaults, and that decide what weights mean."""
+_MEANING_OF_AGENTS = {"network.grid_channels", "network.layer_norm"}
+"""The settings under `algo` with new defaults that decide what a policy's weights mean."""
+_MEANING_OF_ALL = _MEANING_OF_AGENTS | {"standardise_values", "mixer.softmax_weights"}
+"""The same for all of a learner's weights."""
 
 
 def upgrade_settings(tree: JsonDict, record: JsonDict, to: int = FORMAT) -> JsonDict:
@@ -61,22 +58,29 @@ def keep_old_behaviour(experiment: Experiment, source: Experiment) -> Experiment
     """Give a run that starts from `source`'s weights the `StoredRunOnly` settings of `source`.
 
     The weights then mean what they meant in training. The settings under `env` are kept only for
-    the same environment. A source of an earlier format also overrides new defaults that would not
-    fit its weights.
+    the same environment. A source of an earlier format also overrides the new defaults that would
+    not fit its weights, unless the user has given those settings.
     """
     names = marked(experiment, StoredRunOnly)
     if source.env.format < 3:
-        config_class = type(experiment.algo)
-        values = dict(dotted(experiment.algo))
-        for name in _SHAPE_WEIGHTS & old_defaults(config_class).keys():
-            if values[name] == default_of(config_class, name):
-                names.add(f"algo.{name}")
+        needed = _MEANING_OF_ALL if experiment.init_weights == "all" else _MEANING_OF_AGENTS
+        names |= {f"algo.{name}" for name in needed & left_out(experiment.algo).keys()}
+        experiment = _with_marks_of(source, experiment)
     if source.env.id != experiment.env.id:
         names = {name for name in names if not name.startswith("env.")}
     elif source.env.format < 3 and experiment.env.team_reward == "declared":
         names.add("env.team_reward")  # Format 2 has only this setting to say who is an opponent.
     kept = {name: value for name, value in dotted(source) if name in names}
     return with_values(experiment, kept)
+
+
+def _with_marks_of(source: Experiment, experiment: Experiment) -> Experiment:
+    """Give the old defaults to each group that had them in `source`."""
+    groups = dict(experiment.groups)
+    for name, group in experiment.groups.items():
+        if group.learns and name in source.groups and MARK in source.groups[name].algo:
+            groups[name] = group.model_copy(update={"algo": group.algo | {MARK: True}})
+    return with_values(experiment, {"groups": groups})
 
 
 def last_log_setting(tree: JsonDict, record: JsonDict) -> str:

@@ -8,9 +8,8 @@ from collections.abc import Collection
 
 from covey.config.experiment import Experiment
 from covey.config.loading import nest, validate
-from covey.config.old_defaults import old_defaults
-from covey.core.settings import JsonDict, default_of, dotted, flatten, overlay, with_values
-from covey.learning.config import LearnerConfig
+from covey.config.old_defaults import MARK, left_out, old_defaults
+from covey.core.settings import JsonDict, dotted, flatten, overlay, with_values
 from covey.planning.plan import RunPlan
 from covey.runs.migrations import upgrade_settings
 
@@ -36,28 +35,37 @@ def with_old_defaults(
         # only the answer.
         requested = with_values(requested, {"env.team_reward": "opposed"})
 
-    settings = requested.model_dump()
-    chosen = flatten(requested.model_dump(exclude_defaults=True))
-    left_at_default = set(differing) - chosen.keys()
-    migrated = upgrade_settings(_without(settings, left_at_default), record | {"format": version})
-    restored = _restored_defaults(requested.algo, stored.experiment.algo, differing)
-    return validate(overlay(overlay(settings, migrated), {"algo": nest(restored)}))
-
-
-def _restored_defaults(
-    requested: LearnerConfig, stored: LearnerConfig, differing: Collection[str]
-) -> JsonDict:
-    """Return the old defaults that the stored run has, where the request has only the new ones."""
-    requested_values = dict(dotted(requested))
-    stored_values = dict(dotted(stored))
     restored = {}
-    for name, old in old_defaults(type(requested)).items():
-        if f"algo.{name}" not in differing or name in requested.model_fields_set:
-            continue
-        is_default = requested_values[name] == default_of(type(requested), name)
-        if is_default and stored_values.get(name) == old:
+    stored_values = dict(dotted(stored.experiment.algo))
+    for name, old in left_out(requested.algo).items():
+        if stored_values.get(name) == old:
             restored[name] = old
-    return restored
+
+    settings = overlay(requested.model_dump(), {"algo": nest(restored)})
+    chosen = set(flatten(requested.model_dump(exclude_defaults=True)))
+    chosen |= {f"algo.{name}" for name in old_defaults(type(requested.algo))}
+    left_at_default = set(differing) - chosen
+    migrated = upgrade_settings(_without(settings, left_at_default), record | {"format": version})
+    return validate(overlay(settings, migrated))
+
+
+def had_old_defaults(experiment: Experiment, record: JsonDict) -> bool:
+    """Return whether a run began before format 3. `record` is its run.json.
+
+    A resume raises the record's format, and `init_from` passes on the environment's.
+    """
+    return record["format"] < 3 or (experiment.env.format < 3 and experiment.init_from is None)
+
+
+def for_old_study(requested: Experiment) -> Experiment:
+    """Give a run the defaults of the old runs with which its study will compare it."""
+    groups = {
+        name: {"algo": {MARK: True}}
+        for name, group in requested.groups.items()
+        if group.learns and "name" in group.algo
+    }
+    changes = {"algo": nest(left_out(requested.algo)), "groups": groups}
+    return validate(overlay(requested.model_dump(), changes))
 
 
 def _without(tree: JsonDict, dotted_names: set[str], prefix: str = "") -> JsonDict:
