@@ -28,6 +28,18 @@ _SAVED_PARTS = {"gru": 4, "lstm": 5}
 """The number of vectors that a cell saves for the backward pass, for each step and row."""
 
 
+class _DenseKind(NamedTuple):
+    """What follows the linear layer in a dense layer's kernel."""
+
+    normalise: bool
+    activation: str | None
+
+    @property
+    def name(self) -> str:
+        parts = ["dense", "norm" if self.normalise else None, self.activation]
+        return "_".join(filter(None, parts))
+
+
 class _CellInputs(NamedTuple):
     """The inputs of the GRU and LSTM kernels, in order. An LSTM's cell state follows them."""
 
@@ -44,17 +56,19 @@ def dense(
     weight: Float[Array, "input output"],
     bias: Float[Array, " output"],
     *,
-    relu: bool = False,
+    activation: str | None = None,
+    normalise: bool = False,
 ) -> Float[Array, "*batch output"]:
-    """Apply a linear layer, and then a ReLU if `relu` is true."""
-    # A single output would fill one lane of each vector; XLA's matrix-vector product is faster.
-    if weight.ndim == 2 and weight.shape[1] > 1:
+    """Apply a linear layer, then a layer norm if `normalise` is true, then any activation."""
+    if weight.ndim == 2:
         batch = inputs.shape[:-1]
         size, width = weight.shape
         if _kernel_accepts((inputs, (*batch, size)), (weight, (size, width)), (bias, (width,))):
-            outputs = _dense(relu, inputs.reshape(-1, size), weight, bias)
-            return outputs.reshape(*batch, width)
-    return reference.dense(inputs, weight, bias, relu=relu)
+            is_fused = activation in (None, "relu", "tanh")
+            kind = _DenseKind(normalise, activation if is_fused else None)
+            outputs = _dense(kind, inputs.reshape(-1, size), weight, bias).reshape(*batch, width)
+            return outputs if is_fused else reference.ACTIVATIONS[str(activation)](outputs)
+    return reference.dense(inputs, weight, bias, activation=activation, normalise=normalise)
 
 
 def gru(
@@ -209,35 +223,36 @@ def _as_array(cotangent: Array | SymbolicZero) -> Array:
     return cotangent
 
 
-def _dense_outputs(relu: bool, inputs: Array, weight: Array, bias: Array) -> Array:
-    kernel = "dense_relu_forward" if relu else "dense_forward"
-    (outputs,) = library.call(kernel, [inputs, weight, bias], [(len(inputs), len(bias))])
+def _dense_outputs(kind: _DenseKind, inputs: Array, weight: Array, bias: Array) -> Array:
+    shapes = [(len(inputs), len(bias)), _SKIP, _SKIP]
+    outputs, _, _ = library.call(f"{kind.name}_forward", [inputs, weight, bias], shapes)
     return outputs
 
 
 def _dense_forward(
-    relu: bool, inputs: CustomVJPPrimal, weight: CustomVJPPrimal, bias: CustomVJPPrimal
+    kind: _DenseKind, inputs: CustomVJPPrimal, weight: CustomVJPPrimal, bias: CustomVJPPrimal
 ) -> tuple[Array, tuple]:
-    outputs = _dense_outputs(relu, inputs.value, weight.value, bias.value)
-    inputs_request = _gradient_request(inputs)
-    weights_request = _gradient_request(weight, bias)
-    relu_outputs = outputs if relu else None  # These show where the ReLU let the gradient through.
-    return outputs, (inputs_request, weights_request, inputs.value, weight.value, relu_outputs)
+    arrays = [inputs.value, weight.value, bias.value]
+    if kind.normalise:
+        shape = (len(inputs.value), len(bias.value))
+        saved = library.call(f"{kind.name}_forward", arrays, [shape, shape, shape[:1]])
+        outputs = saved[0]
+    else:
+        outputs = _dense_outputs(kind, *arrays)
+        saved = [outputs] if kind.activation else []  # An activation's slope follows from its value.
+    requests = (_gradient_request(inputs), _gradient_request(weight, bias))
+    return outputs, (*requests, inputs.value, weight.value, saved)
 
 
-def _dense_backward(relu: bool, residuals: tuple, d_outputs: Array) -> tuple:
-    inputs_request, weights_request, inputs, weight, relu_outputs = residuals
-    kernel = "dense_backward"
-    arrays = [inputs, weight, _as_array(d_outputs)]
-    if relu:
-        kernel = "dense_relu_backward"
-        arrays.append(relu_outputs)
+def _dense_backward(kind: _DenseKind, residuals: tuple, d_outputs: Array) -> tuple:
+    inputs_request, weights_request, inputs, weight, saved = residuals
+    arrays = [inputs, weight, _as_array(d_outputs), *saved]
     shapes = [
         _SKIP if inputs_request is None else inputs.shape,
         _SKIP if weights_request is None else weight.shape,
         weight.shape[1:],
     ]
-    d_inputs, d_weight, d_bias = library.call(kernel, arrays, shapes)
+    d_inputs, d_weight, d_bias = library.call(f"{kind.name}_backward", arrays, shapes)
     return (
         None if inputs_request is None else d_inputs,
         None if weights_request is None else d_weight,

@@ -5,46 +5,9 @@
 #include "product.h"
 #include "adam.h"
 #include "random.h"
+#include "norm.h"
+#include "dense.h"
 #include "tokens.h"
-
-// Long arrays are processed in chunks of about this many rows, which stay in the cache from one
-// product to the next. Wide layers use larger chunks, because each chunk reads all the weights.
-inline Index chunk_rows(Index width) { return width > 128 ? 252 : 96; }
-
-// Inputs: inputs, weight, bias. Output: the layer's outputs.
-template <bool Relu>
-void dense_forward(const Array* in, const Array* out) {
-  const Index rows = in[0].shape[0], input = in[1].shape[0], output = in[1].shape[1];
-  Factor weight({in[1], output}, input, output, rows);
-  multiply(rows, {in[0], input}, weight, {out[0], output, in[2], 0, Relu});
-}
-
-// Inputs: inputs, weight, d_outputs and, with a ReLU, outputs. Outputs: d_inputs, d_weight, d_bias.
-template <bool Relu>
-void dense_backward(const Array* in, const Array* out) {
-  const float *inputs = in[0], *weight = in[1], *d_outputs = in[2];
-  float *d_inputs = out[0], *d_weight = out[1], *d_bias = out[2];
-  const Index rows = in[0].shape[0], input = in[1].shape[0], output = in[1].shape[1];
-  const Index chunk = chunk_rows(output);
-  Factor transposed({weight, 1, output}, d_inputs ? output : 0, input, rows);
-  Scratch masked(chunk * output);
-  if (d_weight) std::fill_n(d_weight, input * output, 0.f);
-  std::fill_n(d_bias, output, 0.f);
-  for (Index i = 0; i < rows; i += chunk) {
-    const Index count = std::min(chunk, rows - i);
-    const float* d = d_outputs + i * output;
-    if constexpr (Relu) {
-      const float* outputs = in[3] + i * output;
-      for_vectors(count * output, [&](Index j, Index n) COVEY_LAMBDA {
-        store(masked + j, load(outputs + j, n) > 0 ? load(d + j, n) : Vector{}, n);
-      });
-      d = masked;
-    }
-    if (d_weight)
-      add_weight_gradient(count, inputs + i * input, input, d, output, d_weight, d_bias);
-    if (d_inputs) multiply(count, {d, output}, transposed, {d_inputs + i * input, input});
-  }
-}
 
 // The cells Gru and Lstm compute one step of one row, whose hidden state h has width w.
 //
@@ -310,10 +273,18 @@ inline void lru_backward(const Array* in, const Array* out) {
 }
 
 inline Kernel find_kernel(std::string_view name) {
-  if (name == "dense_forward") return dense_forward<false>;
-  if (name == "dense_backward") return dense_backward<false>;
-  if (name == "dense_relu_forward") return dense_forward<true>;
-  if (name == "dense_relu_backward") return dense_backward<true>;
+  if (name == "dense_forward") return dense_forward<Identity, false>;
+  if (name == "dense_backward") return dense_backward<Identity, false>;
+  if (name == "dense_relu_forward") return dense_forward<Relu, false>;
+  if (name == "dense_relu_backward") return dense_backward<Relu, false>;
+  if (name == "dense_tanh_forward") return dense_forward<Tanh, false>;
+  if (name == "dense_tanh_backward") return dense_backward<Tanh, false>;
+  if (name == "dense_norm_forward") return dense_forward<Identity, true>;
+  if (name == "dense_norm_backward") return dense_backward<Identity, true>;
+  if (name == "dense_norm_relu_forward") return dense_forward<Relu, true>;
+  if (name == "dense_norm_relu_backward") return dense_backward<Relu, true>;
+  if (name == "dense_norm_tanh_forward") return dense_forward<Tanh, true>;
+  if (name == "dense_norm_tanh_backward") return dense_backward<Tanh, true>;
   if (name == "gru_forward") return recurrent_forward<Gru>;
   if (name == "gru_backward") return recurrent_backward<Gru>;
   if (name == "lstm_forward") return recurrent_forward<Lstm>;

@@ -9,6 +9,10 @@ constexpr Index kPanel = kTileVectors * kLanes;  // The number of columns in a t
 // factor that one tile reads fit in L1.
 constexpr Index kBlockDepth = 256, kBlockColumns = 192;
 
+// Long arrays are processed in chunks of about this many rows, which stay in the cache from one
+// product to the next. Wide layers use larger chunks, because each chunk reads all the weights.
+inline Index chunk_rows(Index width) { return width > 128 ? 252 : 96; }
+
 struct Matrix {
   const float* data;
   Index row_stride, column_stride = 1;

@@ -4,13 +4,18 @@ A "row" is one sequence of a batch: usually one agent in one parallel environmen
 layers, `first` marks the steps that begin an episode, which start from a hidden state of zeros.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 LAYER_NORM_EPSILON = 1e-5
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+}
 
 
 def dense(
@@ -18,11 +23,14 @@ def dense(
     weight: Float[Array, "input output"],
     bias: Float[Array, " output"],
     *,
-    relu: bool = False,
+    activation: str | None = None,
+    normalise: bool = False,
 ) -> Float[Array, "*batch output"]:
-    """Apply a linear layer, and then a ReLU if `relu` is true."""
+    """Apply a linear layer, then a layer norm if `normalise` is true, then any activation."""
     outputs = inputs @ weight + bias
-    return jax.nn.relu(outputs) if relu else outputs
+    if normalise:
+        outputs = layer_norm(outputs)
+    return outputs if activation is None else ACTIVATIONS[activation](outputs)
 
 
 def gru(

@@ -90,44 +90,24 @@ inline void attention_backward(const Array* in, const Array* out) {
   }
 }
 
-// Returns the mean of term(offset, count) over a row. A term's lanes past `count` must be zero.
-template <class Term>
-COVEY_INLINE float row_mean(Index width, Term term) {
-  using Quad = float __attribute__((vector_size(16)));
-  Vector sums = {};
-  for_vectors(width, [&](Index j, Index n) COVEY_LAMBDA { sums += term(j, n); });
-  Quad quads[kLanes / 4];
-  std::memcpy(quads, &sums, sizeof sums);
-  COVEY_UNROLL for (int i = 1; i < kLanes / 4; ++i) quads[0] += quads[i];
-  return ((quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3])) * (1.f / width);
-}
-
 // Inputs: x, y, scale, shift. Outputs: the result, the normalised rows, and each row's inverse
-// standard deviation. The three passes are separate so that the processor can overlap the long
-// chains of dependent sums of different rows.
+// standard deviation.
 inline void add_norm_forward(const Array* in, const Array* out) {
-  const Index rows = in[0].shape[0], w = in[0].shape[1];
+  const Index rows = in[0].shape[0], w = in[0].shape[1], chunk = chunk_rows(w);
   const float *scale = in[2], *shift = in[3];
-  float* factors = out[2];
-  for (Index i = 0; i < rows; ++i) {
-    const float *x = in[0] + i * w, *y = in[1] + i * w;
-    float* z = out[1] + i * w;
-    auto sum = [=](Index j, Index n) COVEY_LAMBDA { return load(x + j, n) + load(y + j, n); };
-    const float mean = row_mean(w, sum);
-    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA { store(z + j, sum(j, n) - mean, n); });
-  }
-  for (Index i = 0; i < rows; ++i) {
-    const float* z = out[1] + i * w;
-    auto square = [=](Index j, Index n) COVEY_LAMBDA { return load(z + j, n) * load(z + j, n); };
-    factors[i] = 1 / __builtin_sqrtf(row_mean(w, square) + 1e-5f);
-  }
-  for (Index i = 0; i < rows; ++i) {
-    float *output = out[0] + i * w, *z = out[1] + i * w, factor = factors[i];
-    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
-      Vector standard = load(z + j, n) * factor;
-      store(z + j, standard, n);
-      store(output + j, standard * load(scale + j, n) + load(shift + j, n), n);
+  for (Index start = 0; start < rows; start += chunk) {
+    const Index count = std::min(chunk, rows - start);
+    const float *x = in[0] + start * w, *y = in[1] + start * w;
+    float *output = out[0] + start * w, *z = out[1] + start * w;
+    for_vectors(count * w, [=](Index j, Index n) COVEY_LAMBDA {
+      store(z + j, load(x + j, n) + load(y + j, n), n);
     });
+    normalise_rows(count, w, z, out[2] + start);
+    for (Index i = 0; i < count * w; i += w) {
+      for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+        store(output + i + j, load(z + i + j, n) * load(scale + j, n) + load(shift + j, n), n);
+      });
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 """Dense (fully connected) layers, which accept any number of leading batch axes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
@@ -9,17 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from covey import kernels
-from covey.kernels.reference import layer_norm
 from covey.networks.config import Activation
 
 HIDDEN_GAIN = math.sqrt(2)
 """The scale of a hidden layer's orthogonal initial weights, as in CleanRL's `layer_init`."""
-
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
-    "tanh": jnp.tanh,
-    "gelu": lambda x: jax.nn.gelu(x, approximate=False),
-}
 
 
 @jax.jit(static_argnums=(1, 2))
@@ -71,14 +64,9 @@ class Dense(eqx.Module):
         self.layer_norm = layer_norm
 
     def __call__(self, x: Float[Array, "*batch input"]) -> Float[Array, "*batch output"]:
-        if self.activation == "relu" and not self.layer_norm:  # One kernel then does both steps.
-            return kernels.dense(x, self.weight, self.bias, relu=True)
-        x = kernels.dense(x, self.weight, self.bias)
-        if self.layer_norm:
-            x = layer_norm(x)
-        if self.activation is not None:
-            x = _ACTIVATIONS[self.activation](x)
-        return x
+        return kernels.dense(
+            x, self.weight, self.bias, activation=self.activation, normalise=self.layer_norm
+        )
 
 
 class MLP(eqx.Module):
