@@ -1,6 +1,6 @@
 """covey's speed, beside its peers' on equal work. It prints the tables of docs/performance.md.
 
-    python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--sb3]
+    python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--sb3] [--rejax]
                                [--mava DIR] [--peer-python PYTHON]
 
 A part is a file's name in benchmarks/work, start, scaling, team, score, or one of score's tasks:
@@ -54,6 +54,7 @@ def _sac(critic_inputs: int) -> int:
 
 _SPREAD = 3 * _agent(21, 64, 64, 64 * 5)
 _SMAX = 5 * _agent(132, 512, 512, 512 * 10)
+_MLP = 64 * (4 + 64 + 2)
 _CONVOLUTIONS = 36 * 128 * 16 + 25 * 64 * 32 + 16 * 128 * 64
 # Multiply-adds in matrix products, per environment step: one pass to act, then for each time a
 # step is replayed, four (Q-learning: target, forward, two backward) or three (PPO).
@@ -72,6 +73,10 @@ WORK = {
     "masac-spread": _sac(54 + 15 + 3),
     "qmix-smax": _SMAX + 16 * 4 * (_SMAX + _qmix(120, 5, 64, 256)),
     "ppo-xland": (1 + 3) * (_CONVOLUTIONS + 3 * 128 * (1035 + 128) + 2 * 128 * 128 + 128 * 7),
+    "ppo-mlp": (1 + 4 * 3) * 2 * _MLP,
+    "ppo-mlp-seeds": (1 + 4 * 3) * 2 * _MLP,
+    "dqn-mlp": (1 + 16 * 5) * _MLP,  # With double Q-learning, the online network reads both steps.
+    "sac-mlp": (1 + 16 * (4 + 12)) * _MLP,
     "ppo-cartpole": (1 + 20 * 3) * 2 * (4 * 64 * (4 + 64) + 64 * 64),
     "ppo-cartpole-wide": (1 + 10 * 3) * 2 * (4 * 256 * (4 + 256) + 256 * 64 + 64 * 64),
 }
@@ -106,6 +111,8 @@ def peer_of(work: str, options: argparse.Namespace) -> tuple[str, Path | None]:
         return "time_mava.py", options.mava
     if algorithm in ("qplex", "happo", "mat", "isac"):
         return "", None
+    if task.startswith("mlp"):
+        return "time_rejax.py", HERE if options.rejax else None
     if task.startswith("cartpole"):
         return "time_peer.py", HERE if options.sb3 else None
     return "time_peer.py", options.xland if task == "xland" else options.jaxmarl
@@ -173,6 +180,7 @@ def parser_of_peers(usage: str) -> argparse.ArgumentParser:
     parser.add_argument("--jaxmarl", type=lambda path: Path(path).resolve(strict=True))
     parser.add_argument("--mava", type=lambda path: Path(path).resolve(strict=True))
     parser.add_argument("--sb3", action="store_true", help="the peer's Python has sb3-contrib")
+    parser.add_argument("--rejax", action="store_true", help="the peer's Python has Rejax")
     parser.add_argument("--covey", type=os.path.abspath)
     parser.add_argument("--xland", type=lambda path: Path(path).resolve(strict=True))
     parser.add_argument("--peer-python", type=os.path.abspath, default=sys.executable)

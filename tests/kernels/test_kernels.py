@@ -22,7 +22,15 @@ from covey import kernels
 from covey.kernels import library, reference
 from covey.kernels.random import lower
 
-LAYERS = ["dense", "dense_relu", "gru", "lstm", "mingru", "lru", "attention", "add_norm"]
+DENSE = {
+    "dense_relu": {"activation": "relu"},
+    "dense_tanh": {"activation": "tanh"},
+    "dense_norm": {"normalise": True},
+    "dense_norm_relu": {"normalise": True, "activation": "relu"},
+    "dense_norm_tanh": {"normalise": True, "activation": "tanh"},
+    "dense_norm_gelu": {"normalise": True, "activation": "gelu"},
+}
+LAYERS = ["dense", *DENSE, "gru", "lstm", "mingru", "lru", "attention", "add_norm"]
 
 
 @pytest.fixture
@@ -39,8 +47,8 @@ needs_fused = pytest.mark.usefixtures("fused")
 
 
 def layer(module, name):
-    if name == "dense_relu":
-        return functools.partial(module.dense, relu=True)
+    if name in DENSE:
+        return functools.partial(module.dense, **DENSE[name])
     return getattr(module, name)
 
 
@@ -62,7 +70,9 @@ class TestWorkedValues:
     def test_dense(self, module):
         args = jnp.array([[1.0, 2.0]]), jnp.array([[1.0, -3.0], [2.0, 1.0]]), jnp.array([0.5, 0.0])
         assert_close(module.dense(*args), np.array([[5.5, -1]]))
-        assert_close(module.dense(*args, relu=True), np.array([[5.5, 0]]))
+        assert_close(module.dense(*args, activation="relu"), np.array([[5.5, 0]]))
+        assert_close(module.dense(*args, activation="tanh"), np.array([[0.999967, -0.761594]]))
+        assert_close(module.dense(*args, normalise=True), np.array([[1, -1]]))
 
     def test_mingru(self, module):
         # Updates of 1/2, 3/4 and 1/2 towards 4, 7 and 10; the last step begins an episode.
@@ -258,7 +268,14 @@ def test_emulated_variants_match_the_reference(tmp_path):
     build = ["c++", *flags, f"-I{jax.ffi.include_dir()}", "native.cc", "-o", "_native.so"]
     subprocess.run(build, cwd=package / "kernels", check=True)
     environment = {**os.environ, "PYTHONPATH": str(tmp_path), "COVEY_KERNELS": "fused-avx512"}
-    rerun = [sys.executable, "-m", "pytest", __file__, "-k", "every_variant or nan or accurate"]
+    rerun = [
+        sys.executable,
+        "-m",
+        "pytest",
+        __file__,
+        "-k",
+        "every_variant or nan or accurate or rounded",
+    ]
     subprocess.run(rerun, env=environment, check=True)
 
 
@@ -279,8 +296,45 @@ def test_the_random_kernel_gives_the_same_bits_as_jax(shape):
 def test_a_dense_layer_gives_just_the_gradients_that_are_asked_for(wanted):
     def gradients(module):
         def total(*args):
-            return jnp.sin(module.dense(*args, relu=True)).sum()
+            return jnp.sin(module.dense(*args, activation="relu")).sum()
 
         return jax.jit(jax.grad(total, wanted))(*arguments("dense"))
 
     assert_close(gradients(kernels), gradients(reference))
+
+
+def in_bfloat16(function):
+    def run(*args):
+        with library.bfloat16_products(True):
+            return function(*args)
+
+    return run
+
+
+@needs_fused
+@pytest.mark.parametrize(("size", "width"), [(64, 64), (65, 131), (601, 70)])
+def test_a_bfloat16_product_is_the_float32_product_of_rounded_factors(size, width):
+    """Small integers are exact in bfloat16, so the values and the gradients must be too."""
+    rng = np.random.default_rng(0)
+    shapes = [(197, size), (size, width), (width,), (197, width)]
+    *args, d_outputs = (np.float32(rng.integers(-9, 10, shape)) for shape in shapes)
+
+    def with_vjp(function):
+        outputs, backward = jax.vjp(function, *args)
+        return outputs, backward(d_outputs)
+
+    expected = with_vjp(reference.dense)
+    jax.tree.map(np.testing.assert_array_equal, with_vjp(in_bfloat16(kernels.dense)), expected)
+    args[0] = args[0] * np.float32(1.001)  # Rounding takes this factor away again.
+    outputs = in_bfloat16(kernels.dense)(*args)
+    assert np.array_equal(outputs, expected[0]) == library.has_bfloat16()
+
+
+@needs_fused
+@pytest.mark.parametrize("name", ["gru", "lstm", "dense_norm_tanh"])
+def test_layers_with_rounded_factors_stay_near_the_reference(name):
+    args = arguments(name, time=5, rows=30, size=67, width=66)
+    actual = jax.jit(with_gradients(in_bfloat16(layer(kernels, name))))(*args)
+    expected = jax.jit(with_gradients(layer(reference, name)))(*args)
+    for x, y in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(x, y, rtol=0, atol=0.03 * np.abs(y).max())

@@ -11,6 +11,7 @@ from kernel_cases import assert_close
 from toys import close, quickly, slow
 
 from covey.core.rollout import blank_timestep
+from covey.kernels import library
 from covey.learning.config import OptimiserConfig
 from covey.learning.optimiser import Optimiser
 from covey.maths.arrays import by_name, with_leaves
@@ -215,7 +216,8 @@ def test_the_lru_decays_in_float32_when_the_network_computes_in_bfloat16():
     )
     timestep = timestep._replace(first=np.zeros((100, 1), bool))
     memory = jax.tree.map(lambda x: x + 1.001, network.initial_memory(1))
-    (state,), _ = quickly(Network.__call__, network, memory, timestep)
+    with library.reference_only(True):  # Only plain JAX holds its arrays in bfloat16.
+        (state,), _ = quickly(Network.__call__, network, memory, timestep)
     close(state.parts, [1.001 * 0.999**100] * 2)
 
 

@@ -13,6 +13,7 @@ from toys import close, quickly
 from covey import Grid, Image, InputError, Policy, Vector
 from covey.algorithms.qmix import HyperMixer, Mixing
 from covey.core.rollout import blank_timestep
+from covey.kernels import library
 from covey.maths.batching import take
 from covey.networks.config import MixerConfig, NetworkConfig
 from covey.networks.encoders import Convolution, as_numbers
@@ -87,9 +88,16 @@ def test_stacked_memories_are_summed():
     close(scores(toys.with_head(net, "scores", 1), timestep)[:, 0, 0, 0], [3, 6, 9, 12, 15])
 
 
-def test_bfloat16_is_close_to_float32_but_not_equal():
-    exact, rough = (scores(network(precision=p), timesteps(SPEC)) for p in ("float32", "bfloat16"))
-    assert rough.dtype == jnp.float32 and (rough != exact).any()
+@pytest.mark.parametrize("plain_jax", [True, False])
+def test_bfloat16_is_close_to_float32_and_equal_only_on_a_cpu_that_lacks_it(plain_jax):
+    wide = {"layers": (64,), "memory_width": 64}
+    timestep = timesteps(SPEC, steps=8, envs=8)
+    with library.reference_only(plain_jax):
+        exact, rough = (
+            scores(network(precision=p, **wide), timestep) for p in ("float32", "bfloat16")
+        )
+        rounds = library.has_bfloat16() or not library.is_fused()
+    assert rough.dtype == jnp.float32 and (rough != exact).any() == rounds
     close(rough, exact, 0.05)
 
 

@@ -6,15 +6,17 @@ the reference. A "fused" kernel does the work of several JAX operations in one p
 """
 
 from covey.kernels.fused import adam, add_norm, attention, dense, gru, lru, lstm, mingru
-from covey.kernels.library import implementation
+from covey.kernels.library import bfloat16_products, implementation, is_fused
 
 __all__ = [
     "adam",
     "add_norm",
     "attention",
+    "bfloat16_products",
     "dense",
     "gru",
     "implementation",
+    "is_fused",
     "lru",
     "lstm",
     "mingru",

@@ -22,7 +22,8 @@ template <class Activation, bool Norm>
 void dense_forward(const Array* in, const Array* out) {
   const Index rows = in[0].shape[0], input = in[1].shape[0], output = in[1].shape[1];
   Factor weight({in[1], output}, input, output, rows);
-  if constexpr (!Norm && !std::is_same_v<Activation, Tanh>) {  // The product applies a ReLU itself.
+  // The product can apply a ReLU itself. In bfloat16 it copies its rows, so it is given chunks.
+  if constexpr (!Norm && !std::is_same_v<Activation, Tanh> && !kBfloat16) {
     constexpr bool relu = std::is_same_v<Activation, Relu>;
     return multiply(rows, {in[0], input}, weight, {out[0], output, in[2], 0, relu});
   }

@@ -29,15 +29,25 @@ _SAVED_PARTS = {"gru": 4, "lstm": 5}
 
 
 class _DenseKind(NamedTuple):
-    """What follows the linear layer in a dense layer's kernel."""
+    """What follows the linear layer in a dense layer's kernel, and how that layer multiplies."""
 
     normalise: bool
     activation: str | None
+    bfloat16: bool
 
-    @property
-    def name(self) -> str:
-        parts = ["dense", "norm" if self.normalise else None, self.activation]
-        return "_".join(filter(None, parts))
+    def call(self, direction: str, arrays: list[Array], shapes: list) -> list[Array]:
+        parts = ["dense", "norm" if self.normalise else None, self.activation, direction]
+        return library.call("_".join(filter(None, parts)), arrays, shapes, bfloat16=self.bfloat16)
+
+
+class _CellKind(NamedTuple):
+    """Whether a recurrent kernel is a "gru" or an "lstm", and how it multiplies."""
+
+    name: str
+    bfloat16: bool
+
+    def call(self, direction: str, arrays: list[Array], shapes: list) -> list[Array]:
+        return library.call(f"{self.name}_{direction}", arrays, shapes, bfloat16=self.bfloat16)
 
 
 class _CellInputs(NamedTuple):
@@ -65,7 +75,9 @@ def dense(
         size, width = weight.shape
         if _kernel_accepts((inputs, (*batch, size)), (weight, (size, width)), (bias, (width,))):
             is_fused = activation in (None, "relu", "tanh")
-            kind = _DenseKind(normalise, activation if is_fused else None)
+            kind = _DenseKind(
+                normalise, activation if is_fused else None, library.bfloat16_products.value
+            )
             outputs = _dense(kind, inputs.reshape(-1, size), weight, bias).reshape(*batch, width)
             return outputs if is_fused else reference.ACTIVATIONS[str(activation)](outputs)
     return reference.dense(inputs, weight, bias, activation=activation, normalise=normalise)
@@ -82,7 +94,7 @@ def gru(
     """Return the hidden state after each step of a GRU. See `reference.gru`."""
     arrays = _CellInputs(inputs, first, hidden, input_weight, hidden_weight, bias)
     if _cell_kernel_accepts("gru", arrays):
-        (outputs,) = _recurrence("gru", arrays, [])
+        (outputs,) = _recurrence(_CellKind("gru", library.bfloat16_products.value), arrays, [])
         return outputs
     return _plain_jax().gru(hidden, inputs, first, input_weight, hidden_weight, bias)
 
@@ -99,7 +111,9 @@ def lstm(
     """Return each step's hidden state and the last cell state of an LSTM. See `reference.lstm`."""
     arrays = _CellInputs(inputs, first, hidden, input_weight, hidden_weight, bias)
     if _cell_kernel_accepts("lstm", arrays) and _kernel_accepts((cell, hidden.shape)):
-        outputs, cell = _recurrence("lstm", arrays, [cell])
+        outputs, cell = _recurrence(
+            _CellKind("lstm", library.bfloat16_products.value), arrays, [cell]
+        )
         return outputs, cell
     return _plain_jax().lstm(hidden, cell, inputs, first, input_weight, hidden_weight, bias)
 
@@ -225,7 +239,7 @@ def _as_array(cotangent: Array | SymbolicZero) -> Array:
 
 def _dense_outputs(kind: _DenseKind, inputs: Array, weight: Array, bias: Array) -> Array:
     shapes = [(len(inputs), len(bias)), _SKIP, _SKIP]
-    outputs, _, _ = library.call(f"{kind.name}_forward", [inputs, weight, bias], shapes)
+    outputs, _, _ = kind.call("forward", [inputs, weight, bias], shapes)
     return outputs
 
 
@@ -235,11 +249,13 @@ def _dense_forward(
     arrays = [inputs.value, weight.value, bias.value]
     if kind.normalise:
         shape = (len(inputs.value), len(bias.value))
-        saved = library.call(f"{kind.name}_forward", arrays, [shape, shape, shape[:1]])
+        saved = kind.call("forward", arrays, [shape, shape, shape[:1]])
         outputs = saved[0]
     else:
         outputs = _dense_outputs(kind, *arrays)
-        saved = [outputs] if kind.activation else []  # An activation's slope follows from its value.
+        saved = (
+            [outputs] if kind.activation else []
+        )  # An activation's slope follows from its value.
     requests = (_gradient_request(inputs), _gradient_request(weight, bias))
     return outputs, (*requests, inputs.value, weight.value, saved)
 
@@ -252,7 +268,7 @@ def _dense_backward(kind: _DenseKind, residuals: tuple, d_outputs: Array) -> tup
         _SKIP if weights_request is None else weight.shape,
         weight.shape[1:],
     ]
-    d_inputs, d_weight, d_bias = library.call(f"{kind.name}_backward", arrays, shapes)
+    d_inputs, d_weight, d_bias = kind.call("backward", arrays, shapes)
     return (
         None if inputs_request is None else d_inputs,
         None if weights_request is None else d_weight,
@@ -265,18 +281,18 @@ _dense.defvjp(_dense_forward, _dense_backward, symbolic_zeros=True)
 
 
 def _run_cell_kernel(
-    kind: str, arrays: _CellInputs, cell_states: list[Array], *, save_gates: bool
+    kind: _CellKind, arrays: _CellInputs, cell_states: list[Array], *, save_gates: bool
 ) -> list[Array]:
     """Return the outputs, the gates for the backward pass, and an LSTM's last cell state."""
     time, rows = arrays.first.shape
     width = arrays.hidden.shape[1]
-    gates_shape = (time, rows, _SAVED_PARTS[kind] * width) if save_gates else _SKIP
+    gates_shape = (time, rows, _SAVED_PARTS[kind.name] * width) if save_gates else _SKIP
     shapes = [(time, rows, width), gates_shape, *(cell.shape for cell in cell_states)]
-    return library.call(f"{kind}_forward", [*arrays, *cell_states], shapes)
+    return kind.call("forward", [*arrays, *cell_states], shapes)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _recurrence(kind: str, arrays: _CellInputs, cell_states: list[Array]) -> list[Array]:
+def _recurrence(kind: _CellKind, arrays: _CellInputs, cell_states: list[Array]) -> list[Array]:
     """Run a GRU or an LSTM, and return its outputs followed by its last `cell_states`.
 
     The list `cell_states` holds one array for an LSTM, and is empty for a GRU.
@@ -285,7 +301,9 @@ def _recurrence(kind: str, arrays: _CellInputs, cell_states: list[Array]) -> lis
     return [outputs, *last_cell_states]
 
 
-def _recurrence_forward(kind: str, primals: Any, cell_primals: Any) -> tuple[list[Array], tuple]:
+def _recurrence_forward(
+    kind: _CellKind, primals: Any, cell_primals: Any
+) -> tuple[list[Array], tuple]:
     arrays = _CellInputs(*(primal.value for primal in primals))
     cell_states = [primal.value for primal in cell_primals]
     outputs, gates, *last_cell_states = _run_cell_kernel(kind, arrays, cell_states, save_gates=True)
@@ -301,7 +319,7 @@ def _recurrence_forward(kind: str, primals: Any, cell_primals: Any) -> tuple[lis
     return [outputs, *last_cell_states], (_gradient_request(primals.inputs), saved)
 
 
-def _recurrence_backward(kind: str, residuals: tuple, cotangents: list[Array]) -> tuple:
+def _recurrence_backward(kind: _CellKind, residuals: tuple, cotangents: list[Array]) -> tuple:
     inputs_request, saved = residuals
     inputs, _, hidden, input_weight, hidden_weight, _, _ = saved
     _, *d_last_cell_states = cotangents
@@ -314,7 +332,7 @@ def _recurrence_backward(kind: str, residuals: tuple, cotangents: list[Array]) -
         (4 * width,),
         *(d_cell.shape for d_cell in d_last_cell_states),
     ]
-    results = library.call(f"{kind}_backward", [*saved, *map(_as_array, cotangents)], shapes)
+    results = kind.call("backward", [*saved, *map(_as_array, cotangents)], shapes)
     d_inputs, d_hidden, d_input_weight, d_hidden_weight, d_bias, *d_cell_states = results
     gradients: Any = (
         None if inputs_request is None else d_inputs,

@@ -26,6 +26,8 @@ _VECTOR_LANES = {"avx512": 16, "avx2": 8}
 
 reference_only = jax.make_user_context(False)
 """`with reference_only(True):` traces plain JAX, even in functions that `jit` has traced before."""
+bfloat16_products = jax.make_user_context(False)
+"""`with bfloat16_products(True):` lets dense and recurrent kernels round a product's factors."""
 
 
 def _open() -> ctypes.CDLL:
@@ -35,9 +37,19 @@ def _open() -> ctypes.CDLL:
     return ctypes.CDLL(spec.origin)
 
 
-@functools.cache
 def variants() -> tuple[str, ...]:
-    """Load the library, and return the instruction sets that this CPU can run, fastest first."""
+    """Return the instruction sets that this CPU can run, fastest first."""
+    return tuple(name for name in _all_variants() if name != "bfloat16")
+
+
+def has_bfloat16() -> bool:
+    """Return whether the kernels in use have a variant that multiplies in bfloat16."""
+    return implementation() == "fused-avx512" and "bfloat16" in _all_variants()
+
+
+@functools.cache
+def _all_variants() -> tuple[str, ...]:
+    """Load the library, and return the names of the variants that this CPU can run."""
     if WINDOWS:  # The kernels use the vector types of GCC and Clang, which MSVC lacks.
         return ()
     try:
@@ -92,6 +104,7 @@ def call(
     shapes: Sequence[tuple[int, ...]],
     lanes: int = 0,
     dtype: Any = jnp.float32,
+    bfloat16: bool = False,
 ) -> list[Array]:
     """Run a compiled kernel, and return its results.
 
@@ -103,10 +116,13 @@ def call(
         lanes: The size of the axis along which the kernel's vectors run, if that axis is short.
             A variant whose vector width does not divide this size is skipped for a narrower one.
         dtype: The dtype of the results.
+        bfloat16: Whether large products are to be computed in bfloat16, if the CPU can do so.
     """
     variant = variants().index(implementation().removeprefix("fused-"))
     while lanes % _VECTOR_LANES.get(variants()[variant], 1) != 0:
         variant += 1
+    if bfloat16 and has_bfloat16():
+        variant = _all_variants().index("bfloat16")
     result_types = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     run = jax.ffi.ffi_call(_FFI_TARGET, result_types, vmap_method="expand_dims")
     rank = len(shapes[0])  # With this, the library can tell how many axes `vmap` has added.

@@ -2,6 +2,10 @@
 // passes XLA's buffers to the variant that library.py asks for. The kernels rely on XLA to flush
 // denormal numbers to zero in its threads.
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "buffers.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -33,13 +37,21 @@
 COVEY_BEGIN_TARGET("avx512f,avx2,fma")
 namespace covey::avx512 {
 constexpr int kLanes = 16, kTileVectors = 4;
+constexpr bool kBfloat16 = false;
 #include "layers.h"
 }  // namespace covey::avx512
+
+namespace covey::avx512_bfloat16 {
+constexpr int kLanes = 16, kTileVectors = 4;
+constexpr bool kBfloat16 = true;
+#include "layers.h"
+}  // namespace covey::avx512_bfloat16
 COVEY_END_TARGET
 
 COVEY_BEGIN_TARGET("avx2,fma")
 namespace covey::avx2 {
 constexpr int kLanes = 8, kTileVectors = 2;
+constexpr bool kBfloat16 = false;
 #include "layers.h"
 }  // namespace covey::avx2
 COVEY_END_TARGET
@@ -51,6 +63,7 @@ constexpr int kLanes = 4, kTileVectors = 4;
 #else
 constexpr int kLanes = 4, kTileVectors = 2;
 #endif
+constexpr bool kBfloat16 = false;
 #include "layers.h"
 }  // namespace covey::baseline
 
@@ -64,7 +77,18 @@ struct Variant {
   Kernel (*find)(std::string_view);
 };
 
-// The variants this CPU can run, fastest first.
+#if defined(__x86_64__)
+bool has_bfloat16() {
+#if defined(COVEY_EMULATE)
+  return true;
+#else
+  unsigned a = 0, b, c, d;  // Older compilers cannot ask for AVX512-BF16 by name.
+  return COVEY_SUPPORTS("avx512f") && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 5 & 1);
+#endif
+}
+#endif
+
+// The float32 variants that this CPU can run, fastest first, and then any bfloat16 variant.
 const std::vector<Variant> kVariants = [] {
   std::vector<Variant> variants;
 #if defined(__x86_64__)
@@ -73,6 +97,7 @@ const std::vector<Variant> kVariants = [] {
   if (COVEY_SUPPORTS("avx2") && COVEY_SUPPORTS("fma"))
     variants.push_back({"avx2", avx2::find_kernel});
   variants.push_back({"sse2", baseline::find_kernel});
+  if (has_bfloat16()) variants.push_back({"bfloat16", avx512_bfloat16::find_kernel});
 #elif defined(__aarch64__)
   variants.push_back({"neon", baseline::find_kernel});
 #else

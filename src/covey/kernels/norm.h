@@ -13,7 +13,7 @@ COVEY_INLINE float row_mean(Index width, Term term) {
 }
 
 // Normalises each row in place, and writes its inverse standard deviation to `factors`. The passes
-// are separate so that the processor can overlap the long chains of dependent sums of different rows.
+// are separate so that the processor can overlap different rows' long chains of dependent sums.
 inline void normalise_rows(Index rows, Index w, float* data, float* factors) {
   for (Index i = 0; i < rows; ++i) {
     float* z = data + i * w;
@@ -27,13 +27,16 @@ inline void normalise_rows(Index rows, Index w, float* data, float* factors) {
   }
   for (Index i = 0; i < rows; ++i) {
     float *z = data + i * w, factor = factors[i];
-    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA { store(z + j, load(z + j, n) * factor, n); });
+    for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
+      store(z + j, load(z + j, n) * factor, n);
+    });
   }
 }
 
 // Turns the gradient of the normalised rows into that of the rows before. The two may be one array.
 inline void normalise_rows_backward(Index rows, Index w, const float* normalised,
-                                    const float* factors, const float* d_normalised, float* d_rows) {
+                                    const float* factors, const float* d_normalised,
+                                    float* d_rows) {
   for (Index i = 0; i < rows; ++i) {
     const float *z = normalised + i * w, *d = d_normalised + i * w, factor = factors[i];
     float* d_row = d_rows + i * w;

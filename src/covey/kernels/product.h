@@ -22,6 +22,8 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
+#include "bfloat16.h"
+
 constexpr float kZeros[kPanel] = {};
 
 // The destination of a product: data = product + addend, optionally followed by a ReLU. The addend
@@ -38,16 +40,20 @@ inline Output add_to(float* data, Index stride) { return {data, stride, data, st
 
 // A right factor, which will be multiplied by `rows` rows in total. It is copied into contiguous,
 // padded panels if there are enough rows to repay the copy, or if whole vectors cannot be read from
-// it in place.
+// it in place. The bfloat16 variant also rounds it, if the product is large enough to repay that.
 struct Factor {
-  Factor(Matrix source, Index depth, Index columns, Index rows)
-      : depth(depth),
+  Factor(Matrix source, Index full_depth, Index columns, Index rows)
+      : in_pairs(kBfloat16 && rows > 48 && full_depth >= 32 && columns >= kPanel),
+        full_depth(full_depth),
+        depth(in_pairs ? (full_depth + 1) / 2 : full_depth),
         columns(columns),
         packed(rows > 48 || source.column_stride != 1 || columns % kLanes != 0),
         storage(packed ? depth * (columns + kPanel) : 0),
         data(packed ? storage : source.data),
         stride(packed ? kPanel : source.row_stride) {
     if (!packed) return;
+    Scratch pairs(in_pairs ? depth * columns : 0);
+    if (in_pairs) source = pack_pairs(source.transposed(), columns, full_depth, pairs).transposed();
     // Copying in bands of rows fetches each cache line of the source once, in either layout.
     for (Index band = 0; band < depth; band += 16) {
       for (Index j = 0; j < columns; j += kLanes) {
@@ -68,7 +74,8 @@ struct Factor {
     return data + k * stride + (packed ? j * depth : j);
   }
 
-  const Index depth, columns;
+  const bool in_pairs;
+  const Index full_depth, depth, columns;  // With pairs, `depth` counts them.
   const bool packed;
   const Scratch storage;
   const float* const data;
@@ -76,23 +83,26 @@ struct Factor {
 };
 
 // Computes one tile. A tile at the edge of the result is passed to a smaller instantiation.
-template <int Rows = kTileRows, int Vectors = kTileVectors>
+template <bool Pairs, int Rows = kTileRows, int Vectors = kTileVectors>
 void tile(Index rows, Index columns, Index depth, const Matrix& left, const float* right,
           Index right_stride, const Output& out) {
   if constexpr (Rows > 1) {
     if (rows < Rows)
-      return tile<Rows - 1, Vectors>(rows, columns, depth, left, right, right_stride, out);
+      return tile<Pairs, Rows - 1, Vectors>(rows, columns, depth, left, right, right_stride, out);
   }
   if constexpr (Vectors > 1) {
     if (columns <= (Vectors - 1) * kLanes)
-      return tile<Rows, Vectors - 1>(rows, columns, depth, left, right, right_stride, out);
+      return tile<Pairs, Rows, Vectors - 1>(rows, columns, depth, left, right, right_stride, out);
   }
   Vector sums[Rows][Vectors] = {};
   const float* column = left.data;
   COVEY_PRAGMA(GCC unroll 2) for (Index k = 0; k < depth; ++k) {
     COVEY_UNROLL for (int i = 0; i < Rows; ++i) {
       Vector x = splat(column[i * left.row_stride]);
-      COVEY_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] += x * load(right + v * kLanes);
+      COVEY_UNROLL for (int v = 0; v < Vectors; ++v) {
+        Vector y = load(right + v * kLanes);
+        sums[i][v] = Pairs ? add_pair_products(sums[i][v], x, y) : sums[i][v] + x * y;
+      }
     }
     column += left.column_stride;
     right += right_stride;
@@ -124,6 +134,8 @@ void tile(Index rows, Index columns, Index depth, const Matrix& left, const floa
 
 // Computes left · right, and writes the result as `out` describes.
 inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
+  Scratch pairs(right.in_pairs ? rows * right.depth : 0);
+  if (right.in_pairs) left = pack_pairs(left, rows, right.full_depth, pairs);
   // A long, narrow left factor does not fit in L2, and is read in an order that the hardware does
   // not predict, so it is prefetched.
   const bool streams = left.row_stride <= kBlockDepth && rows * left.row_stride > 1 << 18;
@@ -141,8 +153,9 @@ inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
         }
         for (Index j = block; j < end; j += kPanel) {
           const float* addend = sum.addend ? sum.addend + i * sum.addend_stride + j : nullptr;
-          tile(rows - i, end - j, depth, strip, right.panel(k, j), right.stride,
-               {out.data + i * out.stride + j, out.stride, addend, sum.addend_stride, relu});
+          Output part{out.data + i * out.stride + j, out.stride, addend, sum.addend_stride, relu};
+          auto compute = right.in_pairs ? tile<kBfloat16> : tile<false>;
+          compute(rows - i, end - j, depth, strip, right.panel(k, j), right.stride, part);
         }
       }
     }
@@ -151,8 +164,9 @@ inline void multiply(Index rows, Matrix left, const Factor& right, Output out) {
 
 // Adds the sum of the rows of `terms` to `sums`.
 inline void add_rows(const Factor& terms, float* sums) {
-  const float one = 1;
-  multiply(1, {&one, 0, 0}, terms, add_to(sums, terms.columns));
+  Scratch ones(terms.full_depth);
+  std::fill_n(&ones[0], terms.full_depth, 1.f);
+  multiply(1, {ones, 0}, terms, add_to(sums, terms.columns));
 }
 
 // Adds inputsᵀ · d_outputs to d_weight, and the sum of d_outputs' rows to d_bias if it is given.

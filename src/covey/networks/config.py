@@ -167,7 +167,7 @@ class NetworkConfig(Settings):
     """Whether the network sees continuous actions scaled to [−1, 1], so that it learns equally well
     whatever their bounds. This is false in runs of format 1, and inside SAC's critics."""
     precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
-    """The dtype in which the agents' networks compute: float32 or bfloat16. The weights and the
+    """The dtype of the agents' networks' products: float32 or bfloat16. The weights and the
     losses are always float32."""
     transformer: TransformerConfig = TransformerConfig()
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from covey import kernels
 from covey.core.errors import InputError
 from covey.core.rollout import TimeStep, blank_timestep
 from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, ObservationSpec, Vector
@@ -122,8 +123,15 @@ class Network(eqx.Module):
         return eqx.tree_at(lambda network: network.scalers, self, scalers)
 
     def _run(self, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
+        if self.config.precision == "bfloat16" and kernels.is_fused():
+            # A CPU's kernels take float32 arrays, and round only the factors of their products.
+            with kernels.bfloat16_products(True):
+                return self._run_in("float32", memory, timestep)
+        return self._run_in(self.config.precision, memory, timestep)
+
+    def _run_in(self, dtype: str, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
         inputs = self._torso_inputs(timestep)
-        torso, memory, inputs = _cast_floats((self.body, memory, inputs), self.config.precision)
+        torso, memory, inputs = _cast_floats((self.body, memory, inputs), dtype)
         time, envs, agents = timestep.alive.shape
         if self.config.shared:
             memory = _agents_as_rows(memory, env_axis=0)

@@ -1,0 +1,2 @@
+preset: ppo-mlp.yaml
+seeds: 8
