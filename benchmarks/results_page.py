@@ -180,13 +180,23 @@ def mean_scaled(label: str, *, held_out: bool, equal_time: bool = False) -> str:
     return number(np.mean([score for score in scores if score is not None]), 1)
 
 
+def pqn_returns(label: str) -> str:
+    """Format each seed's return of PQN-VDN on Spread, which defaults.yaml does not list."""
+    records = {(record["label"], record["pair"]): record for record in defaults.read_results()}
+    return ", ".join(map(number, records[label, "spread-3/pqn-vdn"]["returns"]))
+
+
 def render(rows: dict[str, Any]) -> dict[Path, str]:
     """Return the text of each file, by its path."""
     results = read_results()
     template = Path(__file__).with_name("results.md.jinja")
     cells = Cells(rows, results)
     asked = {name: getattr(cells, name) for name in ("table", "score", "worst", "crossplay")}
-    asked |= {"defaults_table": defaults_table, "mean_scaled": mean_scaled}
+    asked |= {
+        "defaults_table": defaults_table,
+        "mean_scaled": mean_scaled,
+        "pqn_returns": pqn_returns,
+    }
     options = {
         "trim_blocks": True,
         "keep_trailing_newline": True,
