@@ -87,8 +87,9 @@ def test_a_value_of_ten_is_learned_through_time_limits_and_reward_scaling(standa
     run = learn(
         "iql", Blind(3), 6e4, network=toys.LINEAR, standardise_values=standardise, **settings
     )
-    close(run.metrics()[-1]["q_mean"], 10, 0.01)
-    if not standardise:
+    if standardise:
+        close(run.metrics()[-1]["q_mean"], 10, 0.01)
+    else:
         close(run.policy().network.body.heads["scores"].layers[0].bias, [10, 10], 0.01)
     assert run.result["return"] == 3
 

@@ -260,7 +260,7 @@ def test_the_statistics_follow_the_recent_real_targets_and_never_magnify_noise()
     def observe(model, reward):
         paid = batch._replace(rows=batch.rows._replace(reward=reward + 0 * batch.rows.reward))
         metrics = metrics_of(model, model, paid, gamma=0, lam=0, double=True)
-        return model.observe_targets(metrics["target_moments"])
+        return model.observe_targets(metrics["target_moments"], largest_return=100)
 
     model = observe(state.online, -7)
     close(model.restore(jnp.array([0.0, 1.0])), [-7, -6.99])
@@ -272,5 +272,18 @@ def test_the_statistics_follow_the_recent_real_targets_and_never_magnify_noise()
 def test_independent_agents_that_share_no_weights_share_no_statistics():
     state, _ = replayed(trainer_for("iql", toys.Unequal(), network={"shared": False}))
     moments = Mean(jnp.array([[4.0, 200], [10, 20200]]), jnp.array([2.0, 2]))  # 1, 3 and 90, 110.
-    scaler = state.online.observe_targets(moments).value_scaler
+    scaler = state.online.observe_targets(moments, largest_return=100).value_scaler
     close([scaler.mean, scaler.variance], [[2, 100], [1, 100]])
+    close(state.online.observe_targets(moments, largest_return=3).value_scaler.variance, [1, 9])
+
+
+@pytest.mark.parametrize("preset", ["vdn", toys.slow("qplex")])
+def test_the_statistics_do_not_feed_on_a_large_teams_untrained_values(preset):
+    """With no target network and a tiny learning rate, nothing else would stop them."""
+    settings = {"target_network": False, "lr": 1e-6, "warmup_steps": 0, "replay": {"window": 2}}
+    trainer = trainer_for(preset, toys.Ticker(5, agents=20), network=toys.LINEAR, **settings)
+    states, _ = states_of(trainer, 100)
+    largest_return = states.largest_reward[-1, 0] * 5
+    assert (states.online.value_scaler.variance <= largest_return**2).all()
+    if preset == "vdn":  # The returns are all near 10, at a discount of 0.9.
+        assert 0 < states.online.value_scaler.mean[-1] < 11

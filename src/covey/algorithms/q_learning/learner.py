@@ -41,7 +41,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
 from covey.algorithms.q_learning.config import QConfig
 from covey.algorithms.q_learning.mixers import Chosen, Independent, MixerInputs, as_mixer
@@ -170,8 +170,12 @@ class QModel(NamedTuple):
             state_scaler = state_scaler.observe(timestep.global_state(), every_step, shards)
         return self._replace(agents=agents, mixer=mixer, state_scaler=state_scaler)
 
-    def observe_targets(self, target_moments: Mean) -> "QModel":
-        """Return the model with its statistics updated by the result of `_target_moments`."""
+    def observe_targets(self, target_moments: Mean, largest_return: ArrayLike) -> "QModel":
+        """Return the model with its statistics updated by the result of `_target_moments`.
+
+        A larger deviation makes larger values, and so larger targets. To bound that loop, the
+        deviation never exceeds the `largest_return` that the rewards allow.
+        """
         scaler = self.value_scaler
         assert scaler is not None
         if scaler.count.ndim == 0:  # All the values share one set of statistics.
@@ -181,7 +185,8 @@ class QModel(NamedTuple):
         seen = scaler.merge(
             scaler.restore(mean), variance, target_moments.weight, keep=VALUE_STATISTICS_DECAY
         )
-        variance = jnp.maximum(seen.variance, MIN_VALUE_VARIANCE)
+        variance = jnp.minimum(seen.variance, jnp.square(largest_return))
+        variance = jnp.maximum(variance, MIN_VALUE_VARIANCE)
         return self._replace(value_scaler=RunningNormaliser(seen.mean, variance, seen.count))
 
     def standardise(self, values: Values) -> Values:
@@ -203,7 +208,8 @@ class QState(NamedTuple):
         updates: The number of gradient steps so far.
         replay: The contents of the replay buffer.
         aux: Whatever a subclass's `aux_state` returned.
-        largest_reward: The largest absolute reward so far, if `rescale_rewards` is set.
+        largest_reward: The largest absolute reward so far, if `rescale_rewards` or
+            `standardise_values` is set.
     """
 
     online: QModel
@@ -267,8 +273,9 @@ class QLearning(BaseLearner):
 
     @classmethod
     def heads(cls, config: QConfig, spec: EnvSpec) -> dict[str, Head]:
-        # The scores are Q-values, so they do not start near zero as a policy's logits do.
-        return {name: head._replace(gain=1.0) for name, head in policy_heads(spec).items()}
+        # Standardised values start near zero, or their random spread would inflate the statistics.
+        gain = 0.01 if config.standardise_values else 1.0
+        return {name: head._replace(gain=gain) for name, head in policy_heads(spec).items()}
 
     def make_mixer(self, utilities: int, state_size: int, key: PRNGKeyArray) -> Any:
         """Return a mixer for this number of utilities, and a global state of this size.
@@ -288,6 +295,7 @@ class QLearning(BaseLearner):
         num_agents = len(timestep.alive)
         row = ReplayRow.shaped_for(timestep, rewards=1 if self.team else num_agents)
         memory = take(model.agents.initial_memory(1), np.s_[0, :num_agents])
+        tracks_rewards = config.rescale_rewards or config.standardise_values
         return QState(
             online=model,
             target=model if config.target_network else None,
@@ -295,7 +303,7 @@ class QLearning(BaseLearner):
             updates=jnp.int32(0),
             replay=self.replay.init(row, memory, config.num_envs // self.shards.count),
             aux=self.aux_state(aux_state_key),
-            largest_reward=jnp.zeros_like(row.reward) if config.rescale_rewards else None,
+            largest_reward=jnp.zeros_like(row.reward) if tracks_rewards else None,
         )
 
     def _init_model(
@@ -413,7 +421,8 @@ class QLearning(BaseLearner):
         )
 
         if "target_moments" in metrics:
-            online = online.observe_targets(self.shards.sum(metrics.pop("target_moments")))
+            target_moments = self.shards.sum(metrics.pop("target_moments"))
+            online = online.observe_targets(target_moments, self._largest_return(state))
 
         updates = state.updates + 1
         target = state.target
@@ -423,6 +432,13 @@ class QLearning(BaseLearner):
         state = state._replace(online=online, target=target, optimiser=optimiser, updates=updates)
         return state, metrics
 
+    def _largest_return(self, state: QState) -> Float[Array, ""]:
+        """Return what the largest reward so far would add up to, if it were paid at every step."""
+        largest = state.largest_reward
+        assert largest is not None and self.config.gamma is not None
+        steps = 1 / jnp.maximum(1 - self.config.gamma, 1 / self.spec.horizon)
+        return steps * (largest * self._rescale_factor(largest)).max()
+
     def _rescale_factor(self, largest: Float[Array, " reward"]) -> Float[Array, " reward"]:
         """Return the factor that brings very small or very large rewards to a learnable size.
 
@@ -430,6 +446,8 @@ class QLearning(BaseLearner):
         100² / r, but not below 1, so 1,000 becomes 10 and the factor never jumps. Agents that share
         weights share one factor.
         """
+        if not self.config.rescale_rewards:
+            return jnp.ones_like(largest)
         if self.config.network.shared:
             largest = jnp.full_like(largest, largest.max())
         rescaled = jnp.where(
