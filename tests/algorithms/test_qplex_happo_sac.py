@@ -54,7 +54,7 @@ def test_qplex_fits_payoffs_that_no_monotonic_mixer_can(preset):
         seen = jax.tree.map(lambda x: jnp.broadcast_to(x, (1, 9, *x.shape)), seen)
         actions = jnp.array([[*itertools.product(range(3), repeat=2)]])
         q = model.agents(None, seen)[1]["scores"]
-        values = model.mix(extend.choice.pick(q, actions), seen, among=(q, actions))
+        values = model.restore(model.mix(extend.choice.pick(q, actions), seen, among=(q, actions)))
         return ((values.ravel() - jax.vmap(game.payoff)(actions[0])) ** 2).mean(), q.argmax(-1)
 
     errors, greedy = quickly(jax.vmap(every_cell), jnp.arange(3))
