@@ -243,7 +243,8 @@ def test_a_missing_library_warns_on_a_cpu_and_falls_back_to_plain_jax(
     monkeypatch.delenv("COVEY_KERNELS", raising=False)
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     monkeypatch.setattr(library, "_open", missing)
-    monkeypatch.setattr(library, "variants", functools.cache(library.variants.__wrapped__))
+    load_again = functools.cache(library._all_variants.__wrapped__)
+    monkeypatch.setattr(library, "_all_variants", load_again)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert kernels.implementation() == {"cpu": "reference", "gpu": "gpu"}[backend]

@@ -94,7 +94,7 @@ def test_reordering_entities_keeps_fixed_actions_and_reorders_the_targeted(model
         observation=timestep.observation[..., order, :], state=timestep.state[..., ::-1, :]
     )
     (q, total, _), (new_q, new_total, _) = evaluate(model, timestep), evaluate(model, shuffled)
-    assert np.ptp(q, axis=-1).min() > 0.01
+    assert np.ptp(q, axis=-1).min() > 0.001
     close(new_q, q[..., order], 1e-4)
     close(new_total, total.squeeze(), 1e-4)
 

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Shaped
 from covey.core.errors import InputError
 from covey.core.spec import Bytes, Image
 from covey.deploy.export_interface import NamedInputs, pack
+from covey.kernels.library import reference_only
 from covey.maths.arrays import by_name
 from covey.policies.policy import AbstractPolicy, PolicyMemory
 
@@ -69,7 +70,8 @@ def _compare(
     rng = np.random.default_rng(0)
     steps = [_random_inputs(policy, inputs, randomness, time, rng) for time in range(STEPS)]
     memory = jax.tree.map(lambda x: np.stack([x] * EPISODES), policy.initial_memory())
-    with jax.default_matmul_precision("highest"):
+    # The file holds plain JAX, which rounds a bfloat16 network in more places than the kernels do.
+    with reference_only(True), jax.default_matmul_precision("highest"):
         lowered = jax.jit(jax.vmap(act)).lower(memory, _split_key(steps[0]))
     run_policy = lowered.compile()
     # With 16 bits, the order of a sum changes the third digit, and near ties are common.

@@ -185,7 +185,7 @@ class QModel(NamedTuple):
         seen = scaler.merge(
             scaler.restore(mean), variance, target_moments.weight, keep=VALUE_STATISTICS_DECAY
         )
-        variance = jnp.minimum(seen.variance, jnp.square(largest_return))
+        variance = jnp.fmin(seen.variance, jnp.square(largest_return))
         variance = jnp.maximum(variance, MIN_VALUE_VARIANCE)
         return self._replace(value_scaler=RunningNormaliser(seen.mean, variance, seen.count))
 
