@@ -117,6 +117,47 @@ def test_values_and_gradients_in_every_variant(name, shape):
 
 
 @needs_fused
+@pytest.mark.parametrize(
+    ("images", "window", "outputs", "stride"),
+    [
+        ((70, 6, 5, 4), (2, 2), 16, 1),
+        ((3, 50, 48, 3), (3, 3), 70, 2),
+        ((2, 1, 4, 7), (1, 2), 5, 1),
+    ],
+)
+def test_a_convolution_and_its_gradients_in_every_variant(images, window, outputs, stride):
+    rng = np.random.default_rng(0)
+    shapes = images, (*window, images[-1], outputs), (outputs,)
+    # With whole numbers and a half, no sum is so near 0 that rounding could flip the ReLU.
+    args = [rng.integers(-3, 4, shape).astype(np.float32) for shape in shapes]
+    args[2] += 0.5
+
+    def run(module, wanted=None):
+        function = functools.partial(module.convolution, stride=stride)
+        assert uses_kernel(function, *args) == (module is kernels)
+        return jax.jit(with_gradients(function, wanted))(*args)
+
+    assert_close(run(kernels, [1]), run(reference, [1]))
+    expected = run(reference)
+    for variant in library.variants():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("COVEY_KERNELS", f"fused-{variant}")
+            assert_close(run(kernels), expected)
+
+
+def test_join_concatenates_any_number_of_arrays_for_each_seed():
+    arrays = [np.full((3, size % 4, 2), size, np.float32) for size in range(30)]
+    expected = np.concatenate([array.reshape(3, -1) for array in arrays], axis=1)
+    np.testing.assert_array_equal(jax.vmap(kernels.join)(arrays), expected)
+
+
+@needs_fused
+@pytest.mark.parametrize("width", [1, 2, 7])
+def test_a_dense_layer_with_few_outputs(width):
+    assert_matches_reference("dense", arguments("dense", rows=40, size=32, width=width))
+
+
+@needs_fused
 @pytest.mark.parametrize(("name", "wanted"), [("dense_relu", [1]), ("gru", [0, 3]), ("lstm", [4])])
 def test_constant_inputs_get_no_gradient(name, wanted):
     args = arguments(name)

@@ -85,7 +85,7 @@ def values(model, timestep):
 @pytest.fixture(scope="module", params=["softmax", slow("linear")])
 def model(request):
     transformer = SMALL["transformer"] | {"attention": request.param}
-    return build(Hunt(3, 4), network=SMALL | {"transformer": transformer})
+    return build(Hunt(3, 4), network=SMALL | {"transformer": transformer}, standardise_values=False)
 
 
 def test_reordering_entities_keeps_fixed_actions_and_reorders_the_targeted(model):
@@ -94,7 +94,7 @@ def test_reordering_entities_keeps_fixed_actions_and_reorders_the_targeted(model
         observation=timestep.observation[..., order, :], state=timestep.state[..., ::-1, :]
     )
     (q, total, _), (new_q, new_total, _) = evaluate(model, timestep), evaluate(model, shuffled)
-    assert np.ptp(q, axis=-1).min() > 0.001
+    assert np.ptp(q, axis=-1).min() > 0.01
     close(new_q, q[..., order], 1e-4)
     close(new_total, total.squeeze(), 1e-4)
 

@@ -112,6 +112,13 @@ def test_convolution_by_slices_equals_lax_conv(window, stride):
     close(Convolution(dense, (window, window), stride)(x), jax.nn.relu(expected))
 
 
+def test_an_embedding_that_is_joined_to_a_convolution_gives_the_same_values():
+    x = jax.random.normal(KEY, (2, 5, 4, 3))
+    embedding = jax.tree.map(lambda weight: weight + 0.3, Dense(3, 8, KEY))
+    convolution = Convolution(Dense(4 * 8, 5, KEY, activation="relu"), (2, 2), 1)
+    close(convolution(x, embedding), convolution(embedding(x)), 1e-5)
+
+
 def test_pixels_are_scaled_and_symbols_are_one_hot():
     close(as_numbers(Image(1, 1, 2), jnp.array([255, 51], jnp.uint8)), [1, 0.2])
     close(as_numbers(Grid(1, 1, 2, symbols=(3, 2)), jnp.array([2, 0])), [0, 0, 1, 1, 0])

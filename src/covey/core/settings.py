@@ -7,7 +7,6 @@ is called a section.
 import enum
 import os
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from typing import Annotated, Any, Self, get_args, get_origin
 
 from pydantic import (
@@ -178,12 +177,6 @@ def dotted(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from dotted(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
-
-
-def default_of(settings_class: type[Settings], name: str) -> Any:
-    """Return the default of the setting with this dotted name."""
-    outer, *inner = name.split(".")
-    return reduce(getattr, inner, settings_class.model_fields[outer].default)
 
 
 def with_values(settings: Any, values: JsonDict) -> Any:

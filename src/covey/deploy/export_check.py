@@ -14,6 +14,7 @@ from covey.core.spec import Bytes, Image
 from covey.deploy.export_interface import NamedInputs, pack
 from covey.kernels.library import reference_only
 from covey.maths.arrays import by_name
+from covey.networks.network import Network
 from covey.policies.policy import AbstractPolicy, PolicyMemory
 
 EPISODES = 8
@@ -71,7 +72,7 @@ def _compare(
     steps = [_random_inputs(policy, inputs, randomness, time, rng) for time in range(STEPS)]
     memory = jax.tree.map(lambda x: np.stack([x] * EPISODES), policy.initial_memory())
     # The file holds plain JAX, which rounds a bfloat16 network in more places than the kernels do.
-    with reference_only(True), jax.default_matmul_precision("highest"):
+    with reference_only(_uses_bfloat16(policy)), jax.default_matmul_precision("highest"):
         lowered = jax.jit(jax.vmap(act)).lower(memory, _split_key(steps[0]))
     run_policy = lowered.compile()
     # With 16 bits, the order of a sum changes the third digit, and near ties are common.
@@ -163,3 +164,11 @@ def _export_error(fault: str) -> InputError:
         f"--out: nothing was written, because the exported file {fault}. Try the other format "
         "(.jax or .onnx), or use the policy from Python."
     )
+
+
+def _uses_bfloat16(policy: AbstractPolicy) -> bool:
+    def is_network(node: Any) -> bool:
+        return isinstance(node, Network)
+
+    networks = filter(is_network, jax.tree.leaves(policy, is_leaf=is_network))
+    return any(network.config.precision == "bfloat16" for network in networks)

@@ -15,9 +15,11 @@ from covey.maths.platform import XlaOptions, options_for_platform
 # The first option stops XLA from passing reductions to a library whose overhead, at these sizes,
 # exceeds the work. The second selects XLA's older code generator, which at optimisation level 1
 # compiles in half the time. That costs little speed, because the hot loops run in covey's kernels.
+# The third reuses buffers, which keeps them in the cache and moves less work between threads.
 _CPU_OPTIONS = (
     ("xla_cpu_experimental_ynn_fusion_type", ""),
     ("xla_cpu_use_fusion_emitters", False),
+    ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
 )
 OFTEN = (*_CPU_OPTIONS, ("xla_backend_optimization_level", 1))
 """The CPU options for a program that runs often, such as the training step."""

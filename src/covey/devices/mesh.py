@@ -23,6 +23,7 @@ from covey.core.system import cores
 from covey.devices import cluster
 from covey.devices.compiling import Program
 from covey.devices.executables import ExecutableCache
+from covey.kernels.all_reduce import all_reduce
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, as_arrays, take
 from covey.maths.platform import XlaOptions
@@ -66,6 +67,17 @@ def choose_shards(wanted: int | None, seeds: int, sizes: Mapping[str, int]) -> i
                 f"shards: {wanted} does not divide {setting} ({size}). Change one of the two."
             )
     return wanted
+
+
+class _MeshShards(Shards):
+    """Shards whose sums over devices go through a kernel."""
+
+    def sum(self, tree: Tree) -> Tree:
+        if "shard" in self.axes:
+            tree = jax.lax.psum(tree, "shard")
+        if "shard_device" in self.axes:
+            tree = all_reduce(tree, "shard_device", "seed_device")
+        return tree
 
 
 @dataclass(frozen=True)
@@ -161,7 +173,7 @@ class DeviceMesh:
             "shard": self.shards_per_device,
             "shard_device": columns,
         }
-        return Shards(
+        return _MeshShards(
             count=self.shards,
             axes=tuple(axis for axis in ("shard", "shard_device") if sizes[axis] > 1),
             seeds=self.seeds,

@@ -5,7 +5,18 @@ serve speed. `fused.py` sends each call to a C++ kernel on a CPU, to `gpu.py` on
 the reference. A "fused" kernel does the work of several JAX operations in one pass over memory.
 """
 
-from covey.kernels.fused import adam, add_norm, attention, dense, gru, lru, lstm, mingru
+from covey.kernels.fused import (
+    adam,
+    add_norm,
+    attention,
+    convolution,
+    dense,
+    gru,
+    join,
+    lru,
+    lstm,
+    mingru,
+)
 from covey.kernels.library import bfloat16_products, implementation, is_fused
 
 __all__ = [
@@ -13,10 +24,12 @@ __all__ = [
     "add_norm",
     "attention",
     "bfloat16_products",
+    "convolution",
     "dense",
     "gru",
     "implementation",
     "is_fused",
+    "join",
     "lru",
     "lstm",
     "mingru",

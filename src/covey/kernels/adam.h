@@ -1,4 +1,10 @@
-// One step of Adam, as `adam` in reference.py defines it.
+// The optimiser's kernels: joining the gradients, and Adam as reference.py defines it.
+
+// Inputs: any number of non-empty vectors. Output: their concatenation.
+void join(const Array* in, const Array* out) {
+  for (Index at = 0; at < out[0].shape[0]; at += in->shape[0], ++in)
+    std::copy_n(&in[0][0], in->shape[0], out[0] + at);
+}
 
 // Inputs: the gradient, the first moment, the second moment and the three factors.
 // Outputs: the update direction and the two new moments.

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
 from covey.kernels import gpu, library, reference
@@ -28,26 +29,18 @@ _SAVED_PARTS = {"gru": 4, "lstm": 5}
 """The number of vectors that a cell saves for the backward pass, for each step and row."""
 
 
-class _DenseKind(NamedTuple):
-    """What follows the linear layer in a dense layer's kernel, and how that layer multiplies."""
-
-    normalise: bool
-    activation: str | None
-    bfloat16: bool
-
-    def call(self, direction: str, arrays: list[Array], shapes: list) -> list[Array]:
-        parts = ["dense", "norm" if self.normalise else None, self.activation, direction]
-        return library.call("_".join(filter(None, parts)), arrays, shapes, bfloat16=self.bfloat16)
-
-
-class _CellKind(NamedTuple):
-    """Whether a recurrent kernel is a "gru" or an "lstm", and how it multiplies."""
+class _Kernel(NamedTuple):
+    """A dense or recurrent kernel: its name, and whether it may multiply in bfloat16."""
 
     name: str
     bfloat16: bool
 
     def call(self, direction: str, arrays: list[Array], shapes: list) -> list[Array]:
         return library.call(f"{self.name}_{direction}", arrays, shapes, bfloat16=self.bfloat16)
+
+
+def _kernel(*name_parts: str | None) -> _Kernel:
+    return _Kernel("_".join(filter(None, name_parts)), library.bfloat16_products.value)
 
 
 class _CellInputs(NamedTuple):
@@ -75,12 +68,29 @@ def dense(
         size, width = weight.shape
         if _kernel_accepts((inputs, (*batch, size)), (weight, (size, width)), (bias, (width,))):
             is_fused = activation in (None, "relu", "tanh")
-            kind = _DenseKind(
-                normalise, activation if is_fused else None, library.bfloat16_products.value
-            )
+            kind = _kernel("dense", "norm" if normalise else None, activation if is_fused else None)
             outputs = _dense(kind, inputs.reshape(-1, size), weight, bias).reshape(*batch, width)
             return outputs if is_fused else reference.ACTIVATIONS[str(activation)](outputs)
     return reference.dense(inputs, weight, bias, activation=activation, normalise=normalise)
+
+
+def convolution(
+    images: Float[Array, "row height width input"],
+    weight: Float[Array, "window_height window_width input output"],
+    bias: Float[Array, " output"],
+    *,
+    stride: int = 1,
+) -> Float[Array, "row new_height new_width output"]:
+    """Apply an unpadded convolution and a ReLU. See `reference.convolution`."""
+    if images.ndim == weight.ndim == 4 and stride in (1, 2):
+        rows, height, width, _ = images.shape
+        window_height, window_width, inputs, outputs = weight.shape
+        window_fits = window_height <= height and window_width <= width
+        if window_fits and _kernel_accepts(
+            (images, (rows, height, width, inputs)), (weight, weight.shape), (bias, (outputs,))
+        ):
+            return _convolution(stride, images, weight, bias)
+    return reference.convolution(images, weight, bias, stride=stride)
 
 
 def gru(
@@ -94,7 +104,7 @@ def gru(
     """Return the hidden state after each step of a GRU. See `reference.gru`."""
     arrays = _CellInputs(inputs, first, hidden, input_weight, hidden_weight, bias)
     if _cell_kernel_accepts("gru", arrays):
-        (outputs,) = _recurrence(_CellKind("gru", library.bfloat16_products.value), arrays, [])
+        (outputs,) = _recurrence(_kernel("gru"), arrays, [])
         return outputs
     return _plain_jax().gru(hidden, inputs, first, input_weight, hidden_weight, bias)
 
@@ -111,9 +121,7 @@ def lstm(
     """Return each step's hidden state and the last cell state of an LSTM. See `reference.lstm`."""
     arrays = _CellInputs(inputs, first, hidden, input_weight, hidden_weight, bias)
     if _cell_kernel_accepts("lstm", arrays) and _kernel_accepts((cell, hidden.shape)):
-        outputs, cell = _recurrence(
-            _CellKind("lstm", library.bfloat16_products.value), arrays, [cell]
-        )
+        outputs, cell = _recurrence(_kernel("lstm"), arrays, [cell])
         return outputs, cell
     return _plain_jax().lstm(hidden, cell, inputs, first, input_weight, hidden_weight, bias)
 
@@ -192,6 +200,18 @@ def adam(
     return reference.adam(gradient, mean, square, factors)
 
 
+def join(arrays: Sequence[Array]) -> Float[Array, " size"]:
+    """Flatten and concatenate arrays. The result has no derivative.
+
+    XLA would merge the two steps into one loop, which tests for every number where it comes from.
+    """
+    flat = [array.ravel() for array in arrays if array.size]
+    if not _kernel_accepts(*((array, array.shape) for array in flat)) or not flat:
+        return ravel_pytree(arrays)[0]
+    (joined,) = library.call("join", flat, [(sum(map(len, flat)),)])
+    return joined
+
+
 def _plain_jax() -> ModuleType:
     """Return the module of plain JAX operations that suits the device."""
     return gpu if library.implementation() == "gpu" else reference
@@ -237,30 +257,29 @@ def _as_array(cotangent: Array | SymbolicZero) -> Array:
     return cotangent
 
 
-def _dense_outputs(kind: _DenseKind, inputs: Array, weight: Array, bias: Array) -> Array:
+def _dense_outputs(kind: _Kernel, inputs: Array, weight: Array, bias: Array) -> Array:
     shapes = [(len(inputs), len(bias)), _SKIP, _SKIP]
     outputs, _, _ = kind.call("forward", [inputs, weight, bias], shapes)
     return outputs
 
 
 def _dense_forward(
-    kind: _DenseKind, inputs: CustomVJPPrimal, weight: CustomVJPPrimal, bias: CustomVJPPrimal
+    kind: _Kernel, inputs: CustomVJPPrimal, weight: CustomVJPPrimal, bias: CustomVJPPrimal
 ) -> tuple[Array, tuple]:
     arrays = [inputs.value, weight.value, bias.value]
-    if kind.normalise:
+    if kind.name.startswith("dense_norm"):
         shape = (len(inputs.value), len(bias.value))
         saved = kind.call("forward", arrays, [shape, shape, shape[:1]])
         outputs = saved[0]
     else:
         outputs = _dense_outputs(kind, *arrays)
-        saved = (
-            [outputs] if kind.activation else []
-        )  # An activation's slope follows from its value.
+        # An activation's slope follows from its value.
+        saved = [] if kind.name == "dense" else [outputs]
     requests = (_gradient_request(inputs), _gradient_request(weight, bias))
     return outputs, (*requests, inputs.value, weight.value, saved)
 
 
-def _dense_backward(kind: _DenseKind, residuals: tuple, d_outputs: Array) -> tuple:
+def _dense_backward(kind: _Kernel, residuals: tuple, d_outputs: Array) -> tuple:
     inputs_request, weights_request, inputs, weight, saved = residuals
     arrays = [inputs, weight, _as_array(d_outputs), *saved]
     shapes = [
@@ -280,8 +299,35 @@ _dense = jax.custom_vjp(_dense_outputs, nondiff_argnums=(0,))
 _dense.defvjp(_dense_forward, _dense_backward, symbolic_zeros=True)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _convolution(stride: int, images: Array, weight: Array, bias: Array) -> Array:
+    height = (images.shape[1] - weight.shape[0]) // stride + 1
+    width = (images.shape[2] - weight.shape[1]) // stride + 1
+    shape = (len(images), height, width, len(bias))
+    (outputs,) = library.call(f"convolution_{stride}_forward", [images, weight, bias], [shape])
+    return outputs
+
+
+def _convolution_forward(
+    stride: int, images: CustomVJPPrimal, weight: CustomVJPPrimal, bias: CustomVJPPrimal
+) -> tuple[Array, tuple]:
+    outputs = _convolution(stride, images.value, weight.value, bias.value)
+    return outputs, (_gradient_request(images), images.value, weight.value, outputs)
+
+
+def _convolution_backward(stride: int, residuals: tuple, d_outputs: Array) -> tuple:
+    images_request, images, weight, outputs = residuals
+    arrays = [images, weight, _as_array(d_outputs), outputs]
+    shapes = [_SKIP if images_request is None else images.shape, weight.shape, weight.shape[-1:]]
+    d_images, d_weight, d_bias = library.call(f"convolution_{stride}_backward", arrays, shapes)
+    return None if images_request is None else d_images, d_weight, d_bias
+
+
+_convolution.defvjp(_convolution_forward, _convolution_backward, symbolic_zeros=True)
+
+
 def _run_cell_kernel(
-    kind: _CellKind, arrays: _CellInputs, cell_states: list[Array], *, save_gates: bool
+    kind: _Kernel, arrays: _CellInputs, cell_states: list[Array], *, save_gates: bool
 ) -> list[Array]:
     """Return the outputs, the gates for the backward pass, and an LSTM's last cell state."""
     time, rows = arrays.first.shape
@@ -292,7 +338,7 @@ def _run_cell_kernel(
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _recurrence(kind: _CellKind, arrays: _CellInputs, cell_states: list[Array]) -> list[Array]:
+def _recurrence(kind: _Kernel, arrays: _CellInputs, cell_states: list[Array]) -> list[Array]:
     """Run a GRU or an LSTM, and return its outputs followed by its last `cell_states`.
 
     The list `cell_states` holds one array for an LSTM, and is empty for a GRU.
@@ -302,7 +348,7 @@ def _recurrence(kind: _CellKind, arrays: _CellInputs, cell_states: list[Array]) 
 
 
 def _recurrence_forward(
-    kind: _CellKind, primals: Any, cell_primals: Any
+    kind: _Kernel, primals: Any, cell_primals: Any
 ) -> tuple[list[Array], tuple]:
     arrays = _CellInputs(*(primal.value for primal in primals))
     cell_states = [primal.value for primal in cell_primals]
@@ -319,7 +365,7 @@ def _recurrence_forward(
     return [outputs, *last_cell_states], (_gradient_request(primals.inputs), saved)
 
 
-def _recurrence_backward(kind: _CellKind, residuals: tuple, cotangents: list[Array]) -> tuple:
+def _recurrence_backward(kind: _Kernel, residuals: tuple, cotangents: list[Array]) -> tuple:
     inputs_request, saved = residuals
     inputs, _, hidden, input_weight, hidden_weight, _, _ = saved
     _, *d_last_cell_states = cotangents

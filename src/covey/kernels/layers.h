@@ -7,6 +7,7 @@
 #include "random.h"
 #include "norm.h"
 #include "dense.h"
+#include "convolution.h"
 #include "tokens.h"
 
 // The cells Gru and Lstm compute one step of one row, whose hidden state h has width w.
@@ -285,6 +286,10 @@ inline Kernel find_kernel(std::string_view name) {
   if (name == "dense_norm_relu_backward") return dense_backward<Relu, true>;
   if (name == "dense_norm_tanh_forward") return dense_forward<Tanh, true>;
   if (name == "dense_norm_tanh_backward") return dense_backward<Tanh, true>;
+  if (name == "convolution_1_forward") return convolution_forward<1>;
+  if (name == "convolution_1_backward") return convolution_backward<1>;
+  if (name == "convolution_2_forward") return convolution_forward<2>;
+  if (name == "convolution_2_backward") return convolution_backward<2>;
   if (name == "gru_forward") return recurrent_forward<Gru>;
   if (name == "gru_backward") return recurrent_backward<Gru>;
   if (name == "lstm_forward") return recurrent_forward<Lstm>;
@@ -297,6 +302,7 @@ inline Kernel find_kernel(std::string_view name) {
   if (name == "attention_backward") return attention_backward;
   if (name == "add_norm_forward") return add_norm_forward;
   if (name == "add_norm_backward") return add_norm_backward;
+  if (name == "join") return join;
   if (name == "adam") return adam;
   if (name == "threefry") return threefry;
   return nullptr;

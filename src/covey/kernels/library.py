@@ -21,6 +21,7 @@ from covey.core.system import WINDOWS
 from covey.maths.platform import on_cpu
 
 _FFI_TARGET = "covey_kernel"
+ALL_REDUCE_TARGET = "covey_all_reduce"
 _VECTOR_LANES = {"avx512": 16, "avx2": 8}
 """The number of floats in one vector, for the variants that have a narrower one to fall back on."""
 
@@ -63,13 +64,29 @@ def _all_variants() -> tuple[str, ...]:
             stacklevel=2,
         )
         return ()
-    entry_point = jax.ffi.pycapsule(library.covey_kernel)
-    jax.ffi.register_ffi_target(_FFI_TARGET, entry_point, platform="cpu")
+    _register(library)
     library.covey_variant.restype = ctypes.c_char_p
     names: list[str] = []
     while name := library.covey_variant(len(names)):  # It returns null after the last variant.
         names.append(name.decode())
     return tuple(names)
+
+
+def _register(library: ctypes.CDLL) -> None:
+    """Tell XLA of the library's entry points."""
+    capsule = jax.ffi.pycapsule
+    jax.ffi.register_ffi_target(_FFI_TARGET, capsule(library.covey_kernel), platform="cpu")
+
+    library.covey_call_site_id.restype = ctypes.c_void_p
+    library.covey_call_site_info.restype = ctypes.c_void_p
+    type_id = capsule(library.covey_call_site_id())
+    type_info = capsule(library.covey_call_site_info())
+    jax.ffi.register_ffi_type("covey_call_site", {"type_id": type_id, "type_info": type_info})
+    stages = {
+        "instantiate": capsule(library.covey_make_call_site),
+        "execute": capsule(library.covey_all_reduce),
+    }
+    jax.ffi.register_ffi_target(ALL_REDUCE_TARGET, stages, platform="cpu")
 
 
 def implementation() -> str:

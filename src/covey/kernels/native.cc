@@ -67,10 +67,10 @@ constexpr bool kBfloat16 = false;
 #include "layers.h"
 }  // namespace covey::baseline
 
+#include "all_reduce.h"
+
 namespace covey {
 namespace {
-
-namespace ffi = xla::ffi;
 
 struct Variant {
   const char* name;
@@ -125,9 +125,11 @@ Array entry(const ffi::AnyBuffer& buffer, const Index* batch, Index axes, Index 
 // without vmap. fused.py has already checked the shapes and dtypes.
 ffi::Error run(ffi::RemainingArgs args, ffi::RemainingRets results, std::string_view name,
                int64_t variant, int64_t rank) {
-  Array in[10], out[10];
+  thread_local std::vector<Array> in, out;
+  in.resize(args.size());
+  out.resize(results.size());
   Kernel kernel = size_t(variant) < kVariants.size() ? kVariants[variant].find(name) : nullptr;
-  if (!kernel || args.size() > std::size(in) || results.size() > std::size(out))
+  if (!kernel)
     return ffi::Error::InvalidArgument("covey's compiled kernels are out of date: reinstall it");
 
   auto batch = (*results.get<ffi::AnyBuffer>(0))->dimensions();
@@ -138,7 +140,7 @@ ffi::Error run(ffi::RemainingArgs args, ffi::RemainingRets results, std::string_
       in[i] = entry(*args.get<ffi::AnyBuffer>(i), batch.begin(), axes, index);
     for (size_t i = 0; i < results.size(); ++i)
       out[i] = entry(**results.get<ffi::AnyBuffer>(i), batch.begin(), axes, index);
-    kernel(in, out);
+    kernel(in.data(), out.data());
   }
   return ffi::Error::Success();
 }
@@ -155,6 +157,28 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(covey_kernel, covey::run,
                                   .Attr<std::string_view>("kernel")
                                   .Attr<int64_t>("variant")
                                   .Attr<int64_t>("rank"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(covey_make_call_site, covey::make_call_site,
+                              xla::ffi::Ffi::BindInstantiate().Attrs());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(covey_all_reduce, covey::all_reduce,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::State<covey::CallSite>>()
+                                  .Ctx<xla::ffi::RunId>()
+                                  .Ctx<xla::ffi::ThreadPool>()
+                                  .Arg<xla::ffi::Buffer<xla::ffi::S32>>()
+                                  .Arg<xla::ffi::Buffer<xla::ffi::S32>>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<int64_t>("devices"));
+
+// XLA needs these two in order to keep a `CallSite`.
+extern "C" void* covey_call_site_id() { return &covey::CallSite::id; }
+
+extern "C" const void* covey_call_site_info() {
+  static constexpr auto kInfo = xla::ffi::MakeTypeInfo<covey::CallSite>();
+  return &kInfo;
+}
 
 // Returns the name of a variant, or null if `index` is past the last variant.
 extern "C" const char* covey_variant(int index) {

@@ -3,13 +3,9 @@
 // Returns the mean of term(offset, count) over a row. A term's lanes past `count` must be zero.
 template <class Term>
 COVEY_INLINE float row_mean(Index width, Term term) {
-  using Quad = float __attribute__((vector_size(16)));
   Vector sums = {};
   for_vectors(width, [&](Index j, Index n) COVEY_LAMBDA { sums += term(j, n); });
-  Quad quads[kLanes / 4];
-  std::memcpy(quads, &sums, sizeof sums);
-  COVEY_UNROLL for (int i = 1; i < kLanes / 4; ++i) quads[0] += quads[i];
-  return ((quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3])) * (1.f / width);
+  return lane_sum(sums) * (1.f / width);
 }
 
 // Normalises each row in place, and writes its inverse standard deviation to `factors`. The passes

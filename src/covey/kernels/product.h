@@ -38,35 +38,49 @@ struct Output {
 
 inline Output add_to(float* data, Index stride) { return {data, stride, data, stride}; }
 
+// Copies up to kLanes rows and columns into a panel. Any missing columns become zeros.
+COVEY_INLINE void copy_square(Matrix from, Index rows, Index columns, float* panel) {
+  if (from.column_stride == 1) {
+    for (Index k = 0; k < rows; ++k) store(panel + k * kPanel, load(from.from(k, 0).data, columns));
+  } else if (from.row_stride == 1 && rows == kLanes && columns == kLanes) {
+    Vector square[kLanes];
+    COVEY_PRAGMA(GCC unroll 16) for (int j = 0; j < kLanes; ++j)
+      square[j] = load(from.from(0, j).data);
+    transpose(square);
+    COVEY_PRAGMA(GCC unroll 16) for (int k = 0; k < kLanes; ++k)
+      store(panel + k * kPanel, square[k]);
+  } else {
+    for (Index k = 0; k < rows; ++k) {
+      store(panel + k * kPanel, Vector{});
+      for (Index j = 0; j < columns; ++j) panel[k * kPanel + j] = *from.from(k, j).data;
+    }
+  }
+}
+
 // A right factor, which will be multiplied by `rows` rows in total. It is copied into contiguous,
-// padded panels if there are enough rows to repay the copy, or if whole vectors cannot be read from
-// it in place. The bfloat16 variant also rounds it, if the product is large enough to repay that.
+// padded panels if it is wide and there are enough rows to repay the copy, or if whole vectors
+// cannot be read from it in place. The bfloat16 variant also rounds it, if the product is large
+// enough to repay that.
 struct Factor {
   Factor(Matrix source, Index full_depth, Index columns, Index rows)
       : in_pairs(kBfloat16 && rows > 48 && full_depth >= 32 && columns >= kPanel),
         full_depth(full_depth),
         depth(in_pairs ? (full_depth + 1) / 2 : full_depth),
         columns(columns),
-        packed(rows > 48 || source.column_stride != 1 || columns % kLanes != 0),
+        packed(in_pairs || (rows > 48 && source.row_stride > kPanel) ||
+               source.column_stride != 1 || columns % kLanes != 0),
         storage(packed ? depth * (columns + kPanel) : 0),
         data(packed ? storage : source.data),
         stride(packed ? kPanel : source.row_stride) {
     if (!packed) return;
     Scratch pairs(in_pairs ? depth * columns : 0);
     if (in_pairs) source = pack_pairs(source.transposed(), columns, full_depth, pairs).transposed();
-    // Copying in bands of rows fetches each cache line of the source once, in either layout.
-    for (Index band = 0; band < depth; band += 16) {
+    // Copying in squares fetches each cache line of the source once, in either layout.
+    for (Index k = 0; k < depth; k += kLanes) {
       for (Index j = 0; j < columns; j += kLanes) {
-        Index count = std::min<Index>(kLanes, columns - j), step = source.column_stride;
-        for (Index k = band; k < std::min(band + 16, depth); ++k) {
-          const float* from = source.from(k, j).data;
-          float* to = storage + j / kPanel * kPanel * depth + k * kPanel + j % kPanel;
-          if (step == 1) {
-            store(to, load(from, count));
-          } else {
-            for (int i = 0; i < kLanes; ++i) to[i] = i < count ? from[i * step] : 0;
-          }
-        }
+        float* to = storage + j / kPanel * kPanel * depth + k * kPanel + j % kPanel;
+        copy_square(source.from(k, j), std::min<Index>(kLanes, depth - k),
+                    std::min<Index>(kLanes, columns - j), to);
       }
     }
   }

@@ -33,6 +33,30 @@ def dense(
     return outputs if activation is None else ACTIVATIONS[activation](outputs)
 
 
+def convolution(
+    images: Float[Array, "row height width input"],
+    weight: Float[Array, "window_height window_width input output"],
+    bias: Float[Array, " output"],
+    *,
+    stride: int = 1,
+) -> Float[Array, "row new_height new_width output"]:
+    """Apply an unpadded convolution and a ReLU, as one matrix product over patches (im2col).
+
+    This avoids `lax.conv`, whose gradient inside a scan is over twenty times slower on a CPU.
+    """
+    window_height, window_width, _, outputs = weight.shape
+    # These count the positions at which the window fits, before striding.
+    height = images.shape[1] - window_height + 1
+    width = images.shape[2] - window_width + 1
+    shifted = [
+        images[:, top : top + height : stride, left : left + width : stride]
+        for top in range(window_height)
+        for left in range(window_width)
+    ]
+    patches = jnp.concatenate(shifted, axis=-1)
+    return dense(patches, weight.reshape(-1, outputs), bias, activation="relu")
+
+
 def gru(
     hidden: Float[Array, "row width"],
     inputs: Float[Array, "time row input"],

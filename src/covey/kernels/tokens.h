@@ -120,16 +120,13 @@ inline void add_norm_backward(const Array* in, const Array* out) {
   std::fill_n(d_scale, w, 0.f);
   std::fill_n(d_shift, w, 0.f);
   for (Index i = 0; i < rows; ++i) {
-    const float *z = in[0] + i * w, factor = in[1][i], *d = in[3] + i * w;
+    const float *z = in[0] + i * w, *d = in[3] + i * w;
     float* d_sum = out[0] + i * w;
-    auto d_z = [=](Index j, Index n) COVEY_LAMBDA { return load(d + j, n) * load(scale + j, n); };
-    const float mean = row_mean(w, d_z);
-    const float slope =
-        row_mean(w, [=](Index j, Index n) COVEY_LAMBDA { return d_z(j, n) * load(z + j, n); });
     for_vectors(w, [=](Index j, Index n) COVEY_LAMBDA {
-      store(d_sum + j, factor * (d_z(j, n) - mean - slope * load(z + j, n)), n);
+      store(d_sum + j, load(d + j, n) * load(scale + j, n), n);
       store(d_scale + j, load(d_scale + j, n) + load(d + j, n) * load(z + j, n), n);
       store(d_shift + j, load(d_shift + j, n) + load(d + j, n), n);
     });
+    normalise_rows_backward(1, w, z, in[1] + i, d_sum, d_sum);
   }
 }

@@ -34,6 +34,35 @@ COVEY_INLINE void for_vectors(Index size, Body body) {
   if (j < size) body(j, size - j);
 }
 
+// Returns the sum of a vector's lanes.
+COVEY_INLINE float lane_sum(Vector x) {
+  using Quad = float __attribute__((vector_size(16)));
+  Quad quads[kLanes / 4];
+  std::memcpy(quads, &x, sizeof x);
+  COVEY_UNROLL for (int i = 1; i < kLanes / 4; ++i) quads[0] += quads[i];
+  return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
+}
+
+// Returns a[First], b[First], a[First + 1], b[First + 1] and so on, which is one instruction.
+template <int First, size_t... Lane>
+COVEY_INLINE Vector interleave(Vector a, Vector b, std::index_sequence<Lane...>) {
+  return Vector{(Lane % 2 ? b : a)[First + Lane / 2]...};
+}
+
+// Transposes a square of kLanes vectors, by interleaving its two halves log₂(kLanes) times.
+COVEY_INLINE void transpose(Vector* square) {
+  constexpr auto kEachLane = std::make_index_sequence<kLanes>();
+  constexpr int kHalf = kLanes / 2;
+  COVEY_UNROLL for (int span = 1; span < kLanes; span *= 2) {
+    Vector next[kLanes];
+    COVEY_UNROLL for (int i = 0; i < kHalf; ++i) {
+      next[2 * i] = interleave<0>(square[i], square[i + kHalf], kEachLane);
+      next[2 * i + 1] = interleave<kHalf>(square[i], square[i + kHalf], kEachLane);
+    }
+    COVEY_PRAGMA(GCC unroll 16) for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+  }
+}
+
 // The parts of eˣ = scale · (even + odd) / (even − odd). This is a power of two times the [3/3]
 // Padé approximant of the remainder, whose error is below 1e-8. The division is left to the
 // caller, which can merge it with another division.

@@ -113,7 +113,7 @@ class Optimiser:
 
         # The shards add up their gradients and their counts before dividing.
         gradient_tree, (num_samples, metrics) = jax.grad(loss_sum, has_aux=True)(weights)
-        gradient, _ = ravel_pytree(gradient_tree)
+        gradient = kernels.join(jax.tree.leaves(gradient_tree))
         gradient, num_samples = self.shards.sum((gradient, num_samples))
         gradient /= jnp.maximum(num_samples, 1)
 
@@ -138,18 +138,22 @@ class Optimiser:
         Return the trainable weights by name, and the new state.
         """
         config = self.config
-        flat_weights, unravel = ravel_pytree(weights)
         count = optax.safe_increment(state.count)
         direction, mu, nu = kernels.adam(
             gradient, state.mu.vector, state.nu.vector, self._adam_factors(count)
         )
         if config.optimiser == "adamw":
             decay = DEFAULT_WEIGHT_DECAY if config.weight_decay is None else config.weight_decay
-            decayed, _ = ravel_pytree(jax.tree.map(jnp.full_like, weights, _decay_mask(weights)))
-            flat_weights *= 1 - rate * decay * decayed
+            weights = jax.tree.map(
+                lambda weight, decays: weight * (1 - rate * decay * decays),
+                weights,
+                _decay_mask(weights),
+            )
+        _, unravel = ravel_pytree(weights)
+        weights = jax.tree.map(lambda old, step: old - rate * step, weights, unravel(direction))
         shapes = state.mu.shapes
         state = optax.ScaleByAdamState(count, Flat(mu, shapes), Flat(nu, shapes))
-        return _trainable(unravel(flat_weights - rate * direction)), state
+        return _trainable(weights), state
 
     def _adam_factors(self, count: Any) -> Float[Array, " 3"]:
         """Return a, b and ε of the direction a μ / (√(b ν) + ε), for Adam's moments μ and ν."""

@@ -21,7 +21,7 @@ from covey.core.rollout import Rollout, TimeStep, blank_timestep
 from covey.core.spec import EnvSpec, Screen
 from covey.learning.replay_config import ReplayConfig
 from covey.learning.time_limits import insert_final_rows
-from covey.maths.batching import Tree, take
+from covey.maths.batching import Tree, select, take
 
 StoredReward = Float[Array, "time env reward"]
 
@@ -242,9 +242,12 @@ class LastRollout:
         # No later rollout will follow, so the last step needs its successor as a truncation does.
         needs_successor = outcome.truncated.at[-1].set(~outcome.terminated[-1])
         rows, keep = _to_rows(rollout, reward, needs_successor)
-        indices = jnp.where(keep, jnp.cumsum(keep, 0) - 1, self.rows)
+        # Each place looks up the row that belongs there, as that is quicker than a scatter.
+        kept_so_far = jnp.cumsum(keep, 0)
+        source = (kept_so_far[..., None] <= jnp.arange(self.rows)).sum(0)  # [env, place]
+        kept = take(rows, (source, jnp.arange(len(source))[:, None]))
         padding = old_rows._replace(played=jnp.zeros_like(old_rows.played))
-        return _write(padding, indices, rows), take(rollout.carry, 0)
+        return select(source < len(keep), kept, padding), take(rollout.carry, 0)
 
     def sample(
         self, state: tuple[ReplayRow, Any], key: PRNGKeyArray, count: int, index: Array

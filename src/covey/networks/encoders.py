@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
+from covey import kernels
 from covey.core.spec import Bytes, Entities, Grid, Image, ObservationSpec, Vector
 from covey.networks.custom import CustomEncoder
 from covey.networks.layers import HIDDEN_GAIN, Dense
@@ -45,28 +46,25 @@ class Flatten(eqx.Module):
 
 
 class Convolution(eqx.Module):
-    """An unpadded convolution and a ReLU, computed as one matrix product over patches (im2col).
-
-    This avoids `lax.conv`, whose gradient inside a scan is over twenty times slower on a CPU.
-    """
+    """An unpadded convolution and a ReLU, which is a dense layer applied to every patch."""
 
     dense: Dense
     window: tuple[int, int] = eqx.field(static=True)
     stride: int = eqx.field(static=True)
 
     def __call__(
-        self, x: Float[Array, "row height width input"]
+        self, x: Float[Array, "row height width input"], embedding: Dense | None = None
     ) -> Float[Array, "row new_height new_width output"]:
-        window_rows, window_columns = self.window
-        # These count the positions at which the window fits, before striding.
-        height = x.shape[1] - window_rows + 1
-        width = x.shape[2] - window_columns + 1
-        shifted = [
-            x[:, top : top + height : self.stride, left : left + width : self.stride]
-            for top in range(window_rows)
-            for left in range(window_columns)
-        ]
-        return self.dense(jnp.concatenate(shifted, axis=-1))
+        """Convolve `x`, or `embedding(x)` if that linear layer is given."""
+        bias = self.dense.bias
+        weight = self.dense.weight.reshape(*self.window, -1, len(bias))
+        if embedding is not None and x.shape[-1] > len(embedding.bias):
+            x = embedding(x)
+        elif embedding is not None:
+            # Two linear maps make one, and it is less work to join them than to embed every cell.
+            bias = bias + embedding.bias @ weight.sum((0, 1))
+            weight = jnp.einsum("ie,yxeo->yxio", embedding.weight, weight)
+        return kernels.convolution(x, weight, bias, stride=self.stride)
 
 
 class ConvolutionStack(eqx.Module):
@@ -103,9 +101,11 @@ class ConvolutionStack(eqx.Module):
         self.convolutions = tuple(convolutions)
 
     def __call__(self, x: Float[Array, "row height width channel"]) -> Float[Array, "row feature"]:
-        if self.embedding is not None:
+        if self.convolutions:
+            x = self.convolutions[0](x, self.embedding)
+        elif self.embedding is not None:
             x = self.embedding(x)
-        for convolution in self.convolutions:
+        for convolution in self.convolutions[1:]:
             x = convolution(x)
         return x.reshape(len(x), -1)
 

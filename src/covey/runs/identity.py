@@ -6,7 +6,7 @@ from functools import reduce
 
 from covey.config.experiment import Experiment
 from covey.config.old_defaults import ADDED_TO_POOL, old_defaults
-from covey.core.settings import IgnoredBy, JsonDict, Settings, default_of, dotted, marked
+from covey.core.settings import IgnoredBy, JsonDict, Settings, dotted, marked
 from covey.runs.migrations.format_2 import as_identified, with_old_modules
 
 
@@ -48,6 +48,6 @@ def _hashed_settings(experiment: Experiment) -> JsonDict:
             del parent[key]
 
     algo = {name: value for name, value in algo.items() if value or name not in sections}
-    if algo or type(experiment.algo) is not type(default_of(Experiment, "algo")):
+    if algo or type(experiment.algo) is not type(Experiment.model_fields["algo"].default):
         settings["algo"] = algo
     return settings
