@@ -17,7 +17,7 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     # Importing and tracing make many objects that stay alive, so collecting garbage often, or at
     # exit, would only waste time.
-    gc.set_threshold(100_000, 20, 100)
+    gc.set_threshold(1_000_000, 20, 100)
     atexit.register(gc.freeze)
     enable_lazy_jaxmarl_import()  # A run then imports only the JaxMARL task that it uses.
     app(prog_name="covey")

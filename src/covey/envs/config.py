@@ -24,6 +24,8 @@ from covey.core.spec import EnvSpec
 BUILT_IN = {
     "spread": "covey.envs.spread:make",
     "spread-continuous": "covey.envs.spread:make_continuous",
+    "warehouse": "covey.envs.warehouse:make",
+    "kitchen": "covey.envs.kitchen:make",
     "lever": "covey.envs.games.lever:make",
     "cee": "covey.envs.games.cee:make",
     "syncsight": "covey.envs.games.syncsight:make",

@@ -8,12 +8,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
 from covey.core.errors import RenderError, reporting_render_errors
+from covey.envs.kitchen import EMPTY_POT, FULL_POT, Tile
 from covey.envs.spread import TOUCHING
+from covey.envs.warehouse import HEADINGS
 from covey.envs.wrappers import Wrapper
 
 SIZE = 320
@@ -205,17 +206,71 @@ def _draw_foraging(env: Any, state: Any, actions: Any) -> Canvas:
 
 
 def _draw_warehouse(env: Any, state: Any, actions: Any) -> Canvas:
-    """Draw the requested shelves in green, and each robot in red while it carries a shelf."""
-    canvas = _board_canvas(*state.grid.shape[1:])
+    def points(cells: Any) -> Any:
+        rows, columns = np.divmod(cells, env.stride)
+        return zip(columns, rows, strict=True)
+
+    is_requested = np.arange(len(state.shelves)) < env.options.request_queue_size
+    return _draw_robots(
+        _board_canvas(env.height, env.width),
+        counters=points(env.counters),
+        shelves=zip(points(state.shelves), is_requested, strict=True),
+        robots=zip(points(state.robots), state.heading, state.carrying, strict=True),
+    )
+
+
+def _draw_jumanji_warehouse(env: Any, state: Any, actions: Any) -> Canvas:
+    def points(items: Any) -> Any:
+        return np.column_stack(items.position[::-1])
+
     shelves = state.shelves
-    for goal in np.asarray(env.env.goals):
-        canvas.square(goal, 0.46, _DARK)
-    for row, column, is_requested in zip(*shelves.position, shelves.is_requested, strict=True):
-        canvas.square((column, row), 0.42, _GREEN if is_requested else "#b8c4dc")
-    for row, column, facing, is_carrying in zip(*jax.tree.leaves(state.agents), strict=True):
-        canvas.disc((column, row), 0.33, _RED if is_carrying else _ORANGE)
-        nose = 0.33 * np.array([(0, -1), (1, 0), (0, 1), (-1, 0)][facing])
-        canvas.line((column, row), np.add((column, row), nose), "black")
+    robots = state.agents
+    return _draw_robots(
+        _board_canvas(*state.grid.shape[1:]),
+        counters=np.asarray(env.env.goals),
+        shelves=zip(points(shelves), shelves.is_requested, strict=True),
+        robots=zip(points(robots), robots.direction, robots.is_carrying, strict=True),
+    )
+
+
+def _draw_robots(canvas: Canvas, *, counters: Any, shelves: Any, robots: Any) -> Canvas:
+    """Draw the requested shelves in green, and each robot in red while it carries a shelf."""
+    for point in counters:
+        canvas.square(point, 0.46, _DARK)
+    for point, is_requested in shelves:
+        canvas.square(point, 0.42, _GREEN if is_requested else "#b8c4dc")
+    for point, heading, is_carrying in robots:
+        canvas.disc(point, 0.33, _RED if is_carrying else _ORANGE)
+        canvas.line(point, point + 0.33 * HEADINGS[heading, ::-1], "black")
+    return canvas
+
+
+def _draw_kitchen(env: Any, state: Any, actions: Any) -> Canvas:
+    """Draw each cook with a line to where it faces, and each pot with its onions or its timer."""
+    width = len(env.layout[0])
+    canvas = _board_canvas(len(env.layout), width)
+    items = {Tile.ONION: "#d9b300", Tile.PLATE: "white", Tile.SOUP: _RED}
+    names = {Tile.ONION_PILE: "onions", Tile.PLATE_PILE: "plates", Tile.HATCH: "hatch"}
+
+    def point(cell: int) -> Any:
+        return np.array([cell % width, cell // width])
+
+    for cell in np.flatnonzero(state.tiles):
+        tile = Tile(state.tiles[cell])
+        canvas.square(point(cell), 0.46, _YELLOW if tile in names else "#bbbbbb")
+        canvas.text(point(cell), names.get(tile, ""), 0.2)
+        if tile in items:
+            canvas.disc(point(cell), 0.2, items[tile])
+        if tile == Tile.POT:
+            timer = state.timers[cell]
+            label = "o" * (EMPTY_POT - timer) if timer >= FULL_POT else timer or "ok"
+            canvas.disc(point(cell), 0.36, _DARK, label)
+    for cook, cell in enumerate(state.position):
+        hands = 0.7 * point(cell) + 0.3 * point(cell + env.moves[state.facing[cook]])
+        canvas.disc(point(cell), 0.33, _colour(cook))
+        canvas.line(point(cell), hands, "black")
+        if state.holding[cook]:
+            canvas.disc(hands, 0.16, items[Tile(state.holding[cook])])
     return canvas
 
 
@@ -239,5 +294,7 @@ _SCENES: dict[str, Callable[..., Canvas]] = {
     "battle": _draw_battle,
     "foraging": _draw_foraging,
     "warehouse": _draw_warehouse,
+    "jumanji_warehouse": _draw_jumanji_warehouse,
+    "kitchen": _draw_kitchen,
     "connector": _draw_connector,
 }

@@ -12,11 +12,12 @@ from jaxtyping import Array, Int, UInt8
 from jumanji.environments.routing import connector, lbf, robot_warehouse
 from pydantic import Field
 
-from covey.core.settings import Count, NonNegative
+from covey.core.settings import NonNegative
 from covey.core.step import Step
-from covey.envs.options import MAX_SIZE, Options, Radius, Size, Steps, blame_options, match_task
+from covey.envs.options import MAX_SIZE, Options, Size, Steps, blame_options, match_task
 from covey.envs.protocol import Env
 from covey.envs.suites.jumanji_any import Jumanji, observe_vectors
+from covey.envs.warehouse import WarehouseOptions
 
 
 def names() -> list[str]:
@@ -81,16 +82,6 @@ def _adapt_foraging(env: Any) -> Jumanji:
     )
 
 
-class WarehouseOptions(Options):
-    agents: Size = 4
-    shelf_rows: Radius = 2
-    shelf_columns: Radius = 3
-    column_height: Radius = 8
-    sensor_range: Radius = 1
-    request_queue_size: Count = 8
-    time_limit: Steps = 500
-
-
 def _make_warehouse(raw_options: dict[str, Any]) -> Jumanji:
     options = WarehouseOptions.parse(raw_options)
     generator = robot_warehouse.generator.RandomGenerator(
@@ -113,7 +104,7 @@ def _adapt_warehouse(env: Any) -> Jumanji:
         observe_vectors,
         time_limit=env.time_limit,
         team_reward="shared",
-        scene_name="warehouse",
+        scene_name="jumanji_warehouse",
     )
 
 

@@ -8,21 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8
 
-from covey.core.settings import NonNegative
 from covey.core.spec import Discrete, EnvSpec, Grid
 from covey.core.step import Step
 from covey.envs.jax_adapter import reset_shapes
-from covey.envs.options import Options, Radius, Steps, match
+from covey.envs.kitchen import SOUP_REWARD, KitchenOptions
+from covey.envs.options import Radius, match
 from covey.envs.suites.jaxmarl_base import jaxmarl, stack_agents, step_without_reset
 
-SOUP_REWARD = 20
 
-
-class OvercookedOptions(Options):
-    layout: str = "cramped_room"
-    max_steps: Steps = 400
+class OvercookedOptions(KitchenOptions):
     random_reset: bool = False
-    shaping: NonNegative = 0.0
 
 
 class OvercookedV2Options(OvercookedOptions):

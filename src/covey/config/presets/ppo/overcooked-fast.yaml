@@ -1,5 +1,6 @@
 # The quickest way found to ten soups an episode. The whole kitchen is in view, so it has no memory.
 preset: ppo/overcooked
+env: {id: kitchen, options: {layout: cramped_room, shaping: 0.5}}
 total_steps: 1.3e5
 eval: {points: 2}
 algo:
