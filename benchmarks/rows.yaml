@@ -24,6 +24,7 @@ mappo/smax-2s3z:
 mappo/smax-2s3z-fast:
 ppo/overcooked: {seeds: 10}
 ppo/overcooked-fast:
+  tests: {jaxmarl: "eval env.id=jaxmarl:overcooked"}
 ppo/rware:
 
 ppo/minigrid-empty:
@@ -161,8 +162,16 @@ ppo/popgym-repeat-medium:
 popgym-none: {train: ppo/popgym-repeat algo.network.memory=none, label: the same with no memory}
 ppo/overcooked-v2:
 mappo/rware-tiny-2ag:
+  tests:
+    jumanji: >-
+      eval env.id=jumanji:RobotWarehouse-v0
+      'env.options={agents: 2, shelf_rows: 1, request_queue_size: 2}'
   published: 16 (Mava's MAPPO at 20M steps); 17 (EPyMARL's, where a collision does not end the episode)
 mappo/rware-tiny-4ag:
+  tests:
+    jumanji: >-
+      eval env.id=jumanji:RobotWarehouse-v0
+      'env.options={agents: 4, shelf_rows: 1, request_queue_size: 4}'
   published: 24 (Mava's MAPPO at 20M steps); 42 (EPyMARL's)
 mappo/smax-3s5z:
   published: 0.97 (Mava's MAPPO at 10M steps)

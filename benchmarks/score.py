@@ -65,6 +65,7 @@ RACES = {
         "baselines/IPPO/ippo_ff_overcooked.py ENV_KWARGS.layout=cramped_room",
         "TOTAL_TIMESTEPS=1.3e5 NUM_ENVS=32 NUM_STEPS=32 LR=3e-3 GAMMA=0.98"
         " GAE_LAMBDA=0.9 ACTIVATION=relu",
+        scored_in="jaxmarl:overcooked",
     ),
     "minigrid": Race(
         "ppo/minigrid-empty-fast",

@@ -61,7 +61,8 @@ def test_a_step_of_the_warehouse_equals_jumanjis(options):
     assert delivers.sum() > 10 and (~our_step.legal[plain]).any()
     single = delivers & (their_step.reward == 1)
     for_both = our_state.shelves[single][:, :3, None] == their_state.shelves[single][:, None, :3]
-    assert set(for_both.sum((1, 2))) == {2, 3}
+    # With four shelves, there is only one that can be requested next.
+    assert for_both.sum((1, 2)).min() == (3 if options == CROWDED else 2)
 
 
 def test_a_warehouse_starts_anywhere_with_any_requests():

@@ -63,7 +63,7 @@ class KitchenOptions(Options):
 
 
 class KitchenState(NamedTuple):
-    """The kitchen, whose cells are numbered row by row. `timers` matter only where there is a pot."""
+    """The kitchen, whose cells are numbered row by row. Only a pot's timer ever changes."""
 
     tiles: Int[Array, " cell"]
     timers: Int[Array, " cell"]

@@ -133,7 +133,7 @@ class Warehouse:
     def _deliver(
         self, key: PRNGKeyArray, shelves: Int[Array, " shelf"]
     ) -> tuple[Int[Array, " shelf"], Int[Array, ""]]:
-        """Swap each requested shelf that is at a counter with a random other one, and count them."""
+        """Swap each requested shelf that is at a counter with a random other. Count them too."""
         requests = self.options.request_queue_size
         index = np.arange(len(shelves))
         others = jax.random.randint(key, self.counters.shape, requests, len(shelves))

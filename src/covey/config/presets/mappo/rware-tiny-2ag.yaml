@@ -1,4 +1,4 @@
 preset: ppo/rware
-env: {id: warehouse, options: {agents: 2, shelf_rows: 1, shelf_columns: 3, request_queue_size: 2}}
+env: {id: warehouse, options: {agents: 2, shelf_rows: 1, request_queue_size: 2}}
 total_steps: 6e6
 algo: {name: mappo, network: {layers: [128], memory: none}}
