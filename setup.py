@@ -1,10 +1,14 @@
 """Compiles the fused CPU kernels. Everything else about the package is in pyproject.toml."""
 
+import os
+import shlex
+import subprocess
 import sys
 from pathlib import Path
 
 import jaxlib
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("src/covey/kernels")
 
@@ -24,7 +28,29 @@ native = Extension(
     py_limited_api=True,
 )
 
-# MSVC lacks the vector types that the kernels are written with.
-extensions = [] if sys.platform == "win32" else [native]
 
-setup(ext_modules=extensions, options={"bdist_wheel": {"py_limited_api": "cp311"}})
+class BuildWithClang(build_ext):
+    """Builds the library with the compiler in CXX, such as `zig c++`, in place of MSVC."""
+
+    def build_extension(self, extension: Extension) -> None:
+        output = Path(self.get_ext_fullpath(extension.name))
+        output.parent.mkdir(parents=True, exist_ok=True)
+        options = [*extension.extra_compile_args, *(f"-I{path}" for path in extension.include_dirs)]
+        compiler = shlex.split(os.environ["CXX"])
+        subprocess.run(
+            [*compiler, "-shared", *options, *extension.sources, "-o", output], check=True
+        )
+
+
+extensions = [native]
+commands = {}
+if sys.platform == "win32":  # MSVC lacks the vector types that the kernels are written with.
+    commands["build_ext"] = BuildWithClang
+    if "CXX" not in os.environ:
+        extensions = []
+
+setup(
+    ext_modules=extensions,
+    cmdclass=commands,
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

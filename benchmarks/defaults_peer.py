@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import yaml
 from defaults import SEEDS, TASKS, store
+from score_peer import read
 
 GYMNASIUM_IDS = {
     "cartpole": "CartPole-v1",
@@ -47,12 +48,6 @@ def sb3(task: str, algorithm: str, _: Path, *, recurrent: bool = False) -> list[
         mean, _ = evaluate_policy(model, env, 32, deterministic=algorithm == "dqn")
         returns.append(float(mean))
     return returns
-
-
-def read(path: Path) -> Config:
-    from omegaconf import OmegaConf
-
-    return OmegaConf.to_container(OmegaConf.load(path))
 
 
 def last_logged(train: Callable, key: str) -> list[float]:

@@ -10,6 +10,8 @@ random, with no exchange between processes:
     all          as many environments as covey steps, one after another
     unwrapped    Atari only: PettingZoo's game without its wrappers, once in each, frames skipped
     pettingzoo   Atari only: the game's own `parallel_env`, once in each, with frames skipped
+
+For an `ale:` task, the one bare side is ale-py's `AtariVectorEnv` with two threads.
 """
 
 import argparse
@@ -18,8 +20,8 @@ import multiprocessing
 import pickle
 import statistics
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import cycle
 from multiprocessing.connection import Connection
@@ -27,10 +29,11 @@ from pathlib import Path
 from typing import Any
 
 import covey
-from covey.devices.mesh import DeviceMesh, choose_shards
+from covey.devices.mesh import DeviceMesh
 from covey.envs.python.making import build
 from covey.rollouts.keys import TRAINING, EpisodeKey
 from covey.training.programs import Programs
+from covey.training.sharding import shards_for
 
 PROCESSES = 2
 
@@ -84,6 +87,44 @@ def serve_bare(recipe: bytes, num_envs: int, pipe: Connection) -> None:
         pipe.send(rate(sides[side], seconds))
 
 
+def bare_consoles(experiment: covey.Experiment) -> Callable[[], int]:
+    """Return a step of ale-py's vector form, with its usual preprocessing and random actions."""
+    from ale_py.vector_env import AtariVectorEnv
+
+    from covey.envs.python import ale
+
+    rom, options = ale.parse(experiment.env.id.partition(":")[2], experiment.env.options)
+    count = experiment.seeds * experiment.algo.num_envs
+    envs = AtariVectorEnv(
+        rom, count, num_threads=PROCESSES, repeat_action_probability=options["sticky"]
+    )
+    envs.reset(seed=0)
+    plans = cycle([envs.action_space.sample() for _ in range(1009)])
+    return lambda: len(envs.step(next(plans))[0])
+
+
+@contextmanager
+def bare_sides(trainer: covey.Trainer) -> Iterator[dict[str, Callable[[float], float]]]:
+    """Yield each side's function from a number of seconds to its steps per second, by name."""
+    experiment = trainer.experiment
+    if experiment.env.id.startswith("ale:"):
+        yield {"vector": partial(rate, bare_consoles(experiment))}
+        return
+    context = multiprocessing.get_context("spawn")
+    pipes, child_pipes = zip(*(context.Pipe() for _ in range(PROCESSES)), strict=True)
+    num_envs = experiment.seeds * experiment.algo.num_envs // PROCESSES
+    for pipe in child_pipes:
+        arguments = (trainer.task.env.recipe, num_envs, pipe)
+        context.Process(target=serve_bare, args=arguments, daemon=True).start()
+
+    def total_rate(side: str, seconds: float) -> float:
+        return sum(ask(pipes, (side, seconds)))
+
+    names = [pipe.recv() for pipe in pipes][-1]
+    yield {side: partial(total_rate, side) for side in names}
+    ask(pipes, None)
+
+
 def ask(pipes: tuple[Connection, ...], question: Any) -> list[Any]:
     for pipe in pipes:
         pipe.send(question)
@@ -100,30 +141,22 @@ def main() -> None:
     covey.use_all_cores()
     preset, *overrides = args.settings
     experiment = covey.load_experiment(preset, [*overrides, f"env.host.workers={PROCESSES}"])
-    shards = choose_shards(experiment.shards, experiment.seeds, experiment.algo.divisible)
-    mesh = DeviceMesh(experiment.seeds, shards)
-    trainer = covey.Trainer(experiment, shards=mesh.shard_axes())
+    trainer = covey.Trainer(experiment)
+    mesh = DeviceMesh(experiment.seeds, shards_for(trainer))
+    trainer = trainer.with_shards(mesh.shard_axes())
     state = Programs(trainer, mesh).init()
     start = partial(EpisodeKey, experiment.seed, TRAINING, 0)
-    context = multiprocessing.get_context("spawn")
-    pipes, child_pipes = zip(*(context.Pipe() for _ in range(PROCESSES)), strict=True)
-    num_envs = experiment.seeds * experiment.algo.num_envs // PROCESSES
-    for pipe in child_pipes:
-        arguments = (trainer.task.env.recipe, num_envs, pipe)
-        context.Process(target=serve_bare, args=arguments, daemon=True).start()
 
     def collect() -> int:
         trainer.collector.play_ahead(state, experiment.total_rollouts, start)
         return experiment.seeds * experiment.algo.rollout_size
 
-    with closing(trainer.collector):
+    with closing(trainer.collector), bare_sides(trainer) as sides:
         collect()
-        sides = [pipe.recv() for pipe in pipes][-1]
-        turns = []
-        for _ in range(args.turns):
-            turns.append({side: sum(ask(pipes, (side, args.seconds))) for side in sides})
-            turns[-1]["covey"] = rate(collect, args.seconds)
-        ask(pipes, None)
+        sides["covey"] = partial(rate, collect)
+        turns = [
+            {side: timed(args.seconds) for side, timed in sides.items()} for _ in range(args.turns)
+        ]
     for side in turns[0]:
         speed = statistics.median(turn[side] for turn in turns)
         shares = sorted(turn["covey"] / turn[side] for turn in turns)

@@ -16,6 +16,7 @@ from collections import Counter
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -96,7 +97,8 @@ def count(program: str) -> Counter:
 
 def compiled(experiment: covey.Experiment) -> jax.stages.Compiled:
     mesh = OnH100(experiment.seeds, experiment.shards or 1)
-    with compiling_for("gpu"):
+    # A card that is not there cannot say how much memory it has.
+    with compiling_for("gpu"), mock.patch("covey.training.programs.check_fits"):
         programs = Programs(covey.Trainer(experiment, shards=mesh.shard_axes()), mesh)
         return programs.chunk.compiling.result()
 

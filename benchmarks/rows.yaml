@@ -47,6 +47,7 @@ ppo/cee-small: {tests: {crossplay: crossplay}}
 
 ppo/minigrid-fourrooms-cpu:
 qmix/space-invaders: {idle: true}
+ppo/breakout:
 
 # Zero-shot coordination. No two runs share a seed. Agents with delay 1 meet held-out partners.
 ppo/cee-cpu:

@@ -11,6 +11,13 @@ from pathlib import Path
 from typing import Any
 
 
+def read(path: Path) -> dict[str, Any]:
+    """Return the settings in one of a peer's Hydra files."""
+    from omegaconf import OmegaConf
+
+    return OmegaConf.to_container(OmegaConf.load(path))
+
+
 def allow_array_defaults() -> None:
     """XLand's scripts do not start as published: Python 3.11 rejects these in a dataclass."""
     import jax

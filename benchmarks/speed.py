@@ -1,7 +1,7 @@
 """covey's speed, beside its peers' on equal work. It prints the tables of docs/performance.md.
 
-    python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--sb3] [--rejax]
-                               [--mava DIR] [--peer-python PYTHON]
+    python benchmarks/speed.py [PART ...] [--jaxmarl DIR] [--xland DIR] [--sb3] [--sbx] [--rejax]
+                               [--purejaxql DIR] [--mava DIR] [--peer-python PYTHON]
 
 A part is a file's name in benchmarks/work, start, scaling, team, score, or one of score's tasks:
 spread, smax, overcooked or minigrid. By default all are run. Without a peer, covey is timed alone.
@@ -55,7 +55,7 @@ def _sac(critic_inputs: int) -> int:
 _SPREAD = 3 * _agent(21, 64, 64, 64 * 5)
 _SMAX = 5 * _agent(132, 512, 512, 512 * 10)
 _MLP = 64 * (4 + 64 + 2)
-_CONVOLUTIONS = 36 * 128 * 16 + 25 * 64 * 32 + 16 * 128 * 64
+_CONVOLUTIONS = 36 * 100 * 16 + 25 * 64 * 32 + 16 * 128 * 64
 # Multiply-adds in matrix products, per environment step: one pass to act, then for each time a
 # step is replayed, four (Q-learning: target, forward, two backward) or three (PPO).
 WORK = {
@@ -75,6 +75,8 @@ WORK = {
     "ppo-xland": (1 + 3) * (_CONVOLUTIONS + 3 * 128 * (1035 + 128) + 2 * 128 * 128 + 128 * 7),
     "ppo-mlp": (1 + 4 * 3) * 2 * _MLP,
     "ppo-mlp-seeds": (1 + 4 * 3) * 2 * _MLP,
+    "ppo-gym": (1 + 4 * 3) * 2 * _MLP,
+    "pqn-minatar": (2 + 2 * 3) * (81 * 16 * (16 + 128) + 128 * 3),
     "dqn-mlp": (1 + 16 * 5) * _MLP,  # With double Q-learning, the online network reads both steps.
     "sac-mlp": (1 + 16 * (4 + 12)) * _MLP,
     "ppo-cartpole": (1 + 20 * 3) * 2 * (4 * 64 * (4 + 64) + 64 * 64),
@@ -113,6 +115,10 @@ def peer_of(work: str, options: argparse.Namespace) -> tuple[str, Path | None]:
         return "", None
     if task.startswith("mlp"):
         return "time_rejax.py", HERE if options.rejax else None
+    if task == "gym":
+        return "time_peer.py", HERE if options.sbx else None
+    if task == "minatar":
+        return "time_peer.py", options.purejaxql
     if task.startswith("cartpole"):
         return "time_peer.py", HERE if options.sb3 else None
     return "time_peer.py", options.xland if task == "xland" else options.jaxmarl
@@ -180,6 +186,8 @@ def parser_of_peers(usage: str) -> argparse.ArgumentParser:
     parser.add_argument("--jaxmarl", type=lambda path: Path(path).resolve(strict=True))
     parser.add_argument("--mava", type=lambda path: Path(path).resolve(strict=True))
     parser.add_argument("--sb3", action="store_true", help="the peer's Python has sb3-contrib")
+    parser.add_argument("--purejaxql", type=lambda path: Path(path).resolve(strict=True))
+    parser.add_argument("--sbx", action="store_true", help="the peer's Python has SBX")
     parser.add_argument("--rejax", action="store_true", help="the peer's Python has Rejax")
     parser.add_argument("--covey", type=os.path.abspath)
     parser.add_argument("--xland", type=lambda path: Path(path).resolve(strict=True))

@@ -12,8 +12,7 @@ from typing import Any
 
 import jax
 import wandb
-from omegaconf import OmegaConf
-from score_peer import allow_array_defaults
+from score_peer import allow_array_defaults, read
 from turns import Turns
 
 turns = Turns()
@@ -26,15 +25,11 @@ def compiled(function: Any, *arguments: Any) -> Any:
     return result
 
 
-def read(path: Path) -> dict[str, Any]:
-    return OmegaConf.to_container(OmegaConf.load(path))
-
-
 def run_jaxmarl(train: Any, steps_per_rollout: int) -> None:
-    """JaxMARL calls `wandb.log` after each rollout: that is where it takes its turns."""
+    """JaxMARL and purejaxql call `wandb.log` after each rollout, and take their turns there."""
     rollouts = 0
 
-    def log(metrics: dict[str, Any]) -> None:
+    def log(metrics: dict[str, Any], **_: Any) -> None:
         nonlocal rollouts
         rollouts += 1
         learning = metrics.get("grad_steps", metrics.get("loss", 1)) != 0
@@ -74,6 +69,15 @@ def jaxmarl_ippo(checkout: Path) -> None:
     run_jaxmarl(script["make_train"](config), config["NUM_ENVS"] * config["NUM_STEPS"])
 
 
+def purejaxql_pqn(checkout: Path) -> None:
+    folder = checkout / "purejaxql"
+    script = runpy.run_path(str(folder / "pqn_minatar.py"))
+    config = read(folder / "config/alg/pqn_minatar.yaml")
+    config |= {"ENV_NAME": "Breakout-MinAtar", "TEST_DURING_TRAINING": False}
+    config["WANDB_MODE"] = "offline"
+    run_jaxmarl(script["make_train"](config), config["NUM_ENVS"] * config["NUM_STEPS"])
+
+
 def xland_ppo(checkout: Path) -> None:
     """It logs nothing while it trains, so its whole one-rollout run is called again and again."""
     folder = checkout / "training"
@@ -105,7 +109,23 @@ def sb3_ppo(*, wide: bool) -> None:
     zoo = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "learning_rate": 1e-3}
     zoo |= {"gamma": 0.98, "gae_lambda": 0.8, "policy_kwargs": network}
     envs = make_vec_env("CartPole-v1", 8, seed=0)
-    model = RecurrentPPO("MlpLstmPolicy", envs, seed=0, device="cpu", **{} if wide else zoo)
+    run_sb3(RecurrentPPO("MlpLstmPolicy", envs, seed=0, device="cpu", **{} if wide else zoo))
+
+
+def sbx_ppo() -> None:
+    from sbx import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    envs = make_vec_env("CartPole-v1", 32, seed=0)
+    sizes = {"n_steps": 32, "batch_size": 256, "n_epochs": 4}
+    run_sb3(PPO("MlpPolicy", envs, seed=0, learning_rate=1e-3, **sizes))
+
+
+def run_sb3(model: Any) -> None:
+    """Train a model with SB3's interface, one rollout at a time. The first includes compiling."""
+    began = time.perf_counter()
+    model.learn(1)
+    turns.compile_seconds = time.perf_counter() - began
     while turns.tick(model.learn(1, reset_num_timesteps=False).num_timesteps):
         pass
     turns.leave()
@@ -116,6 +136,10 @@ if __name__ == "__main__":
     checkout = Path(sys.argv[2])
     if "cartpole" in work:
         sb3_ppo(wide=work.endswith("wide"))
+    elif work == "ppo-gym":
+        sbx_ppo()
+    elif work == "pqn-minatar":
+        purejaxql_pqn(checkout)
     elif work == "ppo-xland":
         xland_ppo(checkout)
     elif work == "ippo-spread":

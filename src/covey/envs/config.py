@@ -40,7 +40,7 @@ JAX_SUITES = {
     "gymnax": "gymnax",
     "pgx": "pgx",
 }
-PYTHON_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari"}
+PYTHON_SUITES = {"gym": "pettingzoo", "pettingzoo": "pettingzoo", "atari": "atari", "ale": "atari"}
 SUITES = JAX_SUITES | PYTHON_SUITES
 """The prefix of each suite in `env.id`, and the extra of covey's package that installs it."""
 OBJECT_ID = "object"

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -28,6 +29,7 @@ from covey.envs.python.env import (
     open_object,
     reopen,
 )
+from covey.envs.python.vector_forms import find_vector_form
 from covey.envs.suites.interfaces import adapt
 from covey.envs.wrappers import Wrapper
 
@@ -91,7 +93,8 @@ def _from_id(config: EnvConfig) -> Env:
     prefix, name = parse_env_id(config.id)
     if prefix in PYTHON_SUITES:
         factory, options = named_factory(prefix, name, config.options)
-        return open_factory(factory, options, config)
+        env = open_factory(factory, options, config)
+        return replace(env, vector_form=find_vector_form(config))
     if prefix in SUITES:
         suite = import_extra(f"covey.envs.suites.{prefix}", SUITES[prefix], f"env.id: {config.id}")
         return suite.make(name, dict(config.options))

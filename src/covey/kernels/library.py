@@ -51,11 +51,11 @@ def has_bfloat16() -> bool:
 @functools.cache
 def _all_variants() -> tuple[str, ...]:
     """Load the library, and return the names of the variants that this CPU can run."""
-    if WINDOWS:  # The kernels use the vector types of GCC and Clang, which MSVC lacks.
-        return ()
     try:
         library = _open()
     except OSError as error:
+        if WINDOWS:  # Only a wheel has the kernels there, so their absence is no surprise.
+            return ()
         warnings.warn(
             f"covey's fused CPU kernels are unavailable ({error}), so training will be slower. "
             "To get them, install a C++17 compiler (g++ or clang++) and reinstall covey without "

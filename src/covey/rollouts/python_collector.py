@@ -27,6 +27,7 @@ from covey.envs.python.vector_env import (
     scores_of,
     timestep_of,
 )
+from covey.envs.python.vector_forms import InProcessEnvs
 from covey.envs.rendering.views import observations_picture
 from covey.maths.batching import select, take
 from covey.policies.policy import AbstractPolicy, Action, draw_noise
@@ -76,7 +77,7 @@ class PythonCollector(Collector):
     def __init__(self, task: PythonTask) -> None:
         self.task = task
         self.programs = []
-        self._envs: VectorEnv | None = None
+        self._envs: VectorEnv | InProcessEnvs | None = None
 
     def init(self, key: PRNGKeyArray, envs: int) -> None:
         return None
@@ -119,27 +120,29 @@ class PythonCollector(Collector):
         mesh = self._mesh
         leaves = jax.tree.leaves(state)
         if self._envs is None:
-            # With several seeds, a NaN reward fails only its own seed, and not the whole run.
-            self._envs = VectorEnv(
-                self.task, mesh.seeds * self._size.envs, allows_nan_rewards=mesh.seeds > 1
-            )
+            self._envs = self._training_envs(mesh.seeds * self._size.envs)
             self._current = self._envs.reset(start().env_seeds(mesh.seeds, self._size.envs))
             self._acting = self._begin(None, np.int32(total), leaves, self._as_bytes(self._current))
 
-        observed = []
-        results = []
-        for _ in range(self._size.steps):
-            observed.append(self._current)
+        observed = np.empty((self._size.steps, len(self._current)), self._current.dtype)
+        results = np.empty_like(observed)
+        for time in range(self._size.steps):
+            _copy_records(observed[time], self._current)
             record_bytes = self._as_bytes(self._current)
             self._acting, actions = self._act(self._acting, (), leaves, record_bytes)
             actions = np.asarray(actions)[: mesh.seeds]  # [seed, shard, env, agent, ...]
             result, self._current = self._envs.step(actions.reshape(-1, *actions.shape[3:]))
-            results.append(result)
+            _copy_records(results[time], result)
 
-        stacked_results = np.stack(results)
-        rollout = self._join_rollout(self._acting, np.stack(observed), stacked_results)
-        check_metrics(self.task, stacked_results)
-        return rollout
+        check_metrics(self.task, results)
+        return self._join_rollout(self._acting, observed, results)
+
+    def _training_envs(self, count: int) -> VectorEnv | InProcessEnvs:
+        task = self.task
+        if task.env.vector_form:
+            return InProcessEnvs(task.env.vector_form, task.spec, task.record_type, count)
+        # With several seeds, a NaN reward fails only its own seed, and not the whole run.
+        return VectorEnv(task, count, allows_nan_rewards=self._mesh.seeds > 1)
 
     def _begin_shard(self, inputs: tuple, total_rollouts: Int[Array, ""]) -> _ActingState:
         """Return one shard's acting state at the start of training, with an empty history."""
@@ -260,6 +263,7 @@ class PythonCollector(Collector):
                 allows_nan_rewards=seeds > 1,
             )
         envs = self._envs
+        assert isinstance(envs, VectorEnv)
         policy = jax.device_put(one_shard(self._mesh.fetch(policy)))
         wanted_per_seed = np.broadcast_to(count if wanted is None else wanted, seeds)
         playing = (np.arange(count) < wanted_per_seed[:, None]).ravel()
@@ -296,6 +300,11 @@ class PythonCollector(Collector):
         else:
             picture = envs.render()
         self._on_frame(picture, scores_of(self.task, records)[0])
+
+
+def _copy_records(target: Records, source: Records) -> None:
+    """Copy records as bytes, since NumPy would copy them field by field."""
+    target.view(np.uint8)[:] = source.view(np.uint8)
 
 
 def _step_totals(task: PythonTask, records: Records) -> Float[np.ndarray, "env total"]:

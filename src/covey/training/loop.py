@@ -21,7 +21,7 @@ from covey.config.experiment import Experiment
 from covey.core.errors import DivergedError, EnvError, InputError, LearningWarning
 from covey.core.settings import JsonDict
 from covey.devices import cluster
-from covey.devices.mesh import DeviceMesh, choose_shards, one_shard
+from covey.devices.mesh import DeviceMesh, one_shard
 from covey.envs.protocol import Env
 from covey.evaluation.baselines import Baselines
 from covey.evaluation.summary import add_group_scores, summarise
@@ -55,6 +55,7 @@ from covey.training.progress import (
     skipped_seeds,
 )
 from covey.training.saving import Checkpoint
+from covey.training.sharding import shards_for
 from covey.training.trainer import Trainer, TrainState
 
 CHUNK_SECONDS = 0.5
@@ -87,8 +88,7 @@ class Loop:
         self.folder = folder
         self.monitor = monitor
         trainer = Trainer(experiment, env)
-        shards = choose_shards(experiment.shards, experiment.seeds, trainer.plan.sharded_sizes)
-        self.mesh = DeviceMesh(experiment.seeds, shards)
+        self.mesh = DeviceMesh(experiment.seeds, shards_for(trainer))
         self.trainer = trainer.with_shards(self.mesh.shard_axes())
         self.plan = self.trainer.plan
         self.experiment = self.plan.experiment

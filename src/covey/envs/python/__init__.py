@@ -10,8 +10,8 @@ One step travels like this:
 5. `protocol`: the record lies in shared memory, from where `VectorEnv` reads it.
 
 `Adapter` knows only PettingZoo's parallel interface. `making` creates an environment and gives it
-that interface, through `gym` for Gymnasium and `turns` for turn-based games. `atari` preprocesses
-the Atari games.
+that interface, through `gym` for Gymnasium and `turns` for turn-based games. `atari` and `ale`
+preprocess the Atari games. A few tasks train without workers, through `vector_forms`.
 
 Before training, `env` opens the environment: it pickles the factory (`pickling`), and has a worker
 inspect one instance (`inspection`). The inspection finds the spec, whether the agents are a team

@@ -23,6 +23,7 @@ from covey.envs.python.protocol import (
     InspectionReport,
     record_type,
 )
+from covey.envs.python.vector_forms import VectorForm
 from covey.envs.task import Task
 
 BUILD_TIMEOUT_FACTOR = 10
@@ -47,6 +48,8 @@ class PythonEnv:
         recipe: The pickled pair of a factory and its arguments. It is never written to a file.
         config: The settings under `env.host`.
         limit: The greatest length of an episode, if the environment declares one.
+        vector_form: A function that makes so many environments for training in this process, if
+            the environment's library has such a form of it.
     """
 
     recipe: bytes
@@ -55,6 +58,7 @@ class PythonEnv:
     limit: int | None
     adapter_options: AdapterOptions
     inspection: InspectionReport
+    vector_form: Callable[[int], VectorForm] | None = None
 
     def refuse_to_compile(self, *arguments: Any) -> NoReturn:
         raise InputError(
@@ -153,6 +157,11 @@ def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Ca
 
         game, options = atari.parse(name, options)
         return partial(atari.Atari, game), options
+    if suite == "ale":
+        from covey.envs.python import ale
+
+        rom, options = ale.parse(name, options)
+        return partial(ale.make, rom), options
 
     from covey.envs.python import making
 

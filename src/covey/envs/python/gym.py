@@ -51,6 +51,8 @@ class SingleAgentAdapter:
         self.declared: dict[str, Any] = {}
         if env.spec and env.spec.max_episode_steps:
             self.declared["horizon"] = env.spec.max_episode_steps
+        if is_from(env.unwrapped, "covey.envs.python.ale"):
+            self.declared |= env.unwrapped.declared  # type: ignore[attr-defined]
         self.known_parts = _minigrid_boards(env)
         self._terminates_at_time_limit = False
         self._reset_takes_seed = any(

@@ -110,6 +110,8 @@ def as_parallel(env: Any, options: AdapterOptions) -> Any:
 def make_gym(name: str, /, **arguments: Any) -> Any:
     """Make the Gymnasium environment `ID` or `MODULE:ID`, ignoring the case of the id."""
     module, _, env_id = name.rpartition(":")
+    if not module and env_id.lower().startswith("ale/"):
+        module = "ale_py"
     # Gymnasium's checker refuses environments with several agents, and covey has its own checks.
     arguments = {"disable_env_checker": True} | arguments
     try:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Shaped
 
 from covey.core.spec import Continuous, EnvSpec
 
@@ -89,6 +90,16 @@ class InspectionReport(NamedTuple):
     running_normaliser: bool = False
     stateful_reward_wrapper: str | None = None
     state_error: str | None = None
+
+
+class VectorStep(NamedTuple):
+    """The result of one step of a vector form. `score` is the reward before any clipping."""
+
+    observation: Shaped[np.ndarray, "env ..."]
+    reward: Float[np.ndarray, " env"]
+    score: Float[np.ndarray, " env"]
+    terminated: Bool[np.ndarray, " env"]
+    truncated: Bool[np.ndarray, " env"]
 
 
 def observation_fields(spec: EnvSpec) -> dict[str, str]:
