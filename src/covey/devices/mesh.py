@@ -93,12 +93,15 @@ class DeviceMesh:
         local_only: Whether to use only this process's devices, even in a cluster.
         key: The key under which the `ExecutableCache` stores this mesh's programs. With None, the
             programs are not cached.
+        first_seed: The number that the first seed has in its run. It is above 0 while seeds are
+            being added to a run.
     """
 
     seeds: int
     shards: int
     local_only: bool = False
     key: str | None = None
+    first_seed: int = 0
 
     @cached_property
     def grid(self) -> Mesh:
@@ -156,6 +159,7 @@ class DeviceMesh:
     def indices(self) -> Int[Array, "seed shard 2"]:
         """Return an array on the devices that gives each shard its seed index and shard index."""
         indices = np.indices(self.shape, np.int32).transpose(1, 2, 0)
+        indices[..., 0] += self.first_seed
         return cluster.to_devices(indices, self.sharding)
 
     def placed_shapes(self, tree: Tree) -> Tree:

@@ -189,6 +189,7 @@ class Loop:
         self._env_checks.after_training()
         result = self._final_scores()
         result["steps"] = self.steps
+        result["parameters"] = self.programs.parameters
         result["compile_seconds"] = compile_seconds
         result["steps_per_second"] = self.steps * self.experiment.seeds / self.seconds
         _warn(self.diagnosis.conclude(result))

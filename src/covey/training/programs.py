@@ -5,6 +5,7 @@ rest. Its first argument is a tuple of the inputs that differ between shards, an
 argument is shared by all of them.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +28,7 @@ from covey.rollouts.keys import TRAINING, EpisodeKey, ints, key_at
 from covey.rollouts.protocol import Act, RolloutSize
 from covey.training.cache_key import cache_key
 from covey.training.memory_estimate import check_fits, estimate_memory
+from covey.training.parameters import count_parameters
 from covey.training.progress import means_of
 from covey.training.trainer import Trainer, TrainState
 
@@ -42,6 +44,7 @@ class Programs:
     Attributes:
         shapes: The shapes of the training state, which begin with [seed, shard].
         memory: The estimated bytes of each part of the run.
+        parameters: The number of trainable weights in one seed's policy.
         longest_chunk: The most rollouts that one call of `train` may be asked for.
     """
 
@@ -61,6 +64,9 @@ class Programs:
         check_fits(self.memory, mesh)  # Tracing the rest can take long for a run that is too large.
         self._policy = mesh.program(self._policy_shard, self.shapes.learner, (), runs=SELDOM)
         self.policy_shapes = mesh.placed_shapes(self._policy.out_info)
+        self.parameters = count_parameters(self.policy_shapes, trainer.plan) // math.prod(
+            mesh.shape
+        )
 
         size = RolloutSize(algo.num_envs, algo.rollout_steps)
         # These shapes are None unless rollouts are collected outside the program, in workers.

@@ -86,6 +86,7 @@ def _describe(loop: Loop) -> JsonDict:
         "versions": {"python": platform.python_version()} | installed,
         "devices": [device.device_kind for device in loop.mesh.grid.devices.flat],
         "kernels": kernels.implementation(),
+        "parameters": loop.programs.parameters,
         "memory_bytes": sum(loop.programs.memory.values()),
         "steps_per_update": rollout_size / workload.updates,
         "uses_per_step": workload.updates * workload.batch_steps / rollout_size,

@@ -6,6 +6,7 @@ from covey.core.spec import Grid, Image
 from covey.devices.mesh import choose_shards
 from covey.maths.platform import on_cpu
 from covey.rollouts.collectors import runs_in_workers
+from covey.training.parameters import count_parameters
 from covey.training.trainer import Trainer
 
 SMALL_UPDATE = 1.5e7
@@ -33,7 +34,7 @@ def _acting_would_cost_more(trainer: Trainer) -> bool:
         return False
     learner = trainer.learner
     policy = jax.eval_shape(lambda: learner.policy(learner.init(jax.random.key(0))))
-    weights = sum(leaf.size for leaf in jax.tree.leaves(policy))
+    weights = count_parameters(policy, trainer.plan)
     workload = learner.workload()
     samples = workload.updates * workload.batch_steps * spec.agents
     return weights * samples < SMALL_UPDATE * trainer.experiment.algo.rollout_steps
