@@ -2,6 +2,7 @@ from . import envs as envs
 from . import extend as extend
 from .analysis.crossplay.crossplay import crossplay as crossplay
 from .analysis.dataframe import load_metrics as load_metrics
+from .analysis.grid import plot_grid as plot_grid
 from .analysis.plot import plot as plot
 from .analysis.report import report as report
 from .config.experiment import Experiment as Experiment

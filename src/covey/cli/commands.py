@@ -23,6 +23,10 @@ from covey.cli.modules import CommandGroup
 from covey.cli.running import show_run
 from covey.config.loading import check_without_jax, commented_yaml, load_experiment, preset_names
 from covey.config.results import describe_result, read_results
+from covey.config.space import parse_grid
+from covey.core.errors import InputError
+from covey.core.outputs import PICTURES, output_path
+from covey.core.settings import JsonDict
 from covey.envs.config import BUILT_IN, SUITES
 from covey.training.monitor import Monitor
 
@@ -99,17 +103,32 @@ def evaluate(
         str | None,
         typer.Option(help="The opponent: random, py:MODULE:FUNCTION, or RUN[:SEED][@best|@STEP]."),
     ] = None,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=A,B,...",
+            help="Repeat for each value of a setting. Give it again for more.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The plot of a grid: .png, .pdf or .svg. By default, grid.png."),
+    ] = None,
     best: Best = False,
     as_json: AsJson = False,
     trust: Trust = False,
 ) -> None:
     """Evaluate a run's policies. Give env.id=... to use another environment."""
     process.prepare()
+    options: JsonDict = {"episodes": episodes, "best": best, "against": against, "trust": trust}
+    if grid:
+        _evaluate_grid(run, grid, overrides or [], out or Path("grid.png"), as_json, options)
+        return
     with process.reporting_errors():
+        if out:
+            raise InputError("--out: only an evaluation with --grid draws a plot.")
         stored = covey.Run(run, trust=trust)
-        summary = stored.evaluate(
-            overrides or [], episodes=episodes, best=best, against=against, trust=trust
-        )
+        summary = stored.evaluate(overrides or [], **options)
     if as_json:
         print(json.dumps(summary))
         return
@@ -120,6 +139,21 @@ def evaluate(
     else:
         label = "Latest policy"
     print(describe_score(label, summary, stored.plan.objectives.values()))
+
+
+def _evaluate_grid(
+    run: Path, grid: list[str], overrides: list[str], out: Path, as_json: bool, options: JsonDict
+) -> None:
+    from covey.analysis.grid import describe_grid
+
+    with process.reporting_errors():
+        out = output_path(out, *PICTURES)
+        stored = covey.Run(run, trust=options["trust"])
+        result = stored.evaluate_grid(parse_grid(grid), overrides, **options)
+    text = f"{describe_grid(result)}\nPlot: {out}"
+    print(json.dumps(result | {"plot": str(out)}) if as_json else text)
+    with process.reporting_errors():  # Drawing comes last, so a full disk loses no result.
+        covey.plot_grid(result, out)
 
 
 @app.command(cls=SettingsCommand)

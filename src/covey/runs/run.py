@@ -1,6 +1,6 @@
 """`Run`, the public class of a stored run. It adds evaluation to `StoredRun`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, split_env
+from covey.config.space import grid_points
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
 from covey.core.spec import EnvSpec
@@ -15,13 +16,16 @@ from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
 from covey.evaluation.evaluator import Evaluator
 from covey.evaluation.players import seat_players
-from covey.evaluation.summary import add_group_scores, summarise
-from covey.planning.plan import make_plan
+from covey.evaluation.summary import add_group_scores, scores_by_seed, summarise
+from covey.planning.plan import RunPlan, make_plan
 from covey.planning.task import make_task
 from covey.runs.ancestry import warn_of_changed_opponents
 from covey.runs.opponents import join_stored_partners, load_opponents
 from covey.runs.references import PolicyLoader
 from covey.runs.stored_run import StoredRun
+
+MAX_GRID_POINTS = 1000
+"""The most points that a grid may have. Each point compiles new programs."""
 
 
 class Run(StoredRun):
@@ -59,21 +63,70 @@ class Run(StoredRun):
             against: The opponent, as for `eval.against`: "random", py:MODULE:FUNCTION, or a run.
             trust: Run whatever code an opponent's run names.
         """
+        result = self.evaluate_grid(
+            {}, overrides, episodes=episodes, best=best, env=env, against=against, trust=trust
+        )
+        (row,) = result["rows"]
+        del row["settings"]
+        return row
+
+    def evaluate_grid(
+        self,
+        grid: Mapping[str, Sequence[Any]],
+        overrides: Sequence[str] = (),
+        /,
+        *,
+        episodes: int | None = None,
+        best: bool = False,
+        env: EnvArgument = None,
+        against: str | PathLike | None = None,
+        trust: bool = False,
+    ) -> JsonDict:
+        """Evaluate with each combination of some settings, as `covey eval --grid` does.
+
+        `grid` has the values to try, as in `{"env.options.delay": [4, 8]}`. The other arguments are
+        those of `evaluate`. Each of the result's `rows` is what `evaluate` returns, with the row's
+        `settings` added. Its `objectives` name the scores by which the run is judged.
+        """
         if episodes is not None and episodes < 1:
             raise InputError(f"episodes: should be 1 or more, not {episodes}.")
         opponent_settings = {}
         if against is not None:
+            if "eval.against" in grid:
+                raise InputError("--against: the grid sets eval.against, so leave one of them out.")
             opponent_settings = {"eval.against": [against], "env.sides": True}
-        experiment, task = replay_settings(
-            self, overrides, env, "an evaluation", "eval.*", "seed", **opponent_settings
-        )
-        plan = make_plan(experiment, task)
-        experiment = plan.experiment
-        if opponent_settings and not plan.opposed:
-            raise InputError(
-                f"--against: the agents of {experiment.env.id} are not opposed. If they are, add "
-                "env.team_reward=opposed. To play with other partners, use covey crossplay."
+        points = grid_points(grid, limit=MAX_GRID_POINTS)
+
+        evaluations = []
+        for point in points:  # A mistake in any point is found before an episode is played.
+            settings = opponent_settings | point
+            experiment, task = replay_settings(
+                self, overrides, env, "an evaluation", "eval.*", "seed", **settings
             )
+            plan = make_plan(experiment, task)
+            if opponent_settings and not plan.opposed:
+                raise InputError(
+                    f"--against: the agents of {experiment.env.id} are not opposed. If they are, "
+                    "add env.team_reward=opposed. To play with other partners, use covey crossplay."
+                )
+            evaluations.append(self._prepare_evaluation(plan, task, episodes, best, trust))
+
+        rows = [
+            {"settings": point} | evaluate()
+            for point, evaluate in zip(points, evaluations, strict=True)
+        ]
+        objectives = [
+            name
+            for name in plan.objectives.values()
+            if all(name in scores_by_seed(row) for row in rows)
+        ]
+        return {"rows": rows, "objectives": objectives or ["return"]}
+
+    def _prepare_evaluation(
+        self, plan: RunPlan, task: Task, episodes: int | None, best: bool, trust: bool
+    ) -> Callable[[], JsonDict]:
+        """Read the policies that are to play `task`, and return a function that scores them."""
+        experiment = plan.experiment
         if experiment.eval.share and self.result:  # The budget may have cut the episodes.
             episodes = episodes or self.result.get("episodes_by_seed", self.result["episodes"])
 
@@ -86,16 +139,19 @@ class Run(StoredRun):
         if plan.scored_with_partners and self._is_training_game(experiment, task.spec):
             with_pool = join_stored_partners(self._folder, plan, task.spec, policies)
 
-        mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)
-        players = seat_players(
-            plan.matchups,
-            mesh.stack(policies),
-            {label: mesh.stack(opponent) for label, opponent in opponents.items()},
-            mesh.stack(with_pool) if with_pool else None,
-        )
-        with closing(Evaluator(task, mesh, players, experiment.eval, plan.groups)) as evaluator:
-            stats = evaluator.score(players, experiment.seed, episodes)
-        return add_group_scores(summarise(stats, self.failed_seeds), plan.groups, plan.matchups)
+        def evaluate() -> JsonDict:
+            mesh = DeviceMesh(experiment.seeds, experiment.shards or 1)
+            players = seat_players(
+                plan.matchups,
+                mesh.stack(policies),
+                {label: mesh.stack(opponent) for label, opponent in opponents.items()},
+                mesh.stack(with_pool) if with_pool else None,
+            )
+            with closing(Evaluator(task, mesh, players, experiment.eval, plan.groups)) as evaluator:
+                stats = evaluator.score(players, experiment.seed, episodes)
+            return add_group_scores(summarise(stats, self.failed_seeds), plan.groups, plan.matchups)
+
+        return evaluate
 
     def _is_training_game(self, experiment: Experiment, spec: EnvSpec) -> bool:
         """Return whether this is the environment that the run trained on, with the same agents."""
@@ -113,6 +169,7 @@ def replay_settings(
     overrides: Sequence[str],
     env: EnvArgument,
     purpose: str,
+    /,
     *allowed: str,
     **extra_settings: Any,
 ) -> tuple[Experiment, Task]:
