@@ -60,6 +60,7 @@ from covey.core.spec import (
     Vector,
 )
 from covey.diagnostics.algorithm import check_algorithm
+from covey.diagnostics.network import check_network
 from covey.envs.wrappers import Wrapper
 from covey.kernels import add_norm
 from covey.kernels.reference import layer_norm
@@ -91,6 +92,7 @@ from covey.networks.config import MixerConfig, NetworkConfig, TransformerConfig
 from covey.networks.critics import VALUE_HEAD, ActorCritic, EncodingCritic, central
 from covey.networks.custom import CustomMixer
 from covey.networks.encoders import as_numbers, make_encoder
+from covey.networks.factory import NetworkInputs
 from covey.networks.layers import MLP, Dense
 from covey.networks.memories import make_memory
 from covey.networks.network import Network, Outputs
@@ -168,6 +170,7 @@ __all__ = [
     "MultiDiscrete",
     "Network",
     "NetworkConfig",
+    "NetworkInputs",
     "Noise",
     "NonNegative",
     "Optimiser",
@@ -220,6 +223,7 @@ __all__ = [
     "blank_timestep",
     "central",
     "check_algorithm",
+    "check_network",
     "choice",
     "choose",
     "explained_variance",

@@ -30,9 +30,11 @@ class MAPPO(PPO):
     def make_critic(self, key: PRNGKeyArray) -> Network | EncodingCritic:
         """Return a network with the actor's settings, whose observation is the global state.
 
-        If the environment has no global state, all the agents' observations take its place.
+        If the environment has no global state, all the agents' observations take its place. The
+        critic needs no messages, and a user's network is made for an agent's observation.
         """
-        network = self.config.network
+        built_in = {"communication": "none", "factory": None, "options": {}}
+        network = self.config.network.model_copy(update=built_in)
         state = self.spec.state
         if self._critic_encodes_images():
             return EncodingCritic(network, self.spec, key)

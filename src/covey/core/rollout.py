@@ -15,10 +15,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from covey.core.spec import Continuous, Discrete, EnvSpec
 from covey.core.step import Observation, Step
+
+
+class Inbox(NamedTuple):
+    """The messages from agents that other policies play, and which agents each message reaches."""
+
+    messages: Float[Array, "*batch sender item"]
+    hears: Bool[Array, "*batch agent sender"]
 
 
 class TimeStep(NamedTuple):
@@ -41,6 +48,9 @@ class TimeStep(NamedTuple):
             bootstrapped. It is None unless the spec has `cuts_agents`.
         waiting: Which living agents are not to move, whatever their action mask says. It is None
             if no agent ever waits.
+        hears: Whether each agent can hear each of the agents. Nobody hears a dead agent. It is
+            None if every living agent is heard, so read it with `hearing`.
+        inbox: The messages of teammates that other policies play, or None if there are none.
     """
 
     observation: Observation
@@ -53,6 +63,8 @@ class TimeStep(NamedTuple):
     seat: Int[Array, "*batch agent"] | None = None
     cut: Bool[Array, "*batch agent"] | None = None
     waiting: Bool[Array, "*batch agent"] | None = None
+    hears: Bool[Array, "*batch agent sender"] | None = None
+    inbox: Inbox | None = None
 
     def global_state(self) -> Float[Array, "*batch state"]:
         """Return the global state as a vector. Without one, concatenate all the observations."""
@@ -81,13 +93,33 @@ class TimeStep(NamedTuple):
         # A multi-discrete action is a decision if any of its parts has a choice.
         return moving & has_choice.reshape(*self.alive.shape, -1).any(-1)
 
+    def hearing(self) -> Bool[Array, "*batch agent sender"]:
+        """Return whether each agent can hear each of the agents."""
+        if self.hears is not None:
+            return self.hears
+        return jnp.repeat(self.alive[..., None, :], self.alive.shape[-1], axis=-2)
+
+    def with_hearing(self) -> "TimeStep":
+        """Fill in `hears`, so that the dead stay silent if learning later counts them as alive."""
+        return self._replace(hears=self.hearing())
+
+    def with_senders(self, senders: Bool[ArrayLike, "*#batch agent"]) -> "TimeStep":
+        """Return the time step in which only these agents can be heard."""
+        return self._replace(hears=self.hearing() & jnp.expand_dims(senders, -2))
+
     def of_seats(self, seats: tuple[int, ...]) -> "TimeStep":
         """Return the time step with only the agents in `seats`."""
-        return self.map_agents(lambda array: of_seats(array, seats, self.first.ndim))
+        axis = self.first.ndim
+        selected = self.map_agents(lambda array: of_seats(array, seats, axis))
+        hears = of_seats(of_seats(self.hears, seats, axis), seats, axis + 1)
+        inbox = self.inbox
+        if inbox is not None:
+            inbox = inbox._replace(hears=of_seats(inbox.hears, seats, axis))
+        return selected._replace(hears=hears, inbox=inbox)
 
     def map_agents(self, change: Callable[[Array], Array]) -> "TimeStep":
-        """Apply `change` to each array that has an agent axis."""
-        per_agent = self._replace(state=None, first=None)  # type: ignore[arg-type]
+        """Apply `change` to each array that has an agent axis. `hears` and `inbox` are dropped."""
+        per_agent = self._replace(state=None, first=None, hears=None, inbox=None)  # type: ignore[arg-type]
         return jax.tree.map(change, per_agent)._replace(state=self.state, first=self.first)
 
 
@@ -147,6 +179,11 @@ class Rollout(NamedTuple):
         team_reward = self.outcome.team_reward[..., None]
         return jnp.where(self.timestep.alive, self.outcome.reward, team_reward)
 
+    def with_hearing(self) -> "Rollout":
+        """Apply `TimeStep.with_hearing` to the time steps and to their successors."""
+        outcome = self.outcome._replace(successor=self.outcome.successor.with_hearing())
+        return self._replace(timestep=self.timestep.with_hearing(), outcome=outcome)
+
 
 def of_seats(tree: Any, seats: tuple[int, ...], axis: int) -> Any:
     """Select the agents in `seats` from every array of `tree`, whose agent axis is `axis`."""
@@ -182,6 +219,7 @@ def blank_timestep(spec: EnvSpec) -> TimeStep:
         first=jnp.array(True),
         cut=jnp.zeros(spec.agents, bool) if spec.cuts_agents else None,
         waiting=jnp.zeros(spec.agents, bool) if spec.turns else None,
+        hears=jnp.ones((spec.agents, spec.agents), bool) if spec.limits_hearing else None,
     )
 
 
@@ -200,6 +238,11 @@ def first_timestep(spec: EnvSpec, step: Step) -> TimeStep:
         legal=legal,
         alive=template.alive if step.alive is None else jnp.asarray(step.alive, bool),
     )
+    if spec.limits_hearing:
+        if step.hears is not None:
+            hears_itself = jnp.eye(spec.agents, dtype=bool)
+            timestep = timestep._replace(hears=jnp.asarray(step.hears, bool) | hears_itself)
+        timestep = timestep.with_senders(timestep.alive)
     if not spec.turns:
         return timestep
 

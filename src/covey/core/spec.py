@@ -222,6 +222,7 @@ class EnvSpec:
             in only the observations at its moves.
         watches_turns: Whether, in a turn-based game, an agent's memory also takes in what the
             agent observes while it waits.
+        limits_hearing: Whether the environment says who can hear whom, in `Step.hears`.
     """
 
     agents: int
@@ -234,6 +235,7 @@ class EnvSpec:
     groups: dict[str, tuple[int, ...]] | None = None
     turns: bool = False
     watches_turns: bool = False
+    limits_hearing: bool = False
 
     def __hash__(self) -> int:
         return hash(repr(self))
@@ -242,6 +244,16 @@ class EnvSpec:
     def opposed(self) -> bool:
         """Whether the agents play against each other."""
         return self.agents > 1 and self.team_reward is None
+
+    @property
+    def teammates(self) -> Bool[np.ndarray, "agent agent"]:
+        """Whether each two agents are on the same side. Every agent is its own teammate."""
+        if not self.opposed:
+            return np.ones((self.agents, self.agents), bool)
+        same_side = np.eye(self.agents, dtype=bool)
+        for seats in (self.groups or {}).values():
+            same_side[np.ix_(seats, seats)] = True
+        return same_side
 
     @property
     def freezes_memory(self) -> bool:

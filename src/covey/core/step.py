@@ -14,7 +14,7 @@ Observation = Shaped[Array, "*batch agent item"] | dict[str, Shaped[Array, "*bat
 class Step(NamedTuple):
     """The result of a reset or a step in a single environment.
 
-    A reset needs only `observation`, with `state`, `legal`, `alive` and `waiting` if the
+    A reset needs only `observation`, with `state`, `legal`, `alive`, `waiting` and `hears` if the
     environment has them. The step that ends an episode returns the episode's true last
     observation. The environment does not reset itself, because covey does that.
 
@@ -35,6 +35,8 @@ class Step(NamedTuple):
         waiting: In a turn-based game, which agents are not to move. The environment must ignore
             their actions, but may still reward them. By default, an agent waits if it has only
             one legal action.
+        hears: Who can hear whom, if the spec has `limits_hearing`. `hears[i, j]` is true if a
+            message from agent j reaches agent i. By default, every message reaches every teammate.
     """
 
     observation: Observation
@@ -46,3 +48,4 @@ class Step(NamedTuple):
     alive: Bool[Array, " agent"] | None = None
     metrics: Mapping[str, Shaped[ArrayLike, ""]] | None = None
     waiting: Bool[Array, " agent"] | None = None
+    hears: Bool[Array, "agent sender"] | None = None

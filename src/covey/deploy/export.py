@@ -13,6 +13,7 @@ from covey.deploy.export_check import check_jax, check_onnx
 from covey.deploy.export_interface import NamedInputs, act_in_batch, act_on_row, example_inputs
 from covey.envs.config import OBJECT_ID
 from covey.kernels.library import reference_only
+from covey.policies.joint import JointPolicy
 from covey.policies.policy import AbstractPolicy
 from covey.runs.run import Run, replay_settings
 
@@ -44,6 +45,8 @@ def export(
     path = output_path(out or run.path / "policy.jax", ".jax", ".onnx")
     policy = run.policy(seed, best=best, group=group)
     _check_groups_exportable(run, group)
+    if group and policy.channel:
+        _check_hears_no_other_group(run, group)
     if greedy is False and not policy.stochastic:
         raise InputError("--sample: this policy is always greedy, as Q-learning's are.")
     if greedy is None:
@@ -71,6 +74,15 @@ def _check_groups_exportable(run: Run, chosen_group: str | None) -> None:
                 f"--group: '{name}' is played by {groups[name].play}, and random and scripted "
                 f"groups are not exported. Name another: {', '.join(trained)}."
             )
+
+
+def _check_hears_no_other_group(run: Run, group: str) -> None:
+    whole = run.policy_template(run.spec)
+    if isinstance(whole, JointPolicy) and whole.speakers(group):
+        raise InputError(
+            f"--group: '{group}' hears other groups (algo.network.communication), so it cannot act "
+            "alone. Leave --group out, to export them together."
+        )
 
 
 def _agents_can_die(run: Run) -> bool:

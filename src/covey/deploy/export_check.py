@@ -14,7 +14,7 @@ from covey.core.spec import Bytes, Image
 from covey.deploy.export_interface import NamedInputs, pack
 from covey.kernels.library import reference_only
 from covey.maths.arrays import by_name
-from covey.networks.network import Network
+from covey.networks.network import networks_in
 from covey.policies.policy import AbstractPolicy, PolicyMemory
 
 EPISODES = 8
@@ -143,6 +143,8 @@ def _random_inputs(
     if "alive" in inputs:
         step["alive"] = uniform() < 0.8
         step["alive"][:, 0] |= ~step["alive"].any(-1)  # Some agent must be alive.
+    if "hears" in inputs:
+        step["hears"] = uniform(spec.agents) < 0.7
     if "reward" in inputs:
         step["reward"] = uniform() if time > 0 else np.zeros((EPISODES, spec.agents), np.float32)
     if randomness == "noise":
@@ -167,8 +169,4 @@ def _export_error(fault: str) -> InputError:
 
 
 def _uses_bfloat16(policy: AbstractPolicy) -> bool:
-    def is_network(node: Any) -> bool:
-        return isinstance(node, Network)
-
-    networks = filter(is_network, jax.tree.leaves(policy, is_leaf=is_network))
-    return any(network.config.precision == "bfloat16" for network in networks)
+    return any(network.config.precision == "bfloat16" for network in networks_in(policy))

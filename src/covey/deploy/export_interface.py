@@ -35,6 +35,8 @@ def example_inputs(policy: AbstractPolicy, *, alive: bool) -> NamedInputs:
         inputs["reward"] = template.previous_reward
     if alive:
         inputs["alive"] = template.alive
+    if policy.listens and template.hears is not None:
+        inputs["hears"] = template.hears
     return inputs
 
 

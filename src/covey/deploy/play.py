@@ -99,7 +99,10 @@ class HumanPlay:
         """Return the policy's action for every seat, with the person's move in their seat."""
         self._key, key = jax.random.split(self._key)
         noise = draw_noise(key, self._task.spec, 1)
-        batch = take(timestep, None)  # This adds an axis of one environment.
+        is_policys = np.arange(self._task.spec.agents) != self._seat  # The person sends no message.
+        batch = take(
+            timestep.with_senders(is_policys), None
+        )  # This has an axis of one environment.
         self._carry, batch_actions = _perform(self._policy, self._carry, batch, noise, self._greedy)
         actions = np.array(batch_actions[0])
         moving = timestep.moving()

@@ -18,6 +18,7 @@ from covey.config.registry import find_algorithm
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
 from covey.core.spec import Continuous, Discrete
+from covey.diagnostics.network import check_network
 from covey.diagnostics.probes import GAMMA, PROBES, Probe, Stage, stack_stages
 from covey.envs.config import OBJECT_ID
 from covey.envs.options import match
@@ -62,6 +63,8 @@ def check_algorithm(
         probe = PROBES["memory" if ability == "resume" else ability]
         stages = stack_stages(probe.stages)
         continuous = ability == "continuous" or Discrete not in algorithm_class.actions
+        if ability == "memory" and experiment.algo.network.factory is not None:
+            check_network(experiment, env=Probe(stages, probe.agents, continuous))
         if ability == "resume":
             problem = _resume_problem(experiment, Probe(stages, probe.agents, continuous))
             scores[ability] = 0.0 if problem else 1.0

@@ -87,6 +87,10 @@ class Learner(Protocol):
         """
         return self.policy(state).initial_carry(envs)
 
+    def policy_carry(self, carry: Any) -> Any:
+        """Return the part of the carry of `act` that is the policy's, for passing on messages."""
+        return carry
+
     def act(
         self, state: Any, carry: Any, timestep: TimeStep, noise: Noise, clock: Clock
     ) -> tuple[Any, Action, Any]:

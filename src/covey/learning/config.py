@@ -170,6 +170,8 @@ class LearnerConfig(OptimiserConfig):
         if network.reads_entities:
             names += ["transformer.heads", "transformer.attention", "transformer.embedding_relu"]
         values = {f"network.{name}": value for name, value in dotted(network) if name in names}
+        if network.factory is not None:
+            return values | {"network.factory": network.factory, "network.options": network.options}
         if network.memory.startswith("py:"):  # Only the factory knows its options' defaults.
             return values | {"network.memory_options": network.memory_options}
         options = read_memory_options(network.memory, network.memory_options)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from covey.core.errors import InputError
-from covey.core.rollout import Rollout
+from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import EnvSpec
 from covey.learning.base import Algorithm
 from covey.maths.averages import Mean, Metrics, masked_mean
@@ -59,6 +59,14 @@ class BaseLearner(Algorithm):
     def make_policy(cls, config: Any, spec: EnvSpec, key: PRNGKeyArray) -> Policy:
         network = Network(config.network, spec, cls.heads(config, spec), key)
         return Policy(network, cls.stochastic)
+
+    def template_timestep(self) -> TimeStep:
+        timestep = super().template_timestep()
+        return timestep.with_hearing() if self.config.network.may_listen else timestep
+
+    def to_store(self, rollout: Rollout) -> Rollout:
+        """Return the rollout with the fields that `template_timestep` has."""
+        return rollout.with_hearing() if self.config.network.may_listen else rollout
 
     def reward_bonus(self, state: Any, rollout: Rollout) -> tuple[PerAgent, Metrics]:
         """Return what to add to the rewards [time, env, agent], and its metrics. By default, 0.

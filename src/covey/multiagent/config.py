@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from covey.core.errors import InputError
+from covey.core.errors import InputError, blamed_on_setting
 from covey.core.settings import (
     Count,
     CountOrZero,
@@ -101,6 +101,7 @@ class WithPool(LearnerConfig):
             raise InputError(
                 f"algo.pool.blocks: {pool.blocks} does not divide algo.num_envs ({self.num_envs})."
             )
+        self.network.refuse("communication", reason="algo.pool's partners exchange no messages")
         if not self.network.shared:
             raise InputError(
                 "algo.network.shared: with a pool, one network learns every seat. Set it to true."
@@ -159,6 +160,9 @@ def with_member_network(
     pool = pool_of(config)
     if not pool.members:
         return config
+    for name, network in networks.items():
+        with blamed_on_setting(f"algo.pool.members: {name}"):
+            network.refuse("communication", reason="a pool's partners exchange no messages")
     (first_name, first_network), *others = networks.items()
     if pool.latest_self:
         others.append(("this run's latest self", config.network))

@@ -4,13 +4,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
+from covey.core.errors import InputError
 from covey.core.groups import GroupConfig, Groups
-from covey.core.rollout import Rollout, TimeStep, of_seats
+from covey.core.rollout import Rollout, TimeStep, blank_timestep, of_seats
 from covey.core.spec import EnvSpec
 from covey.learning.base import Clock, Learner, Workload
+from covey.learning.hooks import BaseLearner
 from covey.maths.averages import Metrics
+from covey.maths.batching import take
 from covey.maths.choice import pick
 from covey.policies.joint import JointPolicy, group_roles, join_groups, joint_action
 from covey.policies.policy import AbstractPolicy, Action, Noise
@@ -43,6 +47,9 @@ class GroupLearner(Learner):
     """One learner for each group, which the training loop sees as a single learner.
 
     Its state, carry and extras are dictionaries by group. Its metrics are named GROUP/METRIC.
+
+    A group learns from another group's messages as it does from its observations, so no gradient
+    passes between groups.
     """
 
     def __init__(self, learners: Mapping[str, Learner], groups: Groups, spec: EnvSpec) -> None:
@@ -55,7 +62,15 @@ class GroupLearner(Learner):
 
     def init(self, key: PRNGKeyArray) -> ByGroup:
         keys = self._split_key(key)
-        return {name: self.learners[name].init(keys[name]) for name in keys}
+        state = {name: self.learners[name].init(keys[name]) for name in keys}
+        listeners = self._listeners(state)
+        if listeners:  # Their replay buffers need room for the messages.
+            blank = take(blank_timestep(self.spec), None)
+            templates = self._timesteps(state, self.initial_carry(state, 1), blank)
+            for name, learner in listeners.items():
+                template = take(templates[name], 0)
+                state[name] = learner.with_template_timestep(template).init(keys[name])
+        return state
 
     def policy(self, state: ByGroup) -> JointPolicy:
         policies = {name: learner.policy(state[name]) for name, learner in self.learners.items()}
@@ -88,11 +103,12 @@ class GroupLearner(Learner):
         next_carry = {}
         actions = {}
         extras = {}
+        timesteps = self._timesteps(state, carry, timestep)
         for role in roles:
             name = role.name
-            group_timestep, group_noise = role.inputs(timestep, noise)
+            group_noise = of_seats(noise, role.observed, 1)
             next_carry[name], actions[name], extras[name] = self.learners[name].act(
-                state[name], carry[name], group_timestep, group_noise, clock
+                state[name], carry[name], timesteps[name], group_noise, clock
             )
         return next_carry, joint_action(roles, actions), extras
 
@@ -101,12 +117,56 @@ class GroupLearner(Learner):
     ) -> tuple[ByGroup, Metrics]:
         next_state = {}
         metrics: Metrics = {}
+        listeners = self._listeners(state)
         for name, group_key in self._split_key(key).items():
             part = group_rollout(rollout, name, self.groups[name], self.spec)
+            if name in listeners:
+                part = self._with_messages(state, rollout, name, part)
             learner = self.learners[name]
             next_state[name], group_metrics = learner.update(state[name], part, group_key, clock)
             metrics |= {f"{name}/{metric}": mean for metric, mean in group_metrics.items()}
         return next_state, metrics
+
+    def _listeners(self, state: ByGroup) -> dict[str, BaseLearner]:
+        """Return the learners of the groups that learn, and whose agents communicate."""
+        listeners = {}
+        for name, part in self.policy(state).parts.items():
+            learner = self.learners[name]
+            if part.channel is None or isinstance(learner, Frozen):
+                continue
+            if not isinstance(learner, BaseLearner):
+                raise InputError(
+                    f"groups.{name}.algo.network.communication: in a run with several groups, "
+                    "this needs PPO, Q-learning, PQN or a subclass of one of them."
+                )
+            listeners[name] = learner
+        return listeners
+
+    def _timesteps(self, state: ByGroup, carry: ByGroup, timestep: TimeStep) -> dict[str, TimeStep]:
+        """Return each group's seats of a time step, with the messages that reach them."""
+        policy = self.policy(state)
+        memory = {
+            name: self.learners[name].policy_carry(carry[name])
+            for name, part in policy.parts.items()
+            if part.channel
+        }
+        return policy.part_timesteps(memory, timestep)
+
+    def _with_messages(self, state: ByGroup, rollout: Rollout, name: str, part: Rollout) -> Rollout:
+        """Add to a group's `part` of a rollout what it heard at each step and each successor."""
+
+        def add(seen: TimeStep, carry: ByGroup, whole: TimeStep) -> TimeStep:
+            heard = self._timesteps(state, carry, whole)[name]
+            return seen._replace(hears=heard.hears, inbox=heard.inbox)
+
+        next_carry = jax.tree.map(
+            lambda each, last: jnp.concatenate([each[1:], last[None]]),
+            rollout.carry,
+            rollout.last_carry,
+        )
+        timestep = jax.vmap(add)(part.timestep, rollout.carry, rollout.timestep)
+        successor = jax.vmap(add)(part.outcome.successor, next_carry, rollout.outcome.successor)
+        return part._replace(timestep=timestep, outcome=part.outcome._replace(successor=successor))
 
     def _split_key(self, key: PRNGKeyArray) -> dict[str, PRNGKeyArray]:
         """Return a key for each group. The order in which groups are listed makes no difference."""

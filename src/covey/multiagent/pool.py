@@ -139,6 +139,8 @@ class PartnerPool(Learner):
         if has_users_classes(policy):  # A pool plays all its members' weights as one `Network`.
             name = type(policy.network).__name__
             raise InputError(f"algo.pool: a {name} of your own making cannot be a partner.")
+        with blamed_on_setting("algo.pool.members"):
+            policy.check_takes([0])
         action_heads = policy_heads(self.spec)
         heads = policy.network.body.heads
         heads = {name: head for name, head in heads.items() if name in action_heads}

@@ -127,6 +127,9 @@ class TransformerConfig(Settings):
 class NetworkConfig(Settings):
     """The settings of an agent's network: encoder, then dense layers, then memory, then heads."""
 
+    WITHOUT_FACTORY: ClassVar[str] = "algo.network.factory=null"
+    """What the settings of the built-in layers need, to have an effect."""
+
     encoder: Annotated[str, Word, built_in_or_factory("auto", "flat")] = "auto"
     """How each part of the observation becomes a vector. auto uses convolutions for grids and
     images, and flattens other parts; flat flattens every part; py:MODULE:FACTORY is yours."""
@@ -169,6 +172,16 @@ class NetworkConfig(Settings):
     precision: Annotated[Literal["float32", "bfloat16"], Word] = "float32"
     """The dtype of the agents' networks' products: float32 or bfloat16. The weights and the
     losses are always float32."""
+    communication: Annotated[Literal["none", "mean", "attention"], Word] = "none"
+    """How an agent combines its teammates' messages at each step: none, mean (CommNet) or attention
+    (TarMAC)."""
+    message_width: Width = 32
+    """The size of each agent's message. With attention, a key of 16 more numbers goes with it."""
+    factory: str | None = None
+    """A whole network of your own, as py:MODULE:FACTORY. It replaces the encoder, the dense layers
+    and the memory."""
+    options: JsonDict = Field(default_factory=dict)
+    """The keyword arguments of your network's factory."""
     transformer: TransformerConfig = TransformerConfig()
 
     def __hash__(self) -> int:
@@ -215,9 +228,38 @@ class NetworkConfig(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_factory_and_communication(self) -> Self:
+        if self.factory is None and self.options:
+            raise InputError(
+                "algo.network.options: these need algo.network.factory=py:MODULE:FACTORY. A "
+                "memory's options are under algo.network.memory_options."
+            )
+        if self.factory is not None and self.communicates:
+            raise InputError(
+                "algo.network.communication: algo.network.factory replaces the layers that send "
+                "messages. Set it to none. Your network can see the whole team instead."
+            )
+        if self.reads_entities:
+            self.refuse("communication", "factory", reason="algo.network.memory is transformer")
+        return self
+
+    def refuse(self, *names: str, reason: str) -> None:
+        """Raise an error if one of these settings is not at its default."""
+        for name in names:
+            if getattr(self, name) != NetworkConfig.model_fields[name].default:
+                raise InputError(
+                    f"algo.network.{name}: {getattr(self, name)} cannot be used, because {reason}."
+                )
+
     def idle(self) -> dict[str, str]:
         """Return the settings that have no effect, each with what it would need to have one."""
         needs: dict[str, str] = {}
+        if not self.communicates:
+            needs["message_width"] = "algo.network.communication"
+        if self.factory is not None:
+            replaced = ["encoder", "grid_channels", "layers", "memory*", "precision"]
+            needs |= dict.fromkeys(replaced, self.WITHOUT_FACTORY)
         if self.memory == "none":
             needs |= dict.fromkeys(["memory_width", "memory_layers"], "a memory")
         if not self.shared:
@@ -225,9 +267,20 @@ class NetworkConfig(Settings):
         if self.reads_entities:
             needs |= dict.fromkeys(["layers", "agent_id"], "a network that is not a transformer")
         has_dense_layers = self.layers and not self.reads_entities
-        if not has_dense_layers and not self.head_layers:
+        if not (has_dense_layers or self.head_layers or self.communicates):
             needs |= dict.fromkeys(["activation", "layer_norm"], "a hidden dense layer")
+        if self.factory is not None and not self.head_layers:
+            needs |= dict.fromkeys(["activation", "layer_norm"], self.WITHOUT_FACTORY)
         return needs
+
+    @property
+    def communicates(self) -> bool:
+        return self.communication != "none"
+
+    @property
+    def may_listen(self) -> bool:
+        """Whether the network may read who can hear whom. Only a factory's module can say."""
+        return self.communicates or self.factory is not None
 
     @property
     def sums_memory_layers(self) -> bool:

@@ -6,7 +6,7 @@ The user writes a module for one sample. A wrapper checks the module, and maps i
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,19 +20,48 @@ from covey.core.spec import ObservationSpec
 from covey.maths.batching import select
 
 
+class ComplexParts(NamedTuple):
+    """A complex array as two real ones, since optimisers, files and exports take real numbers."""
+
+    real: Float[Array, "*shape"]
+    imag: Float[Array, "*shape"]
+
+
+def split_complex(tree: Any) -> Any:
+    """Replace each complex array by its `ComplexParts`."""
+    return jax.tree.map(lambda x: ComplexParts(x.real, x.imag) if jnp.iscomplexobj(x) else x, tree)
+
+
+def join_complex(tree: Any) -> Any:
+    """Undo `split_complex`."""
+
+    def is_parts(node: Any) -> bool:
+        return isinstance(node, ComplexParts)
+
+    def join(node: Any) -> Any:
+        return jax.lax.complex(*map(jnp.float32, node)) if is_parts(node) else node
+
+    return jax.tree.map(join, tree, is_leaf=is_parts)
+
+
 class Custom(eqx.Module):
     """A user's Equinox module, split so that only its floating-point arrays count as weights.
 
     The constructor calls the factory that `reference` names. It passes `arguments` by position,
     and uses their names and the name of the `setting` only in error messages. It passes `options`,
-    the values of SETTING_options, by keyword. They are None if the part has no such setting.
+    the values of `options_setting`, by keyword. They are None if the part has no such setting.
     """
 
     weights: Any
     rest: Any = eqx.field(static=True)
 
     def __init__(
-        self, reference: str, setting: str, options: JsonDict | None = None, **arguments: Any
+        self,
+        reference: str,
+        setting: str,
+        options: JsonDict | None = None,
+        options_setting: str = "",
+        **arguments: Any,
     ) -> None:
         factory = load_factory(reference, setting)
         signature = inspect.signature(factory)
@@ -47,11 +76,12 @@ class Custom(eqx.Module):
         for name in arguments:
             if name in options:
                 raise InputError(
-                    f"{setting}_options.{name}: covey passes this argument itself. Leave it out."
+                    f"{options_setting}.{name}: covey passes this argument itself. Leave it out."
                 )
         with_arguments = partial(factory, *arguments.values())
-        module = call_with_options(with_arguments, options, f"{setting}_options")
-        self.weights, self.rest = eqx.partition(module, eqx.is_inexact_array)
+        module = call_with_options(with_arguments, options, options_setting)
+        weights, self.rest = eqx.partition(module, eqx.is_inexact_array)
+        self.weights = split_complex(weights)
 
     def check(self, setting: str, contract: str, meets_contract: Callable[[Any], bool]) -> None:
         """Raise an error that states the `contract` unless `meets_contract(module)` is true.
@@ -67,8 +97,9 @@ class Custom(eqx.Module):
         reason = ""
         try:
             jax.eval_shape(run_test)
-        except (AttributeError, TypeError, ValueError) as error:
-            reason = f" It raised: {error}"
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+            first_line, _, _ = str(error).partition("\n")
+            reason = f" It raised {type(error).__name__}: {first_line}"
         has_other_arrays = any(eqx.is_array(leaf) for leaf in jax.tree.leaves(self.rest))
         if not passed or has_other_arrays:
             raise InputError(
@@ -78,7 +109,7 @@ class Custom(eqx.Module):
 
     @property
     def module(self) -> Any:
-        return eqx.combine(self.weights, self.rest)
+        return eqx.combine(join_complex(self.weights), self.rest)
 
 
 class CustomEncoder(eqx.Module):
@@ -123,7 +154,9 @@ class CustomMemory(eqx.Module):
         contract = (
             f"module(module.initial(), inputs) gives a state of the same shape and {width} outputs"
         )
-        self.custom = Custom(reference, setting, options, inputs=inputs, width=width, key=key)
+        self.custom = Custom(
+            reference, setting, options, f"{setting}_options", inputs=inputs, width=width, key=key
+        )
         self.custom.check(setting, contract, meets_contract)
 
     def initial(self) -> Any:

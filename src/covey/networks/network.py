@@ -1,10 +1,10 @@
 """The network of a whole team, which prepares the agents' inputs and runs their torsos.
 
-The layers themselves are in `torsos.py`.
+The layers themselves are in `torsos.py`, `communication.py` and `factory.py`.
 """
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,14 +20,17 @@ from covey.core.rollout import TimeStep, blank_timestep
 from covey.core.spec import Bytes, Continuous, Discrete, Entities, EnvSpec, ObservationSpec, Vector
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, one_step, select, take
+from covey.networks.communication import TalkingTorso, receive
 from covey.networks.config import NetworkConfig
 from covey.networks.encoders import as_numbers
+from covey.networks.factory import FactoryTorso
 from covey.networks.lru import ComplexState, Decay
 from covey.networks.normaliser import RunningNormaliser
 from covey.networks.torsos import ActionHead, EntityTorso, Head, Inputs, Torso
 
 Outputs = dict[str, Float[Array, "*batch agent item"]]
 """The output of each of a network's heads, by the head's name."""
+AnyTorso = Torso | EntityTorso | FactoryTorso
 
 
 class Network(eqx.Module):
@@ -47,7 +50,7 @@ class Network(eqx.Module):
     """
 
     scalers: list[RunningNormaliser | None]
-    body: Torso | EntityTorso
+    body: AnyTorso
     config: NetworkConfig = eqx.field(static=True)
     spec: EnvSpec = eqx.field(static=True)
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
@@ -58,6 +61,8 @@ class Network(eqx.Module):
     ) -> None:
         if spec.freezes_memory:
             _check_turn_based_inputs(config)
+        if spec.turns:
+            config.refuse("communication", reason="this game is played in turns")
         self.config = config
         self.spec = spec
         self.shapes = tuple((name, head.shape) for name, head in heads.items())
@@ -65,16 +70,21 @@ class Network(eqx.Module):
         layouts = jax.tree.leaves(spec.observation)
         self.scalers = [_make_scaler(config, spec, layout) for layout in layouts]
 
-        torso_class = EntityTorso if config.reads_entities else Torso
+        torso_class = _torso_class(config)
         example = take(self._torso_inputs(blank_timestep(spec)), jnp.newaxis)
 
-        def make_torso(key: PRNGKeyArray) -> Torso | EntityTorso:
+        def make_torso(key: PRNGKeyArray) -> AnyTorso:
             return torso_class(config, spec, heads, example, key)
 
         if config.shared:
             self.body = make_torso(key)
         else:
             self.body = jax.vmap(make_torso)(jax.random.split(key, spec.agents))
+
+    @property
+    def sees_team(self) -> bool:
+        """Whether this is a user's network that takes all its agents' observations at once."""
+        return isinstance(self.body, FactoryTorso) and self.body.sees_team
 
     def initial_memory(self, envs: int) -> Any:
         """Return every agent's hidden state at the start of an episode, in `envs` environments."""
@@ -123,28 +133,36 @@ class Network(eqx.Module):
         return eqx.tree_at(lambda network: network.scalers, self, scalers)
 
     def _run(self, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
+        if isinstance(self.body, FactoryTorso):  # A user's network chooses its own precision.
+            return self._run_in(None, memory, timestep)
         if self.config.precision == "bfloat16" and kernels.is_fused():
             # A CPU's kernels take float32 arrays, and round only the factors of their products.
             with kernels.bfloat16_products(True):
                 return self._run_in("float32", memory, timestep)
         return self._run_in(self.config.precision, memory, timestep)
 
-    def _run_in(self, dtype: str, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
+    def _run_in(
+        self, dtype: str | None, memory: Any, timestep: TimeStep
+    ) -> tuple[Any, dict[str, Array]]:
+        torso = self.body
         inputs = self._torso_inputs(timestep)
-        torso, memory, inputs = _cast_floats((self.body, memory, inputs), dtype)
-        time, envs, agents = timestep.alive.shape
-        if self.config.shared:
-            memory = _agents_as_rows(memory, env_axis=0)
-            memory, outputs = torso(memory, _agents_as_rows(inputs, env_axis=1))
-            memory = jax.tree.map(lambda leaf: leaf.reshape(envs, agents, *leaf.shape[1:]), memory)
+        if dtype is not None:
+            torso, memory, inputs = _cast_floats((torso, memory, inputs), dtype)
+
+        if isinstance(torso, TalkingTorso):
+            memory, speech = self._each_agent(TalkingTorso.speak, torso, memory, inputs)
+            heard = receive(speech, timestep, self.spec)
+            to_listen = (speech.features, heard, inputs.first)
+            memory, outputs = self._each_agent(TalkingTorso.listen, torso, memory, to_listen)
+            outputs["message"] = jnp.where(timestep.alive[..., None], speech.message, 0)
+        elif isinstance(torso, FactoryTorso) and torso.sees_team:
+            memory, outputs = torso(memory, inputs, timestep.hearing())
         else:
-            # The agent axis is axis 0 of the weights, 1 of the memory, and 2 of the sequences.
-            run_each_agent = jax.vmap(operator.call, in_axes=(0, 1, 2), out_axes=(1, 2))
-            memory, outputs = run_each_agent(torso, memory, inputs)
+            memory, outputs = self._each_agent(operator.call, torso, memory, inputs)
 
         head_shapes = dict(self.shapes)
         outputs = {
-            name: output.reshape(time, envs, agents, *head_shapes.get(name, (-1,)))
+            name: output.reshape(*timestep.alive.shape, *head_shapes.get(name, (-1,)))
             for name, output in outputs.items()
         }
         memory, outputs = _cast_floats((memory, outputs), "float32")
@@ -153,6 +171,20 @@ class Network(eqx.Module):
             outputs["mean"] = ranges.middle + ranges.half_width * outputs["mean"]
             if "log_std" in outputs:
                 outputs["log_std"] = outputs["log_std"] + jnp.log(ranges.half_width)
+        return memory, outputs
+
+    def _each_agent(
+        self, method: Callable[..., Any], torso: AnyTorso, memory: Any, inputs: Any
+    ) -> tuple[Any, Any]:
+        """Call `method(torso, memory, inputs)` for each agent, on arrays with an agent axis."""
+        if not self.config.shared:
+            # The agent axis is axis 0 of the weights, 1 of the memory, and 2 of the sequences.
+            return jax.vmap(method, in_axes=(0, 1, 2), out_axes=(1, 2))(torso, memory, inputs)
+        time, envs, agents = jax.tree.leaves(inputs)[0].shape[:3]
+        memory = _agents_as_rows(memory, env_axis=0)
+        memory, outputs = method(torso, memory, _agents_as_rows(inputs, env_axis=1))
+        memory = jax.tree.map(lambda x: x.reshape(envs, agents, *x.shape[1:]), memory)
+        outputs = jax.tree.map(lambda x: x.reshape(time, envs, agents, *x.shape[2:]), outputs)
         return memory, outputs
 
     def _run_in_turns(self, memory: Any, timestep: TimeStep) -> tuple[Any, dict[str, Array]]:
@@ -198,6 +230,20 @@ class Network(eqx.Module):
         if spec.freezes_memory:
             extra_inputs.append(jnp.float32(timestep.waiting)[..., None])
         return Inputs(parts, jnp.concatenate(extra_inputs, axis=-1), first)
+
+
+def networks_in(tree: Any) -> list[Network]:
+    """Return all the networks in a policy or a model."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Network))
+    return [node for node in nodes if isinstance(node, Network)]
+
+
+def _torso_class(config: NetworkConfig) -> type[AnyTorso]:
+    if config.factory is not None:
+        return FactoryTorso
+    if config.communicates:
+        return TalkingTorso
+    return EntityTorso if config.reads_entities else Torso
 
 
 def _check_turn_based_inputs(config: NetworkConfig) -> None:

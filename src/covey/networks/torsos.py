@@ -94,7 +94,7 @@ class Torso(eqx.Module):
                 )
                 self.memories.append(memory)
                 width = config.memory_width
-        self.heads = {name: _make_head(config, width, heads[name], keys) for name in sorted(heads)}
+        self.heads = {name: make_head(config, width, heads[name], keys) for name in sorted(heads)}
 
     def initial(self) -> list[Any]:
         """Return each recurrent layer's hidden state for one row at the start of an episode."""
@@ -104,11 +104,36 @@ class Torso(eqx.Module):
         self, states: list[Any], inputs: Inputs
     ) -> tuple[list[Any], dict[str, Float[Array, "time row output"]]]:
         """Return the hidden states after the last step, and each head's output at every step."""
+        states, features = self.lower_half(states, inputs)
+        return self.upper_half(states, features, inputs.first)
+
+    def lower_width(self, config: NetworkConfig, example: Inputs) -> int:
+        """Return the number of features that `lower_half` gives."""
+        if self.memories:
+            return config.memory_width
+        return jax.eval_shape(lambda: self.dense(_encode(self.encoders, example))).shape[-1]
+
+    def lower_half(
+        self, states: list[Any], inputs: Inputs
+    ) -> tuple[list[Any], Float[Array, "time row feature"]]:
+        """Run the encoders, the dense layers and the first recurrent layer."""
         features = self.dense(_encode(self.encoders, inputs))
-        next_states = []
-        layer_outputs = []
-        for memory, state in zip(self.memories, states, strict=True):
-            state, features = memory(state, features, inputs.first)
+        if not self.memories:
+            return states, features
+        state, features = self.memories[0](states[0], features, inputs.first)
+        return [state, *states[1:]], features
+
+    def upper_half(
+        self,
+        states: list[Any],
+        features: Float[Array, "time row feature"],
+        first: Bool[Array, "time row"],
+    ) -> tuple[list[Any], dict[str, Float[Array, "time row output"]]]:
+        """Run any further recurrent layers, and the heads."""
+        next_states = states[:1]
+        layer_outputs = [features]
+        for memory, state in zip(self.memories[1:], states[1:], strict=True):
+            state, features = memory(state, features, first)
             next_states.append(state)
             layer_outputs.append(features)
         if self.sums_memory_layers:
@@ -194,10 +219,10 @@ class EntityTorso(eqx.Module):
         if self.layout.targets and "scores" in heads:
             (choices,) = heads["scores"].shape
             gain = heads["scores"].gain
-            self.aim = _make_head(config, width, Head((), gain), keys)
+            self.aim = make_head(config, width, Head((), gain), keys)
             untargeted_choices = choices - len(self.layout.targets)
             heads["scores"] = Head((untargeted_choices,), gain)
-        self.heads = {name: _make_head(config, width, heads[name], keys) for name in sorted(heads)}
+        self.heads = {name: make_head(config, width, heads[name], keys) for name in sorted(heads)}
 
     def initial(self) -> Float[Array, "1 width"]:
         """Return the memory token at the start of an episode."""
@@ -245,7 +270,7 @@ class EntityTorso(eqx.Module):
         return jnp.concatenate([entities, context], axis=-1), self.layout.present(entities)
 
 
-def _make_head(
+def make_head(
     config: NetworkConfig, width: int, head: Head, keys: Iterator[PRNGKeyArray]
 ) -> Callable[[Array], Array]:
     """Build the layers of a head. Only a head that has random weights takes one of the `keys`."""

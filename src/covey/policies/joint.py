@@ -2,25 +2,30 @@
 
 Groups that learn apart, a policy against an opponent, a pair in cross-play and a learner with
 its pool of partners are all joint policies.
+
+Teammates in different parts exchange messages (`algo.network.communication`) in two passes. Each
+part first speaks for the seats that it plays, and then acts with the others' messages in its inbox.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Array, Bool
 
-from covey.core.errors import blamed_on_setting
+from covey.core.errors import InputError, blamed_on_setting
 from covey.core.groups import Groups, Seats
-from covey.core.rollout import TimeStep, of_seats
+from covey.core.rollout import Inbox, TimeStep, of_seats
 from covey.core.spec import EnvSpec
 from covey.networks.custom import Custom
+from covey.networks.network import Outputs
 from covey.policies.messages import has_users_classes
-from covey.policies.policy import AbstractPolicy, Action, Noise
-from covey.policies.scripted import ScriptedPolicy
+from covey.policies.policy import AbstractPolicy, Action, Channel, Messages, Noise
+from covey.policies.scripted import RandomPolicy, ScriptedPolicy
 
 
 class Role(NamedTuple):
@@ -38,10 +43,6 @@ class Role(NamedTuple):
     observed: Seats
     assignments: tuple[Seats, ...]
 
-    def inputs(self, timestep: TimeStep, noise: Noise | None) -> tuple[TimeStep, Any]:
-        """Return the time step and the noise of the observed seats."""
-        return timestep.of_seats(self.observed), of_seats(noise, self.observed, 1)
-
     def indices(self, seats: Collection[int]) -> list[int]:
         """Return the positions of these seats on the part's agent axis."""
         return [self.observed.index(seat) for seat in seats]
@@ -51,12 +52,16 @@ class JointPolicy(AbstractPolicy):
     """Each of the `parts` plays the seats that its role gives it.
 
     Every part sees what really happened in its observed seats, and each seat has its own memory
-    and random numbers. So any two policies can meet, unless one's agents pass messages.
+    and random numbers. `check_takes` and `check_channels` say which policies cannot meet.
+
+    Attributes:
+        rivals: Whether the parts play against each other, whatever sides their seats are on.
     """
 
     parts: dict[str, AbstractPolicy]
     roles: tuple[Role, ...] = eqx.field(static=True)
     spec: EnvSpec = eqx.field(static=True)
+    rivals: bool = eqx.field(static=True, default=False)
 
     @property
     def stochastic(self) -> bool:  # type: ignore[override]
@@ -69,6 +74,10 @@ class JointPolicy(AbstractPolicy):
     @property
     def reads_reward(self) -> bool:
         return any(part.reads_reward for part in self.parts.values())
+
+    @property
+    def channel(self) -> Channel | None:
+        return next((part.channel for part in self.parts.values() if part.channel), None)
 
     @property
     def batch_multiple(self) -> int:
@@ -84,6 +93,44 @@ class JointPolicy(AbstractPolicy):
     def check_parts(self) -> None:
         """Raise an error if a part cannot play its seats while other parts play the rest."""
         self.check_takes(range(self.spec.agents))
+
+    def check_channels(self) -> None:
+        """Raise an error if a part's agents listen, and cannot hear another part's teammates."""
+        for role, other in self._teamed_roles():
+            part = self.parts[role.name]
+            partner = self.parts[other.name]
+            if not part.listens or isinstance(partner, RandomPolicy | ScriptedPolicy):
+                continue
+            if part.channel is None:
+                raise InputError(
+                    "algo.network.factory: a network that sees all its agents at once cannot share "
+                    "a team with another policy. Nor can a policy class of your own that listens."
+                )
+            if part.channel != partner.channel:
+                raise InputError(
+                    "algo.network.communication: teammates must send messages of one kind and one "
+                    f"algo.network.message_width, but one policy has {_describe(part.channel)} and "
+                    f"another has {_describe(partner.channel)}."
+                )
+
+    def speakers(self, name: str) -> list[Role]:
+        """Return the roles of the other parts whose messages this part hears."""
+        return [
+            other
+            for role, other in self._teamed_roles()
+            if role.name == name and self.parts[name].channel and self.parts[other.name].channel
+        ]
+
+    def _teamed_roles(self) -> list[tuple[Role, Role]]:
+        """Return each ordered pair of roles that play seats on the same side."""
+        if self.rivals:
+            return []
+        teammates = self.spec.teammates
+        return [
+            (role, other)
+            for role, other in permutations(self.roles, 2)
+            if teammates[np.ix_(role.assignments[0], other.assignments[0])].any()
+        ]
 
     def reset_options(self, envs: int, defaults: Mapping[str, tuple[float, ...]]) -> Any:
         options: dict[str, Any] | None = None
@@ -108,12 +155,78 @@ class JointPolicy(AbstractPolicy):
     ) -> tuple[Any, Action]:
         next_carry = {}
         actions = {}
+        timesteps = self.part_timesteps(carry, timestep)
         for role in self.roles:
-            part_timestep, part_noise = role.inputs(timestep, noise)
-            next_carry[role.name], actions[role.name] = self.parts[role.name].perform(
-                carry[role.name], part_timestep, part_noise, greedy
+            name = role.name
+            next_carry[name], actions[name] = self.parts[name].perform(
+                carry[name], timesteps[name], of_seats(noise, role.observed, 1), greedy
             )
         return next_carry, joint_action(self.roles, actions)
+
+    def part_timesteps(self, carry: Any, timestep: TimeStep) -> dict[str, TimeStep]:
+        """Return each part's view of a step: its observed seats, and the messages that reach it."""
+        timesteps = {}
+        for role in self.roles:
+            seen = timestep
+            if self.parts[role.name].channel:
+                # What the part would have said in another part's seat must not be heard.
+                seen = timestep.with_senders(self._played(role, timestep))
+                seen = seen._replace(inbox=self._inbox(role, carry, timestep))
+            timesteps[role.name] = seen.of_seats(role.observed)
+        return timesteps
+
+    def _inbox(self, role: Role, carry: Any, timestep: TimeStep) -> Inbox | None:
+        """Return the messages of a part's teammates, after any from outside this joint policy."""
+        inboxes = [] if timestep.inbox is None else [timestep.inbox]
+        for other in self.speakers(role.name):
+            messages, sends = self._speak(other, carry, timestep)
+            hears = timestep.with_senders(self._played(other, timestep)).hearing()
+            hears = of_seats(hears & self.spec.teammates, other.observed, 2)
+            inboxes.append(Inbox(messages, hears & sends[:, None]))
+        if not inboxes:
+            return None
+        return Inbox(
+            messages=jnp.concatenate([inbox.messages for inbox in inboxes], axis=1),
+            hears=jnp.concatenate([inbox.hears for inbox in inboxes], axis=2),
+        )
+
+    def _played(self, role: Role, timestep: TimeStep) -> Bool[np.ndarray, "env agent"]:
+        return seat_mask(role.assignments, *timestep.alive.shape)
+
+    def _speak(self, role: Role, carry: Any, timestep: TimeStep) -> tuple[Messages, Array]:
+        return self.parts[role.name].speak(carry[role.name], timestep.of_seats(role.observed))
+
+    def speak(self, carry: Any, timestep: TimeStep) -> tuple[Messages, Bool[Array, "env agent"]]:
+        messages = {}
+        sends = {}
+        for role in self.roles:
+            if self.parts[role.name].channel:
+                messages[role.name], sends[role.name] = self._speak(role, carry, timestep)
+        return self._by_seat(messages, missing=0), self._by_seat(sends, missing=False)
+
+    def outputs(self, carry: Any, timestep: TimeStep) -> Outputs:
+        """Return each seat's outputs, from the part that plays it. What a part lacks is NaN."""
+        timesteps = self.part_timesteps(carry, timestep)
+        by_output: dict[str, dict[str, Array]] = {}
+        for name, part in self.parts.items():
+            for output, values in part.outputs(carry[name], timesteps[name]).items():
+                by_output.setdefault(output, {})[name] = values
+        return {output: self._by_seat(parts, jnp.nan) for output, parts in by_output.items()}
+
+    def _by_seat(self, by_part: Mapping[str, Array], missing: float) -> Array:
+        """Merge some parts' arrays [env, agent, ...], and fill what they lack with `missing`."""
+        largest = max(by_part.values(), key=lambda array: array.shape[2:])
+        padded = {}
+        for role in self.roles:
+            shape = (len(largest), len(role.observed), *largest.shape[2:])
+            array = by_part.get(role.name, jnp.full(shape, missing, largest.dtype))
+            widths = [(0, size - own) for size, own in zip(shape, array.shape, strict=True)]
+            padded[role.name] = jnp.pad(array, widths, constant_values=missing)
+        return joint_action(self.roles, padded)
+
+
+def _describe(channel: Channel | None) -> str:
+    return "none" if channel is None else f"{channel.communication} of {channel.message_width}"
 
 
 def joint_action(roles: Sequence[Role], actions: Mapping[str, Action]) -> Action:
@@ -156,7 +269,10 @@ def join_groups(parts: dict[str, AbstractPolicy], groups: Groups, spec: EnvSpec)
             source = f"{group.play}, a run of {group.algo.get('name')}"
             with blamed_on_setting(f"groups.{role.name}.play: {source}"):
                 parts[role.name].check_takes(role.indices(group.seat_indices))
-    return JointPolicy(parts, roles, spec)
+    policy = JointPolicy(parts, roles, spec)
+    with blamed_on_setting("groups"):
+        policy.check_channels()
+    return policy
 
 
 def join_pair(
@@ -169,7 +285,10 @@ def join_pair(
     everyone = tuple(range(scored.spec.agents))
     rest = tuple(tuple(seat for seat in everyone if seat not in seats) for seats in assignments)
     roles = (Role("scored", everyone, assignments), Role("other", everyone, rest))
-    return JointPolicy({"scored": scored, "other": other}, roles, scored.spec)
+    parts = {"scored": scored, "other": other}
+    pair = JointPolicy(parts, roles, scored.spec, rivals=scored.spec.opposed)
+    pair.check_channels()
+    return pair
 
 
 def runs_users_code(policy: AbstractPolicy) -> bool:

@@ -58,8 +58,8 @@ def _test_for_messages(structure: Any, shapes: tuple[jax.ShapeDtypeStruct, ...])
     size = spec.agents * sum(math.prod(part.shape) for part in jax.tree.leaves(spec.observation))
     envs = int(np.clip(2**19 // size, 16, 512))  # Large observations get fewer environments.
     changed = rng.random((envs, spec.agents)) < 0.5
-    first = _random_steps(spec, envs, rng)
-    second = _random_steps(spec, envs, rng)
+    first = random_steps(spec, _STEPS, envs, rng)
+    second = random_steps(spec, _STEPS, envs, rng)
     actions, other_actions = jax.device_get(_play_both(policy, first, second, changed))
     return not np.array_equal(actions[:, ~changed], other_actions[:, ~changed], equal_nan=True)
 
@@ -101,11 +101,11 @@ def _with_random_weights(shapes: Any, rng: np.random.Generator) -> Any:
     return jax.tree.map(draw, shapes, is_leaf=lambda x: isinstance(x, RunningNormaliser))
 
 
-def _random_steps(spec: EnvSpec, envs: int, rng: np.random.Generator) -> TimeStep:
+def random_steps(spec: EnvSpec, steps: int, envs: int, rng: np.random.Generator) -> TimeStep:
     """Return the first steps [time, env] of episodes in which agents see noise."""
 
     def observe(layout: Any) -> np.ndarray:
-        shape = (_STEPS, envs, spec.agents, *layout.shape)
+        shape = (steps, envs, spec.agents, *layout.shape)
         if np.dtype(layout.dtype).kind == "f":
             return rng.normal(0, 3, shape).astype(np.float32)
         default_limit = 2 if layout.dtype == "bool" else 128
@@ -113,12 +113,12 @@ def _random_steps(spec: EnvSpec, envs: int, rng: np.random.Generator) -> TimeSte
         return rng.integers(limit, size=shape).astype(layout.dtype)
 
     template = jax.tree.map(
-        lambda x: np.broadcast_to(x, (_STEPS, envs, *x.shape)), blank_timestep(spec).for_acting()
+        lambda x: np.broadcast_to(x, (steps, envs, *x.shape)), blank_timestep(spec).for_acting()
     )
     actions = rng.integers(2, size=template.previous_action.shape)
     return template._replace(
         observation=jax.tree.map(observe, spec.observation),
         previous_action=actions.astype(template.previous_action.dtype),
         previous_reward=rng.normal(size=template.previous_reward.shape).astype(np.float32),
-        first=np.broadcast_to(np.arange(_STEPS)[:, None] == 0, template.first.shape),
+        first=np.broadcast_to(np.arange(steps)[:, None] == 0, template.first.shape),
     )

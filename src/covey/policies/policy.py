@@ -16,7 +16,7 @@ from covey.core.step import Observation, Step
 from covey.maths import choice
 from covey.maths.averages import Metrics, masked_mean
 from covey.maths.batching import take
-from covey.networks.network import Network, Outputs
+from covey.networks.network import Network, Outputs, networks_in
 from covey.networks.torsos import ActionHead, Head
 from covey.policies.messages import has_users_classes, passes_messages
 
@@ -24,6 +24,7 @@ Noise = Float[Array, "*batch agent item"]
 """Uniform numbers in [0, 1), one for each part of an action, with which a policy samples."""
 Action = Shaped[Array, "*batch agent item"]
 PerAgent = Float[Array, "*batch agent"]
+Messages = Float[Array, "env agent item"]
 
 
 def draw_noise(key: PRNGKeyArray, spec: EnvSpec, *batch: int) -> Noise:
@@ -83,6 +84,13 @@ def _entropies(outputs: Outputs, timestep: TimeStep) -> Float[Array, "*batch age
     return entropies.reshape(*timestep.alive.shape, -1)
 
 
+class Channel(NamedTuple):
+    """The settings that two networks must share to exchange messages."""
+
+    communication: str
+    message_width: int
+
+
 class PolicyMemory(NamedTuple):
     """What a policy carries from one call of `act` to the next."""
 
@@ -117,6 +125,16 @@ class AbstractPolicy(eqx.Module):
         return True
 
     @property
+    def listens(self) -> bool:
+        """Whether a network of the policy reads who can hear whom."""
+        return any(net.config.communicates or net.sees_team for net in networks_in(self))
+
+    @property
+    def channel(self) -> Channel | None:
+        """The form of the messages that it can exchange with another policy, if there are any."""
+        return None
+
+    @property
     def batch_multiple(self) -> int:
         """The number of parallel environments must be a multiple of this."""
         return 1
@@ -125,6 +143,11 @@ class AbstractPolicy(eqx.Module):
         """Raise an error if the policy cannot play these seats while others play the rest."""
         if not 0 < len(seats) < self.spec.agents:
             return
+        if any(network.sees_team for network in networks_in(self)):
+            raise InputError(
+                f"algo.network.factory: this network sees all its {self.spec.agents} agents at "
+                f"once, so it cannot play {len(seats)} of them beside another player."
+            )
         if self.centralised or (has_users_classes(self) and passes_messages(self)):
             raise InputError(
                 f"This policy needs the observations of all its {self.spec.agents} agents, so it "
@@ -154,6 +177,18 @@ class AbstractPolicy(eqx.Module):
         """Call `decide` as an evaluation does. Random and scripted policies ignore `greedy`."""
         return self.decide(carry, timestep.for_acting(), None if greedy else noise)
 
+    def outputs(self, carry: Any, timestep: TimeStep) -> Outputs:
+        """Return the network's outputs at the step that `decide` would take, if it has any."""
+        return {}
+
+    def speak(self, carry: Any, timestep: TimeStep) -> tuple[Messages, Bool[Array, "env agent"]]:
+        """Return the agents' messages, and which agents send one. This needs a `channel`.
+
+        A message does not depend on what is heard at the same step. So the compiler drops the
+        listening half of the network here.
+        """
+        return self.outputs(carry, timestep)["message"], jnp.ones_like(timestep.alive)
+
     def initial_memory(self) -> PolicyMemory:
         """Return the memory with which to begin each episode."""
         timestep = blank_timestep(self.spec)
@@ -170,6 +205,7 @@ class AbstractPolicy(eqx.Module):
         waiting: Bool[ArrayLike, " agent"] | None = None,
         noise: Float[ArrayLike, "agent ..."] | None = None,
         alive: Bool[ArrayLike, " agent"] | None = None,
+        hears: Bool[ArrayLike, "agent sender"] | None = None,
     ) -> tuple[Shaped[Array, "agent ..."], PolicyMemory]:
         """Return the team's actions and the next memory. Arrays have the agent axis first.
 
@@ -180,7 +216,9 @@ class AbstractPolicy(eqx.Module):
             reward: The last step's rewards (0 at first), for a policy that was trained to see them.
             waiting: In a turn-based game, the agents whose turn it is not.
             noise: In place of a key: a uniform number in [0, 1) for each choice of each agent.
-            alive: The agents still in the episode. By default all are. MAT and Sable read this.
+            alive: The agents still in the episode. By default all are. MAT, Sable and agents that
+                communicate read this.
+            hears: Who can hear whom, if the agents communicate and the environment limits that.
         """
         if reward is None and self.reads_reward:
             raise InputError(
@@ -192,10 +230,16 @@ class AbstractPolicy(eqx.Module):
                 "This game is played in turns, so pass waiting=, which is true for each agent "
                 "whose turn it is not."
             )
+        if self.listens:
+            _check_hears(self.spec, hears)
         observation = jax.tree.map(lambda _, x: jnp.asarray(x), self.spec.observation, observation)
         _check_shapes(self.spec, observation, legal)
         step = Step(
-            observation, legal=_as_array(legal), waiting=_as_array(waiting), alive=_as_array(alive)
+            observation,
+            legal=_as_array(legal),
+            waiting=_as_array(waiting),
+            alive=_as_array(alive),
+            hears=_as_array(hears),
         )
         return _act(self, step, memory, jnp.float32(0 if reward is None else reward), key, noise)
 
@@ -209,7 +253,15 @@ class Policy(AbstractPolicy):
 
     network: Network
     stochastic: bool = eqx.field(static=True)
-    decentralised: ClassVar[bool] = True
+
+    @property
+    def decentralised(self) -> bool:  # type: ignore[override]
+        return not self.listens
+
+    @property
+    def channel(self) -> Channel | None:
+        config = self.network.config
+        return Channel(config.communication, config.message_width) if config.communicates else None
 
     @property
     def spec(self) -> EnvSpec:
@@ -221,6 +273,10 @@ class Policy(AbstractPolicy):
 
     def initial_carry(self, envs: int) -> Any:
         return self.network.initial_memory(envs)
+
+    def outputs(self, memory: Any, timestep: TimeStep) -> Outputs:
+        _, outputs = self.network.step(memory, timestep)
+        return outputs
 
     def decide(self, memory: Any, timestep: TimeStep, noise: Noise | None) -> tuple[Any, Action]:
         memory, outputs = self.network.step(memory, timestep)
@@ -254,6 +310,16 @@ def _act(
 
 def _as_array(mask: ArrayLike | None) -> Array | None:
     return None if mask is None else jnp.asarray(mask)
+
+
+def _check_hears(spec: EnvSpec, hears: ArrayLike | None) -> None:
+    shape = (spec.agents, spec.agents)
+    if spec.limits_hearing and (hears is None or jnp.asarray(hears).shape != shape):
+        raise InputError(
+            f"hears: this environment limits hearing, so pass a mask of shape {shape}."
+        )
+    if hears is not None and not spec.limits_hearing:
+        raise InputError("hears: this policy's environment does not have spec.limits_hearing.")
 
 
 def _check_shapes(spec: EnvSpec, observation: Observation, legal: ArrayLike | None) -> None:

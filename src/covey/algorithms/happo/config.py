@@ -27,7 +27,9 @@ class HAPPOConfig(PPOConfig):
         return pool
 
     @model_validator(mode="after")
-    def _refuse_shared_weights(self) -> Self:
+    def _check_agents_are_separate(self) -> Self:
+        reason = "happo updates one agent at a time, and a message changes the others' actions"
+        self.network.refuse("communication", reason=reason)
         if self.network.shared:
             raise InputError(
                 "algo.network.shared: happo's agents learn one after another, so each needs "

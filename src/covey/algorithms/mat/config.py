@@ -42,6 +42,8 @@ class MATConfig(PPOConfig):
 
     @model_validator(mode="after")
     def _check_whole_team(self) -> Self:
+        reason = f"{self.name} has its own network, which sees the whole team"
+        self.network.refuse("communication", "factory", reason=reason)
         if self.pool.stored or self.population_entropy:
             name = "pool" if self.pool.stored else "population_entropy"
             raise InputError(

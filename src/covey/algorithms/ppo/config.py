@@ -77,7 +77,12 @@ class PPOConfig(WithPopulation, WithPool, LearnerConfig):
         return self
 
     def idle(self) -> dict[str, str]:
-        return super().idle() | unused_unless(self.name != "ppo", "mappo", "encode_state")
+        unused = super().idle() | unused_unless(self.name != "ppo", "mappo", "encode_state")
+        if self.name == "ppo":
+            return unused
+        # A separate critic has the built-in layers, even if the actor comes from a factory.
+        needs_no_factory = NetworkConfig.WITHOUT_FACTORY
+        return {name: needs for name, needs in unused.items() if needs != needs_no_factory}
 
     def with_defaults(self, spec: "EnvSpec", *, self_play: bool = False) -> Self:
         config = super().with_defaults(spec)

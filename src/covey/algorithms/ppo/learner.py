@@ -173,6 +173,10 @@ class PPO(BaseLearner):
     def initial_carry(self, state: PPOState, envs: int) -> Any:
         return state.model.initial_memory(envs)
 
+    def policy_carry(self, carry: tuple[Any, Any]) -> Any:
+        actor_memory, _ = carry
+        return actor_memory
+
     def act(
         self, state: PPOState, memory: Any, timestep: TimeStep, noise: Noise, clock: Clock
     ) -> tuple[Any, Action, tuple[Array, Array]]:

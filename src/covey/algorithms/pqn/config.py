@@ -54,7 +54,7 @@ class PQNConfig(WithPool, LearnerConfig):
 
     @property
     def recurrent(self) -> bool:
-        return self.network.memory != "none"
+        return self.network.memory != "none" or self.network.factory is not None
 
     @property
     def window_steps(self) -> int:

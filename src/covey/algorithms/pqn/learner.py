@@ -224,6 +224,7 @@ class PQN(BaseLearner):
         bonus, metrics = self.reward_bonus(state, rollout)
         reward = q_rewards(rollout, bonus, self.spec, team=self.team)
 
+        rollout = self.to_store(rollout)
         batch = self.as_batch(rollout, reward)
         if state.window is not None:
             batch = _join(state.window, batch)

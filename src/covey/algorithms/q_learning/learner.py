@@ -378,7 +378,7 @@ class QLearning(BaseLearner):
         bonus, metrics = self.reward_bonus(state, rollout)
         reward = q_rewards(rollout, bonus, self.spec, team=self.team)
         reward = config.reward_scale * reward
-        replay = self.replay.add(state.replay, rollout, reward)
+        replay = self.replay.add(state.replay, self.to_store(rollout), reward)
 
         if state.largest_reward is not None:
             largest_in_rollout = self.shards.max(jnp.abs(reward).max((0, 1)))

@@ -35,6 +35,10 @@ class SACConfig(LearnerConfig):
 
     @model_validator(mode="after")
     def _check_network_and_replay(self) -> Self:
+        reason = (
+            f"{self.name}'s critics are made from the same settings, and take actions as inputs"
+        )
+        self.network.refuse("communication", "factory", reason=reason)
         if self.network.reads_entities:
             raise InputError(
                 f"algo.network.memory: {self.name} cannot use a transformer. Choose another memory."

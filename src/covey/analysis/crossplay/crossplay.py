@@ -30,7 +30,7 @@ from covey.envs.wrappers import Wrapper
 from covey.networks.network import check_env_compatible
 from covey.planning.plan import RunPlan, make_plan, read_plan
 from covey.planning.task import make_task
-from covey.policies.joint import JointPolicy
+from covey.policies.joint import JointPolicy, join_pair
 from covey.policies.policy import AbstractPolicy
 from covey.runs.references import PolicyLoader
 from covey.runs.run import Run
@@ -189,9 +189,12 @@ def _make_game(
     else:  # A team's groups are not used here, and might not fit a game with other seats.
         plan = read_plan(experiment.model_copy(update={"groups": {}}))
         assignments = list(_TEAM_ASSIGNMENTS)
-    for run in runs:
+    templates = [run.policy_template(task.spec) for run in runs]
+    for run, template in zip(runs, templates, strict=True):
         with blamed_on_setting(str(run.path)):
-            _check_assignments(run.policy_template(task.spec), assignments)
+            _check_assignments(template, assignments)
+        with blamed_on_setting(f"{first.path} and {run.path}"):
+            join_pair(templates[0], template, (assignments[0],))  # This checks their messages.
     return _CrossplayGame(plan, task)
 
 
@@ -209,8 +212,8 @@ def _check_runs_fit(runs: list[StoredRun], task: Task, env_id: str) -> None:
 def _check_assignments(policy: AbstractPolicy, assignments: list[Seats]) -> None:
     """Raise an error if a seat assignment would split up agents that depend on each other.
 
-    Each policy is run for all the seats, and only its assigned seats' actions are used. So an agent
-    that listens to its team would hear its own policy in the other seats, and never its partner.
+    Each policy is run for all the seats, and only its assigned seats' actions are used. So unless
+    it has a `channel`, an agent that listens would hear its own policy, and never its partner.
     """
     parts = [(policy, set(range(policy.spec.agents)))]
     if isinstance(policy, JointPolicy):
@@ -219,7 +222,7 @@ def _check_assignments(policy: AbstractPolicy, assignments: list[Seats]) -> None
         policy.check_takes(seats)
         for part, part_seats in parts:
             is_split = part_seats.intersection(seats) and part_seats.difference(seats)
-            if is_split and not part.decentralised:
+            if is_split and not part.decentralised and not part.channel:
                 raise InputError(
                     "its policy does not declare itself `decentralised`, so it cannot share a "
                     "team with another policy."

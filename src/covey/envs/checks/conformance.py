@@ -299,6 +299,12 @@ def _check_step(method: str, step: Step, spec: EnvSpec) -> None:
     check("truncated", step.truncated, ())
     if step.alive is not None:
         check("alive", step.alive, (spec.agents,))
+    _require(
+        (step.hears is not None) == spec.limits_hearing,
+        f"{method} must give `hears` if spec.limits_hearing is set, and not otherwise.",
+    )
+    if step.hears is not None:
+        check("hears", step.hears, (spec.agents, spec.agents))
     if step.legal is not None:
         possible = jax.eval_shape(lambda: blank_timestep(spec)).legal
         if possible is None:
