@@ -78,7 +78,7 @@ def resume(
     run: RunPath,
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[total_steps=N]", help="A new total, to train for longer."),
+        typer.Argument(metavar="[total_steps=N] [seeds=N]", help="A new total, or more seeds."),
     ] = None,
     as_json: AsJson = False,
     deterministic: Deterministic = False,

@@ -1,15 +1,17 @@
 """The settings under `env`, and the values that `env.id` can take. This module needs no JAX."""
 
+import math
 import re
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from covey.core.errors import InputError, suggest
 from covey.core.settings import (
     Count,
     IgnoredBy,
+    JsonDict,
     Listed,
     Positive,
     Settings,
@@ -20,6 +22,7 @@ from covey.core.settings import (
     unused_unless,
 )
 from covey.core.spec import EnvSpec
+from covey.envs.variation import VariedOption
 
 BUILT_IN = {
     "spread": "covey.envs.spread:make",
@@ -70,6 +73,69 @@ def _parse_parts(value: Any) -> Any:
     return kinds
 
 
+def _without_nulls(entries: Any) -> Any:
+    """Leave out the entries of `env.randomise` or `env.curriculum` that are null."""
+    if not isinstance(entries, dict):
+        return {} if entries is None else entries
+    return {name: entry for name, entry in entries.items() if entry is not None}
+
+
+def _read_randomised(name: str, entry: Any) -> VariedOption:
+    if isinstance(entry, dict) and entry.keys() == {"choices"}:
+        if isinstance(entry["choices"], list | tuple) and entry["choices"]:
+            return VariedOption(name, "choices", tuple(entry["choices"]))
+    elif (ends := _read_ends(entry, "low", "high")) and ends[0] <= ends[1]:
+        return VariedOption(name, "range", ends)
+    raise InputError(
+        f"env.randomise.{name}: should be {{low: A, high: B}} with numbers A ≤ B, or "
+        f"{{choices: [A, B]}}, not {entry!r:.200}."
+    )
+
+
+def _read_curriculum(name: str, entry: Any) -> VariedOption:
+    if ends := _read_ends(entry, "start", "end"):
+        return VariedOption(name, "curriculum", ends)
+    raise InputError(
+        f"env.curriculum.{name}: should be {{start: A, end: B}} with two numbers, "
+        f"not {entry!r:.200}."
+    )
+
+
+def _read_ends(entry: Any, *keys: str) -> tuple[Any, ...]:
+    """Return the numbers of an entry that has just these keys, or () for any other entry."""
+    if not isinstance(entry, dict) or entry.keys() != set(keys):
+        return ()
+    ends = tuple(entry[key] for key in keys)
+    for end in ends:
+        is_int32 = type(end) is int and abs(end) < 2**31 - 1
+        if not is_int32 and not (isinstance(end, float) and math.isfinite(end)):
+            return ()
+    return ends
+
+
+def merge_varied(base: JsonDict, changes: JsonDict) -> JsonDict:
+    """Drop from a tree of settings the varied options that `changes` remove, or give anew."""
+    if not isinstance(base.get("env"), dict) or not isinstance(changes.get("env"), dict):
+        return base
+    env = dict(base["env"])
+    for section in ("randomise", "curriculum"):
+        old = env.get(section)
+        new = changes["env"].get(section, {})
+        if new is None:
+            env.pop(section, None)
+        elif isinstance(old, dict) and isinstance(new, dict):
+            env[section] = {
+                name: entry
+                for name, entry in old.items()
+                if name not in new or _have_a_common_key(entry, new[name])
+            }
+    return base | {"env": env}
+
+
+def _have_a_common_key(first: Any, second: Any) -> bool:
+    return isinstance(first, dict) and isinstance(second, dict) and bool(first.keys() & second)
+
+
 class PythonEnvConfig(Settings):
     """The settings that apply only to Python environments: Gymnasium's and PettingZoo's."""
 
@@ -94,6 +160,12 @@ class EnvConfig(Settings):
     """The environment: a built-in task, SUITE:NAME or py:MODULE:FACTORY. See `covey list`."""
     options: dict[str, Any] = Field(default_factory=dict)
     """The options that are passed to the environment when it is made, such as its size."""
+    randomise: Annotated[JsonDict, BeforeValidator(_without_nulls)] = Field(default_factory=dict)
+    """The options to draw for each episode, as OPTION: {low: A, high: B} or {choices: [A, B]}."""
+    curriculum: Annotated[JsonDict, BeforeValidator(_without_nulls)] = Field(default_factory=dict)
+    """The options that move in a straight line over training, as OPTION: {start: A, end: B}."""
+    evaluate_randomised: bool = False
+    """Evaluation also draws the options in env.randomise. If false, it plays env.options."""
     max_steps: Count | None = None
     """Episodes are truncated after this many steps, unless the environment ends them sooner."""
     team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"
@@ -131,6 +203,18 @@ class EnvConfig(Settings):
 
     _trained_as_team: bool = PrivateAttr(default=False)
 
+    @model_validator(mode="after")
+    def _check_varied_options(self) -> Self:
+        self.varied_options()
+        for name in self.randomise.keys() & self.curriculum.keys():
+            raise InputError(f"env.curriculum.{name}: env.randomise has it too. Leave one out.")
+        return self
+
+    def varied_options(self) -> list[VariedOption]:
+        """Return the options under `randomise` and `curriculum`, each in the order of names."""
+        randomised = [_read_randomised(*item) for item in sorted(self.randomise.items())]
+        return randomised + [_read_curriculum(*item) for item in sorted(self.curriculum.items())]
+
     @property
     def uses_format_2_rules(self) -> bool:
         """True for a run stored in format 1 or 2, whose environment must be read as it was then."""
@@ -165,7 +249,7 @@ class EnvConfig(Settings):
     def idle(self) -> dict[str, str]:
         return unused_unless(
             self.may_be_python_env, "a PettingZoo or Gymnasium environment", "host.*"
-        )
+        ) | unused_unless(self.randomise, "env.randomise", "evaluate_randomised")
 
 
 def parse_env_id(env_id: str) -> tuple[str, str]:

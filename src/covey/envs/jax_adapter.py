@@ -167,7 +167,7 @@ def configure_adapter(env: Any, config: EnvConfig) -> Any:
 
 def reset_shapes(reset: Callable[[PRNGKeyArray], tuple[Any, Step]]) -> Any:
     """Return the `Step` of a reset with shapes and dtypes in place of arrays. Nothing is run."""
-    return jax.eval_shape(lambda: reset(jax.random.key(0))[1])
+    return jax.eval_shape(lambda key: reset(key)[1], jax.eval_shape(jax.random.key, 0))
 
 
 def _pad_and_stack(rows: Sequence[Any]) -> Shaped[Array, "row ..."]:

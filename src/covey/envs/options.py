@@ -40,10 +40,27 @@ class Options(Settings):
                 raise InputError(
                     f"env.options.{name} is not an option of this task. {suggest(str(name), known)}"
                 )
+        plain = {name: value for name, value in options.items() if not is_traced(value)}
         try:
-            return cls.model_validate(dict(options))
+            parsed = cls.model_validate(plain)
         except ValidationError as error:
             raise InputError(explain_validation_error(error, prefix="env.options.")) from error
+
+        traced = {name: value for name, value in options.items() if name not in plain}
+        for name, value in traced.items():
+            if value.ndim:
+                traced[name] = tuple(value)
+            elif isinstance(getattr(parsed, name), tuple):  # One value stands for every seat's.
+                traced[name] = (value,) * len(getattr(parsed, name))
+        return parsed.model_copy(update=traced)
+
+
+def is_traced(value: Any) -> bool:
+    """Return whether an option is a JAX array, which stands for the values that it varies over.
+
+    Such an option cannot be validated, so `planning/variation.py` has validated those values.
+    """
+    return hasattr(value, "aval")
 
 
 def match(word: str, known: Collection[str], setting: str) -> str:

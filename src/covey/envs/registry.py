@@ -19,7 +19,7 @@ from covey.envs.config import (
     PythonEnvConfig,
     parse_env_id,
 )
-from covey.envs.options import check_exact_types
+from covey.envs.options import check_exact_types, is_traced
 from covey.envs.protocol import Env
 from covey.envs.python.env import (
     PythonEnv,
@@ -127,6 +127,8 @@ def _has_mistyped_option(factory: Callable[..., Any], options: Mapping[str, Any]
 
 def _call_factory(factory: Callable[..., Any], config: EnvConfig) -> Env:
     """Call `factory` with `env.options`, and adapt its result to covey's protocol."""
+    if any(map(is_traced, config.options.values())):
+        factory = getattr(factory, "raw_function", factory)  # This undoes `validate_call`.
     try:
         env = call_with_options(factory, config.options, "env.options")
     except ValidationError as error:

@@ -5,8 +5,7 @@ of JaxMARL's `MPE_simple_spread_v3`, so that a policy trained in one plays in th
 """
 
 from dataclasses import dataclass, replace
-from functools import wraps
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +26,8 @@ TOUCHING = 0.3  # Two agents touch when their centres are closer than this.
 CONTACT_FORCE = 100.0
 CONTACT_MARGIN = 1e-3
 OCCUPIED = 0.15  # A landmark is occupied when an agent's body covers its centre.
+
+Radii = Annotated[tuple[Positive, ...], Listed]
 
 
 class SpreadState(NamedTuple):
@@ -140,12 +141,10 @@ def _length(offset: Float[Array, "*batch 2"]) -> Float[Array, "*batch"]:
 
 
 @validate_call
-def make(
-    agents: Size = 3, horizon: Steps = 25, radii: Annotated[tuple[Positive, ...], Listed] = ()
-) -> Spread:
+def make(agents: Size = 3, horizon: Steps = 25, radii: Radii = ()) -> Spread:
     return Spread(agents, horizon, radii)
 
 
-@wraps(make)
-def make_continuous(**options: Any) -> Spread:
-    return replace(make(**options), continuous=True)
+@validate_call
+def make_continuous(agents: Size = 3, horizon: Steps = 25, radii: Radii = ()) -> Spread:
+    return Spread(agents, horizon, radii, continuous=True)

@@ -31,12 +31,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from covey.core.rollout import Outcome, TimeStep, first_timestep
 from covey.core.spec import EnvSpec
 from covey.core.step import Step
 from covey.envs.protocol import Env
+from covey.envs.variation import Variation, VariedOption
 from covey.envs.wrappers import SeatSettings, Wrapper
 from covey.maths.batching import Tree, as_arrays
 from covey.maths.choice import clip_to_bounds, pick
@@ -68,6 +69,8 @@ class Task:
 
     Such a task is known to be read correctly, so most checks of the environment are skipped.
     """
+    variation: Variation | None = None
+    """The options that change from episode to episode, if there are any."""
     packages: ClassVar[tuple[str, ...]] = ()
     """The packages that the environment needs in other processes. A JAX environment has none."""
 
@@ -137,7 +140,23 @@ class Task:
 
     def for_evaluation(self) -> "Task":
         """Return the variant that evaluation plays, such as held-out levels, if there is one."""
-        return replace(self, env=Wrapper(self.env).for_evaluation().env)
+        task = replace(self, env=Wrapper(self.env).for_evaluation().env)
+        if self.variation is None:
+            return task
+        if variation := self.variation.for_evaluation():
+            return replace(task, variation=variation)
+        horizon = min(self.spec.horizon, self.variation.plain_horizon)
+        return replace(task, spec=replace(self.spec, horizon=horizon), variation=None)
+
+    @property
+    def curricula(self) -> list[VariedOption]:
+        """The options that move over training."""
+        options = self.variation.options if self.variation else ()
+        return [option for option in options if option.kind == "curriculum"]
+
+    def at(self, progress: ArrayLike) -> "Task":
+        """Return the task whose new episodes are at this point of the curricula, from 0 to 1."""
+        return self
 
     def pays_each_agent(self) -> bool:
         """Return whether a step gives a reward for each agent, rather than one number for all."""

@@ -1,16 +1,19 @@
 """Building the task that the settings under `env` describe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from covey.core.errors import InputError, suggest
 from covey.core.spec import Entities, EnvSpec
 from covey.envs.checks.conformance import check_shapes
 from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, parse_env_id
 from covey.envs.jax_adapter import find_jax_adapter
+from covey.envs.options import is_traced
 from covey.envs.parts import metric_name
 from covey.envs.protocol import Env
 from covey.envs.python.env import PythonEnv, PythonTask
@@ -19,6 +22,7 @@ from covey.envs.registry import open_env
 from covey.envs.task import Task
 from covey.envs.trials import Trials
 from covey.envs.wrappers import Wrapper
+from covey.planning.variation import vary
 
 
 def make_task(config: EnvConfig, env: Env | None = None) -> Task:
@@ -28,37 +32,56 @@ def make_task(config: EnvConfig, env: Env | None = None) -> Task:
             "env.id: this run's environment was a Python object. "
             "Pass it again from Python, as in covey.resume(RUN, env=...)."
         )
-    known_good = env is None and _is_known_good(config)
-    env = open_env(config, env)
+    task = _plain_task(config, env)
+    if not config.varied_options():
+        return task
+
+    def make(changes: Mapping[str, Any], *, checked: bool = True) -> Task:
+        changed = config.model_copy(update={"options": config.options | dict(changes)})
+        return _plain_task(changed, env, checked=checked)
+
+    return vary(task, config, env, make, partial(make, checked=False))
+
+
+def _plain_task(config: EnvConfig, source: Env | None, *, checked: bool = True) -> Task:
+    """Return the task that `env.options` describes. One with traced options is not `checked`."""
+    check = check_shapes if checked else lambda env: None
+    known_good = source is None and _is_known_good(config)
+    env = open_env(config, source)
     if isinstance(env, PythonEnv):
         return _python_task(config, env)
 
     env = apply_wrappers(env, config)
-    check_shapes(env)
+    check(env)
     adapter = find_jax_adapter(env)
     horizon_known = adapter is None or bool(adapter.limit)
     if config.entities:
         env = _entity_view(env, config.id)
-        check_shapes(env)
+        check(env)
     env = apply_observation_settings(env, config)
     evaluation_env = Wrapper(env).for_evaluation().env
     if evaluation_env is not env:
-        check_shapes(evaluation_env)
+        check(evaluation_env)
 
     spec = _apply_settings(config, env.spec, env.spec.horizon)
     task = Task(env, spec, horizon_known, known_good=known_good)
-    for key in config.metrics:
-        if metric_name(key) not in task.metric_names:
-            available = list(task.metric_names)
-            if adapter:
-                available += adapter.info_keys()
-            raise InputError(
-                f"env.metrics: the environment has no '{key}'. {suggest(key, available)}"
-            )
+    if checked:
+        _check_metrics(config, task)
     if config.episodes_per_trial == 1:
         return task
     trials = Trials(env, task.spec, config.episodes_per_trial)
     return Task(trials, trials.spec, horizon_known, known_good=known_good)
+
+
+def _check_metrics(config: EnvConfig, task: Task) -> None:
+    for key in config.metrics:
+        if metric_name(key) not in task.metric_names:
+            available = list(task.metric_names)
+            if adapter := find_jax_adapter(task.env):
+                available += adapter.info_keys()
+            raise InputError(
+                f"env.metrics: the environment has no '{key}'. {suggest(key, available)}"
+            )
 
 
 def for_algorithms(task: Task, algos: Sequence[Any]) -> Task:
@@ -95,8 +118,11 @@ def _python_task(config: EnvConfig, env: PythonEnv) -> PythonTask:
 
 def _apply_settings(config: EnvConfig, spec: EnvSpec, limit: int | None) -> EnvSpec:
     """Return `spec` with the settings' time limit and team reward. `limit` is the environment's."""
-    limits = [steps for steps in (limit, config.max_steps) if steps]
-    horizon = min(limits, default=spec.horizon)
+    horizon: Any
+    if is_traced(limit):  # A varied option sets it.
+        horizon = jnp.minimum(spec.horizon, config.max_steps or spec.horizon)
+    else:
+        horizon = min(filter(None, (limit, config.max_steps)), default=spec.horizon)
     rule = spec.resolve_team_reward(config.team_reward)
     if spec.freezes_memory and not config.turns:
         raise InputError("env.turns: this game can only be played in turns. Set env.turns=true.")

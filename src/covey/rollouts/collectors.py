@@ -35,7 +35,7 @@ def describe_for_cache(task: Task) -> str:
         return f"{declared} {task.metric_names} {task.record_type}"
     variants = [task]
     for_evaluation = task.for_evaluation()
-    if for_evaluation.env is not task.env:
+    if for_evaluation.env is not task.env or task.variation:
         variants.append(for_evaluation)
     computed = [
         (Wrapper(variant.env).seats, fingerprint(partial(_first_step, variant)))

@@ -72,6 +72,9 @@ class JaxCollector(Collector):
         self.task = task
         self.programs = []
 
+    def at(self, progress: ArrayLike) -> "JaxCollector":
+        return JaxCollector(self.task.at(progress))
+
     def init(self, key: PRNGKeyArray, envs: int) -> ParallelEnvs:
         keys = jax.random.key_data(jax.random.split(key, envs))
         episode = jnp.zeros(envs, int)
@@ -90,8 +93,8 @@ class JaxCollector(Collector):
         seats: SeatSettings | None,
     ) -> tuple[ParallelEnvs, Rollout]:
         """Take `steps` steps in every environment, and return the environments and the rollout."""
-        if seats:
-            envs = self._apply_seat_settings(envs, seats)
+        if seats or self.task.curricula:
+            envs = self._renew_starts(envs, seats)
 
         # All the randomness of the rollout is drawn before the loop.
         num_envs = len(envs.episode)
@@ -171,8 +174,11 @@ class JaxCollector(Collector):
 
         return auto_reset
 
-    def _apply_seat_settings(self, envs: ParallelEnvs, seats: SeatSettings) -> ParallelEnvs:
-        """Reset, with new per-seat settings, the episodes that have not yet taken a step."""
+    def _renew_starts(self, envs: ParallelEnvs, seats: SeatSettings | None) -> ParallelEnvs:
+        """Reset the episodes that have not yet taken a step, and discard the spares.
+
+        They were made with an earlier rollout's per-seat settings, or its point of a curriculum.
+        """
         _, timestep = envs.now
         now = select(timestep.first, self._reset(envs.keys, envs.episode, seats), envs.now)
         return envs._replace(now=now, spare_used=jnp.ones_like(envs.spare_used))
@@ -251,6 +257,11 @@ class _EpisodeLoop(NamedTuple):
     history: Float[Array, "time env total"]
 
 
+def keys_of_step(step_keys: PRNGKeyArray, time: Int[Array, ""]) -> PRNGKeyArray:
+    """Return each episode's key for the actions of the step at `time`, and for the environment."""
+    return jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, time + 1)))(step_keys).T
+
+
 def play_episodes(
     task: Task,
     policy: AbstractPolicy,
@@ -274,11 +285,8 @@ def play_episodes(
         num_envs, spec.agents, len(task.metric_names), spec.horizon
     )
 
-    def keys_at(time: Array) -> PRNGKeyArray:
-        return jax.vmap(lambda key: jax.random.split(jax.random.fold_in(key, time)))(step_keys).T
-
     def step(loop: _EpisodeLoop) -> _EpisodeLoop:
-        noise_keys, env_keys = keys_at(loop.time + 1)
+        noise_keys, env_keys = keys_of_step(step_keys, loop.time)
         noise = jax.vmap(lambda key: draw_noise(key, spec))(noise_keys)
         carry, action = policy.perform(loop.carry, loop.timestep, noise, greedy)
         action = or_random(at_random, action, spec, loop.timestep, noise)

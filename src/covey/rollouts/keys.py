@@ -48,10 +48,10 @@ class EpisodeKey(NamedTuple):
         steps_key = key_at(self.seed, index, EPISODE_STEPS, self.stream, self.number)
         return fold_in_each(self.key(index), episodes), fold_in_each(steps_key, episodes)
 
-    def env_seeds(self, seeds: int, envs: int) -> Int[np.ndarray, " env"]:
+    def env_seeds(self, seeds: int, envs: int, first_seed: int = 0) -> Int[np.ndarray, " env"]:
         """Return integers to seed Python environments with: `envs` for each of the run's seeds."""
         by_seed = []
-        for index in range(seeds):
+        for index in range(first_seed, first_seed + seeds):
             sequence = np.random.SeedSequence((self.seed, index, self.stream, self.number))
             by_seed.append(sequence.generate_state(envs) >> 1)  # They must fit a signed integer.
         return np.concatenate(by_seed)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from covey.core.rollout import Rollout, TimeStep
 from covey.devices.compiling import Program
@@ -46,6 +46,10 @@ class Collector(Protocol):
 
     def init(self, key: PRNGKeyArray, envs: int) -> Any:
         """Return the initial state of `envs` parallel environments, to keep in a `TrainState`."""
+
+    def at(self, progress: ArrayLike) -> "Collector":
+        """Return the collector whose `collect` is at this point of the curricula, from 0 to 1."""
+        return self
 
     def collect(
         self,

@@ -29,6 +29,7 @@ from covey.envs.python.vector_env import (
 )
 from covey.envs.python.vector_forms import InProcessEnvs
 from covey.envs.rendering.views import observations_picture
+from covey.envs.variation import training_progress
 from covey.maths.batching import select, take
 from covey.policies.policy import AbstractPolicy, Action, draw_noise
 from covey.policies.scripted import or_random
@@ -119,9 +120,16 @@ class PythonCollector(Collector):
         """Play the next rollout of every seed and shard. The first call starts the workers."""
         mesh = self._mesh
         leaves = jax.tree.leaves(state)
+        is_first_call = self._envs is None
         if self._envs is None:
             self._envs = self._training_envs(mesh.seeds * self._size.envs)
-            self._current = self._envs.reset(start().env_seeds(mesh.seeds, self._size.envs))
+        if self.task.curricula:
+            assert isinstance(self._envs, VectorEnv)
+            rollouts = mesh.fetch(state.rollouts)[0, 0]
+            self._envs.set_progress(float(training_progress(rollouts, total)))
+        if is_first_call:
+            env_seeds = start().env_seeds(mesh.seeds, self._size.envs, mesh.first_seed)
+            self._current = self._envs.reset(env_seeds)
             self._acting = self._begin(None, np.int32(total), leaves, self._as_bytes(self._current))
 
         observed = np.empty((self._size.steps, len(self._current)), self._current.dtype)
@@ -139,7 +147,7 @@ class PythonCollector(Collector):
 
     def _training_envs(self, count: int) -> VectorEnv | InProcessEnvs:
         task = self.task
-        if task.env.vector_form:
+        if task.env.vector_form and not task.variation:
             return InProcessEnvs(task.env.vector_form, task.spec, task.record_type, count)
         # With several seeds, a NaN reward fails only its own seed, and not the whole run.
         return VectorEnv(task, count, allows_nan_rewards=self._mesh.seeds > 1)
@@ -239,7 +247,7 @@ class PythonCollector(Collector):
         carry_shapes = jax.eval_shape(self._initial_carry, policy_shapes)
         record_bytes = np.zeros((mesh.seeds, count, self.task.record_type.itemsize), np.uint8)
         decide_for_seeds = jax.vmap(decide, in_axes=(0, 0, 0, 0, None))
-        jitted = jax.jit(partial(decide_for_seeds, np.arange(mesh.seeds)))
+        jitted = jax.jit(partial(decide_for_seeds, mesh.first_seed + np.arange(mesh.seeds)))
         self._choose = Program(
             jitted, policy_shapes, carry_shapes, record_bytes, ints(0, 0, 0, 0), runs=OFTEN
         )
@@ -269,7 +277,7 @@ class PythonCollector(Collector):
         playing = (np.arange(count) < wanted_per_seed[:, None]).ravel()
 
         carry = self._initial_carry(policy)
-        records = envs.reset(episode_key.env_seeds(seeds, count), playing)
+        records = envs.reset(episode_key.env_seeds(seeds, count, self._mesh.first_seed), playing)
         self._show_frame(envs, records)
         history: list[np.ndarray] = []
         time = 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, split_env
+from covey.config.replaying import for_replay
 from covey.config.space import grid_points
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
@@ -178,6 +179,8 @@ def replay_settings(
     Only `env.*` and the `allowed` settings may change. `purpose` names the use in an error.
     """
     settings, env_object = split_env(env)
-    experiment = run.runnable(overrides, **settings | extra_settings)
+    settings |= extra_settings
+    experiment = run.runnable(overrides, **settings)
     check_changes(run.experiment, experiment, purpose, "env.*", *allowed)
+    experiment = for_replay(experiment, overrides, settings)
     return experiment, make_task(experiment.env, env_object)

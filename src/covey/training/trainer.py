@@ -23,6 +23,7 @@ from covey.core.rollout import Rollout, TimeStep
 from covey.core.spec import Continuous
 from covey.envs.checks.survey import Survey
 from covey.envs.protocol import Env
+from covey.envs.variation import training_progress
 from covey.envs.wrappers import Wrapper
 from covey.learning.base import Clock
 from covey.maths.averages import UNSHARDED, LoggedMean, Metrics, Shards, masked_mean, single
@@ -144,7 +145,10 @@ class Trainer:
         act, collect_key = self.make_act(state, total)
         # A learner with a pool of partners chooses each partner's environment settings.
         seat_settings = self.learner.reset_options(state.learner, Wrapper(self.task.env).seats)
-        envs, rollout = self.collector.collect(
+        collector = self.collector
+        if self.task.curricula:
+            collector = collector.at(training_progress(state.rollouts, total))
+        envs, rollout = collector.collect(
             state.collector.envs,
             act,
             state.collector.carry,
@@ -194,6 +198,9 @@ class Trainer:
             pays_dead=pays_dead,
         )
         metrics = learner_metrics | rollout_metrics
+        for option in self.task.curricula:
+            value = option.at(training_progress(state.rollouts, total))
+            metrics[f"curriculum/{option.name}"] = single(value)
         return next_state, {name: LoggedMean(*mean) for name, mean in metrics.items()}
 
     def survey(self) -> Survey:

@@ -130,7 +130,7 @@ class Cee(Game):
         )
         noise = self._seat_setting("noise", seats, noise_draw)
         delay = self._seat_setting("delay", seats, delay_draw)
-        payoffs, views = self._draw_payoffs(np.array(self.means), noise[:, None], payoff_draw)
+        payoffs, views = self._draw_payoffs(jnp.array(self.means), noise[:, None], payoff_draw)
         corner, size = _region(self.start_x, self.start_y)
         walk = Walk.begin(corner + game.uniform_to_index(size, start_draw))
         boxes = self._place_boxes(box_draw)
@@ -179,7 +179,7 @@ class Cee(Game):
         revealed = (*state.boxes.T, state.views) if self.show_boxes else (np.zeros(9),)
         observation = game.observation(
             state.walk.time,
-            np.array(self.means),
+            jnp.array(self.means),
             state.has_key.all(),
             state.noise[:, None],
             jnp.where(sees_partner, cells[::-1], -1),

@@ -72,7 +72,7 @@ class Game(Options):
         """The value of each per-seat setting in each seat, with NaN where it is drawn at random."""
         return {
             name: tuple(
-                math.nan if value == "random" else float(value) for value in getattr(self, name)
+                math.nan if isinstance(value, str) else 1.0 * value for value in getattr(self, name)
             )
             for name in self.per_seat
         }
@@ -152,4 +152,4 @@ def reward_metrics(reward: Array, total: Array, payoffs: Float[Array, " prize"])
 
 def regret(earned: Float[Array, ""], benchmark: float) -> Float[Array, ""]:
     """Return the share of `benchmark` that was not earned, or the shortfall if `benchmark` is 0."""
-    return (benchmark - earned) / (benchmark or 1)
+    return (benchmark - earned) / (benchmark + (benchmark == 0))

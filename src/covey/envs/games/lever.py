@@ -76,7 +76,7 @@ class Lever(Game):
             key, (2,), (2,), (3, count), (2, count)
         )
         noise = self._seat_setting("noise", seats, noise_draw)
-        payoffs, views = self._draw_payoffs(np.array(self.means), noise[:, None], payoff_draw)
+        payoffs, views = self._draw_payoffs(jnp.array(self.means), noise[:, None], payoff_draw)
         # The ranks of uniform numbers are a random permutation.
         levers = game.ranks(order_draw) if self.other_play else jnp.tile(jnp.arange(count), (2, 1))
         state = LeverState(

@@ -218,6 +218,16 @@ def open_factory(
     return PythonEnv(recipe, config.host, spec, limit, options, report)
 
 
+def inspect_option(env: PythonEnv, name: str, values: tuple) -> tuple[type | None, bool]:
+    """Return an option's declared type, and whether its `values` all make the same environment."""
+    workers = Workers(1, "Inspected environment")
+    arguments = (env.recipe, env.adapter_options, name, values)
+    timeout = BUILD_TIMEOUT_FACTOR * env.config.timeout
+    answer = workers.ask("inspect_option", np.arange(1), None, *arguments, timeout=timeout)
+    workers.stop()
+    return answer
+
+
 @contextmanager
 def _pickling() -> Iterator[Any]:
     """Import the module that pickles environments, and report its failures as the user's errors."""

@@ -91,6 +91,10 @@ class VectorEnv:
         self._workers.ask("step", self._indices[playing], actions, timeout=self._timeout)
         return self._read(LAST_STEP)
 
+    def set_progress(self, progress: float) -> None:
+        """Begin later episodes at this point of the curricula, from 0 to 1."""
+        self._workers.ask("set_progress", self._indices, None, progress, timeout=self._timeout)
+
     def render(self) -> np.ndarray:
         """Return a picture of the first environment."""
         return self._workers.ask("render", self._indices[:1], None, timeout=self._timeout)
@@ -119,6 +123,7 @@ class VectorEnv:
             len(self._indices),
             self._rendered,
             self._allows_nan_rewards,
+            self._task.variation,
             timeout=BUILD_TIMEOUT_FACTOR * self._timeout,
         )
 

@@ -30,6 +30,8 @@ from covey.envs.python.protocol import (
 )
 from covey.envs.python.random_play import RngState, seed_global_generators
 from covey.envs.python.spaces import InterfaceError
+from covey.envs.python.varying import draw_options, inspect_option
+from covey.envs.variation import Variation
 
 LONGEST_TIMER = 1e6
 """The most seconds for which a timer is set. Timers on Windows overflow at about 4e6."""
@@ -43,6 +45,8 @@ class Worker:
         self._adapters: dict[int, Adapter] = {}
         self._seed_generators: dict[int, np.random.Generator] = {}
         self._rng_states: dict[int, RngState] = {}
+        self._varied: dict[int, dict[str, Any]] = {}  # Each environment's varied options.
+        self._progress = 0.0
         self._info_keys: set[str] | None = None  # They are only collected once they are asked for.
 
     def describe(
@@ -64,20 +68,36 @@ class Worker:
         num_envs: int,
         rendered: bool,
         allows_nan_rewards: bool,
+        variation: Variation | None,
     ) -> None:
         """Make the environment with this index, and keep it for the later commands."""
         self._rng_states[index] = RngState(index)
         factory, arguments = pickle.loads(recipe)
-        env = None
-        if rendered:
-            # A factory that takes no render_mode may set one itself. If not, `render` says so.
-            with suppress(InputError), warnings.catch_warnings(action="ignore"):
-                env = build(factory, arguments | {"render_mode": "rgb_array"}, options)
-        if env is None:
-            env = build(factory, arguments, options)
-        adapter = Adapter(env, spec, options, allows_nan_rewards=allows_nan_rewards)
-        self._adapters[index] = adapter
+
+        def make_adapter(varied: dict[str, Any]) -> Adapter:
+            env = None
+            if rendered:
+                # A factory that takes no render_mode may set one itself. If not, `render` says so.
+                with suppress(InputError), warnings.catch_warnings(action="ignore"):
+                    env = build(factory, arguments | varied | {"render_mode": "rgb_array"}, options)
+            if env is None:
+                env = build(factory, arguments | varied, options)
+            return Adapter(env, spec, options, allows_nan_rewards=allows_nan_rewards)
+
+        self._make_adapter = make_adapter
+        self._variation = variation
+        self._varied[index] = {}
+        adapter = self._adapters[index] = make_adapter({})
         self._records = shared_records(self._records_file, adapter.record.dtype, num_envs)
+
+    def inspect_option(
+        self, index: int, recipe: bytes, options: AdapterOptions, name: str, values: tuple
+    ) -> tuple[type | None, bool]:
+        factory, arguments = pickle.loads(recipe)
+        return inspect_option(factory, arguments, options, name, values)
+
+    def set_progress(self, index: int, progress: float) -> None:
+        self._progress = progress
 
     def reset(self, index: int, seed: int) -> None:
         self._seed_generators[index] = np.random.default_rng(seed)
@@ -117,10 +137,21 @@ class Worker:
         self._adapters.pop(index).env.close()
 
     def _begin_episode(self, index: int, seed: int, quick: bool) -> None:
+        if self._variation:
+            self._vary(index, draw_options(self._variation, seed, self._progress))
         adapter = self._adapters[index]
         self._rng_states[index].seed(seed)
         adapter.reset(seed, quick=quick)
         self._records[EPISODE_START, index] = adapter.record_bytes
+
+    def _vary(self, index: int, varied: dict[str, Any]) -> None:
+        """Make the environment again with these options, unless it has them already."""
+        if varied == self._varied[index]:
+            return
+        self._adapters[index].env.close()
+        self._rng_states[index].seed(index)  # The factory draws what it drew at first.
+        self._adapters[index] = self._make_adapter(varied)
+        self._varied[index] = varied
 
 
 class WorkerProgress:

@@ -61,7 +61,11 @@ def make(name: str, options: dict[str, Any]) -> "Mpe":
     task_specific = {option for task in TASKS.values() for option in task.options}
     parsed = MpeOptions.parse(options, without=task_specific - set(TASKS[name].options))
     arguments = parsed.model_dump(exclude_none=True) | {"action_type": parsed.action_type.title()}
-    return adapt(jaxmarl.make(name, **arguments))
+    local_ratio = arguments.pop("local_ratio", None)
+    env = jaxmarl.make(name, **arguments)
+    if local_ratio is not None:  # JaxMARL's check of this argument fails on a traced value.
+        env.local_ratio = local_ratio
+    return adapt(env)
 
 
 def adapt(env: Any) -> "Mpe":
