@@ -9,7 +9,8 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 from covey import kernels
-from covey.kernels.all_reduce import all_reduce
+from covey.devices.mesh import DeviceMesh
+from covey.kernels.all_reduce import all_gather, all_reduce
 
 pytestmark = pytest.mark.skipif(not kernels.is_fused(), reason="The kernels are not built.")
 
@@ -74,6 +75,35 @@ def test_it_has_the_gradient_of_psum_under_vmap():
     np.testing.assert_array_equal(gradient(total), gradient(lambda x: jax.lax.psum(x, "column")))
 
 
-def test_integers_stay_exact():
-    array = np.full((1, 4, 2), 2**25 + 1, np.int32)
-    np.testing.assert_array_equal(on_devices(total, (1, 4))(array), 4 * array)
+@pytest.mark.parametrize("value", [np.int32(2**25 + 1), np.uint32(2**31 + 3), np.uint8(7), True])
+def test_other_dtypes_give_what_jax_gives(value):
+    array = np.full((1, 4, 2), value)
+    array[0, 1, 0] = 0
+
+    def ours(x):
+        return total(x), all_gather(x[0, 0], "column", "row")[None, None]
+
+    def jaxs(x):
+        return jax.lax.psum(x, "column"), jax.lax.all_gather(x[0, 0], "column")[None, None]
+
+    for actual, expected in zip(*(on_devices(f, (1, 4))(array) for f in (ours, jaxs)), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_no_exchange_between_shards_or_seeds_uses_a_collective_that_blocks():
+    mesh = DeviceMesh(seeds=2, shards=2)
+    shards = mesh.shard_axes()
+
+    def exchange(inputs, _):
+        (x,) = inputs
+        gradient = jax.grad(lambda x: shards.sum((x**2, x > 0))[0].sum())(x)
+        return gradient, shards.sum(x > 0), shards.max(x), shards.gather_seeds(x)
+
+    array = whole_numbers(2, 2, 3)
+    program = mesh.jit(exchange)
+    assert "stablehlo.all_" not in program.lower(array, ()).as_text()
+    gradient, count, most, by_seed = program(array, ())
+    np.testing.assert_array_equal(gradient, 4 * array)
+    np.testing.assert_array_equal(count, summed(array > 0))
+    np.testing.assert_array_equal(most[:, 1], array.max(1))
+    np.testing.assert_array_equal(by_seed[1, 0], array[:, 0])

@@ -23,7 +23,7 @@ from covey.core.system import cores
 from covey.devices import cluster
 from covey.devices.compiling import Program
 from covey.devices.executables import ExecutableCache
-from covey.kernels.all_reduce import all_reduce
+from covey.kernels import all_reduce
 from covey.maths.averages import Shards
 from covey.maths.batching import Tree, as_arrays, take
 from covey.maths.platform import XlaOptions
@@ -31,6 +31,7 @@ from covey.maths.platform import XlaOptions
 SPREAD = PartitionSpec("seed_device", "shard_device")
 """The partitioning that splits an array's first two axes, [seed, shard], over the mesh."""
 
+_OTHER_AXIS = {"seed_device": "shard_device", "shard_device": "seed_device"}
 _LARGE_ARRAY_SIZE = 2**12
 
 ShardFunction = Callable[[Any, Any], Any]
@@ -70,14 +71,17 @@ def choose_shards(wanted: int | None, seeds: int, sizes: Mapping[str, int]) -> i
 
 
 class _MeshShards(Shards):
-    """Shards whose sums over devices go through a kernel."""
+    """Shards whose exchanges between CPU devices all go through one kernel."""
 
-    def sum(self, tree: Tree) -> Tree:
-        if "shard" in self.axes:
-            tree = jax.lax.psum(tree, "shard")
-        if "shard_device" in self.axes:
-            tree = all_reduce(tree, "shard_device", "seed_device")
-        return tree
+    def _sum_over(self, axis: str, tree: Tree) -> Tree:
+        if axis not in _OTHER_AXIS or not all_reduce.is_available():
+            return super()._sum_over(axis, tree)
+        return all_reduce.all_reduce(tree, axis, _OTHER_AXIS[axis])
+
+    def _gather_over(self, axis: str, tree: Tree) -> Tree:
+        if axis not in _OTHER_AXIS or not all_reduce.is_available():
+            return super()._gather_over(axis, tree)
+        return all_reduce.all_gather(tree, axis, _OTHER_AXIS[axis])
 
 
 @dataclass(frozen=True)

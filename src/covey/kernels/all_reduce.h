@@ -2,7 +2,10 @@
 //
 // XLA's all-reduce puts a waiting device to sleep, and waking it takes longer than a small
 // network's whole gradient step. Here a device spins while it waits. After a short while it gives
-// its thread back to XLA instead, so a slow device wastes little and nothing can deadlock.
+// its thread back to XLA instead, so a slow device wastes little.
+//
+// A program that uses this kernel must not use XLA's collectives too. Those block their thread, and
+// by then the device that they wait for may be queued on that same thread.
 
 #include <atomic>
 #include <chrono>
@@ -20,7 +23,7 @@ namespace ffi = xla::ffi;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kLongestSpin = std::chrono::milliseconds(1);
-constexpr Index kSumChunk = 4096;  // The number of floats that a thread sums at a time.
+constexpr Index kSumChunk = 4096;  // The number of values that a thread sums at a time.
 
 // A long wait may mean that the awaited thread needs this core.
 inline void yield_if_slow(Clock::time_point began) {
@@ -31,9 +34,10 @@ inline void yield_if_slow(Clock::time_point began) {
 class Reduction {
  public:
   struct Buffer {
-    const float* input;
-    float* output;
+    const void* input;
+    void* output;
     Index size;
+    bool is_float;  // Otherwise it holds 32-bit integers.
   };
 
   explicit Reduction(Index devices) : buffers_(devices) {}
@@ -60,7 +64,10 @@ class Reduction {
       if (Clock::now() > began + kLongestSpin && sleep(promise)) return future;
       yield_if_slow(began);
     }
-    for (size_t index; (index = next_chunk_++) < chunks_.size(); ++summed_) sum(chunks_[index]);
+    for (size_t index; (index = next_chunk_++) < chunks_.size(); ++summed_) {
+      const Chunk chunk = chunks_[index];
+      buffers_[0][chunk.array].is_float ? sum<float>(chunk) : sum<uint32_t>(chunk);
+    }
     while (summed_ < chunks_.size()) yield_if_slow(began);
     // A sleeping device goes on in whichever thread wakes it, so that must be another thread.
     for (auto& sleeper : take_sleepers())
@@ -76,17 +83,29 @@ class Reduction {
   };
 
   // The devices are added in order, so that the rounding does not depend on who comes first.
+  template <class Number>
   void sum(Chunk chunk) const {
-    float* __restrict total = buffers_[0][chunk.array].output + chunk.start;
-    std::copy_n(buffers_[0][chunk.array].input + chunk.start, chunk.size, total);
-    for (size_t device = 1; device < buffers_.size(); ++device) {
-      const float* terms = buffers_[device][chunk.array].input + chunk.start;
-      baseline::for_vectors(chunk.size, [=](Index j, Index n) COVEY_LAMBDA {
-        baseline::store(total + j, baseline::load(total + j, n) + baseline::load(terms + j, n), n);
-      });
-    }
+    auto input = [&](size_t device) {
+      return static_cast<const Number*>(buffers_[device][chunk.array].input) + chunk.start;
+    };
+    auto output = [&](size_t device) {
+      return static_cast<Number*>(buffers_[device][chunk.array].output) + chunk.start;
+    };
+    std::copy_n(input(0), chunk.size, output(0));
     for (size_t device = 1; device < buffers_.size(); ++device)
-      std::copy_n(total, chunk.size, buffers_[device][chunk.array].output + chunk.start);
+      add(chunk.size, input(device), output(0));
+    for (size_t device = 1; device < buffers_.size(); ++device)
+      std::copy_n(output(0), chunk.size, output(device));
+  }
+
+  // The inner loop has a fixed length, so that the compiler turns it into vector instructions.
+  template <class Number>
+  static void add(Index size, const Number* __restrict terms, Number* __restrict total) {
+    Index j = 0;
+    for (; j + 8 <= size; j += 8) {
+      for (int lane = 0; lane < 8; ++lane) total[j + lane] += terms[j + lane];
+    }
+    for (; j < size; ++j) total[j] += terms[j];
   }
 
   // Leaves a promise for the last device to keep. Returns false if that device has already come.
@@ -130,9 +149,10 @@ inline ffi::Future all_reduce(CallSite* site, ffi::RunId run, ffi::ThreadPool po
                               int64_t devices) {
   std::vector<Reduction::Buffer> buffers;
   for (size_t i = 0; i < args.size(); ++i) {
-    auto input = *args.get<ffi::Buffer<ffi::F32>>(i);
-    auto output = *results.get<ffi::Buffer<ffi::F32>>(i);
-    buffers.push_back({input.typed_data(), output->typed_data(), Index(input.element_count())});
+    auto input = *args.get<ffi::AnyBuffer>(i);
+    auto output = *results.get<ffi::AnyBuffer>(i);
+    buffers.push_back({input.untyped_data(), output->untyped_data(), Index(input.element_count()),
+                       input.element_type() == ffi::F32});
   }
 
   std::shared_ptr<Reduction> reduction;

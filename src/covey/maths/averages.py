@@ -36,12 +36,14 @@ class Shards:
     def sum(self, tree: Tree) -> Tree:
         """Sum every leaf of a pytree over all the shards of this seed."""
         for axis in self.axes:
-            tree = jax.lax.psum(tree, axis)
+            tree = self._sum_over(axis, tree)
         return tree
 
     def max(self, values: Array) -> Array:
         """Return the elementwise maximum over all the shards of this seed."""
-        return jax.lax.pmax(values, self.axes) if self.axes else values
+        for axis in self.axes:
+            values = self._gather_over(axis, values).max(0)
+        return values
 
     def add(self, first: "Mean", second: "Mean") -> "Mean":
         """Add two means that may count different numbers of samples, such as two loss terms.
@@ -56,8 +58,14 @@ class Shards:
         """Return every seed's value of a pytree, stacked on a new first axis."""
         tree = take(tree, jnp.newaxis)
         for axis in self.seed_axes:
-            tree = jax.lax.all_gather(tree, axis, tiled=True)
+            tree = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), self._gather_over(axis, tree))
         return take(tree, slice(self.seeds))  # This drops the spare seeds.
+
+    def _sum_over(self, axis: str, tree: Tree) -> Tree:
+        return jax.lax.psum(tree, axis)
+
+    def _gather_over(self, axis: str, tree: Tree) -> Tree:
+        return jax.lax.all_gather(tree, axis)
 
 
 UNSHARDED = Shards()
