@@ -1,4 +1,4 @@
-"""Drawing a chart of curves from plain numbers. This module needs neither JAX nor the runs."""
+"""Drawing curves and intervals from plain numbers. This module needs neither JAX nor the runs."""
 
 import math
 import re
@@ -48,6 +48,7 @@ class Chart(NamedTuple):
     title: str = ""
     size: tuple[float, float] | None = None
     legend: bool = True
+    x_from_zero: bool = True
 
 
 def draw(chart: Chart) -> "Figure":
@@ -64,6 +65,8 @@ def draw(chart: Chart) -> "Figure":
     for index, panel in enumerate(chart.panels):
         axes = figure.add_subplot(rows, columns, index + 1)
         handles |= _draw_panel(axes, panel, font_size)
+        if chart.x_from_zero:
+            axes.set_xlim(left=0)
         repeats_title = index >= columns and panel.title == chart.panels[index - columns].title
         if not repeats_title:
             title = _wrap(panel.title, int(0.9 * letters_across / columns) - _Y_AXIS_LETTERS)
@@ -93,6 +96,35 @@ def draw(chart: Chart) -> "Figure":
     return figure
 
 
+def draw_intervals(
+    panels: dict[str, dict[str, Any]], styles: dict[str, dict[str, Any]], x_label: str
+) -> "Figure":
+    """Draw panels side by side, in which each method's (value, low, high) is a mark on a bar."""
+    from matplotlib.figure import Figure
+
+    names = [_wrap(name, 32) for name in styles]
+    row_lines = max(len(name.splitlines()) for name in names) + 0.5
+    height = 1 + len(names) * row_lines * 10 * _LINE_HEIGHT
+    figure = Figure((2.5 + 2.5 * len(panels), height), layout="constrained")
+    all_axes = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, (title, estimates) in zip(all_axes, panels.items(), strict=True):
+        for row, (name, style) in enumerate(styles.items()):
+            value, low, high = estimates[name]
+            if low is not None:
+                axes.barh(row, high - low, 0.6, low, color=style["color"], alpha=0.6)
+            axes.plot([value, value], [row - 0.3, row + 0.3], color="black")
+        axes.use_sticky_edges = False
+        axes.set_title(title, fontweight="bold", size=10)
+        axes.set_xlabel(x_label, parse_math=False)
+        axes.set_yticks(range(len(names)), names, parse_math=False)
+        axes.set_ylim(len(names) - 0.5, -0.5)
+        axes.tick_params(left=False)
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        axes.grid(axis="x", color="0.93")
+        axes.set_axisbelow(True)
+    return figure
+
+
 def _grid_shape(panels: list[Subplot]) -> tuple[int, int]:
     """Return the numbers of rows and columns. A few tasks get a column each, and metrics a row."""
     tasks = len({panel.title for panel in panels})
@@ -108,7 +140,6 @@ def _draw_panel(axes: "Axes", panel: Subplot, font_size: int) -> dict[str, Any]:
     if panel.random_score is not None:
         handles["random play"] = axes.axhline(panel.random_score, **RANDOM_PLAY_STYLE)
     _limit_y_axis(axes, panel)
-    axes.set_xlim(left=0)
     _, right = axes.get_xlim()
     if right >= 1000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -79,6 +79,8 @@ def render_page(**content: Any) -> str:
     jinja.filters |= {
         "with_margin": _with_margin,
         "seed_count": _seed_count,
+        "parameter_count": _parameter_count,
+        "png": lambda figure: encode(figure, ".png"),
         "bar_axis": _bar_axis,
         "with_code": _with_code,
         "base64": lambda data: base64.b64encode(data).decode(),
@@ -94,6 +96,11 @@ def _seed_count(row: Row) -> str:
     counts = sorted({len(scores) for scores in row.scores}) or [0]
     text = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     return f"{text} per task" if len(row.scores) > 1 else text
+
+
+def _parameter_count(row: Row) -> str:
+    ends = dict.fromkeys(row.parameters[:1] + row.parameters[-1:])
+    return " to ".join(f"{count:,}" for count in ends) or "–"
 
 
 def _bar_axis(table: ScoreTable) -> tuple[float, float]:

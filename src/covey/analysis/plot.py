@@ -127,7 +127,7 @@ def curves_chart(
             train_key = key.replace("eval/", "train/", 1)
             lines["training episodes"] = _line(all_seeds, train_key, axis, smooth, _TRAINING_STYLE)
         for method, seeds in comparison.methods.items():
-            lines[method] = _line(seeds, key, axis, smooth, _style(methods.index(method)))
+            lines[method] = _line(seeds, key, axis, smooth, method_style(methods.index(method)))
         lines = {name: line for name, line in lines.items() if len(line.points) > 0}
 
         random_scores = [seed.random_scores[key] for seed in all_seeds if key in seed.random_scores]
@@ -174,7 +174,7 @@ def _line(seeds: list[SeedLog], key: str, axis: XAxis, smooth: int, style: dict[
     return Line(style, points, mean.value, mean.low, mean.high)
 
 
-def _style(method_index: int) -> dict[str, Any]:
+def method_style(method_index: int) -> dict[str, Any]:
     cycle, colour = divmod(method_index, _COLOURS)
     return {"color": f"C{colour}", "linestyle": _DASHES[cycle % len(_DASHES)]}
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from covey.analysis import statistics
+from covey.analysis.aggregates import aggregate_figures
 from covey.analysis.loading import Sources, missing_runs, named_sources
 from covey.analysis.metrics import Comparison, comparisons, method_names
 from covey.analysis.naming import SettingsText, differing_names
@@ -18,7 +19,7 @@ from covey.analysis.seeds import SeedLog, read_seeds
 from covey.analysis.table_files import to_csv, to_latex, to_marl_eval
 from covey.analysis.tables import ScoreTable, overall_table, score_table, with_missing_runs
 from covey.core.errors import EnvError, InputError, UntrustedError
-from covey.core.outputs import output_path, write
+from covey.core.outputs import encode, output_path, write
 from covey.deploy.video import record, to_gif
 from covey.runs.run import Run
 from covey.training.diagnosis import diagnose
@@ -42,6 +43,8 @@ def report(
     progress: Progress = lambda text: None,
 ) -> list[Path]:
     """Write the page and, beside it, its table as CSV, as LaTeX and as JSON for marl-eval.
+
+    The figures that sum up several tasks, or several methods on one, are also written as PDFs.
 
     Args:
         metric: The evaluation metric to compare. By default, each run is scored by its objective.
@@ -86,7 +89,12 @@ def report(
     run_titles = {seed.run: f"{seed.method} on {seed.environment}" for seed in seeds}
     diagnoses = {run: diagnose(run) for run in run_titles}
     overall_tables = [overall] if overall else []
+    figures = []
+    if summary := overall or _only_ranking(tables):
+        progress("Drawing the figures over all tasks")
+        figures = aggregate_figures(summary, compared, method_names(plotted))
     page = render_page(
+        figures=figures,
         notes=notes,
         tables=tables,
         overall_tables=overall_tables,
@@ -98,15 +106,23 @@ def report(
         runs=run_titles,
         settings=_differing_settings(seeds),
     )
-    other_files = {
+    other_files: dict[str, str | bytes] = {
         "table.csv": to_csv(tables + overall_tables),
-        "table.tex": to_latex(tables, notes),
+        "table.tex": to_latex(tables, notes, overall),
         "marl-eval.json": to_marl_eval(compared),
     }
+    other_files |= {f"{each.name}.pdf": encode(each.figure, ".pdf") for each in figures}
     paths = [write(path, page)]
-    for name, text in other_files.items():
-        paths.append(write(path.with_name(f"{path.stem}-{name}"), text))
+    for name, content in other_files.items():
+        paths.append(write(path.with_name(f"{path.stem}-{name}"), content))
     return paths
+
+
+def _only_ranking(tables: list[ScoreTable]) -> ScoreTable | None:
+    """Return the report's table, if it has just one and that one ranks several methods."""
+    if len(tables) == 1 and tables[0].metric.can_rank and len(tables[0].scores) > 1:
+        return tables[0]
+    return None
 
 
 def _without_unmeasured(compared: list[Comparison]) -> list[Comparison]:

@@ -45,22 +45,31 @@ def margin_of_error(scores: SeedScores) -> float:
     return mean(np.asarray(scores, float)).margin
 
 
-def interquartile_mean(tasks: Sequence[Float[np.ndarray, " seed"]]) -> Estimate:
+def interquartile_mean(tasks: Sequence[SeedScores]) -> Estimate:
     """Return the mean of the middle half of all tasks' scores.
 
     A change in one score moves this mean by at most that change divided by the number of scores
     that are kept. So Student's interval for the sum of the scores, divided by that number, holds.
     It is wider than it needs to be.
     """
-    ordered = np.sort(np.concatenate(tasks))
-    quarter = len(ordered) // 4
-    middle = ordered[quarter : len(ordered) - quarter]
-    value = middle.mean()
-    if min(map(len, tasks)) < 2:
+    ordered = np.sort(np.concatenate(tasks, axis=-1))
+    quarter = ordered.shape[-1] // 4
+    middle = ordered[..., quarter : ordered.shape[-1] - quarter]
+    value = middle.mean(-1)
+    seed_counts = [task.shape[-1] for task in tasks]
+    if min(seed_counts) < 2:
         return Estimate(value)
-    variances = [len(task) * task.var(ddof=1) for task in tasks]
-    margin = _margin_of_sum(variances, [len(task) - 1 for task in tasks]) / len(middle)
+    variances = [task.shape[-1] * task.var(-1, ddof=1) for task in tasks]
+    margin = _margin_of_sum(variances, [count - 1 for count in seed_counts]) / middle.shape[-1]
     return Estimate(value, value - margin, value + margin)
+
+
+def performance_profile(
+    tasks: Sequence[Float[np.ndarray, " seed"]], thresholds: Float[np.ndarray, " point"]
+) -> Estimate:
+    """Return the probability that a seed scores above each threshold, on a random task."""
+    shares = np.mean([(task > thresholds[:, None]).mean(-1) for task in tasks], axis=0)
+    return _clopper_pearson(shares, min(map(len, tasks)), len(tasks))
 
 
 def probability_of_improvement(
@@ -72,19 +81,10 @@ def probability_of_improvement(
     seed of the other method. So the Clopper-Pearson interval for that many matches holds. It is
     wider than it needs to be.
     """
-    from scipy.special import betaincinv
-
     # A task's lead is X's share of wins minus its share of losses, over all pairs of seeds.
     leads = [np.sign(x[:, None] - y).mean() for x, y in zip(x_tasks, y_tasks, strict=True)]
     probability = (np.mean(leads) + 1) / 2
-    fewest_seeds = min(map(len, [*x_tasks, *y_tasks]))
-    if fewest_seeds < 2:
-        return Estimate(probability)
-    wins = probability * fewest_seeds * len(x_tasks)
-    losses = (1 - probability) * fewest_seeds * len(x_tasks)
-    low = betaincinv(wins, losses + 1, 0.025) if wins else 0.0
-    high = betaincinv(wins + 1, losses, 0.975) if losses else 1.0
-    return Estimate(probability, low, high)
+    return _clopper_pearson(probability, min(map(len, [*x_tasks, *y_tasks])), len(x_tasks))
 
 
 def clear_best(methods: Mapping[str, SeedScores]) -> str | None:
@@ -95,6 +95,19 @@ def clear_best(methods: Mapping[str, SeedScores]) -> str | None:
     # The mean of a and -b is half of a - b, so its interval excludes 0 just when Welch's does.
     half_leads = (mean(methods[best], -methods[other]) for other in others)
     return best if all(lead.low > 0 for lead in half_leads) else None
+
+
+def _clopper_pearson(probability: Any, seeds: int, tasks: int) -> Estimate:
+    """Return a share of successes with its 95% interval, given one trial for each seed and task."""
+    from scipy.special import betaincinv
+
+    if seeds < 2:
+        return Estimate(probability)
+    wins = probability * seeds * tasks
+    losses = (1 - probability) * seeds * tasks
+    low = np.where(wins > 0, betaincinv(wins, losses + 1, 0.025), 0.0)
+    high = np.where(losses > 0, betaincinv(wins + 1, losses, 0.975), 1.0)
+    return Estimate(probability, low[()], high[()])
 
 
 def _margin_of_sum(variances: Sequence[Any], degrees_of_freedom: Sequence[float]) -> Any:

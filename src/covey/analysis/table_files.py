@@ -3,21 +3,25 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from covey.analysis.metrics import Comparison
 from covey.analysis.naming import paper_titles, printable
 from covey.analysis.seeds import SeedLog
 from covey.analysis.statistics import Estimate
-from covey.analysis.tables import ScoreTable
+from covey.analysis.tables import Row, ScoreTable
 from covey.core.digits import decimals, format_fixed
 from covey.core.settings import JsonDict
 from covey.runs.run import Run
 
 # CSV
 
-_HEADER = "task,method,seeds,mean,mean_low,mean_high,iqm,iqm_low,iqm_high,tasks,metric,with,remark"
+_HEADER = (
+    "task,method,seeds,mean,mean_low,mean_high,iqm,iqm_low,iqm_high,tasks,metric,with,remark,"
+    "parameters"
+)
 
 
 def to_csv(tables: list[ScoreTable]) -> str:
@@ -30,7 +34,8 @@ def to_csv(tables: list[ScoreTable]) -> str:
             names = map(_escape_formula, [table.task, row.method])
             numbers = [seeds, *row.mean, *row.iqm, len(row.scores)]
             notes = [table.metric.name, table.metric.fixed_players, row.remark]
-            writer.writerow([*names, *numbers, *map(_escape_formula, notes)])
+            parameters = max(row.parameters, default=None)
+            writer.writerow([*names, *numbers, *map(_escape_formula, notes), parameters])
     return file.getvalue()
 
 
@@ -69,7 +74,9 @@ _RULES_WITHOUT_BOOKTABS = (
 )
 
 
-def to_latex(tables: list[ScoreTable], notes: Sequence[str] = ()) -> str:
+def to_latex(
+    tables: list[ScoreTable], notes: Sequence[str] = (), overall: ScoreTable | None = None
+) -> str:
     """Return a `tabular` of tasks by methods. Its comments say what its caption should say."""
     methods = list(dict.fromkeys(method for table in tables for method in table.rows))
     metrics = list(dict.fromkeys(table.metric.name for table in tables if table.metric.name))
@@ -82,6 +89,10 @@ def to_latex(tables: list[ScoreTable], notes: Sequence[str] = ()) -> str:
         if len(metrics) > 1 and table.title == table.task and table.metric.name:
             title = [*title, table.metric.name]
         cells_by_task[_escape_latex(", ".join(title))] = _latex_cells(table)
+    aggregates = {}
+    if overall:
+        aggregates["Normalised mean"] = _latex_cells(overall)
+        aggregates["Normalised IQM"] = _latex_cells(overall, attrgetter("iqm"))
 
     seed_counts = sorted({len(scores) for table in tables for scores in table.scores.values()})
     alignment = "l" + "r" * min(len(methods), _METHODS_PER_BLOCK)
@@ -98,17 +109,22 @@ def to_latex(tables: list[ScoreTable], notes: Sequence[str] = ()) -> str:
         headings = [_stack(list(map(_escape_latex, method_titles[method]))) for method in block]
         lines.append(r"\toprule" if start == 0 else r"\midrule")
         lines.append(_latex_row("Task", headings))
-        lines.append(r"\midrule")
-        for task, cells in cells_by_task.items():
-            lines.append(_latex_row(task, [cells.get(method, "--") for method in block]))
+        for section in filter(None, [cells_by_task, aggregates]):
+            lines.append(r"\midrule")
+            for heading, cells in section.items():
+                lines.append(_latex_row(heading, [cells.get(method, "--") for method in block]))
     lines += [r"\bottomrule", r"\end{tabular}"]
+    if overall:
+        lines.append("% A normalised score is 0 for random play, and 1 for the task's best seed.")
     lines += [f"% {printable(note)}" for note in notes]
     return "\n".join(lines) + "\n"
 
 
-def _latex_cells(table: ScoreTable) -> dict[str, str]:
+def _latex_cells(
+    table: ScoreTable, average: Callable[[Row], Estimate] = attrgetter("mean")
+) -> dict[str, str]:
     """Return one task's cell for each method."""
-    means = {method: row.mean for method, row in table.rows.items() if row.scores}
+    means = {method: average(row) for method, row in table.rows.items() if row.scores}
     places = _decimal_places(list(means.values()))
     best = table.best
     cells = {}

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,8 @@ _CLEAR_LEAD = 3
 to be normalised. With a smaller lead, the scale would only magnify luck."""
 
 ScoresByMethod = dict[str, SeedScores]
+Scale = Callable[[SeedScores], SeedScores]
+"""A function that normalises one task's scores."""
 
 
 class Row(NamedTuple):
@@ -32,12 +34,14 @@ class Row(NamedTuple):
         scores: The seeds' scores on each task. The list is empty if no seed has a score.
         missing: Why some seeds have no score, as in "diverged" or "1 of 3 seeds failed".
         resumed: A resume changed `total_steps`, so the schedules were not those of a fresh run.
+        parameters: The different numbers of weights that the runs' policies have, in rising order.
     """
 
     method: str
     scores: list[SeedScores]
     missing: str = ""
     resumed: bool = False
+    parameters: tuple[int, ...] = ()
 
     @property
     def mean(self) -> Estimate:
@@ -56,12 +60,16 @@ class Row(NamedTuple):
 
 
 class ScoreTable(NamedTuple):
-    """The rows of one comparison, by method."""
+    """The rows of one comparison, by method.
+
+    The table over all tasks also has the `scales` of the comparisons that it covers, by title.
+    """
 
     title: str
     task: str
     metric: Metric
     rows: dict[str, Row]
+    scales: dict[str, Scale] | None = None
 
     @property
     def scores(self) -> ScoresByMethod:
@@ -142,7 +150,9 @@ def _row(method: str, seeds: list[SeedLog], key: str) -> Row:
     if not has_score.any():
         return Row(method, [], ", ".join(reasons), resumed)
     missing = [f"{count} of {len(seeds)} seeds {reason}" for reason, count in reasons.items()]
-    return Row(method, [scores[has_score]], ", ".join(missing), resumed)
+    counts = {(seed.run.result or {}).get("parameters") for seed in seeds}
+    parameters = tuple(sorted(filter(None, counts)))  # A run of an earlier release has no count.
+    return Row(method, [scores[has_score]], ", ".join(missing), resumed, parameters)
 
 
 # The table over all tasks
@@ -163,8 +173,8 @@ def overall_table(compared: list[Comparison], tables: list[ScoreTable]) -> Score
     for comparison in compared:
         if comparison.title not in shared:
             continue
-        if scores := _normalise(comparison, shared[comparison.title].scores):
-            normalised[comparison.title] = scores
+        if scale := _find_scale(comparison, shared[comparison.title].scores):
+            normalised[comparison.title] = scale
     not_shared = [title for title in ranked if title not in shared]
     not_normalised = [title for title in shared if title not in normalised]
     _warn_of_left_out("not every method ran them", not_shared)
@@ -177,7 +187,7 @@ def overall_table(compared: list[Comparison], tables: list[ScoreTable]) -> Score
     rows = {method: _overall_row(method, tables, normalised) for method in all_methods}
     if any(len(set(map(len, row.scores))) > 1 for row in rows.values()):
         warnings.warn("In the overall IQM, tasks with more seeds weigh more.", stacklevel=1)
-    return ScoreTable(OVERALL, OVERALL, Metric("normalised score", 1), rows)
+    return ScoreTable(OVERALL, OVERALL, Metric("normalised score", 1), rows, normalised)
 
 
 def _warn_of_left_out(reason: str, titles: list[str]) -> None:
@@ -188,9 +198,7 @@ def _warn_of_left_out(reason: str, titles: list[str]) -> None:
         )
 
 
-def _overall_row(
-    method: str, tables: list[ScoreTable], normalised: dict[str, ScoresByMethod]
-) -> Row:
+def _overall_row(method: str, tables: list[ScoreTable], scales: dict[str, Scale]) -> Row:
     """Return a method's row over all the tables.
 
     A method that lacks a score on one task gets no overall score, as the rest would flatter it.
@@ -199,7 +207,7 @@ def _overall_row(
     missing = [f"{row.missing} on {title}" for title, row in rows.items() if row.missing]
     scores = []
     if all(row.scores for row in rows.values()):
-        scores = [normalised[title][method] for title in rows]
+        scores = [scales[title](row.scores[0]) for title, row in rows.items()]
     resumed = any(row.resumed for row in rows.values())
     return Row(method, scores, "; ".join(missing), resumed)
 
@@ -211,8 +219,8 @@ class _Baseline(NamedTuple):
     error: float
 
 
-def _normalise(comparison: Comparison, methods: ScoresByMethod) -> ScoresByMethod | None:
-    """Scale a task's final scores, so that random play is 0 and the best seed of any method is 1.
+def _find_scale(comparison: Comparison, methods: ScoresByMethod) -> Scale | None:
+    """Return the scale on which random play is 0, and the best final score of any seed is 1.
 
     Return None if the runs do not show where 0 lies.
     """
@@ -237,11 +245,11 @@ def _normalise(comparison: Comparison, methods: ScoresByMethod) -> ScoresByMetho
 
     span = best - baseline.score
     if sign * span > _CLEAR_LEAD * baseline.error:
-        return {method: (scores - baseline.score) / span for method, scores in methods.items()}
+        return lambda scores: (scores - baseline.score) / span
     if unskilled:  # No seed is clearly better than a policy that has learned nothing.
-        return {method: np.zeros_like(scores) for method, scores in methods.items()}
+        return np.zeros_like
     if np.all(all_scores == best):  # Every seed had reached this score by its first evaluation.
-        return {method: np.ones_like(scores) for method, scores in methods.items()}
+        return np.ones_like
     return None
 
 
