@@ -1,5 +1,6 @@
-"""The commands that use finished runs: plot, report, video, export and play."""
+"""The commands that use finished runs: plot, report, video, record, export and play."""
 
+import io
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from covey.cli.arguments import AsJson, Best, Overrides, RunPath, Trust
 from covey.cli.commands import app
 from covey.cli.console import console, status_line
 from covey.core.errors import InputError
+from covey.core.outputs import output_path, write
 
 RunNames = Annotated[
     list[str],
@@ -126,6 +128,47 @@ def video(
             observations=observations,
             trust=trust,
         )
+    print(path)
+
+
+@app.command()
+def record(
+    run: RunPath,
+    overrides: Overrides = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="The number of episodes. By default, eval.episodes.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="An .npz file. By default, RUN/episodes.npz.")
+    ] = None,
+    seed: SeedOption = 0,
+    best: Best = False,
+    as_json: AsJson = False,
+    trust: Trust = False,
+) -> None:
+    """Save every step of some episodes as arrays: observations, actions, memories and more."""
+    process.prepare()
+    import numpy as np
+
+    with process.reporting_errors():
+        stored = covey.Run(run, trust=trust)
+        path = output_path(out or stored.path / "episodes.npz", ".npz")
+        arrays: Any = stored.record(overrides or [], episodes=episodes, seed=seed, best=best)
+        file = io.BytesIO()
+        np.savez_compressed(file, **arrays)
+        write(path, file.getvalue())
+    shapes = {name: list(array.shape) for name, array in arrays.items()}
+    if as_json:
+        result = {
+            "path": str(path),
+            "episodes": len(arrays["valid"]),
+            "return": arrays["team_reward"].sum(1, dtype=float).mean(),
+            "arrays": shapes,
+        }
+        print(json.dumps(result))
+        return
+    for name, shape in shapes.items():
+        typer.echo(f"{name:32} {arrays[name].dtype}{shape}", err=True)
     print(path)
 
 

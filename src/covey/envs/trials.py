@@ -90,6 +90,7 @@ class Trials(Wrapper):
             legal=timestep.legal,
             alive=timestep.alive,
             waiting=timestep.waiting,
+            hears=timestep.hears,
         )
 
 

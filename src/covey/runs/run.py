@@ -1,4 +1,4 @@
-"""`Run`, the public class of a stored run. It adds evaluation to `StoredRun`."""
+"""`Run`, the public class of a stored run. It adds evaluation and recording to `StoredRun`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -15,13 +15,17 @@ from covey.core.settings import JsonDict
 from covey.core.spec import EnvSpec
 from covey.devices.mesh import DeviceMesh
 from covey.envs.task import Task
+from covey.evaluation.config import MAX_EPISODES
 from covey.evaluation.evaluator import Evaluator
 from covey.evaluation.players import seat_players
 from covey.evaluation.summary import add_group_scores, scores_by_seed, summarise
+from covey.maths.arrays import Arrays
 from covey.planning.plan import RunPlan, make_plan
 from covey.planning.task import make_task
+from covey.rollouts.recording import record_episodes
 from covey.runs.ancestry import warn_of_changed_opponents
 from covey.runs.opponents import join_stored_partners, load_opponents
+from covey.runs.recording import named_arrays
 from covey.runs.references import PolicyLoader
 from covey.runs.stored_run import StoredRun
 
@@ -153,6 +157,46 @@ class Run(StoredRun):
             return add_group_scores(summarise(stats, self.failed_seeds), plan.groups, plan.matchups)
 
         return evaluate
+
+    def record(
+        self,
+        overrides: Sequence[str] = (),
+        /,
+        *,
+        episodes: int | None = None,
+        seed: int = 0,
+        best: bool = False,
+        env: EnvArgument = None,
+    ) -> Arrays:
+        """Play episodes as an evaluation does, and return every step, as `covey record` does.
+
+        The arrays have the axes [episode, time, agent, ...] or [episode, time], and are 0 where
+        `valid` is false. At each time, the agents see `observation`, update their `memory`,
+        estimate its `value`, take `action`, and then get `reward`. The manual lists the rest.
+
+        Args:
+            overrides: Changes to `env.*`, `eval.greedy` or `seed`, as `key=value`.
+            episodes: The number of episodes. By default it is `eval.episodes`.
+            seed: The index of the seed whose policy plays.
+            best: Play the seed's best policy by `eval.metric`, in place of its last.
+            env: An environment to play in, an `env.id`, or changes to the `env` settings.
+        """
+        if episodes is not None and not 1 <= episodes <= MAX_EPISODES:
+            raise InputError(f"episodes: should be from 1 to {MAX_EPISODES}, not {episodes}.")
+        experiment, task = replay_settings(
+            self, overrides, env, "a recording", "eval.greedy", "seed"
+        )
+        policy = self.policy(seed, best=best, spec=task.spec)
+        steps = record_episodes(
+            task,
+            policy,
+            episodes or experiment.eval.episodes,
+            root_seed=experiment.seed,
+            seed_index=seed,
+            batch_size=experiment.eval.episodes,
+            greedy=experiment.eval.greedy,
+        )
+        return named_arrays(self, seed, task.spec, policy, steps)
 
     def _is_training_game(self, experiment: Experiment, spec: EnvSpec) -> bool:
         """Return whether this is the environment that the run trained on, with the same agents."""

@@ -184,7 +184,9 @@ class Trainer:
         training_rollout = rollout
         if pays_dead is not None:
             pays_dead |= dead_are_paid(rollout)
-            training_rollout = treat_dead_as_alive(rollout, pays_dead)
+            if any(algo.network.may_listen for algo in self.plan.algorithms.values()):
+                training_rollout = rollout.with_hearing()  # The dead must stay silent.
+            training_rollout = treat_dead_as_alive(training_rollout, pays_dead)
 
         result = self.learner.update(state.learner, training_rollout, learn_key, clock)
         learner_state, learner_metrics = checked_update(result, state.learner)

@@ -99,6 +99,11 @@ class VectorEnv:
         """Return a picture of the first environment."""
         return self._workers.ask("render", self._indices[:1], None, timeout=self._timeout)
 
+    def state_and_options(self, index: int) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return one environment's attribute `state`, and the options of its episode."""
+        indices = self._indices[[index]]
+        return self._workers.ask("state_and_options", indices, None, timeout=self._timeout)
+
     def info_keys(self) -> set[str]:
         """Return the keys of `info` that the first worker has seen since this was first called."""
         return self._workers.ask("info_keys", self._indices[:1], None, timeout=self._timeout)

@@ -31,6 +31,7 @@ from covey.envs.python.protocol import (
 from covey.envs.python.random_play import RngState, seed_global_generators
 from covey.envs.python.spaces import InterfaceError
 from covey.envs.python.varying import draw_options, inspect_option
+from covey.envs.python.wrappers import innermost
 from covey.envs.variation import Variation
 
 LONGEST_TIMER = 1e6
@@ -122,6 +123,19 @@ class Worker:
         """Return the keys of `info` that this worker has seen since this was first called."""
         self._info_keys = (self._info_keys or set()) | info_keys(self._adapters[index])
         return self._info_keys
+
+    def state_and_options(self, index: int) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return the numbers in the attribute `state`, if any, and the episode's varied options."""
+        attribute = getattr(innermost(self._adapters[index].env), "state", None)
+        try:
+            state = np.array(() if attribute is None else attribute, float)
+        except (TypeError, ValueError):  # It is a method, or it holds more than numbers.
+            state = np.zeros(0)
+        options = {
+            name: value if isinstance(value, int | float) else str(value)
+            for name, value in self._varied[index].items()
+        }
+        return state, options
 
     def render(self, index: int) -> np.ndarray:
         with reporting_render_errors():
