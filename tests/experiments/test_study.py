@@ -139,8 +139,8 @@ def test_a_study_resumes_shares_skips_and_goes_on_past_a_failure():
     frame = covey.load_metrics("out")
     assert set(frame.method) == {"Ours"} and set(frame.seed) == {0, 1} and frame.step.min() == 0
 
-    with pytest.raises(InputError, match=r"seeds: out/lever/Ours began with 2, not 3"):
-        work(None, seeds=3)
+    with pytest.raises(InputError, match=r"seeds: out/lever/Ours began with 2, not 1"):
+        work(None, seeds=1)
     assert work(recorder := StartRecorder())[0] == result and recorder.begun == []
     work(None, total_steps=512)
     assert covey.load_run("out/lever/Ours").result["steps"] == 512

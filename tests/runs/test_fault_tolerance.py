@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 import toys
 from made_runs import STORED
+from file_operations import at_each_file_operation
 from stopping import StopAt, contents
 from toys import same, slow
 
@@ -135,33 +136,6 @@ SMALL = {
     "eval": {"points": 3, "episodes": 2},
     "log": {"points": 3, "checkpoint_seconds": 1e9},
 }
-_watchers = []
-_CHANGES = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.truncate", "os.scandir")
-sys.addaudithook(
-    lambda event, given: _watchers and event in _CHANGES and _watchers[0](event, given)
-)
-
-
-@contextmanager
-def at_each_file_operation(folder, act):
-    """Call `act` before each operation of Python's on a file in `folder`. It may raise."""
-
-    def watch(event, given):
-        inside = os.path.abspath(str(given[0])).startswith(os.path.abspath(folder))
-        if inside or (event in ("os.remove", "os.rmdir") and given[1] not in (None, -1)):
-            _watchers.clear()
-            try:
-                act()
-            finally:
-                _watchers.append(watch)
-
-    _watchers.append(watch)
-    try:
-        yield
-    finally:
-        _watchers.clear()
-
-
 def go_on(folder, stop=10**9):
     if Path(folder, "config.yaml").exists():
         return covey.resume(folder, monitor=StopAt(stop))

@@ -1,5 +1,6 @@
 """The text that the command shows: a run's progress, its scores, and an environment's check."""
 
+import copy
 import textwrap
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -51,6 +52,14 @@ class ProgressDisplay(Monitor):
             transient=True,
         )
         self._task = self.bar.add_task("preparing", total=None)
+        self._label = ""
+        self._is_parallel = False
+
+    def for_parallel_run(self) -> "ProgressDisplay":
+        """Return a display that shares this one's bar, and names its run on each line."""
+        other = copy.copy(self)
+        other._is_parallel = True
+        return other
 
     def silence(self) -> None:
         """Show nothing. In a distributed run, only the leading process shows progress."""
@@ -67,6 +76,9 @@ class ProgressDisplay(Monitor):
 
         plan = read_plan(experiment)
         self.experiment = experiment
+        self._seeds = len(record.get("new_seeds", range(experiment.seeds)))
+        if self._is_parallel:
+            self._label = f"{path.name}: "
         self._score_names = _scores_to_show(plan)
         self._scores = ""
         self._latest_evaluations: dict[int, JsonDict] = {}
@@ -79,12 +91,12 @@ class ProgressDisplay(Monitor):
         if self._first_report is None:  # The rate is measured from here, to leave out compiling.
             self._first_report = (now, steps)
         first_time, first_steps = self._first_report
-        rate = (steps - first_steps) * self.experiment.seeds / max(now - first_time, 1e-9)
+        rate = (steps - first_steps) * self._seeds / max(now - first_time, 1e-9)
 
         evaluated = any("eval/return" in row for row in rows)
         if evaluated:
             self._scores = self._latest_scores(rows)
-        status = f"{steps:,} steps  {rate:,.0f}/s  {self._scores}"
+        status = f"{self._label}{steps:,} steps  {rate:,.0f}/s  {self._scores}"
         self.bar.update(
             self._task, total=self.experiment.total_steps, completed=steps, description=status
         )
@@ -93,9 +105,9 @@ class ProgressDisplay(Monitor):
 
     def evaluating(self, *, final: bool) -> None:
         activity = "evaluating the final and the best policy" if final else "evaluating"
-        self.bar.update(self._task, description=f"{activity}  {self._scores}")
+        self.bar.update(self._task, description=f"{self._label}{activity}  {self._scores}")
         if final and self.bar.disable:
-            self._print(activity.capitalize())
+            self._print(self._label + activity.capitalize())
 
     def should_stop(self) -> bool:
         return self._stop.is_set()
@@ -134,9 +146,12 @@ def _scores_to_show(plan: "RunPlan") -> list[str]:
 def _describe_start(path: Path, plan: "RunPlan", record: JsonDict) -> str:
     experiment = plan.experiment
     devices = record["devices"]
+    seeds = _count(experiment.seeds, "seed")
+    if "new_seeds" in record:
+        seeds += f" ({len(record['new_seeds'])} new)"
     lines = [
         f"{experiment.algo.name} on {experiment.env.id}: {experiment.total_steps:,} steps, "
-        f"{_count(experiment.seeds, 'seed')}, in {path}",
+        f"{seeds}, in {path}",
         _describe_environment(record["reading"]),
     ]
     lines.append(_describe_discounts(plan))

@@ -34,6 +34,9 @@ def study(
             metavar="KEY=A,B,...", help="Train with each value of a setting, such as env.id."
         ),
     ] = None,
+    side_by_side: Annotated[
+        int, typer.Option(help="The most runs to train at once, if they differ only in numbers.")
+    ] = 8,
     as_json: AsJson = False,
 ) -> None:
     """Train every method on every task, and write a report.
@@ -50,7 +53,13 @@ def study(
     with _worker_display() as display:
         axes = parse_grid(grid or [])
         result = covey.study(
-            methods, overrides, out=out, grid=axes, monitor=display, progress=display.announce
+            methods,
+            overrides,
+            out=out,
+            grid=axes,
+            side_by_side=side_by_side,
+            monitor=display,
+            progress=display.announce,
         )
     print(json.dumps(result) if as_json else describe_study(result))
     _exit_if_any_failed([run["status"] for run in result["runs"]], "runs")

@@ -65,6 +65,9 @@ def _train_to_the_end(start: StartRun) -> tuple["covey.Run", SeedsFailedError | 
         if not (has_begun and run.result):
             raise typer.Exit(process.INTERRUPTED)
         raise typer.Exit(process.FAILED if failure else 0)
+    if run.experiment.seeds < display.experiment.seeds:
+        console.print("Stopped, and saved the new seeds. Give the same command to continue.")
+        raise typer.Exit(process.INTERRUPTED)
     if not has_begun:
         console.print(f"Stopped before training. {run.path} is unchanged.")
         raise typer.Exit(process.INTERRUPTED)

@@ -51,8 +51,10 @@ def check_same(text: str) -> None:
         )
 
 
-def to_host(array: jax.Array) -> np.ndarray:
+def to_host(array: jax.Array | np.ndarray) -> np.ndarray:
     """Copy a whole array into NumPy, whichever devices and processes hold its parts."""
+    if isinstance(array, np.ndarray):
+        return array.copy()
     if not array.is_fully_addressable:
         return np.array(multihost_utils.process_allgather(array, tiled=True))
     host_array = np.empty(array.shape, array.dtype)

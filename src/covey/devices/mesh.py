@@ -84,6 +84,16 @@ class _MeshShards(Shards):
         return all_reduce.all_gather(tree, axis, _OTHER_AXIS[axis])
 
 
+class _ShardsWithoutOtherSeeds(_MeshShards):
+    """The shards of a mesh that holds only some of a run's seeds, or the seeds of several runs."""
+
+    def gather_seeds(self, tree: Tree) -> Tree:
+        raise InputError(
+            "seeds: this algorithm's seeds learn from each other, so all must train together from "
+            "the start. Train a new run with more seeds."
+        )
+
+
 @dataclass(frozen=True)
 class DeviceMesh:
     """A grid of devices, with the seeds along its rows and the shards along its columns.
@@ -99,6 +109,7 @@ class DeviceMesh:
             programs are not cached.
         first_seed: The number that the first seed has in its run. It is above 0 while seeds are
             being added to a run.
+        runs: The number of runs that train side by side, each with an equal part of the seeds.
     """
 
     seeds: int
@@ -106,6 +117,12 @@ class DeviceMesh:
     local_only: bool = False
     key: str | None = None
     first_seed: int = 0
+    runs: int = 1
+
+    @property
+    def seed_numbers(self) -> range:
+        """The numbers that the seeds have in their run."""
+        return range(self.first_seed, self.first_seed + self.seeds)
 
     @cached_property
     def grid(self) -> Mesh:
@@ -181,7 +198,9 @@ class DeviceMesh:
             "shard": self.shards_per_device,
             "shard_device": columns,
         }
-        return _MeshShards(
+        is_one_whole_run = self.first_seed == 0 and self.runs == 1
+        shards_class = _MeshShards if is_one_whole_run else _ShardsWithoutOtherSeeds
+        return shards_class(
             count=self.shards,
             axes=tuple(axis for axis in ("shard", "shard_device") if sizes[axis] > 1),
             seeds=self.seeds,

@@ -4,7 +4,8 @@ import hashlib
 import itertools
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -21,15 +22,21 @@ from covey.core.errors import (
     StorageError,
     reporting_file_errors,
 )
+from covey.core.settings import JsonDict
 from covey.core.system import rename
 from covey.envs.protocol import Env
-from covey.experiments.reuse import SettingsComparer, in_format_of, why_outdated
+from covey.experiments.reuse import SettingsComparer, in_format_of
+from covey.runs.ancestry import why_outdated
 from covey.runs.folder import CONFIG, RunFolder
 from covey.runs.migrations.experiments import had_old_defaults
 from covey.runs.run import Run
 from covey.runs.trust import remember_trained
-from covey.training.launch import resume, train
+from covey.training.chunks import Training
+from covey.training.growth import check_seeds
+from covey.training.launch import new_run, resume, resumed_run, train
 from covey.training.monitor import Monitor
+from covey.training.programs import MakePrograms
+from covey.training.side_by_side import SideBySide
 
 LOCKS = ".locks"
 """The subfolder that holds the lock files."""
@@ -44,6 +51,10 @@ class Job(NamedTuple):
 
     subfolder: str
     experiment: Experiment
+
+
+Batch = list[tuple[Job, Monitor]]
+"""Jobs that train side by side, or a single job."""
 
 
 class Failure(NamedTuple):
@@ -84,7 +95,7 @@ class RunQueue:
 
     def work(
         self,
-        jobs: Iterator[tuple[Job, Monitor]],
+        jobs: Iterator[Batch],
         record: Callable[[Job, Failure | None], None],
         should_stop: Callable[[], bool],
     ) -> None:
@@ -93,18 +104,18 @@ class RunQueue:
         `jobs` and `record` both run under `lock`. `jobs` must yield only subfolders that are free.
         """
         while not should_stop():
-            with self.lock:
-                proposed = next(jobs, None)
-                if proposed is None:
-                    return
-                job, monitor = proposed
-                claim = self.run_lock(job.subfolder).acquire()
-            with claim:
-                failure = self._train(job, monitor)
-                if failure:
-                    self.warn_of_failure(job.subfolder, failure)
+            with ExitStack() as claims:
                 with self.lock:
-                    record(job, failure)
+                    batch = next(jobs, None)
+                    if batch is None:
+                        return
+                    for job, _ in batch:
+                        claims.enter_context(self.run_lock(job.subfolder))
+                for job, failure in claims.enter_context(closing(self._train_batch(batch))):
+                    if failure:
+                        self.warn_of_failure(job.subfolder, failure)
+                    with self.lock:
+                        record(job, failure)
             jax.clear_caches()  # Otherwise a long queue would keep every run's programs.
 
     def warn_of_failure(self, subfolder: str, failure: Failure) -> None:
@@ -145,7 +156,7 @@ class RunQueue:
             return None
 
     def check(self, job: Job) -> None:
-        """Raise an error if the stored run has other settings, unless it is only shorter."""
+        """Raise an error if the stored run has other settings, unless a resume can raise them."""
         run = self.stored(job.subfolder)
         if run is None or why_outdated(run):
             return
@@ -155,8 +166,9 @@ class RunQueue:
         if self._kind == "study":
             fixes += ", move that run away"
         for name, (old, new) in self.comparer.differences(run, job.experiment).items():
-            is_extended = name == "total_steps" and old < new
-            if not is_extended:
+            if name == "seeds" and old < new and self._kind == "study":
+                check_seeds(run, new)
+            elif not (name == "total_steps" and old < new):
                 raise InputError(
                     f"{name}: {run.path} began with {old}, not {new}. "
                     f"{fixes}, or choose another folder with --out."
@@ -171,27 +183,55 @@ class RunQueue:
             return None
         return run
 
+    def _train_batch(self, batch: Batch) -> Generator[tuple[Job, Failure | None], None, None]:
+        """Yield each job as it ends, with its failure if it has one."""
+        if len(batch) == 1:
+            job, monitor = batch[0]
+            yield job, self._train(job, monitor)
+            return
+        together = SideBySide(len(batch))
+        runs = [self._training(job, monitor, together.programs_for) for job, monitor in batch]
+        for index, failure in together.train(runs):
+            yield batch[index][0], failure
+
     def _train(self, job: Job, monitor: Monitor) -> Failure | None:
         path = self.folder / job.subfolder
         try:
-            self._set_aside_if_outdated(job.subfolder)
-            if self.has_begun(job.subfolder):
-                self.check(job)
-                total_steps = job.experiment.total_steps
-                resume(path, env=self._env, monitor=monitor, total_steps=total_steps)
+            if changes := self._prepare_resume(job):
+                resume(path, env=self._env, monitor=monitor, **changes)
             else:
                 train(job.experiment, out=path, env=self._env, monitor=monitor)
-        except StorageError:
-            raise
-        except DivergedError as error:
-            return Failure("diverged", str(error))
-        except InputError as error:
-            return Failure("refused", str(error))
-        except EnvError as error:
-            return Failure("failed", str(error))
-        except Exception:  # The user's algorithm or environment can raise anything.
-            return Failure("failed", traceback.format_exc(limit=-3))
+        except Exception as error:
+            return _failure(error)
         return None
+
+    def _training(
+        self, job: Job, monitor: Monitor, make_programs: MakePrograms
+    ) -> Training[Failure | None]:
+        """Do as `_train` does, but as a run in progress that can train beside others."""
+        path = self.folder / job.subfolder
+        try:
+            if changes := self._prepare_resume(job):
+                run = Run(path)
+                experiment = run.runnable(**changes)
+                yield from resumed_run(run, experiment, self._env, monitor, False, make_programs)
+            else:
+                yield from new_run(job.experiment, path, self._env, monitor, False, make_programs)
+        except Exception as error:
+            return _failure(error)
+        return None
+
+    def _prepare_resume(self, job: Job) -> JsonDict | None:
+        """Return the settings with which to resume the job's run, or None if it must begin."""
+        self._set_aside_if_outdated(job.subfolder)
+        if not self.has_begun(job.subfolder):
+            return None
+        self.check(job)
+        changes = {"total_steps": job.experiment.total_steps}
+        run = self.stored(job.subfolder)
+        if run and run.experiment.seeds < job.experiment.seeds:
+            changes["seeds"] = job.experiment.seeds
+        return changes
 
     def _set_aside_if_outdated(self, subfolder: str) -> None:
         """Move a run away if its code or its source policies have changed since it began."""
@@ -212,6 +252,20 @@ class RunQueue:
             f"{run.path} is trained again, because {reason}. The earlier run is now in {target}.",
             stacklevel=1,
         )
+
+
+def _failure(error: Exception) -> Failure:
+    """Describe the error that ended a job. A full disk is raised again, as it ends all jobs."""
+    if isinstance(error, StorageError):
+        raise error
+    if isinstance(error, DivergedError):
+        return Failure("diverged", str(error))
+    if isinstance(error, InputError):
+        return Failure("refused", str(error))
+    if isinstance(error, EnvError):
+        return Failure("failed", str(error))
+    # The user's algorithm or environment can raise anything.
+    return Failure("failed", "".join(traceback.format_exception(error, limit=-3)))
 
 
 def objective_scores(run: Run) -> dict[str, list[float]]:

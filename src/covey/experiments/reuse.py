@@ -15,7 +15,6 @@ from covey.envs.task import Task
 from covey.learning.config import PolicySource
 from covey.planning.plan import make_plan
 from covey.planning.task import make_task
-from covey.runs.ancestry import retrained_sources
 from covey.runs.folder import RunFolder
 from covey.runs.migrations import FORMAT, keep_old_behaviour
 from covey.runs.migrations.experiments import with_old_defaults
@@ -27,15 +26,6 @@ Differences = dict[str, tuple[Any, Any]]
 
 _FROM_INIT = ("env.parts", "env.sides")
 """The settings that a run takes from the run that its `init_from` names."""
-
-
-def why_outdated(run: Run) -> str | None:
-    """Return what has changed since the run began, other than settings; or None if nothing has."""
-    if modules := run.changed_code():
-        return f"the code in {', '.join(modules)} has changed"
-    if folders := retrained_sources(run):
-        return f"the policies in {', '.join(folders)} have changed"
-    return None
 
 
 def in_format_of(run: Run, requested: Experiment) -> Experiment:
@@ -88,9 +78,9 @@ class SettingsComparer:
         return resolved
 
     def _with_groups(self, experiment: Experiment) -> Experiment:
-        return make_plan(experiment, self._task(experiment.env)).experiment
+        return make_plan(experiment, self.task(experiment.env)).experiment
 
-    def _task(self, config: EnvConfig) -> Task:
+    def task(self, config: EnvConfig) -> Task:
         key = repr(config)
         if key not in self._tasks:
             self._tasks[key] = make_task(config, self._env)
@@ -119,7 +109,7 @@ class SettingsComparer:
         """
         if run.task_id is None or self._task_id in (None, run.task_id):
             return {}
-        spec = self._task(run.experiment.env).spec
+        spec = self.task(run.experiment.env).spec
         for name in ("agents", "observation", "actions", "horizon"):
             old = getattr(run.spec, name)
             new = getattr(spec, name)

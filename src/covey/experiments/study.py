@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,14 +13,15 @@ from covey.analysis.report import Progress, report
 from covey.core.errors import InputError, reporting_disk_errors
 from covey.core.outputs import write
 from covey.core.settings import JsonDict
-from covey.experiments.queue import Failure, Job, RunQueue, objective_scores
-from covey.experiments.reuse import why_outdated
+from covey.experiments.queue import Batch, Failure, Job, RunQueue, objective_scores
 from covey.experiments.study_plan import StudyRun, assign_subfolders, list_runs, stored_subfolders
-from covey.planning.task import make_task
+from covey.planning.plan import make_plan
+from covey.runs.ancestry import why_outdated
 from covey.runs.migrations.experiments import for_old_study
 from covey.runs.run import Run
 from covey.training.loggers import check_installed
 from covey.training.monitor import Monitor
+from covey.training.side_by_side import can_train_side_by_side, common_settings
 
 
 def study(
@@ -30,6 +32,7 @@ def study(
     out: str | Path,
     tasks: Any = None,
     grid: Mapping[str, Sequence[Any]] | None = None,
+    side_by_side: int = 8,
     monitor: Monitor | None = None,
     progress: Progress = lambda text: None,
     **settings: Any,
@@ -47,6 +50,9 @@ def study(
             each method is trained on its preset's task.
         grid: Settings to vary, as in `{"algo.lr": [1e-3, 3e-3]}`. Varying a setting under `env`
             makes more tasks, and varying any other setting makes more methods.
+        side_by_side: The most runs that train at once, of those that differ only in numbers such
+            as `algo.lr`.
+        monitor: Callbacks that follow each run. See `Monitor.for_parallel_run`.
         progress: A function that is called with a line of text as each run or stage begins.
 
     Returns:
@@ -55,6 +61,8 @@ def study(
         of the objective, or None if there are several. "report" and "table" are the paths of those
         files, or None if they were not written.
     """
+    if not isinstance(side_by_side, int) or side_by_side < 1:
+        raise InputError(f"--side-by-side: should be 1 or more, not {side_by_side}.")
     monitor = monitor or Monitor()
     runs = list_runs(methods, overrides, tasks, grid or {}, settings)
     for run in runs:
@@ -73,7 +81,8 @@ def study(
         def record(job: Job, failure: Failure | None) -> None:
             _write_study_file(queue, runs, {job.subfolder: failure.message if failure else None})
 
-        queue.work(_jobs(queue, runs, monitor, progress), record, monitor.should_stop)
+        jobs = _jobs(queue, runs, side_by_side, monitor, progress)
+        queue.work(jobs, record, monitor.should_stop)
         with queue.lock:
             return _conclude(queue, runs, progress, stopped=monitor.should_stop())
 
@@ -85,7 +94,7 @@ def _check_runs(queue: RunQueue, runs: list[StudyRun]) -> None:
     new_tasks = {run.task: run.experiment.env for run in runs if not queue.has_begun(run.subfolder)}
     for env_config in new_tasks.values():
         try:
-            make_task(env_config)
+            queue.comparer.task(env_config)
         except InputError:
             raise
         except Exception:  # If an environment's code crashes, only the runs on that task fail.
@@ -93,19 +102,52 @@ def _check_runs(queue: RunQueue, runs: list[StudyRun]) -> None:
 
 
 def _jobs(
-    queue: RunQueue, runs: list[StudyRun], monitor: Monitor, progress: Progress
-) -> Iterator[tuple[Job, Monitor]]:
+    queue: RunQueue, runs: list[StudyRun], side_by_side: int, monitor: Monitor, progress: Progress
+) -> Iterator[Batch]:
     """Yield each run once. A run that another worker holds is yielded later, if it becomes free."""
     untried = dict(enumerate(runs, 1))
-    while True:
-        free = (number for number, run in untried.items() if queue.is_free(run.subfolder))
-        number = next(free, None)
-        if number is None:
-            return
-        run = untried.pop(number)
-        if not queue.ended(run.job):  # A run that has diverged would only do so again.
+    common = {number: common_settings(run.experiment) for number, run in untried.items()}
+
+    def needing_work(numbers: list[int]) -> Iterator[int]:
+        for number in numbers:
+            if not queue.is_free(untried[number].subfolder):
+                continue
+            if queue.ended(untried[number].job):  # A run that has diverged would only do so again.
+                del untried[number]
+            else:
+                yield number
+
+    while first := next(needing_work(list(untried)), None):
+        similar = [other for other in untried if other != first and common[other] == common[first]]
+        numbers = [first, *islice(needing_work(similar), side_by_side - 1)]
+        monitors = {first: monitor}
+        if len(numbers) > 1 and _can_share(queue, untried[first]):
+            monitors = _monitor_for_each(monitor, numbers) or monitors
+        batch = []
+        for number, its_monitor in monitors.items():
+            run = untried.pop(number)
             progress(f"Run {number} of {len(runs)}: {run.method} on {run.task}")
-            yield run.job, monitor
+            batch.append((run.job, its_monitor))
+        yield batch
+
+
+def _can_share(queue: RunQueue, run: StudyRun) -> bool:
+    try:
+        task = queue.comparer.task(run.experiment.env)
+        return can_train_side_by_side(make_plan(run.experiment, task), task)
+    except Exception:  # Training the run alone reports the fault.
+        return False
+
+
+def _monitor_for_each(monitor: Monitor, numbers: list[int]) -> dict[int, Monitor] | None:
+    """Return a monitor for each run, or None if this monitor follows only one run at a time."""
+    monitors = {}
+    for number in numbers:
+        its_monitor = monitor.for_parallel_run()
+        if its_monitor is None:
+            return None
+        monitors[number] = its_monitor
+    return monitors
 
 
 def _write_study_file(

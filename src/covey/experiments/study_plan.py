@@ -361,11 +361,11 @@ def stored_subfolders(queue: RunQueue) -> list[str]:
 def _is_in_proposed_subfolder(
     queue: RunQueue, run: StudyRun, subfolder: str, stored: Run | None
 ) -> bool:
-    """Return whether the stored run is where it was expected, and differs at most in its length."""
+    """Return whether the stored run is where it was expected, and differs at most in its size."""
     if subfolder != run.subfolder:
         return False
     differing = _differences(queue, run, stored)
-    return differing is not None and differing.keys() <= {"total_steps"}
+    return differing is not None and differing.keys() <= {"total_steps", "seeds"}
 
 
 def _has_same_settings(queue: RunQueue, run: StudyRun, subfolder: str, stored: Run | None) -> bool:

@@ -20,11 +20,11 @@ from covey.config.space import Range
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
 from covey.core.system import replace_file
-from covey.experiments.queue import Failure, Job, RunQueue, objective_scores
-from covey.experiments.reuse import why_outdated
+from covey.experiments.queue import Batch, Failure, Job, RunQueue, objective_scores
 from covey.experiments.search import Search
 from covey.experiments.storage import open_storage, reporting_database_errors
 from covey.planning.plan import read_plan
+from covey.runs.ancestry import why_outdated
 from covey.runs.migrations.experiments import comparable_sweep_settings, sweep_ignored_partners
 from covey.training.monitor import Monitor, MonitorWrapper
 
@@ -61,7 +61,7 @@ class SweepTrials:
         self._check_same_definition()
         self._check_stored_runs()
 
-    def jobs(self, trials: int | None, monitor: Monitor) -> Iterator[tuple[Job, Monitor]]:
+    def jobs(self, trials: int | None, monitor: Monitor) -> Iterator[Batch]:
         """Yield interrupted trials first, then new trials, and last the trials that had failed."""
         budget = self._search.budget(trials)
         failed = [trial.number for trial in self._latest() if _status(trial) == "failed"]
@@ -76,7 +76,7 @@ class SweepTrials:
                 self._end_unscored(trial, "refused")
                 continue
             self._current = _PruningMonitor(monitor, trial)
-            yield Job(folder, experiment), self._current
+            yield [(Job(folder, experiment), self._current)]
 
     def record(self, job: Job, failure: Failure | None) -> None:
         """Tell Optuna how the latest job ended. An interrupted trial is left as running."""

@@ -62,6 +62,15 @@ def ancestry(run: StoredRun, visited: frozenset[str] = frozenset()) -> list[Ance
     ]
 
 
+def why_outdated(run: StoredRun) -> str | None:
+    """Return what has changed since the run began, other than settings; or None if nothing has."""
+    if modules := run.changed_code():
+        return f"the code in {', '.join(modules)} has changed"
+    if folders := retrained_sources(run):
+        return f"the policies in {', '.join(folders)} have changed"
+    return None
+
+
 def retrained_sources(run: StoredRun) -> list[str]:
     """Return the folders that hold other policies now than when this run took them.
 

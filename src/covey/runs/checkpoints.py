@@ -67,9 +67,7 @@ class Checkpoints:
     def save(self, steps: int, arrays: dict[str, Any]) -> None:
         """Write a checkpoint. Every process calls this, and writes the parts that it holds."""
         if cluster.is_main_process():
-            for folder in self._folders():
-                if _REMAINS.fullmatch(folder.name):
-                    shutil.rmtree(folder)
+            self._delete_remains()
         target = self.path / str(steps)
         (exists,) = cluster.max_over_processes(target.exists())
         if exists:
@@ -118,13 +116,33 @@ class Checkpoints:
             if not is_users_copy:
                 rename(self.path / str(later), self._unused_path(f"{later}.damaged"))
 
+    def replace_with(self, other: "Checkpoints") -> None:
+        """Take the one checkpoint of `other`, if it still has it, in place of all of these."""
+        for new in other.steps():
+            self._delete_remains()
+            for steps in self.steps():
+                self._delete_if_ours(steps)
+            target = self.path / str(new)
+            if os.path.lexists(target):
+                rename(target, self._unused_path(f"{new}.fewer-seeds"))
+            rename(other.path / str(new), target)
+        shutil.rmtree(other.path, ignore_errors=True)
+
+    def _delete_remains(self) -> None:
+        for folder in self._folders():
+            if _REMAINS.fullmatch(folder.name):
+                shutil.rmtree(folder)
+
     def _delete_replaced(self, newest: int) -> None:
         up_to_newest = [steps for steps in self.steps() if steps <= newest]
         for steps in up_to_newest[:-KEPT]:
-            path = self.path / str(steps)
-            if not path.is_symlink() and self._is_intact(steps):
-                # It is renamed first, so that a half-deleted folder is not taken for a checkpoint.
-                shutil.rmtree(rename(path, self.path / f".{steps}{PARTIAL}"))
+            self._delete_if_ours(steps)
+
+    def _delete_if_ours(self, steps: int) -> None:
+        path = self.path / str(steps)
+        if not path.is_symlink() and self._is_intact(steps):
+            # It is renamed first, so that a half-deleted folder is not taken for a checkpoint.
+            shutil.rmtree(rename(path, self.path / f".{steps}{PARTIAL}"))
 
     def _unused_path(self, name: str) -> Path:
         path = self.path / name

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +19,7 @@ from covey.config.loading import read_yaml, to_yaml
 from covey.core import spec as specs
 from covey.core.errors import InputError, StorageError, reporting_file_errors
 from covey.core.settings import JsonDict
-from covey.core.system import PARTIAL, replace_file
+from covey.core.system import PARTIAL, rename, replace_file
 from covey.devices import cluster
 from covey.evaluation.baselines import Baselines
 from covey.maths.arrays import Arrays
@@ -34,6 +35,9 @@ METRICS = "metrics.jsonl"
 TIMES = "times.jsonl"
 LOGS = (METRICS, TIMES)
 CODE = "code"
+GROWN = ".grown"
+"""The subfolder whose files are about to replace the run's, because seeds have been added."""
+_NEW_SEEDS = ".seeds-"
 _RESTORE = "Restore it from a copy"
 
 
@@ -42,11 +46,22 @@ class RunFolder:
 
     Every file but the two logs is replaced atomically, so a killed process never leaves half of
     one. When several processes train one run, only the main process writes.
+
+    Adding seeds changes many files at once. Their new versions appear in `GROWN` by one rename, and
+    are read from there until `complete_growth` has put them all in place.
     """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self._checkpoints = Checkpoints(self.path / "checkpoints")
+        # This lies beside the other checkpoints, since they may be linked to another disk.
+        self._grown_checkpoints = Checkpoints(self.path / "checkpoints" / GROWN)
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        if os.path.isdir(self.path / GROWN) and self._grown_checkpoints.steps():
+            return self._grown_checkpoints
+        return self._checkpoints
 
     def check_unused(self) -> None:
         """Raise an error unless the path is free, or holds a run that died before config.yaml."""
@@ -233,11 +248,59 @@ class RunFolder:
                 name, _json_lines(row for row in self.read_log(name) if row["step"] <= steps)
             )
 
+    # Adding seeds.
+
+    def new_seeds(self, old: int, new: int) -> "RunFolder":
+        """Return the subfolder in which the seeds train that take the run from `old` to `new`."""
+        return RunFolder(self.path / f"{_NEW_SEEDS}{old}-to-{new}")
+
+    def seed_targets(self, old: int, wanted: int) -> list[int]:
+        """Return the numbers of seeds to grow to, in turn. Seeds that have begun come first."""
+        targets = {wanted} - {old}
+        for path in self.path.glob(f"{_NEW_SEEDS}{old}-to-*"):
+            begun = int(path.name.rpartition("-")[2])
+            if old < wanted < begun:
+                raise InputError(
+                    f"seeds: {self.path} has begun to grow to {begun} seeds. Give that or more, or "
+                    f"delete {path} to discard the new seeds."
+                )
+            targets.add(begun)
+        return sorted(targets) if self.checkpoints.steps() else []
+
+    @contextmanager
+    def growing(
+        self, new_seeds: "RunFolder", first_seed: int
+    ) -> Iterator[tuple["RunFolder", Checkpoints]]:
+        """Yield where to write the grown run's files and its checkpoint. Then put them in place."""
+        staged = RunFolder(self.path / f"{GROWN}{PARTIAL}")
+        for path in (staged.path, self._grown_checkpoints.path):
+            shutil.rmtree(path, ignore_errors=True)
+        for file in new_seeds.path.glob(_policy_name("*", "*")):
+            seed = first_seed + int(file.parent.name.removeprefix("seed-"))
+            staged._replace(_policy_name(seed, file.stem), file.read_bytes())
+        yield staged, self._grown_checkpoints
+        staged.sync_logs()
+        rename(staged.path, self.path / GROWN)
+        self.complete_growth()
+
+    def complete_growth(self) -> None:
+        """Put any files of a grown run in place. After a kill, this can simply be done again."""
+        grown = self.path / GROWN
+        if not (grown.exists() and cluster.is_main_process()):
+            return
+        self._checkpoints.replace_with(self._grown_checkpoints)
+        for file in sorted(filter(Path.is_file, grown.rglob("*"))):
+            self._replace(str(file.relative_to(grown)), file.read_bytes())
+        for path in self.path.glob(f"{_NEW_SEEDS}*-to-*"):
+            shutil.rmtree(path)
+        shutil.rmtree(grown)
+
     @contextmanager
     def _reading(self, name: str, fix: str = _RESTORE) -> Iterator[Path]:
         """Yield a file's path, and turn errors in reading it into a message with this `fix`."""
+        grown = self.path / GROWN / name
         try:
-            yield self.path / name
+            yield grown if os.path.isfile(grown) else self.path / name
         except (InputError, StorageError):
             raise
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:

@@ -130,14 +130,15 @@ def read_sources(
 
 
 def read_frozen_groups(
-    plan: RunPlan, spec: EnvSpec, loader: PolicyLoader
+    plan: RunPlan, spec: EnvSpec, loader: PolicyLoader, first_seed: int = 0
 ) -> dict[str, list[AbstractPolicy]]:
     """Return each frozen group's policy for each seed, taking the source's seeds in turn."""
+    seeds = plan.experiment.seeds
     frozen = {}
     for name, reference in plan.frozen.items():
         with blamed_on_setting(f"groups.{name}.play"):
             part = _matching_group(loader.open(reference.run).plan, name, plan.groups[name])
-            policies: list[Any] = loader.read_in_turn(reference, spec, plan.experiment.seeds)
+            policies: list[Any] = loader.read_in_turn(reference, spec, seeds, first=first_seed)
         frozen[name] = [policy.parts[part] if part else policy for policy in policies]
     return frozen
 

@@ -10,7 +10,6 @@ from jaxtyping import ArrayLike
 
 from covey.evaluation.baselines import Baselines
 from covey.evaluation.budget import EvaluationBudget
-from covey.evaluation.evaluator import Evaluator
 from covey.evaluation.exploitability import EXPLOITABILITY
 from covey.evaluation.players import Players, seat_players
 from covey.evaluation.summary import seed_means
@@ -45,6 +44,7 @@ class RunEvaluations:
         mesh = programs.mesh
         self._plan = trainer.plan
         self._experiment = trainer.experiment
+        self._programs = programs
         self._monitor = monitor
         self._resumed_at = steps
         self._opponents = {label: mesh.stack(policies) for label, policies in opponents.items()}
@@ -59,7 +59,7 @@ class RunEvaluations:
             with_pool = mesh.placed_shapes(shapes)
         players = seat_players(self._plan.matchups, policy, self._opponents, with_pool)
         config = self._experiment.eval
-        self.evaluator = Evaluator(trainer.task, mesh, players, config, self._plan.groups)
+        self.evaluator = programs.make_evaluator(players)
 
         self._budget = None
         # A pool has no budget, because every partner needs its episodes.
@@ -142,9 +142,9 @@ class RunEvaluations:
         )
 
     def _players(self, state: TrainState, policy: AbstractPolicy) -> Players:
-        with_pool = (
-            self._with_partners(state.learner, policy) if self._plan.scored_with_partners else None
-        )
+        with_pool = None
+        if self._plan.scored_with_partners:
+            with_pool = self._with_partners(self._programs.arrays(state).learner, policy)
         return seat_players(self._plan.matchups, policy, self._opponents, with_pool)
 
     def _play(

@@ -15,17 +15,20 @@ from covey.config.loading import (
     load_experiment,
     split_env,
 )
-from covey.core.errors import DivergedError, SeedsFailedError, reporting_disk_errors
+from covey.core.errors import DivergedError, InputError, SeedsFailedError, reporting_disk_errors
 from covey.devices import cluster
 from covey.envs.protocol import Env
 from covey.runs.ancestry import warn_of_changed_opponents
 from covey.runs.folder import RunFolder
 from covey.runs.run import Run
 from covey.runs.sources import resolve_sources
+from covey.training.chunks import Training, train_alone
+from covey.training.growth import add_seeds, check_seeds
 from covey.training.loggers import Loggers, check_installed
 from covey.training.loop import Loop
 from covey.training.monitor import Monitor
-from covey.training.record import Recorder
+from covey.training.programs import MakePrograms
+from covey.training.record import Recorder, trained_total
 
 
 def train(
@@ -54,18 +57,30 @@ def train(
     """
     changes, env_object = split_env(env)
     experiment = load_experiment(experiment, overrides, **settings | changes)
-    experiment = as_saved(resolve_sources(experiment, env_object, trust))
+    return train_alone(new_run(experiment, out, env_object, monitor or Monitor(), trust))
+
+
+def new_run(
+    experiment: Experiment,
+    out: str | Path | None,
+    env: Env | None,
+    monitor: Monitor,
+    trust: bool = False,
+    make_programs: MakePrograms | None = None,
+) -> Training[Run]:
+    """Return a new run in progress. Nothing happens until it is advanced."""
+    experiment = as_saved(resolve_sources(experiment, env, trust))
     check_installed(experiment)
     folder = RunFolder(_new_folder_name(experiment) if out is None else out)
     folder.check_unused()
-    loop = Loop(experiment, env_object, folder, monitor or Monitor())
+    loop = Loop(experiment, env, folder, monitor, make_programs)
     loop.read_sources(trust)
     loop.prepare()
     with folder.writing(), reporting_disk_errors(folder.path):
         # Another process may have taken the folder before the lock was held.
         if cluster.is_main_process():
             folder.check_unused()
-        _run(loop, Recorder(loop, env_object, None))
+        yield from _run(loop, Recorder(loop, env, None))
     return _open_result(folder.path)
 
 
@@ -79,7 +94,9 @@ def resume(
     trust: bool = False,
     **settings: Any,
 ) -> Run:
-    """Continue from a run's newest checkpoint. Only `total_steps` may be changed.
+    """Continue from a run's newest checkpoint. Only `total_steps` and `seeds` may be changed.
+
+    With more `seeds`, only the new ones are trained, until they are as far as the others.
 
     An environment that was passed to `train` as an object must be passed again. With `trust`,
     whatever code the run names may be run. If the resume fails or is stopped before it has
@@ -88,14 +105,41 @@ def resume(
     run = Run(path, trust=trust)
     changes, env_object = split_env(env)
     experiment = run.runnable(overrides, **settings | changes)
-    check_changes(run.experiment, experiment, "a resumed run", "total_steps")
-    folder = RunFolder(path)
+    return train_alone(resumed_run(run, experiment, env_object, monitor or Monitor(), trust))
+
+
+def resumed_run(
+    run: Run,
+    experiment: Experiment,
+    env: Env | None,
+    monitor: Monitor,
+    trust: bool = False,
+    make_programs: MakePrograms | None = None,
+) -> Training[Run]:
+    """Return a stored run in progress. Nothing happens until it is advanced."""
+    check_changes(run.experiment, experiment, "a resumed run", "total_steps", "seeds")
+    check_seeds(run, experiment.seeds)
+    folder = RunFolder(run.path)
     with folder.writing(), reporting_disk_errors(folder.path):
-        loop = Loop(experiment, env_object, folder, monitor or Monitor())
-        loop.restore(trust)
-        warn_of_changed_opponents(run)
-        loop.prepare()
-        _run(loop, Recorder(loop, env_object, run))
+        folder.complete_growth()
+        if Run(run).experiment.seeds != run.experiment.seeds:
+            raise InputError(
+                f"seeds: another process has just added some to {run.path}. Try again."
+            )
+        targets = folder.seed_targets(run.experiment.seeds, experiment.seeds)
+        for seeds in targets:
+            experiment = experiment.model_copy(update={"seeds": seeds})
+            yield from add_seeds(run, experiment, env, monitor, trust, make_programs)
+            run = Run(run)
+            if run.experiment.seeds < seeds:  # The monitor has stopped the new seeds.
+                return run
+        is_done = targets and run.result and trained_total(run) == experiment.total_steps
+        if not is_done:
+            loop = Loop(experiment, env, folder, monitor, make_programs)
+            loop.restore(trust)
+            warn_of_changed_opponents(run)
+            loop.prepare()
+            yield from _run(loop, Recorder(loop, env, run))
     return _open_result(folder.path)
 
 
@@ -111,7 +155,7 @@ def _open_result(path: Path) -> Run:
     return run
 
 
-def _run(loop: Loop, recorder: Recorder) -> None:
+def _run(loop: Loop, recorder: Recorder) -> Training[None]:
     """Run the loop, and record in run.json how it ended."""
     cluster.check_same(f"{loop.folder.path.absolute()} {loop.rollouts} {loop.experiment}")
     if not loop.has_checkpoint:  # There is nothing to lose.
@@ -122,9 +166,9 @@ def _run(loop: Loop, recorder: Recorder) -> None:
     status = "failed"
     result = None
     try:
-        result = loop.run(before_writing=recorder.begin)
+        result = yield from loop.run(before_writing=recorder.begin)
         status = "finished" if result else "interrupted"
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, GeneratorExit):
         status = "interrupted"
         raise
     except DivergedError:

@@ -21,10 +21,15 @@ _WANDB_SETTINGS = {"console": "off", "quiet": True, "login_timeout": 60, "finish
 
 
 class Loggers(MonitorWrapper):
-    """Feeds the trackers that `log.trackers` names. One that fails is dropped, with a warning."""
+    """Feeds the trackers that `log.trackers` names. One that fails is dropped, with a warning.
 
-    def __init__(self, monitor: Monitor) -> None:
+    Args:
+        first_seed: The first of the seeds that are training. It is above 0 while seeds are added.
+    """
+
+    def __init__(self, monitor: Monitor, first_seed: int = 0) -> None:
         super().__init__(monitor)
+        self._first_seed = first_seed
         self._trackers: dict[str, TensorBoard | WeightsAndBiases] = {}
         self._has_begun = False
 
@@ -43,7 +48,7 @@ class Loggers(MonitorWrapper):
         for name in dict.fromkeys(self.experiment.log.trackers):
             with self._dropping_on_error(name):
                 self._trackers[name] = _TRACKERS[name](self.path / name)
-                self._trackers[name].begin(self.experiment, steps)
+                self._trackers[name].begin(self.experiment, steps, self._first_seed)
 
     def close(self) -> None:
         for name, tracker in list(self._trackers.items()):
@@ -70,12 +75,12 @@ class TensorBoard:
         self._folder = folder
         self._name = f"events.out.tfevents.{time.time():.6f}.covey"
 
-    def begin(self, experiment: Experiment, steps: int) -> None:
+    def begin(self, experiment: Experiment, steps: int, first_seed: int = 0) -> None:
         from tensorboardX.proto.event_pb2 import SessionLog
         from tensorboardX.record_writer import RecordWriter
 
         self._writers: dict[int, Any] = {}
-        for seed in range(experiment.seeds):
+        for seed in range(first_seed, experiment.seeds):
             folder = self._folder / f"seed-{seed}"
             folder.mkdir(parents=True, exist_ok=True)
             self._writers[seed] = RecordWriter(str(folder.absolute() / self._name))
@@ -110,15 +115,17 @@ class WeightsAndBiases:
         self._wandb = _import("wandb")
         self._state_file = folder / "covey.json"
         self._sent: JsonDict = {"id": secrets.token_hex(6), "step": 0}
-        self._runs: list[Any] = []
+        self._runs: dict[int, Any] = {}
 
-    def begin(self, experiment: Experiment, steps: int) -> None:
+    def begin(self, experiment: Experiment, steps: int, first_seed: int = 0) -> None:
         if self._state_file.exists():
             self._sent = json.loads(self._state_file.read_bytes())
-        self._record_sent(self._sent["step"])
+        # Seeds that are being added are behind the others, so they have a separate count.
+        self._step_key = f"step from seed {first_seed}" if first_seed else "step"
+        self._record_sent(self._sent.get(self._step_key, 0))
         run_folder = self._state_file.resolve().parents[1]
-        for seed in range(experiment.seeds):
-            run = self._wandb.init(
+        for seed in range(first_seed, experiment.seeds):
+            self._runs[seed] = self._wandb.init(
                 project=experiment.log.project,
                 group=run_folder.name,
                 name=f"{run_folder.name}/seed-{seed}",
@@ -129,20 +136,19 @@ class WeightsAndBiases:
                 config=experiment.model_dump(mode="json") | {"seed_index": seed},
                 settings=_WANDB_SETTINGS,
             )
-            self._runs.append(run)
 
     def log(self, steps: int, seeds: dict[int, JsonDict]) -> None:
-        if steps > self._sent["step"]:
+        if steps > self._sent[self._step_key]:
             for seed, scalars in seeds.items():
                 self._runs[seed].log(scalars, step=steps, commit=True)
             self._record_sent(steps)
 
     def close(self) -> None:
-        for run in self._runs:
+        for run in self._runs.values():
             run.finish()
 
     def _record_sent(self, step: int) -> None:
-        self._sent["step"] = step
+        self._sent[self._step_key] = step
         replace_file(self._state_file, json.dumps(self._sent).encode())
 
 

@@ -4,7 +4,7 @@ It trains in chunks, each of as many rollouts as take about half a second. Betwe
 evaluates, logs and saves when those are due. `Loop._train` is the loop itself.
 
 `launch.py` calls a `Loop`'s methods in this order: `read_sources` for a new run or `restore` for
-a resumed one, then `prepare`, then `run`.
+a resumed one, then `prepare`, then `run`. That is a generator, as `chunks.py` explains.
 """
 
 import time
@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import closing
+from dataclasses import replace
 from typing import NoReturn
 
 import jax
@@ -35,6 +36,7 @@ from covey.runs.folder import METRICS, TIMES, RunFolder
 from covey.runs.opponents import load_opponents
 from covey.runs.references import PolicyLoader
 from covey.training import saving, warm_start
+from covey.training.chunks import Chunk, Request, Training
 from covey.training.diagnosis import Diagnosis, Finding
 from covey.training.divergence import (
     SeedMask,
@@ -46,7 +48,7 @@ from covey.training.divergence import (
 from covey.training.env_checks import EnvChecks
 from covey.training.evaluations import RunEvaluations
 from covey.training.monitor import Monitor
-from covey.training.programs import Programs
+from covey.training.programs import MakePrograms, Programs
 from covey.training.progress import (
     BestPolicy,
     MetricsAccumulator,
@@ -54,6 +56,7 @@ from covey.training.progress import (
     select_by_seed,
     skipped_seeds,
 )
+from covey.training.run_state import RunState
 from covey.training.saving import Checkpoint
 from covey.training.sharding import shards_for
 from covey.training.trainer import Trainer, TrainState
@@ -67,6 +70,10 @@ CHECKPOINT_SHARE = 0.04
 class Loop:
     """One process's work on a run. The constructor validates all that it can before training.
 
+    Args:
+        make_programs: A function that gives the run programs which it shares with other runs.
+        first_seed: The number of the first seed, if the seeds will be added to a stored run.
+
     Attributes:
         state: The training state of every seed and shard, on the devices.
         best: Each seed's best policy so far, on the host.
@@ -74,6 +81,8 @@ class Loop:
         seconds: The time spent on training, over all resumes.
         rollouts: The number of rollouts that each seed has collected.
         failed: The seeds whose numbers became NaN, which are left out of the results.
+        finish_at: The rollouts after which the run is finished. A monitor may bring that forward.
+        stop_at: The rollouts after which this process stops, even if the run is not finished.
     """
 
     state: TrainState
@@ -82,22 +91,30 @@ class Loop:
     seconds: float
 
     def __init__(
-        self, experiment: Experiment, env: Env | None, folder: RunFolder, monitor: Monitor
+        self,
+        experiment: Experiment,
+        env: Env | None,
+        folder: RunFolder,
+        monitor: Monitor,
+        make_programs: MakePrograms | None = None,
+        first_seed: int = 0,
     ) -> None:
         self._created_at = time.perf_counter()
         self.folder = folder
         self.monitor = monitor
         trainer = Trainer(experiment, env)
-        self.mesh = DeviceMesh(experiment.seeds, shards_for(trainer))
+        self.mesh = DeviceMesh(experiment.seeds, shards_for(trainer), first_seed=first_seed)
         self.trainer = trainer.with_shards(self.mesh.shard_axes())
         self.plan = self.trainer.plan
         self.experiment = self.plan.experiment
         _check_settings(self.trainer)
         self._env_checks = EnvChecks(self.trainer)
-        self.programs = Programs(self.trainer, self.mesh)
+        self.programs = (make_programs or Programs)(self.trainer, self.mesh)
         self.failed = np.zeros(experiment.seeds, bool)
         self.rollouts = 0
         self.total_rollouts = experiment.total_rollouts
+        self.finish_at = self.total_rollouts
+        self.stop_at = self.total_rollouts
         self.has_checkpoint = False
         self._checkpoint: Checkpoint | None = None
         self._baselines: Baselines | None = None
@@ -118,7 +135,14 @@ class Loop:
         self._env_checks.before_training()
         loader = PolicyLoader(trust)
         self._inherited = warm_start.inherited_arrays(self.programs, loader)
-        self._opponents = load_opponents(self.plan, self.trainer.task.spec, loader)
+        self._load_opponents(loader)
+
+    def _load_opponents(self, loader: PolicyLoader) -> None:
+        seeds = self.mesh.seed_numbers
+        whole_run = self.experiment.model_copy(update={"seeds": seeds.stop})
+        plan = replace(self.plan, experiment=whole_run)
+        for label, policies in load_opponents(plan, self.trainer.task.spec, loader).items():
+            self._opponents[label] = policies[seeds.start :]
 
     def restore(self, trust: bool) -> None:
         """Read the newest checkpoint, for `run` to continue from. This writes nothing."""
@@ -132,11 +156,10 @@ class Loop:
         self.failed = checkpoint.failed
         self._env_checks.resumed()
         self._baselines = self.folder.read_baselines()
-        self._opponents = load_opponents(self.plan, self.trainer.task.spec, PolicyLoader(trust))
-        if self.rollouts > self.total_rollouts:
-            raise InputError(
-                f"total_steps: the run has already taken {self.steps} steps. Give that or more."
-            )
+        self._load_opponents(PolicyLoader(trust))
+        check_total(self.experiment, self.rollouts)
+        if checkpoint.finished_early_of == self.total_rollouts:
+            self.finish_at = self.rollouts
 
     def prepare(self) -> None:
         """Trace the evaluators, which may refuse an opponent, and begin to compile everything."""
@@ -147,7 +170,7 @@ class Loop:
         )
         self._compiling += [program.compiling for program in self.evaluations.evaluator.programs]
 
-    def run(self, before_writing: Callable[[], None]) -> JsonDict | None:
+    def run(self, before_writing: Callable[[], None]) -> Training[JsonDict | None]:
         """Train to the end and return the result. Return None if the monitor stops the run.
 
         Args:
@@ -159,7 +182,7 @@ class Loop:
         self._start()
         with closing(self.trainer.collector), closing(self.evaluations.evaluator):
             try:
-                return self._train_and_score()
+                return (yield from self._train_and_score())
             except EnvError as error:
                 if self._has_changed:
                     self._save()
@@ -171,7 +194,7 @@ class Loop:
         """Whether the state differs from the checkpoint that this process began with, if any."""
         return self.rollouts != self._resumed_at
 
-    def _train_and_score(self) -> JsonDict | None:
+    def _train_and_score(self) -> Training[JsonDict | None]:
         compile_seconds = time.perf_counter() - self._created_at
         self._evaluate_baselines()
         self._start_diagnosis()
@@ -180,10 +203,10 @@ class Loop:
         if self.rollouts == self.total_rollouts:
             self._evaluate()  # A resume may have lowered total_steps to where the run had stopped.
 
-        self._train()
+        yield from self._train()
         if self._has_changed:
             self._save()
-        if self.rollouts < self.total_rollouts:
+        if self.rollouts < self.finish_at:
             return None
 
         self._env_checks.after_training()
@@ -192,10 +215,13 @@ class Loop:
         result["parameters"] = self.programs.parameters
         result["compile_seconds"] = compile_seconds
         result["steps_per_second"] = self.steps * self.experiment.seeds / self.seconds
-        _warn(self.diagnosis.conclude(result))
+        self._conclude(result)
         return result
 
-    def _train(self) -> None:
+    def _conclude(self, result: JsonDict) -> None:
+        self.warn_of(self.diagnosis.conclude(result))
+
+    def _train(self) -> Training[None]:
         """Train in chunks until the run ends or the monitor stops it."""
         log = self.experiment.log
         chunk_size = 1
@@ -205,17 +231,20 @@ class Loop:
         # When several processes train one run, they must all take the same decisions.
         (stop,) = cluster.max_over_processes(self.monitor.should_stop())
 
-        while self.rollouts < self.total_rollouts and not stop:
+        while self._rollouts_left and not stop:
             # A chunk ends no later than the next line of the log, or the next evaluation.
             log_at = _next_point(self.rollouts, log.points, self.total_rollouts)
             eval_at = _next_point(self.rollouts, self.experiment.eval.points, self.total_rollouts)
-            count = min(chunk_size, log_at - self.rollouts, eval_at - self.rollouts)
+            until_due = min(log_at, eval_at) - self.rollouts
+            count = min(chunk_size, until_due, self._rollouts_left)
 
             began = time.perf_counter()
-            self._train_chunk(count)
+            chunk = yield Request(self.programs, self.state, count, self.total_rollouts)
+            waited = time.perf_counter() - began
+            counted_until += waited - chunk.seconds  # The rest was the time of other runs.
+            self._take(chunk)
             self._before_writing()
-            rollouts_per_second = count / (time.perf_counter() - began)
-            ideal_size = int(rollouts_per_second * CHUNK_SECONDS)
+            ideal_size = int(chunk.rollouts / waited * CHUNK_SECONDS)
             chunk_size = max(1, min(ideal_size, 2 * chunk_size, self.programs.longest_chunk))
 
             scores = self._evaluate() if self.rollouts == eval_at else {}
@@ -228,27 +257,59 @@ class Loop:
             chunk_size, save_is_due, stop = cluster.max_over_processes(
                 chunk_size, now >= save_at, self.monitor.should_stop()
             )
-            if save_is_due and not stop and self.rollouts < self.total_rollouts:
+            if save_is_due and not stop and self._rollouts_left:
                 self._save()
-                saving_seconds = time.perf_counter() - now
+                saving_seconds = chunk.runs * (time.perf_counter() - now)
                 save_at = now + max(log.checkpoint_seconds, saving_seconds / CHECKPOINT_SHARE)
 
-    def _train_chunk(self, rollouts: int) -> None:
-        """Call `Trainer.update` this many times, for every seed."""
-        self.state, metrics = self.programs.train(self.state, rollouts, self.total_rollouts)
-        metrics = self._env_checks.read(metrics)
-        self.rollouts += rollouts
+    @property
+    def _rollouts_left(self) -> int:
+        return min(self.finish_at, self.stop_at) - self.rollouts
+
+    def _take(self, chunk: Chunk) -> None:
+        """Go on from a trained chunk, and check its metrics."""
+        self.state = chunk.state
+        metrics = self._env_checks.read(chunk.metrics)
+        self.rollouts += chunk.rollouts
         self.metrics.add(metrics)
         for name, seeds in diverged_losses(metrics):
             self._drop_seeds(seeds, f"The {name}")
 
     def _log(self, scores: Arrays) -> list[JsonDict]:
         """Write a line of the log for each seed, and return the lines."""
-        rows = self.metrics.flush_rows(self.steps, scores, self.failed)
+        rows = self.metrics.flush_rows(self.steps, scores, self.failed, self.mesh.first_seed)
+        if scores:
+            self._show_monitor(rows, scores)
         self.folder.append_log(METRICS, rows)
         self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.seconds}])
-        _warn(self.diagnosis.read(rows))
+        self.warn_of(self.diagnosis.read(rows))
         return rows
+
+    def _show_monitor(self, rows: list[JsonDict], scores: Arrays) -> None:
+        """Show the monitor an evaluation. It may add to the `rows`, and finish the run."""
+        evaluated = ~self.failed & ~skipped_seeds(scores)
+        if not evaluated.any():
+            return
+        run_state = RunState(rows, scores, evaluated, self._evaluated_policy, self.best.policy)
+        self.monitor.evaluated(run_state)
+        (finished,) = cluster.max_over_processes(run_state.finished)
+        if finished:
+            self._finish_early()
+
+    def _finish_early(self) -> None:
+        self.finish_at = self.rollouts
+        if not self.best.latest[~self.failed].all():  # A seed's budget has allowed no evaluation.
+            self._evaluate()
+
+    def warn_of(self, findings: list[Finding]) -> None:
+        if cluster.is_main_process():
+            for finding in findings:
+                self._warn(str(finding), LearningWarning)
+
+    def _warn(self, text: str, category: type[Warning] = UserWarning) -> None:
+        if self.programs.is_shared:
+            text = f"{self.folder.path}: {text}"
+        warnings.warn(text, category, stacklevel=1)
 
     # Setting up the state.
 
@@ -314,9 +375,10 @@ class Loop:
     def _evaluate(self) -> Arrays:
         """Score the current policies, keep any that are the best so far, and return the scores."""
         on_devices = self.programs.policy(self.state)
-        is_last = self.rollouts == self.total_rollouts
+        is_last = self.rollouts == self.finish_at
         scores = self.evaluations.periodic(self.state, on_devices, self.steps, is_last)
         policy = self._fetch_policy(on_devices)
+        self._evaluated_policy = policy
         if scores:
             skipped = skipped_seeds(scores)
             self._drop_seeds(not_finite(scores["return"]) & ~skipped, "The return of an evaluation")
@@ -358,9 +420,10 @@ class Loop:
         self._drop_seeds(diverged_weights(policy), "A weight")
         self._before_writing()
         budget = self.evaluations.budget_record()
-        checkpoint = Checkpoint(
-            self.state, self.best, self.metrics, self.seconds, self.failed, budget
-        )
+        state = self.programs.arrays(self.state)
+        checkpoint = Checkpoint(state, self.best, self.metrics, self.seconds, self.failed, budget)
+        if self.rollouts == self.finish_at < self.total_rollouts:
+            checkpoint = checkpoint._replace(finished_early_of=self.total_rollouts)
         saving.save(self.folder, self.steps, checkpoint, policy)
 
     def _drop_seeds(self, seeds: SeedMask, quantity: str) -> None:
@@ -368,14 +431,18 @@ class Loop:
         if not seeds.any():
             return
         newly_failed = seeds & ~self.failed
-        problem = f"{quantity} of seed {np.argmax(newly_failed)} became NaN or infinite"
+        seed = self.mesh.first_seed + np.argmax(newly_failed)
+        problem = f"{quantity} of seed {seed} became NaN or infinite"
         failed = self.failed | seeds
-        if failed.all() or is_population(self.experiment.algo):
+        if not self._can_go_on_without(failed):
             self._stop_diverged(problem)
         if newly_failed.any():
-            warnings.warn(f"{problem} by step {self.steps}. The other seeds go on.", stacklevel=1)
+            self._warn(f"{problem} by step {self.steps}. The other seeds go on.")
         self.state = self.programs.with_seeds(self.state, replacement_seeds(failed))
         self.failed = failed
+
+    def _can_go_on_without(self, failed: SeedMask) -> bool:
+        return not (failed.all() or is_population(self.experiment.algo))
 
     def _stop_diverged(self, problem: str) -> NoReturn:
         failed_at = self.steps
@@ -406,10 +473,13 @@ class Loop:
         return one_shard(policy)
 
 
-def _warn(findings: list[Finding]) -> None:
-    if cluster.is_main_process():
-        for finding in findings:
-            warnings.warn(str(finding), LearningWarning, stacklevel=1)
+def check_total(experiment: Experiment, rollouts: int) -> None:
+    """Raise an error if a run that has taken these rollouts is already beyond its total."""
+    if rollouts > experiment.total_rollouts:
+        steps = rollouts * experiment.algo.rollout_size
+        raise InputError(
+            f"total_steps: the run has already taken {steps} steps. Give that or more."
+        )
 
 
 def _next_point(rollouts: int, points: int, total: int) -> int:

@@ -1,9 +1,13 @@
 """Callbacks that follow a run's progress, and can stop it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from covey.config.experiment import Experiment
 from covey.core.settings import JsonDict
+
+if TYPE_CHECKING:  # `covey --help` imports this module, and must not import JAX.
+    from covey.training.run_state import RunState
 
 
 class Monitor:
@@ -18,9 +22,19 @@ class Monitor:
     def evaluating(self, *, final: bool) -> None:
         """Handle the start of an evaluation. The `final` one is the long one that ends the run."""
 
+    def evaluated(self, run_state: "RunState") -> None:
+        """Handle an evaluation's result. `run_state` gives policies, logs, and finishes the run."""
+
     def should_stop(self) -> bool:
         """Return True to make the run write a checkpoint and stop. It is asked between chunks."""
         return False
+
+    def for_parallel_run(self) -> "Monitor | None":
+        """Return a monitor for one of the runs that a study is about to train side by side.
+
+        With None, which is a subclass's default, the study trains one run at a time.
+        """
+        return self if type(self) is Monitor else None
 
 
 class MonitorWrapper(Monitor):
@@ -39,6 +53,9 @@ class MonitorWrapper(Monitor):
 
     def evaluating(self, *, final: bool) -> None:
         self.monitor.evaluating(final=final)
+
+    def evaluated(self, run_state: "RunState") -> None:
+        self.monitor.evaluated(run_state)
 
     def should_stop(self) -> bool:
         return self.monitor.should_stop()

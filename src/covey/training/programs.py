@@ -6,6 +6,7 @@ argument is shared by all of them.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +17,11 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from covey.core.rollout import Rollout
-from covey.devices.compiling import OFTEN, SELDOM
+from covey.devices.compiling import OFTEN, SELDOM, Program
 from covey.devices.executables import ExecutableCache
 from covey.devices.mesh import DeviceMesh
+from covey.evaluation.evaluator import Evaluator
+from covey.evaluation.players import Players
 from covey.maths.arrays import Flat
 from covey.maths.averages import Metrics
 from covey.maths.batching import take
@@ -46,7 +49,10 @@ class Programs:
         memory: The estimated bytes of each part of the run.
         parameters: The number of trainable weights in one seed's policy.
         longest_chunk: The most rollouts that one call of `train` may be asked for.
+        is_shared: Whether the run trains side by side with others (see `side_by_side.py`).
     """
+
+    is_shared = False
 
     def __init__(self, trainer: Trainer, mesh: DeviceMesh) -> None:
         if ExecutableCache.folder:
@@ -67,10 +73,15 @@ class Programs:
         self.parameters = count_parameters(self.policy_shapes, trainer.plan) // math.prod(
             mesh.shape
         )
+        self.all = [*self._prepare_training(), self._init, self._policy]
 
+    def _prepare_training(self) -> list[Program]:
+        """Trace and return the programs that `train` calls."""
+        collector = self.trainer.collector
+        algo = self.trainer.experiment.algo
         size = RolloutSize(algo.num_envs, algo.rollout_steps)
         # These shapes are None unless rollouts are collected outside the program, in workers.
-        rollout_shapes = trainer.collector.prepare_ahead(mesh, self._actor, self.shapes, size)
+        rollout_shapes = collector.prepare_ahead(self.mesh, self._actor, self.shapes, size)
         self.longest_chunk = LONGEST_CHUNK if rollout_shapes is None else 1
         # On a GPU, each pass of a loop of unknown length waits for the host.
         self._loops_on_device = rollout_shapes is None and on_cpu()
@@ -82,7 +93,11 @@ class Programs:
             # The user's algorithm branches on a setting, so the settings must be constants.
             self._traced_settings = {}
             self._trace_chunk(rollout_shapes)
-        self.all = [self.chunk, self._init, self._policy, *trainer.collector.programs]
+        return [self.chunk, *collector.programs]
+
+    def make_evaluator(self, players: Players) -> Evaluator:
+        plan = self.trainer.plan
+        return Evaluator(self.trainer.task, self.mesh, players, plan.experiment.eval, plan.groups)
 
     def init(self) -> TrainState:
         return self._init(self.mesh.indices(), self._seed)
@@ -98,10 +113,15 @@ class Programs:
 
         rollout = self.trainer.collector.play_ahead(state, total, first_episodes)
         shared = (ints(rollouts, total), self._traced_settings)
+        return self._call_chunk(rollouts, state, shared, rollout)
+
+    def _call_chunk(
+        self, rollouts: int, state: TrainState, *arguments: Any
+    ) -> tuple[TrainState, Metrics]:
         calls = 1 if self._loops_on_device else rollouts
         tables = []
         for _ in range(calls):  # JAX queues the calls, so Python does not wait between them.
-            state, metrics = self.chunk(state, shared, rollout)
+            state, metrics = self.chunk(state, *arguments)
             tables.append(metrics.vector)
         by_shard = np.concatenate(self.mesh.fetch(tables), axis=2)  # [seed, shard, rollout, column]
         by_seed = by_shard[:, :, :rollouts].sum(axis=1, dtype=np.float64)
@@ -111,10 +131,14 @@ class Programs:
         """Return the policy of every seed and shard, on the devices."""
         return self._policy(state.learner, ())
 
+    def arrays(self, state: TrainState) -> TrainState:
+        """Return the state as arrays on this mesh. Only a shared state is ever anything else."""
+        return state
+
     def with_seeds(self, state: TrainState, seeds: Int[np.ndarray, " seed"]) -> TrainState:
         """Return a state in which seed n is a copy of `seeds[n]`. The old one becomes invalid."""
         gather = jax.jit(take, donate_argnums=0, out_shardings=self.mesh.sharding)
-        return gather(state, seeds[self.mesh.seed_indices])
+        return gather(self.arrays(state), seeds[self.mesh.seed_indices])
 
     def _trace_chunk(self, rollout_shapes: Rollout | None) -> None:
         shared = (ints(0, 0), self._traced_settings)
@@ -167,6 +191,9 @@ class Programs:
         empty_table = jnp.zeros((LONGEST_CHUNK, columns))
         state, table = jax.lax.fori_loop(0, count, step, (state, empty_table))
         return state, Flat.of(table, metric_shapes)
+
+
+MakePrograms = Callable[[Trainer, DeviceMesh], Programs]
 
 
 def _needs_plain_numbers(error: Exception) -> bool:

@@ -44,12 +44,12 @@ class MetricsAccumulator:
             self.sums[name] = Mean(total, weight)
 
     def flush_rows(
-        self, step: int, scores: Arrays, failed: Bool[np.ndarray, " seed"]
+        self, step: int, scores: Arrays, failed: Bool[np.ndarray, " seed"], first_seed: int = 0
     ) -> list[JsonDict]:
         """Return each seed's line of the log, with any evaluation `scores`, and reset the sums."""
         rows = []
         for seed, has_failed in enumerate(failed):
-            row: JsonDict = {"step": step, "seed": seed}
+            row: JsonDict = {"step": step, "seed": first_seed + seed}
             if has_failed:
                 row["failed"] = True
             else:
@@ -109,9 +109,10 @@ class BestPolicy(NamedTuple):
     step: Int[np.ndarray, "seed ..."]
 
     @staticmethod
-    def unscored(policy: AbstractPolicy, plan: RunPlan) -> "BestPolicy":
+    def unscored(policy: AbstractPolicy, plan: RunPlan, seeds: int | None = None) -> "BestPolicy":
+        seeds = seeds or plan.experiment.seeds
         groups = len(plan.objectives)
-        shape = (plan.experiment.seeds, groups) if groups > 1 else plan.experiment.seeds
+        shape = (seeds, groups) if groups > 1 else seeds
         return BestPolicy(policy, np.full(shape, -np.inf), np.zeros(shape, np.int64))
 
     @property

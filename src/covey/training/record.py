@@ -13,6 +13,7 @@ from covey.envs.description import describe_task
 from covey.envs.identity import task_id
 from covey.runs.ancestry import describe_sources, sources_after_resume
 from covey.runs.code import sources_in_use
+from covey.runs.folder import RunFolder
 from covey.runs.identity import policy_ids
 from covey.runs.run import Run
 from covey.runs.trust import remember_trained
@@ -40,7 +41,7 @@ class Recorder:
         self._loop = loop
         self._earlier = earlier
         self._first_step = loop.steps
-        self.record = _describe(loop) | _history(loop, env, earlier)
+        self.record = describe_process(loop) | _history(loop, env, earlier)
         self.begun = False
 
     def begin(self) -> None:
@@ -73,7 +74,7 @@ class Recorder:
         self._loop.folder.write_record(self.record | ending)
 
 
-def _describe(loop: Loop) -> JsonDict:
+def describe_process(loop: Loop) -> JsonDict:
     """Return the entries of run.json that describe this process: versions, devices and sizes."""
     workload = loop.trainer.learner.workload()
     rollout_size = loop.experiment.algo.rollout_size
@@ -108,7 +109,8 @@ def _version(package: str) -> str | None:
 def _history(loop: Loop, env: Any, earlier: Run | None) -> JsonDict:
     """Return the entries of run.json that are fixed when a run starts, or that resumes add to."""
     experiment = loop.experiment
-    if earlier is None:
+    # Only a run that had no checkpoint, and so starts again, can get more seeds here.
+    if earlier is None or len(earlier.policy_ids) < experiment.seeds:
         return {
             "policy_ids": policy_ids(experiment),
             "task_id": None if env is None else task_id(env),
@@ -123,10 +125,14 @@ def _history(loop: Loop, env: Any, earlier: Run | None) -> JsonDict:
     }
 
 
+def trained_total(run: Run) -> int:
+    """Return the `total_steps` that a run last trained under. The user may edit config.yaml's."""
+    return RunFolder(run.path).read_record().get("total_steps", run.experiment.total_steps)
+
+
 def _resumed_totals(loop: Loop, earlier: Run) -> list[JsonDict]:
     """Return the changes of `total_steps` under which the run's weights have been trained."""
-    # The user may have changed the total in config.yaml.
-    before = loop.folder.read_record().get("total_steps", earlier.experiment.total_steps)
+    before = trained_total(earlier)
     totals = list(earlier.resumed_totals)
     while totals and totals[-1]["step"] >= loop.steps:  # No checkpoint was kept after that change.
         before = totals.pop()["from"]

@@ -1,6 +1,7 @@
 """Writing a run in progress to its folder as named arrays, and reading it back."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,12 @@ _BUDGET_PREFIX = "judge/"
 
 
 class Checkpoint(NamedTuple):
-    """All that a run needs to resume. The state's `collector` is None if episodes must restart."""
+    """All that a run needs to resume. The state's `collector` is None if episodes must restart.
+
+    Attributes:
+        finished_early_of: The run's total rollouts if a monitor finished it here, and otherwise 0.
+            The run stays finished until it is given another total.
+    """
 
     state: TrainState
     best: BestPolicy
@@ -32,6 +38,7 @@ class Checkpoint(NamedTuple):
     seconds: float
     failed: Bool[np.ndarray, " seed"]
     budget: dict[str, Any]
+    finished_early_of: int = 0
 
 
 def save(folder: RunFolder, steps: int, checkpoint: Checkpoint, policy: AbstractPolicy) -> None:
@@ -42,20 +49,30 @@ def save(folder: RunFolder, steps: int, checkpoint: Checkpoint, policy: Abstract
     save_policies(folder, "final", select_by_seed(failed, best.policy, policy))
     save_policies(folder, "best", select_by_seed(failed | (best.latest > 0), best.policy, policy))
     folder.sync_logs()
+    folder.checkpoints.save(steps, named_arrays(folder, steps, checkpoint))
 
-    arrays = {"format": np.array(FORMAT), "seconds": np.array(checkpoint.seconds), "failed": failed}
+
+def named_arrays(folder: RunFolder, steps: int, checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return what a checkpoint stores, which includes the lengths of the folder's logs."""
+    arrays = {
+        "format": np.array(FORMAT),
+        "seconds": np.array(checkpoint.seconds),
+        "failed": checkpoint.failed,
+    }
+    if checkpoint.finished_early_of:
+        arrays["finished_early_of"] = np.array(checkpoint.finished_early_of)
     for log, lines in zip(LOGS, folder.count_lines(steps), strict=True):
         arrays[f"lines/{log}"] = np.array(lines)
     for name, values in checkpoint.budget.items():
         arrays[_BUDGET_PREFIX + name] = np.array(values, np.float64)
-    arrays |= by_name({"best": best, "metrics": checkpoint.metrics.sums})
+    arrays |= by_name({"best": checkpoint.best, "metrics": checkpoint.metrics.sums})
     arrays |= by_name(without_keys(checkpoint.state))
     # Arrays that training packs into one vector are stored separately, under their names.
     packed_names = [name for name, leaf in arrays.items() if is_flat(leaf)]
     for name in packed_names:
         parts = jax.tree.map(cluster.to_host, arrays.pop(name)).parts()
         arrays |= {f"{name}/{part}": array for part, array in parts.items()}
-    folder.checkpoints.save(steps, arrays)
+    return arrays
 
 
 def save_policies(folder: RunFolder, kind: str, policy: AbstractPolicy) -> None:
@@ -66,18 +83,23 @@ def save_policies(folder: RunFolder, kind: str, policy: AbstractPolicy) -> None:
         folder.write_policy(seed, kind, dict(zip(names, weights, strict=True)))
 
 
-def load(folder: RunFolder, programs: Programs) -> Checkpoint | None:
-    """Return the newest checkpoint, checked against the programs, or None if there is none."""
+def load(folder: RunFolder, programs: Programs, seeds: int | None = None) -> Checkpoint | None:
+    """Return the newest checkpoint, checked against the programs, or None if there is none.
+
+    Args:
+        seeds: The number of seeds in the checkpoint, if the programs are for another number.
+    """
     stored = folder.checkpoints.load_newest()
     if stored is None:
         _check_nothing_to_lose(folder)
         folder.check_logs(0, 0, [0, 0])
         return None
-    mesh = programs.mesh
+    mesh = replace(programs.mesh, seeds=seeds or programs.mesh.seeds)
     # The seed axis may have been padded to fill the devices that the run was then using.
     arrays = {name: array[: mesh.seeds] if array.ndim else array for name, array in stored.items()}
     state_shapes, policy_shapes = mesh.host_shapes((programs.shapes, programs.policy_shapes))
-    best = BestPolicy.unscored(jax.eval_shape(one_shard, policy_shapes), programs.trainer.plan)
+    policy = jax.eval_shape(one_shard, policy_shapes)
+    best = BestPolicy.unscored(policy, programs.trainer.plan, mesh.seeds)
     required_fields = set(TrainState._fields) - {"collector"}
     try:
         arrays = upgrade_checkpoint(arrays, by_name({"best": best}) | by_name(state_shapes))
@@ -113,6 +135,7 @@ def load(folder: RunFolder, programs: Programs) -> Checkpoint | None:
         seconds=float(arrays["seconds"]),
         failed=arrays.get("failed", np.zeros(mesh.seeds, bool)),
         budget=budget,
+        finished_early_of=int(arrays.get("finished_early_of", 0)),
     )
 
 

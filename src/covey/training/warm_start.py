@@ -20,7 +20,8 @@ def inherited_arrays(programs: Programs, loader: PolicyLoader) -> Arrays:
     """Return the arrays [seed, 1, ...] that replace those of the same names in a new state."""
     trainer = programs.trainer
     arrays = _source_arrays(programs, loader)
-    for group, policies in read_frozen_groups(trainer.plan, trainer.task.spec, loader).items():
+    frozen = read_frozen_groups(trainer.plan, trainer.task.spec, loader, programs.mesh.first_seed)
+    for group, policies in frozen.items():
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *policies)
         arrays |= by_name({f"learner/{group}": stacked})
     if trainer.experiment.init_from is not None:
@@ -70,7 +71,7 @@ def _initial_weights(programs: Programs, source: StoredRun) -> Arrays:
             "to their paths in its state."
         )
     live = source.live_seeds()
-    seeds = [live[seed % len(live)] for seed in range(experiment.seeds)]
+    seeds = [live[seed % len(live)] for seed in programs.mesh.seed_numbers]
 
     advice = "Use the same algo.network and environment as that run"
     if experiment.init_weights == "all":
