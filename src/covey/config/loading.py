@@ -34,7 +34,7 @@ from covey.core.settings import (
     with_values,
 )
 from covey.core.unquoted import read_unquoted
-from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, parse_env_id
+from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, merge_varied, parse_env_id
 from covey.evaluation.config import DEFAULT_SHARE, EvalConfig, lift_share_limit
 from covey.learning.config import LearnerConfig
 
@@ -334,12 +334,13 @@ def merge(base: JsonDict, changes: JsonDict) -> JsonDict:
     has_default_limit = flatten(base).get("eval.share", DEFAULT_SHARE) == DEFAULT_SHARE
     if "eval" in changes and has_default_limit:
         changes = changes | {"eval": lift_share_limit(changes["eval"])}
-    return overlay(base, changes)
+    return overlay(merge_varied(base, changes), changes)
 
 
 def _without_env_specifics(tree: JsonDict) -> JsonDict:
     """Drop the settings that suit only the environment which `tree` names."""
-    env = tree["env"] | {"options": {}, "parts": {}, "metrics": ()}
+    emptied = {"options": {}, "parts": {}, "metrics": (), "randomise": {}, "curriculum": {}}
+    env = tree["env"] | emptied
     env.pop("format", None)
     if tree.get("groups") and env.get("team_reward") == "opposed":
         # A run filled in these two settings from its environment's spec.
