@@ -35,6 +35,13 @@ _DEFAULTS_ADDED_IN_2: JsonDict = {
     "env.turns": True,
 }
 """The defaults of the settings that format 1 lacked. Policy ids ignore these settings."""
+_NETWORK_DEFAULTS = {"communication": "none", "message_width": 32, "factory": None, "options": {}}
+_ADDED_TO_NETWORKS: JsonDict = {
+    f"{section}.{name}": value
+    for section in ("network", "pool.network")
+    for name, value in _NETWORK_DEFAULTS.items()
+}
+"""Later settings, which a frozen group stores even at these defaults. Policy ids ignore them."""
 
 
 def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
@@ -103,12 +110,12 @@ def as_identified(experiment: Experiment) -> Experiment:
 
 def _without_added_settings(algo: JsonDict) -> JsonDict:
     """Undo what `upgrade_algorithms` adds to a group's algorithm."""
-    added = ADDED | ADDED_TO_Q_LEARNING | ADDED_TO_POOL | {MARK: True}
+    added = ADDED | ADDED_TO_Q_LEARNING | ADDED_TO_POOL | _ADDED_TO_NETWORKS | {MARK: True}
     algo = copy.deepcopy(algo)
     for name, value in added.items():
         *sections, key = name.split(".")
         parent = reduce(lambda tree, section: tree.get(section) or {}, sections, algo)
-        if parent.get(key) == value:
+        if key in parent and parent[key] == value:
             del parent[key]
     return algo
 
