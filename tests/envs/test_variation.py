@@ -12,6 +12,7 @@ from covey.maths.platform import compiling_for
 from covey.planning.task import make_task
 from covey.rollouts.collectors import describe_for_cache
 from covey.rollouts.jax_collector import JaxCollector
+from covey.rollouts.step_loop import episode
 from covey.runs.identity import policy_ids
 
 pytestmark = pytest.mark.filterwarnings("ignore::covey.LearningWarning")
@@ -133,7 +134,7 @@ def test_an_environment_that_is_already_made_is_refused_but_its_class_is_not():
 
 
 def test_other_ranges_get_other_programs_and_policy_ids():
-    settings = [["env.id=lever", f"env.randomise.spread={{low: 0, high: {x}}}"] for x in (1, 2)]
+    settings = [["env.id=lever", f"env.randomise.noise={{low: 0, high: {x}}}"] for x in (1, 2)]
     assert len({describe_for_cache(task_of(*overrides)) for overrides in settings}) == 2
     assert len({policy_ids(covey.load_experiment("ppo", x))[0] for x in settings}) == 2
 
@@ -204,3 +205,26 @@ def test_a_python_environments_option_that_cannot_vary_is_refused(setting, messa
 def test_gymnasiums_option_gets_the_type_that_its_class_declares():
     task = task_of("env.id=gym:Pendulum-v1", "env.randomise.g={low: 8, high: 12}")
     assert not task.variation.options[0].is_whole
+
+
+def test_an_option_that_partners_set_for_their_seats_is_refused():
+    task = task_of("env.id=lever", "env.randomise.noise={low: 0, high: 1}")
+    with pytest.raises(covey.InputError, match=r"env\.randomise\.noise: the partners"):
+        task.reset(jax.random.key(0), {"noise": jnp.zeros(2)})
+
+
+def test_a_person_plays_the_drawn_options():
+    task = task_of(WAGE, "env.randomise.wage={choices: [7]}")
+    outcomes = episode(task, 0, lambda timestep: timestep.previous_action)
+    assert [outcome.team_reward for outcome in outcomes] == [7, 7, 7]
+
+
+def test_a_later_setting_changes_replaces_or_removes_an_earlier_one():
+    base = covey.load_experiment("ppo", [WAGE, "env.randomise.wage={low: 0, high: 1}"])
+
+    def randomised(override):
+        return covey.load_experiment(base, [override]).env.randomise
+
+    assert randomised("env.randomise.wage.high=2") == {"wage": {"low": 0, "high": 2}}
+    assert randomised("env.randomise.wage={choices: [3]}") == {"wage": {"choices": [3]}}
+    assert randomised("env.randomise.wage=null") == randomised("env.id=lever") == {}

@@ -49,6 +49,10 @@ def _first_step(task: Task) -> Any:
     key = jax.random.key(0)
     state, timestep = task.reset(key)
     results: list[Any] = [timestep, task.step(key, state, timestep.previous_action)]
-    if seats := Wrapper(task.env).seats:
+    seats = Wrapper(task.env).seats
+    if task.variation:
+        for option in task.variation.options:
+            seats.pop(option.name, None)  # No collector sets a varied option for a seat.
+    if seats:
         results.append(task.reset(key, {name: jnp.array(value) for name, value in seats.items()}))
     return results

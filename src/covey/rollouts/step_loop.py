@@ -27,8 +27,8 @@ def episode(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Iterato
 
 def _jax_steps(task: Task, seed: int, choose: Callable[[TimeStep], Any]) -> Iterator[Outcome]:
     key = jax.random.key(seed)
-    step = jax.jit(partial(Task.step, task))
-    state, timestep = jax.jit(partial(Task.reset, task))(key)
+    step = jax.jit(partial(type(task).step, task))
+    state, timestep = jax.jit(partial(type(task).reset, task))(key)
     for time in count():
         state, outcome = step(jax.random.fold_in(key, time), state, choose(timestep))
         timestep = outcome.successor
