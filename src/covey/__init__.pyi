@@ -37,4 +37,5 @@ from .runs.run import load_run as load_run
 from .training.launch import resume as resume
 from .training.launch import train as train
 from .training.monitor import Monitor as Monitor
+from .training.run_state import RunState as RunState
 from .training.trainer import Trainer as Trainer

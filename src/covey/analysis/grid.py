@@ -51,9 +51,8 @@ def plot_grid(result: JsonDict, out: str | Path = "grid.png") -> Path:
         }
         panels.append(Subplot("", score, lines))
 
-    figure = draw(Chart(panels, x_name, legend=bool(other_names)))
+    figure = draw(Chart(panels, x_name, legend=bool(other_names), x_from_zero=False))
     for axes in figure.axes:
-        axes.autoscale(axis="x")  # A learning curve's axis begins at 0, but a setting's need not.
         if not is_numeric:
             axes.set_xticks(range(len(labels)), labels, parse_math=False)
         elif all(type(value) is int for value in x_values):

@@ -38,7 +38,7 @@ class RecordedStep(NamedTuple):
         outcome: What followed from `action`, without the next time step.
     """
 
-    valid: Bool[Array, "*batch"]
+    valid: Bool[np.ndarray, "*batch"]
     timestep: TimeStep
     state: Any
     options: dict[str, Any]
@@ -194,7 +194,8 @@ class _PythonEpisodes:
 
     def state_and_options(self, playing: Bool[np.ndarray, " env"]) -> tuple[Any, dict[str, Any]]:
         """Return each attribute `state`, which is NaN if its shape changes, and the options."""
-        by_env = {index: self._envs.state_and_options(index) for index in np.flatnonzero(playing)}
+        indices = np.flatnonzero(playing).tolist()
+        by_env = {index: self._envs.state_and_options(index) for index in indices}
         first_state, first_options = next(iter(by_env.values()))
         if self._state_shape is None:
             self._state_shape = first_state.shape

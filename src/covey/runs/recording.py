@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from covey.config.registry import find_algorithm
 from covey.core.errors import InputError
@@ -77,7 +77,7 @@ def returns_to_go(reward: PerAgent, discount: Float[ArrayLike, "..."] = 1.0) -> 
     return returns.astype(np.float32)
 
 
-def _zero_unless(mask: np.ndarray, array: np.ndarray) -> np.ndarray:
+def _zero_unless(mask: Bool[np.ndarray, "episode time"], array: np.ndarray) -> np.ndarray:
     array = np.array(array)
     array[~mask] = np.zeros((), array.dtype)
     return array
@@ -101,7 +101,7 @@ def _memory_vectors(
     """Join the parts of each agent's memory. Return None if a part belongs to no one agent."""
     shape = (*batch, policy.spec.agents)
     if isinstance(policy, JointPolicy):
-        by_seat = {}
+        by_seat: dict[int, np.ndarray] = {}
         for role in policy.roles:
             vectors = _memory_vectors(policy.parts[role.name], carry[role.name], batch)
             if vectors is None:
@@ -169,7 +169,7 @@ def _values(
 
     if np.isnan(value).all():
         return {"discounted_return": discounted}
-    return {"value": _zero_unless(steps.timestep.alive, value), "discounted_return": discounted}
+    return {"value": np.where(steps.timestep.alive, value, 0), "discounted_return": discounted}
 
 
 def _episode_values(

@@ -72,10 +72,12 @@ class AleGames:
         self._stacks = self._pixels[..., None].view(np.uint8)
 
     def reset(self, seeds: Int[np.ndarray, " env"]) -> Stacks:
+        frames: np.ndarray
         frames, _ = self.consoles.reset(seed=seeds.astype(np.int64))
         return self._begin(slice(None), frames)
 
     def reset_ended(self, ended: Bool[np.ndarray, " env"]) -> Stacks:
+        frames: np.ndarray
         frames, _ = self.consoles.reset(options={"reset_mask": ended})
         return self._begin(ended, frames)
 

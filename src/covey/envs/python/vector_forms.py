@@ -80,7 +80,7 @@ class CartPoles:
         return np.array([self._begin(index, int(seed)) for index, seed in enumerate(seeds)])
 
     def reset_ended(self, ended: Bool[np.ndarray, " env"]) -> Float[np.ndarray, "ended 4"]:
-        indices = np.flatnonzero(ended)
+        indices = np.flatnonzero(ended).tolist()
         return np.array([self._begin(i, int(self._generators[i].integers(2**31))) for i in indices])
 
     def step(self, actions: Int[np.ndarray, " env"]) -> VectorStep:

@@ -255,7 +255,7 @@ def _draw_kitchen(env: Any, state: Any, actions: Any) -> Canvas:
     def point(cell: int) -> Any:
         return np.array([cell % width, cell // width])
 
-    for cell in np.flatnonzero(state.tiles):
+    for cell in np.flatnonzero(state.tiles).tolist():
         tile = Tile(state.tiles[cell])
         canvas.square(point(cell), 0.46, _YELLOW if tile in names else "#bbbbbb")
         canvas.text(point(cell), names.get(tile, ""), 0.2)
