@@ -70,10 +70,10 @@ def test_the_episodes_of_a_trial_share_their_values():
     ("env_id", "option", "value"),
     [
         ("lever", "noise", "1.5"),
-        ("lever", "means", "[1, 2, 4]"),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
+                ("lever", "means", "[1, 2, 4]"),
                 ("lever", "spread", "0.5"),
                 ("cee", "delay", "3"),
                 ("syncsight", "sight", "2"),
