@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
+import toys
 from stopping import StopAt, contents
 
 import covey
@@ -120,3 +121,15 @@ def test_a_wrong_limit_is_refused():
     with pytest.raises(covey.InputError, match="--side-by-side: should be 1 or more"):
         study([0.01], side_by_side=0)
     assert not Path("out").exists()
+
+
+@pytest.mark.slow
+def test_runs_with_shards_and_a_pool_train_side_by_side(joined):
+    covey.train("ppo", [*SMALL, *ONE_STEP], out="partner")
+    runs = study([0.01, 0.02, 0.03, 0.04], "shards=2", "algo.pool={members: partner, blocks: 2}")
+    assert joined == [4]
+    # Here a seed's shards share one device, and alone each has its own, so they round differently.
+    run = covey.load_run(runs[2]["path"])
+    alone = covey.train(run.experiment, out="alone")
+    jax.tree.map(toys.close, run.policy(), alone.policy())
+    assert run.scores() == alone.scores()

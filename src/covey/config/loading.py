@@ -339,8 +339,8 @@ def merge(base: JsonDict, changes: JsonDict) -> JsonDict:
 
 def _without_env_specifics(tree: JsonDict) -> JsonDict:
     """Drop the settings that suit only the environment which `tree` names."""
-    emptied = {"options": {}, "parts": {}, "metrics": (), "randomise": {}, "curriculum": {}}
-    env = tree["env"] | emptied
+    emptied: JsonDict = {name: {} for name in ("options", "parts", "randomise", "curriculum")}
+    env = tree["env"] | emptied | {"metrics": ()}
     env.pop("format", None)
     if tree.get("groups") and env.get("team_reward") == "opposed":
         # A run filled in these two settings from its environment's spec.

@@ -35,14 +35,15 @@ def merge(run: Run, loop: Loop, new_result: JsonDict | None) -> None:
     if run.result:
         failed = sorted({*failed, *run.failed_seeds})
 
-    record = _grown_record(run, loop, plan) | {"status": "interrupted", "failed_seeds": failed}
+    record = _grown_record(run, loop, plan)
+    record.update(status="interrupted", failed_seeds=failed)
     if run.result and new_result and _is_comparable(run.result, new_result):
         result = new_result | _join_summaries(run.result, new_result, failed, plan)
         best = (run.result["absolute"], new_result["absolute"])
         result["absolute"] = _join_summaries(*best, failed, plan)
         result["absolute"]["steps"] = checkpoint.best.latest.tolist()
         result["steps_per_second"] = loop.steps * experiment.seeds / checkpoint.seconds
-        record |= {"status": "finished", "result": result}
+        record.update(status="finished", result=result)
 
     with folder.growing(loop.folder, old_seeds) as (grown, checkpoints):
         grown.write_experiment(experiment)
