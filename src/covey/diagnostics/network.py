@@ -21,7 +21,7 @@ from covey.planning.task import make_task
 from covey.policies.messages import random_steps
 
 STEPS = 24
-ENVS = 16
+ENVS = 40
 TOLERANCE = 1e-3
 """The largest difference that passes, as a fraction of the size of the numbers compared."""
 
@@ -83,8 +83,9 @@ def _measure(network: Network) -> dict[str, float]:
     network = eqx.tree_at(lambda net: net.body, network, jax.tree.map(add_noise, network.body))
     steps = random_steps(network.spec, STEPS, ENVS, rng)
     other_steps = random_steps(network.spec, STEPS, ENVS, rng)
-    # Some environments are reset at each time, even the first and the last, and some never are.
-    first = rng.random((STEPS, ENVS)) < np.linspace(0, 0.4, ENVS)
+    # Environment t is reset only at time t. Of the rest, one is never reset, and some often are.
+    first = np.eye(STEPS, ENVS, dtype=bool)
+    first[:, STEPS:] = rng.random((STEPS, ENVS - STEPS)) < np.linspace(0, 0.5, ENVS - STEPS)
     steps = steps._replace(first=first)
     other_steps = other_steps._replace(first=first)
     with reference_only(True), jax.default_matmul_precision("highest"):
