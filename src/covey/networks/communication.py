@@ -22,11 +22,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from covey.core.rollout import TimeStep
 from covey.core.spec import EnvSpec
+from covey.maths.platform import on_cpu
 from covey.networks.config import NetworkConfig
 from covey.networks.layers import Dense
 from covey.networks.torsos import Head, Inputs, Torso
 
 KEY_WIDTH = 16
+_SMALL_TEAM = 10
 _UNHEARD_SCORE = -1e30
 """This is finite, so that an agent that hears nobody gets no NaN from the softmax."""
 
@@ -107,7 +109,7 @@ def mean_message(
 ) -> Float[Array, "*batch agent item"]:
     """Return the mean of the messages that each agent hears, or 0 if it hears none."""
     weights = jnp.float32(hears)
-    return (weights / jnp.maximum(weights.sum(-1, keepdims=True), 1)) @ messages
+    return _product(weights / jnp.maximum(weights.sum(-1, keepdims=True), 1), messages)
 
 
 def attend(
@@ -118,6 +120,15 @@ def attend(
     """Return each agent's weighted mean of the values that it hears, or 0 if it hears none."""
     key_width = queries.shape[-1]
     keys, values = jnp.split(messages, [key_width], axis=-1)
-    scores = queries @ keys.mT / math.sqrt(key_width)
+    scores = _product(queries, keys.mT) / math.sqrt(key_width)
     weights = jax.nn.softmax(jnp.where(hears, scores, _UNHEARD_SCORE))
-    return jnp.where(hears, weights, 0) @ values
+    return _product(jnp.where(hears, weights, 0), values)
+
+
+def _product(
+    left: Float[Array, "*batch agent inner"], right: Float[Array, "*batch inner output"]
+) -> Float[Array, "*batch agent output"]:
+    """Return `left @ right`. On a CPU, many tiny products are quicker as one sum of terms."""
+    if on_cpu() and left.shape[-2] <= _SMALL_TEAM:
+        return (left[..., None] * right[..., None, :, :]).sum(-2)
+    return left @ right

@@ -18,6 +18,7 @@ from covey.analysis.crossplay.teams import team_scores
 from covey.analysis.crossplay.tournament import play_tournament, standings
 from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env
+from covey.config.replaying import for_replay
 from covey.config.space import grid_points
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.groups import Seats
@@ -151,7 +152,7 @@ def _make_game(
         """Apply the user's changes last, so that they override cross-play's defaults."""
         experiment = run.runnable(overrides, **changes)
         defaults = load_experiment(experiment, env={"options": env_options}, eval={"greedy": False})
-        return load_experiment(defaults, overrides, **changes)
+        return for_replay(load_experiment(defaults, overrides, **changes), overrides, changes)
 
     first = runs[0]
     experiment = settings_for(first, {})
