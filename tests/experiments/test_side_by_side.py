@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 import toys
+from jax.flatten_util import ravel_pytree
 from stopping import StopAt, contents
 
 import covey
@@ -131,5 +132,5 @@ def test_runs_with_shards_and_a_pool_train_side_by_side(joined):
     # Here a seed's shards share one device, and alone each has its own, so they round differently.
     run = covey.load_run(runs[2]["path"])
     alone = covey.train(run.experiment, out="alone")
-    jax.tree.map(toys.close, run.policy(), alone.policy())
+    toys.close(ravel_pytree(run.policy())[0], ravel_pytree(alone.policy())[0])
     assert run.scores() == alone.scores()
