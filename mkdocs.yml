@@ -38,6 +38,9 @@ nav:
       - studies.md
       - tuning.md
       - deploying.md
+      - probing.md
+      - varying.md
+      - networks.md
       - own-environment.md
       - pettingzoo.md
       - writing-an-algorithm.md

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from made_runs import scored
 from report_pages import Page, table
 
@@ -80,3 +81,14 @@ def test_a_report_has_the_figures_the_aggregate_rows_and_the_parameters():
     assert [rows["spread", method]["parameters"] for method in STYLES] == ["12345", ""]
     latex = Path("report-table.tex").read_text()
     assert "Normalised mean & $0.850 \\pm" in latex and "Normalised IQM & $0.900 \\pm" in latex
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_report_in_which_no_method_has_every_score_has_no_figures():
+    runs = [
+        scored("runs/a", "ppo", [60, 100], random=0),
+        scored("runs/b", "vdn", [20, 40], "diverged", random=0),
+        scored("runs/c", "ppo env.id=lever", [50, 60], "diverged", random=10),
+        scored("runs/d", "vdn env.id=lever", [30, 35], random=10),
+    ]
+    assert ".pdf" not in {path.suffix for path in covey.report(runs, episodes=False)}

@@ -20,12 +20,14 @@ from commands import covey, outputs
 from PIL import Image
 from toys import close, slow
 
-from covey import load_run
+from covey import Monitor, load_run
+from covey import train as train_here
 from covey.extend import blank_timestep
 
 STEPS = 128
+NETWORK = "algo.network.layers=[8] algo.network.memory_width=8"
 SMALL = f"""total_steps={STEPS} seeds=2 eval.points=2 eval.episodes=4 log.points=2 algo.num_envs=4
-    algo.rollout_steps=4 algo.network.layers=[8] algo.network.memory_width=8"""
+    algo.rollout_steps=4 {NETWORK}"""
 PPO = f"{SMALL} algo.epochs=1 algo.minibatches=1"
 SPREAD = "env.id=spread env.options.agents=2 env.options.horizon=6"
 
@@ -57,6 +59,14 @@ KINDS = {
     "turn-based": Kind(f"ppo env.id=kuhn {PPO}", ("players/return",)),
     "Python": Kind(f"ppo env.id=pettingzoo:mpe/simple_spread-v4 env.max_steps=6 {PPO}"),
     "own algorithm": Kind(f"py:stored_algorithms:Subclassed {SPREAD} {PPO}"),
+    "messages": Kind(f"ppo {SPREAD} algo.network.communication=attention {PPO}"),
+    "own network": Kind(
+        f"ppo {SPREAD} algo.network.factory=py:own_network:Oscillators {PPO}".replace(NETWORK, "")
+    ),
+    "a varied task": Kind(
+        "ppo env.id=lever env.randomise.spread.low=0 env.randomise.spread.high=2 "
+        f"env.curriculum.miss_reward.start=0 env.curriculum.miss_reward.end=-2 {PPO}"
+    ),
 }
 
 
@@ -65,6 +75,10 @@ class Trained(NamedTuple):
     arguments: list[str]
     path: Path
     result: dict
+
+    @property
+    def seed(self):
+        return load_run(self.path).experiment.seed
 
     def scores(self):
         """Each objective's score for each seed."""
@@ -186,7 +200,48 @@ def report(run):
     assert "data:image/" in Path("report.html").read_text("utf-8")
 
 
+def record(run):
+    found = as_json("record", run.path, "--episodes", 3, "--out", "steps.npz")
+    with np.load("steps.npz") as arrays:
+        assert arrays["valid"][:, 0].all() and arrays["action"].shape[0] == 3
+        assert arrays["reward"].shape == (*arrays["valid"].shape, load_run(run.path).spec.agents)
+        close(arrays["team_reward"].sum(1).mean(), found["return"], 1e-4)
+
+
+def evaluate_grid(run):
+    first, other = as_json("eval", run.path, "--grid", f"seed={run.seed},9")["rows"]
+    assert (first["settings"], other["settings"]) == ({"seed": run.seed}, {"seed": 9})
+    close(first["returns"], run.result["returns"])
+
+
+def more_seeds(run):
+    shutil.copytree(run.path, "run")
+    returns = as_json("resume", "run", "seeds=3")["returns"]
+    assert returns[:2] == run.result["returns"] and np.isfinite(returns[2])
+    final = "policies/seed-1/final.safetensors"
+    assert Path("run", final).read_bytes() == (run.path / final).read_bytes()
+
+
+def study_of_rates(run):
+    rate = load_run(run.path).experiment.algo.lr
+    grid = ["--grid", f"algo.lr={rate},{rate / 10}"]
+    same_rate, lower = as_json("study", *run.arguments, *grid, "--out", "study")["runs"]
+    close(list(same_rate["scores"].values()), np.squeeze(run.scores()), 1e-3)
+    assert load_run(lower["path"]).experiment.algo.lr == rate / 10
+    assert as_json("resume", lower["path"], f"total_steps={2 * STEPS}")["steps"] == 2 * STEPS
+
+
+def finish_early(run):
+    class Finish(Monitor):
+        def evaluated(self, run_state):
+            run_state.finish()
+
+    stopped = train_here(run.arguments[0], run.arguments[1:], out="run", monitor=Finish())
+    assert (stopped.status, stopped.result["steps"]) == ("finished", STEPS // 2)
+
+
 COMMANDS = [train, train_again, resume, evaluate, video, export, crossplay, study, report]
+COMMANDS += [record, evaluate_grid, more_seeds, study_of_rates, finish_early]
 TABLE = list(itertools.product(KINDS, COMMANDS))
 CHANCE = random.Random(0)
 SAMPLE = {

@@ -185,6 +185,23 @@ def test_pettingzoo(monkeypatch):
 
 
 @pytest.mark.slow
+def test_probing_and_varying():
+    run_commands("docs/probing.md", "total_steps=4e3", *BRIEF)
+    assert run_python("docs/probing.md")["memories"].shape[1:] == (1, 64)
+    run_commands("docs/varying.md", "total_steps=4e3", *BRIEF)
+    assert len(run_python("docs/varying.md")["result"]["rows"]) == 2
+    assert Path("poles.png").exists() and Path("gravity.pdf").exists()
+
+
+@pytest.mark.slow
+def test_networks():
+    for name in ("relay", "own_network"):
+        shutil.copy(ROOT / f"examples/{name}.py", ".")
+    run_commands("docs/networks.md", "total_steps=2e4", *BRIEF)
+    assert load_run("runs/talk").result["return"] > 0.9
+
+
+@pytest.mark.slow
 def test_opponents():
     run_commands("docs/opponents.md", "total_steps=4e3", *BRIEF)
     assert list(load_run("runs/tag").result["groups"]) == ["adversary", "agent"]

@@ -25,6 +25,28 @@ def test_the_notebook_trains_plots_and_shows_an_episode():
 
 
 @pytest.mark.slow
+def test_the_paper_on_messages(capsys):
+    import paper_on_messages as paper
+
+    paper.main("out", total_steps=20_000)
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line[:6] == "4 cues"]
+    scores = {team: (float(alone), float(crossed)) for _, _, team, alone, crossed in rows}
+    assert max(scores["Silent"]) < 0.3 and scores["TarMAC"][0] > 0.9 > 0.6 > scores["TarMAC"][1]
+    assert Path("out/crossplay.pdf").exists() and Path("out/report-profiles.pdf").exists()
+
+
+@pytest.mark.slow
+def test_the_paper_on_memory(capsys, monkeypatch):
+    import paper_on_memory as paper
+
+    monkeypatch.setattr(paper, "MEMORIES", ("mingru",))
+    paper.main("out", total_steps=50_000)
+    (row,) = [line.split() for line in capsys.readouterr().out.splitlines() if line[:6] == "Recall"]
+    assert abs(int(row[2].replace(",", "")) - paper.PARAMETERS) < 200 and float(row[3]) > 0.9
+    assert Path("out/delays.pdf").exists()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("python", ["python3.11", "python3.12"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.parametrize("extra", ["", "[all]"])

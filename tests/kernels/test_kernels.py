@@ -298,6 +298,11 @@ def test_importing_the_kernels_does_not_fix_the_device_count():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_the_kernels_can_be_loaded_before_jax_has_started():
+    script = "import jax, covey.kernels as k; k.library.variants(); jax.numpy.ones(1)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.slow
 @needs_fused
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has several variants")

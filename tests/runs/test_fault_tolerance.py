@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -18,8 +18,8 @@ import jax
 import numpy as np
 import pytest
 import toys
-from made_runs import STORED
 from file_operations import at_each_file_operation
+from made_runs import STORED
 from stopping import StopAt, contents
 from toys import same, slow
 
@@ -136,6 +136,8 @@ SMALL = {
     "eval": {"points": 3, "episodes": 2},
     "log": {"points": 3, "checkpoint_seconds": 1e9},
 }
+
+
 def go_on(folder, stop=10**9):
     if Path(folder, "config.yaml").exists():
         return covey.resume(folder, monitor=StopAt(stop))

@@ -26,13 +26,13 @@ import covey
 from covey.config.loading import commented_yaml, nest, read_yaml, to_yaml, validate
 from covey.config.old_defaults import ADDED_TO_Q_LEARNING, old_defaults
 from covey.config.registry import ALGORITHMS, find_algorithm
-from covey.core.settings import default_of, dotted, flatten
+from covey.core.settings import dotted, flatten
 from covey.envs.spread import Spread
 from covey.maths.arrays import Flat, by_name, fill
 from covey.planning.groups import group_algorithm
 from covey.runs.identity import policy_ids
-from covey.runs.migrations.experiments import for_old_study
 from covey.runs.migrations import keep_old_behaviour, upgrade_checkpoint, upgrade_settings
+from covey.runs.migrations.experiments import for_old_study
 
 PINNED = FIXTURES / "pinned"
 CORRECTED = STORED.with_name("format-1-corrected")
@@ -267,7 +267,9 @@ def test_only_old_weights_override_the_new_defaults_that_would_not_fit_them():
     assert (algo.network.layer_norm, algo.network.grid_channels) == (False, (16, 32, 64))
     assert (algo.standardise_values, algo.mixer.softmax_weights) == (False, False)
     assert (algo.lr, algo.gamma) == (3e-3, None)
-    typed = covey.load_experiment("qmix", ["algo.network.layer_norm=true"], init_from="old", init_weights="final")
+    typed = covey.load_experiment(
+        "qmix", ["algo.network.layer_norm=true"], init_from="old", init_weights="final"
+    )
     algo = keep_old_behaviour(covey.load_experiment(typed), old).algo
     assert algo.network.layer_norm and algo.standardise_values and algo.mixer.softmax_weights
     assert algo.network.grid_channels == (16, 32, 64)

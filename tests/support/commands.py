@@ -6,9 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from paths import SUPPORT
+from paths import ROOT, SUPPORT
 
-PATHS = [str(SUPPORT), *filter(None, [os.environ.get("PYTHONPATH")])]
+PATHS = [str(SUPPORT), str(ROOT / "examples"), *filter(None, [os.environ.get("PYTHONPATH")])]
 ENVIRONMENT = {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": os.pathsep.join(PATHS)}
 TINY = [
     *("vdn", "total_steps=1e5", "algo.num_envs=4", "algo.batch_size=4", "algo.replay.window=4"),

@@ -40,16 +40,19 @@ def aggregate_figures(
         for method, row in table.rows.items()
         if row.scores
     }
+    rows = {_label(table, method): table.rows[method] for method in styles}
     intervals = {
-        "IQM": {method: table.rows[method].iqm for method in styles},
-        "Mean": {method: table.rows[method].mean for method in styles},
+        "IQM": {label: row.iqm for label, row in rows.items()},
+        "Mean": {label: row.mean for label, row in rows.items()},
     }
     return [
         AggregateFigure(
             "intervals",
             "Interval estimates",
             "The interquartile mean and the mean of all seeds' final scores, with 95% intervals.",
-            draw_intervals(intervals, styles, table.metric.name),
+            draw_intervals(
+                intervals, dict(zip(rows, styles.values(), strict=True)), table.metric.name
+            ),
         ),
         AggregateFigure(
             "profiles",
@@ -67,6 +70,11 @@ def aggregate_figures(
     ]
 
 
+def _label(table: ScoreTable, method: str) -> str:
+    """Mark a method that lost seeds, because those that are left flatter it."""
+    return f"{method} (some seeds have no score)" if table.rows[method].missing else method
+
+
 def profiles_chart(table: ScoreTable, styles: dict[str, dict[str, Any]]) -> Chart:
     sign = table.metric.sign
     scores = np.concatenate([task for method in styles for task in table.rows[method].scores])
@@ -79,7 +87,7 @@ def profiles_chart(table: ScoreTable, styles: dict[str, dict[str, Any]]) -> Char
     lines = {}
     for method, style in styles.items():
         tasks = [sign * task for task in table.rows[method].scores]
-        lines[method] = Line(
+        lines[_label(table, method)] = Line(
             style, thresholds, *statistics.performance_profile(tasks, sign * thresholds)
         )
     panel = Subplot("", "share of seeds that beat τ", lines)
@@ -115,7 +123,7 @@ def efficiency_chart(
             tasks = [(steps / n, values) for (steps, values), n in zip(tasks, lengths, strict=True)]
         if all(len(steps) for steps, _ in tasks):
             points, iqm = iqm_curve(tasks)
-            lines[method] = Line(styles[method], points, *iqm)
+            lines[_label(table, method)] = Line(styles[method], points, *iqm)
     x_label = X_AXES["steps"].label if same_length else "share of each task's training steps"
     return Chart([Subplot("", f"IQM of the {table.metric.name}", lines)], x_label)
 

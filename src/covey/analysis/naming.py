@@ -18,7 +18,14 @@ from covey.core.settings import IgnoredBy, dotted, flatten, marked
 SettingsText = dict[str, str]
 """A run's settings as text, by their dotted names."""
 
-_ENV_SETTINGS_OF_THE_METHOD = ("env.entities", "env.host.", "env.sides", "env.turns")
+_ENV_SETTINGS_OF_THE_METHOD = (
+    "env.curriculum",
+    "env.entities",
+    "env.host.",
+    "env.randomise",
+    "env.sides",
+    "env.turns",
+)
 """The settings under `env` that change how a method sees its task, and not the task itself."""
 
 _LONGEST_LABEL = 56

@@ -90,7 +90,8 @@ def report(
     diagnoses = {run: diagnose(run) for run in run_titles}
     overall_tables = [overall] if overall else []
     figures = []
-    if summary := overall or _only_ranking(tables):
+    summary = overall or _only_ranking(tables)
+    if summary and summary.scores:
         progress("Drawing the figures over all tasks")
         figures = aggregate_figures(summary, compared, method_names(plotted))
     page = render_page(

@@ -74,6 +74,7 @@ def _all_variants() -> tuple[str, ...]:
 
 def _register(library: ctypes.CDLL) -> None:
     """Tell XLA of the library's entry points."""
+    jax.devices("cpu")  # Before this, JAX would queue the types and handlers in the wrong order.
     capsule = jax.ffi.pycapsule
     jax.ffi.register_ffi_target(_FFI_TARGET, capsule(library.covey_kernel), platform="cpu")
 

@@ -138,7 +138,8 @@ class InProcessEnvs:
             return results, next_records
 
     def close(self) -> None:
-        """Do nothing, as there are no processes to stop."""
+        """Drop the environments, so that ale-py stops its threads now and not at exit."""
+        vars(self).pop("_form", None)
 
     def _records(self, observation: np.ndarray, *, first: bool) -> np.ndarray:
         records = np.zeros(len(observation), self._record_type)
