@@ -4,6 +4,7 @@ Everything else, including the loss, is in ppo/learner.py.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 from jaxtyping import PRNGKeyArray
@@ -33,7 +34,7 @@ class MAPPO(PPO):
         If the environment has no global state, all the agents' observations take its place. The
         critic needs no messages, and a user's network is made for an agent's observation.
         """
-        built_in = {"communication": "none", "factory": None, "options": {}}
+        built_in: dict[str, Any] = {"communication": "none", "factory": None, "options": {}}
         network = self.config.network.model_copy(update=built_in)
         state = self.spec.state
         if self._critic_encodes_images():

@@ -74,8 +74,8 @@ def _measure(network: Network) -> dict[str, float]:
     """Return each check's relative difference, which is infinite if there is a NaN."""
     rng = np.random.default_rng(0)
 
-    def add_noise(weight: Array) -> np.ndarray:
-        weight = np.asarray(weight)
+    def add_noise(array: Array) -> np.ndarray:
+        weight = np.asarray(array)
         if weight.any():  # A factor close to 1, as in a decay, must stay below 1.
             return weight * rng.uniform(0.9, 1, weight.shape).astype(weight.dtype)
         return rng.normal(0, 0.1, weight.shape).astype(weight.dtype)
@@ -86,8 +86,8 @@ def _measure(network: Network) -> dict[str, float]:
     # Environment t is reset only at time t. Of the rest, one is never reset, and some often are.
     first = np.eye(STEPS, ENVS, dtype=bool)
     first[:, STEPS:] = rng.random((STEPS, ENVS - STEPS)) < np.linspace(0, 0.5, ENVS - STEPS)
-    steps = steps._replace(first=first)
-    other_steps = other_steps._replace(first=first)
+    steps = steps._replace(first=jnp.asarray(first))
+    other_steps = other_steps._replace(first=steps.first)
     with reference_only(True), jax.default_matmul_precision("highest"):
         differences = _compare(network, steps, other_steps)
     return {name: float(np.nan_to_num(x, nan=np.inf)) for name, x in differences.items()}
