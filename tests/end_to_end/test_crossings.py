@@ -238,6 +238,8 @@ def finish_early(run):
 
     stopped = train_here(run.arguments[0], run.arguments[1:], out="run", monitor=Finish())
     assert (stopped.status, stopped.result["steps"]) == ("finished", STEPS // 2)
+    covey("report", "run", "--no-episodes")
+    assert f"early, at step {STEPS // 2}" in Path("report.html").read_text("utf-8")
 
 
 COMMANDS = [train, train_again, resume, evaluate, video, export, crossplay, study, report]

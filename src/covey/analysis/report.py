@@ -177,6 +177,8 @@ def _caveats_of_run(run: Run, method: str) -> Iterator[str]:
             f"The scores leave out a run that has not finished: {method} ({run.status}), "
             f"in {run.path}."
         )
+    elif run.result.get("finished_early"):
+        yield f"A monitor finished {method} early, at step {run.result['steps']:,}, in {run.path}."
     if totals := earlier_totals(run):
         yield (
             f"{run.path} began with total_steps={totals[0]}, and was resumed with "

@@ -212,6 +212,8 @@ class Loop:
         self._env_checks.after_training()
         result = self._final_scores()
         result["steps"] = self.steps
+        if self.rollouts < self.total_rollouts:
+            result["finished_early"] = True
         result["parameters"] = self.programs.parameters
         result["compile_seconds"] = compile_seconds
         result["steps_per_second"] = self.steps * self.experiment.seeds / self.seconds
