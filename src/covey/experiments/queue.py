@@ -53,7 +53,7 @@ class Job(NamedTuple):
     experiment: Experiment
 
 
-Batch = list[tuple[Job, Monitor]]
+JobBatch = list[tuple[Job, Monitor]]
 """Jobs that train side by side, or a single job."""
 
 
@@ -95,7 +95,7 @@ class RunQueue:
 
     def work(
         self,
-        jobs: Iterator[Batch],
+        jobs: Iterator[JobBatch],
         record: Callable[[Job, Failure | None], None],
         should_stop: Callable[[], bool],
     ) -> None:
@@ -183,7 +183,7 @@ class RunQueue:
             return None
         return run
 
-    def _train_batch(self, batch: Batch) -> Generator[tuple[Job, Failure | None], None, None]:
+    def _train_batch(self, batch: JobBatch) -> Generator[tuple[Job, Failure | None], None, None]:
         """Yield each job as it ends, with its failure if it has one."""
         if len(batch) == 1:
             job, monitor = batch[0]

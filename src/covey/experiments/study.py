@@ -13,7 +13,7 @@ from covey.analysis.report import Progress, report
 from covey.core.errors import InputError, reporting_disk_errors
 from covey.core.outputs import write
 from covey.core.settings import JsonDict
-from covey.experiments.queue import Batch, Failure, Job, RunQueue, objective_scores
+from covey.experiments.queue import Failure, Job, JobBatch, RunQueue, objective_scores
 from covey.experiments.study_plan import StudyRun, assign_subfolders, list_runs, stored_subfolders
 from covey.planning.plan import make_plan
 from covey.runs.ancestry import why_outdated
@@ -103,7 +103,7 @@ def _check_runs(queue: RunQueue, runs: list[StudyRun]) -> None:
 
 def _jobs(
     queue: RunQueue, runs: list[StudyRun], side_by_side: int, monitor: Monitor, progress: Progress
-) -> Iterator[Batch]:
+) -> Iterator[JobBatch]:
     """Yield each run once. A run that another worker holds is yielded later, if it becomes free."""
     untried = dict(enumerate(runs, 1))
     common = {number: common_settings(run.experiment) for number, run in untried.items()}

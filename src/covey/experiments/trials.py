@@ -20,7 +20,7 @@ from covey.config.space import Range
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
 from covey.core.system import replace_file
-from covey.experiments.queue import Batch, Failure, Job, RunQueue, objective_scores
+from covey.experiments.queue import Failure, Job, JobBatch, RunQueue, objective_scores
 from covey.experiments.search import Search
 from covey.experiments.storage import open_storage, reporting_database_errors
 from covey.planning.plan import read_plan
@@ -61,7 +61,7 @@ class SweepTrials:
         self._check_same_definition()
         self._check_stored_runs()
 
-    def jobs(self, trials: int | None, monitor: Monitor) -> Iterator[Batch]:
+    def jobs(self, trials: int | None, monitor: Monitor) -> Iterator[JobBatch]:
         """Yield interrupted trials first, then new trials, and last the trials that had failed."""
         budget = self._search.budget(trials)
         failed = [trial.number for trial in self._latest() if _status(trial) == "failed"]

@@ -16,7 +16,8 @@ from covey.maths.batching import Tree
 
 
 def is_available() -> bool:
-    return library.is_fused() and jax.process_count() == 1 and not jax.config.jax_enable_x64
+    has_64_bits = jax.config.values["jax_enable_x64"]
+    return library.is_fused() and jax.process_count() == 1 and not has_64_bits
 
 
 def all_reduce(tree: Tree, axis: str, other_axis: str) -> Tree:

@@ -8,9 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from covey.maths.batching import Tree, take
-from covey.maths.platform import on_cpu
-
-_LARGE_SUM = 2**16
 
 
 @dataclass(frozen=True)
@@ -111,11 +108,8 @@ def masked_mean(values: Float[Array, "*batch item"], mask: Bool[Array, "*batch"]
     """Average the values where `mask` is true, over the mask's axes. Later axes are kept."""
     item_axes = (1,) * (values.ndim - mask.ndim)
     masked = jnp.where(mask.reshape(mask.shape + item_axes), values, 0)
-    if masked.size >= _LARGE_SUM and item_axes and on_cpu():
-        # XLA's product is several times quicker on a CPU than its sum over the leading axes.
-        total = jnp.tensordot(jnp.ones(mask.shape, jnp.float32), masked, mask.ndim)
-    else:
-        total = masked.sum(tuple(range(mask.ndim)), dtype=jnp.float32)
+    # A product with ones would be quicker, but its rounding hides that a feature is constant.
+    total = masked.sum(tuple(range(mask.ndim)), dtype=jnp.float32)
     return Mean(total, mask.sum(dtype=jnp.float32))
 
 

@@ -24,8 +24,8 @@ from covey.maths.averages import UNSHARDED
 from covey.maths.choice import pick
 from covey.policies.policy import AbstractPolicy, Action
 
-Values = Float[Array, "time env agent"]
-ValueFunction = Callable[[TimeStep, Action], Values]
+ValueEstimates = Float[Array, "time env agent"]
+ValueFunction = Callable[[TimeStep, Action], ValueEstimates]
 """A function from whole episodes, with the axes [time, env], to each agent's values."""
 ReadArrays = Callable[[dict[str, Any]], Arrays]
 """A function that is given some fields of a learner's state, and reads their stored arrays."""
@@ -58,7 +58,7 @@ def value_function(
     return partial(values, algorithm, state)
 
 
-def _ppo_values(algorithm: PPO, state: Any, timestep: TimeStep, action: Action) -> Values:
+def _ppo_values(algorithm: PPO, state: Any, timestep: TimeStep, action: Action) -> ValueEstimates:
     unused: Any = None
     samples = PPOSamples(timestep, action, unused, unused, unused, unused, unused)
     start = algorithm.initial_carry(state, envs=timestep.first.shape[1])
@@ -68,7 +68,9 @@ def _ppo_values(algorithm: PPO, state: Any, timestep: TimeStep, action: Action) 
     return value / algorithm.config.reward_scale
 
 
-def _q_values(algorithm: QLearning, state: Any, timestep: TimeStep, action: Action) -> Values:
+def _q_values(
+    algorithm: QLearning, state: Any, timestep: TimeStep, action: Action
+) -> ValueEstimates:
     _, outputs = state.online((None, None), timestep)
     scale: Any = algorithm.config.reward_scale
     if state.largest_reward is not None:
@@ -77,7 +79,7 @@ def _q_values(algorithm: QLearning, state: Any, timestep: TimeStep, action: Acti
     return _mixed_values(state.online, outputs, timestep, action) / scale
 
 
-def _pqn_values(algorithm: PQN, state: Any, timestep: TimeStep, action: Action) -> Values:
+def _pqn_values(algorithm: PQN, state: Any, timestep: TimeStep, action: Action) -> ValueEstimates:
     outputs = q_outputs(state.model, None, timestep)
     scale: Any = algorithm.config.reward_scale
     if state.reward_statistics is not None:
@@ -85,7 +87,9 @@ def _pqn_values(algorithm: PQN, state: Any, timestep: TimeStep, action: Action) 
     return _mixed_values(state.model, outputs, timestep, action) / scale
 
 
-def _mixed_values(model: QModel, outputs: QOutputs, timestep: TimeStep, action: Action) -> Values:
+def _mixed_values(
+    model: QModel, outputs: QOutputs, timestep: TimeStep, action: Action
+) -> ValueEstimates:
     """Return the Q-value of the actions: the team's, or each agent's mean over its choices."""
     utilities = pick(outputs.q, action).reshape(*timestep.first.shape, -1)
     values = model.restore(model.mix(utilities, timestep, outputs.mixing, (outputs.q, action)))
@@ -94,7 +98,7 @@ def _mixed_values(model: QModel, outputs: QOutputs, timestep: TimeStep, action: 
     return values.repeat(timestep.alive.shape[-1], axis=-1)
 
 
-_VALUES: dict[type, tuple[Callable[..., Values], tuple[str, ...]]] = {
+_VALUES: dict[type, tuple[Callable[..., ValueEstimates], tuple[str, ...]]] = {
     PPO: (_ppo_values, ("model", "value_scaler")),
     QLearning: (_q_values, ("online", "largest_reward")),
     PQN: (_pqn_values, ("model", "reward_statistics")),

@@ -24,7 +24,7 @@ from covey.runs.folder import RunFolder
 from covey.runs.migrations import upgrade_weights
 from covey.runs.stored_run import StoredRun
 
-PerAgent = Float[np.ndarray, "episode time agent"]
+RecordedByAgent = Float[np.ndarray, "episode time agent"]
 
 
 def named_arrays(
@@ -68,7 +68,9 @@ def named_arrays(
     return {name: _zero_unless(steps.valid, array) for name, array in sorted(named.items())}
 
 
-def returns_to_go(reward: PerAgent, discount: Float[ArrayLike, "..."] = 1.0) -> PerAgent:
+def returns_to_go(
+    reward: RecordedByAgent, discount: Float[ArrayLike, "..."] = 1.0
+) -> RecordedByAgent:
     """Return G_t = r_t + discount_t G_{t+1}, where G is 0 after the last step."""
     discount = np.broadcast_to(discount, reward.shape)
     returns = reward.astype(np.float64)
