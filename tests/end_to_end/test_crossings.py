@@ -1,12 +1,11 @@
 """Each kind of run goes through each command, as real processes that share one warm cache.
 
-A seeded sample of the table runs with the quick tests, and the rest with the slow ones.
+A few cells of the table run with the quick tests, and the rest with the slow ones.
 """
 
 import csv
 import itertools
 import json
-import random
 import shutil
 from pathlib import Path
 from statistics import fmean
@@ -245,11 +244,7 @@ def finish_early(run):
 COMMANDS = [train, train_again, resume, evaluate, video, export, crossplay, study, report]
 COMMANDS += [record, evaluate_grid, more_seeds, study_of_rates, finish_early]
 TABLE = list(itertools.product(KINDS, COMMANDS))
-CHANCE = random.Random(0)
-SAMPLE = {
-    ("turn-based", train_again),
-    *itertools.product(CHANCE.sample(sorted(KINDS), 1), CHANCE.sample(COMMANDS, 3)),
-}
+SAMPLE = {("turn-based", train_again), ("messages", crossplay), ("messages", record)}
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,7 @@ def assert_equals_run_alone(path):
     shutil.rmtree("alone")
 
 
+@pytest.mark.slow
 def test_a_grid_compiles_once_and_each_run_resumes_alone(joined):
     runs = study([0.01, 0.02, 0.03], monitor=EachStopsAt(48))
     assert joined == [3] and [run["status"] for run in runs] == ["unfinished"] * 3

@@ -287,6 +287,7 @@ def test_the_library_leaves_no_half_initialised_jaxmarl_in_its_callers_process()
     assert "make" in vars(sys.modules["jaxmarl"])
 
 
+@pytest.mark.slow
 def test_the_lazy_import_of_jaxmarl_loads_only_the_tasks_that_are_used():
     script = """
 import sys
@@ -303,6 +304,7 @@ jaxmarl.make("hanabi", {})
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
 
 
+@pytest.mark.slow
 def test_the_suites_print_nothing_and_leave_the_streams_alone():
     script = """
 import io, sys
