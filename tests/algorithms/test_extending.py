@@ -263,6 +263,7 @@ def test_each_class_and_type_has_a_name_of_its_own():
     assert [x for x, n in names.items() if n > 1 and x[0].isupper() and not x.isupper()] == []
 
 
+@pytest.mark.slow
 def test_check_algorithm_names_the_ability_that_fails_and_no_other():
     small = ["algo.network.memory=none", "total_steps=3e4"]
     with pytest.raises(InputError, match=r"(?s)fails 1 of 4 .*time_limit: 0% .*successor"):

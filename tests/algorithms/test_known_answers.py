@@ -50,6 +50,7 @@ def test_general_presets_learn_a_new_task_untuned(preset, monkeypatch):
     assert run.result["metrics"]["won"] > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "kind", "offset", "scale"),
     [("qmix", "multi", 5e3, 100), slow("iql", "multi", 0, 1e-3), ("mappo", "multi", 5e3, 100),
@@ -61,6 +62,7 @@ def test_any_kind_of_action_and_any_scale_of_observation(preset, kind, offset, s
     assert run.result["return"] > 1.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", [slow("iql"), "qmix", slow("mappo")])
 def test_an_agent_with_fewer_actions_never_takes_the_others(preset):
     run = learn(

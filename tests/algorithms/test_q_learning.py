@@ -203,6 +203,7 @@ def states_of(trainer, rollouts):
     return quickly(lambda state: jax.lax.scan(update, state, length=rollouts)[1], start(trainer))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tau", [1.0, 0.25])
 def test_the_target_follows_every_period_with_statistics_of_its_own(tau):
     settings = {"target_period": 3, "target_tau": tau, "warmup_steps": 0, "replay": {"window": 2}}

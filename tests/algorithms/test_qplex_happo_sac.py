@@ -97,6 +97,7 @@ def test_the_squashed_density_is_that_of_its_samples_and_stays_finite():
     assert np.isfinite(squash(outputs | {"mean": jnp.array([50.0])}, noise)[1]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("preset", "error", "slope"), [slow("isac", 1 / 9, 0), ("masac", 0, 0.5)])
 def test_only_a_critic_of_both_actions_fits_their_product(preset, error, slope):
     """Replay is uniform, but the partner now plays 0.5, where ±1 stands for [0, 4]."""

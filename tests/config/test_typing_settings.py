@@ -81,6 +81,7 @@ def test_an_override_needs_no_quotes_to_keep_its_text():
     assert load_experiment("vdn", ["init_from=runs/try #2: b"]).init_from == "runs/try #2: b"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*has no effect")
 @settings(max_examples=60)
 @given(

@@ -117,6 +117,7 @@ def test_every_process_gets_as_many_devices(monkeypatch, seeds, shards):
         _ = DeviceMesh(1, 3).grid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agents", "seeds", "shards", "devices", "kind"),
     [

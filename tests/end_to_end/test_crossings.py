@@ -152,6 +152,10 @@ def video(run):
 
 
 def export(run):
+    if run.kind is KINDS["own network"]:  # ONNX has no complex numbers.
+        assert "complex" in covey("export", run.path, "--out", "policy.onnx", code=2)[1]
+        covey("export", run.path, "--out", "policy.jax")
+        return
     covey("export", run.path, "--out", "policy.onnx", "--seed", 1, "--greedy")
     model, stored = onnxruntime.InferenceSession("policy.onnx"), load_run(run.path)
     policy, spec, chance = stored.policy(1), stored.spec, np.random.default_rng(0)
@@ -244,7 +248,7 @@ def finish_early(run):
 COMMANDS = [train, train_again, resume, evaluate, video, export, crossplay, study, report]
 COMMANDS += [record, evaluate_grid, more_seeds, study_of_rates, finish_early]
 TABLE = list(itertools.product(KINDS, COMMANDS))
-SAMPLE = {("turn-based", train_again), ("messages", crossplay), ("messages", record)}
+SAMPLE = {("turn-based", train_again), ("turn-based", record), ("turn-based", evaluate_grid)}
 
 
 @pytest.mark.parametrize(

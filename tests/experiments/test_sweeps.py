@@ -255,6 +255,7 @@ def test_another_environment_object_is_refused(played):
     assert len(sweep("algo.gamma=.5,.6", env=lever.make(noise=1))["trials"]) == 2
 
 
+@pytest.mark.slow
 def test_a_gymnasium_object_is_compared_by_more_than_its_class(played):
     def sweep_lake(**options):
         env = TimeLimit(FrozenLakeEnv(**options), max_episode_steps=100)

@@ -218,6 +218,7 @@ def test_logs_that_were_both_cut_are_refused_unless_they_are_moved_away():
         assert [row["step"] for row in go_on("run").metrics()] == [96]
 
 
+@pytest.mark.slow
 def test_a_run_that_diverged_after_some_log_lines_is_not_taken_for_damaged():
     settings = SMALL | {"env": {"id": "py:toys:Poisoned", "options": {"length": 20}}}
     settings["eval"] = {"points": 1, "episodes": 2}  # An evaluation would meet the NaN first.

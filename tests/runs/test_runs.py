@@ -131,6 +131,7 @@ def test_a_damaged_checkpoint_costs_only_the_work_since_the_one_before(finished)
         assert contents(covey.resume("run").path) == contents(finished.path)
 
 
+@pytest.mark.slow
 def test_a_run_that_died_before_its_first_checkpoint_starts_again(finished):
     class Crash(covey.Monitor):
         def progressed(self, steps, rows):
@@ -150,6 +151,7 @@ def test_a_run_whose_checkpoints_were_deleted_is_not_overwritten(copy):
     assert len(covey.load_run(copy).metrics()) == 16
 
 
+@pytest.mark.slow
 def test_a_run_cut_down_to_where_it_stopped_keeps_that_policy_as_its_best():
     train("run", stop=16)
     result = covey.resume("run", total_steps=16).result
@@ -197,6 +199,7 @@ def test_steps_are_counted_past_32_bits(copy):
     close(last["epsilon"], 0.05)
 
 
+@pytest.mark.slow
 def test_environment_state_that_no_longer_loads_is_begun_afresh(copy):
     def rename(saved):
         retired = {f"metrics/train/gone/{part}": np.ones(2) for part in ("total", "weight")}

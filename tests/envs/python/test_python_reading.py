@@ -330,6 +330,7 @@ def test_an_agent_that_comes_back_plays_again(away, alive, paid):
     assert records["observation"][-1].argmax(-1).tolist() == [5, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "steps"),
     [

@@ -177,6 +177,7 @@ def test_a_player_uses_the_environments_own_observations_and_actions(finished):
         Player(finished, Cue())
 
 
+@pytest.mark.slow
 def test_an_episode_can_be_watched(finished, task):
     frames, rewards = zip(*render_episode(task, finished.policy(), 0, 1000, False), strict=True)
     rewards = [each[0] for each in rewards]

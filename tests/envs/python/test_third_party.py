@@ -214,6 +214,7 @@ def test_only_a_generator_that_covey_cannot_seed_draws_a_warning(source):
     assert ["ignores the seed" in message for message in report.warnings] == expected
 
 
+@pytest.mark.slow
 def test_environments_that_draw_from_numpys_global_generator_repeat_and_differ():
     def draws(workers):
         task = make_task(EnvConfig(id="py:third_party_envs:Careless", host={"workers": workers}))
