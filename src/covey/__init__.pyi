@@ -26,6 +26,7 @@ from .deploy.video import video as video
 from .devices.mesh import use_all_cores as use_all_cores
 from .diagnostics.environment import check as check
 from .envs.checks.conformance import check_env as check_env
+from .envs.other_play import Symmetries as Symmetries
 from .envs.protocol import Env as Env
 from .envs.registry import make_env as make_env
 from .envs.wrappers import Wrapper as Wrapper

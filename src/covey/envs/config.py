@@ -166,6 +166,8 @@ class EnvConfig(Settings):
     """The options that move in a straight line over training, as OPTION: {start: A, end: B}."""
     evaluate_randomised: bool = False
     """Evaluation also draws the options in env.randomise. If false, it plays env.options."""
+    other_play: bool = False
+    """Each agent plays under its own random relabelling, from the environment's symmetries."""
     max_steps: Count | None = None
     """Episodes are truncated after this many steps, unless the environment ends them sooner."""
     team_reward: Annotated[Literal["declared", "shared", "sum", "opposed"], Word] = "declared"

@@ -14,6 +14,7 @@ from covey.envs.checks.conformance import check_shapes
 from covey.envs.config import OBJECT_ID, PYTHON_SUITES, EnvConfig, parse_env_id
 from covey.envs.jax_adapter import find_jax_adapter
 from covey.envs.options import is_traced
+from covey.envs.other_play import OtherPlay
 from covey.envs.parts import metric_name
 from covey.envs.protocol import Env
 from covey.envs.python.env import PythonEnv, PythonTask
@@ -48,6 +49,10 @@ def _plain_task(config: EnvConfig, source: Env | None, *, checked: bool = True) 
     check = check_shapes if checked else lambda env: None
     known_good = source is None and _is_known_good(config)
     env = open_env(config, source)
+    if config.other_play:  # The symmetries describe the bare environment, so this comes first.
+        env = OtherPlay(env)
+        if checked:
+            env.check()
     if isinstance(env, PythonEnv):
         return _python_task(config, env)
 

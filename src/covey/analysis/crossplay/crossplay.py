@@ -151,7 +151,8 @@ def _make_game(
     def settings_for(run: StoredRun, env_options: JsonDict) -> Experiment:
         """Apply the user's changes last, so that they override cross-play's defaults."""
         experiment = run.runnable(overrides, **changes)
-        defaults = load_experiment(experiment, env={"options": env_options}, eval={"greedy": False})
+        plain = {"options": env_options, "other_play": False}
+        defaults = load_experiment(experiment, env=plain, eval={"greedy": False})
         return for_replay(load_experiment(defaults, overrides, **changes), overrides, changes)
 
     first = runs[0]

@@ -16,9 +16,12 @@ from covey.envs.games import game
 from covey.envs.games.board import DOWN, LEFT, RIGHT, STAY, UP, Walk, on_board, same_cell, value_of
 from covey.envs.games.game import Counts, Game, GameMetrics, Real, SeatCounts
 from covey.envs.options import Size, Steps
+from covey.envs.other_play import Symmetries, shuffle_equals
 from covey.envs.wrappers import SeatSettings
+from covey.maths.choice import pick
 
 TwoIndices = tuple[CountOrZero, CountOrZero]
+PAYOFF_SLOTS = slice(8, 11)  # These slots of an observation hold the boxes' payoffs.
 
 
 class CeeState(NamedTuple):
@@ -114,6 +117,19 @@ class Cee(Game):
             horizon=self.horizon,
             team_reward="shared",
         )
+
+    @property
+    def symmetries(self) -> Symmetries:
+        """Boxes with equal means can change places in the observation. The board has no mirror."""
+
+        def observation(order: Int[Array, " box"], true: Float[Array, " slot"]) -> Array:
+            revealed = true[-9:].reshape(3, 1, 3)  # These are the boxes' x, y and payoffs.
+            shown = true.at[PAYOFF_SLOTS].set(pick(true[PAYOFF_SLOTS], order))
+            return shown.at[-9:].set(pick(revealed, order).ravel())
+
+        # A box that always lies on the same cell is not like any other.
+        kinds = (0, 1, 2) if self.fixed_boxes else self.means
+        return Symmetries(lambda key: shuffle_equals(key, kinds), observation)
 
     @property
     def safe(self) -> Int[Array, "2"]:

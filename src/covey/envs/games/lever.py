@@ -13,6 +13,7 @@ from covey.core.step import Step
 from covey.envs.games import game
 from covey.envs.games.game import Game, GameMetrics, Real, SeatLevels
 from covey.envs.options import Steps
+from covey.envs.other_play import Symmetries, shuffle_equals
 from covey.envs.wrappers import SeatSettings
 from covey.maths.choice import pick
 
@@ -67,6 +68,20 @@ class Lever(Game):
             horizon=self.horizon,
             team_reward="shared",
         )
+
+    @property
+    def symmetries(self) -> Symmetries:
+        """Levers with equal means can change places. A symmetry holds each action's true lever."""
+        count = len(self.means)
+
+        def observation(levers: Int[Array, " action"], true: Float[Array, " slot"]) -> Array:
+            partner_lever = true[count + 1]
+            if self.show_partner:
+                partner_action = (levers == partner_lever).argmax()
+                partner_lever = jnp.where(partner_lever < 0, partner_lever, partner_action)
+            return true.at[:count].set(pick(true[:count], levers)).at[count + 1].set(partner_lever)
+
+        return Symmetries(lambda key: shuffle_equals(key, self.means), observation, action=pick)
 
     def reset(
         self, key: PRNGKeyArray, seats: SeatSettings | None = None

@@ -16,7 +16,9 @@ from covey.envs.games import game
 from covey.envs.games.board import STAY, Walk, on_board, same_cell, value_of
 from covey.envs.games.game import Counts, Game, GameMetrics, SeatCounts
 from covey.envs.options import Size, Steps
+from covey.envs.other_play import Symmetries, shuffle_equals
 from covey.envs.wrappers import SeatSettings
+from covey.maths.choice import pick
 
 ACTIONS = 13  # There are four moves and nine codes. The first code is also "stay".
 COLUMN_STEP = 4.0  # Column x's box is worth this times x + 1, on average.
@@ -83,6 +85,17 @@ class SyncSight(Game):
             horizon=self.horizon,
             team_reward="shared",
         )
+
+    @property
+    def symmetries(self) -> Symmetries:
+        """The nine codes can change places. A symmetry holds the true action behind each action."""
+
+        def observation(actions: Int[Array, " action"], true: Float[Array, " slot"]) -> Array:
+            code = true[1]
+            return true.at[1].set(jnp.where(code < 0, code, (actions == code).argmax()))
+
+        kinds = np.minimum(np.arange(ACTIONS), STAY)
+        return Symmetries(lambda key: shuffle_equals(key, kinds), observation, action=pick)
 
     def reset(
         self, key: PRNGKeyArray, seats: SeatSettings | None = None

@@ -15,6 +15,7 @@ from covey.core.errors import RenderError, reporting_render_errors
 from covey.envs.kitchen import EMPTY_POT, FULL_POT, Tile
 from covey.envs.spread import TOUCHING
 from covey.envs.warehouse import HEADINGS
+from covey.envs.other_play import OtherPlay
 from covey.envs.wrappers import Wrapper
 
 SIZE = 320
@@ -73,6 +74,8 @@ def picture(env: Any, state: Any, actions: Any) -> Any:
     """Return a picture of a state. `actions` are the actions that led to it."""
     # Skip each wrapper that does not override `render`.
     while getattr(type(env), "render", None) is Wrapper.render:
+        if isinstance(env, OtherPlay) and actions is not None:
+            actions = np.asarray(env.true_actions(state, actions))
         state = env.unwrap(state)
         env = env.env
     if hasattr(env, "render"):
