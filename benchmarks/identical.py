@@ -23,7 +23,7 @@ CASES = {
     "iql": f"iql {Q} algo.replay.kind=episodes algo.network.shared=false",
     "vdn": f"vdn {Q} seeds=3 algo.optimiser=radam algo.replay.kind=none algo.target_network=false",
     "qmix": f"qmix {Q} algo.replay.burn_in=2 algo.lr_schedule=cosine",
-    "transfqmix": f"transfqmix {Q} algo.batch_size=4",
+    "transfqmix": f"transfqmix {Q} algo.batch_size=4 algo.optimiser=adam algo.lr=1e-3",
     "ppo": "ppo algo.kl_limit=1e-3 env.episodes_per_trial=2 algo.network.previous_reward=true",
     "mappo": "mappo algo.network.memory=lstm",
     "population": f"ppo {LEVER} seeds=2 algo.population_entropy=0.1",

@@ -11,6 +11,7 @@ algo:
   warmup_steps: 800
   td_lambda: 0.6
   target_period: 200
+  optimiser: adam
   lr: 1e-3
   adam_eps: 1e-6
   standardise_values: false

@@ -8,7 +8,7 @@ and a study that goes on must know what a setting meant when it was left out.
 import inspect
 
 from covey.algorithms.ppo.config import PPOConfig
-from covey.algorithms.q_learning.config import QConfig
+from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
 from covey.algorithms.sac.config import SACConfig
 from covey.core.settings import JsonDict, flatten
 from covey.learning.config import LearnerConfig
@@ -21,6 +21,14 @@ ADDED: JsonDict = {"network.grid_channels": (16, 32, 64)}
 ADDED_TO_POOL: JsonDict = {f"pool.{name}": value for name, value in ADDED.items()}
 ADDED_TO_Q_LEARNING: JsonDict = {"standardise_values": False, "mixer.softmax_weights": False}
 
+_CHANGED_IN_Q_LEARNING: JsonDict = {
+    "gamma": 0.95,
+    "lr": 1e-3,
+    "batch_size": 32,
+    "updates": 1,
+    "target_period": 100,
+    "epsilon_decay": 0.2,
+}
 _CHANGED: dict[type[LearnerConfig], JsonDict] = {
     PPOConfig: {
         "gamma": 0.99,
@@ -29,15 +37,8 @@ _CHANGED: dict[type[LearnerConfig], JsonDict] = {
         "value_clip": 0.2,
         "network.layer_norm": False,
     },
-    QConfig: {
-        "gamma": 0.95,
-        "lr": 1e-3,
-        "batch_size": 32,
-        "updates": 1,
-        "target_period": 100,
-        "epsilon_decay": 0.2,
-        "network.layer_norm": False,
-    },
+    TransfQMixConfig: _CHANGED_IN_Q_LEARNING | {"optimiser": "adam"},
+    QConfig: _CHANGED_IN_Q_LEARNING | {"network.layer_norm": False},
     SACConfig: {"gamma": 0.98},
     LearnerConfig: {"gamma": 0.99},
 }
@@ -53,7 +54,7 @@ def old_defaults(config_class: type[LearnerConfig]) -> JsonDict:
         redefined.update(inspect.get_annotations(subclass))
 
     defaults = dict(ADDED)
-    if base is QConfig:
+    if issubclass(base, QConfig):
         defaults |= ADDED_TO_Q_LEARNING
     for name, value in _CHANGED[base].items():
         if name.partition(".")[0] not in redefined:

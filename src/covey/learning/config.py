@@ -24,11 +24,13 @@ from covey.networks.config import NetworkConfig, read_memory_options
 if TYPE_CHECKING:
     from covey.core.spec import EnvSpec
 
+OptimiserName = Annotated[str, Word, built_in_or_factory("adam", "radam", "adamw", "muon")]
+
 
 class OptimiserConfig(Settings):
     """The settings of an optimiser and of its learning-rate schedule."""
 
-    optimiser: Annotated[str, Word, built_in_or_factory("adam", "radam", "adamw", "muon")] = "adam"
+    optimiser: OptimiserName = "adam"
     """The optimiser: adam, radam, adamw, muon, or one of Optax's as in py:optax:lion."""
     optimiser_options: JsonDict = Field(default_factory=dict)
     """The keyword arguments of an optimiser's factory, besides learning_rate."""

@@ -6,12 +6,9 @@ from pydantic import Field, model_validator
 
 from covey.core.errors import InputError
 from covey.core.settings import Count, CountOrZero, Fraction, Positive, Word, unused_unless
-from covey.learning.config import LearnerConfig
+from covey.learning.config import LearnerConfig, OptimiserName
 from covey.multiagent.config import WithPool
 from covey.networks.config import NetworkConfig
-
-_OPTIMISER_CHECKS = LearnerConfig.model_fields["optimiser"].metadata
-"""The validators of `algo.optimiser`, which a setting loses when it is given another default."""
 
 
 class PQNConfig(WithPool, LearnerConfig):
@@ -24,7 +21,7 @@ class PQNConfig(WithPool, LearnerConfig):
     name: Annotated[str, Word] = "pqn"
 
     # These are PQN's defaults for the main settings of LearnerConfig.
-    optimiser: Annotated[str, *_OPTIMISER_CHECKS] = "radam"
+    optimiser: OptimiserName = "radam"
     lr: Positive = 1e-3
     num_envs: Count = 32
     rollout_steps: Count = 32

@@ -14,7 +14,7 @@ from covey.core.settings import (
     Word,
     unused_unless,
 )
-from covey.learning.config import LearnerConfig
+from covey.learning.config import LearnerConfig, OptimiserName
 from covey.learning.replay_config import ReplayConfig
 from covey.multiagent.config import WithPool
 from covey.networks.config import MixerConfig, NetworkConfig
@@ -116,9 +116,10 @@ class QConfig(WithPool, LearnerConfig):
 
 
 class TransfQMixConfig(QConfig):
-    """Q-learning's settings, with transformer agents by default."""
+    """Q-learning's settings, with transformer agents and Muon by default."""
 
-    lr: Positive = 1e-3
+    # With Adam, a team of five or more takes many times as long to learn.
+    optimiser: OptimiserName = "muon"
     network: NetworkConfig = NetworkConfig(memory="transformer", memory_width=32)
     # The replay buffer does not store the mixer's recurrent tokens, so a burn-in rebuilds them.
     replay: ReplayConfig = ReplayConfig(burn_in=4)
