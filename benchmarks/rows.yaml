@@ -30,7 +30,7 @@ ppo/rware:
 ppo/minigrid-empty:
 ppo/minigrid-empty-fast:
 ppo/minigrid-memory:
-memory-none: {train: ppo/minigrid-memory algo.network.memory=none, label: the same with no memory}
+memory-none: {train: ppo/minigrid-memory algo.network.memory=none total_steps=1e6, label: the same with no memory}
 
 qmix/entombed:
   idle: true
@@ -49,69 +49,91 @@ ppo/minigrid-fourrooms-cpu:
 qmix/space-invaders: {idle: true}
 ppo/breakout:
 
-# Zero-shot coordination. No two runs share a seed. Agents with delay 1 meet held-out partners.
-ppo/cee-cpu:
+# Zero-shot coordination. No two runs share a seed. Every stage draws the noise for each episode.
+# Agents with delay 1, or sight 8, then meet held-out partners at each of four noises.
+ppo/cee: {tests: {crossplay: crossplay --episodes 256}}
+cee-selfplay-1:
   seeds: 4
-  tests:
-    crossplay: crossplay --episodes 256
-    <<: &cee_strangers
-      delay 1: crossplay --partners runs/cee-held-out-1 env.options.delay=[1,1] --grid env.options.noise=0,2,10 --episodes 256
-      delay 2: crossplay --partners runs/cee-held-out-2 env.options.delay=[1,2] --grid env.options.noise=0,2,10 --episodes 256
-      delay 4: crossplay --partners runs/cee-held-out-4 env.options.delay=[1,4] --grid env.options.noise=0,2,10 --episodes 256
-cee-selfplay-2: {seeds: 4, train: ppo/cee-cpu seed=1 env.options.delay=2 total_steps=4e6}
-cee-selfplay-4: {seeds: 4, train: ppo/cee-cpu seed=2 env.options.delay=4 total_steps=2e6}
-cee-held-out-1: {seeds: 4, train: ppo/cee-cpu seed=3 env.options.delay=1 total_steps=6e6}
-cee-held-out-2: {seeds: 4, train: ppo/cee-cpu seed=4 env.options.delay=2 total_steps=4e6}
-cee-held-out-4: {seeds: 4, train: ppo/cee-cpu seed=5 env.options.delay=4 total_steps=2e6}
+  train: ppo/cee seed=10 env.options.noise=random
+  tests: &cee_strangers
+    delay 1: crossplay --partners runs/cee-held-out-1 env.options.delay=[1,1] --grid env.options.noise=0,2,5,10 --episodes 256
+    delay 2: crossplay --partners runs/cee-held-out-2 env.options.delay=[1,2] --grid env.options.noise=0,2,5,10 --episodes 256
+    delay 4: crossplay --partners runs/cee-held-out-4 env.options.delay=[1,4] --grid env.options.noise=0,2,5,10 --episodes 256
+cee-selfplay-2: {seeds: 4, train: ppo/cee seed=1 env.options.noise=random env.options.delay=2}
+cee-selfplay-4: {seeds: 4, train: ppo/cee seed=2 env.options.noise=random env.options.delay=4 total_steps=1e6}
+cee-held-out-1: {seeds: 4, train: ppo/cee seed=3 env.options.noise=random}
+cee-held-out-2: {seeds: 4, train: ppo/cee seed=4 env.options.noise=random env.options.delay=2}
+cee-held-out-4: {seeds: 4, train: ppo/cee seed=5 env.options.noise=random env.options.delay=4 total_steps=1e6}
+cee-other-play:
+  train: ppo/cee seed=11 env.options.noise=random env.other_play=true
+  tests: *cee_strangers
 cee-nzsc-1:
-  train: ppo/cee-cpu seed=6 algo.pool.members=runs/ppo/cee-cpu
+  train: ppo/cee seed=6 env.options.noise=random algo.pool.members=runs/cee-selfplay-1
   tests: *cee_strangers
 cee-nzsc-2:
-  train: ppo/cee-cpu seed=7 env.options.delay=2 total_steps=4e6 algo.pool.members=runs/cee-selfplay-2
+  train: ppo/cee seed=7 env.options.noise=random env.options.delay=2 algo.pool.members=runs/cee-selfplay-2
 cee-nzsc-4:
-  train: ppo/cee-cpu seed=8 env.options.delay=4 total_steps=2e6 algo.pool.members=runs/cee-selfplay-4
+  train: >-
+    ppo/cee seed=8 env.options.noise=random env.options.delay=4 total_steps=1e6
+    algo.pool.members=runs/cee-selfplay-4
 cee-meta:
   train: >-
-    ppo/cee-cpu seed=9 total_steps=1e7 algo.pool.seat=0
+    ppo/cee seed=9 env.options.noise=random total_steps=6e6 algo.pool.seat=0
     algo.pool.members=[runs/cee-nzsc-1,runs/cee-nzsc-2,runs/cee-nzsc-4]
   tests: *cee_strangers
 
 ppo/syncsight-cpu:
 syncsight-narrow:
-  {seeds: 4, train: ppo/syncsight-cpu seed=1 total_steps=1e6 env.options.width=1 env.options.sight=8}
+  seeds: 4
+  train: ppo/syncsight-cpu seed=1 env.options.noise=random total_steps=5e5 env.options.width=1 env.options.sight=8
 syncsight-held-out-narrow:
-  {seeds: 4, train: ppo/syncsight-cpu seed=2 total_steps=1e6 env.options.width=1 env.options.sight=8}
+  seeds: 4
+  train: ppo/syncsight-cpu seed=2 env.options.noise=random total_steps=5e5 env.options.width=1 env.options.sight=8
 syncsight-selfplay-8:
   seeds: 4
-  train: ppo/syncsight-cpu seed=3 total_steps=15e5 env.options.sight=8 init_from=runs/syncsight-narrow
+  train: >-
+    ppo/syncsight-cpu seed=3 env.options.noise=random total_steps=1e6 env.options.sight=8
+    init_from=runs/syncsight-narrow
   tests:
     crossplay: crossplay --episodes 256
     <<: &syncsight_strangers
-      sight 6: crossplay --partners runs/syncsight-held-out-6 env.options.sight=[8,6] --grid env.options.noise=0,2,10 --episodes 256
-      sight 8: crossplay --partners runs/syncsight-held-out-8 env.options.sight=[8,8] --grid env.options.noise=0,2,10 --episodes 256
+      sight 6: crossplay --partners runs/syncsight-held-out-6 env.options.sight=[8,6] --grid env.options.noise=0,2,5,10 --episodes 256
+      sight 8: crossplay --partners runs/syncsight-held-out-8 env.options.sight=[8,8] --grid env.options.noise=0,2,5,10 --episodes 256
 syncsight-selfplay-6:
   seeds: 4
-  train: ppo/syncsight-cpu seed=4 total_steps=15e5 env.options.sight=6 init_from=runs/syncsight-narrow
+  train: >-
+    ppo/syncsight-cpu seed=4 env.options.noise=random total_steps=1e6 env.options.sight=6
+    init_from=runs/syncsight-narrow
   tests: {crossplay: crossplay --episodes 256}
 syncsight-held-out-8:
   seeds: 4
-  train: ppo/syncsight-cpu seed=5 total_steps=15e5 env.options.sight=8 init_from=runs/syncsight-held-out-narrow
+  train: >-
+    ppo/syncsight-cpu seed=5 env.options.noise=random total_steps=1e6 env.options.sight=8
+    init_from=runs/syncsight-held-out-narrow
 syncsight-held-out-6:
   seeds: 4
-  train: ppo/syncsight-cpu seed=6 total_steps=15e5 env.options.sight=6 init_from=runs/syncsight-held-out-narrow
+  train: >-
+    ppo/syncsight-cpu seed=6 env.options.noise=random total_steps=1e6 env.options.sight=6
+    init_from=runs/syncsight-held-out-narrow
+syncsight-other-play:
+  train: >-
+    ppo/syncsight-cpu seed=10 env.options.noise=random total_steps=1e6 env.options.sight=8
+    init_from=runs/syncsight-narrow env.other_play=true
+  tests: *syncsight_strangers
 syncsight-nzsc-8:
   train: >-
-    ppo/syncsight-cpu seed=7 total_steps=15e5 env.options.sight=8 init_from=runs/syncsight-selfplay-8
-    algo.pool.members=runs/syncsight-selfplay-8
+    ppo/syncsight-cpu seed=7 env.options.noise=random total_steps=1e6 env.options.sight=8
+    init_from=runs/syncsight-selfplay-8 algo.pool.members=runs/syncsight-selfplay-8
   tests: *syncsight_strangers
 syncsight-nzsc-6:
   train: >-
-    ppo/syncsight-cpu seed=8 total_steps=15e5 env.options.sight=6 init_from=runs/syncsight-selfplay-6
-    algo.pool.members=runs/syncsight-selfplay-6
+    ppo/syncsight-cpu seed=8 env.options.noise=random total_steps=1e6 env.options.sight=6
+    init_from=runs/syncsight-selfplay-6 algo.pool.members=runs/syncsight-selfplay-6
 syncsight-meta:
   train: >-
-    ppo/syncsight-cpu seed=9 env.options.sight=8 total_steps=3e6 init_from=runs/syncsight-nzsc-8
-    algo.pool.members=[runs/syncsight-nzsc-6,runs/syncsight-nzsc-8] algo.pool.seat=0
+    ppo/syncsight-cpu seed=9 env.options.noise=random env.options.sight=8 total_steps=2e6
+    init_from=runs/syncsight-nzsc-8 algo.pool.seat=0
+    algo.pool.members=[runs/syncsight-nzsc-6,runs/syncsight-nzsc-8]
   tests: *syncsight_strangers
 
 transfqmix/spread:
@@ -122,37 +144,29 @@ transfqmix/spread:
     4 agents: eval env.options.agents=4 env.options.radii=[0.1,0.2,0.3,0.4,0.5]
     5 agents: eval env.options.agents=5 env.options.radii=[0.1,0.2,0.3,0.4,0.5]
     6 agents: eval env.options.agents=6 env.options.radii=[0.1,0.2,0.3,0.4,0.5]
-transfqmix-3:
-  train: transfqmix/spread total_steps=4e5 env.options.agents=3 env.options.radii=0.3
-  label: trained with 3 agents
-  score: occupied_0.3
-qmix-3:
-  train: qmix/spread total_steps=4e5 env.options.agents=3 env.options.radii=0.3
-  label: trained with 3 agents
-  score: occupied_0.3
-transfqmix-4:
-  train: transfqmix/spread total_steps=4e5 env.options.agents=4 env.options.radii=0.3
-  label: trained with 4 agents
-  score: occupied_0.3
-qmix-4:
-  train: qmix/spread total_steps=4e5 env.options.agents=4 env.options.radii=0.3
-  label: trained with 4 agents
-  score: occupied_0.3
 transfqmix-5:
-  train: transfqmix/spread total_steps=4e5 env.options.agents=5 env.options.radii=0.3
-  label: trained with 5 agents
+  train: transfqmix/spread env.options.agents=5 env.options.radii=0.3
+  label: with 5 agents
   score: occupied_0.3
 qmix-5:
   train: qmix/spread total_steps=4e5 env.options.agents=5 env.options.radii=0.3
-  label: trained with 5 agents
+  label: with 5 agents
+  score: occupied_0.3
+qmix-muon-5:
+  train: qmix/spread total_steps=4e5 env.options.agents=5 env.options.radii=0.3 algo.optimiser=muon
+  label: the same with Muon
   score: occupied_0.3
 transfqmix-6:
-  train: transfqmix/spread total_steps=4e5 env.options.agents=6 env.options.radii=0.3
-  label: trained with 6 agents
+  train: transfqmix/spread env.options.agents=6 env.options.radii=0.3
+  label: with 6 agents
   score: occupied_0.3
 qmix-6:
   train: qmix/spread total_steps=4e5 env.options.agents=6 env.options.radii=0.3
-  label: trained with 6 agents
+  label: with 6 agents
+  score: occupied_0.3
+qmix-muon-6:
+  train: qmix/spread total_steps=4e5 env.options.agents=6 env.options.radii=0.3 algo.optimiser=muon
+  label: the same with Muon
   score: occupied_0.3
 
 qmix/lbforaging:
@@ -187,11 +201,10 @@ transfqmix-5m-vs-6m:
   train: transfqmix/smax-3m env.id=smax:5m_vs_6m total_steps=5e5 eval.points=5 eval.episodes=32
   label: the same on `5m_vs_6m`
 ppo/xland-meta: {checked: true}
-xland-longer:
-  train: >-
-    ppo/xland-meta total_steps=9e6 eval.points=10 algo.network.layers=[128]
-    algo.network.head_layers=[128] algo.network.layer_norm=true
-  label: the same, wider and for longer
+ppo/xland-search:
+xland-search-none:
+  train: ppo/xland-search algo.network.memory=none total_steps=3e6
+  label: the same with no memory
 ppo/pistonball:
   published: 92 (PPO, after about 15,000 of these steps)
   tests: &longer {longer: eval --episodes 48}

@@ -1,7 +1,8 @@
-"""The sources of XLand's rulesets: a download, the user, or covey's built-in toy benchmark."""
+"""The sources of XLand's rulesets: a download, the user, or covey's built-in benchmarks."""
 
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from http.client import HTTPException
 from itertools import combinations, product
@@ -11,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import UInt8
 from xminigrid import benchmarks
 from xminigrid.core.constants import Colors, Tiles
 from xminigrid.core.goals import MAX_GOAL_ENCODING_LEN, AgentHoldGoal, AgentNearGoal
@@ -24,11 +26,15 @@ from covey.maths.batching import take
 
 Rulesets = RuleSet
 """Many rulesets, stacked on a first axis."""
+Puzzle = tuple[Any, Any]
+"""A goal, and the one rule that goes with it."""
+
+_SHAPES = (Tiles.BALL, Tiles.SQUARE, Tiles.PYRAMID)
 
 
 def from_benchmark(name: str) -> Rulesets:
-    name = match(name, ["toy", *benchmarks.registered_benchmarks()], "env.options.benchmark")
-    return toy() if name == "toy" else _as_rulesets(_download(name))
+    name = match(name, [*BUILT_IN, *benchmarks.registered_benchmarks()], "env.options.benchmark")
+    return BUILT_IN[name]() if name in BUILT_IN else _as_rulesets(_download(name))
 
 
 def from_user(source: Any) -> Rulesets:
@@ -72,26 +78,61 @@ def toy() -> Rulesets:
     The goal is to hold the target, to walk up to it, or to walk up to it and hold the star that it
     turns into. Nothing shows which, so an agent must try, and remember for the next episode.
     """
-    shapes = (Tiles.BALL, Tiles.SQUARE, Tiles.PYRAMID)
-    colors = (Colors.RED, Colors.BLUE)
-    objects = np.array(list(product(shapes, colors)), np.uint8)
+    objects = np.array(list(product(_SHAPES, (Colors.RED, Colors.BLUE))), np.uint8)
     star = jnp.array([Tiles.STAR, Colors.YELLOW], jnp.uint8)
 
-    def goals_and_rules(target: jax.Array) -> list[tuple[np.ndarray, np.ndarray]]:
-        pairs = [
+    def puzzles(target: jax.Array) -> list[Puzzle]:
+        return [
             (AgentHoldGoal(target), EmptyRule()),
             (AgentNearGoal(target), EmptyRule()),
             (AgentHoldGoal(star), AgentNearRule(target, star)),
         ]
-        return [(np.asarray(goal.encode()), np.asarray(rule.encode())) for goal, rule in pairs]
 
-    puzzles_by_target = [goals_and_rules(jnp.asarray(target)) for target in objects]
+    scenes = [scene for size in (2, 3) for scene in combinations(range(len(objects)), size)]
+    return _with_hidden_target(objects, scenes, puzzles)
+
+
+def search() -> Rulesets:
+    """Return 201 rulesets, each with four objects of different colours. The goal is to hold one.
+
+    An agent holds one object at a time, so each wrong guess costs several steps. Remembering the
+    target therefore gains more than in `toy`, where a short walk tests most of the guesses.
+
+    The colours are the target in the ratio 4 : 3 : 2 : 1. If they were equally likely, noticing a
+    colour would earn nothing until it was also remembered, and PPO would take far longer to begin.
+    """
+    colors = (Colors.RED, Colors.GREEN, Colors.BLUE, Colors.YELLOW)
+    objects = np.array([(shape, color) for color in colors for shape in _SHAPES], np.uint8)
+    scenes = list(product(*np.arange(len(objects)).reshape(len(colors), len(_SHAPES))))
+    rulesets = _with_hidden_target(
+        objects, scenes, lambda target: [(AgentHoldGoal(target), EmptyRule())]
+    )
+    scene, color = np.indices((len(scenes), len(colors)))
+    return take(rulesets, np.flatnonzero(color <= scene % len(colors)))
+
+
+BUILT_IN = {"toy": toy, "search": search}
+
+
+def _with_hidden_target(
+    objects: UInt8[np.ndarray, "object 2"],
+    scenes: list[tuple[int, ...]],
+    puzzles: Callable[[jax.Array], list[Puzzle]],
+) -> Rulesets:
+    """Return a ruleset for each scene, each target in it, and each puzzle about that target.
+
+    A scene holds the indices of the objects that lie in the room.
+    """
+    encoded = [
+        [(np.asarray(goal.encode()), np.asarray(rule.encode())) for goal, rule in puzzles(target)]
+        for target in jnp.asarray(objects)
+    ]
+    most = max(map(len, scenes))
     rulesets = [
-        (goal, rule[None], np.pad(objects[list(scene)], [(0, 3 - size), (0, 0)]))
-        for size in (2, 3)
-        for scene in combinations(range(len(objects)), size)
+        (goal, rule[None], np.pad(objects[list(scene)], [(0, most - len(scene)), (0, 0)]))
+        for scene in scenes
         for target in scene
-        for goal, rule in puzzles_by_target[target]
+        for goal, rule in encoded[target]
     ]
     return RuleSet(*(jnp.asarray(np.stack(parts)) for parts in zip(*rulesets, strict=True)))
 

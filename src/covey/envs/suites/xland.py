@@ -104,8 +104,9 @@ def _choose_rulesets(options: XLandOptions) -> tuple[Rulesets, Rulesets | None]:
     else:
         raise InputError(
             "An XLand task has no goal until it is given rulesets. Set env.options.benchmark to "
-            f"toy (built in) or to one of {', '.join(xminigrid.registered_benchmarks())} "
-            "(downloaded), or give your own as env.options.rulesets=py:MODULE:FACTORY."
+            "toy or search (built in), or to one of "
+            f"{', '.join(xminigrid.registered_benchmarks())} (downloaded), or give your own as "
+            "env.options.rulesets=py:MODULE:FACTORY."
         )
     if options.ruleset_id is not None:
         if options.ruleset_id >= len(family.goal):

@@ -1,25 +1,16 @@
-# A self-play population, with the sizes of Anwar et al.'s code. For a GPU.
-env: {id: cee}
-total_steps: 1e8
-seeds: 8
+# Self-play on the full board. The safe cell pays nothing at first, and its full reward only at the
+# end of training. Otherwise half of the pairs settle on it, and never search for the boxes.
+env:
+  id: cee
+  options: {metrics: main}
+  curriculum: {safe_reward: {start: -1.0, end: 1.5}}
+total_steps: 3e6
+eval: {points: 10}
 algo:
   name: ppo
-  gamma: 0.99
-  num_envs: 2048
-  rollout_steps: 64
-  epochs: 16
-  minibatches: 1
-  lr: 5e-4
-  clip: 0.1
-  value_clip: 0.1
-  entropy_weight: 0.06
-  kl_limit: 0.01
-  gae_lambda: 0.95
-  network:
-    layers: [128]
-    memory: lstm
-    memory_width: 128
-    head_layers: [128]
-    activation: gelu
-    agent_id: false
-    layer_norm: false
+  gamma: 0.98
+  num_envs: 64
+  epochs: 1
+  minibatches: 2
+  entropy_weight: 0.05
+  network: {agent_id: false}

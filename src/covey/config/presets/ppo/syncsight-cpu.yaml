@@ -10,10 +10,10 @@ algo:
   num_envs: 128
   rollout_steps: 16
   epochs: 1
-  minibatches: 4
+  optimiser: muon
+  lr: 1e-2
   gae_lambda: 0.6
   entropy_weight: 0.05
-  value_clip: 0.2
   network:
     layers: [128]
     memory_width: 32
