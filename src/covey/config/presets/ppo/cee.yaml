@@ -12,5 +12,7 @@ algo:
   num_envs: 64
   epochs: 1
   minibatches: 2
+  optimiser: muon
+  lr: 1e-2
   entropy_weight: 0.05
   network: {agent_id: false}
