@@ -92,7 +92,7 @@ def test_every_game_of_pettingzoo_and_mpe2_is_known():
 @pytest.mark.parametrize("name", ["foozpong_v3", "quadrapong_v4", "volleyball_pong_v3"])
 def test_the_pairs_of_four_player_pong_are_those_that_the_console_pays_alike(name):
     name, options = atari.parse(name, {})
-    adapter = opened(partial(atari.Atari, name, **options))
+    adapter = opened(partial(atari.make, name, **options))
     assert adapter.spec.groups == PAIRS
     adapter.reset(0)
     while not (paid := adapter.step(np.ones(4, int))["reward"]).any():
@@ -365,7 +365,7 @@ def test_atari_is_sticky_from_ram_too_except_in_old_runs():
     def sticky(options, format_2_rules):
         name, options = atari.parse("pong_v3", options)
         rules = AdapterOptions(format_2_rules=format_2_rules)
-        return build(partial(atari.Atari, name), options, rules).sticky
+        return build(partial(atari.make, name), options, rules).sticky
 
     assert [sticky({}, False), sticky({}, True), sticky({"sticky": 0.1}, True)] == [0.25, 0, 0.1]
 
@@ -374,7 +374,7 @@ def test_atari_is_sticky_from_ram_too_except_in_old_runs():
 def test_atari_is_scored_beneath_a_wrapper_that_clips_its_rewards():
     name, options = atari.parse("space_invaders_v2", {"max_cycles": 800})
     clipped = ("py:pettingzoo.utils.wrappers:ClipRewardParallelV1",)
-    adapter = opened(partial(atari.Atari, name, **options), wrappers=clipped)
+    adapter = opened(partial(atari.make, name, **options), wrappers=clipped)
     records = play(adapter, 1)
     assert adapter.spec.opposed
     assert records["reward"].max() == 1

@@ -226,7 +226,7 @@ def test_pistons_see_the_ball_just_as_in_the_rendered_game():
 
 def entombed(**options):
     name, options = atari.parse("Entombed_Cooperative_v3", options)
-    return adapt(atari.Atari(name, **options))
+    return adapt(atari.make(name, **options))
 
 
 def test_atari_repeats_each_action_and_adds_up_its_rewards():
@@ -244,7 +244,7 @@ def test_atari_repeats_each_action_and_adds_up_its_rewards():
 @pytest.mark.parametrize("name", ["warlords_v3", "space_invaders_v2"])
 def test_atari_players_leave_and_are_paid_as_in_pettingzoos_own_step(name):
     name, options = atari.parse(name, {"sticky": 0})
-    ours, theirs = (atari.Atari(name, **options) for _ in range(2))
+    ours, theirs = (atari.make(name, **options) for _ in range(2))
     rng, game, paid = np.random.default_rng(0), theirs.game, 0
     ours.reset(3), theirs.reset(3)
     while game.agents:
@@ -288,4 +288,4 @@ def test_every_atari_game_plays():
 
     for name in atari_environments:
         name, options = atari.parse(name.removeprefix("atari/"), {"max_cycles": 200})
-        assert len(play(adapt(atari.Atari(name, **options)), 1)) == 51
+        assert len(play(adapt(atari.make(name, **options)), 1)) == 51

@@ -11,9 +11,10 @@ import numpy as np
 import pettingzoo
 from jaxtyping import Float, UInt8
 from multi_agent_ale_py.ale_python_interface import ale_lib
+from pettingzoo.utils import BaseParallelWrapper
 
 from covey.core.errors import InputError, suggest
-from covey.core.settings import Fraction, Word
+from covey.core.settings import Fraction, NonNegative, Word
 from covey.core.spec import Bytes, Screen
 from covey.envs.options import Options, Size, Steps, match
 from covey.envs.python.known_games import atari_game
@@ -36,7 +37,9 @@ class AtariOptions(Options):
     sticky: Fraction | None = None
     max_cycles: Steps = 100_000
     full_action_space: bool = False
+    clip_rewards: bool = False
     hit_bonus: bool = True
+    hit_penalty: NonNegative = 0.0
 
 
 def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -51,7 +54,7 @@ def parse(name: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     ]
     game = match(name.replace("-", "_"), games, "env.id")
     known = {key: value for key, value in options.items() if key in AtariOptions.model_fields}
-    inapplicable = () if game.startswith("space_invaders") else ("hit_bonus",)
+    inapplicable = () if game.startswith("space_invaders") else ("hit_bonus", "hit_penalty")
     return game, dict(options) | dict(AtariOptions.parse(known, without=inapplicable))
 
 
@@ -63,6 +66,7 @@ class Atari(pettingzoo.ParallelEnv):
     Attributes:
         game: PettingZoo's environment, without its wrappers.
         declared: The fields of the spec that are known without looking at the spaces.
+        hit: The players of Space Invaders who were hit in the latest step.
     """
 
     def __init__(
@@ -81,6 +85,7 @@ class Atari(pettingzoo.ParallelEnv):
         self.sticky = DEFAULT_STICKY if sticky is None else sticky
         self._sticky_was_set = sticky is not None
         self._releases_buttons = True  # A player who is out presses nothing.
+        self.hit: set[str] = set()
         self._seats = {agent: seat for seat, agent in enumerate(self.possible_agents)}
         self._buttons_of_action = self.game.action_mapping.tolist()
         self._previous_rendering: UInt8[np.ndarray, "height width 3"] | None = None
@@ -139,6 +144,7 @@ class Atari(pettingzoo.ParallelEnv):
         seats = self._seats
         acting = game.agents
         rewards = dict.fromkeys(acting, 0)
+        self.hit = set()
         previous_screen = None
         for frame in range(self.frame_skip):
             if self.sticky or frame == 0:
@@ -158,6 +164,8 @@ class Atari(pettingzoo.ParallelEnv):
             for agent in game.agents:
                 reward = self._frame_rewards[seats[agent]]
                 rewards[agent] += reward if self.hit_bonus else reward % HIT_BONUS
+                if reward >= HIT_BONUS:
+                    self.hit |= seats.keys() - {agent}
             game.agents = [agent for agent in game.agents if self._lives[seats[agent]] >= 0]
             game.frame += 1
             if not game.agents or game.frame >= game.max_cycles:
@@ -184,6 +192,40 @@ class Atari(pettingzoo.ParallelEnv):
         screen = _remove_flicker(previous_screen, self.game.ale.getScreenGrayscale())
         self._stack = np.concatenate([self._stack[..., 1:], shrink(screen, SCREEN_SIZE)], axis=-1)
         return dict.fromkeys(self.possible_agents, self._stack)
+
+
+class TrainingRewards(BaseParallelWrapper):
+    """A game whose rewards are changed for learning. Scores are read beneath this wrapper.
+
+    Space Invaders pays nothing for surviving, and takes a life only 128 frames after a hit. So
+    without a penalty at the moment of the hit, a player is very slow to learn to dodge.
+    """
+
+    env: Atari
+
+    def __init__(self, env: Atari, clip_rewards: bool, hit_penalty: float) -> None:
+        super().__init__(env)
+        self.clip_rewards = clip_rewards
+        self.hit_penalty = hit_penalty
+
+    def reset_again(self, seed: int) -> tuple[dict, dict]:
+        return self.env.reset_again(seed)
+
+    def step(self, actions: Mapping[str, int]) -> tuple[dict, ...]:  # type: ignore[override]
+        observations, rewards, *rest = self.env.step(actions)
+        if self.clip_rewards:
+            rewards = {agent: max(-1, min(reward, 1)) for agent, reward in rewards.items()}
+        rewards = {
+            agent: reward - self.hit_penalty if agent in self.env.hit else reward
+            for agent, reward in rewards.items()
+        }
+        return observations, rewards, *rest
+
+
+def make(game: str, /, clip_rewards: bool, **options: Any) -> pettingzoo.ParallelEnv:
+    hit_penalty = options.pop("hit_penalty", 0)
+    env = Atari(game, **options)
+    return TrainingRewards(env, clip_rewards, hit_penalty) if clip_rewards or hit_penalty else env
 
 
 def _make_unwrapped_game(game: str, options: Mapping[str, Any]) -> Any:

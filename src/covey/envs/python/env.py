@@ -156,7 +156,7 @@ def named_factory(suite: str, name: str, options: Mapping[str, Any]) -> tuple[Ca
         from covey.envs.python import atari
 
         game, options = atari.parse(name, options)
-        return partial(atari.Atari, game), options
+        return partial(atari.make, game), options
     if suite == "ale":
         from covey.envs.python import ale
 
