@@ -66,6 +66,7 @@ KINDS = {
         "ppo env.id=lever env.randomise.spread.low=0 env.randomise.spread.high=2 "
         f"env.curriculum.miss_reward.start=0 env.curriculum.miss_reward.end=-2 {PPO}"
     ),
+    "Other-Play": Kind(f"ppo env.id=syncsight env.other_play=true {PPO}"),
 }
 
 

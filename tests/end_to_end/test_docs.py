@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+import jax
 import pytest
 import typer
 from commands import covey
@@ -214,6 +215,17 @@ def test_games_and_cross_play():
 
 
 @pytest.mark.slow
+def test_other_play():
+    section = "docs/coordination.md#Other-Play"
+    run_commands(section, "total_steps=2e4", *BRIEF)
+    assert load_run("runs/other-play").experiment.env.other_play
+    symmetries = run_python(section)["symmetries"]
+    levers = symmetries.draw(jax.random.key(0))
+    seen = symmetries.observation(levers, payoffs := jax.numpy.array([5, 6, 7]))
+    assert all(seen[action] == payoffs[symmetries.action(levers, action)] for action in range(3))
+
+
+@pytest.mark.slow
 def test_plots_and_reports():
     section = "docs/studies.md#Plot and report runs"
     run_commands(section)
@@ -343,4 +355,5 @@ def test_the_list_gives_measured_scores_and_calls_nothing_tuned():
     lines = {line.split()[0]: line for line in covey("list")[0].splitlines() if line}
     mean = fmean(read_results()["vdn/spread"]["scores"]["return"])
     assert f"return {round(mean, 2)} (random play" in lines["vdn/spread"]
-    assert lines["ppo/cee"].endswith("not measured") and "tuned" not in str(lines)
+    assert lines["ppo/cee-cpu"].endswith("another name for ppo/cee")
+    assert "not measured" not in str(lines) and "tuned" not in str(lines)

@@ -21,7 +21,13 @@ from covey.cli.arguments import (
 from covey.cli.display import describe_check, describe_score
 from covey.cli.modules import CommandGroup
 from covey.cli.running import show_run
-from covey.config.loading import check_without_jax, commented_yaml, load_experiment, preset_names
+from covey.config.loading import (
+    check_without_jax,
+    commented_yaml,
+    load_experiment,
+    main_name,
+    preset_names,
+)
 from covey.config.results import describe_result, read_results
 from covey.config.space import parse_grid
 from covey.core.errors import InputError
@@ -181,11 +187,13 @@ def list_all() -> None:
     print("Presets (ALGO suits any environment; ALGO/TASK is made for one):")
     results = read_results()
     for name in preset_names():
-        if "/" in name:
+        if "/" not in name:
+            print(f"  {name}")
+        elif (main := main_name(name)) != name:
+            print(f"  {name:30}another name for {main}")
+        else:
             task = load_experiment(name).env.id
             print(f"  {name:30}{task:46}{describe_result(results.get(name))}")
-        else:
-            print(f"  {name}")
     print(f"  {'py:MODULE:NAME':30}your own algorithm")
     print("\nEnvironments, for env.id:")
     for name in BUILT_IN:

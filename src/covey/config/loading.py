@@ -183,6 +183,12 @@ def preset_names() -> list[str]:
     return names + sorted(aliases)
 
 
+def main_name(preset: str) -> str:
+    """Return the preset for which a task's preset is only another name, or else that preset."""
+    tree = read_yaml(PRESETS / f"{preset}.yaml")
+    return tree["preset"] if tree.keys() == {"preset"} else preset
+
+
 def _read_recipe(source: Recipe) -> _Source:
     if isinstance(source, Experiment):
         # What was left out stays left out, so that an old run can still supply its own default.

@@ -381,6 +381,18 @@ def test_atari_is_scored_beneath_a_wrapper_that_clips_its_rewards():
     assert records["scores"][:, 1:].max() >= 5
 
 
+def test_a_hit_in_space_invaders_costs_only_that_player_and_never_the_score():
+    options = {"clip_rewards": True, "hit_penalty": 3, "max_cycles": 1600}
+    name, options = atari.parse("space_invaders_v2", options)
+    records = play(opened(partial(atari.make, name, **options)), 1)
+    scores = records["scores"][:, 1:]
+    was_hit = scores[:, ::-1] >= atari.HIT_BONUS  # The game pays the other player for a hit.
+    assert was_hit.any() and scores.min() == 0
+    close(records["reward"], (scores > 0) - 3 * was_hit)
+    with pytest.raises(InputError, match="hit_penalty is not an option"):
+        atari.parse("pong_v3", {"hit_penalty": 1})
+
+
 def test_runs_of_format_2_are_read_as_they_were_trained():
     boxing = partial(make_pettingzoo, "atari/boxing-v2")
     assert not EnvConfig().team_reward_resolved

@@ -161,6 +161,15 @@ def test_every_toy_ruleset_can_be_solved():
     assert jax.jit(tries)(jnp.arange(270), jax.random.split(KEY, 3)).any(axis=1).all()
 
 
+def test_a_search_has_an_object_of_each_colour_and_one_of_them_is_the_goal():
+    search = rulesets.search()
+    goals, objects = np.asarray(search.goal), np.asarray(search.init_tiles)
+    colours = [Colors.RED, Colors.GREEN, Colors.BLUE, Colors.YELLOW]
+    assert (objects[..., 1] == colours).all()
+    assert ((objects == goals[:, None, 1:3]).all(-1).sum(-1) == 1).all()
+    assert [(goals[:, 2] == colour).sum() for colour in colours] == [81, 60, 40, 20]
+
+
 @pytest.mark.slow
 def test_the_rgb_view(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("XLAND_MINIGRID_CACHE", str(tmp_path))
