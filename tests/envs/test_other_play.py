@@ -9,6 +9,7 @@ import pytest
 
 import covey
 from covey.envs.config import EnvConfig
+from covey.envs.description import agent_names
 from covey.envs.other_play import OtherPlay, OtherPlayState, shuffle_equals
 from covey.envs.rendering.scenes import picture
 from covey.planning.task import make_task
@@ -154,3 +155,38 @@ def test_strangers_who_trained_with_other_play_all_pull_the_lever_that_looks_bes
     # The best of three payoffs has a mean of 6.69. Agreeing on one lever would earn 5.
     assert 5.8 < point["cross_play"] < 6.9
     assert point["self_play"] == pytest.approx(point["cross_play"], abs=0.3)
+
+
+class ChargeForLever0(covey.Wrapper):
+    def __init__(self, env):
+        self.env, self.symmetries, self.names = env, env.symmetries, ("left", "right")
+
+    def step(self, key, state, actions):
+        state, step = self.env.step(key, state, actions)
+        return state, step._replace(reward=-1.0 * (actions[0] == 0) * state.time)
+
+
+def test_a_wrapper_gets_the_true_actions_and_must_declare_its_symmetries():
+    config = EnvConfig(id="lever", other_play=True, wrappers=[f"py:{__name__}:ChargeForLever0"])
+    task = make_task(config)
+    assert agent_names(task) == ["left", "right"]
+
+    def play(key):
+        state, _ = task.env.reset(key)
+        return state.symmetry[0, 0], task.env.step(key, state, jnp.zeros(2, int))[1].reward
+
+    true_lever, reward = jax.vmap(play)(jax.random.split(KEY, 32))
+    assert np.array_equal(reward == -1, true_lever == 0) and 0 < -reward.sum() < 32
+    with pytest.raises(covey.InputError, match=r"A wrapper.* needs its own"):
+        make_task(EnvConfig(id="lever", other_play=True, wrappers=["py:covey:Wrapper"]))
+
+
+def test_a_levers_prior_stays_with_it_when_the_game_shuffles_them_too():
+    env = OtherPlay(covey.make_env("lever", {"means": [1, 1, 9], "spread": 0, "other_play": True}))
+    _, step = jax.vmap(env.reset)(jax.random.split(KEY, 32))
+    assert np.array_equal(step.observation[..., :3], step.observation[..., 5:8])
+
+
+def test_a_draw_that_ignores_its_key_is_warned_of():
+    with pytest.warns(UserWarning, match="plain self-play"):
+        OtherPlay(Echo(replace(ROTATIONS, draw=lambda key: 1))).check()

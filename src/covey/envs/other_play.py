@@ -4,7 +4,8 @@ An agent then cannot rely on a convention that rests on an arbitrary label, such
 lever", because its partner's labels differ from its own.
 """
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -54,8 +55,12 @@ class OtherPlayState(NamedTuple):
 class OtherPlay(Wrapper):
     """An environment that draws a symmetry for each agent, independently, at every reset.
 
-    The global state and the metrics keep the true labels.
+    A declared global state and the metrics keep the true labels.
     """
+
+    @property
+    def names(self) -> Sequence[Any]:
+        return getattr(self.env, "names", ())
 
     @property
     def _symmetries(self) -> Symmetries:
@@ -63,7 +68,9 @@ class OtherPlay(Wrapper):
         if not isinstance(symmetries, Symmetries):
             raise InputError(
                 "env.other_play: this needs an environment written in JAX whose attribute "
-                "`symmetries` is a covey.Symmetries. The games lever, cee and syncsight have one."
+                "`symmetries` is a covey.Symmetries. The games lever, cee and syncsight have one. "
+                "A wrapper, an entity view or a variant for evaluation needs its own, because it "
+                "may change what the agents see or do."
             )
         return symmetries
 
@@ -93,10 +100,17 @@ class OtherPlay(Wrapper):
     def check(self) -> None:
         """Raise an error unless there are symmetries, and they only reorder discrete actions."""
         draw = jax.vmap(self._symmetries.draw)
+        drawn = jax.jit(draw)(jax.random.split(jax.random.key(0), _CHECKED_DRAWS))
+        if all((leaf == leaf[0]).all() for leaf in jax.tree.leaves(jax.device_get(drawn))):
+            warnings.warn(
+                "env.other_play: `symmetries.draw` gives the same symmetry for every key, so this "
+                "is plain self-play. Either nothing in the task can change places, or `draw` does "
+                "not use its key.",
+                stacklevel=1,
+            )
         if not isinstance(self.spec.actions, Discrete):
             return
-        keys = jax.random.split(jax.random.key(0), _CHECKED_DRAWS)
-        orders = np.asarray(jax.jit(lambda keys: self._true_choices(draw(keys)))(keys))
+        orders = np.asarray(jax.jit(self._true_choices)(drawn))
         for order in orders.tolist():
             if sorted(order) != list(range(self.spec.actions.choices)):
                 raise InputError(

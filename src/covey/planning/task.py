@@ -49,14 +49,15 @@ def _plain_task(config: EnvConfig, source: Env | None, *, checked: bool = True) 
     check = check_shapes if checked else lambda env: None
     known_good = source is None and _is_known_good(config)
     env = open_env(config, source)
-    if config.other_play:  # The symmetries describe the bare environment, so this comes first.
+    if not isinstance(env, PythonEnv):
+        env = apply_wrappers(env, config)
+    if config.other_play:  # This goes outside the user's wrappers, so they get the true labels.
         env = OtherPlay(env)
         if checked:
             env.check()
     if isinstance(env, PythonEnv):
         return _python_task(config, env)
 
-    env = apply_wrappers(env, config)
     check(env)
     adapter = find_jax_adapter(env)
     horizon_known = adapter is None or bool(adapter.limit)

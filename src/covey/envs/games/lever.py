@@ -76,10 +76,12 @@ class Lever(Game):
 
         def observation(levers: Int[Array, " action"], true: Float[Array, " slot"]) -> Array:
             partner_lever = true[count + 1]
-            if self.show_partner:
-                partner_action = (levers == partner_lever).argmax()
-                partner_lever = jnp.where(partner_lever < 0, partner_lever, partner_action)
-            return true.at[:count].set(pick(true[:count], levers)).at[count + 1].set(partner_lever)
+            is_shown = jnp.logical_and(self.show_partner, partner_lever >= 0)
+            partner_action = jnp.where(is_shown, (levers == partner_lever).argmax(), partner_lever)
+            seen = true.at[count + 1].set(partner_action)
+            for slots in (np.s_[:count], np.s_[count + 2 : 2 * count + 2]):  # Payoffs, then priors.
+                seen = seen.at[slots].set(pick(true[slots], levers))
+            return seen
 
         return Symmetries(lambda key: shuffle_equals(key, self.means), observation, action=pick)
 

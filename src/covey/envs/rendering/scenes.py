@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw
 
 from covey.core.errors import RenderError, reporting_render_errors
 from covey.envs.kitchen import EMPTY_POT, FULL_POT, Tile
+from covey.envs.other_play import OtherPlay
 from covey.envs.spread import TOUCHING
 from covey.envs.warehouse import HEADINGS
-from covey.envs.other_play import OtherPlay
 from covey.envs.wrappers import Wrapper
 
 SIZE = 320
