@@ -114,7 +114,17 @@ def _check_value(option: VariedOption, value: Any, plain: Task, make: MakeTask) 
             f"the value {value} changes the shape of the task (its {changed[0]}). To compare its "
             f"values, use covey study with --grid env.options.{option.name}=A,B.",
         )
+    if _has_reward_wrapper(task) and not _has_reward_wrapper(plain):
+        raise _refuse(
+            option,
+            f"the value {value} adds a wrapper that changes rewards, which the scores would then "
+            f"include. Give env.options.{option.name}={value} as well.",
+        )
     return task.spec.horizon
+
+
+def _has_reward_wrapper(task: Task) -> bool:
+    return isinstance(task, PythonTask) and task.env.inspection.reads_raw_rewards
 
 
 def _first_step(task: Task) -> Any:

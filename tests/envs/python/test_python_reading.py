@@ -388,9 +388,22 @@ def test_a_hit_in_space_invaders_costs_only_that_player_and_never_the_score():
     scores = records["scores"][:, 1:]
     was_hit = scores[:, ::-1] >= atari.HIT_BONUS  # The game pays the other player for a hit.
     assert was_hit.any() and scores.min() == 0
-    close(records["reward"], (scores > 0) - 3 * was_hit)
+    assert np.array_equal(records["reward"], (scores > 0) - 3 * was_hit)
     with pytest.raises(InputError, match="hit_penalty is not an option"):
         atari.parse("pong_v3", {"hit_penalty": 1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"options": {"clip_rewards": True}, "format": 2}, "cannot have clip_rewards"),
+        ({"curriculum": {"hit_penalty": {"start": 3, "end": 0}}}, "env.options.hit_penalty=3"),
+    ],
+)
+def test_atari_refuses_what_would_put_its_training_rewards_into_the_scores(settings, message):
+    with pytest.raises(InputError, match=message):
+        make_task(EnvConfig(id="atari:space_invaders_v2", team_reward="sum", **settings))
 
 
 def test_runs_of_format_2_are_read_as_they_were_trained():

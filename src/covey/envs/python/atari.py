@@ -208,6 +208,12 @@ class TrainingRewards(BaseParallelWrapper):
         self.clip_rewards = clip_rewards
         self.hit_penalty = hit_penalty
 
+    def use_format_2_rules(self) -> None:
+        raise InputError(
+            "env.options: a run of format 1 or 2, or one that starts from it, is scored on the "
+            "rewards that it trains on. So it cannot have clip_rewards or hit_penalty."
+        )
+
     def reset_again(self, seed: int) -> tuple[dict, dict]:
         return self.env.reset_again(seed)
 
@@ -222,8 +228,9 @@ class TrainingRewards(BaseParallelWrapper):
         return observations, rewards, *rest
 
 
-def make(game: str, /, clip_rewards: bool, **options: Any) -> pettingzoo.ParallelEnv:
-    hit_penalty = options.pop("hit_penalty", 0)
+def make(
+    game: str, /, clip_rewards: bool, hit_penalty: float = 0.0, **options: Any
+) -> pettingzoo.ParallelEnv:
     env = Atari(game, **options)
     return TrainingRewards(env, clip_rewards, hit_penalty) if clip_rewards or hit_penalty else env
 
