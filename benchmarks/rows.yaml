@@ -29,8 +29,8 @@ ppo/rware:
 
 ppo/minigrid-empty:
 ppo/minigrid-empty-fast:
-ppo/minigrid-memory:
-memory-none: {train: ppo/minigrid-memory algo.network.memory=none total_steps=1e6, label: the same with no memory}
+ppo/minigrid-memory: {seeds: 6}
+memory-none: {train: ppo/minigrid-memory algo.network.memory=none, label: the same with no memory}
 
 qmix/entombed:
   idle: true
@@ -105,8 +105,8 @@ syncsight-selfplay-8:
 syncsight-selfplay-6:
   seeds: 4
   train: >-
-    ppo/syncsight-cpu seed=4 env.options.noise=random total_steps=1e6 env.options.sight=6
-    init_from=runs/syncsight-narrow
+    ppo/syncsight-cpu seed=4 env.options.noise=random total_steps=3e6 env.options.sight=6
+    init_from=runs/syncsight-selfplay-8
   tests: {crossplay: crossplay --episodes 256}
 syncsight-held-out-8:
   seeds: 4
@@ -116,13 +116,8 @@ syncsight-held-out-8:
 syncsight-held-out-6:
   seeds: 4
   train: >-
-    ppo/syncsight-cpu seed=6 env.options.noise=random total_steps=1e6 env.options.sight=6
-    init_from=runs/syncsight-held-out-narrow
-syncsight-other-play:
-  train: >-
-    ppo/syncsight-cpu seed=10 env.options.noise=random total_steps=1e6 env.options.sight=8
-    init_from=runs/syncsight-narrow env.other_play=true
-  tests: *syncsight_strangers
+    ppo/syncsight-cpu seed=6 env.options.noise=random total_steps=3e6 env.options.sight=6
+    init_from=runs/syncsight-held-out-8
 syncsight-nzsc-8:
   train: >-
     ppo/syncsight-cpu seed=7 env.options.noise=random total_steps=1e6 env.options.sight=8
@@ -200,9 +195,7 @@ qmix/lbf-2s-10x10:
   published: 0.90 (EPyMARL's QMIX at 2M steps, its best evaluation)
 qmix/smax-3m: {checked: true}
 transfqmix/smax-3m:
-transfqmix-5m-vs-6m:
-  train: transfqmix/smax-3m env.id=smax:5m_vs_6m total_steps=5e5 eval.points=5 eval.episodes=32
-  label: the same on `5m_vs_6m`
+transfqmix/smax-5m-vs-6m:
 ppo/xland-meta: {checked: true}
 ppo/xland-search:
 xland-search-none:
