@@ -1,13 +1,18 @@
 """`env.randomise` and `env.curriculum`."""
 
+from typing import Annotated
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from made_runs import untrained
 from stopping import StopAt
 from varied_envs import TINY_PPO, Wage
 
 import covey
+from covey.analysis.naming import label_tasks, settings_as_text
+from covey.envs.variation import declared_type
 from covey.maths.platform import compiling_for
 from covey.planning.task import make_task
 from covey.rollouts.collectors import describe_for_cache
@@ -170,6 +175,7 @@ def test_a_resume_continues_the_curriculum_and_evaluation_ignores_it(env):
         assert resumed.metrics() == whole.metrics()
     with pytest.raises(covey.InputError, match=r"env\.curriculum\.wage: only training"):
         whole.evaluate(["env.curriculum.wage.end=3"])
+    assert whole.evaluate(["env.randomise.wage={choices: [7]}"], episodes=4e0)["return"] == 14
 
 
 @pytest.mark.slow
@@ -205,6 +211,30 @@ def test_a_python_environments_option_that_cannot_vary_is_refused(setting, messa
 def test_gymnasiums_option_gets_the_type_that_its_class_declares():
     task = task_of("env.id=gym:Pendulum-v1", "env.randomise.g={low: 8, high: 12}")
     assert not task.variation.options[0].is_whole
+
+
+def test_an_option_that_allows_fractions_gets_them_however_it_is_declared():
+    def make(a: float | None = None, b: "Annotated[float, 1]" = 0, c=(0.5, 1), d: int = 0, e=0):
+        pass
+
+    assert [declared_type(name, [make]) for name in "abcde"] == [float, float, float, int, None]
+    game = covey.make_env("syncsight")
+    assert declared_type("noise", [game]) is float and declared_type("width", [game]) is not float
+
+
+def test_runs_that_were_scored_over_other_ranges_are_on_other_tasks():
+    def tasks(*overrides):
+        ranges = [f"env.randomise.wage={{low: 0, high: {high}}}" for high in (1, 50)]
+        runs = [covey.load_experiment("ppo", [WAGE, each, *overrides]) for each in ranges]
+        return set(label_tasks(list(map(settings_as_text, runs))))
+
+    assert len(tasks()) == 1 and len(tasks("env.evaluate_randomised=true")) == 2
+
+
+def test_a_partner_whose_setting_varied_must_be_given_one():
+    untrained("partner", "ppo env.id=lever env.randomise.noise.choices=[5,10]")
+    with pytest.raises(covey.InputError, match="trained with a noise that varied"):
+        covey.train("ppo", ["env.id=lever", "algo.pool.members=partner"], out="run")
 
 
 def test_an_option_that_partners_set_for_their_seats_is_refused():

@@ -245,3 +245,38 @@ def test_a_run_that_finished_early_grows_to_that_step_and_goes_on_with_a_new_tot
         (events,) = Path(f"grown/tensorboard/seed-{seed}").iterdir()
         assert events.read_bytes().count(b"mine/step") == 2
     assert covey.resume("grown", total_steps=96).result["steps"] == 96
+
+
+@pytest.mark.slow
+def test_a_study_trains_a_run_again_once_its_pool_has_gained_seeds():
+    methods = {
+        "sp": "ppo",
+        "br": {"preset": "ppo", "algo.pool": {"members": "out/lever/sp", "blocks": 2}},
+    }
+    covey.study(methods, [*SMALL, "seeds=1"], out="out")
+    with pytest.warns(UserWarning, match="the runs in its pool have gained seeds"):
+        covey.study(methods, [*SMALL, "seeds=2"], out="out")
+    run = covey.load_run("out/lever/br")
+    assert (run.status, len(run.experiment.algo.pool.members)) == ("finished", 2)
+    assert covey.load_run("out/.outdated/lever/br-1").experiment.seeds == 1
+
+
+@pytest.mark.slow
+def test_new_seeds_that_train_with_other_versions_are_warned_of(two):
+    folder = RunFolder(shutil.copytree(two.path, Path("run")))
+    folder.write_record(folder.read_record() | {"versions": {"jax": "0.1"}})
+    with pytest.warns(UserWarning, match=r"and its first 2 with 0\.1"):
+        covey.resume("run", seeds=3)
+
+
+@pytest.mark.slow
+def test_a_monitor_cannot_take_the_name_of_a_metric_that_has_no_samples_yet():
+    class LogLoss(covey.Monitor):
+        def evaluated(self, run_state):
+            self.steps = run_state.steps
+            run_state.log({"loss": 1.0})
+
+    settings = [*SMALL[:-2], "algo.warmup_steps=100", "algo.replay.window=2"]
+    with pytest.raises(InputError, match="rename 'loss'"):
+        covey.train("iql", settings, out="run", monitor=(monitor := LogLoss()))
+    assert monitor.steps == 32

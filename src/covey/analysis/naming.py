@@ -41,6 +41,9 @@ def settings_as_text(experiment: Experiment) -> SettingsText:
     """Return the settings that make a run more than a repeat of another run."""
     ignored = marked(experiment, IgnoredBy.LABELS)
     settings = {name: value for name, value in dotted(experiment) if name not in ignored}
+    if experiment.env.evaluate_randomised:  # The ranges then say which task was scored.
+        settings["env.evaluate_randomised"] = settings["env.randomise"]
+        settings["env.randomise"] = {}
     for name, value in sorted(settings.pop("env.options").items()):
         settings[f"env.options.{name}"] = value
     for name, group in settings.pop("groups").items():

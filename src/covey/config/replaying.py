@@ -8,6 +8,11 @@ from covey.core.errors import InputError
 from covey.core.settings import JsonDict, flatten, overlay, with_values
 
 
+def after_curriculum(experiment: Experiment, overrides: Sequence[str]) -> list[str]:
+    """Return overrides that first remove the curriculum, so that its options can be randomised."""
+    return [*(f"env.curriculum.{name}=null" for name in experiment.env.curriculum), *overrides]
+
+
 def for_replay(experiment: Experiment, overrides: Sequence[str], settings: JsonDict) -> Experiment:
     """Return the experiment with no curriculum, and only the randomised options that are asked for.
 

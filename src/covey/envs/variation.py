@@ -5,8 +5,9 @@ environment, and `python/worker.py` to a Python one. This module needs no JAX.
 """
 
 import inspect
+import re
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from covey.core.errors import InputError
 
@@ -81,14 +82,25 @@ def declared_type(name: str, sources: Iterable[Any]) -> type | None:
         try:
             parameter = inspect.signature(source if is_factory else type(source)).parameters[name]
         except (KeyError, ValueError):
-            value = getattr(source, name, None)
-            if isinstance(value[0] if isinstance(value, tuple) and value else value, float):
+            if _holds_float(getattr(source, name, None)):
                 return float
             continue
-        if isinstance(parameter.default, float) or parameter.annotation in (float, "float"):
+        if _holds_float(parameter.default) or _allows_float(parameter.annotation):
             return float
         if parameter.annotation in (int, "int"):
             return int
-        if isinstance(getattr(source, name, None), float):
+        if _holds_float(getattr(source, name, None)):
             return float
     return None
+
+
+def _holds_float(value: Any) -> bool:
+    """Return whether a value is a float, or has one for each seat."""
+    return isinstance(value[0] if isinstance(value, tuple) and value else value, float)
+
+
+def _allows_float(annotation: Any) -> bool:
+    """Return whether an annotation has `float` in it, as `float | None` has."""
+    if isinstance(annotation, str):
+        return "float" in re.findall(r"\w+", annotation)
+    return annotation is float or any(map(_allows_float, get_args(annotation)))

@@ -25,7 +25,7 @@ from covey.core.errors import (
 from covey.core.settings import JsonDict
 from covey.core.system import rename
 from covey.envs.protocol import Env
-from covey.experiments.reuse import SettingsComparer, in_format_of
+from covey.experiments.reuse import SettingsComparer, has_grown_pool, in_format_of
 from covey.runs.ancestry import why_outdated
 from covey.runs.folder import CONFIG, RunFolder
 from covey.runs.migrations.experiments import had_old_defaults
@@ -158,7 +158,7 @@ class RunQueue:
     def check(self, job: Job) -> None:
         """Raise an error if the stored run has other settings, unless a resume can raise them."""
         run = self.stored(job.subfolder)
-        if run is None or why_outdated(run):
+        if run is None or self._why_outdated(run, job):
             return
         # The run may come from another machine, but the user has just named this code.
         remember_trained(as_saved(in_format_of(run, job.experiment)).model_dump())
@@ -223,7 +223,7 @@ class RunQueue:
 
     def _prepare_resume(self, job: Job) -> JsonDict | None:
         """Return the settings with which to resume the job's run, or None if it must begin."""
-        self._set_aside_if_outdated(job.subfolder)
+        self._set_aside_if_outdated(job)
         if not self.has_begun(job.subfolder):
             return None
         self.check(job)
@@ -233,12 +233,23 @@ class RunQueue:
             changes["seeds"] = job.experiment.seeds
         return changes
 
-    def _set_aside_if_outdated(self, subfolder: str) -> None:
+    def _why_outdated(self, run: Run, job: Job) -> str | None:
+        """Do as `why_outdated` does, but also notice that a run in the pool has gained seeds."""
+        if reason := why_outdated(run):
+            return reason
+        if job.experiment.algo.sources() and has_grown_pool(
+            self.comparer.differences(run, job.experiment)
+        ):
+            return "the runs in its pool have gained seeds"
+        return None
+
+    def _set_aside_if_outdated(self, job: Job) -> None:
         """Move a run away if its code or its source policies have changed since it began."""
+        subfolder = job.subfolder
         run = self.stored(subfolder)
         if run is None:
             return
-        reason = why_outdated(run)
+        reason = self._why_outdated(run, job)
         if reason is None:
             return
         numbered = (f"{subfolder}-{number}" for number in itertools.count(1))

@@ -36,6 +36,17 @@ def in_format_of(run: Run, requested: Experiment) -> Experiment:
     return with_old_defaults(requested, run.plan, record, _differences(run.experiment, requested))
 
 
+def has_grown_pool(differences: Differences) -> bool:
+    """Return whether the pool has gained seeds of its own runs, and nothing else is in the way."""
+    if differences.keys() - {"seeds", "total_steps"} != {"algo.pool.members"}:
+        return False
+    stored, requested = (
+        {(member["run"], member["seed"]) for member in members}
+        for members in differences["algo.pool.members"]
+    )
+    return stored < requested and {run for run, _ in stored} == {run for run, _ in requested}
+
+
 class SettingsComparer:
     """Compares the settings of stored runs with those that are requested.
 

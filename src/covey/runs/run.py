@@ -8,7 +8,7 @@ from typing import Any
 
 from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, split_env
-from covey.config.replaying import for_replay
+from covey.config.replaying import after_curriculum, for_replay
 from covey.config.space import grid_points
 from covey.core.errors import InputError
 from covey.core.settings import JsonDict
@@ -93,8 +93,8 @@ class Run(StoredRun):
         those of `evaluate`. Each of the result's `rows` is what `evaluate` returns, with the row's
         `settings` added. Its `objectives` name the scores by which the run is judged.
         """
-        if episodes is not None and episodes < 1:
-            raise InputError(f"episodes: should be 1 or more, not {episodes}.")
+        if episodes is not None:
+            episodes = read_episodes(episodes)
         opponent_settings = {}
         if against is not None:
             if "eval.against" in grid:
@@ -181,8 +181,10 @@ class Run(StoredRun):
             best: Play the seed's best policy by `eval.metric`, in place of its last.
             env: An environment to play in, an `env.id`, or changes to the `env` settings.
         """
-        if episodes is not None and not 1 <= episodes <= MAX_EPISODES:
-            raise InputError(f"episodes: should be from 1 to {MAX_EPISODES}, not {episodes}.")
+        if episodes is not None:
+            if not 1 <= episodes <= MAX_EPISODES:
+                raise InputError(f"episodes: should be from 1 to {MAX_EPISODES}, not {episodes}.")
+            episodes = read_episodes(episodes)
         experiment, task = replay_settings(
             self, overrides, env, "a recording", "eval.greedy", "seed"
         )
@@ -209,6 +211,15 @@ def load_run(path: str | Path, *, trust: bool = False) -> Run:
     return Run(path, trust=trust)
 
 
+def read_episodes(episodes: float) -> int:
+    """Return a number of episodes, which may be written as 1e3."""
+    if episodes < 1:
+        raise InputError(f"episodes: should be 1 or more, not {episodes}.")
+    if episodes % 1 != 0:
+        raise InputError(f"episodes: should be a whole number, not {episodes}.")
+    return int(episodes)
+
+
 def replay_settings(
     run: Run,
     overrides: Sequence[str],
@@ -224,7 +235,7 @@ def replay_settings(
     """
     settings, env_object = split_env(env)
     settings |= extra_settings
-    experiment = run.runnable(overrides, **settings)
+    experiment = run.runnable(after_curriculum(run.experiment, overrides), **settings)
     check_changes(run.experiment, experiment, purpose, "env.*", *allowed)
     experiment = for_replay(experiment, overrides, settings)
     return experiment, make_task(experiment.env, env_object)

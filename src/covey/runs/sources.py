@@ -213,6 +213,11 @@ def _seat_settings(
     for name, by_seat in Wrapper(make_task(run.runnable().env).env).seats.items():
         if name in settings:
             continue
+        if name in trained.env.randomise | trained.env.curriculum:
+            raise InputError(
+                f"{run.path} trained with a {name} that varied. "
+                f"Choose its value, as in {{run: {run.path}, setting: {{{name}: 1}}}}."
+            )
         trained_values = {
             None if math.isnan(value) else value
             for seat, value in enumerate(by_seat)

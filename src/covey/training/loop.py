@@ -279,20 +279,23 @@ class Loop:
 
     def _log(self, scores: Arrays) -> list[JsonDict]:
         """Write a line of the log for each seed, and return the lines."""
+        metric_names = set(self.metrics.sums)  # The rows leave out those with no samples yet.
         rows = self.metrics.flush_rows(self.steps, scores, self.failed, self.mesh.first_seed)
         if scores:
-            self._show_monitor(rows, scores)
+            self._show_monitor(rows, metric_names, scores)
         self.folder.append_log(METRICS, rows)
         self.folder.append_log(TIMES, [{"step": self.steps, "seconds": self.seconds}])
         self.warn_of(self.diagnosis.read(rows))
         return rows
 
-    def _show_monitor(self, rows: list[JsonDict], scores: Arrays) -> None:
+    def _show_monitor(self, rows: list[JsonDict], metric_names: set[str], scores: Arrays) -> None:
         """Show the monitor an evaluation. It may add to the `rows`, and finish the run."""
         evaluated = ~self.failed & ~skipped_seeds(scores)
         if not evaluated.any():
             return
-        run_state = RunState(rows, scores, evaluated, self._evaluated_policy, self.best.policy)
+        run_state = RunState(
+            rows, metric_names, scores, evaluated, self._evaluated_policy, self.best.policy
+        )
         self.monitor.evaluated(run_state)
         (finished,) = cluster.max_over_processes(run_state.finished)
         if finished:

@@ -1,5 +1,6 @@
 """Joining new seeds to a stored run, once they are as far as its newest checkpoint."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -58,7 +59,15 @@ def merge(run: Run, loop: Loop, new_result: JsonDict | None) -> None:
 def _grown_record(run: Run, loop: Loop, plan: RunPlan) -> JsonDict:
     """Return run.json with the ids and the ancestry of the new seeds, and with no result."""
     old_seeds = run.experiment.seeds
-    record = describe_process(loop) | RunFolder(run.path).read_record()
+    process = describe_process(loop)
+    record = process | RunFolder(run.path).read_record()
+    for package, version in process["versions"].items():
+        if (earlier := record["versions"].get(package, version)) != version:
+            warnings.warn(
+                f"The new seeds of {run.path} trained with {package} {version}, and its first "
+                f"{old_seeds} with {earlier}.",
+                stacklevel=1,
+            )
     del record["format"]
     record.pop("result", None)
     record["total_steps"] = trained_total(run)

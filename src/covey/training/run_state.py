@@ -30,6 +30,7 @@ class RunState:
     def __init__(
         self,
         rows: list[JsonDict],
+        metric_names: set[str],
         scores: Arrays,
         evaluated: Bool[np.ndarray, " seed"],
         latest: AbstractPolicy,
@@ -37,7 +38,7 @@ class RunState:
     ) -> None:
         indices = np.flatnonzero(evaluated)
         self._rows = [rows[index] for index in indices]
-        self._taken_names = {name for row in rows for name in row}
+        self._taken_names = metric_names
         self._latest = take(latest, indices)
         self._best = take(best, indices)
         self.steps: int = rows[0]["step"]

@@ -18,7 +18,7 @@ from covey.analysis.crossplay.teams import team_scores
 from covey.analysis.crossplay.tournament import play_tournament, standings
 from covey.config.experiment import Experiment
 from covey.config.loading import EnvArgument, check_changes, load_experiment, split_env
-from covey.config.replaying import for_replay
+from covey.config.replaying import after_curriculum, for_replay
 from covey.config.space import grid_points
 from covey.core.errors import InputError, blamed_on_setting
 from covey.core.groups import Seats
@@ -34,7 +34,7 @@ from covey.planning.task import make_task
 from covey.policies.joint import JointPolicy, join_pair
 from covey.policies.policy import AbstractPolicy
 from covey.runs.references import PolicyLoader
-from covey.runs.run import Run
+from covey.runs.run import Run, read_episodes
 from covey.runs.stored_run import StoredRun
 
 Runs = Sequence[Run | str | PathLike] | Run | str | PathLike
@@ -76,8 +76,7 @@ def crossplay(
         best: Play each seed's best policy, and not its final policy.
         env: An environment to play in, an `env.id`, or changes to the `env` settings.
     """
-    if episodes < 1:
-        raise InputError(f"episodes: should be 1 or more, not {episodes}.")
+    episodes = read_episodes(episodes)
     points = grid_points(grid or {}, limit=_MAX_GRID_POINTS)
     loader = PolicyLoader(trust)
     rows = _seed_references(runs, loader)
@@ -150,7 +149,7 @@ def _make_game(
 
     def settings_for(run: StoredRun, env_options: JsonDict) -> Experiment:
         """Apply the user's changes last, so that they override cross-play's defaults."""
-        experiment = run.runnable(overrides, **changes)
+        experiment = run.runnable(after_curriculum(run.experiment, overrides), **changes)
         plain = {"options": env_options, "other_play": False}
         defaults = load_experiment(experiment, env=plain, eval={"greedy": False})
         return for_replay(load_experiment(defaults, overrides, **changes), overrides, changes)
