@@ -1,8 +1,9 @@
 """Runs that earlier versions stored still open, act as they did, and resume.
 
 `format-*/` stand for users' own run folders. `pinned/` holds what commit 362fa81 computed from
-those of format 1, and `pinned/format-2/` what commit f0af94f did, with the commands that made
-them. Never make any of them again: migrate them when they open.
+those of format 1, and `pinned/format-2/` what commit f0af94f did. `pinned/format-3/` is from the
+commit that added it. Those two also have the commands that made their runs. Never make any of them
+again: migrate them when they open.
 """
 
 import json
@@ -40,6 +41,10 @@ LEAVES = json.loads((PINNED / "leaves.json").read_bytes())
 
 FORMAT_2 = STORED.with_name("format-2")
 PINNED_2 = json.loads((PINNED / "format-2/runs.json").read_bytes())
+PINNED_3 = json.loads((PINNED / "format-3/runs.json").read_bytes())
+LATER_RUNS = {f"format-2/{name}": pinned for name, pinned in PINNED_2.items()}
+LATER_RUNS |= {f"format-3/{name}": pinned for name, pinned in PINNED_3.items()}
+QUICK_RUNS = ("format-2/pool", "format-2/own-lambda", "format-3/varied")
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore::covey.LearningWarning")
@@ -73,9 +78,9 @@ def test_a_format_1_run_scores_acts_and_takes_its_next_step_as_it_did(name):
 
 
 @pytest.mark.filterwarnings("ignore::covey.LearningWarning")
-@pytest.mark.parametrize("name", [x if x in ("pool", "own-lambda") else slow(x) for x in PINNED_2])
-def test_a_format_2_run_scores_acts_and_takes_its_next_step_as_it_did(name):
-    run = covey.load_run(shutil.copytree(FORMAT_2 / name, "run"), trust=name.startswith("own"))
+@pytest.mark.parametrize("name", [x if x in QUICK_RUNS else slow(x) for x in LATER_RUNS])
+def test_a_run_of_a_later_format_scores_acts_and_takes_its_next_step_as_it_did(name):
+    run = covey.load_run(shutil.copytree(FIXTURES / name, "run"), trust="/own" in name)
     score = run.evaluate()
     close(score["returns"], run.result["returns"], 1e-3)
     for metric, by_seed in run.result["metrics_by_seed"].items():
@@ -91,17 +96,23 @@ def test_a_format_2_run_scores_acts_and_takes_its_next_step_as_it_did(name):
         waiting = np.arange(agents) != time % agents if run.spec.turns else None
         action, memory = policy.act(seen, memory, key=jax.random.key(time), waiting=waiting)
         actions.append(np.asarray(action).tolist())
-    assert actions == PINNED_2[name]["actions"]
+    assert actions == LATER_RUNS[name]["actions"]
 
     before = run.metrics()
     resumed = covey.resume("run", total_steps=72)
     assert resumed.status == "finished" and resumed.metrics()[: len(before)] == before
-    assert resumed.policy_ids[0] == PINNED_2[name]["policy_id"]
-    pinned = safetensors.numpy.load_file(PINNED / f"format-2/{name}.safetensors")
+    assert resumed.policy_ids[0] == LATER_RUNS[name]["policy_id"]
+    pinned = safetensors.numpy.load_file(PINNED / f"{name}.safetensors")
     stepped = safetensors.numpy.load_file("run/policies/seed-0/final.safetensors")
     assert stepped.keys() == pinned.keys()
     for leaf, weights in pinned.items():
         close(stepped[leaf], weights.squeeze(), 3e-6)
+
+
+@pytest.mark.parametrize("name", PINNED_3)
+def test_a_format_3_run_keeps_its_identity(name):
+    run = covey.load_run(FIXTURES / "format-3" / name)
+    assert policy_ids(run.experiment)[0] == PINNED_3[name]["policy_id"]
 
 
 @pytest.mark.parametrize("name", PINNED_2)
