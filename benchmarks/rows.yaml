@@ -30,7 +30,7 @@ ppo/rware:
 ppo/minigrid-empty:
 ppo/minigrid-empty-fast:
 ppo/minigrid-memory: {seeds: 6}
-memory-none: {train: ppo/minigrid-memory algo.network.memory=none, label: the same with no memory}
+memory-none: {train: ppo/minigrid-memory algo.network.memory=none total_steps=1e6, label: the same with no memory}
 
 qmix/entombed:
   idle: true

@@ -1,7 +1,7 @@
 # Atari's Breakout from pixels, with the usual preprocessing.
 env: {id: "ale:Breakout"}
-total_steps: 1e6
-eval: {points: 5, episodes: 8}
+total_steps: 3e5
+eval: {points: 4, episodes: 8}
 algo:
   name: ppo
   gamma: 0.99

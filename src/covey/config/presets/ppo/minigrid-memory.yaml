@@ -2,7 +2,7 @@
 # The entropy and γ work together. With less of either, an agent may never turn round to look at
 # the cue. With more, its episodes stay long, and it is slow to learn what the cue means.
 env: {id: "xland:MiniGrid-MemoryS8", options: {view_size: 5}}
-total_steps: 1.5e6
+total_steps: 2.5e6
 eval: {metric: success, episodes: 64, points: 10}
 algo:
   name: ppo
@@ -12,7 +12,6 @@ algo:
   minibatches: 8
   optimiser: muon
   lr: 1e-2
-  lr_final: 5e-3
   gae_lambda: 0.95
   entropy_weight: 0.015
   network:
