@@ -65,7 +65,7 @@ from covey.envs.wrappers import Wrapper
 from covey.kernels import add_norm
 from covey.kernels.reference import layer_norm
 from covey.learning.base import ABILITIES, Algorithm, Clock, Learner, Workload
-from covey.learning.config import LearnerConfig, OptimiserConfig, PolicySources
+from covey.learning.config import LearnerConfig, OptimiserConfig, OptimiserName, PolicySources
 from covey.learning.hooks import BaseLearner
 from covey.learning.off_policy import replay_for, replay_workload, steps_if
 from covey.learning.optimiser import Optimiser, learning_rate, rollout_learning_rates
@@ -175,6 +175,7 @@ __all__ = [
     "NonNegative",
     "Optimiser",
     "OptimiserConfig",
+    "OptimiserName",
     "Outcome",
     "Outputs",
     "PPOConfig",
