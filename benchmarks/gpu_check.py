@@ -15,13 +15,12 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import chain
 from multiprocessing import get_context
-from statistics import median
 
 import jax
 import numpy as np
 import score
 import speed
-from processes import HERE, ratio, table
+from processes import HERE, table
 from turns import Contestant, race
 
 import covey
@@ -87,12 +86,8 @@ def speeds(names: list[str], options: argparse.Namespace) -> Iterator[list[str]]
         starts = list(pool.map(start, names))
     for name, both in zip(names, starts, strict=True):
         rates = race(both, turns=3)
-        yield [
-            name,
-            " / ".join(f"{median(each):,.0f}" for each in rates),
-            ratio(*rates) if both[1:] else "",
-            " / ".join(f"{each.finish() / 1e9:.1f}" for each in both),
-        ]
+        gigabytes = " / ".join(f"{each.finish() / 1e9:.1f}" for each in both)
+        yield [name, *speed.speed_cells(rates), gigabytes]
 
 
 def main() -> None:

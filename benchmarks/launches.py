@@ -125,9 +125,8 @@ def main() -> None:
         counts = count_one_rollout(experiment)
         seconds = time.perf_counter() - began
         limit = f"{LIMITS[name]:,}" if name in LIMITS else ""
-        waits = counts["waits"]
-        print(f"| {name} | {counts['launches']:,} | {limit} | {waits} | {seconds:.0f} |")
-        missed |= counts["launches"] > LIMITS.get(name, np.inf) or waits > 0
+        print(f"| {name} | {counts['launches']:,} | {limit} | {counts['waits']} | {seconds:.0f} |")
+        missed |= counts["launches"] > LIMITS.get(name, np.inf) or counts["waits"] > 0
     sys.exit(missed)
 
 

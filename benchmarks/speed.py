@@ -137,6 +137,12 @@ def covey_and_peer(work: str, options: argparse.Namespace) -> list[Contestant]:
     return both
 
 
+def speed_cells(rates: list[list[float]]) -> list[str]:
+    """Return two cells of a table: each contestant's steps a second, and the ratio to a peer."""
+    medians = " / ".join(f"{median(each):,.0f}" for each in rates)
+    return [medians, ratio(*rates) if len(rates) > 1 else ""]
+
+
 def equal_work(works: Iterable[str], options: argparse.Namespace) -> Iterator[list[str]]:
     peak = measure_peak()
     for work in works:
@@ -145,8 +151,7 @@ def equal_work(works: Iterable[str], options: argparse.Namespace) -> Iterator[li
         gflops = [2e-9 * WORK[work] * median(each) for each in rates]
         yield [
             work,
-            " / ".join(f"{median(each):,.0f}" for each in rates),
-            ratio(*rates) if both[1:] else "",
+            *speed_cells(rates),
             " / ".join(f"{each:.0f}" for each in gflops) + f" of {peak:.0f}",
             " / ".join(f"{each.compile_seconds:.0f}" for each in both),
             " / ".join(f"{each.finish() / 1e9:.2f}" for each in both),
