@@ -47,6 +47,7 @@ from covey.planning.plan import make_plan
 from covey.planning.task import make_task
 from covey.policies.scripted import RandomPolicy
 from covey.rollouts.protocol import EpisodeStats
+from covey.runs.folder import RunFolder
 from covey.runs.identity import policy_ids
 from covey.training.diagnosis import diagnose
 
@@ -189,7 +190,7 @@ class Bench:
 
 def gpu_of(run: covey.Run) -> Record:
     """Return the name of the GPU on which a run trained, or nothing if it trained on a CPU."""
-    record = json.loads((run.path / "run.json").read_bytes())
+    record = RunFolder(run.path).read_record()
     return {"gpu": record["devices"][0]} if record["kernels"] == "gpu" else {}
 
 

@@ -82,9 +82,9 @@ def test_what_cannot_be_recorded_is_explained(lamp, monkeypatch):
     ],
 )
 def test_each_environment_is_drawn_and_moves(env):
-    steps = (
-        40 if env.startswith(("xland", "syncsight")) else 8
-    )  # Most of their actions do not move.
+    steps = 8
+    if env.startswith(("xland", "syncsight")):  # Most of their actions do not move.
+        steps = 40
     first, *rest = (x[:-24] for x in record(untrained("run", f"ppo env.id={env}"), steps=steps))
     assert first.dtype == np.uint8 and first.shape[1] >= 160 and first.std() > 5
     assert any((frame != first).any() for frame in rest)
