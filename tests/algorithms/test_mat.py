@@ -9,7 +9,9 @@ from toys import close, quickly, roll, slow, start, trainer_for
 
 import covey
 from covey import Continuous, InputError, MultiDiscrete, Step, extend
-from covey.algorithms.mat.attention import retain
+from covey.algorithms.mat.attention import EpisodePosition, Retention, retain
+from covey.algorithms.mat.blocks import rms_norm
+from covey.algorithms.mat.config import RetentionConfig
 
 BRIEF = {"shards": 1, "eval": {"points": 1}, "log": {"points": 1}}
 
@@ -32,17 +34,19 @@ class Crowd:
 
 
 @pytest.mark.parametrize(
-    ("preset", "agents", "actions"),
+    ("preset", "agents", "actions", "options"),
     [
-        ("sable", 5, Continuous(2, ((0, -5),) * 4 + ((1, 2),), 9)),
-        ("mat", 3, MultiDiscrete((3, 2))),
-        slow("sable", 1, 4),
-        slow("sable", 40, 3),
-        slow("mat", 12, Continuous(2, 0, 1000)),
+        ("sable", 5, Continuous(2, ((0, -5),) * 4 + ((1, 2),), 9), {"step_encoding": True}),
+        ("mat", 3, MultiDiscrete((3, 2)), {}),
+        slow("sable", 1, 4, {"feedforward": True}),
+        slow("sable", 40, 3, {}),
+        slow("mat", 12, Continuous(2, 0, 1000), {"feedforward": False, "normalise_outputs": True}),
     ],
 )
-def test_the_ratio_is_one_and_both_forms_agree_across_resets_and_rollouts(preset, agents, actions):
-    blocks = {"width": 16, "count": 2, "heads": 2}
+def test_the_ratio_is_one_and_both_forms_agree_across_resets_and_rollouts(
+    preset, agents, actions, options
+):
+    blocks = {"width": 16, "count": 2, "heads": 2} | options
     trainer = trainer_for(preset, Crowd(agents, actions), blocks=blocks, num_envs=4)
     state, rng = start(trainer), np.random.default_rng(0)
     perturbed = jax.tree.map(lambda x: x + 0.1 * rng.random(x.shape, "f4"), state.learner.model)
@@ -74,6 +78,22 @@ def test_retention_matches_worked_values(causal, expected):
         memory, read = retain(jnp.full((1,) * 4, 8.0), ones, ones, values, first, (0.5,), causal)
         close(read.ravel(), expected)
         close(memory, 48)
+
+
+def test_the_rms_norm_matches_worked_values():
+    close(rms_norm(jnp.array([[1.0, 7], [-2, -2]])), [[0.2, 1.4], [-1, -1]])
+
+
+@pytest.mark.parametrize("step_encoding", [False, True])
+def test_retention_knows_the_step_only_with_its_encoding(step_encoding):
+    retention = Retention(RetentionConfig(width=4, step_encoding=step_encoding), jax.random.key(0))
+    token = jnp.arange(4.0)[None]
+
+    def read(age):
+        position = EpisodePosition(jnp.array([False]), jnp.array([age]))
+        return retention.decode_agent(retention.initial(1), token, token, position, 0)[1]
+
+    assert np.array_equal(read(1), read(5)) != step_encoding
 
 
 class Copy:

@@ -25,7 +25,7 @@ from toys import close, same, slow
 
 import covey
 from covey.config.loading import commented_yaml, nest, read_yaml, to_yaml, validate
-from covey.config.old_defaults import ADDED_TO_Q_LEARNING, old_defaults
+from covey.config.old_defaults import ADDED_TO_Q_LEARNING, ADDED_TO_SABLE, old_defaults
 from covey.config.registry import ALGORITHMS, find_algorithm
 from covey.core.settings import dotted, flatten
 from covey.envs.spread import Spread
@@ -44,7 +44,7 @@ PINNED_2 = json.loads((PINNED / "format-2/runs.json").read_bytes())
 PINNED_3 = json.loads((PINNED / "format-3/runs.json").read_bytes())
 LATER_RUNS = {f"format-2/{name}": pinned for name, pinned in PINNED_2.items()}
 LATER_RUNS |= {f"format-3/{name}": pinned for name, pinned in PINNED_3.items()}
-QUICK_RUNS = ("format-2/pool", "format-2/own-lambda", "format-3/varied")
+QUICK_RUNS = ("format-2/pool", "format-2/own-lambda", "format-2/sable", "format-3/varied")
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore::covey.LearningWarning")
@@ -286,6 +286,21 @@ def test_only_old_weights_override_the_new_defaults_that_would_not_fit_them():
     assert algo.network.grid_channels == (16, 32, 64)
     recent = covey.load_experiment("qmix", ["algo.network.layer_norm=false"])
     assert keep_old_behaviour(covey.load_experiment("qmix"), recent).algo.network.layer_norm
+
+
+def test_an_old_sable_keeps_its_network_as_a_source_of_weights_and_as_a_group():
+    def has_old_network(algo):
+        return ADDED_TO_SABLE.items() <= dict(dotted(algo)).items()
+
+    new = covey.load_experiment("sable")
+    assert not has_old_network(new.algo)
+    old = covey.load_run(FORMAT_2 / "sable").experiment
+    assert has_old_network(keep_old_behaviour(new, old).algo)
+
+    config = Path(shutil.copytree(FORMAT_2 / "groups", "run"), "config.yaml")
+    sable = "      name: sable\n      minibatches: 1"
+    config.write_text(config.read_text().replace("      name: mappo", sable))
+    assert has_old_network(covey.load_run("run").algo("agent"))
 
 
 def test_a_group_of_another_family_keeps_the_defaults_that_it_never_stored():

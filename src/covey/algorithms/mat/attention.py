@@ -123,6 +123,7 @@ class Retention(eqx.Module):
     key_value_gate: list[Dense]
     merge: Dense
     decay: tuple[float, ...] = eqx.field(static=True)
+    step_encoding: bool = eqx.field(static=True)
 
     def __init__(self, config: Any, key: PRNGKeyArray) -> None:
         merge_key, query_key, *source_keys = jax.random.split(key, 5)
@@ -133,6 +134,7 @@ class Retention(eqx.Module):
         # Each head forgets at a slightly different rate.
         decays = config.decay * (1 - np.geomspace(1 / 32, 1 / 512, config.heads))
         self.decay = tuple(decays.tolist())
+        self.step_encoding = config.step_encoding
 
     @property
     def heads(self) -> int:
@@ -209,15 +211,21 @@ class Retention(eqx.Module):
         return cache
 
     def _project(self, tokens: Array, source: Array, age: Array) -> tuple[Array, ...]:
-        """Add a sinusoidal encoding of the step, and return the queries, keys, values and gates."""
+        """Return the queries, keys, values and gates."""
         width = tokens.shape[-1]
-        index = np.arange(width)
-        timescale = 1e4 ** (index // 2 * 2 / width)
-        phase = index % 2 * np.pi / 2  # This turns every second sine into a cosine.
-        encoding = jnp.sin(age[..., None] / timescale + phase)
-        k, v, gate = (layer(source + encoding) for layer in self.key_value_gate)
-        q = self.query(tokens + encoding)
-        return q, k * self.heads / width, v, gate
+        if self.step_encoding:
+            encoding = _sinusoid(age, width)
+            tokens = tokens + encoding
+            source = source + encoding
+        k, v, gate = (layer(source) for layer in self.key_value_gate)
+        return self.query(tokens), k * self.heads / width, v, gate
+
+
+def _sinusoid(age: Int[Array, "*batch"], width: int) -> Float[Array, "*batch width"]:
+    index = np.arange(width)
+    timescale = 1e4 ** (index // 2 * 2 / width)
+    phase = index % 2 * np.pi / 2  # This turns every second sine into a cosine.
+    return jnp.sin(age[..., None] / timescale + phase)
 
 
 def retain(

@@ -35,8 +35,13 @@ class LayerNorm(eqx.Module):
         return add_norm(x, y, self.scale, self.shift)
 
 
+def rms_norm(x: Embedded) -> Embedded:
+    """Divide by the root mean square, and subtract no mean (Zhang and Sennrich 2019)."""
+    return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6)
+
+
 class RMSNorm(eqx.Module):
-    """A residual connection and an RMS norm (Zhang and Sennrich 2019), which subtracts no mean."""
+    """A residual connection and an RMS norm, with a learned scale."""
 
     scale: Float[Array, " width"]
 
@@ -44,31 +49,44 @@ class RMSNorm(eqx.Module):
         self.scale = jnp.ones(width)
 
     def __call__(self, x: Embedded, y: Embedded) -> Embedded:
-        summed = x + y
-        mean_square = (summed * summed).mean(-1, keepdims=True)
-        return summed * jax.lax.rsqrt(mean_square + 1e-6) * self.scale
+        return rms_norm(x + y) * self.scale
 
 
 class Feedforward(eqx.Module):
-    """Two dense layers with a GELU between them, or a SwiGLU (Shazeer 2020) if `gated` is true."""
+    """Two dense layers with a GELU between them, or a SwiGLU (Shazeer 2020) if `gated` is true.
+
+    If `normalised` is true, an RMS norm precedes the second layer.
+    """
 
     up: Dense
     down: Dense
     gate: Dense | None
+    normalised: bool = eqx.field(static=True)
 
     def __init__(
-        self, width: int, outputs: int, key: PRNGKeyArray, gain: float, gated: bool = False
+        self,
+        width: int,
+        outputs: int,
+        key: PRNGKeyArray,
+        gain: float,
+        *,
+        gated: bool = False,
+        normalised: bool = False,
     ) -> None:
         keys = jax.random.split(key, 3)
         self.up = Dense(width, width, keys[0], gain=2**0.5)
         self.down = Dense(width, outputs, keys[1], gain=gain)
         self.gate = Dense(width, width, keys[2]) if gated else None
+        self.normalised = normalised
 
     def __call__(self, x: Embedded) -> Embedded:
-        hidden = self.up(x)
         if self.gate is None:
-            return self.down(jax.nn.gelu(hidden))
-        return self.down(hidden * jax.nn.swish(self.gate(x)))
+            hidden = jax.nn.gelu(self.up(x))
+        else:
+            hidden = self.up(x) * jax.nn.swish(self.gate(x))
+        if self.normalised:
+            hidden = rms_norm(hidden)
+        return self.down(hidden)
 
 
 class BlockType(NamedTuple):
@@ -91,13 +109,13 @@ class TeamBlock(eqx.Module):
 
     Attributes:
         mixers: The self-attention, followed in a decoder's block by the cross-attention.
-        norms: A norm for each mixer, followed by one for the feedforward network.
-        feedforward: The feedforward network.
+        norms: A norm for each mixer, followed by one for the feedforward network, if any.
+        feedforward: The feedforward network, or None if the settings leave it out.
     """
 
     mixers: list[Any]
     norms: list[Any]
-    feedforward: Feedforward
+    feedforward: Feedforward | None
 
     def __init__(
         self, block_type: BlockType, config: Any, key: PRNGKeyArray, *, is_decoder: bool
@@ -106,10 +124,13 @@ class TeamBlock(eqx.Module):
         width = config.width
         feedforward_key, *mixer_keys = jax.random.split(key, mixer_count + 1)
         self.mixers = [block_type.mixer(config, mixer_key) for mixer_key in mixer_keys]
-        self.norms = [block_type.norm(width) for _ in range(mixer_count + 1)]
-        self.feedforward = Feedforward(
-            width, width, feedforward_key, gain=0.1, gated=block_type.gated_feedforward
-        )
+        self.norms = [block_type.norm(width) for _ in self.mixers]
+        self.feedforward = None
+        if config.feedforward:
+            self.norms.append(block_type.norm(width))
+            self.feedforward = Feedforward(
+                width, width, feedforward_key, gain=0.1, gated=block_type.gated_feedforward
+            )
 
     def __call__(
         self, mix: Mix, states: list[Any], tokens: Embedded, encoded: Embedded | None
@@ -124,7 +145,9 @@ class TeamBlock(eqx.Module):
             state, mixed = mix(self.mixers[1], states[1], encoded, tokens)
             tokens = self.norms[1](encoded, mixed)
             next_states.append(state)
-        return next_states, self.norms[-1](tokens, self.feedforward(tokens))
+        if self.feedforward is not None:
+            tokens = self.norms[-1](tokens, self.feedforward(tokens))
+        return next_states, tokens
 
 
 def run_blocks(

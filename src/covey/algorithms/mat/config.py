@@ -11,7 +11,7 @@ from covey.networks.config import NetworkConfig
 
 
 class BlockConfig(Settings):
-    """The sizes of the encoder's and the decoder's blocks."""
+    """The encoder's and the decoder's blocks, and the two heads that follow them."""
 
     width: Annotated[Count, Field(le=2**16)] = 64
     """The size of the token (the embedding) that represents each agent."""
@@ -19,6 +19,10 @@ class BlockConfig(Settings):
     """The number of blocks in the encoder. The decoder has the same number."""
     heads: Count = 1
     """The number of attention or retention heads. It must divide algo.blocks.width."""
+    feedforward: bool = True
+    """Whether each block ends with a feedforward network."""
+    normalise_outputs: bool = False
+    """Whether an RMS norm precedes the last layer of the policy, and that of the value."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -31,6 +35,10 @@ class BlockConfig(Settings):
 
 
 class RetentionConfig(BlockConfig):
+    feedforward: bool = False
+    normalise_outputs: bool = True
+    step_encoding: bool = False
+    """Whether retention adds a sinusoidal encoding of the episode's step to its inputs."""
     decay: Fraction = 0.8
     """Roughly the fraction of the retention state, the team's memory, that survives each step."""
 

@@ -91,9 +91,11 @@ class TeamNetwork(eqx.Module):
         self.decoder = [
             TeamBlock(block_type, blocks, next(keys), is_decoder=True) for _ in range(blocks.count)
         ]
-        self.value = Feedforward(width, 1, next(keys), gain=1.0)
+        normalised = blocks.normalise_outputs
+        value_gain = 0.01 if normalised else 1.0
+        self.value = Feedforward(width, 1, next(keys), value_gain, normalised=normalised)
         self.action_embedder = Dense(action_size + 1, width, next(keys))  # See `_action_features`.
-        self.head = Feedforward(width, action_size, next(keys), gain=0.01)
+        self.head = Feedforward(width, action_size, next(keys), gain=0.01, normalised=normalised)
         self.log_std = jnp.zeros(action_size) if isinstance(spec.actions, Continuous) else None
 
     @property

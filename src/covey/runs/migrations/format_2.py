@@ -4,7 +4,13 @@ from typing import Any
 
 from covey.config.experiment import Experiment
 from covey.config.loading import nest
-from covey.config.old_defaults import ADDED, ADDED_TO_POOL, ADDED_TO_Q_LEARNING, MARK
+from covey.config.old_defaults import (
+    ADDED,
+    ADDED_TO_POOL,
+    ADDED_TO_Q_LEARNING,
+    ADDED_TO_SABLE,
+    MARK,
+)
 from covey.config.registry import ALGORITHMS
 from covey.core.policy_reference import stored_policy
 from covey.core.settings import JsonDict, overlay, with_values, without
@@ -74,6 +80,9 @@ def _with_added_settings(algo: JsonDict) -> JsonDict:
     # A user's algorithm may not be trusted, so only its settings can show what it is built on.
     if algo.keys() >= {"double_q", "mixer"}:
         added |= ADDED_TO_Q_LEARNING
+    blocks = algo.get("blocks")
+    if isinstance(blocks, dict) and blocks.keys() >= {"heads", "decay"}:
+        added |= ADDED_TO_SABLE
     pool = algo.get("pool")
     if isinstance(pool, dict) and pool.get("network"):
         added |= ADDED_TO_POOL
@@ -108,8 +117,8 @@ def as_identified(experiment: Experiment) -> Experiment:
 
 def _without_added_settings(algo: JsonDict) -> JsonDict:
     """Undo what `upgrade_algorithms` adds to a group's algorithm."""
-    added = ADDED | ADDED_TO_Q_LEARNING | ADDED_TO_POOL | _ADDED_TO_NETWORKS | {MARK: True}
-    return without(algo, added)
+    added = ADDED | ADDED_TO_Q_LEARNING | ADDED_TO_SABLE | ADDED_TO_POOL | _ADDED_TO_NETWORKS
+    return without(algo, added | {MARK: True})
 
 
 def _replace_text(tree: Any, replacements: dict[str, str]) -> Any:

@@ -1,2 +1,2 @@
 preset: mat/lbf-15x15
-algo: {name: sable}
+algo: {name: sable, lr: 4e-3}
