@@ -52,6 +52,7 @@ def test_the_paper_on_memory(capsys, monkeypatch):
 @pytest.mark.parametrize("extra", ["", "[all]"])
 def test_an_installed_copy_trains_with_its_kernels(source, extra, python, tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)  # They suit only the pinned JAX.
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # It could hide the installed copy.
     if not shutil.which(python) or subprocess.run([python, "-V"]).returncode:
         pytest.skip(f"no {python}")
 
