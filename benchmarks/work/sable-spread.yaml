@@ -12,4 +12,3 @@ algo:
   lr: 2.5e-4
   gae_lambda: 0.95
   value_clip: 0.2
-  blocks: {feedforward: true, normalise_outputs: false, step_encoding: true}

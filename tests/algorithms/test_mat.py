@@ -13,6 +13,7 @@ from covey.algorithms.mat.attention import EpisodePosition, Retention, retain
 from covey.algorithms.mat.blocks import rms_norm
 from covey.algorithms.mat.config import RetentionConfig
 
+AS_IN_MAVA = {"feedforward": False, "normalise_outputs": True, "step_encoding": False}
 BRIEF = {"shards": 1, "eval": {"points": 1}, "log": {"points": 1}}
 
 
@@ -36,9 +37,10 @@ class Crowd:
 @pytest.mark.parametrize(
     ("preset", "agents", "actions", "options"),
     [
-        ("sable", 5, Continuous(2, ((0, -5),) * 4 + ((1, 2),), 9), {"step_encoding": True}),
+        ("sable", 5, Continuous(2, ((0, -5),) * 4 + ((1, 2),), 9), {}),
         ("mat", 3, MultiDiscrete((3, 2)), {}),
-        slow("sable", 1, 4, {"feedforward": True}),
+        slow("sable", 4, 4, AS_IN_MAVA),
+        slow("sable", 1, 4, {}),
         slow("sable", 40, 3, {}),
         slow("mat", 12, Continuous(2, 0, 1000), {"feedforward": False, "normalise_outputs": True}),
     ],

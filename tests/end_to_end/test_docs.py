@@ -324,6 +324,12 @@ def test_the_results_page_is_written_from_results_of_todays_presets(bench):
         assert row.experiment.seeds >= 3 and set(named) <= rows.keys()
 
 
+@pytest.mark.filterwarnings("ignore:.* has no effect")
+def test_every_workload_of_the_speed_benchmark_loads():
+    works = [load_experiment(path) for path in ROOT.glob("benchmarks/work/*.yaml")]
+    assert {"mat", "sable", "qmix"} <= {work.algo.name for work in works}
+
+
 def test_a_floor_leaves_room_for_chance_and_a_check_takes_an_hour(bench):
     assert bench.floor([9, 10, 11], random=0) == pytest.approx(10 - 4 * (2 / 3) ** 0.5 - 1)
     assert bench.floor([-30, -30, -30], random=-80) == -35

@@ -25,7 +25,7 @@ from toys import close, same, slow
 
 import covey
 from covey.config.loading import commented_yaml, nest, read_yaml, to_yaml, validate
-from covey.config.old_defaults import ADDED_TO_Q_LEARNING, ADDED_TO_SABLE, old_defaults
+from covey.config.old_defaults import ADDED_TO_Q_LEARNING, old_defaults
 from covey.config.registry import ALGORITHMS, find_algorithm
 from covey.core.settings import dotted, flatten
 from covey.envs.spread import Spread
@@ -288,21 +288,6 @@ def test_only_old_weights_override_the_new_defaults_that_would_not_fit_them():
     assert keep_old_behaviour(covey.load_experiment("qmix"), recent).algo.network.layer_norm
 
 
-def test_an_old_sable_keeps_its_network_as_a_source_of_weights_and_as_a_group():
-    def has_old_network(algo):
-        return ADDED_TO_SABLE.items() <= dict(dotted(algo)).items()
-
-    new = covey.load_experiment("sable")
-    assert not has_old_network(new.algo)
-    old = covey.load_run(FORMAT_2 / "sable").experiment
-    assert has_old_network(keep_old_behaviour(new, old).algo)
-
-    config = Path(shutil.copytree(FORMAT_2 / "groups", "run"), "config.yaml")
-    sable = "      name: sable\n      minibatches: 1"
-    config.write_text(config.read_text().replace("      name: mappo", sable))
-    assert has_old_network(covey.load_run("run").algo("agent"))
-
-
 def test_a_group_of_another_family_keeps_the_defaults_that_it_never_stored():
     config = Path(shutil.copytree(FORMAT_2 / "groups", "run"), "config.yaml")
     config.write_text(config.read_text().replace("      name: mappo", "      name: iql"))
@@ -325,6 +310,12 @@ def test_a_subclass_keeps_the_defaults_that_are_its_own():
 def test_a_new_default_gives_a_new_policy_id():
     experiment = covey.load_experiment("ppo")
     assert policy_ids(experiment) != policy_ids(for_old_study(experiment))
+
+
+def test_a_group_that_asks_for_an_old_default_has_another_policy_id():
+    plain = covey.load_experiment("ppo", ["groups.agent.algo.name=iql"])
+    changed = covey.load_experiment(plain, ["groups.agent.algo.standardise_values=false"])
+    assert policy_ids(plain) != policy_ids(changed)
 
 
 def test_a_resumed_run_can_go_back_to_its_checkpoint_of_format_1():

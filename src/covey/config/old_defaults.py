@@ -7,7 +7,6 @@ and a study that goes on must know what a setting meant when it was left out.
 
 import inspect
 
-from covey.algorithms.mat.config import SableConfig
 from covey.algorithms.ppo.config import PPOConfig
 from covey.algorithms.q_learning.config import QConfig, TransfQMixConfig
 from covey.algorithms.sac.config import SACConfig
@@ -21,11 +20,6 @@ ADDED: JsonDict = {"network.grid_channels": (16, 32, 64)}
 """The settings that every algorithm has gained, each with the value that acts as before."""
 ADDED_TO_POOL: JsonDict = {f"pool.{name}": value for name, value in ADDED.items()}
 ADDED_TO_Q_LEARNING: JsonDict = {"standardise_values": False, "mixer.softmax_weights": False}
-ADDED_TO_SABLE: JsonDict = {
-    "blocks.feedforward": True,
-    "blocks.normalise_outputs": False,
-    "blocks.step_encoding": True,
-}
 
 _CHANGED_IN_Q_LEARNING: JsonDict = {
     "gamma": 0.95,
@@ -62,8 +56,6 @@ def old_defaults(config_class: type[LearnerConfig]) -> JsonDict:
     defaults = dict(ADDED)
     if issubclass(base, QConfig):
         defaults |= ADDED_TO_Q_LEARNING
-    if issubclass(config_class, SableConfig):
-        defaults |= ADDED_TO_SABLE
     for name, value in _CHANGED[base].items():
         if name.partition(".")[0] not in redefined:
             defaults[name] = value

@@ -162,12 +162,15 @@ class RunQueue:
             self._check_settings(run, job)
 
     def _why_train_again(self, run: Run, job: Job) -> str | None:
-        """Return the reason why a stored run has to be trained again, if there is one."""
+        """Return the reason why a stored run has to be trained again, if there is one.
+
+        The run's code is also marked as trusted, which comparing its settings needs.
+        """
         if reason := why_outdated(run):
             return reason
         # The run may come from another machine, but the user has just named this code.
         remember_trained(as_saved(in_format_of(run, job.experiment)).model_dump())
-        has_pool = job.experiment.algo.sources()
+        has_pool = bool(job.experiment.algo.sources())
         if has_pool and has_grown_pool(self.comparer.differences(run, job.experiment)):
             return "the runs in its pool have gained seeds"
         return None

@@ -22,7 +22,10 @@ class BlockConfig(Settings):
     feedforward: bool = True
     """Whether each block ends with a feedforward network."""
     normalise_outputs: bool = False
-    """Whether an RMS norm precedes the last layer of the policy, and that of the value."""
+    """Whether an RMS norm precedes the last layer of the policy, and that of the value.
+
+    With the norm, the value also starts near zero.
+    """
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -35,9 +38,7 @@ class BlockConfig(Settings):
 
 
 class RetentionConfig(BlockConfig):
-    feedforward: bool = False
-    normalise_outputs: bool = True
-    step_encoding: bool = False
+    step_encoding: bool = True
     """Whether retention adds a sinusoidal encoding of the episode's step to its inputs."""
     decay: Fraction = 0.8
     """Roughly the fraction of the retention state, the team's memory, that survives each step."""

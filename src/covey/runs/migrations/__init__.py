@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from covey.config.experiment import Experiment
-from covey.config.old_defaults import ADDED_TO_SABLE, MARK, left_out
+from covey.config.old_defaults import MARK, left_out
 from covey.core.settings import JsonDict, StoredRunOnly, dotted, marked, with_values
 from covey.maths.arrays import Arrays
 from covey.runs.migrations import format_1, format_2
 
 FORMAT = 3
 
-_MEANING_OF_AGENTS = {"network.grid_channels", "network.layer_norm", *ADDED_TO_SABLE}
+_MEANING_OF_AGENTS = {"network.grid_channels", "network.layer_norm"}
 """The settings under `algo` with new defaults that decide what a policy's weights mean."""
 _MEANING_OF_ALL = _MEANING_OF_AGENTS | {"standardise_values", "mixer.softmax_weights"}
 """The same for all of a learner's weights."""

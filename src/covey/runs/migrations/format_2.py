@@ -4,14 +4,9 @@ from typing import Any
 
 from covey.config.experiment import Experiment
 from covey.config.loading import nest
-from covey.config.old_defaults import (
-    ADDED,
-    ADDED_TO_POOL,
-    ADDED_TO_Q_LEARNING,
-    ADDED_TO_SABLE,
-    MARK,
-)
+from covey.config.old_defaults import ADDED, ADDED_TO_POOL, ADDED_TO_Q_LEARNING, MARK
 from covey.config.registry import ALGORITHMS
+from covey.core.groups import GroupConfig
 from covey.core.policy_reference import stored_policy
 from covey.core.settings import JsonDict, overlay, with_values, without
 
@@ -46,6 +41,12 @@ _ADDED_TO_NETWORKS: JsonDict = {
     for name, value in _NETWORK_DEFAULTS.items()
 }
 """Later settings, which a frozen group stores even at these defaults. Policy ids ignore them."""
+_ADDED_TO_BLOCKS: JsonDict = {
+    "blocks.feedforward": True,
+    "blocks.normalise_outputs": False,
+    "blocks.step_encoding": True,
+}
+"""The same for MAT and Sable."""
 
 
 def upgrade_settings(tree: JsonDict, record: JsonDict) -> JsonDict:
@@ -80,9 +81,6 @@ def _with_added_settings(algo: JsonDict) -> JsonDict:
     # A user's algorithm may not be trusted, so only its settings can show what it is built on.
     if algo.keys() >= {"double_q", "mixer"}:
         added |= ADDED_TO_Q_LEARNING
-    blocks = algo.get("blocks")
-    if isinstance(blocks, dict) and blocks.keys() >= {"heads", "decay"}:
-        added |= ADDED_TO_SABLE
     pool = algo.get("pool")
     if isinstance(pool, dict) and pool.get("network"):
         added |= ADDED_TO_POOL
@@ -109,16 +107,18 @@ def as_identified(experiment: Experiment) -> Experiment:
     if field and field.default is None and dict(experiment.algo)["entropy_weight"] == 0.01:
         values["algo.entropy_weight"] = None  # The default was 0.01 in format 2.
     values["groups"] = {
-        name: group.model_copy(update={"algo": _without_added_settings(group.algo)})
+        name: group.model_copy(update={"algo": _without_added_settings(group)})
         for name, group in experiment.groups.items()
     }
     return with_values(experiment, values)
 
 
-def _without_added_settings(algo: JsonDict) -> JsonDict:
+def _without_added_settings(group: GroupConfig) -> JsonDict:
     """Undo what `upgrade_algorithms` adds to a group's algorithm."""
-    added = ADDED | ADDED_TO_Q_LEARNING | ADDED_TO_SABLE | ADDED_TO_POOL | _ADDED_TO_NETWORKS
-    return without(algo, added | {MARK: True})
+    if group.learns:
+        return without(group.algo, {MARK: True})
+    added = ADDED | ADDED_TO_Q_LEARNING | ADDED_TO_POOL | _ADDED_TO_NETWORKS | _ADDED_TO_BLOCKS
+    return without(group.algo, added)
 
 
 def _replace_text(tree: Any, replacements: dict[str, str]) -> Any:
