@@ -157,29 +157,22 @@ class RunQueue:
 
     def check(self, job: Job) -> None:
         """Raise an error if the stored run has other settings, unless a resume can raise them."""
-        run = self.stored(job.subfolder)
-        if run and not self._why_train_again(run, job):
-            self._check_settings(run, job)
+        if run := self.stored(job.subfolder):
+            self._check_run(run, job)
 
-    def _why_train_again(self, run: Run, job: Job) -> str | None:
-        """Return the reason why a stored run has to be trained again, if there is one.
-
-        The run's code is also marked as trusted, which comparing its settings needs.
-        """
+    def _check_run(self, run: Run, job: Job) -> str | None:
+        """Do as `check` does, but if the run has to be trained again, return the reason."""
         if reason := why_outdated(run):
             return reason
         # The run may come from another machine, but the user has just named this code.
         remember_trained(as_saved(in_format_of(run, job.experiment)).model_dump())
-        has_pool = bool(job.experiment.algo.sources())
-        if has_pool and has_grown_pool(self.comparer.differences(run, job.experiment)):
+        differences = self.comparer.differences(run, job.experiment)
+        if job.experiment.algo.sources() and has_grown_pool(differences):
             return "the runs in its pool have gained seeds"
-        return None
-
-    def _check_settings(self, run: Run, job: Job) -> None:
         fixes = "Give the same settings to go on"
         if self._kind == "study":
             fixes += ", move that run away"
-        for name, (old, new) in self.comparer.differences(run, job.experiment).items():
+        for name, (old, new) in differences.items():
             if name == "seeds" and old < new and self._kind == "study":
                 check_seeds(run, new)
             elif not (name == "total_steps" and old < new):
@@ -187,6 +180,7 @@ class RunQueue:
                     f"{name}: {run.path} began with {old}, not {new}. "
                     f"{fixes}, or choose another folder with --out."
                 )
+        return None
 
     def ended(self, job: Job) -> Run | None:
         """Return the stored run if it is what the job asks for, and has finished or diverged."""
@@ -240,11 +234,9 @@ class RunQueue:
         if not self.has_begun(job.subfolder):
             return None
         run = self.stored(job.subfolder)
-        if run:
-            if reason := self._why_train_again(run, job):
-                self._set_aside(run, job.subfolder, reason)
-                return None
-            self._check_settings(run, job)
+        if run and (reason := self._check_run(run, job)):
+            self._set_aside(run, job.subfolder, reason)
+            return None
         changes = {"total_steps": job.experiment.total_steps}
         if run and run.experiment.seeds < job.experiment.seeds:
             changes["seeds"] = job.experiment.seeds
